@@ -1,0 +1,3 @@
+from k2scale.cli import main
+
+main()

@@ -1,0 +1,77 @@
+"""Wires the commands together, and turns expected failures into one message and a status."""
+
+from __future__ import annotations
+
+import errno
+import importlib.util
+import io
+import logging
+import signal
+import sys
+from typing import Annotated, NoReturn
+
+import typer
+
+from k2scale import __version__
+from k2scale.cli.output import print_error
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+
+# Each module's `register` adds its commands, in the order that --help lists them.
+_COMMAND_MODULES = (
+    "measure",
+    "history",
+    "profile",
+    "report",
+    "explain",
+    "check",
+    "builds",
+    "doctor",
+)
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EFBIG)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"k2scale {__version__}")
+        raise typer.Exit
+
+
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show k2scale's version.")
+    ] = False,
+) -> None:
+    """Find the size at which k2's graph operations overflow or run out of memory."""
+
+
+def make_app() -> typer.Typer:
+    app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    app.callback()(_options)
+    for name in _COMMAND_MODULES:
+        if importlib.util.find_spec(f"k2scale.cli.{name}"):
+            importlib.import_module(f"k2scale.cli.{name}").register(app)
+    return app
+
+
+def _terminate(number: int, _frame: object) -> NoReturn:
+    # Unwinding ends the probe and releases the locks, as it does for Ctrl-C.
+    raise SystemExit(128 + number)
+
+
+def run() -> NoReturn:
+    logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
+    signal.signal(signal.SIGTERM, _terminate)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        make_app()(prog_name="k2scale")
+    except K2ScaleError as error:
+        print_error(str(error))
+        sys.exit(error.exit_status)
+    except OSError as error:
+        place = f": {error.filename}" if error.filename else ""
+        exhausted = error.errno in _EXHAUSTED
+        fix = "Free some space and run it again." if exhausted else "Check the path and its rights."
+        print_error(f"{error.strerror or error}{place}. {fix}")
+        sys.exit((UnavailableError if exhausted else BadInputError).exit_status)
+    sys.exit(0)

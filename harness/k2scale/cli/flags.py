@@ -1,0 +1,163 @@
+"""The flags that several commands share."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError
+from k2scale.runner.device import require_device
+from k2scale.runner.experiment import Experiment, Progress
+from k2scale.runner.limits import make_limits, parse_settings
+from k2scale.store import Store
+from k2scale.units import parse_size
+
+WorkloadArgument = Annotated[
+    str, typer.Argument(metavar="WORKLOAD", help="A workload's name, or a workload file's path.")
+]
+Json = Annotated[bool, typer.Option("--json", help="Print JSON only, one object a line.")]
+Results = Annotated[
+    Path, typer.Option("--results", metavar="DIR", help="The store. New records go under local/.")
+]
+DEFAULT_RESULTS = Path("results")
+
+
+def _build_flag(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Build")
+
+
+def _probe_flag(name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Probes")
+
+
+@dataclass(frozen=True)
+class EnvironmentFlags:
+    """Where builds come from, and what they are installed with."""
+
+    needs: Annotated[
+        list[str] | None,
+        _build_flag("--needs", "REQUIREMENT", "A further package for each build. Repeatable."),
+    ] = None
+    python_version: Annotated[
+        str | None, _build_flag("--python-version", "X.Y", "The Python of a provisioned build.")
+    ] = None
+    find_links: Annotated[
+        list[str] | None,
+        _build_flag("--find-links", "DIR_OR_URL", "A further source of wheels, as in pip."),
+    ] = None
+    repo: Annotated[
+        str | None, _build_flag("--repo", "PATH_OR_URL", "Use this repository's commits.")
+    ] = None
+    build_command: Annotated[
+        str | None,
+        _build_flag("--build", "CMD", "Builds a commit with {python} into {wheel_dir}."),
+    ] = None
+    branch: Annotated[
+        str | None, _build_flag("--branch", "NAME", "The branch of --repo. Default: its own.")
+    ] = None
+
+    def sources(self, device: str = "cpu", **choice: Any) -> Sources:
+        return Sources(
+            needs=tuple(self.needs or ()),
+            python_version=self.python_version,
+            find_links=tuple(self.find_links or ()),
+            repo=self.repo,
+            build_command=self.build_command,
+            branch=self.branch,
+            device=device,
+            **choice,
+        )
+
+
+@dataclass(frozen=True)
+class BuildFlags(EnvironmentFlags):
+    """Which builds to run on."""
+
+    k2: Annotated[
+        list[str] | None,
+        _build_flag("--k2", "VERSION", "A published k2 build. Repeatable. Default: the newest."),
+    ] = None
+    python: Annotated[
+        list[str] | None,
+        _build_flag("--python", "PATH", "Your own environment's interpreter, left untouched."),
+    ] = None
+    requirements: Annotated[
+        list[str] | None,
+        _build_flag("--with", "REQUIREMENT", "Another library to test. Repeatable, a build each."),
+    ] = None
+    commit: Annotated[
+        list[str] | None,
+        _build_flag("--commit", "REVISION", "A commit of --repo. Repeatable. Default: the tip."),
+    ] = None
+
+    def sources(self, device: str = "cpu", **choice: Any) -> Sources:
+        return super().sources(
+            device,
+            k2=tuple(self.k2 or ()),
+            pythons=tuple(self.python or ()),
+            requirements=tuple(self.requirements or ()),
+            commits=tuple(self.commit or ()),
+            **choice,
+        )
+
+
+@dataclass(frozen=True)
+class ProbeFlags:
+    """The conditions of each probe."""
+
+    settings: Annotated[
+        list[str] | None, _probe_flag("--set", "KEY=VALUE", "A workload option. Repeatable.")
+    ] = None
+    device: Annotated[str, _probe_flag("--device", "DEVICE", "cpu, cuda or cuda:N.")] = "cpu"
+    memory: Annotated[
+        str | None,
+        _probe_flag("--memory", "6GiB", "Resident memory budget. Default: 80% of what is free."),
+    ] = None
+    gpu_memory: Annotated[
+        str | None, _probe_flag("--gpu-memory", "16GiB", "Imitate a card of this size.")
+    ] = None
+    timeout: Annotated[float, _probe_flag("--timeout", "SECONDS", "Deadline of one probe.")] = 600
+    results: Results = DEFAULT_RESULTS
+    fresh: Annotated[
+        bool, _probe_flag("--fresh", None, "Measure again; don't reuse stored probes.")
+    ] = False
+
+    def experiment(self, workload: str, progress: Progress) -> Experiment:
+        """Check the flags, before anything slow starts."""
+        # Late, as the catalog of workloads is only needed here.
+        from k2scale.runner.catalog import check_workload
+
+        options = parse_settings(self.settings or ())
+        check_workload(workload, options)
+        device = require_device(self.device)
+        limits = make_limits(self.memory, self.gpu_memory, self.timeout, device)
+        return Experiment(
+            workload, limits, options, device, Store(self.results), self.fresh, progress
+        )
+
+
+@dataclass(frozen=True)
+class RangeFlags:
+    smallest: Annotated[
+        str | None, typer.Option("--from", metavar="N", help="The smallest size to try.")
+    ] = None
+    largest: Annotated[
+        str | None,
+        typer.Option(
+            "--to",
+            metavar="N",
+            help="The largest size to try. Default: where the largest count reaches 2^33.",
+        ),
+    ] = None
+
+    def bounds(self) -> tuple[int | None, int | None]:
+        smallest = None if self.smallest is None else parse_size(self.smallest)
+        largest = None if self.largest is None else parse_size(self.largest)
+        if smallest and largest and smallest > largest:
+            raise BadInputError(
+                f"The range is reversed: --from {smallest:,} is above --to {largest:,}. "
+                f"Did you mean --from {self.largest} --to {self.smallest}?"
+            )
+        return smallest, largest

@@ -1,0 +1,98 @@
+"""Results go to stdout, and everything else to stderr. No text is ever read as markup."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from types import TracebackType
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import Progress as RichProgress
+from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.table import Table
+from rich.text import Text
+
+from k2scale.records import Outcome, Probe
+from k2scale.runner.experiment import Progress
+from k2scale.units import format_bytes, format_seconds
+
+out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+
+_OUTCOME_STYLES = {Outcome.OK: "green", Outcome.OOM: "yellow", Outcome.UNSUPPORTED: "dim"}
+_PIPE_WIDTH = 200
+
+
+def print_json(fields: Mapping[str, Any]) -> None:
+    print(json.dumps(fields, allow_nan=False), flush=True)
+
+
+def print_error(message: str) -> None:
+    err.print(Text.assemble(("error: ", "bold red"), message))
+
+
+def print_table(
+    columns: Sequence[str], rows: Iterable[Sequence[str | Text]], right: Sequence[str] = ()
+) -> None:
+    """Print a table; the columns named in `right` hold numbers."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for column in columns:
+        table.add_column(column, justify="right" if column in right else "left", overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
+    (out if out.is_terminal else Console(width=_PIPE_WIDTH)).print(table, soft_wrap=False)
+
+
+def outcome_text(outcome: Outcome) -> Text:
+    return Text(outcome.value, _OUTCOME_STYLES.get(outcome, "red"))
+
+
+class ConsoleProgress(Progress):
+    """A line per probe on stderr, with a spinner under them on a terminal."""
+
+    def __init__(self) -> None:
+        self._display = RichProgress(
+            SpinnerColumn(),
+            TextColumn("{task.description}", markup=False),
+            TimeElapsedColumn(),
+            console=err,
+            transient=True,
+            redirect_stdout=False,
+            disable=not err.is_terminal,
+        )
+        self._task = self._display.add_task("")
+
+    def __enter__(self) -> ConsoleProgress:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        """Clear the spinner. Results are printed outside the block."""
+        if err.is_terminal:
+            self._display.stop()
+
+    def doing(self, activity: str) -> None:
+        self._display.reset(self._task, description=activity)
+        self._display.start()
+
+    def note(self, text: str) -> None:
+        err.print(text)
+
+    def probed(self, probe: Probe, reused: bool) -> None:
+        memory = format_bytes(probe.resident_bytes or 0)
+        cost = "stored" if reused else f"{format_seconds(probe.wall_seconds)}, {memory}"
+        subject = f"{probe.conditions.build.label} {probe.conditions.workload.label}"
+        err.print(
+            Text.assemble(
+                (f"{subject} ", "dim"),
+                f"{probe.size:>15,} ",
+                outcome_text(probe.outcome),
+                (f" ({cost})", "dim"),
+            )
+        )

@@ -1,0 +1,32 @@
+"""Failures that end a command with a message and an exit status, never a traceback."""
+
+from __future__ import annotations
+
+import difflib
+from typing import Iterable
+
+
+class K2ScaleError(Exception):
+    """The message names the cause and the fix."""
+
+    exit_status = 2
+
+
+class BadInputError(K2ScaleError):
+    """An argument or a file cannot be used as given."""
+
+
+class UnavailableError(K2ScaleError):
+    """A build, a device or another resource cannot be had on this machine."""
+
+    exit_status = 3
+
+
+def unknown(kind: str, given: str, known: Iterable[str]) -> BadInputError:
+    """Build the error for a name outside `known`, with the nearest valid one."""
+    names = list(known)
+    if not names:
+        return BadInputError(f"Unknown {kind} {given!r}: there are none to choose from.")
+    nearest = difflib.get_close_matches(given, names, n=1, cutoff=0)[0]
+    choices = f" Choose from: {', '.join(names)}." if 1 < len(names) <= 20 else ""
+    return BadInputError(f"Unknown {kind} {given!r}. Did you mean {nearest!r}?{choices}")

@@ -1,0 +1,285 @@
+"""The nouns of k2scale: what is run, and what is recorded about it (docs/result-format.md)."""
+
+from __future__ import annotations
+
+import uuid
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from enum import Enum
+from typing import Any, ClassVar, Dict, List, Optional, Union
+
+# The annotations here are evaluated when records are read, also on Python 3.8.
+# ruff: noqa: UP006, UP007, UP045
+
+Options = Dict[str, Any]
+Counts = Dict[str, int]
+
+
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Outcome(_Word):
+    OK = "ok"
+    OVERFLOW = "overflow"
+    OOM = "oom"
+    TIMEOUT = "timeout"
+    WRONG = "wrong"
+    CRASH = "crash"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+
+
+class Basis(_Word):
+    MEASURED = "measured"
+    DERIVED = "derived"
+    PREDICTED = "predicted"
+
+
+class Phase(_Word):
+    IMPORT = "import"
+    SETUP = "setup"
+    RUN = "run"
+    CHECK = "check"
+    DONE = "done"
+
+
+class KillReason(_Word):
+    MEMORY = "memory"
+    DEADLINE = "deadline"
+    KERNEL_OOM = "kernel-oom"
+
+
+def _new_id() -> str:
+    return uuid.uuid4().hex[:16]
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
+
+
+@dataclass(frozen=True)
+class BuildInfo:
+    """One version of the library under test, with the environment that it ran in."""
+
+    package: str
+    version: str
+    key: str
+    """Equal only for the same wheel, Python, torch and further packages."""
+    source: str = "release"
+    """`release` (an index or --find-links), `commit` (--repo) or `python` (--python)."""
+    commit: Optional[str] = None
+    date: Optional[str] = None
+    """ISO date or time of the release or commit. It orders builds."""
+    python: Optional[str] = None
+    torch: Optional[str] = None
+    wheel_sha256: Optional[str] = None
+    notes: List[str] = field(default_factory=list)
+    """Whatever was done to make it run."""
+
+    @property
+    def label(self) -> str:
+        name = self.commit[:8] if self.source == "commit" and self.commit else self.version
+        return f"{self.package} {name}"
+
+
+@dataclass(frozen=True)
+class WorkloadInfo:
+    name: str
+    """A built-in workload's name, or the name of the user's file."""
+    version: str
+    unit: str = "elements"
+    options: Options = field(default_factory=dict)
+    """Every option, defaults included."""
+    changed: List[str] = field(default_factory=list)
+    """The options that differ from their defaults."""
+    files: Dict[str, str] = field(default_factory=dict)
+    """A fingerprint for each option that names a file or folder."""
+
+    @property
+    def settings(self) -> List[str]:
+        return [f"{key}={self.options[key]}" for key in self.changed]
+
+    @property
+    def label(self) -> str:
+        return " ".join([self.name, *self.settings])
+
+
+@dataclass(frozen=True)
+class Limits:
+    memory_bytes: int
+    timeout_seconds: float = 600.0
+    gpu_memory_bytes: Optional[int] = None
+
+
+@dataclass(frozen=True)
+class Machine:
+    id: str
+    """A hash that tells machines apart without naming them."""
+    cpu: str = ""
+    cores: int = 0
+    memory_bytes: int = 0
+    os: str = ""
+    gpu: Optional[str] = None
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """All that must match for two probes of one size to be the same experiment."""
+
+    build: BuildInfo
+    workload: WorkloadInfo
+    device: str
+    limits: Limits
+    machine: Machine
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """Why a probe got its outcome."""
+
+    summary: str = ""
+    rule: Optional[str] = None
+    line: Optional[str] = None
+    """The line of output that the rule matched."""
+    decoded_size: Optional[int] = None
+    """The true count that overflowed, where the message determines it."""
+    overshoot: Optional[float] = None
+    """The failing quantity over its limit, if it wrapped once. Only ever a guess."""
+    exception: Optional[str] = None
+    stdout: str = ""
+    stderr: str = ""
+
+
+@dataclass(frozen=True)
+class Step:
+    """One named part of an operation, such as `determinize` in the pipeline."""
+
+    name: str
+    seconds: Optional[float] = None
+    """None when the probe ended inside this step."""
+    peak_bytes: Optional[int] = None
+    resident_bytes: Optional[int] = None
+    counts: Counts = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Probe:
+    KIND: ClassVar[str] = "probe"
+
+    conditions: Conditions
+    size: int
+    outcome: Outcome
+    phase: Phase = Phase.DONE
+    """Where the child was when it ended."""
+    exit_status: Optional[int] = None
+    signal: Optional[str] = None
+    kill_reason: Optional[KillReason] = None
+    checked: bool = False
+    seconds: Optional[float] = None
+    """The operation alone; None unless it finished."""
+    setup_seconds: Optional[float] = None
+    wall_seconds: float = 0.0
+    """What the whole probe cost."""
+    peak_bytes: Optional[int] = None
+    """Resident memory that the operation added to its inputs, at its peak."""
+    resident_bytes: Optional[int] = None
+    """The whole process's peak over set-up and operation: what the budget is held against."""
+    setup_bytes: Optional[int] = None
+    """The whole process's peak over set-up."""
+    counts: Counts = field(default_factory=dict)
+    """Read from the result."""
+    expected_counts: Counts = field(default_factory=dict)
+    """From the workload's `counts`, so known for a failed probe too."""
+    steps: List[Step] = field(default_factory=list)
+    gpu: Dict[str, Any] = field(default_factory=dict)
+    evidence: Evidence = field(default_factory=Evidence)
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=_now)
+
+
+@dataclass(frozen=True)
+class Onset:
+    """The smallest size found with one failing outcome."""
+
+    outcome: Outcome
+    size: int
+    basis: Basis = Basis.MEASURED
+    below: Optional[int] = None
+    """The nearest smaller size that did not fail this way: `size - 1` unless it is a bracket."""
+    until: Optional[int] = None
+    """The last size of the window, when the size above it passes again."""
+    stage: Optional[str] = None
+    """For a derived onset, the stage whose measured limit it follows from."""
+    counts: Counts = field(default_factory=dict)
+    note: str = ""
+    probe_id: Optional[str] = None
+    """The failing probe; for a derived onset, the stage's."""
+
+
+@dataclass(frozen=True)
+class Limit:
+    """The result of one search for onsets."""
+
+    KIND: ClassVar[str] = "limit"
+
+    conditions: Conditions
+    smallest: int
+    largest: int
+    """The range that was asked for."""
+    largest_ok: Optional[int]
+    onsets: List[Onset]
+    tried: List[int]
+    probes: int
+    outcome: Outcome = Outcome.OK
+    """`ok` when the search ran; otherwise why the smallest size already failed."""
+    reused: int = 0
+    flaky: List[int] = field(default_factory=list)
+    setup_fails_at: Optional[int] = None
+    """Where the climb stopped because the inputs could not be made."""
+    summary: str = ""
+    wall_seconds: float = 0.0
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=_now)
+
+
+@dataclass(frozen=True)
+class Revision:
+    """A release or commit, whether or not it could be installed."""
+
+    version: str
+    commit: Optional[str] = None
+    date: Optional[str] = None
+    note: str = ""
+
+
+@dataclass(frozen=True)
+class Bisection:
+    """Where in a history a workload's behaviour changed."""
+
+    KIND: ClassVar[str] = "bisection"
+
+    package: str
+    workload: WorkloadInfo
+    device: str
+    limits: Limits
+    machine: Machine
+    metric: str
+    """`limit`, `time` or `memory`."""
+    size: Optional[int]
+    change: Optional[str]
+    """`regression`, `fix`, or None for no difference."""
+    good: Optional[Revision]
+    bad: Optional[Revision]
+    skipped: List[Revision] = field(default_factory=list)
+    bad_outcome: Optional[Outcome] = None
+    builds: int = 0
+    probes: int = 0
+    summary: str = ""
+    next_command: Optional[str] = None
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=_now)
+
+
+Record = Union[Probe, Limit, Bisection]

@@ -1,0 +1,1 @@
+"""Onset search and bisection. Pure, given a probe function."""

@@ -1,0 +1,86 @@
+"""Time and resident memory of a stretch of code, measured from inside the process."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import time
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+_STATUS = Path("/proc/self/status")
+_CLEAR_REFS = Path("/proc/self/clear_refs")
+_RESET_PEAK = "5"
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+
+
+@dataclass
+class Reading:
+    """Filled in when the measured block ends, however it ends."""
+
+    seconds: float = 0.0
+    start_bytes: int = 0
+    resident_bytes: int = 0
+    counts: dict[str, int] = field(default_factory=dict)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(0, self.resident_bytes - self.start_bytes)
+
+
+_open_readings: list[Reading] = []
+step_listeners: list[Callable[[dict[str, Any]], None]] = []
+
+
+def _status_bytes(name: str) -> int:
+    return int(_STATUS.read_text().partition(f"\n{name}:")[2].split(None, 1)[0]) * 1024
+
+
+def _note_peak() -> None:
+    # The kernel keeps one high-water mark, so enclosing readings take theirs before a reset.
+    peak = _status_bytes("VmHWM")
+    for reading in _open_readings:
+        reading.resident_bytes = max(reading.resident_bytes, peak)
+
+
+@contextlib.contextmanager
+def measure() -> Iterator[Reading]:
+    """Measure the block. Blocks may nest."""
+    _note_peak()
+    if _malloc_trim:
+        # Freed pages that stay resident would hide as much of the block's own use.
+        _malloc_trim(0)
+    with contextlib.suppress(OSError):
+        _CLEAR_REFS.write_text(_RESET_PEAK)
+    reading = Reading(start_bytes=_status_bytes("VmRSS"))
+    _open_readings.append(reading)
+    start = time.perf_counter()
+    try:
+        yield reading
+    finally:
+        reading.seconds = time.perf_counter() - start
+        _note_peak()
+        _open_readings.pop()
+
+
+@contextlib.contextmanager
+def step(name: str) -> Iterator[dict[str, int]]:
+    """Record a part of an operation under `name`. Put its counts in the dict that it yields."""
+    _announce({"name": name})
+    with measure() as reading:
+        yield reading.counts
+    _announce(
+        {
+            "name": name,
+            "seconds": reading.seconds,
+            "peak_bytes": reading.peak_bytes,
+            "resident_bytes": reading.resident_bytes,
+            "counts": {key: int(count) for key, count in reading.counts.items()},
+        }
+    )
+
+
+def _announce(fields: dict[str, Any]) -> None:
+    for listener in step_listeners:
+        listener(fields)
