@@ -1,0 +1,1 @@
+"""The built-in workloads, one operation a file. Files that start with `_` are their helpers."""
