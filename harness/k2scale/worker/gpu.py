@@ -1,0 +1,126 @@
+"""Time and memory of one probe on a GPU (docs/gpu.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from pathlib import Path
+from typing import Any, Callable, Iterator
+
+from k2scale.worker import nvidia
+from k2scale.worker.allocators import Allocator, CupyAllocator, TorchAllocator
+
+_ALLOCATORS: dict[str, Callable[[Any, int], Allocator]] = {
+    "torch": TorchAllocator,
+    "cupy": CupyAllocator,
+}
+
+
+class Card:
+    """The card of one probe. Make it in the probe's process, before set-up.
+
+    It follows only the libraries that the workload itself imports: loading another would put
+    that library's kernels on the card, and count them against the budget.
+    """
+
+    def __init__(self, device: str, gpu_memory_bytes: int | None = None) -> None:
+        self.seconds: float | None = None
+        self._ordinal = int(device.partition(":")[2] or 0)
+        self._gpu = nvidia.visible_gpus()[self._ordinal]
+        self._budget_bytes = gpu_memory_bytes
+        before = nvidia.usage(self._gpu)
+        self._foreign_at_start = before.used_bytes if before else 0
+        self._allocators: dict[str, Allocator] = {}
+        self._context_bytes = 0
+        self._setup_peak_bytes = 0
+        self._input_bytes: int | None = None
+        self._final_facts: dict[str, Any] | None = None
+        self._follow_libraries()
+
+    def warm_up(self, call: Callable[[], object]) -> None:
+        """Run `call` to load kernels and handles, then put the budget in force for set-up."""
+        call()
+        self._start_phase()
+
+    @contextlib.contextmanager
+    def measure(self) -> Iterator[None]:
+        """Time the block with CUDA events. A kernel's error is raised here, not later."""
+        self._follow_libraries()
+        if not self._allocators:
+            raise NotImplementedError("only a workload that uses torch or CuPy can run on a GPU")
+        self._setup_peak_bytes = max(each.peak_bytes() for each in self._allocators.values())
+        self._start_phase()
+        self._input_bytes = self._peak_bytes()
+        clock = next(iter(self._allocators.values()))
+        try:
+            start = clock.event()
+            yield
+            self.seconds = clock.seconds(start, clock.event())
+        finally:
+            # What the result check allocates is not the operation's.
+            self._final_facts = self.facts()
+
+    @contextlib.contextmanager
+    def snapshot(self, path: Path) -> Iterator[None]:
+        """Save torch's memory snapshot of the block at `path`, where the build has one."""
+        self._follow_libraries()
+        torch = self._allocators.get("torch")
+        with (
+            torch.snapshot(path) if isinstance(torch, TorchAllocator) else contextlib.nullcontext()
+        ):
+            yield
+
+    def facts(self) -> dict[str, Any]:
+        """The card's part of the record. After a CUDA error, whatever can still be read."""
+        if self._final_facts is not None:
+            return self._final_facts
+        facts: dict[str, Any] = {
+            "name": self._gpu.name,
+            "total_bytes": self._gpu.total_bytes,
+            "budget_bytes": self._budget_bytes,
+            "context_bytes": self._context_bytes,
+            "peak_bytes": None,
+            "over_budget": False,
+        }
+        facts["process_bytes"], facts["foreign_bytes"] = self._shares()
+        with contextlib.suppress(Exception):
+            for allocator in self._allocators.values():
+                facts.update(allocator.facts())
+            peak = self._peak_bytes()
+            if self._input_bytes is not None:
+                facts["peak_bytes"] = max(0, peak - self._input_bytes)
+            needed = self._context_bytes + max(peak, self._setup_peak_bytes)
+            facts["over_budget"] = self._budget_bytes is not None and needed > self._budget_bytes
+        return facts
+
+    def _follow_libraries(self) -> None:
+        for name, allocator in _ALLOCATORS.items():
+            if sys.modules.get(name) and name not in self._allocators:
+                self._allocators[name] = allocator(sys.modules[name], self._ordinal)
+
+    def _start_phase(self) -> None:
+        self._follow_libraries()
+        for allocator in self._allocators.values():
+            allocator.reset()
+        held = sum(each.held_bytes() for each in self._allocators.values())
+        if not self._context_bytes:
+            # Read once and early, as it may rest on other processes' use staying the same.
+            self._context_bytes = max(0, (self._shares()[0] or 0) - held)
+        if self._budget_bytes is not None:
+            room = self._budget_bytes - self._context_bytes - held
+            for allocator in self._allocators.values():
+                # To CuPy a cap of 0 means none.
+                allocator.cap(max(1, allocator.held_bytes() + room))
+
+    def _peak_bytes(self) -> int:
+        return sum(each.peak_bytes() for each in self._allocators.values())
+
+    def _shares(self) -> tuple[int | None, int | None]:
+        """The bytes of the card that this process holds, and that all others hold."""
+        usage = nvidia.usage(self._gpu)
+        if usage is None:
+            return None, None
+        own = usage.own_bytes
+        if own is None:
+            own = max(0, usage.used_bytes - self._foreign_at_start)
+        return own, max(0, usage.used_bytes - own)
