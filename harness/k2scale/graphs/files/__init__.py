@@ -1,0 +1,20 @@
+"""Readers for users' files, as they are. Whatever cannot be read raises BadInputError."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from k2scale.graphs.files.fst_text import read_fst_text
+from k2scale.graphs.files.pickled import read_pickled_graph
+from k2scale.graphs.files.stream import is_pickle
+from k2scale.graphs.graph import Graph
+
+
+def read_graph(path: str | os.PathLike[str]) -> Graph:
+    """Read OpenFst text, k2 text, or an Fsa saved by torch. Arcs are not sorted by label.
+
+    This may unpickle, so the host calls `fst_text.read_fst_text` and leaves the rest to a child.
+    """
+    file = Path(path)
+    return read_pickled_graph(file) if is_pickle(file) else read_fst_text(file)

@@ -1,0 +1,149 @@
+"""Whitespace-separated text, split and converted a block at a time with no loop over lines."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from pathlib import Path
+from typing import Iterator, Mapping
+
+import numpy as np
+
+from k2scale.errors import BadInputError
+from k2scale.graphs.arrays import INT32_MAX, Array
+from k2scale.graphs.files.stream import excerpt, read_blocks
+
+MISSING = -(2**31)
+"""Stands for a field that is not an int32, or not in a table."""
+
+_WIDEST_NUMBER = 32
+# Blanks around the text let any field be read through a window of fixed width.
+_MARGIN = b" " * _WIDEST_NUMBER
+_EACH_BYTE = 0x0101010101010101
+_KEEP_LAST = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
+_KEEP_FIRST = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
+
+
+class Fields:
+    """The fields of a block of lines, numbered through the block.
+
+    Blank lines are left out. Line `i` has `widths[i]` fields, from field `firsts[i]` on.
+    """
+
+    def __init__(self, path: Path, block: bytes, first_line: int) -> None:
+        self.path = path
+        self._first_line = first_line
+        self._text = b"".join([_MARGIN, block, b"\n", _MARGIN])
+        self._bytes = np.frombuffer(self._text, np.uint8)
+        # Eight bytes at every offset, as one number.
+        self._words = np.ndarray((len(self._text) - 7,), "<u8", self._text, strides=(1,))
+
+        # The same blanks as bytes.split: space, and tab to carriage return.
+        blank = (self._bytes == ord(" ")) | (self._bytes - np.uint8(ord("\t")) < 5)
+        edges = np.flatnonzero(blank[1:] != blank[:-1]) + 1
+        self._starts, self._ends = edges[::2].copy(), edges[1::2].copy()
+        breaks = np.searchsorted(self._starts, np.flatnonzero(self._bytes == ord("\n")))
+        widths = np.diff(breaks, prepend=0)
+        self.widths = widths[widths > 0]
+        self.firsts = breaks[widths > 0] - self.widths
+        self.next_line = first_line + len(breaks) - 1
+        self.ends_in_newline = block.rstrip(b" \t\r").endswith(b"\n") or block.isspace()
+
+    def text(self, field: int) -> bytes:
+        return self._text[self._starts[field] : self._ends[field]]
+
+    def line(self, field: int) -> bytes:
+        """The whole line that a field lies in."""
+        start = self._starts[field]
+        return self._text[
+            self._text.rfind(b"\n", 0, start) + 1 : self._text.find(b"\n", start)
+        ].strip()
+
+    def initials(self, fields: Array) -> Array:
+        return self._bytes[self._starts[fields]]
+
+    def error(self, field: int, problem: str) -> BadInputError:
+        number = self._first_line + self._text.count(b"\n", 0, self._starts[field])
+        cut = not self.ends_in_newline and field >= self.firsts[-1]
+        hint = " The file ends inside this line, so it is probably cut off." if cut else ""
+        return BadInputError(
+            f"{self.path}, line {number}: {problem}. The line is {excerpt(self.line(field))}.{hint}"
+        )
+
+    def require(self, holds: Array, fields: Array, problem: str) -> None:
+        """Raise for the first of `fields` where `holds` is false. `{}` stands for its text."""
+        if not holds.all():
+            field = int(fields[np.argmin(holds)])
+            raise self.error(field, problem.format(excerpt(self.text(field))))
+
+    def integers(self, fields: Array) -> Array:
+        """Convert to int32, with MISSING for whatever is not one."""
+        starts, ends = self._starts[fields], self._ends[fields]
+        negative = self._bytes[starts] == ord("-")
+        digits = ends - starts - negative
+        values, valid = self._last_digits(ends, np.minimum(digits, 8))
+        valid &= digits > 0
+        if (long := np.flatnonzero(digits > 8)).size:
+            high, high_valid = self._last_digits(ends[long] - 8, np.minimum(digits[long] - 8, 8))
+            values[long] += high * 10**8
+            valid[long] &= high_valid & (digits[long] <= 16) & (values[long] <= INT32_MAX)
+        values[negative] *= -1
+        values[~valid] = MISSING
+        return values.astype(np.int32)
+
+    def _last_digits(self, ends: Array, count: Array) -> tuple[Array, Array]:
+        """Read up to eight digits before each end at once, by arithmetic on one 64-bit word."""
+        u64 = np.uint64
+        word = (self._words[ends - 8] ^ u64(ord("0") * _EACH_BYTE)) & _KEEP_LAST[count]
+        # Adding 0x76 sets the top bit of any byte above 9.
+        valid = ((word + u64(0x76 * _EACH_BYTE)) | word) & u64(0x80 * _EACH_BYTE) == 0
+        # Join neighbours: digits into pairs, pairs into fours, fours into the number.
+        word = (word * u64(10 << 8 | 1) >> u64(8)) & u64(0x00FF00FF00FF00FF)
+        word = (word * u64(100 << 16 | 1) >> u64(16)) & u64(0x0000FFFF0000FFFF)
+        return (word * u64(10000 << 32 | 1) >> u64(32)).view(np.int64), valid
+
+    def floats(self, fields: Array) -> Array:
+        """Convert to float32. Infinities are numbers here, and NaN is not."""
+        starts = self._starts[fields]
+        lengths = self._ends[fields] - starts
+        self.require(lengths <= _WIDEST_NUMBER, fields, "{} is too long for a number")
+        offsets = range(0, int(lengths.max(initial=1)), 8)
+        words = [
+            self._words[starts + at] & _KEEP_FIRST[np.clip(lengths - at, 0, 8)] for at in offsets
+        ]
+        strings = np.stack(words, axis=1).view(f"S{8 * len(words)}").ravel().tolist()
+        try:
+            values = np.fromiter(map(float, strings), np.float64, len(strings))
+        except ValueError:
+            values = np.array([_float_or_nan(string) for string in strings])
+        self.require(~np.isnan(values), fields, "{} is not a number")
+        with np.errstate(over="ignore"):
+            return values.astype(np.float32)
+
+    def look_up(self, fields: Array, table: Mapping[bytes, int]) -> Array:
+        """Convert symbols to int32, with MISSING for those outside the table."""
+        found = map(table.get, self._symbols[fields], itertools.repeat(MISSING))
+        return np.fromiter(found, np.int32, len(fields))
+
+    @functools.cached_property
+    def _symbols(self) -> Array:
+        symbols = np.empty(len(self._starts), object)
+        symbols[:] = self._text.split()
+        return symbols
+
+
+def _float_or_nan(text: bytes) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return float("nan")
+
+
+def read_fields(path: Path) -> Iterator[Fields]:
+    """Yield each block of the file that is not all blank."""
+    line = 1
+    for block in read_blocks(path):
+        fields = Fields(path, block, line)
+        line = fields.next_line
+        if len(fields.widths):
+            yield fields
