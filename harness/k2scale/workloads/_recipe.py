@@ -1,0 +1,57 @@
+"""icefall's HLG build, with each stage recorded as a step of the probe.
+
+A graph is dropped exactly where icefall drops it, so the peaks are those that its users see: a
+stage's input lives until the stage ends, and H, L, G and the finished LG live to the end.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import Callable
+
+import k2
+
+from k2scale.graphs.topology import make_topology
+from k2scale.worker.meter import step
+from k2scale.workloads import _adapter
+from k2scale.workloads._adapter import Fsa
+
+
+def build_hlg(
+    L: Fsa,
+    G: Fsa,
+    tokens: int,
+    first_token_disambig: int,
+    first_word_disambig: int,
+    topo: str = "standard",
+) -> Fsa:
+    """L has disambiguation symbols, and G has `#0` on its backoff arcs. Both lie on the CPU."""
+    H = _adapter.to_fsa(make_topology(tokens, topo))
+    L = _stage("arc-sort-l", k2.arc_sort, L)
+    G = _stage("arc-sort-g", k2.arc_sort, G)
+
+    def remove_epsilon(fsa: Fsa) -> Fsa:
+        _adapter.erase_disambiguation(fsa, first_token_disambig, first_word_disambig)
+        return k2.remove_epsilon(fsa)
+
+    LG = _stage("compose-lg", functools.partial(k2.compose, L), G)
+    LG = _stage("connect-lg", k2.connect, LG)
+    LG = _stage("determinize", k2.determinize, LG)
+    LG = _stage("connect-determinized", k2.connect, LG)
+    LG = _stage("remove-epsilon", remove_epsilon, LG)
+    LG = _stage("connect-epsilon-free", k2.connect, LG)
+    _adapter.drop_epsilon_words(LG)
+    LG = _stage("arc-sort-lg", k2.arc_sort, LG)
+
+    HLG = _stage("compose-hlg", functools.partial(k2.compose, H, inner_labels="tokens"), LG)
+    HLG = _stage("connect-hlg", k2.connect, HLG)
+    return _stage("arc-sort-hlg", k2.arc_sort, HLG)
+
+
+def _stage(name: str, operation: Callable[[Fsa], Fsa], fsa: Fsa) -> Fsa:
+    with step(name) as counts:
+        result = operation(fsa)
+        counts["input_arcs"] = _adapter.num_arcs(fsa)
+        counts["arcs"] = _adapter.num_arcs(result)
+        counts["states"] = _adapter.num_states(result)
+    return result

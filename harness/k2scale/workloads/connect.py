@@ -1,0 +1,54 @@
+"""Trim the dead ends and unreachable states of a graph, as icefall does after each compose."""
+
+from __future__ import annotations
+
+import k2
+
+from k2scale.graphs.arrays import array_module
+from k2scale.graphs.tiling import Link, Tiling, final_link, tile
+from k2scale.workloads import _adapter
+from k2scale.workloads._checks import assert_count
+from k2scale.workloads._paths import assert_equivalent
+
+UNIT = "arcs"
+VERSION = 1
+PRELOAD = ("torch", "k2")
+
+_WORDS = range(1, 9)
+_DEAD_END, _UNREACHABLE = len(_WORDS) + 1, len(_WORDS) + 2
+# Eight words of two tokens, and one in six arcs useless.
+_USEFUL = [
+    *(Link(0, word, word, word=word) for word in _WORDS),
+    final_link(0),
+    *(Link(word, 0, word, hop=word) for word in _WORDS),
+]
+_USELESS = [Link(0, _DEAD_END, 9, word=9), Link(1, _DEAD_END, 9), Link(_UNREACHABLE, 0, 9, hop=1)]
+_PATTERN = sorted(_USEFUL + _USELESS, key=lambda link: link.source)
+
+
+def setup(size: int, device: str) -> _adapter.Fsa:
+    graph = tile(_PATTERN, Tiling.of_size(size, _PATTERN), array_module(device))
+    return _adapter.to_fsa(graph, device)
+
+
+def run(inputs: _adapter.Fsa) -> _adapter.Fsa:
+    return k2.connect(inputs)
+
+
+def check(inputs: _adapter.Fsa, result: _adapter.Fsa) -> None:
+    tiling = Tiling.of_size(_adapter.num_arcs(inputs), _PATTERN)
+    assert_count(_adapter.num_arcs(result), tiling.count(len(_USEFUL)), "arcs")
+    assert_count(_adapter.num_states(result), tiling.count(1 + len(_WORDS)) + 1, "states")
+    assert_equivalent(_adapter.to_graph(result), _adapter.to_graph(inputs))
+
+
+def counts(size: int) -> dict[str, int]:
+    return {"input_arcs": size, "arcs": Tiling.of_size(size, _PATTERN).count(len(_USEFUL))}
+
+
+def observed(result: _adapter.Fsa) -> dict[str, int]:
+    return {"arcs": _adapter.num_arcs(result)}
+
+
+def stages(size: int) -> list[tuple[str, dict[str, int], int]]:
+    return [("index-ragged", {"axes": 2}, counts(size)["arcs"])]

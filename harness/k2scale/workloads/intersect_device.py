@@ -1,0 +1,98 @@
+"""Score a batch of sentences with one language model, as n-best rescoring does."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import k2
+import torch
+
+from k2scale.graphs.arrays import array_module, chunks, random_below, require_int32, to_torch
+from k2scale.graphs.graph import Graph
+from k2scale.graphs.tiling import Tiling, fan, tile
+from k2scale.workloads import _adapter
+from k2scale.workloads._checks import assert_count, assert_same, require_at_least
+from k2scale.workloads._paths import assert_score, best_path
+
+UNIT = "arcs"
+VERSION = 1
+PRELOAD = ("torch", "k2")
+# k2 cannot index the scores of a graph with one arc.
+SMALLEST = 2
+CHOICES = {"matching": ("sorted", "unsorted")}
+
+_LENGTH = 8
+"""The arcs of a sentence, its final arc included. The last sentence may be shorter."""
+_HISTORIES = 7
+_CHECKED_SENTENCES = 100
+
+
+@dataclass(frozen=True)
+class Inputs:
+    model: _adapter.Fsa
+    sentences: _adapter.Fsa
+    model_of_sentence: _adapter.Tensor
+    sorted_matching: bool
+
+
+def setup(size: int, device: str, words: int = 1000, matching: str = "sorted") -> Inputs:
+    count = -(-size // _LENGTH)
+    require_int32(size + count, "states")
+    require_int32(_HISTORIES * (words + 1), "arcs in the model")
+    xp = array_module(device)
+    model = Graph(tile(fan(words), Tiling(_HISTORIES, lead=0), xp).arcs)
+    labels = xp.empty(size - count, dtype="int32")
+    for rows in chunks(len(labels), xp):
+        labels[rows] = 1 + random_below(words, xp.arange(rows.start, rows.stop), seed=0)
+    splits = xp.arange(count + 1, dtype="int32") * (_LENGTH - 1)
+    splits[-1] = len(labels)
+    sentences = _adapter.make_ragged(to_torch(labels, device), to_torch(splits, device))
+    return Inputs(
+        _adapter.to_fsa_vec(model, device),
+        k2.linear_fsa(sentences),
+        torch.zeros(count, dtype=torch.int32, device=device),
+        matching == "sorted",
+    )
+
+
+def run(inputs: Inputs) -> _adapter.Fsa:
+    return k2.intersect_device(
+        inputs.model,
+        inputs.sentences,
+        inputs.model_of_sentence,
+        sorted_match_a=inputs.sorted_matching,
+    )
+
+
+def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+    """The model is deterministic, so each sentence comes back as it was, with scores."""
+    count = len(inputs.model_of_sentence)
+    assert_count(result.shape[0], count, "graphs")
+    table = _adapter.arc_table(result)
+    assert_same(table[:, :3], _adapter.arc_table(inputs.sentences)[:, :3], "arcs")
+    model = _adapter.to_graph(inputs.model)
+    for number in {(count - 1) * n // _CHECKED_SENTENCES for n in range(_CHECKED_SENTENCES + 1)}:
+        sentence = Graph(table[number * _LENGTH :][:_LENGTH].cpu().numpy())
+        labels = sentence.labels[:-1].tolist()
+        expected = best_path(model, labels)
+        assert expected is not None
+        assert_score(best_path(sentence, labels), expected.score)
+
+
+def check_options(words: int = 1000, matching: str = "sorted") -> None:
+    require_at_least(1, words=words)
+
+
+def counts(size: int, words: int = 1000, matching: str = "sorted") -> dict[str, int]:
+    """k2 advances all sentences an arc at a time, with room for every state that it may reach."""
+    candidates = 1 if matching == "sorted" else words + 1
+    states = keys = 0
+    for position in range(_LENGTH):
+        active = (size - position + _LENGTH - 1) // _LENGTH
+        states += active
+        keys = max(keys, states + active * candidates)
+    return {"arcs": size, "hash_keys": keys}
+
+
+def observed(result: _adapter.Fsa) -> dict[str, int]:
+    return {"arcs": _adapter.num_arcs(result)}
