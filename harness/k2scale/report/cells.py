@@ -1,0 +1,192 @@
+"""What all the records of one workload on one build say together."""
+
+from __future__ import annotations
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from k2scale.records import Basis, Conditions, Limit, Limits, Onset, Outcome, Phase, Probe
+from k2scale.report import words
+
+RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
+"""These outcomes depend on a budget. The others belong to the library."""
+
+_BEFORE_THE_OPERATION = (Phase.IMPORT, Phase.SETUP)
+
+
+def allowance(outcome: Outcome, limits: Limits) -> tuple[float, ...]:
+    """The part of `limits` that must be equal for two such outcomes to be compared."""
+    if outcome is Outcome.OOM:
+        return limits.memory_bytes, limits.gpu_memory_bytes or float("inf")
+    return (limits.timeout_seconds,) if outcome is Outcome.TIMEOUT else ()
+
+
+@dataclass(frozen=True)
+class Wall:
+    """An onset, with the conditions that it holds under."""
+
+    onset: Onset
+    conditions: Conditions
+    search: Limit | None = None
+    """None for a failing probe that no search accounts for."""
+
+    @property
+    def size(self) -> int:
+        return self.onset.size
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.onset.outcome
+
+    @property
+    def measured(self) -> bool:
+        return self.onset.basis is Basis.MEASURED
+
+    @property
+    def allowance(self) -> tuple[float, ...]:
+        return allowance(self.outcome, self.conditions.limits)
+
+    @property
+    def budget(self) -> str:
+        return words.budget(self.outcome, self.conditions.limits)
+
+
+@dataclass(eq=False)
+class Cell:
+    conditions: Conditions
+    probes: list[Probe] = field(default_factory=list)
+    searches: list[Limit] = field(default_factory=list)
+    """Both are oldest first, and complete before any property is read."""
+
+    @cached_property
+    def passes(self) -> list[int]:
+        """The sizes that passed under any budget, ascending."""
+        return sorted({size for size, _ in self.passing()})
+
+    def passing(self) -> Iterator[tuple[int, Limits]]:
+        """Each size that passed, with its limits, unless a later probe took the pass back."""
+        broken = {
+            size
+            for size, probe in self._newest.items()
+            if probe.outcome not in (Outcome.OK, *RESOURCES)
+        }
+        for probe in self.probes:
+            if probe.outcome is Outcome.OK and probe.size not in broken:
+                yield probe.size, probe.conditions.limits
+        for search in self.searches:
+            if search.largest_ok is not None and search.largest_ok not in broken:
+                yield search.largest_ok, search.conditions.limits
+
+    def pass_below(self, size: int) -> int | None:
+        place = bisect.bisect_left(self.passes, size)
+        return self.passes[place - 1] if place else None
+
+    def passes_within(self, smallest: int, largest: int) -> bool:
+        return (self.pass_below(largest + 1) or 0) >= smallest
+
+    @cached_property
+    def walls(self) -> list[Wall]:
+        """Every distinct onset that still stands, by size."""
+        kinds: dict[tuple[Outcome, tuple[float, ...]], list[Wall]] = defaultdict(list)
+        for wall in self._candidates():
+            kinds[wall.outcome, wall.allowance].append(wall)
+        walls: list[Wall] = []
+        for (outcome, _), found in kinds.items():
+            walls += self._budget_wall(found) if outcome in RESOURCES else self._faults(found)
+        return sorted(walls, key=lambda wall: wall.size)
+
+    @cached_property
+    def fault(self) -> Wall | None:
+        """The first failure that no larger budget would avoid."""
+        return next((wall for wall in self.walls if wall.outcome not in RESOURCES), None)
+
+    @property
+    def largest_ok(self) -> int | None:
+        """The largest size that passed, under any budget, below the first fault."""
+        if self.fault:
+            return self.pass_below(self.fault.size)
+        return self.passes[-1] if self.passes else None
+
+    @cached_property
+    def ends(self) -> list[Wall]:
+        """What ends `largest_ok`: the most generous budget that ran out, and the first fault."""
+        passed, ceiling = self.largest_ok or 0, self.fault.size if self.fault else float("inf")
+        spent = [wall for wall in self.walls if passed < wall.size < ceiling]
+        farthest = max(spent, key=lambda wall: (wall.measured, wall.size), default=None)
+        return [wall for wall in (farthest, self.fault) if wall]
+
+    @cached_property
+    def obstacle(self) -> Probe | None:
+        """The smallest probe that never reached the operation, where nothing else ends it."""
+        if self.ends:
+            return None
+        passed = self.largest_ok or 0
+        stopped = (probe for probe in reversed(self.probes) if probe.size > passed)
+        return min(filter(_never_ran, stopped), key=lambda probe: probe.size, default=None)
+
+    @cached_property
+    def _newest(self) -> dict[int, Probe]:
+        """At each size, the last probe that says something about the library itself."""
+        return {
+            probe.size: probe
+            for probe in self.probes
+            if probe.outcome not in RESOURCES and not _never_ran(probe)
+        }
+
+    def _candidates(self) -> Iterator[Wall]:
+        """Newest first, and searches before single probes: the order that settles a tie."""
+        for search in reversed(self.searches):
+            for onset in search.onsets:
+                yield Wall(onset, search.conditions, search)
+        for probe in reversed(self.probes):
+            if probe.outcome is not Outcome.OK and not _never_ran(probe):
+                onset = Onset(
+                    probe.outcome, probe.size, counts=probe.expected_counts, probe_id=probe.id
+                )
+                yield Wall(onset, probe.conditions)
+
+    def _budget_wall(self, found: list[Wall]) -> list[Wall]:
+        """One onset per budget, as whatever passed under it clears all smaller sizes."""
+        outcome, given = found[0].outcome, found[0].allowance
+        cleared = max(
+            (size for size, limits in self.passing() if allowance(outcome, limits) == given),
+            default=0,
+        )
+        standing = [wall for wall in found if wall.size > cleared]
+        # Near a budget the outcome is noisy, so a search's own answer outranks the passes.
+        standing = standing or [wall for wall in found if wall.search and wall.measured][:1]
+        return sorted(standing, key=lambda wall: (not wall.measured, wall.size))[:1]
+
+    def _faults(self, found: list[Wall]) -> list[Wall]:
+        """The start of each run of failures that no pass interrupts."""
+        starts: list[Wall] = []
+        for wall in sorted((each for each in found if each.measured), key=lambda each: each.size):
+            newest = self._newest.get(wall.size)
+            if newest and newest.outcome is not wall.outcome:
+                continue
+            if not starts or self._has_recovered(starts[-1], wall.size):
+                starts.append(wall)
+        estimates = [
+            wall
+            for wall in found
+            if not wall.measured
+            and not self.passes_within(wall.size, wall.onset.until or max(self.passes, default=0))
+            and all(
+                self._has_recovered(each, wall.size) for each in starts if each.size <= wall.size
+            )
+        ]
+        estimates.sort(key=lambda wall: wall.onset.basis is Basis.PREDICTED)
+        return starts + estimates[:1]
+
+    def _has_recovered(self, wall: Wall, size: int) -> bool:
+        until = wall.onset.until
+        return (until is not None and until < size) or self.passes_within(wall.size + 1, size)
+
+
+def _never_ran(probe: Probe) -> bool:
+    return probe.outcome is Outcome.UNSUPPORTED or (
+        probe.outcome is not Outcome.OK and probe.phase in _BEFORE_THE_OPERATION
+    )

@@ -1,0 +1,218 @@
+"""Regressions and fixes: from bisections, and from where neighbouring builds disagree."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Hashable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
+
+from k2scale.records import Basis, Bisection, Outcome, Revision
+from k2scale.report import words
+from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
+from k2scale.report.survey import Column, Row, Survey, workload_key
+
+REGRESSION, FIX = "regression", "fix"
+
+# Memory and time vary between runs, so a smaller difference in their onsets is no change.
+_NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 2.0}
+_SLIGHT = 1.01
+_NEIGHBOURS = 32
+
+
+@dataclass(frozen=True)
+class Change:
+    kind: str
+    """`REGRESSION` or `FIX`."""
+    subject: str
+    before: str
+    after: str
+    statement: str
+    row: Row | None = None
+    column: Column | None = None
+    """The first build after the change."""
+    previous: Column | None = None
+    wall: Wall | None = None
+    bisection: Bisection | None = None
+    slight: bool = False
+
+    @property
+    def provenance(self) -> str:
+        between = f"between {self.before} and {self.after}"
+        if not self.bisection:
+            return f"It changed {between}; builds in between, if any, were not compared."
+        skipped = self.bisection.skipped
+        if not skipped:
+            return f"Bisected: it changed {between}."
+        names = words.clip(", ".join(each.version for each in skipped), 200)
+        return f"Bisected: it changed {between}. These could not be tested: {names}."
+
+    @property
+    def command(self) -> str:
+        """What narrows it down further, where the bisection knew."""
+        command = (self.bisection and self.bisection.next_command) or ""
+        return command if len(command) <= words.LONGEST_COMMAND else ""
+
+
+class _Verdict(Enum):
+    CLEAR = auto()
+    FAILS = auto()
+    UNKNOWN = auto()
+
+
+def find_changes(survey: Survey) -> list[Change]:
+    """Regressions before fixes, and slight ones last."""
+    changes: dict[Hashable, Change] = {}
+    for row in survey.rows:
+        for change in _row_changes(row) if len(row.cells) > 1 else ():
+            changes.setdefault(_identity(change), change)
+    several = len({(each.device, each.machine.id) for each in survey.bisections}) > 1
+    for bisection in survey.bisections:
+        if found := _bisected(bisection, several or len(survey.settings) > 1):
+            key = _identity(found)
+            seen = changes.get(key)
+            changes[key] = replace(seen, bisection=bisection) if seen and seen.row else found
+    return sorted(changes.values(), key=lambda each: (each.slight, each.kind != REGRESSION))
+
+
+def _identity(change: Change) -> Hashable:
+    """Equal for a bisection and for the disagreement between its two neighbours."""
+    if change.wall and change.previous and change.column:
+        where, outcome = change.wall.conditions, change.wall.outcome
+        pair = {
+            (each.build.version, each.build.commit) for each in (change.previous, change.column)
+        }
+        place = where.machine.id, where.device, workload_key(where.workload), "limit"
+        return place, change.kind, frozenset(pair), outcome, change.wall.allowance
+    found = change.bisection
+    assert found and found.good and found.bad
+    pair = {(each.version, each.commit) for each in (found.good, found.bad)}
+    place = found.machine.id, found.device, workload_key(found.workload), found.metric
+    given = allowance(found.bad_outcome or Outcome.OK, found.limits)
+    return place, change.kind, frozenset(pair), found.bad_outcome, given
+
+
+def _row_changes(row: Row) -> Iterator[Change]:
+    columns = list(row.cells)
+    for place, column in enumerate(columns):
+        older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
+        newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
+        for wall in _comparable(row.cells[column]):
+            if clear := _first_clear(row, column, wall, older):
+                yield _describe(REGRESSION, row, wall, column, clear)
+            if clear := _first_clear(row, column, wall, newer):
+                yield _describe(FIX, row, wall, column, clear)
+
+
+def _comparable(cell: Cell) -> list[Wall]:
+    # An error at every size says that the build lacks something, not that it has a limit.
+    return [
+        wall
+        for wall in cell.walls
+        if wall.onset.basis is not Basis.PREDICTED
+        and (wall.outcome is not Outcome.ERROR or cell.pass_below(wall.size))
+    ]
+
+
+def _first_clear(row: Row, own: Column, wall: Wall, others: Sequence[Column]) -> Column | None:
+    """The nearest build that has a verdict on `wall`, if it is free of it."""
+    for column in others:
+        if column.age != own.age:
+            judge = _judge_budget if wall.outcome in RESOURCES else _judge_fault
+            verdict = judge(row.cells[column], wall)
+            if verdict is not _Verdict.UNKNOWN:
+                return column if verdict is _Verdict.CLEAR else None
+    return None
+
+
+def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
+    size = wall.size
+    if cell.passes_within(size, wall.onset.until or size):
+        return _Verdict.CLEAR
+    faults = [each for each in _comparable(cell) if each.outcome not in RESOURCES]
+    if any(each.size <= size and not cell.passes_within(each.size, size) for each in faults):
+        return _Verdict.FAILS
+    for search in cell.searches:
+        # A search vouches for its range up to its last pass, or up to a later onset of this kind.
+        later = [each.below or 0 for each in search.onsets if each.outcome is wall.outcome]
+        reach = max(search.largest_ok or 0, min(later, default=0))
+        if wall.search and search.smallest <= size <= reach:
+            return _Verdict.CLEAR
+    return _Verdict.UNKNOWN
+
+
+def _judge_budget(cell: Cell, wall: Wall) -> _Verdict:
+    if _best_pass(cell, wall) >= wall.size * _NOISE[wall.outcome]:
+        return _Verdict.CLEAR
+    return _Verdict.FAILS if _counterpart(cell, wall) else _Verdict.UNKNOWN
+
+
+def _best_pass(cell: Cell, wall: Wall) -> int:
+    """The largest size that passed under the budget of `wall`."""
+    given = wall.allowance
+    return max(
+        (size for size, limits in cell.passing() if allowance(wall.outcome, limits) == given),
+        default=0,
+    )
+
+
+def _counterpart(cell: Cell, wall: Wall) -> Wall | None:
+    kind = wall.outcome, wall.allowance
+    alike = (each for each in _comparable(cell) if (each.outcome, each.allowance) == kind)
+    return next((each for each in alike if each.size >= wall.size or wall.allowance), None)
+
+
+def _describe(kind: str, row: Row, wall: Wall, failing: Column, clear: Column) -> Change:
+    cell = row.cells[clear]
+    later, passed = _counterpart(cell, wall), _best_pass(cell, wall)
+    if later:
+        other = f"only at {later.size:,}{_basis(later)}"
+        other = f"does so {other}" if kind == FIX else f"did so {other}"
+    else:
+        other = f"{'passes' if kind == FIX else 'passed'} {passed:,}"
+    under = f" under {wall.budget}" if wall.budget else ""
+    verb = words.VERBS.get(wall.outcome, "fails")
+    failure = f"{failing.label} {verb} at {wall.size:,} {row.unit}{under}{_basis(wall)}"
+    before, after = (clear, failing) if kind == REGRESSION else (failing, clear)
+    return Change(
+        kind,
+        row.title,
+        before.label,
+        after.label,
+        f"{failure}; {clear.name} {other}.",
+        row,
+        after,
+        before,
+        wall,
+        slight=(later.size if later else math.inf) < wall.size * _SLIGHT,
+    )
+
+
+def _basis(wall: Wall) -> str:
+    return "" if wall.measured else f" ({wall.onset.basis})"
+
+
+def _bisected(bisection: Bisection, name_machine: bool) -> Change | None:
+    if bisection.change not in (REGRESSION, FIX) or not bisection.good or not bisection.bad:
+        return None
+    good, bad = (_revision(bisection.package, each) for each in (bisection.good, bisection.bad))
+    outcome = bisection.bad_outcome or Outcome.OK
+    deed = {"time": "is slower", "memory": "takes more memory"}.get(bisection.metric)
+    statement = f"{bad} {deed or words.VERBS.get(outcome, 'fails')}"
+    if bisection.size is not None:
+        statement += f" at {bisection.size:,} {bisection.workload.unit}"
+    if budget := words.budget(outcome, bisection.limits):
+        statement += f" under {budget}"
+    statement += f" than {good}." if deed else f"; {good} does not."
+    subject = bisection.workload.label
+    if name_machine:
+        subject += f" [{bisection.device}, machine {bisection.machine.id[:12]}]"
+    before, after = (good, bad) if bisection.change == REGRESSION else (bad, good)
+    subject, statement = words.clip(subject, 160), words.clip(statement, 400)
+    return Change(bisection.change, subject, before, after, statement, bisection=bisection)
+
+
+def _revision(package: str, revision: Revision) -> str:
+    commit = (revision.commit or "")[:8]
+    suffix = f" ({commit})" if commit and commit not in revision.version else ""
+    return words.clip(f"{package} {revision.version}{suffix}", 100)

@@ -1,0 +1,183 @@
+"""Chooses what the page shows. Every list here is bounded, so a page is too, whatever the store."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from k2scale.records import Outcome
+from k2scale.report import words
+from k2scale.report.changes import Change, find_changes
+from k2scale.report.comparisons import Comparison, find_comparisons
+from k2scale.report.curves import Curve, make_curve, spread
+from k2scale.report.drawing import Plot, plot_style
+from k2scale.report.failures import Failure, find_failures
+from k2scale.report.findings import Finding, gather_findings, growth
+from k2scale.report.grid import Grid, choose_columns, make_line
+from k2scale.report.limits_plot import plot_limits
+from k2scale.report.scaling_plots import MEMORY, TIME, UNIT_COST, Series, plot_scaling
+from k2scale.report.survey import Column, Row, Survey
+
+_MOST_SETTINGS = 8
+_MOST_ROWS = 80
+_MOST_CHANGES = 60
+_MOST_FAILURES = 400
+_MOST_FAILURES_PER_ROW = 30
+_MOST_COMPARISONS = 6
+_MOST_PLOTTED_ROWS = 24
+_BUILDS_PER_PLOT = 3
+_LEADING_FINDINGS = 8
+
+
+@dataclass
+class Section:
+    """All that is shown about one row."""
+
+    row: Row
+    anchor: str
+    curves: list[Curve]
+    """Newest build first."""
+    failures: list[Failure]
+    plots: list[Plot] = field(default_factory=list)
+
+    @property
+    def digest(self) -> str:
+        curve = max(self.curves, key=lambda each: each.is_ladder, default=None)
+        cost = f"{growth(curve)} on {curve.column.name}" if curve else ""
+        failures = words.counted(len(self.failures), "failure") if self.failures else ""
+        return " · ".join(filter(None, (cost, failures)))
+
+
+@dataclass
+class Contents:
+    survey: Survey
+    all_changes: list[Change]
+    grids: list[Grid] = field(default_factory=list)
+    sections: dict[Row, Section] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+    comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
+    overviews: dict[int, Plot] = field(default_factory=dict)
+    """By the place of their grid."""
+
+    @property
+    def changes(self) -> list[Change]:
+        return self.all_changes[:_MOST_CHANGES]
+
+    @property
+    def leading_findings(self) -> list[Finding]:
+        """The first of each rank, so that one kind cannot crowd out the rest; then by rank."""
+        ranks = itertools.groupby(self.findings, lambda finding: finding.rank)
+        firsts = [next(alike) for rank, alike in ranks if rank <= rank.COMPARISON]
+        chosen = set(list(dict.fromkeys([*firsts, *self.findings]))[:_LEADING_FINDINGS])
+        return [finding for finding in self.findings if finding in chosen]
+
+    @property
+    def further_findings(self) -> list[Finding]:
+        leading = self.leading_findings
+        return [finding for finding in self.findings if finding not in leading]
+
+    @property
+    def plots(self) -> list[Plot]:
+        groups = [each.plots for each in self.sections.values()]
+        groups += [plots for _, plots in self.comparisons]
+        return [*self.overviews.values(), *itertools.chain(*groups)]
+
+
+def choose_contents(survey: Survey, png: bool) -> Contents:
+    contents = Contents(survey, find_changes(survey))
+    changes: dict[Row | None, list[Change]] = defaultdict(list)
+    for change in contents.all_changes:
+        changes[change.row].append(change)
+    shown = _choose_rows(survey, changes)
+    for setting in survey.settings:
+        if rows := [row for row in setting.rows if row in shown]:
+            columns = choose_columns(setting, rows, [each for row in rows for each in changes[row]])
+            contents.grids.append(Grid(setting, columns, []))
+            for row in rows:
+                contents.sections[row] = _section(row, columns, contents)
+    anchors = _anchor_failures(list(contents.sections.values()))
+    for grid in contents.grids:
+        rows = [row for row in grid.setting.rows if row in shown]
+        grid.lines.extend(make_line(row, grid.columns, changes[row], anchors) for row in rows)
+    found = (each for grid in contents.grids for each in find_comparisons(grid.setting))
+    comparisons = list(itertools.islice(found, _MOST_COMPARISONS))
+    curves = {row: section.curves for row, section in contents.sections.items()}
+    contents.findings = gather_findings(list(curves), curves, contents.changes, comparisons)
+    with plot_style():
+        _draw(contents, comparisons, png)
+    return contents
+
+
+def _choose_rows(survey: Survey, changes: dict[Row | None, list[Change]]) -> set[Row]:
+    def interest(row: Row) -> tuple[bool, bool, int, int]:
+        cells = row.cells.values()
+        searched = any(cell.searches for cell in cells)
+        return row in changes, searched, len(cells), sum(len(cell.probes) for cell in cells)
+
+    # The settings take turns, so that a small one is not lost behind a large one.
+    settings = survey.settings[:_MOST_SETTINGS]
+    turns = itertools.zip_longest(*(sorted(each.rows, key=interest)[::-1] for each in settings))
+    return set(itertools.islice(filter(None, itertools.chain.from_iterable(turns)), _MOST_ROWS))
+
+
+def _section(row: Row, columns: list[Column], contents: Contents) -> Section:
+    present = [column for column in columns if column in row.cells] or [*row.cells][-1:]
+    curves = [curve for column in reversed(present) if (curve := make_curve(row, column))]
+    failures = find_failures(row, present, contents.survey.failed_probes)
+    anchor = _free_name(row.label, {each.anchor for each in contents.sections.values()})
+    return Section(row, anchor, curves, failures[:_MOST_FAILURES_PER_ROW])
+
+
+def _free_name(label: str, taken: set[str]) -> str:
+    """A name for files and links."""
+    stem = re.sub(r"[^a-z0-9]+", "-", label.lower())[:60].strip("-") or "workload"
+    names = (stem if number == 1 else f"{stem}-{number}" for number in itertools.count(1))
+    return next(name for name in names if name not in taken)
+
+
+def _anchor_failures(sections: Sequence[Section]) -> dict[int, str]:
+    share = _MOST_FAILURES_PER_ROW
+    while sum(min(share, len(each.failures)) for each in sections) > _MOST_FAILURES:
+        share -= 1
+    anchors = {}
+    for section in sections:
+        del section.failures[share:]
+        section.failures.sort(key=lambda each: each.outcome in (Outcome.OOM, Outcome.TIMEOUT))
+        for number, failure in enumerate(section.failures, 1):
+            failure.anchor = f"{section.anchor}.{number}"
+            anchors.update({id(source): failure.anchor for source in failure.sources})
+    return anchors
+
+
+def _draw(contents: Contents, comparisons: Sequence[Comparison], png: bool) -> None:
+    for place, grid in enumerate(contents.grids):
+        name = f"limits_{place + 1}" if place else "limits"
+        if plot := plot_limits([line.row for line in grid.lines], name, png):
+            contents.overviews[place] = plot
+    plottable = [each for each in contents.sections.values() if each.curves]
+    plottable.sort(key=lambda each: -max(len(curve.points) for curve in each.curves))
+    for section in plottable[:_MOST_PLOTTED_ROWS]:
+        ladders = [curve for curve in section.curves if curve.is_ladder] or section.curves
+        series = [Series(each.column.label, each) for each in spread(ladders, _BUILDS_PER_PLOT)]
+        section.plots = [
+            plot
+            for quantity in (TIME, MEMORY, UNIT_COST)
+            if (plot := plot_scaling(series, quantity, section.row.title, section.anchor, png))
+        ]
+    stems: set[str] = set()
+    for each in comparisons:
+        series = [
+            Series(each.usual_name, each.usual),
+            Series(each.alternative_name, each.alternative),
+        ]
+        subject = f"{each.usual.row.title} on {each.usual.column.label}"
+        stems.add(stem := _free_name(f"{each.usual.row.label} {each.option}", stems))
+        plots = [
+            plot
+            for quantity in (TIME, MEMORY)
+            if (plot := plot_scaling(series, quantity, subject, f"compare_{stem}", png))
+        ]
+        contents.comparisons.append((each, plots))

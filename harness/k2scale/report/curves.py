@@ -1,0 +1,134 @@
+"""Time and memory against size, from the probes that passed."""
+
+from __future__ import annotations
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TypeVar
+
+from k2scale.records import Outcome, Probe
+from k2scale.report import words
+from k2scale.report.cells import Cell
+from k2scale.report.survey import Column, Row
+from k2scale.search.fits import PowerLaw, fit_power_law
+
+T = TypeVar("T")
+
+_POINTS_PER_OCTAVE = 2
+_MOST_POINTS = 40
+# A fit over a narrower range of sizes is a fit to noise.
+_LEAST_SPAN = 3
+_FITTED_SPAN = 32
+
+
+@dataclass(frozen=True)
+class Point:
+    """The medians of the probes at one size."""
+
+    size: int
+    seconds: float | None
+    peak_bytes: float | None
+    elements: int
+    """What the cost is divided by: the result's arcs where it counts them, else the size."""
+
+
+@dataclass(frozen=True)
+class Curve:
+    row: Row
+    column: Column
+    points: list[Point]
+    element: str
+    time: PowerLaw | None
+    memory: PowerLaw | None
+
+    @property
+    def cell(self) -> Cell:
+        return self.row.cells[self.column]
+
+    @property
+    def is_ladder(self) -> bool:
+        return _spans(self.points)
+
+    @property
+    def seconds_each(self) -> float | None:
+        """At the largest size, where fixed costs matter least."""
+        last = self.points[-1]
+        return last.seconds and last.seconds / last.elements
+
+    @property
+    def bytes_each(self) -> float | None:
+        last = self.points[-1]
+        return last.peak_bytes and last.peak_bytes / last.elements
+
+
+def make_curve(row: Row, column: Column) -> Curve | None:
+    repeats: dict[int, list[Probe]] = defaultdict(list)
+    for probe in row.cells[column].probes:
+        if probe.outcome is Outcome.OK and probe.size > 0 and _is_positive(probe.seconds):
+            repeats[probe.size].append(probe)
+    if not repeats:
+        return None
+    chosen = [repeats[size] for size in _thinned(sorted(repeats))]
+    by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
+    points = [
+        Point(
+            probes[0].size,
+            _median(probe.seconds for probe in probes),
+            _median(map(_peak_bytes, probes)),
+            _arcs(probes[-1]) if by_arcs else probes[0].size,
+        )
+        for probes in chosen
+    ]
+    element = "output arc" if by_arcs else words.one_of(row.unit)
+    time, memory = _fit(points, lambda at: at.seconds), _fit(points, lambda at: at.peak_bytes)
+    return Curve(row, column, points, element, time, memory)
+
+
+def spread(items: Sequence[T], most: int) -> list[T]:
+    """At most `most` items, evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(step * (len(items) - 1) / (most - 1))] for step in range(most)]
+
+
+def _thinned(sizes: list[int]) -> list[int]:
+    """A search crowds its probes at the onset, where they would outweigh all others."""
+    steps = {round(math.log2(size) * _POINTS_PER_OCTAVE): size for size in sizes}
+    return spread(list(steps.values()), _MOST_POINTS)
+
+
+def _arcs(probe: Probe) -> int:
+    arcs = probe.counts.get("arcs") or probe.expected_counts.get("arcs")
+    return arcs if isinstance(arcs, int) else 0
+
+
+def _peak_bytes(probe: Probe) -> int | None:
+    """On a GPU, the memory that matters is the card's."""
+    peak = probe.peak_bytes if probe.conditions.device == "cpu" else probe.gpu.get("peak_bytes")
+    return peak if isinstance(peak, int) else None
+
+
+def _is_positive(value: float | None) -> bool:
+    return value is not None and 0 < value < math.inf
+
+
+def _median(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value and _is_positive(value)]
+    return statistics.median(known) if known else None
+
+
+def _spans(points: Sequence[Point]) -> bool:
+    return len(points) >= 3 and points[-1].size >= points[0].size * _LEAST_SPAN
+
+
+def _fit(points: list[Point], read: Callable[[Point], float | None]) -> PowerLaw | None:
+    known = [point for point in points if read(point)]
+    # Fixed costs flatten the curve at small sizes, so only its upper end is fitted.
+    upper = [point for point in known if point.size * _FITTED_SPAN >= known[-1].size]
+    known = upper if _spans(upper) else known
+    if not _spans(known):
+        return None
+    return fit_power_law([point.size for point in known], [read(point) or 0 for point in known])

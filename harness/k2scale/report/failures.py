@@ -1,0 +1,153 @@
+"""Each failure's evidence, and the commands that repeat it."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass, field
+
+from k2scale.records import Outcome, Phase, Probe
+from k2scale.report import words
+from k2scale.report.cells import Cell, Wall
+from k2scale.report.curves import spread
+from k2scale.report.survey import Column, Row
+from k2scale.runner.command import command_line
+
+_WALLS_PER_CELL = 6
+_MOST_COMMANDS = 12
+_LOG_LENGTH = 1600
+_LINE_LENGTH = 500
+
+
+@dataclass(eq=False)
+class Failure:
+    """One way to fail at one size, and the builds that share it."""
+
+    outcome: Outcome
+    headline: str
+    wall: Wall | None
+    """None when the operation was never reached."""
+    probe: Probe | None
+    columns: list[Column] = field(default_factory=list)
+    """Newest first. The evidence is that of the first."""
+    sources: list[Wall | Probe] = field(default_factory=list)
+    anchor: str = ""
+
+    @property
+    def builds(self) -> str:
+        names = [column.name for column in reversed(self.columns)]
+        if len(names) <= 2:
+            return " and ".join(names)
+        return f"{len(names)} builds, {names[0]} to {names[-1]}"
+
+    @property
+    def facts(self) -> list[tuple[str, str]]:
+        facts = _wall_facts(self.wall) if self.wall else []
+        if self.probe:
+            facts += _probe_facts(self.probe)
+        return [(name, words.clip(text, _LINE_LENGTH)) for name, text in facts if text]
+
+    @property
+    def line(self) -> str:
+        return words.clip((self.probe and self.probe.evidence.line) or "", _LINE_LENGTH)
+
+    @property
+    def logs(self) -> list[tuple[str, str]]:
+        if not self.probe:
+            return []
+        evidence = self.probe.evidence
+        logs = {
+            "exception": evidence.exception,
+            "stdout": evidence.stdout,
+            "stderr": evidence.stderr,
+        }
+        return [
+            (name, words.clip(text.strip(), _LOG_LENGTH))
+            for name, text in logs.items()
+            if text and text.strip()
+        ]
+
+    @property
+    def commands(self) -> list[str]:
+        commands = map(_command, spread(self.sources, _MOST_COMMANDS))
+        return list(dict.fromkeys(each for each in commands if len(each) <= words.LONGEST_COMMAND))
+
+
+def find_failures(row: Row, columns: list[Column], probes: Mapping[str, Probe]) -> list[Failure]:
+    """The failures of `row` on `columns`: those that end a cell first, and newest first."""
+    found: dict[Hashable, Failure] = {}
+    cells = [(column, row.cells[column]) for column in reversed(columns) if column in row.cells]
+    sources = [(column, each) for column, cell in cells for each in _endings(cell)]
+    for column, cell in cells:
+        others = [wall for wall in cell.walls if all(wall is not end for end in cell.ends)]
+        sources += [(column, wall) for wall in others[:_WALLS_PER_CELL]]
+    for column, source in sources:
+        if isinstance(source, Wall):
+            probe = probes.get(source.onset.probe_id or "")
+            failure = Failure(source.outcome, headline(source, row.unit), source, probe)
+        else:
+            failure = Failure(source.outcome, obstacle_headline(source), None, source)
+        rule = failure.probe and failure.probe.evidence.rule
+        failure = found.setdefault((failure.headline, rule), failure)
+        failure.columns.append(column)
+        failure.sources.append(source)
+    return list(found.values())
+
+
+def headline(wall: Wall, unit: str) -> str:
+    budget = f" under {wall.budget}" if wall.budget else ""
+    basis = "" if wall.measured else f" ({wall.onset.basis})"
+    until = wall.onset.until
+    sizes = f"from {wall.size:,} to {until:,}" if until else f"at {wall.size:,}"
+    return f"{words.NOUNS.get(wall.outcome, 'failure')} {sizes} {unit}{budget}{basis}"
+
+
+def obstacle_headline(probe: Probe) -> str:
+    if probe.outcome is Outcome.UNSUPPORTED:
+        return "unsupported"
+    budget = words.budget(probe.outcome, probe.conditions.limits)
+    stage = "set-up" if probe.phase is Phase.SETUP else "import"
+    under = f" under {budget}" if budget else ""
+    return f"{words.NOUNS[probe.outcome]} in {stage} at {probe.size:,}{under}"
+
+
+def _endings(cell: Cell) -> list[Wall | Probe]:
+    return [cell.obstacle] if cell.obstacle else [*reversed(cell.ends)]
+
+
+def _wall_facts(wall: Wall) -> list[tuple[str, str]]:
+    onset = wall.onset
+    if not wall.search:
+        basis = "measured by a single probe; a smaller size may fail too"
+    elif onset.stage:
+        basis = f"{onset.basis} from the limit of its stage {onset.stage}"
+    elif wall.measured and onset.below is not None and onset.below < onset.size - 1:
+        basis = f"measured; it begins somewhere above {onset.below:,}"
+    else:
+        basis = str(onset.basis)
+    counts = ", ".join(
+        f"{count:,} {name}" for name, count in onset.counts.items() if isinstance(count, int)
+    )
+    return [("Basis", basis), ("Counts at this size", counts), ("Note", onset.note)]
+
+
+def _probe_facts(probe: Probe) -> list[tuple[str, str]]:
+    where, decoded = probe.conditions, probe.evidence.decoded_size
+    ending = [
+        f"in {probe.phase}",
+        probe.signal or (probe.exit_status is not None and f"exit status {probe.exit_status}"),
+        probe.kill_reason and f"killed ({probe.kill_reason})",
+        probe.resident_bytes and f"{words.amount(probe.resident_bytes)} resident",
+    ]
+    return [
+        ("Cause", probe.evidence.summary),
+        ("Decoded count", f"{decoded:,}" if decoded is not None else ""),
+        ("Probe", f"{where.workload.label} at {probe.size:,} on {where.build.label}"),
+        ("Ended", ", ".join(part for part in ending if part)),
+    ]
+
+
+def _command(source: Wall | Probe) -> str:
+    if isinstance(source, Wall) and source.search and not source.measured:
+        bounds = "--from", str(source.search.smallest), "--to", str(source.search.largest)
+        return command_line("limit", source.conditions, *bounds)
+    return command_line("probe", source.conditions, "--size", str(source.size))

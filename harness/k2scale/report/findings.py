@@ -1,0 +1,152 @@
+"""What the results say, in plain sentences, most important first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import IntEnum, auto
+
+from k2scale.records import Outcome
+from k2scale.report import words
+from k2scale.report.cells import Cell, Wall
+from k2scale.report.changes import REGRESSION, Change
+from k2scale.report.comparisons import Comparison
+from k2scale.report.curves import Curve
+from k2scale.report.survey import Column, Row
+
+
+class Rank(IntEnum):
+    WRONG = auto()
+    REGRESSION = auto()
+    FAULT = auto()
+    FIX = auto()
+    COMPARISON = auto()
+    BUDGET_CHANGE = auto()
+    BUDGET = auto()
+    SLIGHT_CHANGE = auto()
+    PASSED = auto()
+    NOT_RUN = auto()
+
+
+@dataclass(frozen=True)
+class Finding:
+    rank: Rank
+    tag: str
+    subject: str
+    statement: str
+    row: Row | None
+    """Where its details are."""
+
+
+def gather_findings(
+    rows: Sequence[Row],
+    curves: Mapping[Row, Sequence[Curve]],
+    changes: Sequence[Change],
+    comparisons: Sequence[Comparison],
+) -> list[Finding]:
+    findings = [_of_change(change) for change in changes]
+    # A workload that was run on many builds is one that its user cares about.
+    for row in sorted(rows, key=lambda row: -len(row.cells)):
+        findings += _of_row(row, curves[row])
+    findings += [
+        Finding(Rank.COMPARISON, "comparison", each.usual.row.title, each.statement, each.usual.row)
+        for each in comparisons
+        if each.size
+    ]
+    return sorted(findings, key=lambda finding: finding.rank)
+
+
+def growth(curve: Curve) -> str:
+    """The fitted exponents and the cost of one element."""
+    fits = [
+        f"{name} exponent {fit.exponent:.2f}"
+        for name, fit in (("time", curve.time), ("memory", curve.memory))
+        if fit
+    ]
+    return "; ".join([unit_cost(curve), *fits])
+
+
+def unit_cost(curve: Curve) -> str:
+    costs = ((words.duration, curve.seconds_each), (words.amount, curve.bytes_each))
+    return f"{' and '.join(show(cost) for show, cost in costs if cost)} per {curve.element}"
+
+
+def telling_cell(row: Row) -> tuple[Column, Cell]:
+    """The newest build that was searched, or else that ran at all."""
+
+    def worth(item: tuple[Column, Cell]) -> tuple[bool, bool]:
+        cell = item[1]
+        return bool(cell.passes or cell.walls), bool(cell.searches or cell.walls)
+
+    return max(reversed(row.cells.items()), key=worth)
+
+
+def _of_change(change: Change) -> Finding:
+    if change.slight:
+        rank = Rank.SLIGHT_CHANGE
+    elif change.wall and change.wall.budget:
+        rank = Rank.BUDGET_CHANGE
+    else:
+        rank = Rank.REGRESSION if change.kind == REGRESSION else Rank.FIX
+    return Finding(rank, change.kind, change.subject, change.statement, change.row)
+
+
+def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Finding]:
+    column, cell = telling_cell(row)
+    if cell.ends:
+        wall = cell.ends[-1]
+        rank = Rank.BUDGET if wall.budget else Rank.FAULT
+        rank = Rank.WRONG if wall.outcome is Outcome.WRONG else rank
+        yield Finding(rank, str(wall.outcome), row.title, _limit(row, column, wall), row)
+    elif cell.largest_ok is not None:
+        statement = (
+            f"{column.label} passed every size that ran, up to {cell.largest_ok:,} {row.unit}"
+        )
+        curve = next((each for each in curves if each.column is column), None)
+        statement += f": {growth(curve)}." if curve else "."
+        yield Finding(Rank.PASSED, "ok", row.title, statement, row)
+    else:
+        reason = words.clip(cell.obstacle.evidence.summary, 200) if cell.obstacle else ""
+        statement = f"It did not run on {column.label}. {reason}".strip()
+        yield Finding(Rank.NOT_RUN, "not run", row.title, statement, row)
+    silent = next((wall for wall in cell.walls if wall.outcome is Outcome.WRONG), None)
+    if silent and silent is not cell.fault:
+        yield Finding(Rank.WRONG, "wrong", row.title, _limit(row, column, silent), row)
+
+
+def _limit(row: Row, column: Column, wall: Wall) -> str:
+    cell, onset = row.cells[column], wall.onset
+    notes = [_largest_count(wall), "" if wall.measured else str(onset.basis)]
+    text = f"{column.label} {words.VERBS.get(wall.outcome, 'fails')} at {wall.size:,} {row.unit}"
+    if wall.budget:
+        text += f" under {wall.budget}"
+    if any(notes):
+        text += f" ({', '.join(filter(None, notes))})"
+    alike = [
+        other
+        for other, each in row.cells.items()
+        if other is not column and each.ends and _same(each.ends[-1], wall)
+    ]
+    if alike:
+        others = alike[0].name if len(alike) == 1 else f"{len(alike)} other builds"
+        text += f", as {'does' if len(alike) == 1 else 'do'} {others}"
+    text += "."
+    if onset.until:
+        text += f" Sizes above {onset.until:,} pass again."
+    if cell.ends[0] is not cell.ends[-1] and wall is cell.fault:
+        first = cell.ends[0]
+        text += f" Under {first.budget} it {words.VERBS[first.outcome]} first, at {first.size:,}."
+    elif not wall.search and cell.pass_below(wall.size) != wall.size - 1:
+        text += " Smaller sizes were not searched."
+    return text
+
+
+def _same(one: Wall, other: Wall) -> bool:
+    return (one.outcome, one.size, one.allowance) == (other.outcome, other.size, other.allowance)
+
+
+def _largest_count(wall: Wall) -> str:
+    """The count that overflows is often not the size that the user chose."""
+    counts = [(count, name) for name, count in wall.onset.counts.items() if isinstance(count, int)]
+    count, name = max(counts, default=(0, ""))
+    return f"{count:,} {words.clip(name, 40)}" if count > wall.size else ""

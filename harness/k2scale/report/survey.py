@@ -1,0 +1,216 @@
+"""Sorts records by what may be compared: one machine, device, library and workload version."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime, timezone
+from functools import cached_property
+
+from packaging.version import InvalidVersion, Version
+
+from k2scale.records import (
+    Bisection,
+    BuildInfo,
+    Limit,
+    Machine,
+    Outcome,
+    Probe,
+    Record,
+    WorkloadInfo,
+)
+from k2scale.report import words
+from k2scale.report.cells import Cell
+
+_LABEL_LENGTH = 100
+_VERSION_LENGTH = 48
+_NO_DATE = datetime.min.replace(tzinfo=timezone.utc)
+
+
+@dataclass(eq=False)
+class Column:
+    """One build, in its place in the history."""
+
+    build: BuildInfo
+    name: str
+    age: int
+    """Larger is newer. Equal for builds whose order is not known."""
+
+    @property
+    def label(self) -> str:
+        return f"{words.clip(self.build.package, _VERSION_LENGTH)} {self.name}"
+
+
+@dataclass(eq=False)
+class Row:
+    """One version of one workload, with one set of options."""
+
+    setting: Setting
+    workload: WorkloadInfo
+    label: str
+    cells: dict[Column, Cell]
+    """Oldest build first."""
+
+    @property
+    def unit(self) -> str:
+        return words.clip(self.workload.unit, _VERSION_LENGTH)
+
+    @property
+    def title(self) -> str:
+        """The label, and where it ran if the store holds more than one setting."""
+        return f"{self.label} [{self.setting.name}]" if self.setting.name else self.label
+
+
+@dataclass(eq=False)
+class Setting:
+    """One library on one device of one machine. Nothing is compared across settings."""
+
+    package: str
+    device: str
+    machine: Machine
+    name: str = ""
+    """What tells it from the store's other settings."""
+    columns: list[Column] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)
+
+    @property
+    def hardware(self) -> str:
+        machine = self.machine
+        parts = [
+            machine.gpu if self.device != "cpu" else None,
+            machine.cpu,
+            machine.cores and words.counted(machine.cores, "core"),
+            machine.memory_bytes and words.amount(machine.memory_bytes),
+            machine.os,
+            f"machine {machine.id[:12]}",
+        ]
+        return ", ".join(words.clip(part, _LABEL_LENGTH) for part in parts if part)
+
+
+@dataclass(frozen=True)
+class Survey:
+    settings: list[Setting]
+    """The one with the most results first."""
+    probes: list[Probe]
+    searches: list[Limit]
+    bisections: list[Bisection]
+
+    @property
+    def rows(self) -> list[Row]:
+        return [row for setting in self.settings for row in setting.rows]
+
+    @cached_property
+    def failed_probes(self) -> dict[str, Probe]:
+        return {probe.id: probe for probe in self.probes if probe.outcome is not Outcome.OK}
+
+
+def workload_key(workload: WorkloadInfo) -> Hashable:
+    options, files = sorted(workload.options.items()), sorted(workload.files.items())
+    return workload.name, workload.version, repr(options), tuple(files)
+
+
+def survey_records(records: Iterable[Record]) -> Survey:
+    survey = Survey([], [], [], [])
+    found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
+    for record in sorted(records, key=lambda record: record.time):
+        if isinstance(record, Bisection):
+            survey.bisections.append(record)
+            continue
+        conditions = record.conditions
+        place = conditions.build.package, conditions.device, conditions.machine.id
+        cells = found.setdefault(place, {}).setdefault(workload_key(conditions.workload), {})
+        cell = cells.get(conditions.build.key)
+        if cell is None:
+            cell = cells[conditions.build.key] = Cell(conditions)
+        if isinstance(record, Probe):
+            survey.probes.append(record)
+            cell.probes.append(record)
+        else:
+            survey.searches.append(record)
+            cell.searches.append(record)
+    survey.settings.extend(_setting(list(rows.values())) for rows in found.values())
+    survey.settings.sort(key=lambda setting: -sum(len(row.cells) for row in setting.rows))
+    _name_settings(survey.settings)
+    return survey
+
+
+def _setting(rows: list[dict[str, Cell]]) -> Setting:
+    samples = [next(iter(cells.values())).conditions for cells in rows]
+    setting = Setting(samples[0].build.package, samples[0].device, samples[0].machine)
+    builds = {key: cell.conditions.build for cells in rows for key, cell in cells.items()}
+    setting.columns = _columns(list(builds.values()))
+    columns = {column.build.key: column for column in setting.columns}
+    workloads = [sample.workload for sample in samples]
+    labels = _distinct(
+        [words.clip(workload.label, _LABEL_LENGTH) for workload in workloads],
+        [f"workload version {workload.version[:8]}" for workload in workloads],
+    )
+    for workload, label, cells in zip(workloads, labels, rows, strict=True):
+        order = sorted((columns[key] for key in cells), key=lambda column: column.age)
+        placed = {column: cells[column.build.key] for column in order}
+        setting.rows.append(Row(setting, workload, label, placed))
+    setting.rows.sort(key=lambda row: (row.workload.name, len(row.workload.changed), row.label))
+    return setting
+
+
+def _columns(builds: list[BuildInfo]) -> list[Column]:
+    dated = all(build.date for build in builds)
+
+    def order(build: BuildInfo) -> tuple[datetime, Version, datetime]:
+        date = _parse_date(build.date)
+        return date if dated else _NO_DATE, _parse_version(build.version), date
+
+    orders = [order(build) for build in builds]
+    ages = {each: age for age, each in enumerate(sorted(set(orders)))}
+    names = _distinct(
+        [words.clip(build.label[len(build.package) + 1 :], _VERSION_LENGTH) for build in builds],
+        [f"torch {build.torch[:16]}" if build.torch else "no torch" for build in builds],
+        [f"Python {(build.python or '?')[:16]}" for build in builds],
+        [(build.commit or build.key)[:8] for build in builds],
+    )
+    columns = map(Column, builds, names, (ages[each] for each in orders))
+    return sorted(columns, key=lambda column: column.age)
+
+
+def _parse_date(text: str | None) -> datetime:
+    try:
+        date = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
+    except ValueError:
+        return _NO_DATE
+    return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
+
+
+def _parse_version(text: str) -> Version:
+    try:
+        return Version(text)
+    except InvalidVersion:
+        return Version("0")
+
+
+def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:
+    """Add to each repeated name the first detail that tells its bearers apart, or a number."""
+    bearers: dict[str, list[int]] = {}
+    for place, name in enumerate(names):
+        bearers.setdefault(name, []).append(place)
+    distinct = list(names)
+    for name, places in bearers.items():
+        if len(places) > 1:
+            choices = ([detail[place] for place in places] for detail in details)
+            numbers = [f"no. {number + 1}" for number in range(len(places))]
+            telling = next((each for each in choices if len(set(each)) == len(places)), numbers)
+            for place, detail in zip(places, telling, strict=True):
+                distinct[place] = f"{name} ({detail})"
+    return distinct
+
+
+def _name_settings(settings: list[Setting]) -> None:
+    parts = [
+        (each.package[:_VERSION_LENGTH], each.device[:16], f"machine {each.machine.id[:12]}")
+        for each in settings
+    ]
+    varies = [len(set(values)) > 1 for values in zip(*parts, strict=True)]
+    names = [
+        ", ".join(part for part, kept in zip(each, varies, strict=True) if kept) for each in parts
+    ]
+    for setting, name in zip(settings, _distinct(names), strict=True):
+        setting.name = name

@@ -1,0 +1,45 @@
+"""From a store to the files of a report."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+from collections.abc import Iterator
+from pathlib import Path
+
+from k2scale.report.contents import choose_contents
+from k2scale.report.exports import export_files
+from k2scale.report.folder import prepare_folder, replace_report
+from k2scale.report.pages import render_html, render_markdown
+from k2scale.report.survey import survey_records
+from k2scale.store import Store
+
+
+def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
+    """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
+    with _collector_paused():
+        survey = survey_records(store.records())
+        prepare_folder(out)
+        contents = choose_contents(survey, png)
+        exports = export_files(contents)
+        suffix = "png" if png else "svg"
+        files = {
+            **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
+            **exports,
+            "report.md": render_markdown(contents, list(exports), suffix),
+            "index.html": render_html(contents, ["report.md", *exports], suffix),
+        }
+    replace_report(out, files)
+    return out / "index.html"
+
+
+@contextlib.contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large store is millions of live objects, which the collector would walk again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
