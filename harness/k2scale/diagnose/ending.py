@@ -2,11 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
-from k2scale.diagnose.rules import read_message
+from k2scale.diagnose import rules
+from k2scale.diagnose.failures import Failure, find_failures
+from k2scale.diagnose.lines import plain_lines
+from k2scale.diagnose.messages import Form
+from k2scale.diagnose.reading import INT32_LIMIT, Reading, integers, looks_wrapped
 from k2scale.records import Evidence, KillReason, Outcome, Phase
+from k2scale.units import format_bytes
+
+_KILLS = {
+    KillReason.MEMORY: (Outcome.OOM, "over-budget", "It passed its memory budget and was stopped."),
+    KillReason.KERNEL_OOM: (Outcome.OOM, rules.KERNEL_OOM.name, rules.KERNEL_OOM.summary),
+    KillReason.DEADLINE: (Outcome.TIMEOUT, "deadline", "It passed its deadline and was stopped."),
+}
+_RULE_OF_BASE_CLASS = {
+    "MemoryError": rules.HOST_MEMORY,
+    "ImportError": rules.IMPORT_FAILED,
+    "NotImplementedError": rules.NOT_IMPLEMENTED,
+}
+_SIZE_CAUSES = (rules.Cause.OVERFLOW, rules.Cause.OOM)
+# A desktop or an idle context always holds a little of a card.
+_USABLE_SHARE = 0.9
+_LONGEST_SUMMARY = 300
 
 
 @dataclass(frozen=True)
@@ -18,7 +38,9 @@ class Ending:
     kill_reason: KillReason | None = None
     phase: Phase = Phase.RUN
     exception: str | None = None
+    """The formatted traceback."""
     exception_types: tuple[str, ...] = ()
+    """The names of the exception's class and of its bases."""
     stdout: str = ""
     stderr: str = ""
     over_budget: bool = False
@@ -26,30 +48,125 @@ class Ending:
 
 
 def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
-    found: dict[Outcome, Evidence] = {}
-    lines = [line for line in f"{ending.stdout}\n{ending.stderr}".splitlines() if "[F]" in line]
-    lines += [line for line in (ending.exception or "").splitlines() if not line.startswith(" ")]
-    for line in lines:
-        reading = read_message(line)
-        if reading:
-            evidence = Evidence(
-                reading.summary, reading.rule, line, reading.size, reading.overshoot
-            )
-            found.setdefault(reading.outcome, evidence)
-    if Outcome.OVERFLOW in found:
-        return Outcome.OVERFLOW, found[Outcome.OVERFLOW]
-    if ending.kill_reason is KillReason.DEADLINE:
-        return Outcome.TIMEOUT, Evidence("It passed its deadline.", "deadline")
-    if ending.kill_reason or ending.over_budget:
-        return Outcome.OOM, Evidence("It passed its memory budget.", "over-budget")
-    for outcome in (Outcome.OOM, Outcome.UNSUPPORTED, Outcome.ERROR):
-        if outcome in found:
-            return outcome, found[outcome]
-    last = (ending.exception or "").strip().rpartition("\n")[2]
-    if "AssertionError" in ending.exception_types and ending.phase is Phase.CHECK:
-        return Outcome.WRONG, Evidence(last, "wrong-result")
-    if {"NotImplementedError", "ImportError"} & set(ending.exception_types):
-        return Outcome.UNSUPPORTED, Evidence(last, "not-implemented")
-    if ending.exception:
-        return Outcome.ERROR, Evidence(last, "exception")
-    return Outcome.CRASH, Evidence(f"It ended with {ending.signal or ending.exit_status}.", "died")
+    """Decide the outcome. Each step outranks those below it."""
+    raised = _raised(ending)
+    wrong = ending.phase is Phase.CHECK and "AssertionError" in ending.exception_types
+    failures = _printed(ending) + ([] if wrong else raised)
+
+    overflows = _with_outcome(failures, Outcome.OVERFLOW)
+    if overflows:
+        return _verdict(overflows[0])
+    if ending.kill_reason and not (
+        ending.over_budget and ending.kill_reason is KillReason.DEADLINE
+    ):
+        outcome, rule, summary = _KILLS[ending.kill_reason]
+        return outcome, Evidence(summary, rule)
+    if ending.over_budget:
+        return Outcome.OOM, Evidence("Its peak passed the memory budget.", "over-budget")
+    for failure in _with_outcome(failures, Outcome.OOM):
+        return _verdict(_blame_other_processes(failure, ending.gpu))
+    for failure in _with_outcome(failures, Outcome.UNSUPPORTED):
+        return _verdict(failure, quoted=True)
+    for failure in failures:
+        if failure.reading.rule in (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT):
+            return _verdict(failure)
+    return _without_size_evidence(ending, failures, raised[-1].line if raised else None, wrong)
+
+
+def _printed(ending: Ending) -> list[Failure]:
+    """The failures in the output, without what a workload may print and survive."""
+    # k2 raises RuntimeError after a check; under any other exception the check was survived.
+    fatal_check = not ending.exception or "RuntimeError" in ending.exception_types
+    died = not ending.exception and ending.signal != "SIGKILL"
+    kept = []
+    for output in (ending.stdout, ending.stderr):
+        for failure in find_failures(plain_lines(output)):
+            overflow = failure.reading.rule.cause is rules.Cause.OVERFLOW
+            if failure.form is Form.CHECK:
+                counts = overflow or fatal_check
+            elif failure.form is Form.LAST_WORDS:
+                counts = overflow or died
+            else:
+                counts = overflow and not ending.exception
+            if counts:
+                kept.append(_under_traceback(failure, ending.exception or ""))
+    return kept
+
+
+def _under_traceback(failure: Failure, traceback: str) -> Failure:
+    if failure.reading.rule is rules.NEGATIVE_SIZE and ", in shortest_path" in traceback:
+        return replace(failure, reading=Reading(rules.UNINITIALISED_SIZE))
+    return failure
+
+
+def _raised(ending: Ending) -> list[Failure]:
+    """The exceptions of the traceback, the last of which ended the probe."""
+    text = ending.exception or ""
+    found = [each for each in find_failures(plain_lines(text)) if each.form is not Form.SYSTEM]
+    if not found:
+        found = list(find_failures(plain_lines(f"UnnamedError: {text}"))) if text else []
+        found = [replace(each, line=text.strip().splitlines()[-1]) for each in found[:1]]
+    # One that was handled can show an overflow or a lack of memory, but nothing else.
+    found = [each for each in found[:-1] if each.reading.rule.cause in _SIZE_CAUSES] + found[-1:]
+    if found and found[-1].reading.rule is rules.EXCEPTION:
+        for name, rule in _RULE_OF_BASE_CLASS.items():
+            if name in ending.exception_types:
+                found[-1] = replace(found[-1], reading=Reading(rule))
+    return found
+
+
+def _with_outcome(failures: list[Failure], outcome: Outcome) -> list[Failure]:
+    # A SIGKILL that the runner could not trace is no evidence, whoever reports it.
+    return [
+        failure
+        for failure in failures
+        if failure.reading.rule.outcome is outcome and failure.reading.rule is not rules.KILLED
+    ]
+
+
+def _blame_other_processes(failure: Failure, gpu: dict[str, Any]) -> Failure:
+    total, foreign = gpu.get("total_bytes"), gpu.get("foreign_bytes")
+    if failure.reading.rule is not rules.GPU_MEMORY or not total or not foreign:
+        return failure
+    budget = min(gpu.get("budget_bytes") or total, total)
+    would_fit = (failure.reading.requested_bytes or 0) <= budget
+    if not would_fit or total - foreign >= _USABLE_SHARE * budget:
+        return failure
+    detail = f"it holds {format_bytes(foreign)} of {format_bytes(total)}"
+    return replace(failure, reading=Reading(rules.CARD_TAKEN, detail))
+
+
+def _verdict(failure: Failure, quoted: bool = False) -> tuple[Outcome, Evidence]:
+    reading = failure.reading
+    outcome = reading.rule.outcome
+    summary = _quoting(reading.summary[:-1], failure.line) if quoted else reading.summary
+    overshoot = reading.overshoot if outcome is Outcome.OVERFLOW else None
+    return outcome, Evidence(summary, reading.rule.name, failure.line, reading.size, overshoot)
+
+
+def _without_size_evidence(
+    ending: Ending, failures: list[Failure], raised: str | None, wrong: bool
+) -> tuple[Outcome, Evidence]:
+    checks = [failure for failure in failures if failure.form is Form.CHECK]
+    if raised is None:
+        if ending.signal:
+            summary, rule = f"It died of {ending.signal}, with no sign of a size problem.", "signal"
+        else:
+            summary = f"It exited with status {ending.exit_status} before it had finished."
+            rule = "early-exit"
+        return Outcome.CRASH, Evidence(summary, rule, failures[0].line if failures else None)
+    if checks and not wrong:
+        return _verdict(checks[0], quoted=True)
+    # Not enough to call it an overflow, but a search can still try where the number points.
+    wrapped = next(filter(looks_wrapped, integers(raised)), None)
+    overshoot = None if wrapped is None else (wrapped + 2**32) / INT32_LIMIT
+    if wrong:
+        summary = _quoting("The result is wrong", raised.partition("AssertionError")[2].strip(": "))
+        return Outcome.WRONG, Evidence(summary, "wrong-result", raised, overshoot=overshoot)
+    summary = _quoting("It raised an exception", raised)
+    return Outcome.ERROR, Evidence(summary, rules.EXCEPTION.name, raised, overshoot=overshoot)
+
+
+def _quoting(sentence: str, line: str) -> str:
+    quote = line[max(line.find("Check failed"), 0) :][:_LONGEST_SUMMARY].rstrip(". ")
+    return f"{sentence}: {quote}." if quote else f"{sentence}."

@@ -1,48 +1,100 @@
-"""From one message to its reading."""
+"""The kinds of failure that k2scale tells apart, for probes and for logs alike."""
 
 from __future__ import annotations
 
-import re
+from dataclasses import dataclass
+from enum import Enum
 
-from k2scale.diagnose.reading import Reading
 from k2scale.records import Outcome
 
-_CHECK = re.compile(r"Check failed: (.*?)\((-?\d{1,20}) vs\. (-?\d{1,20})\)")
-_MESSAGES = (
-    (
-        "negative-allocation",
-        Outcome.OVERFLOW,
-        r"negative number: \d|allocate (?:1844\d{16}|171798\d{5})",
-    ),
-    ("does-not-fit", Outcome.OVERFLOW, r"OverflowError|larger than max_size|result is too large"),
-    ("host-out-of-memory", Outcome.OOM, r"can't allocate memory|std::bad_alloc|MemoryError"),
-    ("gpu-out-of-memory", Outcome.OOM, r"CUDA out of memory"),
-    ("no-cuda-support", Outcome.UNSUPPORTED, r"without CUDA support|no kernel image"),
+
+class Cause(str, Enum):
+    """Whether size was behind a failure in a log."""
+
+    OVERFLOW = "overflow"
+    OOM = "oom"
+    NOT_SIZE = "not-size"
+    UNKNOWN = "unknown"
+
+
+@dataclass(frozen=True)
+class Rule:
+    name: str
+    """Stored in records, so it never changes."""
+    summary: str
+    cause: Cause
+    outcome: Outcome
+    """For a probe. Its inputs are known to be sound, so it can conclude more than a log."""
+    probable: bool = False
+
+
+def _overflow(name: str, summary: str, probable: bool = False) -> Rule:
+    return Rule(name, summary, Cause.OVERFLOW, Outcome.OVERFLOW, probable)
+
+
+def _oom(name: str, summary: str, probable: bool = False) -> Rule:
+    return Rule(name, summary, Cause.OOM, Outcome.OOM, probable)
+
+
+def _not_size(name: str, summary: str, outcome: Outcome = Outcome.ERROR) -> Rule:
+    return Rule(name, summary, Cause.NOT_SIZE, outcome)
+
+
+def _unknown(name: str, summary: str, outcome: Outcome = Outcome.CRASH) -> Rule:
+    return Rule(name, summary, Cause.UNKNOWN, outcome)
+
+
+BYTE_OFFSET = _overflow("byte-offset", "A byte offset into an array of indexes wrapped past 2^31.")
+ROW_SPLITS = _overflow(
+    "row-splits", "Indexing a ragged tensor gave corrupt row splits, as a 32-bit offset wrapped."
+)
+WRAPPED_COUNT = _overflow("wrapped-count", "A count lost its high bits in a 32-bit integer.")
+HASH_BUCKETS = _overflow("hash-buckets", "A hash table's number of buckets wrapped past 2^31.")
+UINT16_CAST = _overflow("uint16-cast", "A count did not fit the 16 bits that hold it.")
+NEGATIVE_SIZE = _overflow(
+    "negative-size", "A size or offset turned negative, as one that passes 2^31 does.", True
+)
+NEGATIVE_ALLOCATION = _overflow(
+    "negative-allocation", "A negative size reached the allocator, so more memory would not help."
+)
+INTEGER_RANGE = _overflow("integer-range", "A size does not fit the integer type that holds it.")
+FIXED_CAPACITY = _overflow("fixed-capacity", "The problem is larger than the algorithm can index.")
+
+HOST_MEMORY = _oom("host-out-of-memory", "A request for main memory was refused.")
+GPU_MEMORY = _oom("gpu-out-of-memory", "A request for GPU memory was refused.")
+ALLOCATION_CAP = _oom("allocation-cap", "One request was larger than K2_MAX_CPU_MEM_ALLOCATE.")
+KERNEL_OOM = _oom("kernel-oom", "The kernel killed the process for lack of memory.")
+JOB_OOM = _oom("job-oom", "The job or container passed its memory limit and was killed.")
+KILLED = _oom("killed", "The process was killed, probably by the kernel for lack of memory.", True)
+
+UNINITIALISED_SIZE = _not_size(
+    "uninitialised-size", "shortest_path took uninitialised memory for a size; nothing wrapped."
+)
+FAILED_CHECK = _not_size("failed-check", "A check failed, with no sign that size was the cause.")
+EXCEPTION = _not_size("exception", "An error was raised that shows no sign of a size problem.")
+COMPILER = _not_size("compiler-failure", "A compiler failed; no graph was involved.")
+TIME_LIMIT = _not_size("time-limit", "The job was stopped at its time limit.", Outcome.TIMEOUT)
+STOPPED = _not_size("stopped", "The job was cancelled or interrupted.", Outcome.CRASH)
+BEAM_REDUCED = _not_size("beam-reduced", "k2 narrowed its beam and went on; that is no failure.")
+NO_CUDA = _not_size("no-cuda-support", "This build or machine lacks CUDA.", Outcome.UNSUPPORTED)
+NO_KERNELS = _not_size(
+    "no-kernel-image", "This build has no kernels for the card.", Outcome.UNSUPPORTED
+)
+CARD_TAKEN = _not_size("card-taken", "Another process has taken the card.", Outcome.UNSUPPORTED)
+IMPORT_FAILED = _not_size("import-failed", "A library could not be loaded.", Outcome.UNSUPPORTED)
+NOT_IMPLEMENTED = _not_size(
+    "not-implemented", "This build or device cannot run the operation.", Outcome.UNSUPPORTED
 )
 
-
-def read_message(text: str) -> Reading | None:
-    check = _CHECK.search(text)
-    if check:
-        return _read_check(check[1], int(check[2]), int(check[3]))
-    for rule, outcome, pattern in _MESSAGES:
-        if re.search(pattern, text):
-            return Reading(rule, outcome, text.strip()[:200])
-    return None
-
-
-def _read_check(condition: str, left: int, right: int) -> Reading:
-    wrapped = "A 32-bit count wrapped."
-    if "byte_offset" in condition and left < -(2**16):
-        size = (left + 2**32) // 4
-        return Reading("byte-offset", Outcome.OVERFLOW, wrapped, size, size / 2**29)
-    if "row_splits[num_rows]" in condition and abs(left - right) > 2**16:
-        size = (right - 1 + 2**30) // 2
-        return Reading("row-splits", Outcome.OVERFLOW, wrapped, size, size / 2**29)
-    if "uint16_t" in condition:
-        return Reading(
-            "uint16-cast", Outcome.OVERFLOW, "A 16-bit count wrapped.", right, right / 2**16
-        )
-    if left < -(2**16):
-        return Reading("negative-size", Outcome.OVERFLOW, wrapped, None, (left + 2**32) / 2**31)
-    return Reading("failed-check", Outcome.ERROR, f"A check failed: {condition.strip()}.")
+SUSPECT_SIZE = _unknown(
+    "suspect-size", "A size or index was invalid, as after a wrap or a mistake.", Outcome.OVERFLOW
+)
+UNREAD_CHECK = _unknown(
+    "unread-check", "A k2 check failed, but the line that says which is missing.", Outcome.ERROR
+)
+ILLEGAL_ACCESS = _unknown("illegal-access", "A GPU kernel touched memory outside its arrays.")
+DEVICE_ASSERT = _unknown("device-assert", "An assertion failed inside a GPU kernel.")
+GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed without saying why.", Outcome.ERROR)
+MEMORY_FAULT = _unknown("memory-fault", "The process touched memory that it does not own.")
+DIED = _unknown("died", "A process failed, and the log does not say why.")
+NO_FAILURE = _unknown("no-failure", "The log shows no failure that k2scale knows.")

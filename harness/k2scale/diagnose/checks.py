@@ -1,0 +1,96 @@
+"""Failed checks in the form that k2 shares with glog: `Check failed: a == b (1 vs. 2)`."""
+
+from __future__ import annotations
+
+from k2scale.diagnose import rules
+from k2scale.diagnose.allocations import negative_request
+from k2scale.diagnose.libraries import read_library_message
+from k2scale.diagnose.reading import (
+    INT32_LIMIT,
+    SMALL,
+    Reading,
+    counted,
+    integers,
+    looks_wrapped,
+    phrases,
+    signed,
+    went_negative,
+)
+from k2scale.diagnose.stack import Mark, Stack
+
+_CHECK = phrases(r"Check failed:? ")
+_SIDES = phrases(r"\( (-?\d{1,20}) vs\.? (-?\d{1,20}) \)")
+_SHORT = phrases(r"int16|\bshort\b")
+# These hold bit patterns or the user's own values, so a huge one says nothing about size.
+_NOT_A_COUNT = phrases(r"label|symbol|score|weight|propert|dtype|magic|nullptr")
+_TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?:keys|arcs)")
+_BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_splits\.Back")
+
+_INDEX_BYTES = 4
+_BUCKETS_PER_KEY = 4
+_LARGE = 2**20
+
+
+def read_check(text: str, stack: Stack) -> Reading:
+    """Read a failed check, or any other fatal message of k2."""
+    start = _CHECK.search(text)
+    statement = text[start.end() :] if start else text
+    sides = _SIDES.search(statement)
+    if sides:
+        condition = "".join(statement[: sides.start()].split())
+        reading = _read_sides(condition, signed(int(sides[1])), signed(int(sides[2])), stack)
+        if reading:
+            return reading
+    if _TOO_LARGE.search(statement):
+        return Reading(rules.FIXED_CAPACITY)
+    wrapped = list(filter(looks_wrapped, integers(statement)))
+    if wrapped and _BAD_SHAPE.search(statement):
+        return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+    # Threads of a GPU kernel print at once, which leaves nothing but the first words.
+    if start and (not statement or _CHECK.match(statement)):
+        return Reading(rules.UNREAD_CHECK)
+    return read_library_message(statement, stack) or Reading(rules.FAILED_CHECK)
+
+
+def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading | None:
+    low, high = sorted((left, right))
+    if "max_bytes" in condition or "MaxCpuMemAllocate" in condition:
+        if left < 0:
+            return negative_request(left)
+        return Reading(rules.ALLOCATION_CAP, f"{left:,} bytes, against {right:,}")
+    if _SHORT.search(condition) and low < high and (high - low) % 2**16 == 0 and low != -1:
+        return counted(rules.UINT16_CAST, high, 2**16 if high >= 2**16 else 2**15)
+    # -1 beside 4294967295 is one sentinel, signed and unsigned.
+    if high >= INT32_LIMIT > low and (high - low) % 2**32 == 0 and not -SMALL < low < 0:
+        return counted(rules.WRAPPED_COUNT, high, INT32_LIMIT)
+    if high > low and low in (INT32_LIMIT - 1, 2**32 - 1) and "==" not in condition:
+        return counted(rules.INTEGER_RANGE, high, low + 1)
+    if "byte_offset" in condition and -INT32_LIMIT <= left < 0:
+        size = (left + 2**32) // _INDEX_BYTES
+        return counted(rules.BYTE_OFFSET, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
+    if "min_num_buckets" in condition and looks_wrapped(left):
+        size = (left + 2**32) // _BUCKETS_PER_KEY
+        return counted(rules.HASH_BUCKETS, size, INT32_LIMIT // _BUCKETS_PER_KEY, "keys")
+    if looks_wrapped(low) and not _NOT_A_COUNT.search(condition):
+        if "shortest_path" in stack.operations:
+            return Reading(rules.UNINITIALISED_SIZE)
+        return went_negative(rules.NEGATIVE_SIZE, low)
+    if "num_elems==row_splits[num_rows]" in condition:
+        return _read_row_splits(left, right, stack)
+    return None
+
+
+def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | None:
+    """Tell a wrapped offset in `Index` from row splits that the caller got wrong.
+
+    The numbers can be tiny at the very onset, such as (2 vs. 1). Then only the stack shows that
+    k2 made both sides itself. Builds that hide IndexAxis0 show its caller alone.
+    """
+    far_apart = abs(elements - last_split) >= SMALL and max(elements, last_split) >= _LARGE
+    if not far_apart and Mark.INDEX_AXIS0 not in stack.marks:
+        return Reading(rules.SUSPECT_SIZE) if Mark.INDEX in stack.marks else None
+    # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.
+    if last_split > 0 and last_split % 2:
+        size = (last_split - 1 + 2**30) // 2
+        return counted(rules.ROW_SPLITS, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
+    return Reading(rules.ROW_SPLITS)

@@ -1,0 +1,130 @@
+"""The errors of torch, CUDA, CuPy, scipy, numpy, Python and the C++ library."""
+
+from __future__ import annotations
+
+import re
+
+from k2scale.diagnose import rules
+from k2scale.diagnose.allocations import read_allocation
+from k2scale.diagnose.reading import (
+    INT32_LIMIT,
+    Reading,
+    counted,
+    integers,
+    looks_wrapped,
+    phrases,
+    went_negative,
+)
+from k2scale.diagnose.stack import Mark, Stack
+
+_PLAIN_RULES = (
+    (
+        rules.NO_KERNELS,
+        phrases(
+            r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function",
+            r"InvalidDeviceFunction|unsupported toolchain|UNSUPPORTED_PTX|STATUS_ARCH_MISMATCH",
+        ),
+    ),
+    (
+        rules.NO_CUDA,
+        phrases(
+            r"without CUDA support|not compiled with CUDA|no NVIDIA driver|InsufficientDriver",
+            r"no CUDA(?:-capable device| GPUs)|driver version is insufficient|driver .{,20}too old",
+        ),
+    ),
+    (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
+    (
+        rules.ILLEGAL_ACCESS,
+        phrases(r"illegal memory access|Illegal_?Address|misaligned address|launch failure"),
+    ),
+    (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
+    (
+        rules.NEGATIVE_ALLOCATION,
+        phrases(r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append"),
+    ),
+)
+_GPU_FAILURE = phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")
+
+_INTEGER = (
+    r"(?:\bu?int(?:eger)?s?\b|u?int(?:16|32|64)|(?:16|32|64)(?:-| )bits?|\bC (?:unsigned )?long"
+    r"|\bshort\b|size_t|INT_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12]))"
+)
+_EXCESS = (
+    r"(?:overflow|wrap(?:s|ped)|too (?:large|big|many)|exceed|(?:not|n't|must) fit"
+    r"|out of (?:bounds|range) for|(?:greater|larger|more) than)"
+)
+_OUT_OF_RANGE = phrases(
+    rf"{_INTEGER}.{{0,30}}{_EXCESS}",
+    rf"{_EXCESS}.{{0,40}}{_INTEGER}",
+    r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
+    r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",
+    r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
+    r"nnz of the result is too large|could not convert integer scalar|array is too big",
+    r"Maximum allowed (?:dimension|size) exceeded|larger than 4 GiB|argument out of range",
+    r"(?:exceed|than|limit|max)\D{0,30}(?:214748364[78]|429496729[56]|6553[56])\b",
+)
+_NOT_ABOUT_SIZE = phrases(
+    r"math range|result out of range|Result too large|float infinity|convert to float",
+    r"to type (?:at::|c10::)?(?:B?float|half|double)|date value|integer string conversion",
+    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative",
+)
+_SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
+_BAD_INDEX = phrases(r"(?:index|indices).{0,40}out of (?:bounds|range)")
+_INVALID_SIZE = phrases(
+    r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
+    r"index pointer.{0,60}non-decreasing|Negative size passed",
+)
+_TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
+# Below this, no product of two of a tensor's own indexes is likely to have wrapped.
+_LARGE_TENSOR = 2**24
+
+
+def read_library_message(text: str, stack: Stack) -> Reading | None:
+    reading = read_allocation(text)
+    if reading:
+        return reading
+    for rule, pattern in _PLAIN_RULES:
+        if pattern.search(text):
+            return Reading(rule)
+    reading = _read_numbers(text, stack)
+    return reading or (Reading(rules.GPU_FAILURE) if _GPU_FAILURE.search(text) else None)
+
+
+def _read_numbers(text: str, stack: Stack) -> Reading | None:
+    numbers = integers(text)
+    wrapped = list(filter(looks_wrapped, numbers))
+    if _BAD_INDEX.search(text):
+        if wrapped and max(numbers) >= _LARGE_TENSOR:
+            return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+        return None
+    if _OUT_OF_RANGE.search(text) and not _NOT_ABOUT_SIZE.search(text):
+        return _out_of_range(text, numbers)
+    if wrapped and _SIZE_WORD.search(text):
+        return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+    if _INVALID_SIZE.search(text):
+        sparse = Mark.SPARSE in stack.marks and "dimension" in text
+        return Reading(rules.NEGATIVE_SIZE if sparse else rules.SUSPECT_SIZE)
+    return None
+
+
+def _out_of_range(text: str, numbers: list[int]) -> Reading:
+    limit = _type_limit(text, numbers)
+    # A message may quote the limit itself, which is then not the size.
+    too_large = [number for number in numbers if number > limit]
+    if too_large:
+        return counted(rules.INTEGER_RANGE, max(too_large), limit)
+    for number in numbers:
+        if -limit < number < -1 and limit in (2**15, INT32_LIMIT):
+            return Reading(rules.INTEGER_RANGE, limit=limit, overshoot=(number + 2 * limit) / limit)
+    return Reading(rules.INTEGER_RANGE, overshoot=1.0 if limit in numbers else None)
+
+
+def _type_limit(text: str, numbers: list[int]) -> int:
+    named = _TYPE_BITS.search(text)
+    if named:
+        unsigned, bits, short = named.groups()
+        return 2**16 if short else 1 << (int(bits or 32) - (not unsigned))
+    if re.search(r"int64|long|size_t", text) and max(numbers, default=0) >= 2**63:
+        return 2**63
+    quoted = [limit for limit in (2**32, 2**16, 2**15) if limit - 1 in numbers]
+    return quoted[0] if quoted else INT32_LIMIT

@@ -1,0 +1,129 @@
+"""From lines to messages: each with its form, and with its wrapped lines joined."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Iterable, Iterator
+
+from k2scale.diagnose.lines import Line
+from k2scale.diagnose.system import read_system_line
+
+
+class Form(Enum):
+    CHECK = auto()
+    """k2's `[F] ...`, or `Check failed: ...`."""
+    EXCEPTION = auto()
+    LAST_WORDS = auto()
+    """What native code prints before it aborts."""
+    BARE = auto()
+    """An error's text with no header, as a program logs one that it caught."""
+    SYSTEM = auto()
+    TRACEBACK = auto()
+    CHAIN = auto()
+    """Says that the next traceback follows from the last."""
+    FRAME = auto()
+    NATIVE_FRAME = auto()
+
+
+_STARTS = {
+    Form.CHECK: r"\[F\] |Check failed\b",
+    Form.TRACEBACK: r"Traceback \(most recent call last\)",
+    Form.CHAIN: r"During handling of the above exception|The above exception was the direct",
+    Form.FRAME: r'File "|File \S{1,300}:\d+, in |^\S+\.py(?::\d+)?:? in ',
+    Form.NATIVE_FRAME: r"\.so[.\d]{0,12}\(|frame #\d|^#\d+ +0x|\[ Stack-Trace|^k2(?:host)?::",
+    Form.EXCEPTION: r"[A-Z][A-Za-z]{1,40}(?:Error|Exception)(?::(?!:)|\s*$)|^(?:struct|OS)\.error:",
+    Form.LAST_WORDS: r"terminate called|terminating (?:with|due to) uncaught|Assertion [`'\"]"
+    r"|Fatal Python error: (?!Seg|Abort|Bus)|memory allocation of \d+ bytes failed"
+    r"|OpenBLAS.{0,40}(?i:memory)|libgomp: Out of memory|for thread-local data: ABORT"
+    r"|runtime error: signed integer overflow",
+    Form.BARE: r"CUDA out of memory\.|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
+    r"|\[enforce fail|alloc_cpu\(\) seems|std::bad_alloc|Out of memory allocating \d"
+    r"|Unable to allocate \d|: Cannot allocate memory\s*$|^\[E\] |^(?:ERROR|FATAL)(?: \(|: )",
+}
+_START = re.compile("|".join(f"(?P<{form.name}>{start})" for form, start in _STARTS.items()))
+# Any class name counts at the end of a traceback.
+_RAISED = re.compile(
+    r"(?:[A-Za-z_][\w.<>]*\.)?(?:(?:_?[A-Z]\w*|error): |\w*(?:Interrupt|Exit|Iteration|Error)\s*$)"
+)
+_QUOTED_CODE = re.compile(
+    r"^\s*(?:-*>? ?\d+ +)?(?:raise|except|assert|if|print|#) |<< *\"|\([frb]?[\"']"
+)
+_LOG_RECORD = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|^\[[IWD]\] |^\s*```|^\S*\$ ")
+# Long enough for a template's signature at 40 columns.
+_MOST_LINES = {Form.CHECK: 60, Form.EXCEPTION: 16, Form.SYSTEM: 1, Form.TRACEBACK: 1, Form.CHAIN: 1}
+_USUAL_LINES = 10
+_SEAM = 24
+
+
+@dataclass
+class Message:
+    form: Form
+    number: int
+    column: int
+    """Where the message begins in its first line, after a prefix that could not be removed."""
+    before: str
+    """The last ordinary line above it."""
+    lines: list[str] = field(default_factory=list)
+
+    def text(self, lines: int | None = None) -> str:
+        """The first lines as one. A wrap may fall inside a word, so nothing is put between them."""
+        return "".join([self.lines[0], *(line.lstrip() for line in self.lines[1:lines])])
+
+
+def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
+    message: Message | None = None
+    before = ""
+    for number, text in lines:
+        start = _find_start(text, message)
+        if message and text.strip() and _continues(message, text, start):
+            message.lines.append(text)
+            continue
+        if message:
+            yield message
+            message = None
+        elif not start and _wraps_a_start(before, text):
+            number, text, before = number - 1, before + text, ""
+            start = _find_start(text, None)
+        if start:
+            message = Message(start[0], number, start[1], before, [text])
+        elif text.strip():
+            before = text
+    if message:
+        yield message
+
+
+def _find_start(text: str, previous: Message | None) -> tuple[Form, int] | None:
+    in_traceback = previous is not None and previous.form is Form.FRAME
+    if previous and in_traceback:
+        # A frame's source line is indented further than the frame, whatever the prefix.
+        if len(text) > previous.column > 0 and text[previous.column - 1 :].startswith("   "):
+            return None
+        if _RAISED.match(text):
+            return Form.EXCEPTION, 0
+    found = _START.search(text)
+    if _QUOTED_CODE.search(text, 0, found.start() if found else len(text)):
+        return None
+    form = Form[str(found.lastgroup)] if found else None
+    if form in (None, Form.BARE) and read_system_line(text):
+        return Form.SYSTEM, 0
+    return (form, found.start()) if found and form else None
+
+
+def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> bool:
+    if len(message.lines) >= _MOST_LINES.get(message.form, _USUAL_LINES):
+        return False
+    if start is None:
+        return not _LOG_RECORD.search(text)
+    if message.form is Form.CHECK and start[0] is Form.CHECK:
+        return "[F]" not in text and "Check failed" not in message.text()
+    # The header and the text of one error, on two lines.
+    headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
+    return headed and start[0] is Form.BARE and not _LOG_RECORD.search(text)
+
+
+def _wraps_a_start(before: str, text: str) -> bool:
+    tail = before[-_SEAM:]
+    found = _START.search(tail + text[:_SEAM])
+    return found is not None and found.start() < len(tail) < found.end()

@@ -1,0 +1,87 @@
+"""What a traceback or a native stack says about where a failure happened."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+
+from k2scale.diagnose.reading import phrases
+
+# Callers come before the operations that they use, so the first match is what the user asked for.
+_OPERATIONS = (
+    "shortest_path",
+    "remove_epsilon",
+    "determinize",
+    "compose",
+    "intersect_dense_pruned",
+    "intersect_dense",
+    "intersect_device",
+    "intersect",
+    "ctc_topo",
+    "connect",
+    "arc_sort",
+    "top_sort",
+    "get_tot_scores",
+    "get_incoming_arcs",
+    "index_fsa",
+    "index",
+)
+_NAMES = {name.replace("_", ""): name for name in _OPERATIONS}
+_CALL = re.compile(
+    r"(?:\b_?k2(?:host)?(?:\.|::)|[/\\]k2[/\\][\w/\\]+\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*_?)"
+    f"({'|'.join(name.replace('_', '_?') for name in _OPERATIONS)})",
+    re.IGNORECASE,
+)
+_ANNOUNCEMENTS = (
+    ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),
+    ("determinize", phrases(r"\bdeterminiz")),
+    ("compose", phrases(r"\bcompos(?:e|ing)\b|Intersecting L and G")),
+    ("connect", phrases(r"Connecting H?LG")),
+    ("arc_sort", phrases(r"Arc sorting")),
+)
+
+
+class Mark(Enum):
+    """A telling part of a stack, with the pattern that finds it."""
+
+    INDEX = r"k2::Index\("
+    INDEX_AXIS0 = r"k2::IndexAxis0"
+    SPARSE = r"scipy[/\\.]sparse|cusparse"
+    GRAPH_SCRIPT = r"compile_h?lg"
+    TRAINING = r"train\w*\.py|mmi\w*\.py|_loss\b"
+    DECODING = r"decod\w*\.py|rescor\w*\.py"
+
+
+@dataclass(frozen=True)
+class Stack:
+    operations: frozenset[str] = frozenset()
+    marks: frozenset[Mark] = frozenset()
+
+    def __or__(self, other: Stack) -> Stack:
+        return Stack(self.operations | other.operations, self.marks | other.marks)
+
+    @property
+    def operation(self) -> str | None:
+        """The outermost k2 operation."""
+        return next((name for name in _OPERATIONS if name in self.operations), None)
+
+
+@lru_cache(maxsize=512)
+def read_frame(text: str) -> Stack:
+    names = frozenset(_NAMES[call.replace("_", "").lower()] for call in _CALL.findall(text))
+    return Stack(names, _marks(text))
+
+
+def read_progress(line: str) -> Stack:
+    """Guess from the last line that a script logged, for a failure that left no stack."""
+    for name, pattern in _ANNOUNCEMENTS:
+        found = pattern.search(line)
+        if found and "after" not in line[: found.start()]:
+            return Stack(frozenset([name]), _marks(line))
+    return Stack(marks=_marks(line))
+
+
+def _marks(text: str) -> frozenset[Mark]:
+    return frozenset(mark for mark in Mark if re.search(mark.value, text))

@@ -1,0 +1,88 @@
+"""One-line reports from outside the program: kernel, scheduler, launcher, shell and compiler."""
+
+from __future__ import annotations
+
+import re
+
+from k2scale.diagnose import rules
+from k2scale.diagnose.reading import Reading
+from k2scale.units import KIB, format_bytes
+
+_STATUS = (
+    r"(?:[Ee]xit(?:ed)?(?: with)?(?: exit)?[ _]?(?:[Cc]ode|status)|return ?code|Exited|\] Error)"
+)
+_SIGNAL = r"(?:(?:with|by|on|due to|received) signal:? |Signal |Signals\.)"
+
+
+def _status(*numbers: int) -> str:
+    """Death by one of some signals, as a shell or a launcher numbers it."""
+    codes = "|".join(f"-{number}|{128 + number}" for number in numbers)
+    signals = "|".join(map(str, numbers))
+    return rf"{_STATUS}\"?[ :=(]{{1,12}}(?:{codes})\b|{_SIGNAL}(?:{signals})\b"
+
+
+def _shell(words: str) -> str:
+    """A shell's report of a death: alone, after a prefix or a progress bar, or with its command."""
+    return (
+        rf"(?:^|[\]|>)]\s?|\d:? |task \S{{1,20}} )(?:{words})(?:: \d+)?(?: \(core dumped\))?\s*$"
+        rf"|(?:\d|\][+-]) +(?:{words})(?:\s{{2}}|\t| \(core)|line \d+: +\d+ (?:{words})"
+        rf"|(?:zsh:|\] +\+? *\d+) (?i:{words})\b"
+    )
+
+
+_PATTERNS = (
+    (
+        rules.COMPILER,
+        r"internal compiler error|program cc1|\bcc1(?:plus)?: (?:out of|error|fatal)"
+        r"|nvcc (?:fatal|error)|virtual memory exhausted|collect2: (?:fatal )?error"
+        r"|\.(?:cuh?|cc|cpp|c|h|hpp)(?::\d+:\d+|\(\d+\)): (?:fatal )?error\b",
+    ),
+    (
+        rules.KERNEL_OOM,
+        r"[Oo]ut of memory[^:]{0,40}: Kill(?:ed)? process|invoked oom-killer|oom-kill:constraint"
+        r"|Killed process \d+.{0,60}total-vm|oom_reaper: reaped|killed by the OOM killer"
+        r"|result 'oom-kill'",
+    ),
+    (
+        rules.JOB_OOM,
+        r"Detected \d+ oom.kill|tasks? \S+: Out Of Memory|(?<![\w'\"])OUT_OF_ME(?:MORY\b|\+)"
+        r"|[Ee]xceeded (?:job |step |virtual )?memory limit|TERM_MEMLIMIT|job killed: v?mem"
+        r"|OOMKilled(?!\"?[:=] ?[Ff]alse)|cgroup out-of-memory handler",
+    ),
+    (rules.TIME_LIMIT, r"DUE TO TIME LIMIT|TERM_RUNLIMIT|job killed: walltime"),
+    (rules.STOPPED, r"\*\*\* (?:JOB|STEP) .{0,80}CANCELLED"),
+    (
+        rules.KILLED,
+        rf"{_shell('Killed')}|{_status(9)}|{_SIGNAL}SIGKILL|killed by signal: Killed"
+        r"|terminated by signal SIGKILL",
+    ),
+    (
+        rules.MEMORY_FAULT,
+        rf"Segmentation fault|{_shell('Segmentation fault|Bus error')}|{_status(7, 11)}"
+        rf"|{_SIGNAL}SIG(?:SEGV|BUS)|segfault at |double free or corruption"
+        r"|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted)|corrupted size vs",
+    ),
+    (rules.BEAM_REDUCED, r"Num-(?:arcs|states) -?\d+ exceeds limit"),
+    (
+        rules.DIED,
+        rf"{_shell('Aborted|Terminated|Illegal instruction|Floating point exception')}"
+        rf"|{_SIGNAL}SIG[A-Z]+|Fatal Python error: Aborted|{_STATUS}\"?[ :=(]{{1,12}}-?[1-9]",
+    ),
+)
+_RULES = tuple((rule, re.compile(pattern)) for rule, pattern in _PATTERNS)
+# Each pattern holds one of these, which rules out most lines at a tenth of the cost.
+_CUE = re.compile(
+    r"error|kill|memory|oom|limit|cancel|fault|signal|exit|code|abort|terminated|illegal|floating"
+    r"|nvcc|cc1|corrupt|invalid|out_of_me"
+)
+_RESIDENT = re.compile(r"anon-rss:([1-9]\d{0,15})kB")
+
+
+def read_system_line(text: str) -> Reading | None:
+    if not _CUE.search(text.lower()):
+        return None
+    for rule, pattern in _RULES:
+        if pattern.search(text):
+            held = _RESIDENT.search(text)
+            return Reading(rule, f"it held {format_bytes(int(held[1]) * KIB)}" if held else "")
+    return None
