@@ -9,7 +9,7 @@ from enum import Enum
 from typing import Any, ClassVar, Dict, List, Optional, Union
 
 # The annotations here are evaluated when records are read, also on Python 3.8.
-# ruff: noqa: UP006, UP007, UP045
+# ruff: noqa: UP006, UP045
 
 Options = Dict[str, Any]
 Counts = Dict[str, int]

@@ -51,7 +51,9 @@ def parse_bytes(text: str) -> int:
     match = _BYTES.fullmatch(text.strip().lower().replace("_", ""))
     if match:
         number, prefix, suffix = match.groups()
-        amount = int(Decimal(number) * (1000 if suffix == "b" else KIB) ** _PREFIX_POWER[prefix or ""])
+        amount = int(
+            Decimal(number) * (1000 if suffix == "b" else KIB) ** _PREFIX_POWER[prefix or ""]
+        )
         if MIB <= amount <= MAX_SIZE:
             return amount
     raise BadInputError(

@@ -8,9 +8,10 @@ import typer
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError
+from k2scale.runner.catalog import check_workload
 from k2scale.runner.device import require_device
 from k2scale.runner.experiment import Experiment, Progress
-from k2scale.runner.limits import make_limits, parse_settings
+from k2scale.runner.limits import make_limits, parse_settings, warn_if_unavailable
 from k2scale.store import Store
 from k2scale.units import parse_size
 
@@ -126,16 +127,14 @@ class ProbeFlags:
 
     def experiment(self, workload: str, progress: Progress) -> Experiment:
         """Check the flags, before anything slow starts."""
-        # Late, as the catalog of workloads is only needed here.
-        from k2scale.runner.catalog import check_workload
-
         options = parse_settings(self.settings or ())
         check_workload(workload, options)
         device = require_device(self.device)
         limits = make_limits(self.memory, self.gpu_memory, self.timeout, device)
-        return Experiment(
-            workload, limits, options, device, Store(self.results), self.fresh, progress
-        )
+        warn_if_unavailable(limits)
+        store = Store(self.results)
+        store.check_format()
+        return Experiment(workload, limits, options, device, store, self.fresh, progress)
 
 
 @dataclass(frozen=True)

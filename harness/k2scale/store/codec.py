@@ -61,4 +61,6 @@ def _decoder(kind: Any) -> _Decoder:
 def _dataclass_decoder(kind: Any) -> _Decoder:
     hints = typing.get_type_hints(kind)
     parts = [(each.name, _decoder(hints[each.name])) for each in dataclasses.fields(kind)]
-    return lambda fields: kind(**{name: part(fields[name]) for name, part in parts if name in fields})
+    return lambda fields: kind(
+        **{name: part(fields[name]) for name, part in parts if name in fields}
+    )

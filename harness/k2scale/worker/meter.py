@@ -38,22 +38,28 @@ def _status_bytes(name: str) -> int:
 
 
 def _note_peak() -> None:
-    # The kernel keeps one high-water mark, so enclosing readings take theirs before a reset.
     peak = _status_bytes("VmHWM")
     for reading in _open_readings:
         reading.resident_bytes = max(reading.resident_bytes, peak)
 
 
-@contextlib.contextmanager
-def measure() -> Iterator[Reading]:
-    """Measure the block. Blocks may nest."""
+def reset_peak() -> None:
+    # The kernel keeps one high-water mark, so enclosing readings take theirs first.
     _note_peak()
+    with contextlib.suppress(OSError):
+        _CLEAR_REFS.write_text(_RESET_PEAK)
+
+
+@contextlib.contextmanager
+def measure(on_start: Callable[[int], None] | None = None) -> Iterator[Reading]:
+    """Measure the block. Blocks may nest. `on_start` gets the bytes resident before it."""
     if _malloc_trim:
         # Freed pages that stay resident would hide as much of the block's own use.
         _malloc_trim(0)
-    with contextlib.suppress(OSError):
-        _CLEAR_REFS.write_text(_RESET_PEAK)
+    reset_peak()
     reading = Reading(start_bytes=_status_bytes("VmRSS"))
+    if on_start:
+        on_start(reading.start_bytes)
     _open_readings.append(reading)
     start = time.perf_counter()
     try:

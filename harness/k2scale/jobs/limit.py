@@ -1,0 +1,222 @@
+"""Finds a workload's onsets on one build: measured by probes, or derived from a stage's."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from k2scale.errors import BadInputError
+from k2scale.jobs.limit_summary import summarize
+from k2scale.records import Basis, Limit, Onset, Outcome, Phase, Probe
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Experiment
+from k2scale.runner.prober import Prober
+from k2scale.search.crossings import (
+    DEFAULT_LARGEST_COUNT,
+    find_crossings,
+    first_reaching,
+    size_with_count,
+)
+from k2scale.search.observations import Observation
+from k2scale.search.onsets import (
+    DEFAULT_PATIENCE,
+    DEFAULT_TOLERANCE,
+    Findings,
+    Goal,
+    Plan,
+    search_onsets,
+)
+from k2scale.units import MAX_SIZE
+
+_DEEPEST_STAGE = 3
+_MOST_GUESSES = 6
+
+
+@dataclass(frozen=True)
+class Effort:
+    """See `search.onsets.Plan`."""
+
+    tolerance: float = DEFAULT_TOLERANCE
+    patience: float = DEFAULT_PATIENCE
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tolerance <= 1:
+            raise BadInputError("--tolerance is a fraction from 0 to 1, such as 0.02 for 2%.")
+        if not self.patience >= 0:
+            raise BadInputError("--patience is a number of seconds, 0 or more.")
+
+
+def find_limit(
+    build: Build,
+    experiment: Experiment,
+    smallest: int | None = None,
+    largest: int | None = None,
+    hints: Iterable[Onset] = (),
+    *,
+    stop_at_first: bool = False,
+    effort: Effort | None = None,
+) -> Limit:
+    """Search a range and save the result. `hints` are a neighbouring build's onsets."""
+    job = _Job(build, effort or Effort(), Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints))
+    limit = job.run(experiment, smallest, largest)
+    if experiment.store:
+        experiment.store.append(limit)
+    return limit
+
+
+def observe(probe: Probe) -> Observation:
+    return Observation(
+        probe.size,
+        probe.outcome,
+        in_setup=probe.outcome is not Outcome.OK and probe.phase in (Phase.IMPORT, Phase.SETUP),
+        seconds=probe.wall_seconds,
+        resident_bytes=probe.resident_bytes or 0,
+        overshoot=probe.evidence.overshoot,
+        probe_id=probe.id,
+    )
+
+
+def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> tuple[int, int]:
+    smallest = max(smallest or 1, prober.smallest)
+    if largest is None:
+        return smallest, size_with_count(prober.counts, DEFAULT_LARGEST_COUNT, smallest)
+    if largest < smallest:
+        raise BadInputError(
+            f"--to {largest:,} is below {smallest:,}, the smallest size of "
+            f"{prober.conditions.workload.name}. Give a larger one."
+        )
+    return smallest, largest
+
+
+@dataclass(frozen=True)
+class _Job:
+    build: Build
+    effort: Effort
+    goal: Goal
+    hints: Sequence[Onset] = ()
+    depth: int = 0
+
+    def run(self, experiment: Experiment, smallest: int | None, largest: int | None) -> Limit:
+        start = time.monotonic()
+        with Prober(self.build, experiment) as prober:
+            smallest, largest = resolve_range(prober, smallest, largest)
+            probes: dict[str, Probe] = {}
+            found = self._search(prober, smallest, largest, probes)
+            searches, derived = self._derive(prober, found, smallest, largest)
+            onsets = [
+                replace(
+                    onset,
+                    counts=prober.counts(onset.size),
+                    note=onset.note or probes[onset.probe_id or ""].evidence.summary,
+                )
+                for onset in sorted([*found.onsets, *derived], key=lambda each: each.size)
+            ]
+            # An earlier run may have seen the disagreement.
+            flaky = [
+                each.size
+                for each in found.observations
+                if len({probe.outcome for probe in prober.history(each.size)}) > 1
+            ]
+        first, setup_failure = found.observations[0], found.setup_failure
+        limit = Limit(
+            prober.conditions,
+            smallest,
+            largest,
+            found.largest_ok,
+            onsets,
+            tried=[each.size for each in found.observations],
+            probes=prober.probes_run + sum(each.probes for each in searches),
+            outcome=first.outcome
+            if first.outcome in (Outcome.OK, Outcome.UNSUPPORTED)
+            else Outcome.ERROR,
+            reused=prober.probes_reused + sum(each.reused for each in searches),
+            flaky=sorted({*found.flaky, *flaky}),
+            setup_fails_at=setup_failure.size if setup_failure else None,
+            wall_seconds=time.monotonic() - start,
+        )
+        return replace(limit, summary=summarize(limit, found, probes))
+
+    def _search(
+        self, prober: Prober, smallest: int, largest: int, probes: dict[str, Probe]
+    ) -> Findings:
+        def keep(probe: Probe) -> Observation:
+            probes[probe.id] = probe
+            return observe(probe)
+
+        plan = Plan(
+            smallest,
+            largest,
+            find_crossings(prober.counts, smallest, largest),
+            prober.conditions.limits,
+            self.goal,
+            self.effort.tolerance,
+            self.effort.patience,
+            guesses=_stored_onsets(prober),
+            expected=[hint for hint in self.hints if hint.basis is Basis.MEASURED],
+        )
+        return search_onsets(
+            plan,
+            lambda size: keep(prober.probe(size)),
+            lambda size: keep(prober.second_opinion(size)),
+        )
+
+    def _derive(
+        self, prober: Prober, found: Findings, smallest: int, largest: int
+    ) -> tuple[list[Limit], list[Onset]]:
+        """Behind a wall, the earliest overflow that follows from a stage's measured one."""
+        failure = next((each for each in found.observations if not each.passed), None)
+        walled = found.largest_ok and failure and failure.noisy
+        if not walled or self.goal is Goal.FIRST or self.depth >= _DEEPEST_STAGE:
+            return [], []
+        overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
+        low = max(each.size for each in found.observations if each.passed) + 1
+        high = min([largest, *(size - 1 for size in overflows)])
+        searches, derived = [], []
+        for index in range(len(prober.stages(high)) if low <= high else 0):
+            search, onset = self._derive_from_stage(prober, index, low, high)
+            searches.append(search)
+            derived += [onset] if onset else []
+        return searches, sorted(derived, key=lambda each: each.size)[:1]
+
+    def _derive_from_stage(
+        self, prober: Prober, index: int, low: int, high: int
+    ) -> tuple[Limit, Onset | None]:
+        def stage_size(size: int) -> int:
+            stages = prober.stages(size)
+            return stages[index].size if index < len(stages) else 0
+
+        stage = prober.stages(high)[index]
+        experiment = replace(prober.experiment, workload=stage.workload, options=stage.options)
+        job = replace(self, goal=Goal.FIRST_OVERFLOW, hints=(), depth=self.depth + 1)
+        search = job.run(experiment, None, min(MAX_SIZE, max(stage.size, 1)))
+        name = search.conditions.workload.label
+        for source in search.onsets:
+            size = first_reaching(stage_size, source.size, low - 1, high)
+            # Where the stage's count passed its limit and the whole passed, nothing follows.
+            if source.outcome is not Outcome.OVERFLOW or size is None or size < low:
+                continue
+            note = (
+                f"Its stage {name} then has size {stage_size(size):,}, and overflows from "
+                f"{source.size:,} on ({source.basis}). An earlier stage might fail first."
+            )
+            derived = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=name, note=note)
+            return search, replace(derived, probe_id=source.probe_id)
+        return search, None
+
+
+def _stored_onsets(prober: Prober) -> list[Onset]:
+    """Onsets of the same workload on any build or machine, as guesses: the newest first."""
+    store, own = prober.experiment.store, prober.conditions
+    if store is None or prober.experiment.fresh:
+        return []
+    onsets = {
+        (onset.outcome, onset.size): onset
+        for limit in reversed(store.read(Limit, containing='"limit"'))
+        if (limit.conditions.workload, limit.conditions.device) == (own.workload, own.device)
+        # A repeated search must take the path of the first, to find its probes stored.
+        and limit.conditions.build.key != own.build.key
+        for onset in limit.onsets
+        if onset.below == onset.size - 1 and onset.basis is Basis.MEASURED
+    }
+    return list(onsets.values())[:_MOST_GUESSES]

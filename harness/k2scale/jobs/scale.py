@@ -1,0 +1,98 @@
+"""Time and memory over a ladder of sizes."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from k2scale.jobs.limit import resolve_range
+from k2scale.records import Conditions, Outcome, Probe
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Experiment
+from k2scale.runner.prober import Prober
+from k2scale.search.crossings import size_with_count
+from k2scale.search.fits import PowerLaw, fit_power_law
+from k2scale.units import MIB
+
+_FIRST_COUNT = 2**12
+_FEWEST_STEPS = 4
+# Below these, a probe's fixed costs hide how the operation grows.
+_FLOOR_SECONDS = 0.01
+_FLOOR_BYTES = 16 * MIB
+
+
+@dataclass(frozen=True)
+class Scaling:
+    conditions: Conditions
+    points: list[Probe]
+    """The probes that passed."""
+    stopped_by: Probe | None
+    time: PowerLaw | None
+    memory: PowerLaw | None
+
+    def to_json(self) -> dict[str, Any]:
+        point = (
+            "size",
+            "outcome",
+            "seconds",
+            "setup_seconds",
+            "peak_bytes",
+            "resident_bytes",
+            "counts",
+        )
+        stop = self.stopped_by
+        return {
+            **asdict(self.conditions),
+            "points": [{name: getattr(each, name) for name in point} for each in self.points],
+            "stopped_by": stop
+            and {"size": stop.size, "outcome": stop.outcome, "phase": stop.phase},
+            "fits": {
+                name: fit and {**asdict(fit), "basis": "predicted"}
+                for name, fit in (("seconds", self.time), ("peak_bytes", self.memory))
+            },
+        }
+
+
+def measure_scaling(
+    build: Build, experiment: Experiment, smallest: int | None = None, largest: int | None = None
+) -> Scaling:
+    """Double the size up to `largest`, or to the first failure."""
+    points: list[Probe] = []
+    stopped_by = None
+    with Prober(build, experiment) as prober:
+        low, high = resolve_range(prober, smallest, largest)
+        if smallest is None:
+            low = max(low, min(size_with_count(prober.counts, _FIRST_COUNT, low), high // 16))
+        for size in ladder(low, high):
+            probe = prober.probe(size)
+            if probe.outcome is not Outcome.OK:
+                stopped_by = probe
+                break
+            points.append(probe)
+    sizes = [probe.size for probe in points]
+    return Scaling(
+        prober.conditions,
+        points,
+        stopped_by,
+        time=_fit(sizes, [probe.seconds or 0 for probe in points], _FLOOR_SECONDS),
+        memory=_fit(sizes, [probe.peak_bytes or 0 for probe in points], _FLOOR_BYTES),
+    )
+
+
+def ladder(smallest: int, largest: int) -> list[int]:
+    """Doublings from `smallest`, and `largest`. A narrow range gets finer steps."""
+    doublings = math.log2(largest / smallest)
+    if doublings < _FEWEST_STEPS - 1:
+        rungs = [
+            round(smallest * 2 ** (doublings * i / _FEWEST_STEPS)) for i in range(1, _FEWEST_STEPS)
+        ]
+    else:
+        rungs = [smallest << i for i in range(math.ceil(doublings))]
+    return sorted({smallest, *(rung for rung in rungs if smallest < rung < largest), largest})
+
+
+def _fit(sizes: Sequence[int], values: Sequence[float], floor: float) -> PowerLaw | None:
+    above = max(3, sum(value >= floor for value in values))
+    return fit_power_law(sizes[-above:], values[-above:])

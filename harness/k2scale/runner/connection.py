@@ -1,0 +1,131 @@
+"""The runner's hold on one worker: its pipes, and the watch over memory and the deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+import os
+import selectors
+import subprocess
+import time
+from typing import Any
+
+from k2scale.errors import UnavailableError
+from k2scale.records import KillReason
+from k2scale.runner.build import Build
+from k2scale.runner.catalog import PACKAGE_FOLDER
+from k2scale.runner.resident import sample_below
+from k2scale.runner.transcript import Transcript
+from k2scale.units import GIB
+from k2scale.worker.processes import kill_descendants
+
+_FASTEST_GROWTH = 16 * GIB  # bytes a second; it sets how soon to look again
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
+_PIPE_BYTES = 2**20
+
+
+class Connection:
+    def __init__(self, build: Build) -> None:
+        child_commands, commands = os.pipe()
+        self._reports, child_reports = os.pipe()
+        child_fds = (child_commands, child_reports)
+        boot = PACKAGE_FOLDER / "worker" / "boot.py"
+        try:
+            # -u also unbuffers C's stdout, where k2 prints a failed check just before it dies.
+            self._process = subprocess.Popen(
+                [str(build.python), "-u", str(boot), *map(str, child_fds)],
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                pass_fds=child_fds,
+                env=_environment(build),
+                start_new_session=True,
+            )
+        except OSError as error:
+            os.close(commands)
+            os.close(self._reports)
+            raise UnavailableError(f"Cannot start {build.python}: {error.strerror}.") from error
+        finally:
+            for fd in child_fds:
+                os.close(fd)
+        assert self._process.stdout and self._process.stderr
+        self._commands = os.fdopen(commands, "wb")
+        self._stdout, self._stderr = self._process.stdout.fileno(), self._process.stderr.fileno()
+        self._selector = selectors.DefaultSelector()
+        for fd in (self._reports, self._stdout, self._stderr):
+            self._selector.register(fd, selectors.EVENT_READ)
+        self._unread = b""
+        self._root = self._process.pid
+        self.alive = True
+
+    def exchange(
+        self, command: dict[str, Any], until: str, memory_bytes: int, timeout_seconds: float
+    ) -> Transcript:
+        """Send a command, and watch until the event `until`, or the end of the child."""
+        transcript = Transcript()
+        start = time.monotonic()
+        with contextlib.suppress(BrokenPipeError):
+            self._commands.write(json.dumps(command).encode() + b"\n")
+            self._commands.flush()
+        next_look = start + _SHORTEST_PAUSE
+        while self.alive and "exited" not in transcript.last:
+            if until in transcript.last and not transcript.kill_reason:
+                break
+            self._read(transcript, next_look - time.monotonic())
+            if time.monotonic() >= next_look and "exited" not in transcript.last:
+                overdue = time.monotonic() - start > timeout_seconds
+                next_look = self._enforce(transcript, memory_bytes, overdue) + time.monotonic()
+        self._read(transcript, 0)
+        transcript.wall_seconds = time.monotonic() - start
+        if "ready" in transcript.last:
+            self._root = transcript.last["ready"]["pid"]
+        return transcript
+
+    def close(self) -> None:
+        """Hang up. The worker then ends every process of its own."""
+        self.alive = False
+        with contextlib.suppress(BrokenPipeError):
+            self._commands.close()
+        with self._process:
+            self._selector.close()
+            os.close(self._reports)
+
+    def _enforce(self, transcript: Transcript, memory_bytes: int, overdue: bool) -> float:
+        """Kill a child that is past a limit. Returns the seconds until the next look."""
+        began = time.monotonic()
+        sample = sample_below(self._root)
+        cost = time.monotonic() - began
+        transcript.add_sample(sample)
+        if not transcript.kill_reason and (overdue or sample.bytes > memory_bytes):
+            transcript.kill_reason = (
+                KillReason.MEMORY if sample.bytes > memory_bytes else KillReason.DEADLINE
+            )
+        if transcript.kill_reason:
+            kill_descendants(self._root)
+            return _LONGEST_PAUSE
+        safe = (memory_bytes - sample.bytes) / _FASTEST_GROWTH
+        return max(_SHORTEST_PAUSE, cost, min(safe, _LONGEST_PAUSE))
+
+    def _read(self, transcript: Transcript, wait: float) -> None:
+        for key, _ in self._selector.select(max(wait, 0)):
+            data = os.read(key.fd, _PIPE_BYTES)
+            if not data:
+                self._selector.unregister(key.fd)
+                self.alive = self.alive and key.fd != self._reports
+            elif key.fd == self._reports:
+                *lines, self._unread = (self._unread + data).split(b"\n")
+                for line in filter(None, lines):
+                    # A child that is killed in mid-sentence leaves a torn line.
+                    with contextlib.suppress(KeyError, TypeError, ValueError):
+                        transcript.add_event(json.loads(line))
+            else:
+                (transcript.stdout if key.fd == self._stdout else transcript.stderr).add(data)
+
+
+def _environment(build: Build) -> dict[str, str]:
+    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
+    # Huge pages for malloc, as where they are on system-wide: see docs/measurement.md.
+    defaults = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
+    if build.info.source == "python":
+        defaults["PYTHONDONTWRITEBYTECODE"] = "1"
+    return {**defaults, **inherited, **build.env}

@@ -1,0 +1,138 @@
+"""What a workload file says about itself, read from its syntax without running it."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import hashlib
+import importlib.util
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from k2scale.errors import BadInputError
+from k2scale.records import Options
+
+MAX_FILE_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Declaration:
+    name: str
+    path: Path
+    source: str = field(repr=False)
+    summary: str
+    constants: dict[str, Any]
+    functions: list[str]
+    options: Options
+    """The keyword parameters of `setup`, with their defaults."""
+    open_options: list[str]
+    """Names that a `setup(**options)` could be looking for: the file's string constants."""
+    preload: list[str]
+    """What to import before the fork: `module`, or `module:name` for a `from` import."""
+
+    @property
+    def unit(self) -> str:
+        return str(self.constants.get("UNIT", "elements"))
+
+    @property
+    def version(self) -> str:
+        digest = hashlib.sha256(self.source.encode()).hexdigest()[:16]
+        return str(self.constants.get("VERSION", digest))
+
+    @property
+    def smallest(self) -> int:
+        smallest = self.constants.get("SMALLEST", 1)
+        if not isinstance(smallest, int) or smallest < 1:
+            raise BadInputError(f"SMALLEST in {self.name} must be a whole number of 1 or more.")
+        return smallest
+
+    @property
+    def choices(self) -> dict[str, Any]:
+        return dict(self.constants.get("CHOICES", {}))
+
+    @property
+    def devices(self) -> tuple[str, ...]:
+        return tuple(self.constants.get("DEVICES", ("cpu", "cuda")))
+
+    def as_loaded(self, answer: dict[str, Any]) -> Declaration:
+        """Take over what the worker found on loading the file, which may compute its values."""
+        for required, form in (("setup", "setup(size, device)"), ("run", "run(inputs)")):
+            if required not in answer["functions"]:
+                raise BadInputError(
+                    f"The workload {self.name} has no function `{required}`. Add `def {form}:`."
+                )
+        return replace(
+            self,
+            constants=answer["constants"],
+            functions=answer["functions"],
+            options=answer["defaults"],
+        )
+
+
+def read_declaration(path: Path, name: str) -> Declaration:
+    if path.stat().st_size > MAX_FILE_BYTES:
+        raise BadInputError(f"{path} is over 1 MiB, too large for a workload file. Is it one?")
+    try:
+        source = importlib.util.decode_source(path.read_bytes())
+        tree = ast.parse(source, str(path))
+    except (RecursionError, SyntaxError, ValueError) as error:
+        raise BadInputError(f"{path} is not valid Python: {error}. Correct the file.") from error
+    functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
+    setup = functions.get("setup")
+    constants = _literals(
+        (target.id, node.value)
+        for node in tree.body
+        if isinstance(node, (ast.Assign, ast.AnnAssign))
+        for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
+        if isinstance(target, ast.Name)
+    )
+    preload = constants.get("PRELOAD", ())
+    return Declaration(
+        name=name,
+        path=path.absolute(),
+        source=source,
+        summary=(ast.get_docstring(tree) or "").partition("\n")[0],
+        constants=constants,
+        functions=list(functions),
+        options=_defaults(setup.args) if setup else {},
+        open_options=_strings(tree) if setup and setup.args.kwarg else [],
+        preload=[*([preload] if isinstance(preload, str) else preload), *_imports(tree, path)],
+    )
+
+
+def _literals(assignments: Any) -> dict[str, Any]:
+    found = {}
+    for name, node in assignments:
+        with contextlib.suppress(TypeError, ValueError):
+            found[name] = ast.literal_eval(node)
+    return found
+
+
+def _defaults(arguments: ast.arguments) -> Options:
+    padding = [None] * (len(arguments.args) - len(arguments.defaults))
+    pairs = [
+        *list(zip(arguments.args, [*padding, *arguments.defaults]))[2:],
+        *zip(arguments.kwonlyargs, arguments.kw_defaults),
+    ]
+    return _literals((parameter.arg, default) for parameter, default in pairs if default)
+
+
+def _strings(tree: ast.Module) -> list[str]:
+    values = (node.value for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    return [value for value in values if isinstance(value, str) and value.isidentifier()]
+
+
+def _imports(tree: ast.Module, path: Path) -> list[str]:
+    """The libraries that the file opens with. Later imports may depend on the code above them."""
+    modules: list[str] = []
+    for node in tree.body[1 if ast.get_docstring(tree) else 0 :]:
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
+            modules += [f"{node.module}:{alias.name}" for alias in node.names]
+        else:
+            break
+    # The user's own modules may start threads, which a fork would not carry over.
+    beside = {entry.name.partition(".")[0] for entry in path.parent.glob("*.py")}
+    return [name for name in modules if name.replace(":", ".").partition(".")[0] not in beside]

@@ -1,0 +1,57 @@
+"""Turns the flags that describe a probe into checked values."""
+
+from __future__ import annotations
+
+import logging
+from typing import Iterable
+
+from k2scale.errors import BadInputError
+from k2scale.records import Limits
+from k2scale.runner.machine import available_memory
+from k2scale.units import GIB, MIB, format_bytes, parse_bytes
+
+MAX_TIMEOUT_SECONDS = 30 * 86400
+_DEFAULT_SHARE = 0.8
+
+_log = logging.getLogger(__name__)
+
+
+def default_budget() -> int:
+    """80% of the available memory, rounded down so that the next run can reuse these probes."""
+    share = int(available_memory() * _DEFAULT_SHARE)
+    grain = GIB if share >= 8 * GIB else 256 * MIB if share >= GIB else 32 * MIB
+    return max(grain, share // grain * grain)
+
+
+def make_limits(memory: str | None, gpu_memory: str | None, timeout: float, device: str) -> Limits:
+    if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
+        raise BadInputError(
+            f"--timeout {timeout:g} is out of range. Give seconds, above 0 and up to 30 days."
+        )
+    if gpu_memory is not None and device == "cpu":
+        raise BadInputError("--gpu-memory has no effect on the CPU. Add --device cuda, or drop it.")
+    return Limits(
+        memory_bytes=default_budget() if memory is None else parse_bytes(memory),
+        timeout_seconds=float(timeout),
+        gpu_memory_bytes=None if gpu_memory is None else parse_bytes(gpu_memory),
+    )
+
+
+def warn_if_unavailable(limits: Limits) -> None:
+    available = available_memory()
+    if limits.memory_bytes > available:
+        _log.warning(
+            "the budget of %s is above the %s available, so the kernel may end a probe first",
+            format_bytes(limits.memory_bytes),
+            format_bytes(available),
+        )
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, str]:
+    options = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise BadInputError(f"--set {setting!r} needs the form KEY=VALUE, as in tokens=500.")
+        options[key.strip()] = value
+    return options

@@ -1,0 +1,117 @@
+"""Facts about this machine and the container or job around it. Everything here only reads."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import os
+import platform
+import re
+import sys
+from pathlib import Path
+
+from k2scale.errors import UnavailableError
+from k2scale.records import Machine
+from k2scale.runner.device import card_name
+from k2scale.units import GIB, KIB, MIB
+
+_CGROUP_ROOT = Path("/sys/fs/cgroup")
+# (limit, use, the entry in memory.stat for cache that the kernel would drop), for v2 and v1
+_CGROUP_FILES = (
+    ("memory.max", "memory.current", "(?:in)?active_file"),
+    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_(?:in)?active_file"),
+)
+
+
+def require_linux() -> None:
+    if not sys.platform.startswith("linux"):
+        raise UnavailableError(
+            "Probes run on Linux only, as they are measured through /proc. Use a Linux machine "
+            "or container, with --python for an environment of your own."
+        )
+
+
+@functools.lru_cache(maxsize=None)
+def this_machine(device: str = "cpu") -> Machine:
+    require_linux()
+    model = re.search(r"^model name\s*: (.*)", read_text("/proc/cpuinfo"), re.MULTILINE)
+    cpu = model[1] if model else platform.machine()
+    cores, memory, gpu = os.cpu_count() or 0, _meminfo("MemTotal"), card_name(device)
+    # K2SCALE_MACHINE lets identical short-lived runners count as one machine.
+    name = os.environ.get("K2SCALE_MACHINE") or read_text("/etc/machine-id") or platform.node()
+    identity = f"k2scale {name.strip()} {cpu} {cores} {round(memory / GIB)} {gpu}"
+    return Machine(
+        id=hashlib.sha256(identity.encode()).hexdigest()[:12],
+        cpu=cpu,
+        cores=cores,
+        memory_bytes=memory,
+        os=f"{platform.system()} {platform.machine()}",
+        gpu=gpu,
+    )
+
+
+def available_memory() -> int:
+    """What a new process could use: the least that the machine, its cgroups and Slurm allow."""
+    require_linux()
+    bounds = [_meminfo("MemAvailable"), *map(cgroup_headroom, _memory_cgroups()), _slurm_memory()]
+    return min(bound for bound in bounds if bound is not None)
+
+
+def cgroup_headroom(folder: Path) -> int | None:
+    for limit_file, use_file, cache_entry in _CGROUP_FILES:
+        limit, used = read_text(folder / limit_file).strip(), read_text(folder / use_file).strip()
+        if limit.isdigit() and used.isdigit():
+            cache = sum(_numbers(read_text(folder / "memory.stat"), cache_entry))
+            return max(0, int(limit) - max(0, int(used) - cache))
+    return None
+
+
+def oom_kills() -> int:
+    """How often the kernel has killed for memory: in our cgroup, or else on the machine."""
+    for folder in _memory_cgroups()[:1]:
+        for name in ("memory.events", "memory.oom_control"):
+            for count in _numbers(read_text(folder / name), "oom_kill"):
+                return count
+    return sum(_numbers(read_text("/proc/vmstat"), "oom_kill"))
+
+
+def read_text(path: str | Path) -> str:
+    """A kernel file's text; empty when it is absent, or its process has gone."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def kernel_bytes(text: str, entry: str) -> int:
+    """An entry such as `VmRSS:  1024 kB`, in bytes; 0 when it is missing."""
+    return sum(_numbers(text, f"{entry}:")) * KIB
+
+
+def _numbers(text: str, entry: str) -> list[int]:
+    return [int(number) for number in re.findall(rf"^{entry}\s+(\d+)", text, re.MULTILINE)]
+
+
+def _meminfo(entry: str) -> int:
+    return kernel_bytes(read_text("/proc/meminfo"), entry)
+
+
+@functools.lru_cache(maxsize=None)
+def _memory_cgroups() -> list[Path]:
+    """This process's memory cgroup, then its ancestors."""
+    entries = [line.split(":", 2) for line in read_text("/proc/self/cgroup").splitlines()]
+    version_1 = [(_CGROUP_ROOT / "memory", path) for _, kinds, path in entries if "memory" in kinds]
+    version_2 = [(_CGROUP_ROOT, path) for _, kinds, path in entries if not kinds]
+    for root, path in version_1 or version_2:
+        own = Path(path.lstrip("/"))
+        return [root / each for each in (own, *own.parents) if (root / each).is_dir()]
+    return []
+
+
+def _slurm_memory() -> int | None:
+    per_node, per_cpu, cpus = (
+        int(value) if value.isdigit() else 0
+        for name in ("SLURM_MEM_PER_NODE", "SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE")
+        for value in [os.environ.get(name, "")]
+    )
+    return (per_node or per_cpu * max(cpus, 1)) * MIB or None

@@ -1,0 +1,216 @@
+"""Probes of one workload on one build: run, saved, and reused."""
+
+from __future__ import annotations
+
+import hashlib
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from k2scale.errors import BadInputError
+from k2scale.records import (
+    Conditions,
+    Counts,
+    Evidence,
+    KillReason,
+    Options,
+    Outcome,
+    Phase,
+    Probe,
+    WorkloadInfo,
+)
+from k2scale.runner.build import Build
+from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
+from k2scale.runner.experiment import Experiment
+from k2scale.runner.host import CannotRunError, WorkerHost
+from k2scale.runner.machine import oom_kills, this_machine
+from k2scale.runner.options import convert_options
+from k2scale.runner.output import for_the_record
+from k2scale.runner.verdict import judge
+
+_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+
+
+class Stage(NamedTuple):
+    workload: str
+    options: Options
+    size: int
+
+
+class Prober:
+    """Use it in a `with` block, which ends the worker."""
+
+    def __init__(self, build: Build, experiment: Experiment) -> None:
+        self.experiment = experiment
+        self.probes_run = 0
+        self.probes_reused = 0
+        machine = this_machine(experiment.device)
+        self._workload = find_workload(experiment.workload)
+        self._host = WorkerHost(build, self._workload, experiment.device, experiment.limits)
+        self._obstacle: str | None = None
+        self._counts: dict[int, Counts] = {}
+        self._folders = [PACKAGE_FOLDER.parent, self._workload.path.parent]
+        try:
+            if experiment.store:
+                experiment.store.prepare()
+            experiment.progress.doing(f"Loading {self._workload.name} in {build.info.label}")
+            self._load()
+            self.conditions = Conditions(
+                build.info, self._describe(), experiment.device, experiment.limits, machine
+            )
+            self._history = self._stored_probes()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Prober:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._host.close()
+
+    @property
+    def smallest(self) -> int:
+        return self._workload.smallest
+
+    def counts(self, size: int) -> Counts:
+        """The workload's exact counts at `size`, without running it."""
+        if size not in self._counts:
+            self._counts[size] = self._ask("counts", size=size) or {}
+        return self._counts[size]
+
+    def stages(self, size: int) -> list[Stage]:
+        stages = [Stage(*stage) for stage in self._ask("stages", size=size) or ()]
+        beside = self._workload.path.parent
+        return [
+            stage._replace(workload=str(beside / stage.workload))
+            if (beside / stage.workload).is_file()
+            else stage
+            for stage in stages
+        ]
+
+    def history(self, size: int) -> list[Probe]:
+        """The reusable probes of `size`, oldest first."""
+        return list(self._history.get(size, ()))
+
+    def probe(self, size: int, *, fresh: bool = False, capture: Path | None = None) -> Probe:
+        """Probe `size`, or reuse the newest stored probe. One under `capture` is not stored."""
+        earlier = self.history(size)
+        if earlier and not (fresh or capture or self.experiment.fresh):
+            return self._reuse(earlier[-1])
+        self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
+        probe = self._run(size, capture)
+        self.probes_run += 1
+        if not capture:
+            if self.experiment.store:
+                self.experiment.store.append(probe)
+            if _is_repeatable(probe):
+                self._history.setdefault(size, []).append(probe)
+        self.experiment.progress.probed(probe, reused=False)
+        return probe
+
+    def second_opinion(self, size: int) -> Probe:
+        """Another probe of `size` than the one that `probe` gave: stored, if there is one."""
+        earlier = self.history(size)
+        if len(earlier) > 1 and not self.experiment.fresh:
+            return self._reuse(earlier[-2])
+        return self.probe(size, fresh=True)
+
+    def _reuse(self, probe: Probe) -> Probe:
+        self.probes_reused += 1
+        self.experiment.progress.probed(probe, reused=True)
+        return probe
+
+    def _load(self) -> None:
+        try:
+            self._workload = self._workload.as_loaded(self._host.ask("describe"))
+        except CannotRunError as error:
+            self._obstacle = _cannot_load(error)
+        self._options = convert_options(self._workload, self.experiment.options)
+        if self.experiment.device.partition(":")[0] not in self._workload.devices:
+            devices = " and ".join(self._workload.devices)
+            self._obstacle = f"{self._workload.name} runs only on: {devices}."
+        objection = self._ask("check_options")
+        if objection:
+            raise BadInputError(f"Bad option for {self._workload.name}: {objection}")
+
+    def _ask(self, function: str, **fields: Any) -> Any:
+        if self._obstacle or function not in self._workload.functions:
+            return None
+        try:
+            return self._host.ask(function, options=self._options, **fields)
+        except CannotRunError as error:
+            self._obstacle = _cannot_load(error)
+            return None
+
+    def _describe(self) -> WorkloadInfo:
+        workload, options = self._workload, self._options
+        changed = [
+            k for k in options if k not in workload.options or options[k] != workload.options[k]
+        ]
+        paths = {k: Path(options[k]) for k in changed if isinstance(options[k], str) and options[k]}
+        return WorkloadInfo(
+            name=workload.name,
+            version=workload.version,
+            unit=workload.unit,
+            options={**workload.options, **options},
+            changed=sorted(changed),
+            files={
+                k: _fingerprint(v) for k, v in paths.items() if is_shipped(workload) and v.exists()
+            },
+        )
+
+    def _stored_probes(self) -> dict[int, list[Probe]]:
+        store = self.experiment.store
+        history: dict[int, list[Probe]] = {}
+        if store and not self.experiment.fresh:
+            for probe in store.read(Probe, containing=self.conditions.machine.id):
+                if same_experiment(probe.conditions, self.conditions) and _is_repeatable(probe):
+                    history.setdefault(probe.size, []).append(probe)
+        return history
+
+    def _run(self, size: int, capture: Path | None) -> Probe:
+        obstacle = self._obstacle
+        if not obstacle:
+            try:
+                kills = oom_kills()
+                seen = self._host.probe(
+                    size=size,
+                    smallest=self.smallest,
+                    device=self.experiment.device,
+                    options=self._options,
+                    capture=capture and str(capture.absolute()),
+                )
+                return judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
+            except CannotRunError as error:
+                obstacle = _cannot_load(error)
+        evidence = Evidence(for_the_record(obstacle, self._folders), rule="cannot-run")
+        return Probe(self.conditions, size, Outcome.UNSUPPORTED, Phase.IMPORT, evidence=evidence)
+
+
+def same_experiment(first: Conditions, second: Conditions) -> bool:
+    def identity(each: Conditions) -> tuple[object, ...]:
+        return each.build.key, each.workload, each.device, each.limits, each.machine.id
+
+    return identity(first) == identity(second)
+
+
+def _is_repeatable(probe: Probe) -> bool:
+    """False where the machine's state at the time, and not the size, may have decided."""
+    disturbed = probe.signal in _OUTSIDE_SIGNALS and probe.kill_reason in (
+        None,
+        KillReason.KERNEL_OOM,
+    )
+    return not disturbed and probe.outcome is not Outcome.UNSUPPORTED
+
+
+def _cannot_load(error: CannotRunError) -> str:
+    return f"The workload cannot be loaded in this build: {error}. --needs adds a missing package."
+
+
+def _fingerprint(path: Path) -> str:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    stamps = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]

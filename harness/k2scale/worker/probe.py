@@ -1,0 +1,87 @@
+"""One probe, as its own process sees it. Each phase is announced first, as it may not end."""
+
+from __future__ import annotations
+
+import contextlib
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from k2scale.worker import meter
+from k2scale.worker.channel import Channel
+from k2scale.worker.workload import Workload
+
+if TYPE_CHECKING:
+    from k2scale.worker.gpu import Card
+
+
+def run_probe(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
+    workload.load()
+    card = None
+    if command["device"] != "cpu":
+        from k2scale.worker.gpu import Card
+
+        card = Card(command["device"], command["gpu_memory_bytes"])
+    try:
+        _run_phases(channel, workload, command, card)
+    finally:
+        if card:
+            channel.send("gpu", facts=card.facts())
+
+
+def _run_phases(
+    channel: Channel, workload: Workload, command: dict[str, Any], card: Card | None
+) -> None:
+    size, device, options = command["size"], command["device"], command["options"]
+    module = workload.module
+
+    channel.send("phase", name="setup")
+    channel.send("expected", counts=workload.counts(size, options))
+    if card:
+        tiny = command["smallest"]
+        card.warm_up(lambda: module.run(workload.call("setup", options, tiny, device)))
+    with contextlib.ExitStack() as stack:
+        inputs_reading = _measure(stack, channel, "setup")
+        inputs = workload.call("setup", options, size, device)
+    if inputs_reading.resident_bytes > command["memory_bytes"]:
+        return
+
+    channel.send("phase", name="run")
+    meter.step_listeners.append(lambda fields: channel.send("step", step=fields))
+    with contextlib.ExitStack() as stack:
+        if command["capture"]:
+            _capture(stack, Path(command["capture"]), card)
+        reading = _measure(stack, channel, "run")
+        if card:
+            stack.enter_context(card.measure())
+        result = module.run(inputs)
+    channel.send("finished", seconds=card.seconds if card else reading.seconds)
+    if card:
+        # Now as well as at the end: checking the result may use more of the card, or crash.
+        channel.send("gpu", facts=card.facts())
+    if reading.resident_bytes > command["memory_bytes"]:
+        return
+
+    # What the operation freed must not count against the check.
+    meter.reset_peak()
+    channel.send("phase", name="check")
+    channel.send("observed", counts=workload.observed(result))
+    if workload.has("check"):
+        module.check(inputs, result)
+    channel.send("phase", name="done", checked=workload.has("check"))
+
+
+def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter.Reading:
+    """Measure until `stack` closes, and report the reading even if the phase raises."""
+    stack.callback(lambda: channel.send("reading", phase=phase, reading=vars(reading)))
+    reading = stack.enter_context(
+        meter.measure(lambda start: channel.send("baseline", phase=phase, bytes=start))
+    )
+    return reading
+
+
+def _capture(stack: contextlib.ExitStack, path: Path, card: Card | None) -> None:
+    from k2scale.worker.capture import capture
+
+    if card:
+        stack.enter_context(card.snapshot(path.with_name(f"{path.name}.cuda.pickle")))
+    stack.enter_context(capture(path))

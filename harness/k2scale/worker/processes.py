@@ -1,0 +1,65 @@
+"""Finding, tying down and ending a tree of Linux processes."""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import os
+import signal
+from pathlib import Path
+
+_PR_SET_PDEATHSIG = 1
+_PR_SET_CHILD_SUBREAPER = 36
+_KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
+
+
+def adopt_orphans() -> None:
+    """Keep every descendant below this process, even one that daemonizes."""
+    ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+
+
+def die_with_parent() -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL), 0, 0, 0)
+
+
+def descendants(root: int) -> list[int]:
+    """Every process below `root`, parents first."""
+    children = _listed_children if _KERNEL_LISTS_CHILDREN else _scan_children().get
+    found = [root]
+    for pid in found:
+        found.extend(children(pid) or ())
+    return found[1:]
+
+
+def kill_descendants(root: int) -> None:
+    for pid in descendants(root):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.kill(pid, signal.SIGKILL)
+
+
+def end_own_descendants() -> None:
+    """Kill and reap until no child is left. One that forks meanwhile is met in the next round."""
+    with contextlib.suppress(ChildProcessError):
+        while True:
+            kill_descendants(os.getpid())
+            os.wait()
+            while os.waitpid(-1, os.WNOHANG)[0]:
+                pass
+
+
+def _listed_children(pid: int) -> list[int]:
+    children: list[int] = []
+    with contextlib.suppress(OSError):
+        for thread in Path(f"/proc/{pid}/task").iterdir():
+            with contextlib.suppress(OSError):
+                children += map(int, (thread / "children").read_bytes().split())
+    return children
+
+
+def _scan_children() -> dict[int, list[int]]:
+    children: dict[int, list[int]] = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError, IndexError):
+            parent = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+            children.setdefault(parent, []).append(int(stat.parent.name))
+    return children

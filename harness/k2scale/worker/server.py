@@ -1,0 +1,67 @@
+"""Imports the library once, then forks a child for each probe and each round of questions."""
+
+from __future__ import annotations
+
+import contextlib
+import faulthandler
+import gc
+import os
+import sys
+from pathlib import Path
+from typing import Any, NoReturn
+
+from k2scale.worker import processes
+from k2scale.worker.channel import Channel
+from k2scale.worker.probe import run_probe
+from k2scale.worker.questions import answer_questions
+from k2scale.worker.workload import Workload
+
+_TASKS = {"probe": run_probe, "questions": answer_questions}
+_FIRST_FOR_THE_OOM_KILLER = "1000"
+
+
+def serve(channel: Channel) -> NoReturn:
+    try:
+        processes.die_with_parent()
+        processes.adopt_orphans()
+        faulthandler.enable()
+        opening = channel.receive()
+        path = Path(opening["path"])
+        code = compile(opening["source"], str(path), "exec", dont_inherit=True)
+        sys.argv[:] = [str(path)]
+        sys.path[:0] = opening["search_path"]
+        for entry in opening["preload"]:
+            module, _, name = entry.partition(":")
+            __import__(module, fromlist=[name] if name else [])
+        # A collection in a child would otherwise touch, and so copy, every imported object.
+        gc.freeze()
+        channel.send("ready", pid=os.getpid())
+        for command in iter(channel.receive, {}):
+            child = os.fork()
+            if child == 0:
+                _run_task(channel, Workload(code), command)
+            status = os.waitpid(child, 0)[1]
+            processes.end_own_descendants()
+            channel.send("exited", status=status)
+    except BaseException as error:
+        channel.send_failure(error)
+    finally:
+        os._exit(0)
+
+
+def _run_task(channel: Channel, workload: Workload, command: dict[str, Any]) -> NoReturn:
+    status = 1
+    try:
+        processes.die_with_parent()
+        os.setpgid(0, 0)
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text(_FIRST_FOR_THE_OOM_KILLER)
+        _TASKS[command["task"]](channel, workload, command)
+        status = 0
+    except SystemExit as stop:
+        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+    except BaseException as error:
+        channel.send_failure(error)
+    finally:
+        # No destructors: freeing gigabytes one object at a time is slow, and proves nothing.
+        os._exit(status)

@@ -1,0 +1,53 @@
+"""A workload file, loaded inside the build."""
+
+from __future__ import annotations
+
+import inspect
+import sys
+from types import CodeType, ModuleType
+from typing import Any, Mapping
+
+_MODULE_NAME = "k2scale_workload"
+
+
+class Workload:
+    def __init__(self, code: CodeType) -> None:
+        self._code = code
+        self.module = ModuleType(_MODULE_NAME)
+        self.module.__file__ = code.co_filename
+
+    def load(self) -> None:
+        """Run the file's top level. Each child does, so none sees another's state."""
+        sys.modules[_MODULE_NAME] = self.module
+        exec(self._code, self.module.__dict__)
+
+    def has(self, function: str) -> bool:
+        return callable(getattr(self.module, function, None))
+
+    def defaults(self) -> dict[str, Any]:
+        parameters = list(inspect.signature(self.module.setup).parameters.values())[2:]
+        return {each.name: each.default for each in parameters if each.default is not each.empty}
+
+    def call(self, function: str, options: Mapping[str, Any], *arguments: Any) -> Any:
+        """Call a function with as many of the options and their defaults as it takes."""
+        target = getattr(self.module, function)
+        parameters = inspect.signature(target).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        merged = {**self.defaults(), **options}
+        return target(
+            *arguments, **{k: v for k, v in merged.items() if takes_any or k in parameters}
+        )
+
+    def counts(self, size: int, options: Mapping[str, Any]) -> dict[str, int]:
+        return _plain(self.call("counts", options, size)) if self.has("counts") else {}
+
+    def observed(self, result: Any) -> dict[str, int]:
+        return _plain(self.module.observed(result)) if self.has("observed") else {}
+
+    def stages(self, size: int, options: Mapping[str, Any]) -> list[tuple[str, Any, int]]:
+        stages = self.call("stages", options, size) if self.has("stages") else ()
+        return [(str(name), dict(settings), int(count)) for name, settings, count in stages]
+
+
+def _plain(counts: Mapping[str, Any]) -> dict[str, int]:
+    return {str(name): int(count) for name, count in counts.items()}

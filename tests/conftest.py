@@ -1,0 +1,66 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from k2scale.builds.select import select_builds
+from k2scale.builds.sources import Sources
+from k2scale.records import BuildInfo
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Progress
+
+# Those tests need k2, so tests/workloads runs them inside real builds.
+collect_ignore = ["in_build"]
+
+
+@dataclass
+class Finished:
+    status: int
+    stdout: str
+    stderr: str
+
+    @property
+    def json(self):
+        return [json.loads(line) for line in self.stdout.splitlines()]
+
+
+@pytest.fixture
+def cli(tmp_path):
+    """Run the real command, by default in an empty folder."""
+
+    def run(*args, stdin=None, env=None, cwd=None):
+        done = subprocess.run(
+            [sys.executable, "-m", "k2scale", *map(str, args)],
+            input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
+            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
+            cwd=cwd or tmp_path,
+            capture_output=True,
+            check=False,
+        )
+        return Finished(done.returncode, done.stdout.decode(), done.stderr.decode())
+
+    return run
+
+
+def published(version):
+    return next(select_builds(Sources(k2=(version,)), Progress()))
+
+
+@pytest.fixture(scope="session")
+def newest_k2():
+    return published("1.23.4")
+
+
+@pytest.fixture(scope="session")
+def oldest_k2():
+    return published("0.3.3.dev20210421")
+
+
+@pytest.fixture(scope="session")
+def plain_build():
+    """The interpreter of the tests, for workloads that need no k2."""
+    return Build(BuildInfo("python", "3", key="tests", source="python"), Path(sys.executable))
