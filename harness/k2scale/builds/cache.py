@@ -1,0 +1,232 @@
+"""The cache folder: entries that are whole or absent, made once, and safe from pruning in use."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import functools
+import hashlib
+import json
+import os
+import re
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import asdict, dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Any
+
+import platformdirs
+
+from k2scale.errors import UnavailableError
+from k2scale.runner.experiment import Progress
+
+_LAYOUT = 1
+"""Part of every name. Raise it when entries must be made anew."""
+_MANIFEST = "k2scale-entry.json"
+_DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+ENTRY_NAME = re.compile(r"[\w.+-]+-[0-9a-f]{16}")
+
+
+class Kind(str, Enum):
+    """The cache's subfolders."""
+
+    BUILD = "builds"
+    PACKAGES = "packages"
+    RUNTIME = "runtimes"
+    WHEEL = "wheels"
+    REPO = "repos"
+    DOWNLOADS = "downloads"
+
+
+def cache_dir() -> Path:
+    chosen = os.environ.get("K2SCALE_CACHE")
+    return (
+        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("k2scale")
+    )
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
+
+
+def stamp(path: Path | str) -> str | None:
+    """A text that changes when the file does; None for a missing one."""
+    try:
+        status = Path(path).stat()
+    except OSError:
+        return None
+    return f"{status.st_size}:{status.st_mtime_ns}"
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """Written last, so an entry without one does not exist."""
+
+    facts: dict[str, Any] = field(default_factory=dict)
+    uses: Sequence[str] = ()
+    """The ids of the entries that this one needs."""
+    stamps: dict[str, str | None] = field(default_factory=dict)
+    """Files outside the entry that must not have changed, such as the interpreter."""
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One folder of the cache."""
+
+    id: str
+    """Its path inside the cache."""
+
+    @classmethod
+    def named(cls, kind: Kind, label: str, *identity: object) -> Entry:
+        readable = re.sub(r"[^\w.+-]+", "_", label, flags=re.ASCII)[:60]
+        return cls(f"{kind.value}/{readable}-{digest(_LAYOUT, *identity)}")
+
+    @property
+    def path(self) -> Path:
+        return cache_dir() / self.id
+
+    @property
+    def marker(self) -> Path:
+        """The manifest's file. Its time of change is the entry's last use."""
+        return self.path / _MANIFEST
+
+    @property
+    def scratch(self) -> Path:
+        """A folder that exists only while the entry is being made."""
+        return self.path / "scratch"
+
+    @property
+    def log(self) -> Path:
+        """What the tools printed while making it. It outlives a failure."""
+        return cache_dir() / "logs" / f"{self.path.name}.log"
+
+    def manifest(self) -> Manifest | None:
+        fields = _read_json(self.marker)
+        return None if fields is None else Manifest(**fields)
+
+    def use(self) -> Manifest | None:
+        """Keep it and what it needs from pruning until this process ends. None unless whole."""
+        self._lock_byte(fcntl.LOCK_SH)
+        manifest = self.manifest()
+        if (
+            manifest is None
+            or any(stamp(path) != known for path, known in manifest.stamps.items())
+            or not all(Entry(each).use() for each in manifest.uses)
+        ):
+            return None
+        self.marker.touch()
+        return manifest
+
+    def obtain(self, make: Callable[[], Manifest], progress: Progress) -> Manifest:
+        """Use the entry, first filling its folder with `make` if nobody has."""
+        try:
+            return self.use() or self._make_once(make, progress)
+        except OSError as error:
+            if error.errno not in _DISK_FULL:
+                raise
+            raise UnavailableError(
+                f"The cache {cache_dir()} has no room ({error.strerror}). Free some space, "
+                "run `k2scale cache prune --all`, or point K2SCALE_CACHE at another disk."
+            ) from error
+
+    def _make_once(self, make: Callable[[], Manifest], progress: Progress) -> Manifest:
+        with self.changing(progress):
+            if manifest := self.use():
+                return manifest
+            # Environments hold their own path, so they are made in place, not moved there.
+            self.remove()
+            try:
+                self.scratch.mkdir(parents=True)
+                self.log.parent.mkdir(exist_ok=True)
+                self.log.unlink(missing_ok=True)
+                manifest = make()
+                shutil.rmtree(self.scratch, ignore_errors=True)
+                _write_json(self.marker, asdict(manifest))
+            except BaseException:
+                self.remove()
+                raise
+            return manifest
+
+    @contextlib.contextmanager
+    def changing(self, progress: Progress) -> Iterator[None]:
+        """Be the only process or thread that writes to the entry."""
+        import filelock  # Slow to import, and a cached build needs none.
+
+        lock = filelock.FileLock(cache_dir() / "locks" / self.path.name)
+        try:
+            lock.acquire(blocking=False)
+        except filelock.Timeout:
+            progress.doing(f"Waiting for another process to finish {self.path.name}")
+            lock.acquire()
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def claim(self) -> bool:
+        """Keep others from using the entry until `release`. False when one already does."""
+        try:
+            self._lock_byte(fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except (BlockingIOError, PermissionError):
+            return False
+        return True
+
+    def release(self) -> None:
+        self._lock_byte(fcntl.LOCK_UN)
+
+    def remove(self) -> None:
+        self.marker.unlink(missing_ok=True)
+        shutil.rmtree(self.path, ignore_errors=True)
+
+    def _lock_byte(self, operation: int) -> None:
+        # A byte of one file per entry: a walk over thousands of commits needs one descriptor.
+        fcntl.lockf(_usage_file(cache_dir()), operation, 1, int(digest(self.id)[:15], 16))
+
+
+@functools.cache
+def _usage_file(root: Path) -> int:
+    (root / "locks").mkdir(parents=True, exist_ok=True)
+    descriptor = os.open(root / "locks" / "in-use", os.O_RDWR | os.O_CREAT, 0o666)
+    os.set_inheritable(descriptor, True)  # `exec` hands its locks to the command.
+    return descriptor
+
+
+def download_folder(tool: str, progress: Progress) -> Path:
+    """Where uv or rattler keeps what it fetched. Environments hold hard links into it."""
+    entry = Entry.named(Kind.DOWNLOADS, tool)
+    entry.obtain(Manifest, progress)
+    return entry.path / "files"
+
+
+def recall(topic: str, key: str) -> Any:
+    """What `remember` was last told, or None."""
+    return _read_json(_note_path(topic, key))
+
+
+def remember(topic: str, key: str, value: object) -> None:
+    """Keep something small that could be found out again, so a full disk is no failure."""
+    path = _note_path(topic, key)
+    with contextlib.suppress(OSError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        _write_json(path, value)
+
+
+def _note_path(topic: str, key: str) -> Path:
+    return cache_dir() / "notes" / f"{topic}-{digest(_LAYOUT, key)}.json"
+
+
+def _read_json(path: Path) -> Any:
+    try:
+        return json.loads(path.read_bytes())
+    except (OSError, ValueError):
+        return None
+
+
+def _write_json(path: Path, value: object) -> None:
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        draft.write_text(json.dumps(value))
+        draft.replace(path)

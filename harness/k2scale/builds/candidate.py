@@ -1,0 +1,36 @@
+"""A build that may not have been provisioned yet, and a line of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Protocol
+
+from k2scale.records import Revision
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Progress
+
+
+@dataclass(frozen=True)
+class Candidate:
+    package: str
+    """For a commit, a guess until one commit of its repository has been built."""
+    revision: Revision
+    provision: Callable[[Progress], Build] = field(compare=False, repr=False)
+    """Raises UnavailableError when the build cannot be had."""
+    problem: str | None = None
+    """Why it cannot be installed here, where that is known without trying."""
+
+
+class History(Protocol):
+    """The releases of a package, or the commits of a branch."""
+
+    @property
+    def candidates(self) -> list[Candidate]:
+        """Oldest first, with those that cannot be installed."""
+
+    def find(self, name: str) -> Candidate:
+        """The one with this version or commit. Raises BadInputError if there is none."""
+
+    def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
+        """Both ends and all that lies between them, oldest first whichever end is given first."""

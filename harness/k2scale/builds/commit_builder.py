@@ -1,0 +1,128 @@
+"""Turning a commit into a build, with the user's own command."""
+
+from __future__ import annotations
+
+import re
+import shlex
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from k2scale.builds import installed
+from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember
+from k2scale.builds.clone import Clone
+from k2scale.builds.index import File
+from k2scale.builds.interpreters import find_interpreter
+from k2scale.builds.layers import Installer, add_sites, identify, python_of, site_of
+from k2scale.builds.process import ISOLATED, CommandError, run_logged, search_path
+from k2scale.builds.provision import Recipe, provision
+from k2scale.builds.requirements import needs_of
+from k2scale.builds.settings import read_settings
+from k2scale.builds.sources import Sources
+from k2scale.builds.wheels import HOST_PYTHON, Wheel, sha256_of
+from k2scale.errors import UnavailableError
+from k2scale.records import Revision
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Progress
+
+_BUILD_TOOLS = ("pip", "setuptools", "wheel")
+
+
+def fill_in(command: str, python: Path, wheel_dir: Path) -> str:
+    """Other braces stay, since the shell and Python have their own uses for them."""
+    values = {"python": python, "wheel_dir": wheel_dir}
+    placeholder = r"""(["']?)\{(python|wheel_dir)\}\1"""
+    # Quotes of the user's own around a placeholder stay, and make ours needless.
+    return re.sub(
+        placeholder,
+        lambda m: f"{m[1]}{values[m[2]]}{m[1]}" if m[1] else shlex.quote(str(values[m[2]])),
+        command,
+    )
+
+
+class CommitBuilder:
+    def __init__(self, clone: Clone, sources: Sources) -> None:
+        self._clone = clone
+        self._sources = sources
+        self._command = sources.build_command or ""
+        self._python = sources.python_version or HOST_PYTHON
+        self._needs = needs_of(sources)
+        self._settings = read_settings(sources.find_links)
+        self._tools_failed = False
+
+    def likely_package(self) -> str:
+        named = self._sources.package if self._sources.package != "k2" else self._clone.name
+        return str(recall("package", self._clone.source) or named)
+
+    def provision(self, revision: Revision, progress: Progress) -> Build:
+        identity = (revision.commit, self._command, self._python, identify(self._needs))
+        entry = Entry.named(Kind.WHEEL, f"{self._clone.name}-{revision.version}", *identity)
+        facts = entry.obtain(lambda: self._build(entry, revision, progress), progress).facts
+        if self.likely_package() != facts["package"]:
+            remember("package", self._clone.source, facts["package"])
+        wheel = Wheel(File((entry.path / facts["wheel"]).as_uri(), facts["sha256"]), self._python)
+        on_gpu = self._sources.device.startswith("cuda")
+        # It runs on the very versions that it was built against.
+        needs = [*self._needs, *map(Requirement, facts["pins"])]
+        recipe = Recipe(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
+        return provision(recipe, self._settings, progress)
+
+    def _build(self, entry: Entry, revision: Revision, progress: Progress) -> Manifest:
+        checkout, wheel_dir, environment = (entry.scratch / n for n in ("src", "dist", "python"))
+        interpreter = find_interpreter(self._python, progress, complete=True)
+        installer = Installer(interpreter, self._settings, progress)
+        layers = [installer.layer(self._needs).path] if self._needs else []
+        versions = installed.versions(map(site_of, layers))
+        pins = [f"{n.name}=={versions[n.name]}" for n in self._needs if n.name in versions]
+        layers += self._tools(installer)
+
+        progress.doing(f"Building {self._clone.name} {revision.version}")
+        # A new environment each time, so that what one command installs is not seen by the next.
+        installer.create(environment, entry.log)
+        add_sites(environment, map(site_of, layers))
+        if self._tools_failed:
+            run_logged([python_of(environment), "-m", "ensurepip"], entry.log, "Cannot get pip")
+        self._clone.check_out(str(revision.commit), checkout, entry.log)
+        wheel_dir.mkdir()
+        env = {
+            **ISOLATED,
+            "VIRTUAL_ENV": str(environment),
+            "PATH": search_path("PATH", [each / "bin" for each in (environment, *layers)]),
+        }
+        if self._settings.find_links:
+            env["PIP_FIND_LINKS"] = " ".join(self._settings.find_links)
+        command = fill_in(self._command, python_of(environment), wheel_dir)
+        failure = f"The build of commit {revision.version} failed"
+        run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout)
+
+        package, built = self._own_wheel(wheel_dir, f"{failure}: it left", entry.log)
+        wheel = built.replace(entry.path / built.name)
+        facts = {"package": package, "wheel": wheel.name, "sha256": sha256_of(wheel), "pins": pins}
+        return Manifest(facts)
+
+    def _tools(self, installer: Installer) -> list[Path]:
+        if not self._tools_failed:
+            try:
+                return [installer.layer([*map(Requirement, _BUILD_TOOLS)]).path]
+            except CommandError as error:
+                installer.progress.note(f"{error}\nBuilding with the pip that Python ships.")
+                self._tools_failed = True
+        return []
+
+    def _own_wheel(self, folder: Path, failure: str, log: Path) -> tuple[str, Path]:
+        """`pip wheel` also leaves the dependencies' wheels: ours is the one that none requires."""
+        wheels = {
+            release[0]: path
+            for path in sorted(folder.glob("*.whl"))
+            if (release := File(path.as_uri()).release)
+        }
+        required = {name for path in wheels.values() for name in installed.required_by(path)}
+        roots = [name for name in wheels if name not in required]
+        for name in (canonicalize_name(self._sources.package), *(roots if len(roots) == 1 else ())):
+            if name in wheels:
+                return name, wheels[name]
+        found = f"wheels of {', '.join(wheels)}" if wheels else "no wheel"
+        raise UnavailableError(
+            f"{failure} {found} in {{wheel_dir}}, where one package's is needed. Its log is {log}"
+        )

@@ -1,0 +1,62 @@
+"""Checking the build flags, before anything slow starts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.utils import InvalidName, canonicalize_name
+
+from k2scale.builds.index import File
+from k2scale.builds.settings import as_url, local_path
+from k2scale.builds.sources import Sources
+from k2scale.builds.wheels import check_python_version
+from k2scale.errors import BadInputError
+
+
+def parse_requirement(text: str, flag: str) -> Requirement:
+    """Read a requirement as pip does. A wheel's path or URL becomes `name @ URL`."""
+    spelled = text
+    if text.endswith(".whl") and (Path(text).exists() or "@" not in text.partition("/")[0]):
+        file = File(as_url(text))
+        path = local_path(file.url)
+        if path and not path.is_file():
+            raise BadInputError(f"{flag} {text!r}: there is no such file.")
+        if file.release is None:
+            raise BadInputError(
+                f"{flag} {text!r} is not named like a wheel: NAME-VERSION-PYTHON-ABI-PLATFORM.whl."
+            )
+        spelled = f"{file.release[0]} @ {file.url}"
+    try:
+        requirement = Requirement(spelled)
+    except InvalidRequirement as error:
+        raise BadInputError(
+            f"{flag} {text!r} is not a requirement. Give one such as scipy==1.9.1, or a wheel's "
+            "path. For a source tree, use --repo and --build."
+        ) from error
+    requirement.name = canonicalize_name(requirement.name)
+    return requirement
+
+
+def needs_of(sources: Sources) -> list[Requirement]:
+    return [parse_requirement(text, "--needs") for text in sources.needs]
+
+
+def check_sources(sources: Sources) -> None:
+    check_python_version(sources.python_version)
+    needs_of(sources)
+    try:
+        canonicalize_name(sources.package, validate=True)
+    except InvalidName as error:
+        raise BadInputError(
+            f"--package {sources.package!r} is not a package's name. Give one such as scipy."
+        ) from error
+    if sources.repo and not sources.build_command:
+        raise BadInputError(
+            "--repo needs --build: the command that makes a wheel of a commit, "
+            "such as '{python} -m pip wheel . --no-deps -w {wheel_dir}'."
+        )
+    of_repo = {"--build": sources.build_command, "--branch": sources.branch}
+    for flag, value in {**of_repo, "--commit": sources.commits}.items():
+        if value and not sources.repo:
+            raise BadInputError(f"{flag} needs --repo: the repository whose commits to build.")

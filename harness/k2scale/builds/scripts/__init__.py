@@ -1,0 +1,1 @@
+"""Files that other processes run by path. None of them imports k2scale."""

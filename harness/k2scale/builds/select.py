@@ -1,0 +1,108 @@
+"""From the build flags to builds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+
+from packaging.requirements import Requirement
+from packaging.version import InvalidVersion, Version
+
+from k2scale.builds.candidate import Candidate
+from k2scale.builds.commits import CommitHistory
+from k2scale.builds.index import CACHE_ONLY, File
+from k2scale.builds.own_python import own_build
+from k2scale.builds.releases import Catalog, Release
+from k2scale.builds.requirements import check_sources, parse_requirement
+from k2scale.builds.settings import read_settings
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError
+from k2scale.records import Revision
+from k2scale.runner.build import Build
+from k2scale.runner.experiment import Progress
+
+_DEFAULT_MAX_AGE = 24 * 3600
+"""With no flag at all, the index is asked for a newer k2 once a day."""
+
+
+def select_builds(sources: Sources, progress: Progress) -> Iterator[Build]:
+    """Check every flag first, then provision each build when its turn comes."""
+    for candidate in select_candidates(sources, progress):
+        yield candidate.provision(progress)
+
+
+def select_candidates(sources: Sources, progress: Progress) -> list[Candidate]:
+    check_sources(sources)
+    requirements = [parse_requirement(text, "--with") for text in sources.requirements]
+    provisions = sources.k2 or requirements or sources.repo or not sources.pythons
+    if not provisions and (sources.needs or sources.python_version):
+        raise BadInputError(
+            "--python leaves your environment as it is, so --needs and --python-version cannot "
+            "apply. Drop them, or choose a build with --k2, --with or --repo."
+        )
+    chosen = [_named_k2(sources, name) for name in dict.fromkeys(sources.k2)]
+    chosen += [_own(path, sources.package) for path in dict.fromkeys(sources.pythons)]
+    chosen += [_required(sources, requirement, max_age=0) for requirement in requirements]
+    if sources.repo:
+        history = CommitHistory(sources, progress)
+        chosen += [history.find(name) for name in sources.commits or [history.tip]]
+    return chosen or [_required(sources, Requirement(sources.package), _DEFAULT_MAX_AGE)]
+
+
+def _own(path: str, package: str) -> Candidate:
+    build = own_build(path, package)
+    revision = Revision(build.info.version, build.info.commit, build.info.date)
+    return Candidate(build.info.package, revision, lambda _progress: build)
+
+
+def _named_k2(sources: Sources, name: str) -> Candidate:
+    return _look_up(
+        sources, "k2", name, lambda catalog: catalog.named(name), CACHE_ONLY
+    ).candidate()
+
+
+def _required(sources: Sources, requirement: Requirement, max_age: float) -> Candidate:
+    if requirement.url:
+        return _at_url(sources, requirement.url).candidate(requirement.extras)
+    pinned = any(s.operator == "==" and "*" not in s.version for s in requirement.specifier)
+    release = _look_up(
+        sources,
+        requirement.name,
+        str(requirement.specifier).removeprefix("=="),
+        lambda catalog: catalog.satisfying(requirement),
+        CACHE_ONLY if pinned else max_age,
+    )
+    return release.candidate(requirement.extras)
+
+
+def _look_up(
+    sources: Sources,
+    package: str,
+    wanted: str,
+    choose: Callable[[Catalog], Release | None],
+    max_age: float,
+) -> Release:
+    """Ask the servers only if what is already known gives no release that installs."""
+    if max_age == CACHE_ONLY:
+        release = choose(Catalog.read(sources, package, max_age))
+        if release and not release.problem:
+            return release
+        max_age = 0
+    catalog = Catalog.read(sources, package, max_age).checked()
+    release = choose(catalog)
+    if release is None:
+        raise catalog.not_found(wanted)
+    return release
+
+
+def _at_url(sources: Sources, url: str) -> Release:
+    address, _, sha256 = url.partition("#sha256=")
+    file = File(address, sha256 or None)
+    package, version = file.release or ("", "")
+    try:
+        return Release(
+            package, Version(version), [file], sources, read_settings(sources.find_links)
+        )
+    except InvalidVersion as error:
+        raise BadInputError(
+            f"--with {file.name!r} is not a wheel. For a source tree, use --repo and --build."
+        ) from error

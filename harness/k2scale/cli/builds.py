@@ -1,0 +1,173 @@
+"""The commands that manage builds: versions, exec and cache."""
+
+from datetime import datetime, timezone
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from k2scale.builds.sources import Sources
+from k2scale.cli.flags import BuildFlags, Json
+from k2scale.cli.groups import expand_groups
+from k2scale.cli.output import ConsoleProgress, err, out, print_json, print_table
+from k2scale.errors import BadInputError
+from k2scale.runner.device import require_device
+from k2scale.units import format_bytes
+
+if TYPE_CHECKING:
+    from k2scale.builds.prune import Item
+    from k2scale.builds.releases import Release
+
+_DEFAULT_UNUSED_DAYS = 30
+
+
+def register(app: typer.Typer) -> None:
+    app.command("versions")(versions)
+    app.command("exec", context_settings={"allow_interspersed_args": False})(expand_groups(exec_))
+    cache = typer.Typer(no_args_is_help=True, help="Show or free the disk space that builds take.")
+    cache.command("list")(cache_list)
+    cache.command("prune")(cache_prune)
+    app.add_typer(cache, name="cache")
+
+
+def versions(
+    package: Annotated[str, typer.Option(metavar="NAME", help="Whose releases to list.")] = "k2",
+    find_links: Annotated[
+        list[str] | None,
+        typer.Option(metavar="DIR_OR_URL", help="A further source of wheels, as in pip."),
+    ] = None,
+    python_version: Annotated[
+        str | None, typer.Option(metavar="X.Y", help="Judge each release for this Python only.")
+    ] = None,
+    json: Json = False,
+) -> None:
+    """List published builds, oldest first, with their dates and commits."""
+    from k2scale.builds.releases import Catalog
+    from k2scale.builds.requirements import check_sources
+
+    links = tuple(find_links or ())
+    sources = Sources(package=package, find_links=links, python_version=python_version)
+    check_sources(sources)
+    rows = map(_release_fields, Catalog.read(sources, package, max_age=0).checked().releases)
+    if json:
+        for row in rows:
+            print_json(row)
+        return
+    print_table(
+        ("version", "date", "commit", "python", "installable"),
+        (
+            (
+                row["version"],
+                row["date"] or "",
+                (row["commit"] or "")[:8],
+                row["python"] or "",
+                "yes" if row["installable"] else f"no: it {row['reason']}",
+            )
+            for row in rows
+        ),
+    )
+
+
+def _release_fields(release: "Release") -> dict[str, Any]:
+    origin = release.origin
+    return {
+        "package": release.package,
+        "version": str(release.version),
+        "date": release.date and release.date[:10],
+        "commit": origin and origin.commit,
+        "commit_date": origin and origin.commit_date,
+        "python": release.wheel and release.wheel.python,
+        "installable": release.problem is None,
+        "reason": release.problem,
+    }
+
+
+def exec_(
+    command: Annotated[
+        list[str], typer.Argument(metavar="-- python ARGS", help="The command and its arguments.")
+    ],
+    build_flags: BuildFlags,
+    device: Annotated[str, typer.Option(help="With cuda, the build gets CuPy too.")] = "cpu",
+) -> None:
+    """Run a command inside a build, where `python` is the build's interpreter."""
+    from k2scale.builds.execute import execute
+    from k2scale.builds.select import select_candidates
+
+    with ConsoleProgress() as progress:
+        candidates = select_candidates(build_flags.sources(require_device(device)), progress)
+        if len(candidates) > 1:
+            raise BadInputError(
+                f"exec runs in one build, but the flags name {len(candidates)}. Keep one of them."
+            )
+        build = candidates[0].provision(progress)
+    execute(build, command)
+
+
+def cache_list(json: Json = False) -> None:
+    """List the cached builds, and what they share."""
+    from k2scale.builds.cache import cache_dir
+    from k2scale.builds.prune import list_cache
+
+    items = list_cache()
+    _print_items(items, json)
+    if not json:
+        out.print(f"{format_bytes(sum(item.bytes for item in items))} in {cache_dir()}")
+
+
+def cache_prune(
+    names: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[NAME]...", help="Remove just these entries, such as k2-1.19."),
+    ] = None,
+    older_than: Annotated[
+        int, typer.Option(metavar="DAYS", min=0, max=36500, help="Remove what lay unused so long.")
+    ] = _DEFAULT_UNUSED_DAYS,
+    everything: Annotated[
+        bool, typer.Option("--all", help="Remove all that is not in use.")
+    ] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
+    json: Json = False,
+) -> None:
+    """Remove cached builds that have not been used lately. Those in use always stay."""
+    from k2scale.builds.prune import prune
+
+    pruning = prune(0 if everything else older_than, names or (), dry_run)
+    _print_items(pruning.removed, json)
+    for item in pruning.kept:
+        err.print(f"Kept {item.entry.path.name}: a running process or another build needs it.")
+    if json:
+        return
+    if pruning.removed or pruning.kept or everything:
+        size = format_bytes(sum(item.bytes for item in pruning.removed))
+        out.print(f"{'Would remove' if dry_run else 'Removed'} {size}.")
+    else:
+        out.print(f"Nothing has lain unused for {older_than} days. --all removes the rest too.")
+
+
+def _print_items(items: "list[Item]", json: bool) -> None:
+    rows = [_item_fields(item) for item in items]
+    if json:
+        for row in rows:
+            print_json(row)
+    elif rows:
+        cells = (
+            (
+                row["kind"],
+                row["name"],
+                format_bytes(row["bytes"]),
+                "in use" if row["in_use"] else (row["last_used"] or "incomplete")[:10],
+            )
+            for row in rows
+        )
+        print_table(("kind", "name", "size", "last used"), cells, right=("size",))
+
+
+def _item_fields(item: "Item") -> dict[str, Any]:
+    used = datetime.fromtimestamp(item.last_used, timezone.utc) if item.last_used else None
+    return {
+        "kind": item.entry.path.parent.name,
+        "name": item.entry.path.name,
+        "path": str(item.entry.path),
+        "bytes": item.bytes,
+        "last_used": used and used.isoformat(timespec="seconds"),
+        "in_use": item.in_use,
+    }
