@@ -8,7 +8,7 @@ import mmap
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime, timezone
+from datetime import datetime
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -60,9 +60,8 @@ def read_origin(extension: Path) -> Origin:
 
 
 def _iso(git_date: str) -> str:
-    # The wheel gives no zone. The machines that built k2's wheels mostly ran on UTC.
-    parsed = datetime.strptime(git_date, "%a %b %d %H:%M:%S %Y")
-    return parsed.replace(tzinfo=timezone.utc).isoformat()
+    # Only the day, as the wheel does not say in which zone its time is.
+    return datetime.strptime(git_date, "%a %b %d %H:%M:%S %Y").date().isoformat()
 
 
 def linked_libraries(extension: Path) -> set[str]:
