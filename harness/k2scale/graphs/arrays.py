@@ -37,6 +37,9 @@ def to_torch(array: Array, device: str) -> Any:
 
     if isinstance(array, np.ndarray):
         return torch.from_numpy(array).to(device)
+    if not array.size:
+        # An empty CuPy array has a null pointer, which old torch cannot look up.
+        return torch.from_numpy(array.get()).to(device)
     # Old torch takes only a capsule, and old CuPy makes one only under its own name.
     export = getattr(array, "__dlpack__", None) or array.toDlpack
     return torch.utils.dlpack.from_dlpack(export()).to(device)

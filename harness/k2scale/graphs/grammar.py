@@ -22,7 +22,7 @@ from k2scale.graphs.arrays import (
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 
 # The vocabulary of LibriSpeech's models.
-_USUAL_WORDS = 200_000
+USUAL_WORDS = 200_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class GrammarShape:
     @classmethod
     def with_ngrams(cls, ngrams: int, order: int = 3) -> GrammarShape:
         # Past the usual vocabulary, words grow just enough for no history to run out of them.
-        usual = min(_USUAL_WORDS, math.ceil(ngrams**0.8))
+        usual = min(USUAL_WORDS, math.ceil(ngrams**0.8))
         words = ngrams if order == 1 else max(usual, math.ceil(ngrams ** (2 / 3)))
         longer = [(ngrams - words + turn) // (order - 1) for turn in reversed(range(order - 1))]
         longer = [count for count in longer if count]

@@ -43,7 +43,7 @@ def compile_lexicon(spellings: Array, tokens: int, xp: ArrayModule = np) -> Grap
 
     Each word is a chain from state 0 back to state 0, and its first arc puts the word out.
     """
-    table = _disambiguate(spellings, tokens, xp)
+    table = disambiguate(spellings, tokens, xp)
     words = len(table)
     inner_lengths = (table[:, 1:] != 0).sum(axis=1)
     inner_ends = xp.cumsum(inner_lengths)
@@ -69,7 +69,7 @@ def compile_lexicon(spellings: Array, tokens: int, xp: ArrayModule = np) -> Grap
     return graph
 
 
-def _disambiguate(spellings: Array, tokens: int, xp: ArrayModule) -> Array:
+def disambiguate(spellings: Array, tokens: int, xp: ArrayModule) -> Array:
     """End a spelling with #1, #2, ... if another equals or extends it, so L∘G can determinize."""
     words, width = spellings.shape
     table = xp.zeros((words, width + 1), dtype="int32")

@@ -1,53 +1,51 @@
-"""H: the CTC topology, which maps frame labels to tokens. Label 0 is the blank."""
+"""H: the CTC topology, which maps frame labels to tokens, as k2.ctc_topo makes it.
+
+Label 0 is the blank, and state t means "inside token t". `topo` is "standard" or "modified".
+"""
 
 from __future__ import annotations
 
 import numpy as np
 
-from k2scale.graphs.arrays import ArrayModule, require_int32
+from k2scale.graphs.arrays import Array, ArrayModule, chunks, require_int32
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 
 
 def count_topology(tokens: int, topo: str) -> int:
-    """Count H's arcs. `topo` is "standard" or "modified"; `tokens` leaves out the blank."""
+    """Count H's arcs. `tokens` leaves out the blank."""
     return 4 * tokens + 2 if topo == "modified" else (tokens + 1) * (tokens + 2)
 
 
 def make_topology(tokens: int, topo: str, xp: ArrayModule = np) -> Graph:
-    """Make the graph that k2.ctc_topo makes, arc for arc. State t means "inside token t"."""
     arcs = count_topology(tokens, topo)
     require_int32(arcs, "arcs in H")
-    graph = Graph(xp.zeros((arcs, 4), dtype="int32"), xp.zeros(arcs, dtype="int32"))
-    fill = _fill_modified if topo == "modified" else _fill_standard
-    fill(graph, tokens, xp)
-    return graph
+    table, outputs = xp.empty((arcs, 4), dtype="int32"), xp.empty(arcs, dtype="int32")
+    for rows in chunks(arcs, xp):
+        part = topology_arcs(xp.arange(rows.start, rows.stop), tokens, topo, xp)
+        table[rows], outputs[rows] = part.arcs, part.aux_labels
+    return Graph(table, outputs)
 
 
-def _fill_standard(graph: Graph, tokens: int, xp: ArrayModule) -> None:
+def topology_arcs(numbers: Array, tokens: int, topo: str, xp: ArrayModule = np) -> Graph:
+    """Make only the arcs with the given numbers."""
+    describe = _modified if topo == "modified" else _standard
+    sources, destinations, labels, puts_out = describe(numbers, tokens, xp)
+    labels = xp.where(destinations == tokens + 1, FINAL_LABEL, labels)
+    arcs = xp.stack([sources, destinations, labels, xp.zeros_like(labels)], axis=1)
+    return Graph(arcs.astype("int32"), xp.where(puts_out, labels, EPSILON).astype("int32"))
+
+
+def _standard(numbers: Array, tokens: int, xp: ArrayModule) -> tuple[Array, Array, Array, Array]:
     """Every state leads to every state. Only a move to another token puts that token out."""
-    assert graph.aux_labels is not None
-    states = xp.arange(tokens + 2, dtype="int32")
-    labels = states.copy()
-    labels[-1] = FINAL_LABEL
-    arcs = graph.arcs.reshape(tokens + 1, tokens + 2, 4)
-    arcs[:, :, 0] = states[:-1, None]
-    arcs[:, :, 1] = states
-    arcs[:, :, 2] = labels
-    graph.aux_labels.reshape(tokens + 1, tokens + 2)[:] = labels
-    graph.aux_labels[:: tokens + 3] = EPSILON
+    sources, destinations = xp.divmod(numbers, tokens + 2)
+    return sources, destinations, destinations, sources != destinations
 
 
-def _fill_modified(graph: Graph, tokens: int, xp: ArrayModule) -> None:
-    """A token of one frame loops on state 0. A longer one visits its own state and returns."""
-    assert graph.aux_labels is not None
-    each = xp.arange(1, tokens + 1, dtype="int32")
-    final = 2 * tokens + 1
-    loop, enter = slice(1, tokens + 1), slice(tokens + 1, final)
-    stay, leave = slice(final + 1, None, 2), slice(final + 2, None, 2)
-    for rows in (loop, enter, stay, leave):
-        graph.labels[rows] = each
-    graph.aux_labels[loop] = graph.aux_labels[enter] = each
-    graph.sources[stay] = graph.sources[leave] = each
-    graph.destinations[enter] = graph.destinations[stay] = each
-    graph.destinations[final] = tokens + 1
-    graph.labels[final] = graph.aux_labels[final] = FINAL_LABEL
+def _modified(numbers: Array, tokens: int, xp: ArrayModule) -> tuple[Array, Array, Array, Array]:
+    """A token of one frame loops on state 0. A longer one enters its state, stays, and leaves."""
+    from_blank = numbers < 2 * (tokens + 1)
+    entered = xp.maximum(numbers - tokens, 0)
+    sources = xp.maximum(numbers // 2 - tokens, 0)
+    destinations = xp.where(from_blank, entered, sources * (1 - numbers % 2))
+    labels = xp.where(from_blank, xp.where(entered > 0, entered, numbers), sources)
+    return sources, destinations, labels, from_blank

@@ -1,6 +1,6 @@
 """One interface to k2 from April 2021 on. It detects features and never compares versions.
 
-What has not changed (connect, arc_sort, determinize, index_fsa and so on) is called on k2 itself.
+What has not changed (compose, arc_sort, determinize, index_fsa and so on) is called on k2 itself.
 """
 
 from __future__ import annotations
@@ -117,6 +117,15 @@ def ctc_topo(tokens: int, modified: bool, device: str) -> Fsa:
     if not hasattr(k2, "ctc_topo"):
         raise NotImplementedError("This build of k2 has no ctc_topo.")
     return k2.ctc_topo(tokens, modified=modified, device=torch.device(device))
+
+
+def connect(fsa: Fsa) -> Fsa:
+    try:
+        return k2.connect(fsa)
+    except AssertionError as error:
+        if fsa.is_cpu():
+            raise
+        raise NotImplementedError("This build of k2 connects on the CPU only.") from error
 
 
 def erase_disambiguation(fsa: Fsa, first_token: int, first_word: int) -> None:
