@@ -98,6 +98,17 @@ def tile(pattern: Sequence[Link] | Array, tiling: Tiling, xp: ArrayModule = np) 
     return Graph(graph.arcs, xp.tile(words, copies), splits)
 
 
+def bypass_lead(graph: Graph, tiling: Tiling) -> None:
+    """Let the chain's first arc go where its last does, which leaves the others unreachable."""
+    graph.arcs[0, 1:] = graph.arcs[tiling.lead - 1, 1:]
+
+
+def bundle_lead(graph: Graph, tiling: Tiling) -> None:
+    """Lay the chain's arcs side by side, as equal arcs from the start state."""
+    graph.arcs[: tiling.lead] = graph.arcs[tiling.lead - 1].copy()
+    graph.sources[: tiling.lead] = 0
+
+
 def scramble_labels(graph: Graph, tokens: int, xp: ArrayModule = np) -> None:
     """Give every arc but the final ones a random label from 1 to `tokens`."""
     for rows in chunks(graph.num_arcs, xp):

@@ -32,7 +32,7 @@ class Gpu:
     device: str
     name: str
     total_bytes: int
-    capability: tuple[int, int]
+    capability: str
     bus_id: str
 
 
@@ -114,22 +114,21 @@ def visible_gpus() -> list[Gpu]:
 
 def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:
     handle = _number(cuda, "cuDeviceGet", ordinal)
+    major = _number(cuda, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)
+    minor = _number(cuda, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle)
     return Gpu(
         device=f"cuda:{ordinal}",
         name=_text(cuda, "cuDeviceGetName", handle),
         total_bytes=_number(cuda, "cuDeviceTotalMem_v2", handle, kind=c_size_t),
-        capability=(
-            _number(cuda, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle),
-            _number(cuda, "cuDeviceGetAttribute", _CAPABILITY_MINOR, handle),
-        ),
+        capability=f"{major}.{minor}",
         bus_id=_text(cuda, "cuDeviceGetPCIBusId", handle),
     )
 
 
-def newest_cuda() -> tuple[int, int]:
+def newest_cuda() -> str:
     """The newest CUDA release that the driver runs. Raises DriverError."""
     version = _number(_load(_CUDA_LIBRARY), "cuDriverGetVersion")
-    return version // 1000, version % 1000 // 10
+    return f"{version // 1000}.{version % 1000 // 10}"
 
 
 def driver_version() -> str | None:

@@ -14,6 +14,7 @@ from k2scale.workloads._paths import leaving, words_of
 UNIT = "arcs"
 VERSION = 1
 PRELOAD = ("torch", "k2")
+WARM_UP_SIZE = 1000
 
 _TOKENS = 500
 _CHECKED_STATES = 200

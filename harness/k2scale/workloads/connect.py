@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import k2
-
 from k2scale.graphs.arrays import array_module
-from k2scale.graphs.tiling import Link, Tiling, final_link, tile
+from k2scale.graphs.tiling import Link, Tiling, bypass_lead, final_link, tile
 from k2scale.workloads import _adapter
 from k2scale.workloads._checks import assert_count
 from k2scale.workloads._paths import assert_equivalent
@@ -13,10 +11,11 @@ from k2scale.workloads._paths import assert_equivalent
 UNIT = "arcs"
 VERSION = 1
 PRELOAD = ("torch", "k2")
+WARM_UP_SIZE = 1000
 
 _WORDS = range(1, 9)
 _DEAD_END, _UNREACHABLE = len(_WORDS) + 1, len(_WORDS) + 2
-# Eight words of two tokens, and one in six arcs useless.
+# Eight words of two tokens, and three useless arcs.
 _USEFUL = [
     *(Link(0, word, word, word=word) for word in _WORDS),
     final_link(0),
@@ -27,23 +26,26 @@ _PATTERN = sorted(_USEFUL + _USELESS, key=lambda link: link.source)
 
 
 def setup(size: int, device: str) -> _adapter.Fsa:
-    graph = tile(_PATTERN, Tiling.of_size(size, _PATTERN), array_module(device))
+    tiling = Tiling.of_size(size, _PATTERN)
+    graph = tile(_PATTERN, tiling, array_module(device))
+    bypass_lead(graph, tiling)
     return _adapter.to_fsa(graph, device)
 
 
 def run(inputs: _adapter.Fsa) -> _adapter.Fsa:
-    return k2.connect(inputs)
+    return _adapter.connect(inputs)
 
 
 def check(inputs: _adapter.Fsa, result: _adapter.Fsa) -> None:
-    tiling = Tiling.of_size(_adapter.num_arcs(inputs), _PATTERN)
-    assert_count(_adapter.num_arcs(result), tiling.count(len(_USEFUL)), "arcs")
-    assert_count(_adapter.num_states(result), tiling.count(1 + len(_WORDS)) + 1, "states")
+    size = _adapter.num_arcs(inputs)
+    states = 2 + Tiling.of_size(size, _PATTERN).copies * (1 + len(_WORDS))
+    assert_count(_adapter.num_arcs(result), counts(size)["arcs"], "arcs")
+    assert_count(_adapter.num_states(result), states, "states")
     assert_equivalent(_adapter.to_graph(result), _adapter.to_graph(inputs))
 
 
 def counts(size: int) -> dict[str, int]:
-    return {"input_arcs": size, "arcs": Tiling.of_size(size, _PATTERN).count(len(_USEFUL))}
+    return {"input_arcs": size, "arcs": 1 + Tiling.of_size(size, _PATTERN).copies * len(_USEFUL)}
 
 
 def observed(result: _adapter.Fsa) -> dict[str, int]:

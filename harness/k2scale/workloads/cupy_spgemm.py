@@ -14,6 +14,7 @@ from k2scale.workloads._checks import assert_count
 UNIT = "stored entries"
 VERSION = 1
 PRELOAD = ("numpy",)
+WARM_UP_SIZE = 1000
 
 Matrix = Any
 
@@ -72,12 +73,13 @@ def check(inputs: Inputs, result: Matrix) -> None:
     last = inputs.left.shape[0] - 1
     for row in {last * turn // _CHECKED_ROWS for turn in range(_CHECKED_ROWS + 1)}:
         weights = _dense_row(inputs.left, row)
-        expected = sum(weights[i] * _dense_row(inputs.right, i) for i in np.flatnonzero(weights))
+        picked = np.flatnonzero(weights).tolist()
+        expected = sum(weights[each] * _dense_row(inputs.right, each) for each in picked)
         assert np.array_equal(_dense_row(result, row), expected), f"Row {row:,} is wrong."
 
 
 def _dense_row(matrix: Matrix, row: int) -> Array:
-    entries = slice(*matrix.indptr[int(row) : int(row) + 2].tolist())
+    entries = slice(*matrix.indptr[row : row + 2].tolist())
     dense = np.zeros(matrix.shape[1])
     dense[matrix.indices[entries].tolist()] = matrix.data[entries].tolist()
     return dense

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import k2
 
-from k2scale.graphs.tiling import Link, Tiling, final_link, tile
+from k2scale.graphs.tiling import Link, Tiling, bundle_lead, final_link, tile
 from k2scale.workloads import _engines, _openfst
 from k2scale.workloads._checks import assert_count
 from k2scale.workloads._paths import assert_equivalent
@@ -38,7 +38,10 @@ _PATTERN = sorted(
 
 
 def setup(size: int, device: str, engine: str = "k2") -> _engines.Machine:
-    return _engines.load(tile(_PATTERN, Tiling.of_size(size, _PATTERN)), engine, device)
+    tiling = Tiling.of_size(size, _PATTERN)
+    graph = tile(_PATTERN, tiling)
+    bundle_lead(graph, tiling)
+    return _engines.load(graph, engine, device)
 
 
 def run(inputs: _engines.Machine) -> _engines.Machine:
@@ -54,7 +57,7 @@ def check(inputs: _engines.Machine, result: _engines.Machine) -> None:
 
 
 def counts(size: int, engine: str = "k2") -> dict[str, int]:
-    return {"input_arcs": size, "arcs": Tiling.of_size(size, _PATTERN).count(_ARCS_AFTER)}
+    return {"input_arcs": size, "arcs": 1 + Tiling.of_size(size, _PATTERN).copies * _ARCS_AFTER}
 
 
 def observed(result: _engines.Machine) -> dict[str, int]:

@@ -17,6 +17,7 @@ from k2scale.workloads._paths import assert_score, best_path
 UNIT = "arcs"
 VERSION = 1
 PRELOAD = ("torch", "k2")
+WARM_UP_SIZE = 1000
 # k2 cannot index the scores of a graph with one arc.
 SMALLEST = 2
 CHOICES = {"matching": ("sorted", "unsorted")}

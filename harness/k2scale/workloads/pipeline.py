@@ -59,10 +59,10 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
 
 
 def _frames(L: Graph, words: tuple[int, ...], tokens: int) -> list[int]:
-    """Spell the words as CTC would: each token for two frames, then a blank."""
+    """Spell the words as CTC would: a frame for each token, then a blank."""
     spelling = best_path(L, words, by_words=True)
     assert spelling is not None, "The result puts out a word that L does not have."
-    return [frame for t in spelling.labels if t <= tokens for frame in (t, t, _BLANK)]
+    return [frame for t in spelling.labels if t <= tokens for frame in (t, _BLANK)]
 
 
 def check_options(tokens: int = 500, order: int = 3, topo: str = "standard") -> None:

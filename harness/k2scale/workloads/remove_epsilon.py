@@ -16,6 +16,7 @@ from k2scale.workloads._paths import assert_equivalent
 UNIT = "arcs"
 VERSION = 1
 PRELOAD = ("torch", "k2")
+WARM_UP_SIZE = 1000
 CHOICES = {"graph": ("backoff", "word-loop"), "engine": ("k2", "openfst")}
 
 

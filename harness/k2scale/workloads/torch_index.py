@@ -11,6 +11,7 @@ from k2scale.workloads._checks import assert_count, sample
 UNIT = "elements"
 VERSION = 1
 PRELOAD = ("torch",)
+WARM_UP_SIZE = 1000
 
 # Primes, so that a position that wrapped at a power of two holds another value.
 _PERIOD = 251

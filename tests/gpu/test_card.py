@@ -1,0 +1,193 @@
+"""The card's accounting, over stand-ins for the driver, torch and CuPy."""
+
+import pickle
+import sys
+from pathlib import Path
+
+import pytest
+from gpu.fake_libraries import hold, make_cupy, make_torch
+
+from k2scale.units import GIB, MIB
+from k2scale.worker.gpu import Card
+
+CONTEXT_MIB = 300
+
+
+@pytest.fixture
+def start(driver, monkeypatch):
+    """Warm a card up. The libraries appear only then, as when `setup` imports them."""
+    monkeypatch.setenv("FAKE_OWN_MIB", "0")
+
+    def start_card(budget_mib=None, **libraries):
+        def warm():
+            hold(CONTEXT_MIB)
+            for name, library in libraries.items():
+                monkeypatch.setitem(sys.modules, name, library)
+                library.pool.allocate(50)
+                library.pool.free(50)
+
+        card = Card("cuda:0", budget_mib and budget_mib * MIB)
+        card.warm_up(warm)
+        return card
+
+    return start_card
+
+
+each_library = pytest.mark.parametrize(
+    ("name", "make"), [("torch", make_torch), ("cupy", make_cupy)]
+)
+
+
+@each_library
+def test_time_covers_the_operations_kernels_and_not_those_of_set_up(start, name, make):
+    library = make()
+    card = start(**{name: library})
+    library.stream.pending_ms = 9000
+    with card.measure():
+        library.stream.pending_ms += 250
+    assert card.seconds == 0.25
+
+
+@each_library
+def test_the_peak_is_the_operations_own(start, name, make):
+    library = make()
+    card = start(**{name: library})
+    library.pool.allocate(900)
+    library.pool.free(800)
+    with card.measure():
+        library.pool.allocate(40)
+        library.pool.free(30)
+    library.pool.allocate(5000)
+    facts = card.facts()
+    assert facts["peak_bytes"] == 40 * MIB
+    assert facts["process_bytes"] == (CONTEXT_MIB + 140) * MIB
+    assert facts["total_bytes"] == 16 * GIB
+    assert not facts["over_budget"]
+
+
+@each_library
+def test_the_budget_covers_the_context_from_set_up_on(start, name, make):
+    library = make()
+    card = start(1024, **{name: library})
+    library.pool.allocate(1024 - CONTEXT_MIB)
+    with pytest.raises(RuntimeError, match="out of memory"):
+        library.pool.allocate(1)
+    assert card.facts()["budget_bytes"] == GIB
+    assert card.facts()["peak_bytes"] is None
+
+
+@each_library
+def test_a_budget_below_the_context_leaves_nothing(start, name, make):
+    library = make()
+    start(100, **{name: library})
+    with pytest.raises(RuntimeError, match="out of memory"):
+        library.pool.allocate(1)
+
+
+def test_inputs_that_cupy_holds_leave_less_for_torch(start):
+    torch, cupy = make_torch(), make_cupy()
+    card = start(1024, torch=torch, cupy=cupy)
+    cupy.pool.allocate(700)
+    cupy.pool.free(100)
+    with card.measure():
+        torch.pool.allocate(124)
+        with pytest.raises(RuntimeError, match="out of memory"):
+            torch.pool.allocate(1)
+    facts = card.facts()
+    assert (facts["cupy_pool_bytes"], facts["torch_allocated_bytes"]) == (600 * MIB, 124 * MIB)
+
+
+@pytest.mark.parametrize(
+    ("setup_mib", "run_mib", "over"), [(724, 724, False), (725, 1, True), (1, 725, True)]
+)
+def test_a_torch_with_no_cap_is_judged_by_its_peak(start, setup_mib, run_mib, over):
+    torch = make_torch(can_cap=False)
+    card = start(1024, torch=torch)
+    torch.pool.allocate(setup_mib)
+    torch.pool.free(setup_mib)
+    with card.measure():
+        torch.pool.allocate(run_mib)
+    assert card.facts()["over_budget"] is over
+
+
+@pytest.mark.parametrize("place", ["FAKE_HOST", "FAKE_CONTAINER"])
+def test_memory_of_other_processes_is_told_from_our_own(start, monkeypatch, place):
+    monkeypatch.setenv(place, "1")
+    monkeypatch.setenv("FAKE_FOREIGN_MIB", "15000")
+    facts = start(torch=make_torch()).facts()
+    assert (facts["process_bytes"], facts["foreign_bytes"]) == (CONTEXT_MIB * MIB, 15000 * MIB)
+
+
+def test_without_nvml_the_pools_are_still_measured(start, monkeypatch):
+    monkeypatch.setenv("FAKE_NO_NVML", "1")
+    torch = make_torch()
+    card = start(torch=torch)
+    with card.measure():
+        torch.pool.allocate(7)
+    assert (card.facts()["peak_bytes"], card.facts()["foreign_bytes"]) == (7 * MIB, None)
+
+
+def test_a_kernels_late_error_is_the_operations_and_facts_survive_it(start):
+    torch = make_torch()
+    card = start(torch=torch)
+    with pytest.raises(RuntimeError, match="illegal"), card.measure():
+        torch.stream.error = RuntimeError("CUDA error: an illegal memory access was encountered")
+        torch.cuda.max_memory_allocated = torch.stream.synchronize
+    assert card.seconds is None
+    assert card.facts()["total_bytes"] == 16 * GIB
+
+
+def test_a_torch_without_cuda_is_unsupported(start):
+    with pytest.raises(NotImplementedError, match="has no CUDA"):
+        start(torch=make_torch(available=False))
+
+
+def test_a_workload_with_neither_library_is_unsupported(start):
+    with pytest.raises(NotImplementedError, match="torch or CuPy"), start().measure():
+        pass
+
+
+def test_the_snapshot_is_saved_even_when_the_operation_fails(start, tmp_path):
+    torch = make_torch()
+    torch.cuda.memory._record_memory_history = lambda enabled: None
+    torch.cuda.memory._snapshot = lambda: {"segments": []}
+    with pytest.raises(MemoryError), start(torch=torch).snapshot(tmp_path / "snapshot"):
+        raise MemoryError
+    assert pickle.loads((tmp_path / "snapshot").read_bytes()) == {"segments": []}
+
+
+def test_a_torch_without_snapshots_saves_none(start, tmp_path):
+    with start(torch=make_torch()).snapshot(tmp_path / "snapshot"):
+        pass
+    assert not (tmp_path / "snapshot").exists()
+
+
+WORKLOAD = """
+import sys
+
+sys.path.insert(0, {folder!r})
+import fake_libraries
+
+torch = sys.modules["torch"] = fake_libraries.make_torch(can_cap={can_cap})
+
+def setup(size, device):
+    return size
+
+def run(size):
+    torch.pool.allocate(size)
+    torch.stream.pending_ms += size
+    torch.pool.free(size)
+"""
+
+
+@pytest.mark.parametrize("can_cap", [True, False])
+def test_a_probe_is_oom_once_it_passes_the_cards_budget(cli, driver_env, tmp_path, can_cap):
+    workload = tmp_path / "fill.py"
+    workload.write_text(WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=can_cap))
+    flags = ["--python", sys.executable, "--device", "cuda", "--gpu-memory", "1GiB", "--json"]
+    fits, fails = (
+        cli("probe", workload, "--size", size, *flags, env=driver_env).json[0]
+        for size in (1024, 1025)
+    )
+    assert (fits["outcome"], fits["seconds"], fits["gpu"]["peak_bytes"]) == ("ok", 1.024, GIB)
+    assert fails["outcome"] == "oom"

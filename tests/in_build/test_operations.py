@@ -1,0 +1,185 @@
+"""The graph operations against real k2: their inputs, closed forms and result checks."""
+
+import importlib
+
+import numpy as np
+import pytest
+import torch
+
+from k2scale.graphs.epsilons import EPSILON_GRAPHS
+from k2scale.graphs.graph import Graph
+from k2scale.graphs.tiling import Link, Tiling, final_link, tile
+from k2scale.worker import meter
+from k2scale.workloads import _adapter, _engines
+from k2scale.workloads._paths import assert_equivalent
+
+import _k2  # isort: skip
+import k2  # isort: skip
+
+SMALL_BATCH = {"frames": 12, "tokens": 9, "states": 40}
+CASES = [
+    ("connect", 700, {}),
+    ("arc_sort", 700, {}),
+    ("determinize", 700, {}),
+    ("determinize", 700, {"engine": "openfst"}),
+    ("compose_lg", 700, {}),
+    ("compose_lg", 700, {"engine": "openfst"}),
+    ("remove_epsilon", 700, {}),
+    ("remove_epsilon", 700, {"engine": "openfst"}),
+    ("remove_epsilon", 70, {"graph": "word-loop"}),
+    ("remove_epsilon", 70, {"graph": "word-loop", "engine": "openfst"}),
+    ("intersect_device", 70, {"words": 20}),
+    ("intersect_device", 70, {"words": 20, "matching": "unsorted"}),
+    ("intersect_dense", 5, SMALL_BATCH),
+    ("intersect_dense", 5, {**SMALL_BATCH, "pruned": True}),
+    ("pipeline", 400, {"tokens": 12}),
+    ("pipeline", 400, {"tokens": 12, "order": 4, "topo": "modified"}),
+]
+each_case = pytest.mark.parametrize(
+    ("name", "size", "options"),
+    CASES,
+    ids=["-".join([name, *map(str, options.values())]) for name, _, options in CASES],
+)
+
+
+def load(name):
+    return importlib.import_module(f"k2scale.workloads.{name}")
+
+
+@each_case
+def test_the_result_passes_its_check_and_has_the_promised_counts(name, size, options):
+    workload = load(name)
+    for each in (getattr(workload, "SMALLEST", 1), size):
+        inputs = workload.setup(each, "cpu", **options)
+        result = workload.run(inputs)
+        workload.check(inputs, result)
+        observed = workload.observed(result)
+        assert min(observed.values()) > 0
+        for count, promised in workload.counts(each, **options).items():
+            assert observed.get(count, promised) == promised
+
+
+@each_case
+def test_the_check_notices_wrong_scores(name, size, options):
+    workload = load(name)
+    inputs = workload.setup(size, "cpu", **options)
+    result = workload.run(inputs)
+    if _engines.is_k2(result):
+        result.scores = result.scores + 0.5
+    else:
+        graph = _engines.to_graph(result)
+        graph.scores[:] += 0.5
+        result = _engines.load(graph, "openfst", "cpu")
+    with pytest.raises(AssertionError):
+        workload.check(inputs, result)
+
+
+@pytest.mark.parametrize("name", ["connect", "arc_sort", "determinize", "remove_epsilon"])
+def test_the_check_notices_wrong_words(name):
+    workload = load(name)
+    inputs = workload.setup(700, "cpu")
+    result = workload.run(inputs)
+    _adapter.ragged_values(result.aux_labels).add_(1)
+    with pytest.raises(AssertionError):
+        workload.check(inputs, result)
+
+
+@pytest.mark.parametrize("name", ["connect", "arc_sort", "determinize", "remove_epsilon"])
+def test_the_input_has_the_exact_size_and_would_not_do_as_the_result(name):
+    workload = load(name)
+    for size in (199, 200, 201):
+        inputs = workload.setup(size, "cpu")
+        fsa = getattr(inputs, "machine", inputs)
+        assert _adapter.num_arcs(fsa) == size
+        with pytest.raises(AssertionError):
+            workload.check(inputs, fsa)
+
+
+@each_case
+def test_counts_never_fall_as_the_size_grows(name, size, options):
+    sizes = [*range(2, 140), *(2**power + step for power in range(8, 41, 4) for step in (-1, 0, 1))]
+    counts = [load(name).counts(each, **options) for each in sizes]
+    for smaller, larger in zip(counts, counts[1:]):
+        assert all(smaller[count] <= larger[count] for count in smaller)
+
+
+@each_case
+def test_an_input_past_int32_is_refused_before_it_is_allocated(name, size, options):
+    with pytest.raises(OverflowError, match="int32"):
+        load(name).setup(2**40, "cpu", **options)
+
+
+@pytest.mark.parametrize("graph", EPSILON_GRAPHS)
+def test_the_last_stage_of_remove_epsilon_indexes_once_for_each_entry_of_the_arc_map(graph):
+    workload = load("remove_epsilon")
+    fsa = workload.setup(100, "cpu", graph).machine
+    _, arc_map = _k2.remove_epsilon(fsa.arcs, fsa.properties)
+    indexes = len(_adapter.ragged_values(arc_map))
+    assert workload.stages(100, graph) == [("index-ragged", {"axes": 2}, indexes)]
+
+
+def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(monkeypatch):
+    events = []
+    monkeypatch.setattr(meter, "step_listeners", [events.append])
+    workload = load("pipeline")
+    result = workload.run(workload.setup(400, "cpu", tokens=12))
+    steps = {event["name"]: event["counts"] for event in events if "counts" in event}
+    assert len(steps) == len(events) // 2
+    assert {"compose-lg", "determinize", "remove-epsilon", "compose-hlg"} < set(steps)
+    chain = list(steps.values())[1:]
+    assert [each["arcs"] for each in chain[:-1]] == [each["input_arcs"] for each in chain[1:]]
+    assert chain[-1]["arcs"] == _adapter.num_arcs(result)
+
+
+def test_the_check_of_intersect_dense_notices_k2s_16_bit_graph_number():
+    workload = load("intersect_dense")
+    inputs = workload.setup(2**16 + 1, "cpu", frames=4, tokens=4, states=4)
+    with pytest.raises(AssertionError, match="lattice 65,536"):
+        workload.check(inputs, workload.run(inputs))
+
+
+@pytest.mark.parametrize("matching", ["sorted", "unsorted"])
+def test_device_intersection_agrees_with_the_hosts(matching):
+    workload = load("intersect_device")
+    inputs = workload.setup(203, "cpu", words=20, matching=matching)
+    on_host = k2.intersect(inputs.model, inputs.sentences, treat_epsilons_specially=False)
+    assert torch.equal(_adapter.arc_table(workload.run(inputs)), _adapter.arc_table(on_host))
+
+
+def test_device_epsilon_removal_agrees_with_the_hosts():
+    # On the CPU, k2 takes the host algorithm only for a graph without cycles.
+    rungs = [
+        link
+        for state in range(12)
+        for link in (
+            Link(state, state + 1, 0),
+            Link(state, state + 1, 1 + state, word=1 + state),
+            Link(state, min(state + 2, 12), 20 + state),
+        )
+    ]
+    source = tile([*rungs, final_link(12)], Tiling(copies=1, lead=1))
+    fsa = _adapter.to_fsa(Graph(source.arcs))
+    assert _adapter.has_property(fsa, "TOPSORTED_AND_ACYCLIC")
+    on_host, on_device = (
+        _adapter.to_graph(k2.connect(k2.Fsa(_k2.remove_epsilon(fsa.arcs, properties)[0])))
+        for properties in (fsa.properties, 0)
+    )
+    assert not np.array_equal(on_host.arcs, on_device.arcs)
+    assert_equivalent(on_device, on_host, count=30)
+    assert_equivalent(on_host, on_device, count=30)
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+def test_dense_intersection_agrees_with_the_hosts_intersection(pruned):
+    workload = load("intersect_dense")
+    inputs = workload.setup(1, "cpu", pruned=pruned, **SMALL_BATCH)
+    frames = SMALL_BATCH["frames"]
+    arcs = [
+        f"{frame} {frame + 1} {token} {score}"
+        for frame, scores in enumerate(inputs.log_probs[:frames].tolist())
+        for token, score in enumerate(scores)
+    ]
+    sausage = k2.Fsa.from_str("\n".join([*arcs, f"{frames} {frames + 1} -1 0", f"{frames + 1}"]))
+    on_host = k2.intersect(k2.arc_sort(inputs.graph), sausage, treat_epsilons_specially=False)
+    expected = k2.top_sort(k2.connect(on_host)).get_tot_scores(True, False)
+    assert torch.allclose(workload.run(inputs).get_tot_scores(True, False), expected)
