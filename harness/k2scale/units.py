@@ -46,6 +46,17 @@ def parse_size(text: str) -> int:
     return size
 
 
+def parse_range(first: str | None, last: str | None) -> tuple[int | None, int | None]:
+    """Read `--from` and `--to`."""
+    smallest, largest = (None if text is None else parse_size(text) for text in (first, last))
+    if smallest and largest and smallest > largest:
+        raise BadInputError(
+            f"The range is reversed: --from {smallest:,} is above --to {largest:,}. "
+            f"Did you mean --from {last} --to {first}?"
+        )
+    return smallest, largest
+
+
 def parse_bytes(text: str) -> int:
     """Read `6GiB` or `6G` (binary, as Slurm and Docker do), `6GB` (decimal) or plain bytes."""
     match = _BYTES.fullmatch(text.strip().lower().replace("_", ""))

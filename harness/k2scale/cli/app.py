@@ -18,6 +18,7 @@ from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 
 # Each module's `register` adds its commands, in the order that --help lists them.
 _COMMAND_MODULES = (
+    "overview",
     "measure",
     "history",
     "profile",

@@ -7,13 +7,12 @@ from typing import Annotated, Any
 import typer
 
 from k2scale.builds.sources import Sources
-from k2scale.errors import BadInputError
 from k2scale.runner.catalog import check_workload
 from k2scale.runner.device import require_device
 from k2scale.runner.experiment import Experiment, Progress
 from k2scale.runner.limits import make_limits, parse_settings, warn_if_unavailable
 from k2scale.store import Store
-from k2scale.units import parse_size
+from k2scale.units import parse_range
 
 WorkloadArgument = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help="A workload's name, or a workload file's path.")
@@ -152,11 +151,4 @@ class RangeFlags:
     ] = None
 
     def bounds(self) -> tuple[int | None, int | None]:
-        smallest = None if self.smallest is None else parse_size(self.smallest)
-        largest = None if self.largest is None else parse_size(self.largest)
-        if smallest and largest and smallest > largest:
-            raise BadInputError(
-                f"The range is reversed: --from {smallest:,} is above --to {largest:,}. "
-                f"Did you mean --from {self.largest} --to {self.smallest}?"
-            )
-        return smallest, largest
+        return parse_range(self.smallest, self.largest)

@@ -1,6 +1,6 @@
 """Workloads and their measurements, laid out for a terminal."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from rich.text import Text
 
@@ -74,6 +74,30 @@ def limit(result: Limit) -> None:
     out.print(result.summary)
     cost = f"{result.probes} probes run and {result.reused} reused"
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
+
+
+def limits(results: Sequence[Limit]) -> None:
+    """Several searches of one build, under one budget, in one table."""
+    conditions = results[0].conditions
+    budget = format_bytes(conditions.limits.memory_bytes)
+    out.print(
+        f"Limits of {conditions.build.label} ({conditions.device}, {budget} budget)", style="bold"
+    )
+    rows: list[Sequence[str | Text]] = []
+    for result in results:
+        workload = result.conditions.workload
+        rows += [
+            (
+                workload.label,
+                outcome_text(o.outcome),
+                describe_sizes(o),
+                workload.unit,
+                o.basis.value,
+            )
+            for o in result.onsets
+        ] or [(workload.label, "", result.summary, "", "")]
+    print_table(("workload", "outcome", "begins", "unit", "basis"), rows)
+    out.print()
 
 
 def scaling(result: Scaling) -> None:

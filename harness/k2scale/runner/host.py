@@ -27,8 +27,7 @@ class CannotRunError(Exception):
 class WorkerHost:
     def __init__(self, build: Build, workload: Declaration, device: str, limits: Limits) -> None:
         self._build, self._workload, self._limits = build, workload, limits
-        # An import may create a CUDA context, which no fork could use.
-        self._preload = workload.preload if device == "cpu" else []
+        self._device = device
         self._connection: Connection | None = None
         self._answering = False
 
@@ -82,7 +81,9 @@ class WorkerHost:
         opening = {
             "path": str(workload.path),
             "source": workload.source,
-            "preload": self._preload,
+            "device": self._device,
+            # An import may create a CUDA context, which no fork could use.
+            "preload": workload.preload if self._device == "cpu" else [],
             "search_path": [] if is_shipped(workload) else [str(workload.path.parent)],
         }
         budget = max(available_memory(), _QUESTION_BYTES)

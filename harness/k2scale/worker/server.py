@@ -39,7 +39,7 @@ def serve(channel: Channel) -> NoReturn:
         for command in iter(channel.receive, {}):
             child = os.fork()
             if child == 0:
-                _run_task(channel, Workload(code), command)
+                _run_task(channel, Workload(code, opening["device"]), command)
             status = os.waitpid(child, 0)[1]
             processes.end_own_descendants()
             channel.send("exited", status=status)

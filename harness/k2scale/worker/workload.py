@@ -11,8 +11,8 @@ _MODULE_NAME = "k2scale_workload"
 
 
 class Workload:
-    def __init__(self, code: CodeType) -> None:
-        self._code = code
+    def __init__(self, code: CodeType, device: str) -> None:
+        self._code, self._device = code, device
         self.module = ModuleType(_MODULE_NAME)
         self.module.__file__ = code.co_filename
 
@@ -29,11 +29,16 @@ class Workload:
         return {each.name: each.default for each in parameters if each.default is not each.empty}
 
     def call(self, function: str, options: Mapping[str, Any], *arguments: Any) -> Any:
-        """Call a function with as many of the options and their defaults as it takes."""
+        """Call a function with as many of the options and their defaults as it takes.
+
+        One that names `device` among its keywords gets that too.
+        """
         target = getattr(self.module, function)
         parameters = inspect.signature(target).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
         merged = {**self.defaults(), **options}
+        if "device" in list(parameters)[len(arguments) :]:
+            merged["device"] = self._device
         return target(
             *arguments, **{k: v for k, v in merged.items() if takes_any or k in parameters}
         )

@@ -1,0 +1,178 @@
+"""Copies a workload's functions, and all that they use, into one piece of source."""
+
+from __future__ import annotations
+
+import ast
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from k2scale.reproducer.modules import (
+    SCOPES,
+    Module,
+    Modules,
+    Symbol,
+    bound_names,
+    fill_empty_body,
+    local_names,
+)
+
+_IMPORTS = ast.Import | ast.ImportFrom
+
+
+def bundle(source: str, wanted: Iterable[str], beside: Path | None = None) -> str:
+    """The source that `wanted` needs, without annotations, docstrings or any import of k2scale."""
+    modules = Modules(beside)
+    root = modules.parse("__main__", source)
+    collector = _Collector()
+    for name in wanted:
+        target = collector.need(Symbol(root, name))
+        if target and target.module is not root:
+            # Its definition may be renamed, and the script must still have this name.
+            alias = ast.parse(f"{name} = {name}").body[0]
+            root.body.append(alias)
+            collector.keep(root, alias)
+    for module in modules.in_import_order:
+        if module is root or not module.name.startswith("k2scale"):
+            for statement in filter(_acts_on_import, module.body):
+                collector.keep(module, statement)
+    collector.rename(root)
+    kept = [
+        (module, statement)
+        for module in modules.in_import_order
+        for statement in module.body
+        if statement in collector.kept
+    ]
+    # The workload's own imports stay in place, as code above them may set them up.
+    opening = next(
+        (s for s in root.body if s in collector.kept and not isinstance(s, _IMPORTS)), None
+    )
+    late = set(root.body[root.body.index(opening) :]) if opening else set()
+    kept.sort(key=lambda each: not isinstance(each[1], _IMPORTS) or each[1] in late)
+    return _layout([statement for _, statement in kept])
+
+
+def _acts_on_import(statement: ast.stmt) -> bool:
+    if isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test):
+        return False
+    if isinstance(statement, ast.Expr):
+        return not isinstance(statement.value, ast.Constant)
+    is_compound = isinstance(statement, ast.For | ast.If | ast.Try | ast.While | ast.With)
+    return is_compound or not any(bound_names(statement)) or "*" in bound_names(statement)
+
+
+def _layout(statements: list[ast.stmt]) -> str:
+    pieces: list[str] = []
+    for statement in statements:
+        text = ast.unparse(ast.fix_missing_locations(statement))
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            pieces.append(f"\n{text}\n")
+        elif not (isinstance(statement, _IMPORTS) and text in pieces):
+            pieces.append(text)
+    return "\n".join(pieces).replace("\n\n\n", "\n\n").strip() + "\n"
+
+
+class _Collector(ast.NodeTransformer):
+    """Keeps statements, and through their names every definition that they reach."""
+
+    def __init__(self) -> None:
+        self.kept: set[ast.stmt] = set()
+        self._uses: dict[Symbol, list[ast.Name]] = {}
+        self._all_locals: set[str] = set()
+        self._module = Module("", [])
+        self._locals: set[str] = set()
+
+    def need(self, symbol: Symbol) -> Symbol | None:
+        link = symbol.module.links.get(symbol.name)
+        if isinstance(link, Symbol):
+            return self.need(link)
+        if symbol.name not in symbol.module.definitions:
+            return None
+        if symbol not in self._uses:
+            self._uses[symbol] = []
+            for statement in symbol.module.definitions[symbol.name]:
+                self.keep(symbol.module, statement)
+        return symbol
+
+    def keep(self, module: Module, statement: ast.stmt) -> None:
+        if statement not in self.kept:
+            self.kept.add(statement)
+            outer = self._module, self._locals
+            self._module, self._locals = module, set()
+            self.visit(statement)
+            self._module, self._locals = outer
+
+    def rename(self, root: Module) -> None:
+        """One namespace now holds all the modules' names, so a clash gets a prefix."""
+        taken = Counter(symbol.name for symbol in self._uses)
+        for symbol, uses in self._uses.items():
+            definitions = symbol.module.definitions[symbol.name]
+            clashes = taken[symbol.name] > 1 or symbol.name in self._all_locals
+            name = symbol.name
+            if clashes and symbol.module is not root and not isinstance(definitions[0], _IMPORTS):
+                name = f"{symbol.module.name.rpartition('.')[2].strip('_')}_{name.strip('_')}"
+            for use in uses:
+                use.id = name
+            for definition in definitions:
+                if isinstance(definition, ast.FunctionDef | ast.ClassDef):
+                    definition.name = name
+
+    def visit_Name(self, node: ast.Name) -> ast.AST:
+        if node.id in self._locals:
+            return node
+        if isinstance(node.ctx, ast.Store) and node.id in self._module.links:
+            return node
+        return self._use(Symbol(self._module, node.id), node) or node
+
+    def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
+        if isinstance(node.value, ast.Name) and node.value.id not in self._locals:
+            link = self._module.links.get(node.value.id)
+            if isinstance(link, Module):
+                return self._use(Symbol(link, node.attr), ast.Name(node.attr, node.ctx)) or node
+        return self.generic_visit(node)
+
+    def visit_arg(self, node: ast.arg) -> ast.AST:
+        return ast.arg(node.arg)
+
+    def visit_AnnAssign(self, node: ast.AnnAssign) -> ast.AST:
+        # A dataclass needs its fields annotated, but not with what.
+        kept = "ClassVar" in ast.unparse(node.annotation)
+        node.annotation = node.annotation if kept else ast.Name("object", ast.Load())
+        if isinstance(node.target, ast.Name) and node.target.id in self._locals:
+            node.value = node.value and self.visit(node.value)
+            return node
+        return self.generic_visit(node)
+
+    def visit_Expr(self, node: ast.Expr) -> ast.AST | None:
+        return None if isinstance(node.value, ast.Constant) else self.generic_visit(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        outer = self._locals
+        node.bases = [self.visit(each) for each in node.bases]
+        node.decorator_list = [self.visit(each) for each in node.decorator_list]
+        body = []
+        for statement in node.body:
+            # A class's own names are visible in its statements, but not in its methods.
+            own = set() if isinstance(statement, ast.FunctionDef) else set(bound_names(statement))
+            self._locals = outer | own
+            body.append(self.visit(statement))
+        self._locals, node.body = outer, list(filter(None, body))
+        return fill_empty_body(node)
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        outer = self._locals
+        if isinstance(node, ast.FunctionDef):
+            node.returns = None
+        if isinstance(node, SCOPES):
+            self._locals = outer | local_names(node)
+            self._all_locals |= self._locals
+        super().generic_visit(node)
+        self._locals = outer
+        return fill_empty_body(node)
+
+    def _use(self, symbol: Symbol, node: ast.Name) -> ast.Name | None:
+        target = self.need(symbol)
+        if target is None:
+            return None
+        self._uses[target].append(node)
+        return node
