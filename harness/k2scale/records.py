@@ -179,6 +179,8 @@ class Probe:
     checked: bool = False
     seconds: Optional[float] = None
     """The operation alone; None unless it finished."""
+    waited_seconds: float = 0.0
+    """How much of that the operation spent waiting for a busy CPU."""
     setup_seconds: Optional[float] = None
     wall_seconds: float = 0.0
     """What the whole probe cost."""
@@ -197,6 +199,11 @@ class Probe:
     evidence: Evidence = field(default_factory=Evidence)
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=_now)
+
+    @property
+    def contended(self) -> bool:
+        """Other work held the operation up, so its time is no measure of the operation."""
+        return self.waited_seconds > max(0.005, 0.1 * (self.seconds or 0))
 
 
 @dataclass(frozen=True)

@@ -115,6 +115,8 @@ def scaling(result: Scaling) -> None:
     growth = [f"{name} grows as size^{fit.exponent:.2f}" for name, fit in fits.items() if fit]
     if growth:
         out.print(f"Fitted to the measured points: {', '.join(growth)}.")
+    if any(point.contended for point in result.points):
+        out.print("The machine was busy, so some times are too long. --fresh measures them again.")
     if stop := result.stopped_by:
         out.print(
             f"Size {stop.size:,} gives {stop.outcome} in {stop.phase}. {stop.evidence.summary}"

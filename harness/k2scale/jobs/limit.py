@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from k2scale.errors import BadInputError
 from k2scale.jobs.limit_summary import summarize
-from k2scale.records import Basis, Limit, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Limit, Limits, Onset, Outcome, Phase, Probe
 from k2scale.runner.build import Build
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
@@ -18,7 +18,7 @@ from k2scale.search.crossings import (
     first_reaching,
     size_with_count,
 )
-from k2scale.search.observations import Observation
+from k2scale.search.observations import WALLS, Observation
 from k2scale.search.onsets import (
     DEFAULT_PATIENCE,
     DEFAULT_TOLERANCE,
@@ -39,6 +39,8 @@ class Effort:
 
     tolerance: float = DEFAULT_TOLERANCE
     patience: float = DEFAULT_PATIENCE
+    stage_limits: Limits | None = None
+    """For the search of a stage, which may need more memory than is worth spending on the wall."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance <= 1:
@@ -81,12 +83,16 @@ def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> 
     smallest = max(smallest or 1, prober.smallest)
     if largest is None:
         return smallest, size_with_count(prober.counts, DEFAULT_LARGEST_COUNT, smallest)
-    if largest < smallest:
-        raise BadInputError(
-            f"--to {largest:,} is below {smallest:,}, the smallest size of "
-            f"{prober.conditions.workload.name}. Give a larger one."
-        )
+    check_largest(largest, smallest, prober.conditions.workload.name)
     return smallest, largest
+
+
+def check_largest(largest: int | None, smallest: int, workload: str) -> None:
+    if largest is not None and largest < smallest:
+        raise BadInputError(
+            f"--to {largest:,} is below {smallest:,}, the smallest size of {workload}. "
+            "Give a larger one."
+        )
 
 
 @dataclass(frozen=True)
@@ -144,6 +150,7 @@ class _Job:
             probes[probe.id] = probe
             return observe(probe)
 
+        guesses = _stored_onsets(prober, own_build=bool(self.depth))
         plan = Plan(
             smallest,
             largest,
@@ -152,8 +159,11 @@ class _Job:
             self.goal,
             self.effort.tolerance,
             self.effort.patience,
-            guesses=_stored_onsets(prober),
-            expected=[hint for hint in self.hints if hint.basis is Basis.MEASURED],
+            guesses=guesses,
+            # A stage is searched for one overflow, so a known one is simply tried first.
+            expected=[onset for onset in guesses if onset.outcome is Outcome.OVERFLOW][:1]
+            if self.depth
+            else [hint for hint in self.hints if hint.basis is Basis.MEASURED],
         )
         return search_onsets(
             plan,
@@ -187,7 +197,12 @@ class _Job:
             return stages[index].size if index < len(stages) else 0
 
         stage = prober.stages(high)[index]
-        experiment = replace(prober.experiment, workload=stage.workload, options=stage.options)
+        experiment = replace(
+            prober.experiment,
+            workload=stage.workload,
+            options=stage.options,
+            limits=self.effort.stage_limits or prober.experiment.limits,
+        )
         job = replace(self, goal=Goal.FIRST_OVERFLOW, hints=(), depth=self.depth + 1)
         search = job.run(experiment, None, min(MAX_SIZE, max(stage.size, 1)))
         name = search.conditions.workload.label
@@ -205,18 +220,26 @@ class _Job:
         return search, None
 
 
-def _stored_onsets(prober: Prober) -> list[Onset]:
-    """Onsets of the same workload on any build or machine, as guesses: the newest first."""
+def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:
+    """Exact onsets of the same workload on any build or machine, the likeliest first.
+
+    A repeated search leaves out its own build's: it must take the path of the first search, to
+    find its probes stored.
+    """
     store, own = prober.experiment.store, prober.conditions
     if store is None or prober.experiment.fresh:
         return []
-    onsets = {
-        (onset.outcome, onset.size): onset
+    alike = [
+        limit
         for limit in reversed(store.read(Limit, containing='"limit"'))
         if (limit.conditions.workload, limit.conditions.device) == (own.workload, own.device)
-        # A repeated search must take the path of the first, to find its probes stored.
-        and limit.conditions.build.key != own.build.key
+        and (own_build or limit.conditions.build.key != own.build.key)
+    ]
+    alike.sort(key=lambda limit: limit.conditions.build.version != own.build.version)
+    onsets = {
+        (onset.outcome, onset.size): onset
+        for limit in alike
         for onset in limit.onsets
-        if onset.below == onset.size - 1 and onset.basis is Basis.MEASURED
+        if onset.outcome not in WALLS and onset.basis is Basis.MEASURED
     }
     return list(onsets.values())[:_MOST_GUESSES]

@@ -37,6 +37,7 @@ class Scaling:
             "size",
             "outcome",
             "seconds",
+            "contended",
             "setup_seconds",
             "peak_bytes",
             "resident_bytes",
@@ -67,6 +68,8 @@ def measure_scaling(
             low = max(low, min(size_with_count(prober.counts, _FIRST_COUNT, low), high // 16))
         for size in ladder(low, high):
             probe = prober.probe(size)
+            if probe.outcome is Outcome.OK and probe.contended:
+                probe = min(probe, prober.second_opinion(size), key=_disturbance)
             if probe.outcome is not Outcome.OK:
                 stopped_by = probe
                 break
@@ -79,6 +82,10 @@ def measure_scaling(
         time=_fit(sizes, [probe.seconds or 0 for probe in points], _FLOOR_SECONDS),
         memory=_fit(sizes, [probe.peak_bytes or 0 for probe in points], _FLOOR_BYTES),
     )
+
+
+def _disturbance(probe: Probe) -> tuple[bool, float]:
+    return probe.outcome is not Outcome.OK, probe.waited_seconds
 
 
 def ladder(smallest: int, largest: int) -> list[int]:

@@ -35,6 +35,7 @@ def judge(
         kill_reason=ending.kill_reason,
         checked=seen.checked or outcome is Outcome.WRONG,
         seconds=seen.last.get("finished", {}).get("seconds"),
+        waited_seconds=seen.readings.get(Phase.RUN, {}).get("waited_seconds", 0.0),
         setup_seconds=seen.readings.get(Phase.SETUP, {}).get("seconds"),
         wall_seconds=seen.wall_seconds,
         peak_bytes=None if baseline is None else max(0, peaks[Phase.RUN] - baseline),

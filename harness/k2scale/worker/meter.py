@@ -11,6 +11,7 @@ from typing import Any, Callable, Iterator
 
 _STATUS = Path("/proc/self/status")
 _CLEAR_REFS = Path("/proc/self/clear_refs")
+_SCHEDULING = Path("/proc/thread-self/schedstat")
 _RESET_PEAK = "5"
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
@@ -20,6 +21,7 @@ class Reading:
     """Filled in when the measured block ends, however it ends."""
 
     seconds: float = 0.0
+    waited_seconds: float = 0.0
     start_bytes: int = 0
     resident_bytes: int = 0
     counts: dict[str, int] = field(default_factory=dict)
@@ -35,6 +37,13 @@ step_listeners: list[Callable[[dict[str, Any]], None]] = []
 
 def _status_bytes(name: str) -> int:
     return int(_STATUS.read_text().partition(f"\n{name}:")[2].split(None, 1)[0]) * 1024
+
+
+def _waited_seconds() -> float:
+    """How long this thread has been ready to run with no CPU free; 0 if the kernel won't say."""
+    with contextlib.suppress(OSError):
+        return int(_SCHEDULING.read_text().split()[1]) / 1e9
+    return 0.0
 
 
 def _note_peak() -> None:
@@ -61,11 +70,12 @@ def measure(on_start: Callable[[int], None] | None = None) -> Iterator[Reading]:
     if on_start:
         on_start(reading.start_bytes)
     _open_readings.append(reading)
-    start = time.perf_counter()
+    waited, start = _waited_seconds(), time.perf_counter()
     try:
         yield reading
     finally:
         reading.seconds = time.perf_counter() - start
+        reading.waited_seconds = min(reading.seconds, _waited_seconds() - waited)
         _note_peak()
         _open_readings.pop()
 
