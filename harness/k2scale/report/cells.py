@@ -7,12 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
+from operator import itemgetter
 
 from k2scale.records import Basis, Conditions, Limit, Limits, Onset, Outcome, Phase, Probe
 from k2scale.report import words
 
 RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
 """These outcomes depend on a budget. The others belong to the library."""
+
+NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
+"""Memory and time vary between runs: onsets that differ by a smaller factor are the same."""
 
 _BEFORE_THE_OPERATION = (Phase.IMPORT, Phase.SETUP)
 
@@ -53,6 +57,19 @@ class Wall:
     def budget(self) -> str:
         return words.budget(self.outcome, self.conditions.limits)
 
+    @property
+    def under(self) -> str:
+        return f" under {self.budget}" if self.budget else ""
+
+    @property
+    def caveat(self) -> str:
+        return "" if self.measured else f" ({self.onset.basis})"
+
+    def describe(self, unit: str) -> str:
+        """`overflows at 2,048 copies`, with its budget and its basis."""
+        verb = words.VERBS.get(self.outcome, "fails")
+        return f"{verb} at {self.size:,} {unit}{self.under}{self.caveat}"
+
 
 @dataclass(eq=False)
 class Cell:
@@ -64,21 +81,13 @@ class Cell:
     @cached_property
     def passes(self) -> list[int]:
         """The sizes that passed under any budget, ascending."""
-        return sorted({size for size, _ in self.passing()})
+        return sorted({size for size, _ in self._passing})
 
-    def passing(self) -> Iterator[tuple[int, Limits]]:
-        """Each size that passed, with its limits, unless a later probe took the pass back."""
-        broken = {
-            size
-            for size, probe in self._newest.items()
-            if probe.outcome not in (Outcome.OK, *RESOURCES)
-        }
-        for probe in self.probes:
-            if probe.outcome is Outcome.OK and probe.size not in broken:
-                yield probe.size, probe.conditions.limits
-        for search in self.searches:
-            if search.largest_ok is not None and search.largest_ok not in broken:
-                yield search.largest_ok, search.conditions.limits
+    def largest_pass(self, wall: Wall) -> int:
+        """The largest size that passed under the budget that `wall` depends on, or 0."""
+        given = wall.allowance
+        alike = (size for size, limits in self._passing if allowance(wall.outcome, limits) == given)
+        return next(alike, 0)
 
     def pass_below(self, size: int) -> int | None:
         place = bisect.bisect_left(self.passes, size)
@@ -97,6 +106,16 @@ class Cell:
         for (outcome, _), found in kinds.items():
             walls += self._budget_wall(found) if outcome in RESOURCES else self._faults(found)
         return sorted(walls, key=lambda wall: wall.size)
+
+    @cached_property
+    def firm_walls(self) -> list[Wall]:
+        """Those that builds can be compared by. An error at every size is a missing feature."""
+        return [
+            wall
+            for wall in self.walls
+            if wall.onset.basis is not Basis.PREDICTED
+            and (wall.outcome is not Outcome.ERROR or self.pass_below(wall.size))
+        ]
 
     @cached_property
     def fault(self) -> Wall | None:
@@ -128,10 +147,19 @@ class Cell:
         return min(filter(_never_ran, stopped), key=lambda probe: probe.size, default=None)
 
     @cached_property
-    def _newest(self) -> dict[int, Probe]:
-        """At each size, the last probe that says something about the library itself."""
+    def _passing(self) -> list[tuple[int, Limits]]:
+        """Each size that passed, largest first, unless a later probe took the pass back."""
+        found = [(p.size, p.conditions.limits) for p in self.probes if p.outcome is Outcome.OK]
+        found += [(s.largest_ok, s.conditions.limits) for s in self.searches if s.largest_ok]
+        newest = self._newest
+        found = [each for each in found if each[0] not in newest or newest[each[0]] is Outcome.OK]
+        return sorted(found, key=itemgetter(0), reverse=True)
+
+    @cached_property
+    def _newest(self) -> dict[int, Outcome]:
+        """At each size, the last outcome that says something about the library itself."""
         return {
-            probe.size: probe
+            probe.size: probe.outcome
             for probe in self.probes
             if probe.outcome not in RESOURCES and not _never_ran(probe)
         }
@@ -150,11 +178,7 @@ class Cell:
 
     def _budget_wall(self, found: list[Wall]) -> list[Wall]:
         """One onset per budget, as whatever passed under it clears all smaller sizes."""
-        outcome, given = found[0].outcome, found[0].allowance
-        cleared = max(
-            (size for size, limits in self.passing() if allowance(outcome, limits) == given),
-            default=0,
-        )
+        cleared = self.largest_pass(found[0])
         standing = [wall for wall in found if wall.size > cleared]
         # Near a budget the outcome is noisy, so a search's own answer outranks the passes.
         standing = standing or [wall for wall in found if wall.search and wall.measured][:1]
@@ -164,8 +188,7 @@ class Cell:
         """The start of each run of failures that no pass interrupts."""
         starts: list[Wall] = []
         for wall in sorted((each for each in found if each.measured), key=lambda each: each.size):
-            newest = self._newest.get(wall.size)
-            if newest and newest.outcome is not wall.outcome:
+            if self._newest.get(wall.size, wall.outcome) is not wall.outcome:
                 continue
             if not starts or self._has_recovered(starts[-1], wall.size):
                 starts.append(wall)

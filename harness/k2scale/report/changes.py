@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from k2scale.records import Basis, Bisection, Outcome, Revision
+from k2scale.records import Bisection, Outcome, Revision
 from k2scale.report import words
-from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
+from k2scale.report.cells import NOISE, RESOURCES, Cell, Wall, allowance
 from k2scale.report.survey import Column, Row, Survey, workload_key
 
 REGRESSION, FIX = "regression", "fix"
 
-# Memory and time vary between runs, so a smaller difference in their onsets is no change.
-_NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 2.0}
 _SLIGHT = 1.01
-_NEIGHBOURS = 32
+_NEIGHBOURS = 16
+_WALLS_PER_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -37,15 +35,16 @@ class Change:
     slight: bool = False
 
     @property
+    def of_budget(self) -> bool:
+        return self.wall is not None and self.wall.outcome in RESOURCES
+
+    @property
     def provenance(self) -> str:
-        between = f"between {self.before} and {self.after}"
         if not self.bisection:
-            return f"It changed {between}; builds in between, if any, were not compared."
-        skipped = self.bisection.skipped
-        if not skipped:
-            return f"Bisected: it changed {between}."
-        names = words.clip(", ".join(each.version for each in skipped), 200)
-        return f"Bisected: it changed {between}. These could not be tested: {names}."
+            return "Not bisected."
+        skipped = words.clip(", ".join(each.version for each in self.bisection.skipped), 200)
+        untested = f" Between them, these could not be tested: {skipped}." if skipped else ""
+        return f"Bisected to the step from {self.before} to {self.after}.{untested}"
 
     @property
     def command(self) -> str:
@@ -61,7 +60,7 @@ class _Verdict(Enum):
 
 
 def find_changes(survey: Survey) -> list[Change]:
-    """Regressions before fixes, and slight ones last."""
+    """Faults before budgets, regressions before fixes, and slight changes last."""
     changes: dict[Hashable, Change] = {}
     for row in survey.rows:
         for change in _row_changes(row) if len(row.cells) > 1 else ():
@@ -72,7 +71,9 @@ def find_changes(survey: Survey) -> list[Change]:
             key = _identity(found)
             seen = changes.get(key)
             changes[key] = replace(seen, bisection=bisection) if seen and seen.row else found
-    return sorted(changes.values(), key=lambda each: (each.slight, each.kind != REGRESSION))
+    return sorted(
+        changes.values(), key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
+    )
 
 
 def _identity(change: Change) -> Hashable:
@@ -95,23 +96,13 @@ def _identity(change: Change) -> Hashable:
 def _row_changes(row: Row) -> Iterator[Change]:
     columns = list(row.cells)
     for place, column in enumerate(columns):
-        older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
-        newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
-        for wall in _comparable(row.cells[column]):
+        for wall in row.cells[column].firm_walls[:_WALLS_PER_CELL]:
+            older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
+            newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
             if clear := _first_clear(row, column, wall, older):
-                yield _describe(REGRESSION, row, wall, column, clear)
+                yield _regression(row, wall, clear, column)
             if clear := _first_clear(row, column, wall, newer):
-                yield _describe(FIX, row, wall, column, clear)
-
-
-def _comparable(cell: Cell) -> list[Wall]:
-    # An error at every size says that the build lacks something, not that it has a limit.
-    return [
-        wall
-        for wall in cell.walls
-        if wall.onset.basis is not Basis.PREDICTED
-        and (wall.outcome is not Outcome.ERROR or cell.pass_below(wall.size))
-    ]
+                yield _fix(row, wall, column, clear)
 
 
 def _first_clear(row: Row, own: Column, wall: Wall, others: Sequence[Column]) -> Column | None:
@@ -129,9 +120,10 @@ def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
     size = wall.size
     if cell.passes_within(size, wall.onset.until or size):
         return _Verdict.CLEAR
-    faults = [each for each in _comparable(cell) if each.outcome not in RESOURCES]
-    if any(each.size <= size and not cell.passes_within(each.size, size) for each in faults):
-        return _Verdict.FAILS
+    passed = cell.pass_below(size) or 0
+    for each in cell.firm_walls:
+        if passed < each.size <= size and each.outcome not in RESOURCES:
+            return _Verdict.FAILS
     for search in cell.searches:
         # A search vouches for its range up to its last pass, or up to a later onset of this kind.
         later = [each.below or 0 for each in search.onsets if each.outcome is wall.outcome]
@@ -142,54 +134,48 @@ def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
 
 
 def _judge_budget(cell: Cell, wall: Wall) -> _Verdict:
-    if _best_pass(cell, wall) >= wall.size * _NOISE[wall.outcome]:
+    if cell.largest_pass(wall) >= wall.size * NOISE[wall.outcome]:
         return _Verdict.CLEAR
     return _Verdict.FAILS if _counterpart(cell, wall) else _Verdict.UNKNOWN
 
 
-def _best_pass(cell: Cell, wall: Wall) -> int:
-    """The largest size that passed under the budget of `wall`."""
-    given = wall.allowance
-    return max(
-        (size for size, limits in cell.passing() if allowance(wall.outcome, limits) == given),
-        default=0,
-    )
-
-
 def _counterpart(cell: Cell, wall: Wall) -> Wall | None:
     kind = wall.outcome, wall.allowance
-    alike = (each for each in _comparable(cell) if (each.outcome, each.allowance) == kind)
+    alike = (each for each in cell.firm_walls if (each.outcome, each.allowance) == kind)
     return next((each for each in alike if each.size >= wall.size or wall.allowance), None)
 
 
-def _describe(kind: str, row: Row, wall: Wall, failing: Column, clear: Column) -> Change:
-    cell = row.cells[clear]
-    later, passed = _counterpart(cell, wall), _best_pass(cell, wall)
+def _regression(row: Row, wall: Wall, before: Column, after: Column) -> Change:
+    later = _counterpart(row.cells[before], wall)
+    statement = f"{after.label} {wall.describe(row.unit)}"
     if later:
-        other = f"only at {later.size:,}{_basis(later)}"
-        other = f"does so {other}" if kind == FIX else f"did so {other}"
+        statement += f", down from {later.size:,}{later.caveat} in {before.name}."
     else:
-        other = f"{'passes' if kind == FIX else 'passed'} {passed:,}"
-    under = f" under {wall.budget}" if wall.budget else ""
-    verb = words.VERBS.get(wall.outcome, "fails")
-    failure = f"{failing.label} {verb} at {wall.size:,} {row.unit}{under}{_basis(wall)}"
-    before, after = (clear, failing) if kind == REGRESSION else (failing, clear)
-    return Change(
-        kind,
-        row.title,
-        before.label,
-        after.label,
-        f"{failure}; {clear.name} {other}.",
-        row,
-        after,
-        before,
-        wall,
-        slight=(later.size if later else math.inf) < wall.size * _SLIGHT,
-    )
+        statement += f"; {before.name} passed {row.cells[before].largest_pass(wall):,}."
+    newest = next(reversed(row.cells))
+    unmended = not wall.budget and _judge_fault(row.cells[newest], wall) is _Verdict.FAILS
+    if newest is not after and unmended:
+        statement += f" It is still there in {newest.name}."
+    return _change(REGRESSION, statement, row, wall, later, before, after)
 
 
-def _basis(wall: Wall) -> str:
-    return "" if wall.measured else f" ({wall.onset.basis})"
+def _fix(row: Row, wall: Wall, before: Column, after: Column) -> Change:
+    later = _counterpart(row.cells[after], wall)
+    if later:
+        statement = f"{later.describe(row.unit)}, up from {wall.size:,}{wall.caveat} in"
+        statement += f" {before.name}"
+    else:
+        statement = f"passes {row.cells[after].largest_pass(wall):,} {row.unit}, where"
+        statement += f" {before.name} {wall.describe(row.unit)}"
+    return _change(FIX, f"{after.label} {statement}.", row, wall, later, before, after)
+
+
+def _change(
+    kind: str, text: str, row: Row, wall: Wall, later: Wall | None, before: Column, after: Column
+) -> Change:
+    slight = later is not None and later.size < wall.size * _SLIGHT
+    names = before.label, after.label
+    return Change(kind, row.title, *names, text, row, after, before, wall, slight=slight)
 
 
 def _bisected(bisection: Bisection, name_machine: bool) -> Change | None:

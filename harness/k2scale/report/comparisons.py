@@ -40,7 +40,7 @@ class Comparison:
 
     @property
     def title(self) -> str:
-        return f"{self.usual.row.title}: {self.usual_name} beside {self.alternative_name}"
+        return f"{self.usual.row.title} with {self.alternative_name}"
 
     @property
     def size(self) -> int | None:

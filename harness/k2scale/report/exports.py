@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import csv
+import functools
 import gzip
 import io
 import json
@@ -15,7 +16,7 @@ from k2scale.report.changes import Change
 from k2scale.report.contents import Contents
 from k2scale.report.curves import Curve
 from k2scale.report.survey import Column, Row, Survey
-from k2scale.store.frame import COLUMNS, rows
+from k2scale.store.columns import COLUMNS, rows
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _MOST_PLAIN_PROBES = 20_000
@@ -41,7 +42,7 @@ def export_files(contents: Contents) -> dict[str, bytes]:
         "report.json": json.dumps(_summary(contents), allow_nan=False).encode() + b"\n",
     }
     if len(survey.probes) > _MOST_PLAIN_PROBES:
-        return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=3, mtime=0)}
+        return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=1, mtime=0)}
     return {**files, "probes.csv": probes}
 
 
@@ -49,15 +50,16 @@ def _csv(header: Sequence[str], records: Iterable[Sequence[Any]]) -> bytes:
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(header)
-    for record in records:
-        writer.writerow([_inert(value) if type(value) is str else value for value in record])
+    inert = functools.lru_cache(maxsize=4096)(_inert)
+    writer.writerows(
+        [inert(each) if type(each) is str else each for each in row] for row in records
+    )
     return text.getvalue().encode(errors="replace")
 
 
 def _inert(text: str) -> str:
     """A leading apostrophe keeps a spreadsheet from running the cell."""
-    if "\0" in text:
-        text = text.replace("\0", "\ufffd")
+    text = text.replace("\0", "\ufffd")
     return f"'{text}" if text.lstrip(" ")[:1] in _FORMULA_STARTS else text
 
 
@@ -73,7 +75,7 @@ def _build(column: Column) -> tuple[Any, ...]:
 
 def _onset(wall: Wall) -> tuple[Any, ...]:
     onset, limits = wall.onset, wall.conditions.limits
-    own = onset.outcome.value, onset.size, onset.basis.value, onset.until
+    own = onset.outcome, onset.size, onset.basis, onset.until
     return *own, limits.memory_bytes, limits.gpu_memory_bytes, limits.timeout_seconds
 
 

@@ -13,28 +13,40 @@ from k2scale.report.survey import Column, Row
 from k2scale.runner.command import command_line
 
 _WALLS_PER_CELL = 6
-_MOST_COMMANDS = 12
+_MOST_COMMANDS = 6
 _LOG_LENGTH = 1600
 _LINE_LENGTH = 500
 
 
 @dataclass(eq=False)
 class Failure:
-    """One way to fail at one size, and the builds that share it."""
+    """One way to fail, at one size or under one budget, and the builds that share it."""
 
     outcome: Outcome
-    headline: str
+    unit: str
     wall: Wall | None
     """None when the operation was never reached."""
     probe: Probe | None
     columns: list[Column] = field(default_factory=list)
-    """Newest first. The evidence is that of the first."""
+    """The evidence is that of the first."""
     sources: list[Wall | Probe] = field(default_factory=list)
     anchor: str = ""
 
     @property
+    def headline(self) -> str:
+        wall, first = self.wall, self.sources[0]
+        if wall is None:
+            assert isinstance(first, Probe)
+            return obstacle_headline(first)
+        sizes = f"at {words.span([source.size for source in self.sources])}"
+        if wall.onset.until:
+            sizes = f"from {wall.size:,} to {wall.onset.until:,}"
+        noun = words.NOUNS.get(wall.outcome, "failure")
+        return f"{noun} {sizes} {self.unit}{wall.under}{wall.caveat}"
+
+    @property
     def builds(self) -> str:
-        names = [column.name for column in reversed(self.columns)]
+        names = [column.name for column in sorted(self.columns, key=lambda each: each.age)]
         if len(names) <= 2:
             return " and ".join(names)
         return f"{len(names)} builds, {names[0]} to {names[-1]}"
@@ -81,24 +93,19 @@ def find_failures(row: Row, columns: list[Column], probes: Mapping[str, Probe]) 
         others = [wall for wall in cell.walls if all(wall is not end for end in cell.ends)]
         sources += [(column, wall) for wall in others[:_WALLS_PER_CELL]]
     for column, source in sources:
+        key: Hashable
         if isinstance(source, Wall):
             probe = probes.get(source.onset.probe_id or "")
-            failure = Failure(source.outcome, headline(source, row.unit), source, probe)
+            failure = Failure(source.outcome, row.unit, source, probe)
+            onset, rule = source.onset, probe and probe.evidence.rule
+            key = onset.outcome, onset.basis, source.budget or (onset.size, onset.until, rule)
         else:
-            failure = Failure(source.outcome, obstacle_headline(source), None, source)
-        rule = failure.probe and failure.probe.evidence.rule
-        failure = found.setdefault((failure.headline, rule), failure)
+            failure = Failure(source.outcome, row.unit, None, source)
+            key = obstacle_headline(source), source.evidence.summary
+        failure = found.setdefault(key, failure)
         failure.columns.append(column)
         failure.sources.append(source)
     return list(found.values())
-
-
-def headline(wall: Wall, unit: str) -> str:
-    budget = f" under {wall.budget}" if wall.budget else ""
-    basis = "" if wall.measured else f" ({wall.onset.basis})"
-    until = wall.onset.until
-    sizes = f"from {wall.size:,} to {until:,}" if until else f"at {wall.size:,}"
-    return f"{words.NOUNS.get(wall.outcome, 'failure')} {sizes} {unit}{budget}{basis}"
 
 
 def obstacle_headline(probe: Probe) -> str:

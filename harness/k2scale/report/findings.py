@@ -45,8 +45,8 @@ def gather_findings(
     comparisons: Sequence[Comparison],
 ) -> list[Finding]:
     findings = [_of_change(change) for change in changes]
-    # A workload that was run on many builds is one that its user cares about.
-    for row in sorted(rows, key=lambda row: -len(row.cells)):
+    # Default options first; then, a workload run on many builds is one that its user cares about.
+    for row in sorted(rows, key=lambda row: (len(row.workload.changed), -len(row.cells))):
         findings += _of_row(row, curves[row])
     findings += [
         Finding(Rank.COMPARISON, "comparison", each.usual.row.title, each.statement, each.usual.row)
@@ -84,7 +84,7 @@ def telling_cell(row: Row) -> tuple[Column, Cell]:
 def _of_change(change: Change) -> Finding:
     if change.slight:
         rank = Rank.SLIGHT_CHANGE
-    elif change.wall and change.wall.budget:
+    elif change.of_budget:
         rank = Rank.BUDGET_CHANGE
     else:
         rank = Rank.REGRESSION if change.kind == REGRESSION else Rank.FIX
@@ -116,21 +116,19 @@ def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Finding]:
 
 def _limit(row: Row, column: Column, wall: Wall) -> str:
     cell, onset = row.cells[column], wall.onset
-    notes = [_largest_count(wall), "" if wall.measured else str(onset.basis)]
-    text = f"{column.label} {words.VERBS.get(wall.outcome, 'fails')} at {wall.size:,} {row.unit}"
-    if wall.budget:
-        text += f" under {wall.budget}"
-    if any(notes):
-        text += f" ({', '.join(filter(None, notes))})"
+    text = f"{column.label} {wall.describe(row.unit)}{_largest_count(wall)}"
     alike = [
         other
         for other, each in row.cells.items()
         if other is not column and each.ends and _same(each.ends[-1], wall)
     ]
-    if alike:
-        others = alike[0].name if len(alike) == 1 else f"{len(alike)} other builds"
-        text += f", as {'does' if len(alike) == 1 else 'do'} {others}"
     text += "."
+    if alike:
+        text += (
+            f" So does {alike[0].name}."
+            if len(alike) == 1
+            else f" So do {len(alike)} other builds."
+        )
     if onset.until:
         text += f" Sizes above {onset.until:,} pass again."
     if cell.ends[0] is not cell.ends[-1] and wall is cell.fault:
@@ -149,4 +147,4 @@ def _largest_count(wall: Wall) -> str:
     """The count that overflows is often not the size that the user chose."""
     counts = [(count, name) for name, count in wall.onset.counts.items() if isinstance(count, int)]
     count, name = max(counts, default=(0, ""))
-    return f"{count:,} {words.clip(name, 40)}" if count > wall.size else ""
+    return f", which makes {count:,} {words.clip(name, 40)}" if count > wall.size else ""

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from k2scale.records import Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
+from k2scale.report.cells import NOISE, Cell, Wall
 from k2scale.report.changes import Change
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
@@ -26,15 +25,30 @@ class Ending:
 
 @dataclass(frozen=True)
 class Entry:
-    """What one cell says. The default is a build that was not measured."""
+    """What one or more neighbouring builds say. The default is a build that was not measured."""
 
-    passed: str = ""
+    sizes: tuple[int, ...] = ()
+    """The largest that passed, on each build."""
     endings: tuple[Ending, ...] = ()
     changes: tuple[str, ...] = ()
+    width: int = 1
+
+    @property
+    def passed(self) -> str:
+        return words.span(self.sizes) if self.sizes else ""
 
     @property
     def outcome(self) -> Outcome:
         return self.endings[-1].outcome if self.endings else Outcome.OK
+
+    def agrees_with(self, newer: Entry) -> bool:
+        """Sizes that a budget ends agree when they differ by no more than noise."""
+        if newer.changes or [e.text for e in self.endings] != [e.text for e in newer.endings]:
+            return False
+        if not self.sizes or not newer.sizes:
+            return self.sizes == newer.sizes
+        sizes = self.sizes + newer.sizes
+        return max(sizes) <= min(sizes) * NOISE.get(self.endings[0].outcome, 1)
 
 
 @dataclass(frozen=True)
@@ -43,13 +57,15 @@ class Line:
     entries: list[Entry]
 
     @property
-    def runs(self) -> list[tuple[Entry, int]]:
-        """Neighbours that say the same are one entry with a width, so each edge is a change."""
-        runs: list[tuple[Entry, int]] = []
-        for _, alike in itertools.groupby(self.entries, _wording):
-            entries = list(alike)
-            changes = tuple(dict.fromkeys(kind for each in entries for kind in each.changes))
-            runs.append((Entry(entries[-1].passed, entries[-1].endings, changes), len(entries)))
+    def runs(self) -> list[Entry]:
+        """Neighbours that agree as one entry, so that each edge is a difference."""
+        runs: list[Entry] = []
+        for entry in self.entries:
+            if runs and runs[-1].agrees_with(entry):
+                run = runs.pop()
+                sizes = run.sizes + entry.sizes
+                entry = replace(run, sizes=sizes, endings=entry.endings, width=run.width + 1)
+            runs.append(entry)
         return runs
 
 
@@ -67,7 +83,7 @@ def choose_columns(
     filled = Counter(column for row in rows for column in row.cells)
     present = [column for column in setting.columns if column in filled]
     sides = [side for each in changes for side in (each.column, each.previous) if side in filled]
-    fullest = sorted(present[::-1], key=lambda column: -filled[column])
+    fullest = sorted(present, key=lambda column: (-filled[column], -column.age))
     chosen = set(list(dict.fromkeys([present[-1], present[0], *sides, *fullest]))[:_MOST_COLUMNS])
     return [column for column in present if column in chosen]
 
@@ -76,20 +92,14 @@ def make_line(
     row: Row, columns: Sequence[Column], changes: Sequence[Change], anchors: Mapping[int, str]
 ) -> Line:
     """`anchors` leads from the `id` of a wall or probe to its evidence on the page."""
-    entries = []
-    for column in columns:
-        cell = row.cells.get(column)
-        kinds = (each.kind for each in changes if each.column is column and not each.slight)
-        if cell is None:
-            entries.append(Entry())
-        else:
-            passed = "" if cell.largest_ok is None else f"{cell.largest_ok:,}"
-            entries.append(Entry(passed, _endings(cell, anchors), tuple(kinds)))
-    return Line(row, entries)
 
+    def entry(column: Column) -> Entry:
+        cell = row.cells[column]
+        kinds = {each.kind for each in changes if each.column is column and not each.slight}
+        sizes = () if cell.largest_ok is None else (cell.largest_ok,)
+        return Entry(sizes, _endings(cell, anchors), tuple(sorted(kinds)))
 
-def _wording(entry: Entry) -> tuple[str, ...]:
-    return entry.passed, *(ending.text for ending in entry.endings)
+    return Line(row, [entry(column) if column in row.cells else Entry() for column in columns])
 
 
 def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Ending, ...]:
@@ -108,14 +118,10 @@ def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Ending, ...]:
 
 
 def _wall_text(wall: Wall, passed: int | None) -> str:
-    noun = "oom" if wall.outcome is Outcome.OOM else words.NOUNS.get(wall.outcome, "failure")
-    if wall.budget:
-        near = passed is not None and wall.size <= passed * 1.1 + 1
-        text = f"then {noun}" if near else f"{noun} at {words.rounded(wall.size)}"
-    else:
-        text = f"then {noun}" if passed == wall.size - 1 else f"{noun} at {wall.size:,}"
+    adjoins = passed is not None and wall.size - 1 <= passed * NOISE.get(wall.outcome, 1)
+    text = f"then {wall.outcome}" if adjoins else f"{wall.outcome} at {wall.size:,}"
     notes = [
-        wall.budget.replace(" ", "\N{NO-BREAK SPACE}", 1),
+        wall.budget,
         "" if wall.measured else str(wall.onset.basis),
         f"until {wall.onset.until:,}" if wall.onset.until else "",
     ]

@@ -11,7 +11,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from k2scale.records import Basis, Outcome
+from k2scale.records import Basis
 from k2scale.report import drawing, words
 from k2scale.report.cells import Cell
 from k2scale.report.drawing import MARKS, Plot
@@ -60,14 +60,14 @@ def _frame(rows: int, title: str, hardware: str) -> tuple[Figure, Axes]:
 def _draw_row(axes: Axes, place: int, subject: str, unit: str, cell: Cell) -> None:
     passed = math.log10(max(1, cell.largest_ok or 1))
     sizes = [math.log10(max(1, wall.size)) for wall in cell.ends]
-    level = place + 0.08
+    level = place + 0.12
     axes.plot([passed, sizes[-1]], [level, level], color=drawing.RULE, lw=1.5)
     axes.plot([0, passed], [level, level], color=drawing.BAR, lw=6, solid_capstyle="butt")
     for wall, size in zip(cell.ends, sizes, strict=True):
         style = MARKS[wall.onset.basis].point(drawing.outcome_colour(wall.outcome), 6)
         axes.plot([size], [level], clip_on=False, **style)
     ending = "; ".join(
-        f"{'oom' if wall.outcome is Outcome.OOM else wall.outcome} at {words.rounded(wall.size)}"
+        f"{wall.outcome} at {words.rounded(wall.size)}"
         + (f" {drawing.label(unit, 16)}" if wall is cell.ends[-1] else "")
         + (f" ({wall.budget})" if wall.budget else "")
         for wall in cell.ends

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
@@ -15,7 +16,7 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from k2scale.records import Basis, Outcome
+from k2scale.records import Basis
 from k2scale.report import drawing, words
 from k2scale.report.cells import Wall
 from k2scale.report.curves import Curve, Point
@@ -87,7 +88,9 @@ def plot_scaling(
     entries = [_draw_series(axes, each, quantity, colour) for each, colour in drawn]
     walls = [] if quantity is UNIT_COST else [(each.curve, colour) for each, colour in drawn]
     bases = {
-        basis for curve, colour in walls for basis in _draw_ends(axes, curve, quantity, colour)
+        basis
+        for curve, colour in walls[::-1]
+        for basis in _draw_ends(axes, curve, quantity, colour)
     }
     _scale(axes, quantity)
     _name_ends(axes, [wall for curve, _ in walls for wall in curve.cell.ends])
@@ -161,10 +164,7 @@ def _name_ends(axes: Axes, walls: Sequence[Wall]) -> None:
         place = (math.log10(max(1, wall.size)) - left) / (right - left)
         if all(abs(place - other) > 0.05 for other in taken):
             taken.append(place)
-            noun = "oom" if wall.outcome is Outcome.OOM else str(wall.outcome)
-            text = (
-                f"{noun}, {wall.budget}" if wall.budget else f"{noun}, {words.rounded(wall.size)}"
-            )
+            text = f"{wall.outcome}, {wall.budget or words.rounded(wall.size)}"
             axes.text(
                 place - 0.012,
                 0.03,
@@ -208,5 +208,5 @@ def _add_legends(figure: Figure, entries: Sequence[tuple[Artist, str]], bases: s
         add(keys, len(entries), len(keys))
 
 
-def _key_style(basis: Basis) -> dict[str, object]:
+def _key_style(basis: Basis) -> dict[str, Any]:
     return {**MARKS[basis].point(drawing.MUTED, 4), "ls": MARKS[basis].line}

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
@@ -149,7 +150,11 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
         order = sorted((columns[key] for key in cells), key=lambda column: column.age)
         placed = {column: cells[column.build.key] for column in order}
         setting.rows.append(Row(setting, workload, label, placed))
-    setting.rows.sort(key=lambda row: (row.workload.name, len(row.workload.changed), row.label))
+    # Workloads that ran on the most builds come first, each with its variants.
+    widest: Counter[str] = Counter()
+    for row in setting.rows:
+        widest[row.workload.name] = max(widest[row.workload.name], len(row.cells))
+    setting.rows.sort(key=lambda row: (-widest[row.workload.name], row.workload.name, row.label))
     return setting
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 
 from k2scale.records import Limits, Outcome
 from k2scale.units import format_bytes, format_seconds
@@ -51,9 +52,14 @@ def clip(text: str, length: int) -> str:
 def rounded(number: float) -> str:
     """`537M`, with the prefixes that sizes on the command line take."""
     for scale, prefix in _PREFIXES:
-        if number >= scale * 0.9995:
+        if number >= max(scale * 0.9995, 10_000):
             return f"{significant(number / scale)}{prefix}"
     return significant(number)
+
+
+def span(sizes: Sequence[int]) -> str:
+    smallest, largest = min(sizes), max(sizes)
+    return f"{smallest:,}" if smallest == largest else f"{smallest:,} to {largest:,}"
 
 
 def significant(number: float) -> str:
@@ -65,7 +71,7 @@ def duration(seconds: float) -> str:
     for scale, unit in ((1e-9, "ns"), (1e-6, "µs"), (1e-3, "ms")):
         if seconds < scale * 999.5:
             return f"{significant(seconds / scale)} {unit}"
-    return format_seconds(seconds).replace(".0 ", " ")
+    return format_seconds(seconds)
 
 
 def amount(size: float) -> str:

@@ -1,0 +1,141 @@
+"""Records as flat rows: the columns of a DataFrame or a CSV file."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import os
+from operator import attrgetter
+from typing import Any, Callable, Iterable, Iterator
+
+from k2scale.errors import BadInputError
+from k2scale.records import Bisection, Limit, Outcome, Probe, Record
+from k2scale.store.folder import Store
+
+TEXT, INTEGER, REAL, FLAG, TIME = "string", "Int64", "float64", "bool", "time"
+
+_as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    dtype: str
+    read: Callable[[Any], Any]
+
+
+def _field(name: str, dtype: str, path: str = "") -> Column:
+    return Column(name, dtype, attrgetter(path or name))
+
+
+def _json_field(name: str, path: str = "") -> Column:
+    read = attrgetter(path or name)
+    return Column(name, TEXT, lambda record: _as_json(held) if (held := read(record)) else "{}")
+
+
+def _records_field(name: str) -> Column:
+    return Column(
+        name, TEXT, lambda record: _as_json([vars(each) for each in getattr(record, name)])
+    )
+
+
+def _revision_field(side: str, part: str) -> Column:
+    return Column(f"{side}_{part}", TEXT, lambda row: getattr(getattr(row, side), part, None))
+
+
+def _onset_field(outcome: Outcome) -> Column:
+    def first(limit: Limit) -> int | None:
+        return min((each.size for each in limit.onsets if each.outcome is outcome), default=None)
+
+    return Column(f"{outcome}_size", INTEGER, first)
+
+
+def _experiment(prefix: str) -> list[Column]:
+    return [
+        _field("workload", TEXT, f"{prefix}workload.name"),
+        _json_field("options", f"{prefix}workload.options"),
+        _field("unit", TEXT, f"{prefix}workload.unit"),
+        _field("workload_version", TEXT, f"{prefix}workload.version"),
+        _field("device", TEXT, f"{prefix}device"),
+        _field("machine", TEXT, f"{prefix}machine.id"),
+        _field("budget_bytes", INTEGER, f"{prefix}limits.memory_bytes"),
+        _field("gpu_budget_bytes", INTEGER, f"{prefix}limits.gpu_memory_bytes"),
+        _field("timeout_seconds", REAL, f"{prefix}limits.timeout_seconds"),
+    ]
+
+
+_BUILD = [
+    *(
+        _field(name, TEXT, f"conditions.build.{name}")
+        for name in ("package", "version", "commit", "python", "torch")
+    ),
+    _field("build_date", TEXT, "conditions.build.date"),
+    _field("build_key", TEXT, "conditions.build.key"),
+]
+_IDENTITY = [_field("id", TEXT), _field("time", TIME)]
+
+COLUMNS: dict[str, list[Column]] = {
+    Probe.KIND: [
+        *_experiment("conditions."),
+        *_BUILD,
+        _field("size", INTEGER),
+        _field("outcome", TEXT, "outcome.value"),
+        _field("phase", TEXT, "phase.value"),
+        _field("checked", FLAG),
+        *(_field(name, REAL) for name in ("seconds", "setup_seconds", "wall_seconds")),
+        *(_field(name, INTEGER) for name in ("peak_bytes", "resident_bytes", "setup_bytes")),
+        _json_field("counts"),
+        _json_field("gpu"),
+        _field("exit_status", INTEGER),
+        _field("signal", TEXT),
+        Column("kill_reason", TEXT, lambda probe: probe.kill_reason and probe.kill_reason.value),
+        _field("evidence", TEXT, "evidence.summary"),
+        _field("decoded_size", INTEGER, "evidence.decoded_size"),
+        *_IDENTITY,
+    ],
+    Limit.KIND: [
+        *_experiment("conditions."),
+        *_BUILD,
+        *(_field(name, INTEGER) for name in ("smallest", "largest", "largest_ok")),
+        _field("outcome", TEXT, "outcome.value"),
+        _onset_field(Outcome.OVERFLOW),
+        _onset_field(Outcome.OOM),
+        _records_field("onsets"),
+        *(_field(name, INTEGER) for name in ("setup_fails_at", "probes")),
+        _field("wall_seconds", REAL),
+        _field("summary", TEXT),
+        *_IDENTITY,
+    ],
+    Bisection.KIND: [
+        *_experiment(""),
+        *(_field(name, TEXT) for name in ("package", "metric", "change")),
+        _field("size", INTEGER),
+        *(
+            _revision_field(side, part)
+            for side in ("good", "bad")
+            for part in ("version", "commit")
+        ),
+        Column("bad_outcome", TEXT, lambda row: row.bad_outcome and row.bad_outcome.value),
+        _records_field("skipped"),
+        *(_field(name, INTEGER) for name in ("builds", "probes")),
+        _field("summary", TEXT),
+        *_IDENTITY,
+    ],
+}
+
+
+def rows(kind: str, records: Iterable[Record]) -> Iterator[list[Any]]:
+    """The values of `COLUMNS[kind]` for each record."""
+    readers = [column.read for column in COLUMNS[kind]]
+    return ([read(record) for read in readers] for record in records)
+
+
+def existing_store(root: str | os.PathLike[str]) -> Store:
+    """Open a store to read it, where a missing one is a mistake and not a fresh start."""
+    store = Store(root)
+    if not store.root.is_dir():
+        raise BadInputError(
+            f"There is no store at {root}. Name the folder that holds the results, "
+            "or record some first with `k2scale scale` or `k2scale limit`."
+        )
+    return store
