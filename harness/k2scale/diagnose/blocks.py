@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import string
 from collections import Counter
 from dataclasses import dataclass
 from typing import BinaryIO, Iterator
 
+from k2scale.diagnose.cues import block_has_cue
 from k2scale.diagnose.encodings import read_text
 
 WORN = 8
@@ -14,31 +14,6 @@ WORN = 8
 
 _BLOCK_BYTES = 2**15
 _MOST_WORDS = 100_000
-# Every failure holds one of these, in lower case and without white space.
-_CUES = (
-    b"error",
-    b"fail",
-    b"kill",
-    b"[f]/",
-    b"traceback",
-    b"exception",
-    b"ofmemory",
-    b"of_me",
-    b"allocate",
-    b"bad_alloc",
-    b"limit",
-    b"nfault",
-    b"segfault",
-    b"signal",
-    b"abort",
-    b"terminat",
-    b"exit",
-    b"cancelled",
-    b"dumped",
-    b"fatal",
-)
-_LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
-_BLANK = b" \t\r\n"
 # Times, ranks and addresses differ between the repeats of one failure.
 _HIDE_NUMBERS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
 
@@ -74,8 +49,7 @@ def select_blocks(stream: BinaryIO) -> Iterator[Block]:
 
 
 def _is_news(data: bytes, seen: Counter[int]) -> bool:
-    squeezed = data.translate(_LOWER, _BLANK)
-    if not any(cue in squeezed for cue in _CUES):
+    if not block_has_cue(data):
         return False
     lines = set(data.translate(_HIDE_NUMBERS).split(b"\n"))
     words = set(map(hash, b" ".join(lines).split()))

@@ -6,6 +6,7 @@ from k2scale.diagnose import rules
 from k2scale.diagnose.allocations import negative_request
 from k2scale.diagnose.libraries import read_library_message
 from k2scale.diagnose.reading import (
+    FAILED_CHECK,
     INT32_LIMIT,
     SMALL,
     Reading,
@@ -18,7 +19,6 @@ from k2scale.diagnose.reading import (
 )
 from k2scale.diagnose.stack import Mark, Stack
 
-_CHECK = phrases(r"Check failed:? ")
 _SIDES = phrases(r"\( (-?\d{1,20}) vs\.? (-?\d{1,20}) \)")
 _SHORT = phrases(r"int16|\bshort\b")
 # These hold bit patterns or the user's own values, so a huge one says nothing about size.
@@ -33,7 +33,7 @@ _LARGE = 2**20
 
 def read_check(text: str, stack: Stack) -> Reading:
     """Read a failed check, or any other fatal message of k2."""
-    start = _CHECK.search(text)
+    start = FAILED_CHECK.search(text)
     statement = text[start.end() :] if start else text
     sides = _SIDES.search(statement)
     if sides:
@@ -47,7 +47,7 @@ def read_check(text: str, stack: Stack) -> Reading:
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     # Threads of a GPU kernel print at once, which leaves nothing but the first words.
-    if start and (not statement or _CHECK.match(statement)):
+    if start and (not statement or FAILED_CHECK.match(statement)):
         return Reading(rules.UNREAD_CHECK)
     return read_library_message(statement, stack) or Reading(rules.FAILED_CHECK)
 

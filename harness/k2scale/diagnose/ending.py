@@ -20,6 +20,7 @@ _KILLS = {
 }
 _RULE_OF_BASE_CLASS = {
     "MemoryError": rules.HOST_MEMORY,
+    "OverflowError": rules.INTEGER_RANGE,
     "ImportError": rules.IMPORT_FAILED,
     "NotImplementedError": rules.NOT_IMPLEMENTED,
 }
@@ -110,7 +111,8 @@ def _raised(ending: Ending) -> list[Failure]:
     found = [each for each in found[:-1] if each.reading.rule.cause in _SIZE_CAUSES] + found[-1:]
     if found and found[-1].reading.rule is rules.EXCEPTION:
         for name, rule in _RULE_OF_BASE_CLASS.items():
-            if name in ending.exception_types:
+            # The rules have already judged an exception of the base class itself.
+            if name in ending.exception_types and f"{name}:" not in found[-1].line:
                 found[-1] = replace(found[-1], reading=Reading(rule))
     return found
 

@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Iterable, Iterator
 
+from k2scale.diagnose.cues import line_has_cue
 from k2scale.diagnose.lines import Line
+from k2scale.diagnose.reading import FAILED_CHECK
 from k2scale.diagnose.system import read_system_line
 
 
@@ -28,19 +30,19 @@ class Form(Enum):
 
 
 _STARTS = {
-    Form.CHECK: r"\[F\] |Check failed\b",
+    Form.CHECK: r"\[F\] |Check ?failed\b",
     Form.TRACEBACK: r"Traceback \(most recent call last\)",
     Form.CHAIN: r"During handling of the above exception|The above exception was the direct",
     Form.FRAME: r'File "|File \S{1,300}:\d+, in |^\S+\.py(?::\d+)?:? in ',
-    Form.NATIVE_FRAME: r"\.so[.\d]{0,12}\(|frame #\d|^#\d+ +0x|\[ Stack-Trace|^k2(?:host)?::",
-    Form.EXCEPTION: r"[A-Z][A-Za-z]{1,40}(?:Error|Exception)(?::(?!:)|\s*$)|^(?:struct|OS)\.error:",
+    Form.NATIVE_FRAME: r"\.so[.\d]{0,12}\(|frame #\d|^#\d+ +0x|\[ Stack-Trace",
+    Form.EXCEPTION: r"[A-Z][A-Za-z]{1,40}(?:Error|Exception)(?::(?!:)|\s*$)|\bstruct\.error:",
     Form.LAST_WORDS: r"terminate called|terminating (?:with|due to) uncaught|Assertion [`'\"]"
     r"|Fatal Python error: (?!Seg|Abort|Bus)|memory allocation of \d+ bytes failed"
     r"|OpenBLAS.{0,40}(?i:memory)|libgomp: Out of memory|for thread-local data: ABORT"
     r"|runtime error: signed integer overflow",
     Form.BARE: r"CUDA out of memory\.|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
     r"|\[enforce fail|alloc_cpu\(\) seems|std::bad_alloc|Out of memory allocating \d"
-    r"|Unable to allocate \d|: Cannot allocate memory\s*$|^\[E\] |^(?:ERROR|FATAL)(?: \(|: )",
+    r"|Unable to allocate \d|: Cannot allocate memory\s*$|\[E\] |^\s*(?:ERROR|FATAL)(?: \(|: )",
 }
 _START = re.compile("|".join(f"(?P<{form.name}>{start})" for form, start in _STARTS.items()))
 # Any class name counts at the end of a traceback.
@@ -52,9 +54,18 @@ _QUOTED_CODE = re.compile(
 )
 _LOG_RECORD = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|^\[[IWD]\] |^\s*```|^\S*\$ ")
 # Long enough for a template's signature at 40 columns.
-_MOST_LINES = {Form.CHECK: 60, Form.EXCEPTION: 16, Form.SYSTEM: 1, Form.TRACEBACK: 1, Form.CHAIN: 1}
+_MOST_LINES = {
+    Form.CHECK: 60,
+    Form.NATIVE_FRAME: 40,
+    Form.EXCEPTION: 16,
+    Form.SYSTEM: 1,
+    Form.TRACEBACK: 1,
+    Form.CHAIN: 1,
+}
 _USUAL_LINES = 10
-_SEAM = 24
+_HIDE_DIGITS = str.maketrans("123456789", "0" * 9)
+_SEAM = 48
+_NARROWEST_WRAP = 12
 
 
 @dataclass
@@ -69,22 +80,29 @@ class Message:
 
     def text(self, lines: int | None = None) -> str:
         """The first lines as one. A wrap may fall inside a word, so nothing is put between them."""
-        return "".join([self.lines[0], *(line.lstrip() for line in self.lines[1:lines])])
+        first = self.lines[0]
+        prefix = first[: self.column].translate(_HIDE_DIGITS)
+        rest = (
+            line[self.column :] if line[: self.column].translate(_HIDE_DIGITS) == prefix else line
+            for line in self.lines[1:lines]
+        )
+        return first + "".join(map(str.lstrip, rest))
 
 
 def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
     message: Message | None = None
     before = ""
     for number, text in lines:
-        start = _find_start(text, message)
+        cued = bool(text) and line_has_cue(before[-_SEAM:] + text)
+        start = _find_start(text, message) if cued or message else None
         if message and text.strip() and _continues(message, text, start):
             message.lines.append(text)
             continue
         if message:
             yield message
             message = None
-        elif not start and _wraps_a_start(before, text):
-            number, text, before = number - 1, before + text, ""
+        elif cued and not start and (joined := _rejoined(before, text)):
+            number, text, before = number - 1, joined, ""
             start = _find_start(text, None)
         if start:
             message = Message(start[0], number, start[1], before, [text])
@@ -117,13 +135,21 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
     if start is None:
         return not _LOG_RECORD.search(text)
     if message.form is Form.CHECK and start[0] is Form.CHECK:
-        return "[F]" not in text and "Check failed" not in message.text()
+        return "[F]" not in text and not FAILED_CHECK.search(message.text())
     # The header and the text of one error, on two lines.
     headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
     return headed and start[0] is Form.BARE and not _LOG_RECORD.search(text)
 
 
-def _wraps_a_start(before: str, text: str) -> bool:
-    tail = before[-_SEAM:]
-    found = _START.search(tail + text[:_SEAM])
-    return found is not None and found.start() < len(tail) < found.end()
+def _rejoined(before: str, text: str) -> str | None:
+    """Join two ordinary lines, if a wrap between them has hidden the start of a message."""
+    if len(before) < _NARROWEST_WRAP or _LOG_RECORD.search(text):
+        return None
+    tail, head = before[-_SEAM:], text[:_SEAM]
+    for space in ("", " "):
+        found = _START.search(tail + space + head)
+        if (found and found.start() < len(tail) < found.end()) or read_system_line(
+            tail + space + head
+        ):
+            return before + space + text
+    return None

@@ -65,3 +65,6 @@ def integers(text: str) -> list[int]:
 def phrases(*patterns: str) -> re.Pattern[str]:
     """Match any pattern, in any case. Spaces are optional: joining wrapped lines loses some."""
     return re.compile("|".join(patterns).replace(" ", r"\s*"), re.IGNORECASE)
+
+
+FAILED_CHECK = phrases(r"Check failed:? ")

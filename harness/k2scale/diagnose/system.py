@@ -11,7 +11,7 @@ from k2scale.units import KIB, format_bytes
 _STATUS = (
     r"(?:[Ee]xit(?:ed)?(?: with)?(?: exit)?[ _]?(?:[Cc]ode|status)|return ?code|Exited|\] Error)"
 )
-_SIGNAL = r"(?:(?:with|by|on|due to|received) signal:? |Signal |Signals\.)"
+_SIGNAL = r"(?:(?:with|by|on|due to|received) ?signal:? ?|Signal |Signals\.)"
 
 
 def _status(*numbers: int) -> str:
@@ -24,7 +24,7 @@ def _status(*numbers: int) -> str:
 def _shell(words: str) -> str:
     """A shell's report of a death: alone, after a prefix or a progress bar, or with its command."""
     return (
-        rf"(?:^|[\]|>)]\s?|\d:? |task \S{{1,20}} )(?:{words})(?:: \d+)?(?: \(core dumped\))?\s*$"
+        rf"(?:^\s*|[\]|>)]\s?|\d:? |task \S{{1,20}} )(?:{words})(?:: \d+)?(?: \(core dumped\))?\s*$"
         rf"|(?:\d|\][+-]) +(?:{words})(?:\s{{2}}|\t| \(core)|line \d+: +\d+ (?:{words})"
         rf"|(?:zsh:|\] +\+? *\d+) (?i:{words})\b"
     )
@@ -53,8 +53,7 @@ _PATTERNS = (
     (rules.STOPPED, r"\*\*\* (?:JOB|STEP) .{0,80}CANCELLED"),
     (
         rules.KILLED,
-        rf"{_shell('Killed')}|{_status(9)}|{_SIGNAL}SIGKILL|killed by signal: Killed"
-        r"|terminated by signal SIGKILL",
+        rf"{_shell('Killed')}|{_status(9)}|{_SIGNAL}SIGKILL|killed ?by ?signal: ?Killed",
     ),
     (
         rules.MEMORY_FAULT,
@@ -70,17 +69,10 @@ _PATTERNS = (
     ),
 )
 _RULES = tuple((rule, re.compile(pattern)) for rule, pattern in _PATTERNS)
-# Each pattern holds one of these, which rules out most lines at a tenth of the cost.
-_CUE = re.compile(
-    r"error|kill|memory|oom|limit|cancel|fault|signal|exit|code|abort|terminated|illegal|floating"
-    r"|nvcc|cc1|corrupt|invalid|out_of_me"
-)
 _RESIDENT = re.compile(r"anon-rss:([1-9]\d{0,15})kB")
 
 
 def read_system_line(text: str) -> Reading | None:
-    if not _CUE.search(text.lower()):
-        return None
     for rule, pattern in _RULES:
         if pattern.search(text):
             held = _RESIDENT.search(text)

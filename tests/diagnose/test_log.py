@@ -1,0 +1,209 @@
+import gzip
+import io
+import json
+import random
+import textwrap
+import tracemalloc
+from pathlib import Path
+
+import pytest
+from diagnose import crash_logs as logs
+from diagnose.crash_logs import CHATTER, FAILURES, k2_failure, traceback
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k2scale.diagnose.log import MOST_FINDINGS, read_log
+
+SHARED = Path(__file__).parents[3] / "shared" / "logs"
+QUIET = "2024-03-01 10:00:00,000 INFO [train.py:80] Epoch 1, batch 50, loss=0.31\n"
+FILLER = "=" * 1023 + "\n"
+
+
+def findings(log):
+    return read_log(io.BytesIO(log.encode() if isinstance(log, str) else log))
+
+
+def causes(log):
+    return [(each.reading.rule.cause.value, each.reading.size) for each in findings(log)]
+
+
+def prefixed(prefix):
+    return lambda log: "".join(prefix + line for line in log.splitlines(keepends=True))
+
+
+def hard_wrapped(width):
+    return lambda log: "".join(
+        line[start : start + width].rstrip() + "\n"
+        for line in log.splitlines()
+        for start in range(0, len(line) or 1, width)
+    )
+
+
+def word_wrapped(log):
+    return "".join(textwrap.fill(line, 72) + "\n" for line in log.splitlines())
+
+
+def docker_json(log):
+    return "".join(
+        json.dumps({"log": f"{line}\n", "stream": "stderr"}, separators=(",", ":")) + "\n"
+        for line in log.splitlines()
+    )
+
+
+PASTES = {
+    "plain": str,
+    "crlf": lambda log: log.replace("\n", "\r\n"),
+    "colour": lambda log: "".join(f"\x1b[1;31m{line}\x1b[0m\n" for line in log.splitlines()),
+    "time": prefixed("2024-03-01T10:00:00.1234567Z "),
+    "rank": prefixed("[rank3]: "),
+    "srun": prefixed(" 7: "),
+    "time and rank": prefixed("[2024-03-01 10:00:00] [1,0]<stderr>:"),
+    "unknown prefix": prefixed("<job asr/train> "),
+    "quoted": prefixed("> "),
+    "indented": prefixed("    "),
+    "docker json": docker_json,
+    "hard wrap": hard_wrapped(80),
+    "word wrap": word_wrapped,
+    "wrap under a prefix": lambda log: prefixed("[rank0]: ")(hard_wrapped(100)(log)),
+    "gzip": lambda log: gzip.compress(log.encode()),
+    "utf-16": lambda log: log.encode("utf-16"),
+    "utf-16 without a mark": lambda log: log.encode("utf-16-be"),
+    "binary": lambda log: random.Random(0).randbytes(999) + b"\n" + log.encode() + b"\0\xff\x80",
+    "chatter": lambda log: CHATTER + log + CHATTER,
+}
+
+
+@pytest.mark.parametrize("paste", PASTES)
+def test_each_failure_is_one_finding_however_it_was_pasted(paste):
+    found = {name: causes(PASTES[paste](log)) for name, (log, _, _) in FAILURES.items()}
+    assert {name: each for name, each in found.items() if each != [FAILURES[name][1:]]} == {}
+
+
+@pytest.mark.skipif(not SHARED.exists(), reason="the sample logs are not beside the checkout")
+@pytest.mark.parametrize("paste", PASTES)
+def test_logs_from_public_reports_give_their_cause_and_size(paste):
+    for name, expected in json.loads((SHARED / "expected.json").read_text()).items():
+        log = PASTES[paste]((SHARED / name).read_text())
+        assert causes(log) == [(expected["cause"], expected["size"])], name
+
+
+@pytest.mark.parametrize("name", ["byte offset", "exabytes on a card", "shortest path"])
+def test_a_wrap_may_fall_at_any_column(name):
+    log, *expected = FAILURES[name]
+    assert [w for w in range(40, 140) if causes(hard_wrapped(w)(log)) != [tuple(expected)]] == []
+
+
+def test_a_check_wrapped_inside_its_first_words_is_read():
+    assert causes(f"x.h:7 Check fa\niled: {logs.BYTE_OFFSET}\n") == [("overflow", 600_000_000)]
+
+
+def test_each_failure_is_found_in_the_middle_of_a_long_log():
+    padding = FILLER * 100
+    for name, (log, cause, size) in FAILURES.items():
+        assert causes(padding + log + padding) == [(cause, size)], name
+
+
+def test_a_failure_may_straddle_two_blocks():
+    log, *expected = FAILURES["shortest path"]
+    for shift in range(0, 900, 90):
+        above = FILLER * 159 + FILLER[shift:]
+        (finding,) = findings(above + log + FILLER * 128)
+        assert [finding.reading.rule.cause.value, finding.reading.size] == expected
+        assert finding.first_line == 161
+
+
+@pytest.mark.parametrize("log", ["", "\n\n", CHATTER, random.Random(1).randbytes(50_000)], ids=len)
+def test_a_log_without_a_failure_gives_one_unknown_finding(log):
+    assert [finding.reading.rule.name for finding in findings(log)] == ["no-failure"]
+
+
+def test_several_failures_are_given_in_order():
+    names = ["byte offset", "killed", "shortest path", "card refusal", "small tensor", "uint16"]
+    assert causes("".join(FAILURES[name][0] for name in names)) == [
+        FAILURES[name][1:] for name in names
+    ]
+
+
+def test_ranks_that_fail_together_are_one_finding():
+    lines = k2_failure(logs.BYTE_OFFSET).splitlines()
+    log = "".join(f"[rank{rank}]: {line}\n" for line in lines for rank in range(4))
+    (finding,) = findings(log + logs.torchrun(1))
+    assert (finding.messages, finding.stack.operation) == (4, "compose")
+
+
+def test_one_traceback_serves_the_checks_of_several_ranks():
+    log = logs.check("size >= 0 (-8388608 vs. 0)") + FAILURES["shortest path"][0]
+    assert causes(log) == [("not-size", None)]
+
+
+def test_a_traceback_may_come_before_its_check():
+    log = traceback(logs.K2_EXCEPTION, "shortest_path") + "\n" + logs.check(logs.NEGATIVE_SIZE)
+    assert causes(log) == [("not-size", None)]
+
+
+@pytest.mark.parametrize(
+    "sequel",
+    ["Segmentation fault (core dumped)\n", "Aborted\n", FAILURES["illegal access"][0]],
+    ids=["segfault", "abort", "illegal access"],
+)
+def test_what_follows_from_an_overflow_is_no_finding(sequel):
+    assert causes(logs.check(logs.BYTE_OFFSET) + sequel) == [("overflow", 600_000_000)]
+
+
+def test_an_error_raised_while_handling_another_is_no_finding():
+    link = "\nDuring handling of the above exception, another exception occurred:\n\n"
+    log = traceback("KeyError: 3") + link + FAILURES["card refusal"][0] + link
+    assert causes(log + traceback("ValueError: no batch")) == [("oom", None)]
+
+
+def test_the_kernels_report_confirms_a_bare_kill():
+    (bare,) = findings(FAILURES["killed"][0])
+    (confirmed,) = findings(FAILURES["killed"][0] + logs.KERNEL_REPORT)
+    assert bare.reading.rule.probable
+    assert not confirmed.reading.rule.probable
+    assert "60.0 GiB" in confirmed.reading.summary
+    assert confirmed.stack.operation == "determinize"
+
+
+def test_a_log_that_lost_its_line_breaks_is_read():
+    for name in ("byte offset", "shortest path", "exabytes on a card", "killed"):
+        log, cause, size = FAILURES[name]
+        assert causes("x" * 200_000 + " " + log.replace("\n", " ")) == [(cause, size)], name
+
+
+def test_a_cut_off_gzip_gives_what_it_holds(caplog):
+    packed = gzip.compress((FAILURES["byte offset"][0] + QUIET * 5000).encode())
+    assert causes(packed[:-20]) == [("overflow", 600_000_000)]
+    assert "cut off" in caplog.text
+
+
+def test_a_new_failure_is_found_within_a_flood_of_repeats():
+    flood = FAILURES["shortest path"][0] * 1500
+    log = flood + FAILURES["exabytes on a card"][0] + flood
+    assert causes(log) == [("not-size", None), ("overflow", None)]
+
+
+def test_the_number_of_findings_is_bounded():
+    log = "".join(logs.check(f"a == b ({2**32 + n} vs. {n})") for n in range(3 * MOST_FINDINGS))
+    found = findings(log + FAILURES["card refusal"][0])
+    assert len(found) == MOST_FINDINGS + 1
+    assert found[-1].reading.rule.name == "gpu-out-of-memory"
+
+
+@pytest.mark.parametrize("unit", [QUIET, "x", k2_failure(logs.BYTE_OFFSET)], ids=len)
+def test_memory_does_not_grow_with_the_log(unit):
+    stream = io.BytesIO((unit * (2**24 // len(unit))).encode())
+    tracemalloc.start()
+    read_log(stream)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2**22
+
+
+FRAGMENTS = sorted({word for log, _, _ in FAILURES.values() for word in log.split(" ")})
+
+
+@settings(deadline=None, max_examples=60)
+@given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5) | st.integers().map(str)))
+def test_any_text_gives_at_least_one_finding(fragments):
+    assert findings(" ".join(fragments))
