@@ -67,7 +67,7 @@ def compare(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
 
 
 def nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Verdict:
-    """Which end `candidate` costs like. The ends are sampled again, as the machine's load drifts."""
+    """Which end `candidate` costs like. The ends are sampled again, as the load drifts."""
     for good_samples, bad_samples, samples in _interleave(good, bad, candidate):
         above_good = estimate_ratio(good_samples, samples)
         below_bad = estimate_ratio(samples, bad_samples)

@@ -1,0 +1,185 @@
+"""`bisect` and `watch`."""
+
+import re
+import time
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from k2scale.builds.sources import Sources
+from k2scale.cli.flags import EnvironmentFlags, Json, ProbeFlags, RangeFlags, WorkloadArgument
+from k2scale.cli.groups import expand_groups
+from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.jobs.bisect_question import Metric, Question
+from k2scale.records import Bisection, Revision
+from k2scale.store import Store
+from k2scale.store.codec import to_json
+from k2scale.units import parse_size
+
+if TYPE_CHECKING:
+    from k2scale.jobs.watch import Round
+
+_MAIN_WORKLOADS = ("compose-hlg", "index-fsa", "index-ragged", "index-skewed")
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+
+
+@dataclass(frozen=True)
+class HistoryFlags(EnvironmentFlags):
+    package: Annotated[
+        str, typer.Option(metavar="NAME", help="Whose releases to walk.", rich_help_panel="Build")
+    ] = "k2"
+
+    def sources(self, device: str = "cpu", **choice: Any) -> Sources:
+        return super().sources(device, package=self.package, **choice)
+
+
+def register(app: typer.Typer) -> None:
+    for command in (bisect, watch):
+        app.command()(expand_groups(command))
+
+
+def bisect(
+    workload: WorkloadArgument,
+    good: Annotated[
+        str, typer.Option(metavar="A", help="A version or commit that passes. Newer finds a fix.")
+    ],
+    bad: Annotated[str, typer.Option(metavar="B", help="A version or commit that fails.")],
+    sizes: RangeFlags,
+    builds: HistoryFlags,
+    flags: ProbeFlags,
+    size: Annotated[
+        str | None, typer.Option(metavar="N", help="The size to test. Default: one is found.")
+    ] = None,
+    metric: Annotated[Metric, typer.Option(help="What got worse.")] = Metric.LIMIT,
+    min_effect: Annotated[
+        float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
+    ] = Question.min_effect,
+    as_json: Json = False,
+) -> None:
+    """Find the release or commit that changed a limit, the time or the memory."""
+    from k2scale.builds.history import open_history
+    from k2scale.jobs.bisect import bisect_history
+
+    count = None if size is None else parse_size(size)
+    question = Question(good, bad, metric, count, *sizes.bounds(), min_effect)
+    with ConsoleProgress() as progress:
+        experiment = flags.experiment(workload, progress)
+        history = open_history(builds.sources(experiment.device), progress)
+        result = bisect_history(history, experiment, question)
+    print_json(to_json(result)) if as_json else _show_bisection(result)
+    raise typer.Exit(0 if result.change else 1)
+
+
+def watch(
+    sizes: RangeFlags,
+    builds: HistoryFlags,
+    flags: ProbeFlags,
+    workloads: Annotated[
+        list[str] | None,
+        typer.Argument(metavar="[WORKLOAD]...", help=f"Default: {', '.join(_MAIN_WORKLOADS)}."),
+    ] = None,
+    every: Annotated[
+        str | None,
+        typer.Option(metavar="6h", help="Look again after this long, until there is a regression."),
+    ] = None,
+    keep_going: Annotated[
+        bool, typer.Option("--keep-going", help="With --every, go on after a regression too.")
+    ] = False,
+    summary: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="For the Markdown. Default: local/watch/summary.md."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Measure the builds that are new since the last run, and exit with 1 if a limit shrank."""
+    from k2scale.jobs.watch import watch_round
+    from k2scale.jobs.watch_state import watch_folder
+    from k2scale.jobs.watch_summary import markdown
+
+    pause = None if every is None else _parse_pause(every)
+    if keep_going and pause is None:
+        raise BadInputError("--keep-going has no effect on a single run. Add --every, or drop it.")
+    if summary and summary.is_dir():
+        raise BadInputError(f"--summary {summary} is a folder. Give a file, such as summary.md.")
+    bounds, progress, store = sizes.bounds(), ConsoleProgress(), Store(flags.results)
+    experiments = [flags.experiment(each, progress) for each in workloads or _MAIN_WORKLOADS]
+    sources = builds.sources(experiments[0].device)
+    path = summary or watch_folder(store) / "summary.md"
+
+    def report(found: "Round") -> None:
+        with progress:
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.write_text(markdown(found), encoding="utf-8")
+        print_json(_round_json(found, path)) if as_json else _show_round(found, path)
+
+    def regressed() -> bool:
+        with progress:
+            return bool(watch_round(sources, experiments, store, bounds, report).regressions)
+
+    failed = regressed()
+    while pause is not None and (keep_going or not failed):
+        time.sleep(pause)
+        try:
+            failed = regressed()
+        except UnavailableError as error:
+            progress.note(f"This round failed, and the next will try again. {error}")
+    raise typer.Exit(int(failed))
+
+
+def _parse_pause(text: str) -> float:
+    match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *([smhd]?)", text.strip())
+    if not match or not float(match[1]):
+        raise BadInputError(
+            f"--every {text!r} is not a pause. Give one such as 90s, 30m, 6h or 1d."
+        )
+    return float(match[1]) * _SECONDS[match[2]]
+
+
+def _show_bisection(result: Bisection) -> None:
+    def row(role: str, revision: Revision) -> list[str]:
+        commit, date = (revision.commit or "")[:12], (revision.date or "")[:10]
+        return [role, revision.version, commit, date, revision.note.partition("\n")[0]]
+
+    out.print(result.summary)
+    if not (result.good and result.bad):
+        return
+    ends = [("good", result.good), ("bad", result.bad)]
+    older, newer = ends[::-1] if result.change == "fix" else ends
+    rows = [row(*older), *(row("skipped", each) for each in result.skipped), row(*newer)]
+    out.print()
+    print_table(["", "version", "commit", "date", ""], rows)
+    out.print(f"\n{result.builds} builds and {result.probes} new probes.")
+    if result.next_command:
+        span = "..".join((revision.commit or "")[:12] for _, revision in (older, newer))
+        out.print(f"The commits between them are {span}. To go on, with a command that builds one:")
+        out.print(f"  {result.next_command}")
+
+
+def _round_json(found: "Round", summary: Path) -> dict[str, Any]:
+    return {
+        "measured": [
+            {
+                "version": each.revision.version,
+                "commit": each.revision.commit,
+                "baseline": each.is_baseline,
+                **to_json(each.limit),
+            }
+            for each in found.measured
+        ],
+        "regressions": [asdict(each) for each in found.regressions],
+        "skipped": [asdict(each) for each in found.skipped],
+        "summary_file": str(summary),
+    }
+
+
+def _show_round(found: "Round", summary: Path) -> None:
+    from k2scale.jobs.watch_summary import headline, tables
+
+    for table in tables(found):
+        out.print(table.title, style="bold")
+        print_table(table.columns, table.rows)
+        out.print()
+    out.print(f"{headline(found)} Summary: {summary}")

@@ -1,0 +1,115 @@
+"""`bisect`: which release or commit changed a limit, the time or the memory."""
+
+from __future__ import annotations
+
+import shlex
+from dataclasses import replace
+
+from k2scale.builds.history import History
+from k2scale.errors import BadInputError
+from k2scale.jobs.bisect_cost import MEMORY, TIME, bisect_cost
+from k2scale.jobs.bisect_limit import bisect_failure
+from k2scale.jobs.bisect_question import Metric, Question
+from k2scale.jobs.bisect_row import Finding, Row, require_runnable
+from k2scale.records import Bisection, Conditions
+from k2scale.runner.command import limit_flags
+from k2scale.runner.experiment import Experiment
+from k2scale.search.history import Boundary
+
+_REPOSITORIES = {"k2": "https://github.com/k2-fsa/k2"}
+
+
+def bisect_history(history: History, experiment: Experiment, question: Question) -> Bisection:
+    """Find the two neighbours between which good turns bad, and save the answer."""
+    good, bad = history.find(question.good), history.find(question.bad)
+    if good == bad:
+        raise BadInputError(
+            f"--good {question.good} and --bad {question.bad} are the same build. "
+            "Give two different ones."
+        )
+    oldest_first = history.between(good, bad)
+    is_fix = oldest_first[0] != good
+    row = Row(oldest_first[::-1] if is_fix else oldest_first, experiment)
+    conditions = _try_ends(row, question)
+    sizes = question.size, question.smallest, question.largest
+    if question.metric is Metric.LIMIT:
+        finding = bisect_failure(row, *sizes)
+    else:
+        cost = TIME if question.metric is Metric.TIME else MEMORY
+        finding = bisect_cost(row, cost, question.min_effect, *sizes)
+    bisection = Bisection(
+        package=conditions.build.package,
+        workload=conditions.workload,
+        device=conditions.device,
+        limits=conditions.limits,
+        machine=conditions.machine,
+        metric=question.metric.value,
+        size=finding.size,
+        change=None,
+        good=None,
+        bad=None,
+        builds=row.builds_tried,
+        probes=row.progress.probes,
+        summary=f"No difference found. {finding.text}",
+    )
+    if boundary := finding.boundary:
+        between = boundary.between[::-1] if is_fix else boundary.between
+        bisection = replace(
+            bisection,
+            change="fix" if is_fix else "regression",
+            good=row.revision(boundary.good),
+            bad=row.revision(boundary.bad),
+            skipped=[row.revision(position) for position in between],
+            bad_outcome=finding.bad_outcome,
+            summary=f"{_headline(row, boundary, is_fix)} {finding.text}",
+            next_command=_command_for_commits(row, boundary, finding, question.metric),
+        )
+    if experiment.store:
+        experiment.store.append(bisection)
+    return bisection
+
+
+def _bisect_command(experiment: Experiment, *flags: str) -> str:
+    words = ["k2scale", "bisect", experiment.workload, *flags]
+    for key, value in experiment.options.items():
+        words += ["--set", f"{key}={value}"]
+    if experiment.device != "cpu":
+        words += ["--device", experiment.device]
+    return shlex.join([*words, *limit_flags(experiment.limits)])
+
+
+def _try_ends(row: Row, question: Question) -> Conditions:
+    """Fail before any long search if an end cannot run the workload at all."""
+    for end in (row.good_end, row.bad_end):
+        with row.needing_end(end), row.prober(end) as prober:
+            require_runnable(prober.probe(prober.smallest))
+    return prober.conditions
+
+
+def _headline(row: Row, boundary: Boundary, is_fix: bool) -> str:
+    good, bad = row.label(boundary.good), row.label(boundary.bad)
+    change, older, newer = ("fix", bad, good) if is_fix else ("regression", good, bad)
+    if skipped := len(boundary.between):
+        return (
+            f"The {change} came after {older} and no later than {newer}; "
+            f"{skipped} between them could not be tested."
+        )
+    return f"The {change} came with {newer}, after {older}."
+
+
+def _command_for_commits(
+    row: Row, boundary: Boundary, finding: Finding, metric: Metric
+) -> str | None:
+    """Between two releases, the command that goes on in the repository."""
+    good, bad = row.build(boundary.good).info, row.build(boundary.bad).info
+    if bad.source != "release" or not (good.commit and bad.commit) or good.commit == bad.commit:
+        return None
+    flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]
+    flags += ["--good", good.commit[:12], "--bad", bad.commit[:12], *finding.next_flags]
+    if metric is not Metric.LIMIT:
+        flags += ["--metric", metric.value]
+    if bad.python:
+        flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
+    if bad.torch:
+        flags += ["--needs", f"torch=={bad.torch.partition('+')[0]}"]
+    return _bisect_command(row.experiment, *flags)

@@ -1,0 +1,157 @@
+"""Real probes, on builds that are one interpreter with different environment variables."""
+
+import json
+import sys
+from functools import partial
+from pathlib import Path
+
+import pytest
+from toy_workloads import experiment, write_workload
+
+from k2scale.builds.history import Candidate
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.jobs.bisect import bisect_history
+from k2scale.jobs.bisect_question import Metric, Question
+from k2scale.records import Bisection, BuildInfo, Outcome, Revision
+from k2scale.runner.build import Build
+from k2scale.store import Store
+
+WORKLOAD = """
+import json
+import os
+import time
+
+TRAITS = json.loads(os.environ["TRAITS"])
+
+def run(size):
+    if TRAITS.get("error") and size > 1:
+        raise KeyError("an unrelated bug")
+    if TRAITS.get("limit", 2**62) <= size < TRAITS.get("until", 2**62):
+        raise OverflowError("the index does not fit in int32")
+    if size >= TRAITS.get("wall", 2**62):
+        raise MemoryError
+    time.sleep(TRAITS.get("seconds", 0))
+    return touch(TRAITS.get("mib", 0))
+"""
+BROKEN = None
+
+
+class Releases:
+    """Release number n has the nth traits."""
+
+    def __init__(self, traits):
+        self.candidates = [
+            Candidate("toy", Revision(str(n), f"{n:x}" * 40), partial(self.provision, n, each))
+            for n, each in enumerate(traits)
+        ]
+
+    def provision(self, number, traits, _progress):
+        if traits is BROKEN:
+            raise UnavailableError("It does not compile.")
+        info = BuildInfo("toy", str(number), key=str(number), commit=f"{number:x}" * 40)
+        return Build(info, Path(sys.executable), {"TRAITS": json.dumps(traits)})
+
+    def find(self, name):
+        return self.candidates[int(name)]
+
+    def between(self, *ends):
+        first, last = sorted(map(self.candidates.index, ends))
+        return self.candidates[first : last + 1]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Store(tmp_path / "results")
+
+
+@pytest.fixture
+def bisect(tmp_path, store):
+    def run(*traits, fix=False, **asked):
+        ends = ["0", str(len(traits) - 1)]
+        question = Question(*(ends[::-1] if fix else ends), **asked)
+        trial = experiment(write_workload(tmp_path, WORKLOAD), store=store)
+        return bisect_history(Releases(traits), trial, question)
+
+    return run
+
+
+def neighbours(result):
+    return result.good.version, result.bad.version
+
+
+def test_a_newer_good_end_finds_the_fix_of_a_window(bisect, store):
+    window = {"limit": 256, "until": 1024}
+    result = bisect(window, window, {}, {}, fix=True)
+
+    assert (result.change, neighbours(result), result.size) == ("fix", ("2", "1"), 256)
+    assert f"--good {'2' * 12} --bad {'1' * 12} --size 256" in result.next_command
+    assert store.read(Bisection) == [result]
+
+
+def test_a_window_that_no_longer_ends_is_a_regression(bisect):
+    window, wall = {"limit": 256, "until": 1024}, {"limit": 256}
+    assert neighbours(bisect(window, window, wall, largest=4096)) == ("1", "2")
+
+
+def test_broken_builds_and_other_failures_are_listed_and_not_blamed(bisect):
+    result = bisect({}, {}, BROKEN, {"error": True}, {"limit": 9}, {"limit": 9}, size=10)
+
+    assert neighbours(result) == ("1", "4")
+    assert [each.version for each in result.skipped] == ["2", "3"]
+    assert "does not compile" in result.skipped[0].note
+    assert "unlike the bad end" in result.skipped[1].note
+
+
+def test_an_overflow_is_found_behind_the_memory_wall_with_a_caveat(bisect):
+    before, after = {"wall": 100}, {"wall": 100, "limit": 1024}
+    result = bisect(before, before, after, largest=4096)
+
+    assert (neighbours(result), result.bad_outcome) == (("1", "2"), Outcome.OVERFLOW)
+    assert "larger --memory" in result.summary
+
+
+@pytest.mark.parametrize(("wall", "change"), [(960, None), (500, "regression")])
+def test_a_memory_wall_must_move_by_more_than_noise(bisect, wall, change):
+    assert bisect({"wall": 1000}, {"wall": wall}, largest=4096).change == change
+
+
+@pytest.mark.parametrize(("size", "end"), [(5, "bad end"), (50, "good end")])
+def test_ends_that_agree_are_no_difference_and_the_wrong_one_is_named(bisect, size, end):
+    result = bisect({"limit": 20}, {"limit": 10}, size=size)
+
+    assert (result.change, result.good, result.bad) == (None, None, None)
+    assert f"At size {size}, the {end}" in result.summary
+
+
+def test_swapped_ends_are_noticed_without_a_size(bisect):
+    with pytest.raises(BadInputError, match="Swap --good and --bad"):
+        bisect({"limit": 16}, {"limit": 64}, largest=100)
+
+
+def test_an_end_that_cannot_be_built_is_named(bisect):
+    with pytest.raises(UnavailableError, match=r"the bad end .* another --bad"):
+        bisect({}, BROKEN)
+
+
+def test_a_second_run_repeats_only_the_two_confirming_probes(bisect):
+    history = {}, {}, {}, {"limit": 8}, {"limit": 8}
+    first, second = bisect(*history), bisect(*history)
+
+    assert neighbours(first) == neighbours(second) == ("2", "3")
+    assert second.probes == 2
+
+
+@pytest.mark.parametrize(
+    ("metric", "before", "after"),
+    [(Metric.TIME, {}, {"seconds": 0.05}), (Metric.MEMORY, {"mib": 10}, {"mib": 13})],
+)
+def test_a_rise_in_cost_is_found_past_a_failing_build(bisect, metric, before, after):
+    result = bisect(before, {"limit": 2}, before, after, metric=metric, size=2, min_effect=0.2)
+    assert neighbours(result) == ("2", "3")
+
+
+def test_equal_memory_is_no_difference(bisect):
+    result = bisect({"mib": 10}, {"mib": 10}, metric=Metric.MEMORY, largest=4)
+
+    assert (result.change, result.size) == (None, 4)
+    assert "rules out a rise of 10%" in result.summary

@@ -1,0 +1,98 @@
+import json
+import subprocess
+import sys
+
+import pytest
+from toy_repo import BUILD_COMMAND
+from toy_workloads import experiment
+
+from k2scale.builds.sources import Sources
+from k2scale.jobs.watch import watch_round
+from k2scale.jobs.watch_summary import markdown
+from k2scale.store import Store
+
+
+@pytest.fixture
+def watch(repo, workload, tmp_path):
+    def run(report=lambda found: None, **limits):
+        sources = Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
+        trials = [experiment(workload, **limits)]
+        return watch_round(sources, trials, Store(tmp_path / "results"), (None, 1024), report)
+
+    return run
+
+
+def test_a_shrunken_limit_is_reported_once(cli, repo, workload, tmp_path):
+    def run():
+        done = cli("watch", workload, *repo.flags, "--to", 1024, "--memory", "256MiB", "--json")
+        (found,) = done.json
+        return done.status, [each["commit"] for each in found["measured"]], found["regressions"]
+
+    repo.commit(LIMIT=64)
+    baseline = repo.commit(LIMIT=512)
+    assert run() == (0, [baseline], [])
+
+    repo.commit(broken=True)
+    shrunk = repo.commit(LIMIT=256)
+    status, measured, (regression,) = run()
+    assert (status, measured) == (1, [shrunk])
+    assert (regression["good"]["commit"], regression["bad"]["commit"]) == (baseline, shrunk)
+
+    assert run() == (0, [], [])
+    summary = (tmp_path / "results/local/watch/summary.md").read_text()
+    assert "Reported earlier" in summary
+    assert "| 511 → 255 | overflow at 256 elements |" in summary
+
+
+def test_a_regression_outlives_an_interruption_before_its_report(repo, watch):
+    def interrupt(_found):
+        raise KeyboardInterrupt
+
+    repo.commit(LIMIT=512)
+    watch()
+    repo.commit(LIMIT=256)
+    with pytest.raises(KeyboardInterrupt):
+        watch(interrupt)
+
+    assert [len(watch().regressions) for _ in range(2)] == [1, 0]
+
+
+def test_after_a_change_of_workload_the_baseline_is_measured_again(repo, watch, workload):
+    repo.commit(LIMIT=512)
+    watch()
+    workload.write_text(workload.read_text().replace("size >=", "2 * size >="))
+    repo.commit()
+    assert watch().regressions == []
+
+    repo.commit(LIMIT=256)
+    (regression,) = watch(memory_mib=128).regressions
+    assert (regression.largest_ok_before, regression.largest_ok) == (255, 127)
+
+
+def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):
+    baseline = repo.commit(LIMIT=512)
+    repo.commit("raise ImportError('<b>no | module</b>')")
+    first = watch()
+    assert [each.revision.commit for each in first.measured] == [baseline]
+    assert r"\<b\>no \| module\</b\>" in markdown(first)
+
+    rounds = [watch() for _ in range(3)]
+    assert [len(each.skipped) for each in rounds] == [1, 1, 0]
+    assert not any(each.regressions for each in rounds)
+
+
+def test_every_goes_on_until_a_regression(repo, workload, tmp_path):
+    repo.commit(LIMIT=512)
+    flags = [*repo.flags, "--to", "1024", "--every", "0.2", "--json"]
+    command = [sys.executable, "-m", "k2scale", "watch", workload, *flags]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
+        try:
+            process.stdout.readline()
+            repo.commit(LIMIT=1)
+            output, _ = process.communicate(timeout=120)
+        finally:
+            process.kill()
+
+    (regression,) = json.loads(output.splitlines()[-1])["regressions"]
+    assert (process.returncode, regression["outcome"]) == (1, "overflow")
+    assert regression["largest_ok"] is None
