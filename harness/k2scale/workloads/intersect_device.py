@@ -9,13 +9,13 @@ import torch
 
 from k2scale.graphs.arrays import array_module, chunks, random_below, require_int32, to_torch
 from k2scale.graphs.graph import Graph
-from k2scale.graphs.tiling import Tiling, fan, tile
+from k2scale.graphs.tiling import Link, Tiling, final_link, tile
 from k2scale.workloads import _adapter
 from k2scale.workloads._checks import assert_count, assert_same, require_at_least
 from k2scale.workloads._paths import assert_score, best_path
 
 UNIT = "arcs"
-VERSION = 1
+VERSION = 2
 PRELOAD = ("torch", "k2")
 WARM_UP_SIZE = 1000
 # k2 cannot index the scores of a graph with one arc.
@@ -39,12 +39,13 @@ class Inputs:
 def setup(size: int, device: str, words: int = 1000, matching: str = "sorted") -> Inputs:
     count = -(-size // _LENGTH)
     require_int32(size + count, "states")
-    require_int32(_HISTORIES * (words + 1), "arcs in the model")
     xp = array_module(device)
-    model = Graph(tile(fan(words), Tiling(_HISTORIES, lead=0), xp).arcs)
+    model = Graph(tile(_model_links(words), Tiling(copies=1, lead=0), xp).arcs)
     labels = xp.empty(size - count, dtype="int32")
     for rows in chunks(len(labels), xp):
-        labels[rows] = 1 + random_below(words, xp.arange(rows.start, rows.stop), seed=0)
+        places = xp.arange(rows.start, rows.stop)
+        choices = xp.where(places % (_LENGTH - 1) == 0, words, _common(words))
+        labels[rows] = 1 + random_below(choices, places, seed=0)
     splits = xp.arange(count + 1, dtype="int32") * (_LENGTH - 1)
     splits[-1] = len(labels)
     sentences = _adapter.make_ragged(to_torch(labels, device), to_torch(splits, device))
@@ -54,6 +55,20 @@ def setup(size: int, device: str, words: int = 1000, matching: str = "sorted") -
         torch.zeros(count, dtype=torch.int32, device=device),
         matching == "sorted",
     )
+
+
+def _common(words: int) -> int:
+    return max(1, words // 10)
+
+
+def _model_links(words: int) -> list[Link]:
+    """As in a real model, the start state has every word, and the others only the common ones."""
+    require_int32(words + 1 + _HISTORIES * (_common(words) + 1), "arcs in the model")
+    links = []
+    for state, degree in enumerate([words] + [_common(words)] * _HISTORIES):
+        links += [Link(state, 1 + word % _HISTORIES, word) for word in range(1, degree + 1)]
+        links.append(final_link(state))
+    return links
 
 
 def run(inputs: Inputs) -> _adapter.Fsa:
@@ -86,12 +101,12 @@ def check_options(words: int = 1000, matching: str = "sorted") -> None:
 
 def counts(size: int, words: int = 1000, matching: str = "sorted") -> dict[str, int]:
     """k2 advances all sentences an arc at a time, with room for every state that it may reach."""
-    candidates = 1 if matching == "sorted" else words + 1
     states = keys = 0
     for position in range(_LENGTH):
         active = (size - position + _LENGTH - 1) // _LENGTH
+        leaving = 1 + (_common(words) if position else words)
         states += active
-        keys = max(keys, states + active * candidates)
+        keys = max(keys, states + active * (1 if matching == "sorted" else leaving))
     return {"arcs": size, "hash_keys": keys}
 
 
