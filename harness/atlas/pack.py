@@ -14,7 +14,7 @@ from k2scale.store.codec import to_json
 
 
 def pack(store: Store) -> None:
-    """One file a workload. Only the probes at an onset keep their output, which is most of the bytes."""
+    """One file a workload. Output is most of the bytes, so only probes at an onset keep it."""
     records = sorted(store.records(), key=lambda record: record.time)
     at_onsets = {o.probe_id for each in records if isinstance(each, Limit) for o in each.onsets}
     files: dict[str, list[Record]] = defaultdict(list)

@@ -1,0 +1,108 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toy_workloads import overflowing_at, write_workload
+
+import k2scale
+
+OWN = ("--python", sys.executable)
+
+# The whole needs `weight` bytes an element, and then runs the stage on three times its size.
+WHOLE = """
+def setup(size, device, weight=1): return size, weight
+def run(inputs):
+    size, weight = inputs
+    held = b"x" * (size * weight)
+    if 3 * size + 1 >= 100_000:
+        raise OverflowError("the index does not fit in int32")
+def stages(size): return [("stage.py", {}, 3 * size + 1)]
+"""
+
+
+def test_a_derived_onset_equals_the_one_that_enough_memory_measures(cli, tmp_path):
+    write_workload(tmp_path, overflowing_at(100_000), "stage.py")
+    whole = write_workload(tmp_path, WHOLE)
+    flags = (*OWN, "--memory", "64MiB", "--to", "1e5", "--json")
+    (light,) = cli("limit", whole, *flags).json
+    (heavy,) = cli("limit", whole, *flags, "--set", "weight=4000").json
+    (measured,) = light["onsets"]
+    wall, derived = heavy["onsets"]
+    assert (measured["basis"], wall["outcome"], derived["basis"]) == ("measured", "oom", "derived")
+    assert (derived["outcome"], derived["size"]) == ("overflow", measured["size"])
+    assert "earlier stage might fail first" in derived["note"]
+
+
+def test_a_failure_at_the_smallest_size_is_no_onset(cli, tmp_path):
+    done = cli("limit", write_workload(tmp_path, overflowing_at(1)), *OWN, "--json")
+    (limit,) = done.json
+    assert (limit["outcome"], limit["onsets"], limit["largest_ok"]) == ("error", [], None)
+
+
+def test_the_default_range_ends_where_the_largest_count_reaches_2_to_the_33(cli, tmp_path):
+    path = write_workload(tmp_path, "def run(size): pass\ndef counts(size): return {'n': size**3}")
+    (limit,) = cli("limit", path, *OWN, "--json").json
+    assert (limit["largest_ok"], limit["onsets"]) == (2048, [])
+
+
+def test_a_silently_wrong_result_gets_a_reproducer_that_shows_it(cli, tmp_path):
+    (tmp_path / "helper.py").write_text(
+        "import ctypes\ndef total(n): return ctypes.c_int16(n).value"
+    )
+    body = """
+        import helper
+        def run(size):
+            total = helper.total(size)
+            return total
+        def check(size, result): assert result == size, "the total wrapped"
+        def unused(): pass
+    """
+    done = cli(
+        "limit", write_workload(tmp_path, body), *OWN, "--to", "1e5", "--reproducer", "out.py"
+    )
+    assert "wrong at 32,768" in done.stdout
+    script = (tmp_path / "out.py").read_text()
+    assert "unused" not in script
+
+    def run(*arguments):
+        command = [sys.executable, "-I", "-c", script, *arguments]
+        return subprocess.run(command, capture_output=True, text=True)
+
+    assert "AssertionError: the total wrapped" in run().stderr
+    assert run("32767").returncode == 0
+
+
+@pytest.mark.parametrize(("size", "status"), [(1, 0), (2, 1), (3, 125)])
+def test_exit_status_suits_git_bisect(cli, tmp_path, size, status):
+    body = "def run(size):\n    if size > 1: raise [OverflowError, NotImplementedError][size - 2]()"
+    done = cli("probe", write_workload(tmp_path, body), *OWN, "--size", size, "--exit-status")
+    assert done.status == status
+
+
+def test_a_bare_checkout_searches_with_no_dependency_and_fills_a_store(tmp_path):
+    bare = Path(k2scale.__file__).with_name("bare.py")
+    path = write_workload(tmp_path, overflowing_at(777))
+    # -S leaves out site-packages, and with it every dependency of the host.
+    command = [
+        sys.executable,
+        "-S",
+        bare,
+        "limit",
+        path,
+        "--to",
+        "1e4",
+        "--results",
+        tmp_path / "r",
+    ]
+    limit = json.loads(subprocess.run(command, capture_output=True, check=True).stdout)
+    assert [onset["size"] for onset in limit["onsets"]] == [777]
+    assert len(k2scale.load_results(tmp_path / "r")) == limit["probes"]
+
+
+def test_a_bare_checkout_runs_under_python_3_8(newest_k2, tmp_path):
+    bare = Path(k2scale.__file__).with_name("bare.py")
+    command = [newest_k2.python, bare, "probe", "torch-index", "--size", "1000"]
+    done = subprocess.run(command, env=dict(newest_k2.env), cwd=tmp_path, capture_output=True)
+    assert json.loads(done.stdout)["outcome"] == "ok"

@@ -1,0 +1,71 @@
+"""The commands on published k2 builds. The expected sizes are k2's real limits."""
+
+import subprocess
+
+import pytest
+
+ISSUE_730 = "0.3.3.dev20210421"
+
+
+def onsets(limit):
+    return [(onset["outcome"], onset["size"], onset["basis"]) for onset in limit["onsets"]]
+
+
+def test_the_batch_overflow_is_found_behind_the_memory_wall(cli, newest_k2, tmp_path):
+    done = cli(
+        *("limit", "index-fsa", "--k2", "1.23.4", "--memory", "512MiB", "--to", 3000),
+        *("--json", "--reproducer", "bug.py"),
+    )
+    (limit,) = done.json
+    wall, overflow = onsets(limit)
+    assert (wall[0], overflow) == ("oom", ("overflow", 2048, "measured"))
+    assert limit["largest_ok"] == wall[1] - 1
+
+    def run_script(*arguments):
+        command = [newest_k2.python, "-I", tmp_path / "bug.py", *arguments]
+        return subprocess.run(command, env=dict(newest_k2.env), capture_output=True, text=True)
+
+    assert "import k2scale" not in (tmp_path / "bug.py").read_text()
+    failed = run_script()
+    assert failed.returncode != 0
+    assert "size >= 0 (-2147483648 vs. 0)" in failed.stdout + failed.stderr
+    assert run_script("2").stdout == "passed at size 2\n"
+
+
+def test_the_training_crash_of_k2_issue_730_is_an_overflow(cli):
+    flags = ("--k2", ISSUE_730, "--set", "arcs=41829229", "--memory", "2GiB", "--json")
+    (probe,) = cli("probe", "index-fsa", "--size", 77, *flags).json
+    assert (probe["outcome"], probe["phase"]) == ("overflow", "run")
+    assert probe["build"]["commit"].startswith("1acec6f5")
+
+
+def test_a_window_is_found_with_its_end_and_is_gone_in_the_next_build(cli):
+    builds = ("--k2", ISSUE_730, "--k2", "0.3.3.dev20210425")
+    broken, fixed = cli("limit", "index-skewed", *builds, "--to", "4e6", "--json").json
+    assert onsets(broken) == [("overflow", 65535, "measured")]
+    assert 524_288 <= broken["onsets"][0]["until"] < 1_048_576
+    assert (fixed["onsets"], fixed["largest_ok"]) == ([], 4_000_000)
+    assert "none up to 4,000,000" in fixed["summary"]
+
+
+def test_compose_counts_its_output_arcs(cli):
+    (probe,) = cli("probe", "compose-hlg", "--set", "lg=dense", "--size", 10, "--json").json
+    assert (probe["outcome"], probe["checked"]) == ("ok", True)
+    assert probe["counts"]["arcs"] == 2_510_511
+
+
+def test_scale_fits_linear_memory_to_an_index(cli):
+    (scaling,) = cli("scale", "index-ragged", "--from", "2^21", "--to", "2^24", "--json").json
+    assert [point["size"] for point in scaling["points"]] == [2**21, 2**22, 2**23, 2**24]
+    assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1, abs=0.15)
+
+
+def test_the_overview_ends_in_a_table_and_a_report(cli, tmp_path):
+    done = cli("overview", "--memory", "320MiB")
+    assert done.status == 0, done.stderr
+    assert any(
+        line.split()[:4] == ["index-fsa", "overflow", "at", "2,048"]
+        for line in done.stdout.splitlines()
+    )
+    assert "index.html" in done.stdout
+    assert (tmp_path / "report" / "index.html").exists()
