@@ -45,7 +45,7 @@ class Comparison:
     @property
     def size(self) -> int | None:
         """The largest size that both ran, or else that lies within both ranges."""
-        ours, theirs = ([at.size for at in each.points] for each in (self.usual, self.alternative))
+        ours, theirs = ([at.size for at in each.timed] for each in (self.usual, self.alternative))
         top = min(ours[-1], theirs[-1])
         shared = max(set(ours) & set(theirs), default=0)
         if shared * 4 >= top:
@@ -62,11 +62,12 @@ class Comparison:
             for name, read in (("time", _seconds), ("memory", _peak_bytes))
             if (ratio := self._ratio(size, read))
         ]
-        exact = all(any(at.size == size for at in each.points) for each in curves)
+        exact = all(any(at.size == size for at in each.timed) for each in curves)
+        busy = ", timed on a busy machine" if any(each.contended for each in curves) else ""
         return (
             f"At {size:,} {self.usual.row.unit}, {self.alternative_name} takes "
             f"{' and '.join(costs)} of {self.usual_name} "
-            f"({'measured' if exact else 'interpolated'} on {self.usual.column.label})."
+            f"({'measured' if exact else 'interpolated'} on {self.usual.column.label}{busy})."
         )
 
     def _ratio(self, size: int, read: Callable[[Point], float | None]) -> float | None:
@@ -102,7 +103,7 @@ def _newest_pair(usual: Row, alternative: Row) -> tuple[Curve, Curve] | None:
         and (first := make_curve(usual, column))
         and (second := make_curve(alternative, column))
     ]
-    return max(pairs, key=lambda pair: pair[0].is_ladder and pair[1].is_ladder, default=None)
+    return max(pairs, key=lambda pair: min(each.quality for each in pair), default=None)
 
 
 def _seconds(point: Point) -> float | None:

@@ -45,7 +45,7 @@ class Section:
 
     @property
     def digest(self) -> str:
-        curve = max(self.curves, key=lambda each: each.is_ladder, default=None)
+        curve = max(self.curves, key=lambda each: each.quality, default=None)
         cost = f"{growth(curve)} on {curve.column.name}" if curve else ""
         failures = words.counted(len(self.failures), "failure") if self.failures else ""
         return " · ".join(filter(None, (cost, failures)))
@@ -160,7 +160,8 @@ def _draw(contents: Contents, comparisons: Sequence[Comparison], png: bool) -> N
     plottable = [each for each in contents.sections.values() if each.curves]
     plottable.sort(key=lambda each: -max(len(curve.points) for curve in each.curves))
     for section in plottable[:_MOST_PLOTTED_ROWS]:
-        ladders = [curve for curve in section.curves if curve.is_ladder] or section.curves
+        best = max(curve.quality for curve in section.curves)
+        ladders = [curve for curve in section.curves if curve.quality == best]
         series = [Series(each.column.label, each) for each in spread(ladders, _BUILDS_PER_PLOT)]
         section.plots = [
             plot

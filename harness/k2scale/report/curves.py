@@ -18,7 +18,6 @@ from k2scale.search.fits import PowerLaw, fit_power_law
 T = TypeVar("T")
 
 _POINTS_PER_OCTAVE = 2
-_MOST_POINTS = 40
 # A fit over a narrower range of sizes is a fit to noise.
 _LEAST_SPAN = 3
 _FITTED_SPAN = 32
@@ -43,25 +42,22 @@ class Curve:
     element: str
     time: PowerLaw | None
     memory: PowerLaw | None
+    contended: bool
+    """The times include some from a busy machine, for want of others."""
 
     @property
     def cell(self) -> Cell:
         return self.row.cells[self.column]
 
     @property
-    def is_ladder(self) -> bool:
-        return _spans(self.points)
+    def timed(self) -> list[Point]:
+        """Never empty. Costs are quoted at the last, where fixed costs matter least."""
+        return [point for point in self.points if point.seconds]
 
     @property
-    def seconds_each(self) -> float | None:
-        """At the largest size, where fixed costs matter least."""
-        last = self.points[-1]
-        return last.seconds and last.seconds / last.elements
-
-    @property
-    def bytes_each(self) -> float | None:
-        last = self.points[-1]
-        return last.peak_bytes and last.peak_bytes / last.elements
+    def quality(self) -> tuple[bool, bool]:
+        """Higher is better to show: a ladder of sizes, and one timed on a quiet machine."""
+        return _spans(self.timed), not self.contended
 
 
 def make_curve(row: Row, column: Column) -> Curve | None:
@@ -71,12 +67,14 @@ def make_curve(row: Row, column: Column) -> Curve | None:
             repeats[probe.size].append(probe)
     if not repeats:
         return None
-    chosen = [repeats[size] for size in _thinned(sorted(repeats))]
+    quiet = {size for size, probes in repeats.items() if not all(p.contended for p in probes)}
+    contended = len(quiet) < min(2, len(repeats))
+    chosen = [repeats[size] for size in _thinned(repeats, quiet)]
     by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
     points = [
         Point(
             probes[0].size,
-            _median(probe.seconds for probe in probes),
+            _median(probe.seconds for probe in probes if contended or not probe.contended),
             _median(map(_peak_bytes, probes)),
             _arcs(probes[-1]) if by_arcs else probes[0].size,
         )
@@ -84,7 +82,7 @@ def make_curve(row: Row, column: Column) -> Curve | None:
     ]
     element = "output arc" if by_arcs else words.one_of(row.unit)
     time, memory = _fit(points, lambda at: at.seconds), _fit(points, lambda at: at.peak_bytes)
-    return Curve(row, column, points, element, time, memory)
+    return Curve(row, column, points, element, time, memory, contended)
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -94,10 +92,11 @@ def spread(items: Sequence[T], most: int) -> list[T]:
     return [items[round(step * (len(items) - 1) / (most - 1))] for step in range(most)]
 
 
-def _thinned(sizes: list[int]) -> list[int]:
+def _thinned(sizes: Iterable[int], preferred: set[int]) -> list[int]:
     """A search crowds its probes at the onset, where they would outweigh all others."""
-    steps = {round(math.log2(size) * _POINTS_PER_OCTAVE): size for size in sizes}
-    return spread(list(steps.values()), _MOST_POINTS)
+    last_wins = sorted(sizes, key=lambda size: (size in preferred, size))
+    steps = {round(math.log2(size) * _POINTS_PER_OCTAVE): size for size in last_wins}
+    return sorted(steps.values())
 
 
 def _arcs(probe: Probe) -> int:

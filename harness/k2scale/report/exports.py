@@ -136,5 +136,6 @@ def _curve(curve: Curve) -> dict[str, Any]:
         "time_exponent": curve.time and curve.time.exponent,
         "memory_exponent": curve.memory and curve.memory.exponent,
         "element": curve.element,
+        "contended": curve.contended,
         "points": [vars(point) for point in curve.points],
     }

@@ -67,8 +67,10 @@ def growth(curve: Curve) -> str:
 
 
 def unit_cost(curve: Curve) -> str:
-    costs = ((words.duration, curve.seconds_each), (words.amount, curve.bytes_each))
-    return f"{' and '.join(show(cost) for show, cost in costs if cost)} per {curve.element}"
+    last = curve.timed[-1]
+    costs = ((words.duration, last.seconds), (words.amount, last.peak_bytes))
+    each = " and ".join(show(cost / last.elements) for show, cost in costs if cost)
+    return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
 def telling_cell(row: Row) -> tuple[Column, Cell]:

@@ -120,7 +120,9 @@ def _draw_series(axes: Axes, series: Series, quantity: Quantity, colour: str) ->
     # The first series, the newest build, lies on top.
     depth = 3 - drawing.SERIES.index(colour) / 10
     (line,) = axes.plot(sizes, values, color=colour, lw=1.1, marker="o", ms=3, zorder=depth)
-    fit, name = quantity.fit(series.curve), drawing.label(series.name, 34)
+    fit, name = quantity.fit(series.curve), drawing.label(series.name, 30)
+    if series.curve.contended and quantity is not MEMORY:
+        name += " (busy machine)"
     return line, f"{name}: exponent {fit.exponent:.2f}" if fit else name
 
 
@@ -133,7 +135,7 @@ def _draw_ends(axes: Axes, curve: Curve, quantity: Quantity, colour: str) -> set
         top = axes.get_xaxis_transform()
         axes.plot([place], [1], transform=top, clip_on=False, **mark.point(colour, 4.5))
     bases = {wall.onset.basis for wall in ends}
-    fit, last = quantity.fit(curve), curve.points[-1]
+    fit, last = quantity.fit(curve), next(filter(quantity.read, reversed(curve.points)))
     start = quantity.read(last)
     if ends and fit and start and 1.5 < ends[-1].size / last.size <= _FARTHEST_PREDICTION:
         mark = MARKS[Basis.PREDICTED]

@@ -26,6 +26,7 @@ VERBS = {
     Outcome.ERROR: "raises an error",
 }
 
+CONTENDED = " (timed on a busy machine)"
 LONGEST_COMMAND = 1000
 """A longer one is left out, as half a command would run something else."""
 

@@ -83,6 +83,7 @@ COLUMNS: dict[str, list[Column]] = {
         _field("phase", TEXT, "phase.value"),
         _field("checked", FLAG),
         *(_field(name, REAL) for name in ("seconds", "setup_seconds", "wall_seconds")),
+        _field("contended", FLAG),
         *(_field(name, INTEGER) for name in ("peak_bytes", "resident_bytes", "setup_bytes")),
         _json_field("counts"),
         _json_field("gpu"),

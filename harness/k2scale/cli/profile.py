@@ -1,0 +1,133 @@
+"""`profile`: where an operation's memory goes."""
+
+from __future__ import annotations
+
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from k2scale.cli import show
+from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, WorkloadArgument
+from k2scale.cli.groups import expand_groups
+from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.jobs.profile_sites import SiteChange, compare_sites
+from k2scale.records import Outcome, Phase
+from k2scale.store.codec import to_json
+from k2scale.units import format_bytes, parse_size
+
+if TYPE_CHECKING:
+    from k2scale.jobs.profile import Profile
+
+# Smaller shares of the heap peak are noise in a table.
+_LEAST_SHARE = 0.001
+
+
+def register(app: typer.Typer) -> None:
+    app.command("profile")(expand_groups(profile))
+
+
+def profile(
+    workload: WorkloadArgument,
+    size: Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")],
+    folder: Annotated[
+        Path, typer.Option("--out", metavar="DIR", help="Where captures and flame graphs go.")
+    ],
+    builds: BuildFlags,
+    flags: ProbeFlags,
+    top: Annotated[int, typer.Option(metavar="N", min=1, help="How many sites to list.")] = 10,
+    as_json: Json = False,
+) -> None:
+    """Show where an operation's memory goes, with memray. With two builds, show what changed."""
+    from k2scale.builds.select import select_candidates
+    from k2scale.jobs.profile import prepare_folder, profile_probe
+
+    count, progress = parse_size(size), ConsoleProgress()
+    experiment = flags.experiment(workload, progress)
+    prepare_folder(folder)
+    with progress:
+        candidates = select_candidates(builds.sources(experiment.device), progress)
+    done: list[Profile] = []
+    for candidate in candidates:
+        with progress:
+            result = profile_probe(candidate.provision(progress), experiment, count, folder, done)
+        before = done[-1] if done else None
+        if as_json:
+            print_json(_as_json(result, before, top))
+        else:
+            _print_profile(result, top)
+            if before:
+                _print_changes(before, result, top)
+        done.append(result)
+
+
+def _as_json(result: Profile, before: Profile | None, top: int) -> dict[str, Any]:
+    changes = compare_sites(before.sites, result.sites) if before else []
+    return {
+        **to_json(result.probe),
+        "kind": "profile",
+        "heap_peak_bytes": result.heap_peak_bytes,
+        "capture": str(result.capture.absolute()),
+        "flame_graph": str(result.flame_graph.absolute()),
+        "cuda_snapshot": result.cuda_snapshot and str(result.cuda_snapshot.absolute()),
+        "sites": [asdict(site) for site in result.sites[:top]],
+        "compared_with": before and asdict(before.probe.conditions.build),
+        "changes": [asdict(change) for change in changes[:top]],
+    }
+
+
+def _print_profile(result: Profile, top: int) -> None:
+    # A time taken under memray is no measure of the operation.
+    show.probe(replace(result.probe, seconds=None, setup_seconds=None))
+    peak = result.heap_peak_bytes
+    until = " until the probe ended" if _cut_short(result) else ""
+    out.print(f"  {'heap peak:':<13}{format_bytes(peak)} allocated{until} (measured)\n")
+    rows = [
+        (
+            format_bytes(site.bytes),
+            f"{site.bytes / peak:.0%}",
+            f"{site.allocations:,}",
+            site.function,
+            site.caller,
+        )
+        for site in result.sites[:top]
+        if site.bytes > peak * _LEAST_SHARE
+    ]
+    if rows:
+        numbers = ("at the peak", "share", "blocks")
+        print_table((*numbers, "function", "called from"), rows, right=numbers)
+    out.print(f"\nFlame graph: {result.flame_graph}\nCapture:     {result.capture}")
+    if result.cuda_snapshot:
+        out.print(f"GPU memory:  {result.cuda_snapshot}")
+    out.print()
+
+
+def _print_changes(before: Profile, after: Profile, top: int) -> None:
+    old, new = (each.probe.conditions.build.label for each in (before, after))
+    total = SiteChange("heap peak", before.heap_peak_bytes, after.heap_peak_bytes)
+    least = max(total.before_bytes, total.after_bytes) * _LEAST_SHARE
+    changes = [
+        each for each in compare_sites(before.sites, after.sites) if abs(each.growth) > least
+    ]
+    out.print(f"What changed from {old} to {new}:")
+    rows = [
+        (
+            format_bytes(each.before_bytes),
+            format_bytes(each.after_bytes),
+            f"{'+' if each.growth > 0 else ''}{format_bytes(each.growth)}",
+            each.function,
+        )
+        for each in (total, *changes[:top])
+    ]
+    numbers = ("before", "after", "change")
+    print_table((*numbers, "function"), rows, right=numbers)
+    if _cut_short(before) or _cut_short(after):
+        out.print(
+            "A probe that failed stopped early, so its figures cover only a part of the work."
+        )
+
+
+def _cut_short(result: Profile) -> bool:
+    probe = result.probe
+    return probe.outcome is not Outcome.OK and probe.phase is Phase.RUN and probe.seconds is None

@@ -1,0 +1,63 @@
+"""Made-up records, for the stores that real runs would take hours to fill."""
+
+from k2scale.records import (
+    Basis,
+    BuildInfo,
+    Conditions,
+    Evidence,
+    Limit,
+    Limits,
+    Machine,
+    Onset,
+    Outcome,
+    Phase,
+    Probe,
+    WorkloadInfo,
+)
+from k2scale.store import Store
+from k2scale.units import GIB
+
+
+def on(version="1.0", *, name="index", gib=4, machine="m1", device="cpu", revision="1", **options):
+    return Conditions(
+        BuildInfo("k2", version, key=version),
+        WorkloadInfo(name, revision, "arcs", options, sorted(options)),
+        device,
+        Limits(gib * GIB),
+        Machine(machine, "Some CPU", 2, 24 * GIB, "Linux"),
+    )
+
+
+def passed(conditions, size, **fields):
+    costs = {"seconds": size * 1e-6, "peak_bytes": size * 64, **fields}
+    return Probe(conditions, size, Outcome.OK, checked=True, **costs)
+
+
+def failed(conditions, size, outcome=Outcome.OVERFLOW, phase=Phase.RUN, **evidence):
+    return Probe(conditions, size, outcome, phase, evidence=Evidence(**evidence))
+
+
+def ladder(conditions, **fields):
+    return [passed(conditions, 2**power, **fields) for power in range(10, 20)]
+
+
+def searched(conditions, largest_ok, *, smallest=1, until=None, derived=None, **onsets):
+    """A search with its deciding probes. `onsets` gives a size for each outcome."""
+    probes = [failed(conditions, size, Outcome(name)) for name, size in onsets.items()]
+    found = [
+        Onset(each.outcome, each.size, below=each.size - 1, until=until, probe_id=each.id)
+        for each in probes
+    ]
+    if derived:
+        found.append(Onset(Outcome.OVERFLOW, derived, Basis.DERIVED, stage="index"))
+    probes.append(passed(conditions, largest_ok))
+    tried = sorted(probe.size for probe in probes)
+    return [*probes, Limit(conditions, smallest, 2**33, largest_ok, found, tried, len(tried))]
+
+
+def store_of(folder, records):
+    store = Store(folder)
+    store.prepare()
+    for record in records:
+        store.append(record)
+    return store

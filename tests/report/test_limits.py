@@ -1,0 +1,140 @@
+"""How records combine into limits, and when a regression or a fix is claimed."""
+
+from dataclasses import replace
+
+import pytest
+from report.made_up import failed, ladder, on, passed, searched
+
+from k2scale.records import Bisection, Outcome, Phase, Revision
+from k2scale.report.changes import find_changes
+from k2scale.report.comparisons import find_comparisons
+from k2scale.report.curves import make_curve
+from k2scale.report.grid import make_line
+from k2scale.report.survey import survey_records
+
+
+def entries(*records):
+    (row,) = survey_records(records).rows
+    runs = make_line(row, list(row.cells), [], {}).runs
+    return [(run.passed, *(ending.text for ending in run.endings)) for run in runs]
+
+
+def changes(*records):
+    return [(each.kind, each.before, each.after) for each in find_changes(survey_records(records))]
+
+
+def curve_of(*records):
+    (row,) = survey_records(records).rows
+    return make_curve(row, next(iter(row.cells)))
+
+
+def test_a_cell_shows_the_budget_that_ran_out_and_the_overflow_behind_it():
+    assert entries(*searched(on(gib=6), 290, oom=291, overflow=2048)) == [
+        ("290", "then oom (6 GiB)", "overflow at 2,048")
+    ]
+
+
+def test_a_larger_budget_supersedes_a_smaller_ones_onset():
+    small, large = searched(on(gib=4), 99, oom=100), searched(on(gib=21), 499, overflow=500)
+    assert entries(*large, *small) == [("499", "then overflow")]
+
+
+def test_a_pass_above_a_window_is_not_the_largest_size():
+    window = searched(on(), 99, overflow=100, until=200)
+    assert entries(*window, passed(on(), 5000)) == [("99", "then overflow (until 200)")]
+
+
+def test_a_measured_onset_replaces_the_derived_one():
+    derived = searched(on(), 99, oom=100, derived=500)
+    assert entries(*derived)[0][-1] == "overflow at 500 (derived)"
+    assert entries(*derived, failed(on(), 500))[0][-1] == "overflow at 500"
+
+
+def test_a_later_pass_takes_a_failure_back():
+    assert entries(failed(on(), 100, Outcome.CRASH), passed(on(), 100)) == [
+        ("100", "largest tried")
+    ]
+
+
+def test_a_failure_in_set_up_is_no_limit_of_the_operation():
+    no_inputs = failed(on("1.1"), 100, Outcome.CRASH, Phase.SETUP)
+    assert entries(passed(on("1.1"), 50), no_inputs) == [("50", "crash in set-up at 100")]
+    assert changes(passed(on("1.0"), 100), no_inputs) == []
+
+
+def test_builds_that_differ_by_noise_share_a_cell_and_others_do_not():
+    sizes = {"1.0": 1000, "1.1": 1020, "1.2": 2000}
+    records = [r for v, size in sizes.items() for r in searched(on(v), size, oom=size + 1)]
+    assert [entry[0] for entry in entries(*records)] == ["1,000 to 1,020", "2,000"]
+
+
+def test_a_lower_onset_is_a_regression_and_a_higher_one_a_fix():
+    sizes = {"1.9": 1000, "1.10": 500, "1.11": 500, "1.12": 1000}
+    records = [r for v, size in sizes.items() for r in searched(on(v), size - 1, overflow=size)]
+    assert changes(*records) == [("regression", "k2 1.9", "k2 1.10"), ("fix", "k2 1.11", "k2 1.12")]
+
+
+def test_a_build_that_stopped_short_is_stepped_over():
+    records = passed(on("1.0"), 500), passed(on("1.1"), 10), failed(on("1.2"), 500)
+    assert changes(*records) == [("regression", "k2 1.0", "k2 1.2")]
+
+
+@pytest.mark.parametrize(
+    "older",
+    [
+        searched(on("1.0"), 400),
+        searched(on("1.0"), 9000, smallest=600),
+        searched(on("1.0"), 99, oom=100),
+        [passed(on("1.0"), 9000)],
+        searched(on("1.0", machine="m2"), 9000),
+        searched(on("1.0", device="cuda:0"), 9000),
+        searched(on("1.0", revision="2"), 9000),
+    ],
+    ids=["below", "above", "oom", "one probe above", "machine", "device", "workload version"],
+)
+def test_no_regression_is_claimed_against_what_is_not_comparable(older):
+    assert changes(*older, *searched(on("1.1"), 499, overflow=500)) == []
+
+
+def test_memory_onsets_are_compared_only_under_equal_budgets_and_beyond_noise():
+    newer = searched(on("1.1", gib=4), 499, oom=500)
+    assert changes(*searched(on("1.0", gib=8), 999, oom=1000), *newer) == []
+    assert changes(*searched(on("1.0", gib=4), 519, oom=520), *newer) == []
+    assert len(changes(*searched(on("1.0", gib=4), 999, oom=1000), *newer)) == 1
+
+
+def test_a_bisection_confirms_the_change_that_its_probes_show():
+    where = on()
+    setting = "k2", where.workload, where.device, where.limits, where.machine
+    sides = Revision("1.0"), Revision("1.2"), [Revision("1.1")], Outcome.OVERFLOW
+    records = passed(on("1.0"), 500), failed(on("1.2"), 500)
+    bisection = Bisection(*setting, "limit", 500, "regression", *sides)
+    (change,) = find_changes(survey_records([*records, bisection]))
+    assert "could not be tested: 1.1" in change.provenance
+
+
+def test_the_fit_is_not_swayed_by_one_slow_repeat_or_by_fixed_costs():
+    probes = [passed(on(), 2**power, seconds=1e-3 + 2**power * 1e-6) for power in range(24)]
+    curve = curve_of(*probes, probes[-1], replace(probes[-1], seconds=900))
+    assert curve.time.exponent == pytest.approx(1, abs=0.03)
+
+
+def test_times_from_a_busy_machine_are_left_out_or_marked():
+    busy = passed(on(), 2**24, seconds=900, waited_seconds=800)
+    curve = curve_of(*ladder(on()), busy)
+    assert (curve.points[-1].seconds, curve.points[-1].peak_bytes) == (None, busy.peak_bytes)
+    assert not curve.contended
+    assert curve_of(busy).contended
+
+
+def test_a_gpu_curve_shows_the_cards_memory():
+    curve = curve_of(passed(on(device="cuda:0"), 10, gpu={"peak_bytes": 777}))
+    assert curve.points[0].peak_bytes == 777
+
+
+def test_openfst_is_set_beside_k2_only_where_all_else_is_equal():
+    k2 = passed(on(engine="k2", tokens=5), 1000, seconds=2, peak_bytes=100)
+    peer = passed(on(engine="openfst", tokens=5), 1000, seconds=1, peak_bytes=300)
+    other = passed(on(engine="openfst", tokens=6), 1000)
+    (comparison,) = find_comparisons(survey_records([k2, peer, other]).settings[0])
+    assert "OpenFst takes 0.5× the time and 3× the memory of k2 (measured" in comparison.statement
