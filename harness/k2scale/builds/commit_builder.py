@@ -4,20 +4,22 @@ from __future__ import annotations
 
 import re
 import shlex
+import time
+from dataclasses import replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
 from k2scale.builds import installed
-from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember
+from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember, stamp
 from k2scale.builds.clone import Clone
 from k2scale.builds.index import File
 from k2scale.builds.interpreters import find_interpreter
 from k2scale.builds.layers import Installer, add_sites, identify, python_of, site_of
 from k2scale.builds.process import ISOLATED, CommandError, run_logged, search_path
 from k2scale.builds.provision import Recipe, provision
-from k2scale.builds.requirements import needs_of
+from k2scale.builds.requirements import needs_of, parse_requirement
 from k2scale.builds.settings import read_settings
 from k2scale.builds.sources import Sources
 from k2scale.builds.wheels import HOST_PYTHON, Wheel, sha256_of
@@ -27,6 +29,8 @@ from k2scale.runner.build import Build
 from k2scale.runner.experiment import Progress
 
 _BUILD_TOOLS = ("pip", "setuptools", "wheel")
+_COSTLY_SECONDS = 60
+"""A build that took this long to fail is not tried again while its log is there."""
 
 
 def fill_in(command: str, python: Path, wheel_dir: Path) -> str:
@@ -41,6 +45,18 @@ def fill_in(command: str, python: Path, wheel_dir: Path) -> str:
     )
 
 
+def _install_tools(installer: Installer) -> list[Path]:
+    try:
+        return [installer.layer([*map(Requirement, _BUILD_TOOLS)]).path]
+    except CommandError:
+        installer.progress.note("No index offers pip, setuptools and wheel; using Python's own.")
+    interpreter = installer.interpreter
+    library = interpreter.path.parent.parent / "lib" / f"python{interpreter.minor_version}"
+    bundled = [parse_requirement(str(each), "") for each in library.glob("ensurepip/*/*.whl")]
+    offline = replace(installer, settings=replace(installer.settings, indexes=(), find_links=()))
+    return [offline.layer(bundled).path] if bundled else []
+
+
 class CommitBuilder:
     def __init__(self, clone: Clone, sources: Sources) -> None:
         self._clone = clone
@@ -49,7 +65,7 @@ class CommitBuilder:
         self._python = sources.python_version or HOST_PYTHON
         self._needs = needs_of(sources)
         self._settings = read_settings(sources.find_links)
-        self._tools_failed = False
+        self._tool_layers: list[Path] | None = None
 
     def likely_package(self) -> str:
         named = self._sources.package if self._sources.package != "k2" else self._clone.name
@@ -58,6 +74,9 @@ class CommitBuilder:
     def provision(self, revision: Revision, progress: Progress) -> Build:
         identity = (revision.commit, self._command, self._python, identify(self._needs))
         entry = Entry.named(Kind.WHEEL, f"{self._clone.name}-{revision.version}", *identity)
+        failed = recall("failure", entry.id)
+        if failed and failed["log"] == stamp(entry.log):
+            raise UnavailableError(f"{failed['message']}\nDelete that log to build it again.")
         facts = entry.obtain(lambda: self._build(entry, revision, progress), progress).facts
         if self.likely_package() != facts["package"]:
             remember("package", self._clone.source, facts["package"])
@@ -75,14 +94,14 @@ class CommitBuilder:
         layers = [installer.layer(self._needs).path] if self._needs else []
         versions = installed.versions(map(site_of, layers))
         pins = [f"{n.name}=={versions[n.name]}" for n in self._needs if n.name in versions]
-        layers += self._tools(installer)
+        if self._tool_layers is None:
+            self._tool_layers = _install_tools(installer)
+        layers += self._tool_layers
 
         progress.doing(f"Building {self._clone.name} {revision.version}")
         # A new environment each time, so that what one command installs is not seen by the next.
         installer.create(environment, entry.log)
         add_sites(environment, map(site_of, layers))
-        if self._tools_failed:
-            run_logged([python_of(environment), "-m", "ensurepip"], entry.log, "Cannot get pip")
         self._clone.check_out(str(revision.commit), checkout, entry.log)
         wheel_dir.mkdir()
         env = {
@@ -94,21 +113,18 @@ class CommitBuilder:
             env["PIP_FIND_LINKS"] = " ".join(self._settings.find_links)
         command = fill_in(self._command, python_of(environment), wheel_dir)
         failure = f"The build of commit {revision.version} failed"
-        run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout)
+        start = time.monotonic()
+        try:
+            run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout)
+        except CommandError as error:
+            if time.monotonic() - start >= _COSTLY_SECONDS:
+                remember("failure", entry.id, {"log": stamp(entry.log), "message": str(error)})
+            raise
 
         package, built = self._own_wheel(wheel_dir, f"{failure}: it left", entry.log)
         wheel = built.replace(entry.path / built.name)
         facts = {"package": package, "wheel": wheel.name, "sha256": sha256_of(wheel), "pins": pins}
         return Manifest(facts)
-
-    def _tools(self, installer: Installer) -> list[Path]:
-        if not self._tools_failed:
-            try:
-                return [installer.layer([*map(Requirement, _BUILD_TOOLS)]).path]
-            except CommandError as error:
-                installer.progress.note(f"{error}\nBuilding with the pip that Python ships.")
-                self._tools_failed = True
-        return []
 
     def _own_wheel(self, folder: Path, failure: str, log: Path) -> tuple[str, Path]:
         """`pip wheel` also leaves the dependencies' wheels: ours is the one that none requires."""

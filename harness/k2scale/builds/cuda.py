@@ -44,4 +44,4 @@ def find_library(name: str, folders: Sequence[Path]) -> Path | None:
     """Also finds the copy in torch's wheel, which has a hash in its name."""
     stem, _, suffix = name.partition(".so")
     patterns = (name, f"{stem}-*.so{suffix}")
-    return next((path for f in folders for each in patterns for path in f.glob(each)), None)
+    return next((path for each in patterns for f in folders for path in f.glob(each)), None)

@@ -30,14 +30,12 @@ def flavour_of(version: Version) -> Flavour | None:
 def best_flavour(versions: Sequence[Version], sources: Sources) -> Flavour | None:
     """The flavour for the torch of --needs and for the device, and of those the most recent."""
     torch = [each.specifier for each in needs_of(sources) if each.name == "torch"]
-    pinned = [Version(s.version) for each in torch for s in each if "+" in s.version]
 
     def merit(version: Version, flavour: Flavour) -> tuple[object, ...]:
         # A pin such as torch==2.5.1+cu118 names the CUDA too.
         local = f"cu{flavour.cuda.major}{flavour.cuda.minor}" if flavour.cuda else "cpu"
         return (
             all(f"{flavour.torch}+{local}" in specifier for specifier in torch),
-            any(Version(pin.public) == flavour.torch for pin in pinned),
             (flavour.cuda is not None) == sources.device.startswith("cuda"),
             Version(version.public),
             flavour.torch,

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.utils import canonicalize_name
+from packaging.utils import NormalizedName, canonicalize_name
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -28,7 +28,7 @@ def versions(sites: Iterable[Path | str]) -> dict[str, str]:
     return {name: each.version for name, each in sorted(distributions(sites).items())}
 
 
-def required_by(wheel: Path) -> set[str]:
+def required_by(wheel: Path) -> set[NormalizedName]:
     """The other packages that a wheel names as dependencies, under any marker."""
     found = distributions([wheel])
     texts = [text for each in found.values() for text in each.requires or ()]
@@ -41,7 +41,7 @@ def torch_cuda(sites: Iterable[Path]) -> str | None:
 
 
 def cuda_that_k2_demands(site: Path) -> str | None:
-    """From 1.15.1 on, k2 refuses a torch that was built with any other."""
+    """From 1.15 on, k2 refuses a torch that was built with any other."""
     return _assigned([site], "k2/torch_version.py", "k2_torch_cuda_version")
 
 

@@ -25,6 +25,7 @@ OPTIONAL_COMPANIONS = ("scipy", "kaldifst", "memray")
 # The extension keeps its `version` module's values as C strings, near this one.
 _ANCHOR = b"git_sha1\0"
 _WINDOW = 2**16
+_ENDS = 2**23
 _COMMIT = re.compile(rb"\0([0-9a-f]{40})\0")
 _DATE = re.compile(rb"\0(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})\0")
 _TORCH = re.compile(rb"\0(\d+\.\d+\.\d+)\+(?:cpu|cu(\d+)(\d))\0")
@@ -47,7 +48,7 @@ def find_extension(site: Path) -> Path | None:
 
 def read_origin(extension: Path) -> Origin:
     """Read the compiled module without loading it, which would take torch."""
-    with extension.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as data:
+    with _mapped(extension) as data:
         middle = data.find(_ANCHOR)
         text = data[max(middle - _WINDOW, 0) : middle + _WINDOW] if middle >= 0 else b""
     commit, date, torch = (pattern.search(text) for pattern in (_COMMIT, _DATE, _TORCH))
@@ -66,9 +67,16 @@ def _iso(git_date: str) -> str:
 
 def linked_libraries(extension: Path) -> set[str]:
     """The Python and CUDA libraries that the module needs and its wheel does not bring."""
-    with extension.open("rb") as file:
-        # An ELF file names them in its dynamic string table, which lies near the start.
-        return {name.decode() for name in _LIBRARY.findall(file.read(2**23))}
+    with _mapped(extension) as data:
+        # An ELF file names them near its start or, once auditwheel has been at it, near its end.
+        return {name.decode() for name in _LIBRARY.findall(data[:_ENDS] + data[-_ENDS:])}
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    if path.stat().st_size == 0:
+        return mmap.mmap(-1, 1)  # An empty file cannot be mapped.
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
 
 
 def known_origin(identity: str) -> Origin | None:

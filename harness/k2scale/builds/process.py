@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import shlex
+import shutil
 import subprocess
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -17,6 +19,7 @@ ISOLATED = {"PYTHONPATH": "", "PYTHONHOME": "", "PYTHONNOUSERSITE": "1"}
 # The subshell waits for our end of stdin to close, as it does even when we are killed, and then
 # ends the command's whole process group.
 _TETHER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_NO_ROOM_BYTES = 2**20
 _TAIL_BYTES = 4096
 _TAIL_LINES = 6
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
@@ -54,6 +57,8 @@ def run_logged(
             return
         output.seek(max(start, log.stat().st_size - _TAIL_BYTES))
         text = redact(_CONTROL.sub("", output.read().decode(errors="replace")))
+    if "No space left on device" in text or shutil.disk_usage(log.parent).free < _NO_ROOM_BYTES:
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     ending = f"exit status {status}" if status > 0 else f"signal {-status}"
     lines = [f"  {line}" for line in text.splitlines() if line.strip()][-_TAIL_LINES:]
     raise CommandError("\n".join([f"{failure} ({ending}). Its log is {log}", *lines]), text)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shutil
 import zipfile
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
@@ -11,7 +10,7 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from k2scale.builds import cuda, installed, k2_wheel
+from k2scale.builds import cuda, installed, k2_repairs, k2_wheel
 from k2scale.builds.cache import Entry, Kind, Manifest, digest
 from k2scale.builds.interpreters import find_interpreter
 from k2scale.builds.layers import (
@@ -29,8 +28,6 @@ from k2scale.errors import UnavailableError
 from k2scale.records import BuildInfo, Revision
 from k2scale.runner.build import Build
 from k2scale.runner.experiment import Progress
-
-_PRETEND_CUDA = Path(__file__).with_name("scripts") / "pretend_cuda.py"
 
 
 @dataclass(frozen=True)
@@ -111,7 +108,7 @@ class _Assembly:
         add_sites(root, self.sites[1:])
         if extension:
             self._link_libraries(extension, origin, interpreter.path)
-            self._reconcile_cuda_versions()
+            self.notes += k2_repairs.repair(self.sites, origin)
             self._check_import()
 
         info = self._describe(sha256_of(wheel), interpreter.version, origin)
@@ -196,18 +193,6 @@ class _Assembly:
                 (links / name).symlink_to(found)
         # Early wheels put k2's own libraries beside the module, where they miss each other.
         self.libraries += [links, self.sites[0]]
-
-    def _reconcile_cuda_versions(self) -> None:
-        site = self.sites[0]
-        demanded, actual = installed.cuda_that_k2_demands(site), installed.torch_cuda(self.sites)
-        if demanded and actual and demanded != actual:
-            shutil.copyfile(_PRETEND_CUDA, site / "_k2scale_cuda.py")
-            hook = f"import _k2scale_cuda; _k2scale_cuda.install({demanded!r})\n"
-            (site / "k2scale-cuda.pth").write_text(hook)
-            self.notes.append(
-                f"torch.version.cuda is set to {demanded!r} before k2 is imported, "
-                f"since k2 refuses this torch, which was built for CUDA {actual}."
-            )
 
     def _check_import(self) -> None:
         self.progress.doing(f"Checking {self.label}")

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
+from itertools import zip_longest
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -71,6 +72,7 @@ class Release:
         if self.wheel is None:
             return why_no_wheel(self.package, self.files, self.sources.python_version)
         named = k2_wheel.torch_pin(needs_of(self.sources)) or self.version.local
+        # The earliest wheels have no `version` module, and declare any torch.
         if self.origin and not self.origin.commit and not self.origin.torch and not named:
             return k2_wheel.NO_TORCH
         return None
@@ -184,10 +186,29 @@ class Catalog:
         return [each for each in ordered if each.flavour in (None, flavour)]
 
     def not_found(self, name: str) -> K2ScaleError:
+        usable = [each for each in self.releases if not each.problem] or self.releases
+        nearest = _nearest(name, [each.version for each in usable])
+        error = unknown(f"{self.package} version", name, [str(nearest)])
         if self.failures:
-            return UnavailableError(f"{self.package} {name} was not found. {self.failures[0]}")
-        known = [str(each.version) for each in self.releases]
-        return unknown(f"{self.package} version", name, known)
+            return UnavailableError(f"{error} The list is incomplete: {self.failures[0]}")
+        return BadInputError(f"{error} `k2scale versions` lists them, and --find-links adds more.")
+
+
+def _nearest(name: str, versions: Sequence[Version]) -> Version:
+    """By number, the leading one first. Of those equally near, the newest."""
+
+    def numbers(text: str) -> list[int]:
+        return [int(each) for each in re.findall(r"\d{1,18}", text)]
+
+    wanted = numbers(name)
+    if not wanted:
+        return versions[-1]
+
+    def distance(version: Version) -> list[int]:
+        pairs = zip_longest(wanted, numbers(str(version)), fillvalue=0)
+        return [abs(given - offered) for given, offered in pairs][: len(wanted)]
+
+    return min(reversed(versions), key=distance)
 
 
 class ReleaseHistory:

@@ -1,0 +1,72 @@
+import os
+import venv
+import zipfile
+
+import pytest
+from toy_repo import make_wheel
+
+from k2scale.builds.tools import with_tools
+from k2scale.runner.experiment import Progress
+
+
+@pytest.fixture
+def python(tmp_path, cache):
+    venv.create(tmp_path / "env", symlinks=True)
+    return tmp_path / "env" / "bin" / "python"
+
+
+@pytest.fixture
+def site(python):
+    return next(python.parent.parent.glob("lib/*/site-packages"))
+
+
+def install(site, **contents):
+    with zipfile.ZipFile(make_wheel(site.parent, **contents)) as wheel:
+        wheel.extractall(site)
+
+
+def test_a_virtual_environment_keeps_its_own_packages(python, site, select, evaluate):
+    install(site, name="k2", version="9.1")
+    build = select(pythons=(str(python),))
+    assert build.python == python
+    assert (build.info.label, build.info.source) == ("k2 9.1", "python")
+    assert evaluate(build, "k2", "k2.__version__") == "9.1"
+    assert str(python.parent.parent) not in repr(build.info)
+
+
+def test_the_key_follows_what_is_installed(python, site, select, evaluate, tmp_path):
+    def key():
+        return select(pythons=(str(python),)).info.key
+
+    keys = [key()]
+    install(site, source="LIMIT = 1")
+    keys.append(key())
+    install(site, source="LIMIT = 2")
+    os.utime(next(site.glob("*/RECORD")), (1, 1))
+    keys.append(key())
+    (tmp_path / "src").mkdir()
+    (site / "editable.pth").write_text(str(tmp_path / "src"))
+    for source in ("LIMIT = 3", "LIMIT = 40"):
+        (tmp_path / "src" / "mine.py").write_text(source)
+        keys.append(key())
+    assert len(set(keys)) == len(keys)
+    evaluate(select(pythons=(str(python),)), "mine, toylib", "")
+    assert key() == keys[-1]
+
+
+def test_an_unchanged_environment_is_not_started_again(python, select, monkeypatch):
+    first = select(pythons=(str(python),))
+    monkeypatch.delattr("k2scale.builds.own_python.describe")
+    assert select(pythons=(str(python),)) == first
+
+
+def test_tools_are_added_beside_an_environment(index, python, site, select, evaluate):
+    index.publish("tool")
+    install(site)
+    build = select(pythons=(str(python),))
+    before = set(site.iterdir())
+    equipped = with_tools(build, ["tool"], Progress())
+    assert set(site.iterdir()) == before
+    assert equipped.info == build.info
+    assert evaluate(equipped, "tool, toylib", "tool.__version__") == "1.0"
+    assert with_tools(build, ["toylib"], Progress()) is build
