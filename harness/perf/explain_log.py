@@ -48,7 +48,7 @@ def repeats(rng: random.Random) -> str:
 
 
 def transcripts(rng: random.Random) -> str:
-    """The worst case: words that look like a failure's, among words that are always new."""
+    """Words that look like a failure's, among words that are always new."""
     words = ["".join(rng.choices("ghijklmnopqrstuvwxyz", k=7)) for _ in range(10)]
     return f"INFO hyp: {' '.join(words)}{' killed him' if rng.random() < 0.02 else ''}\n"
 

@@ -232,6 +232,7 @@ FAILURES = {
     "killed": ("10:00:01 INFO [compile_hlg.py:9] Determinizing LG\nKilled\n", "oom", None),
     "killed in a script": ("./run.sh: line 4: 4101 Killed   python3 run.py\n", "oom", None),
     "killed under a progress bar": (" 40%|####  | 4/10 [00:04<00:06]Killed\n", "oom", None),
+    "killed in the background": ("[1]+  Killed                  python3 run.py\n", "oom", None),
     "kernel": (KERNEL_REPORT, "oom", None),
     "slurm": (SLURM_KILL, "oom", None),
     "sacct": ("77.batch   batch  OUT_OF_ME+    0:125\n", "oom", None),
@@ -258,6 +259,15 @@ FAILURES = {
     "float check": (k2_failure("a < b + 2.0 (-10289668.000000 vs. 1.5)"), "not-size", None),
     "index in k2": (k2_failure("i < Dim() (559 vs. 559)"), "not-size", None),
     "shortest path": (k2_failure(NEGATIVE_SIZE, "shortest_path"), "not-size", None),
+    "shortest path under a launcher": (
+        check(NEGATIVE_SIZE)
+        + "W0301 spawn.py:146] Terminating process 4102 via signal SIGTERM\n"
+        + traceback("torch.multiprocessing.spawn.ProcessRaisedException: ")
+        + "\n-- Process 1 terminated with the following error:\n"
+        + traceback(K2_EXCEPTION, "shortest_path"),
+        "not-size",
+        None,
+    ),
     "shortest path in C++": (
         check(NEGATIVE_SIZE, "k2::ShortestPath(k2::Ragged<k2::Arc>&)"),
         "not-size",
@@ -287,6 +297,12 @@ FAILURES = {
     ),
     "shape mismatch": (
         traceback("RuntimeError: The size of tensor a (65536) must match the size of tensor b (0)"),
+        "not-size",
+        None,
+    ),
+    "unpacking": (traceback("ValueError: too many values to unpack, got int"), "not-size", None),
+    "bad option": (
+        traceback("ValueError: beam must be an integer greater than 0"),
         "not-size",
         None,
     ),
@@ -364,4 +380,5 @@ CHATTER = """2024-03-01 10:00:00,000 INFO [train.py:50] Maximum memory allocated
 2024-03-01 10:00:03,000 INFO [train.py:53] Gradient overflow. Reducing loss scale to 65536
 2024-03-01 10:00:04,000 INFO [decode.py:9] ref: THE KING WAS KILLED, WordError: 3.5
 2024-03-01 10:00:05,000 INFO [decode.py:9] seed -1803461652, "OOMKilled": false
+2024-03-01 10:00:06,000 INFO [decode.py:9] finished with no MemoryError
 """

@@ -183,6 +183,11 @@ def test_a_new_failure_is_found_within_a_flood_of_repeats():
     assert causes(log) == [("not-size", None), ("overflow", None)]
 
 
+def test_a_kill_is_found_within_endless_talk_of_kills():
+    talk = ("Killed 2 idle workers\n" + FILLER) * 400
+    assert causes(talk + "Killed\n" + talk) == [("oom", None)]
+
+
 def test_the_number_of_findings_is_bounded():
     log = "".join(logs.check(f"a == b ({2**32 + n} vs. {n})") for n in range(3 * MOST_FINDINGS))
     found = findings(log + FAILURES["card refusal"][0])

@@ -6,11 +6,13 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import BinaryIO, Iterator
 
-from k2scale.diagnose.cues import block_has_cue
+from k2scale.diagnose.cues import cues_in, lines_near
 from k2scale.diagnose.encodings import read_text
+from k2scale.diagnose.lines import plain_lines
+from k2scale.diagnose.messages import split_messages
 
-WORN = 8
-"""A word that this many blocks with a failure have shown is not news."""
+_WORN = 8
+"""A word that this many blocks with a cue have shown is not news."""
 
 _BLOCK_BYTES = 2**15
 _MOST_WORDS = 100_000
@@ -49,16 +51,19 @@ def select_blocks(stream: BinaryIO) -> Iterator[Block]:
 
 
 def _is_news(data: bytes, seen: Counter[int]) -> bool:
-    if not block_has_cue(data):
+    """Three tests, the cheapest first: a cue, a word that is not worn, the start of a message."""
+    cues = cues_in(data)
+    if not cues:
         return False
     lines = set(data.translate(_HIDE_NUMBERS).split(b"\n"))
-    words = set(map(hash, b" ".join(lines).split()))
-    if all(seen[word] >= WORN for word in words):
+    # Marking the ends of lines keeps a bare "Killed" apart from the word in a sentence.
+    words = set(map(hash, b"$ ^".join([b"", *lines, b""]).split()))
+    if all(seen[word] >= _WORN for word in words):
         return False
     if len(seen) > _MOST_WORDS:
         seen.clear()
     seen.update(words)
-    return True
+    return any(split_messages(plain_lines(lines_near(cues, data).decode(errors="replace"))))
 
 
 def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from k2scale.diagnose import rules
 from k2scale.diagnose.allocations import negative_request
-from k2scale.diagnose.libraries import read_library_message
+from k2scale.diagnose.libraries import read_runtime_message
 from k2scale.diagnose.reading import (
     FAILED_CHECK,
     INT32_LIMIT,
@@ -24,6 +24,7 @@ _SHORT = phrases(r"int16|\bshort\b")
 # These hold bit patterns or the user's own values, so a huge one says nothing about size.
 _NOT_A_COUNT = phrases(r"label|symbol|score|weight|propert|dtype|magic|nullptr")
 _TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?:keys|arcs)")
+_OVER_MAXIMUM = phrases(r"<=? (?:INT(?:32)?_MAX|(?:std::)?numeric_limits<\w*int)", r"overflow")
 _BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_splits\.Back")
 
 _INDEX_BYTES = 4
@@ -43,13 +44,15 @@ def read_check(text: str, stack: Stack) -> Reading:
             return reading
     if _TOO_LARGE.search(statement):
         return Reading(rules.FIXED_CAPACITY)
+    if not sides and _OVER_MAXIMUM.search(statement):
+        return Reading(rules.INTEGER_RANGE)
     wrapped = list(filter(looks_wrapped, integers(statement)))
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     # Threads of a GPU kernel print at once, which leaves nothing but the first words.
     if start and (not statement or FAILED_CHECK.match(statement)):
         return Reading(rules.UNREAD_CHECK)
-    return read_library_message(statement, stack) or Reading(rules.FAILED_CHECK)
+    return read_runtime_message(statement) or Reading(rules.FAILED_CHECK)
 
 
 def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading | None:
@@ -65,7 +68,9 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading 
         return counted(rules.WRAPPED_COUNT, high, INT32_LIMIT)
     if high > low and low in (INT32_LIMIT - 1, 2**32 - 1) and "==" not in condition:
         return counted(rules.INTEGER_RANGE, high, low + 1)
-    if "byte_offset" in condition and -INT32_LIMIT <= left < 0:
+    if "byte_offset" in condition and -SMALL < left < 0:
+        return Reading(rules.SUSPECT_SIZE)
+    if "byte_offset" in condition and looks_wrapped(left):
         size = (left + 2**32) // _INDEX_BYTES
         return counted(rules.BYTE_OFFSET, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
     if "min_num_buckets" in condition and looks_wrapped(left):

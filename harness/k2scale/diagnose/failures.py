@@ -36,6 +36,8 @@ _QUOTING_CLASS = re.compile(
 _K2_EXCEPTION = phrases(r"Some bad things happe", r"RuntimeError: $")
 _CANNOT_LOAD = phrases(r"undefined symbol|cannot open shared object")
 _CLASS_FIRST = re.compile(r"\s*[\w.]+(?::|\s*$)")
+# A launcher or another rank may print these between a check and its traceback.
+_INTERJECTIONS = (rules.DIED, rules.BEAM_REDUCED)
 _MOST_RANKS = 1024
 _LONGEST_QUOTE = 1000
 
@@ -53,63 +55,88 @@ class Failure:
 
 
 def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:
-    """Yield the failures in order. A check and the exception that it raises are one."""
-    # A check, an abort or a signal waits here for the stack that is printed after it.
-    waiting: list[tuple[Message, Stack]] = []
-    traceback = Stack()
-    early = Stack()  # of k2's exception, when stderr came before stdout
-    traced = chained = False
-
-    def release(stack: Stack) -> Iterator[Failure]:
-        for message, own in waiting:
-            yield _failure(message, own | stack)
-        waiting.clear()
-
+    """Yield the failures. A check and the exception that it raises are one."""
+    grouper = _Grouper()
     for message in split_messages(lines):
-        form = message.form
-        if waiting and message.number - waiting[-1][0].number > REACH:
-            yield from release(early)
-        if form is Form.TRACEBACK:
-            traceback, traced = Stack(), True
-        elif form is Form.CHAIN:
-            chained = True
-        elif form is Form.FRAME:
-            traceback, traced = traceback | read_frame(message.text()), True
-        elif form is Form.NATIVE_FRAME:
-            if waiting:
-                waiting[-1] = waiting[-1][0], waiting[-1][1] | read_frame(message.text())
-        elif form is Form.EXCEPTION:
-            failure = _failure(message, traceback, chained)
-            rule = failure.reading.rule
-            raised_by_check = any(earlier.form is Form.CHECK for earlier, _ in waiting) and (
-                rule is rules.UNREAD_CHECK
-                or (rule is rules.EXCEPTION and "Runtime" in failure.line)
-            )
-            if raised_by_check:
-                yield from release(traceback)
-            # A name such as WordError inside an ordinary line is no exception.
-            elif traced or rule is not rules.EXCEPTION or _CLASS_FIRST.match(message.lines[0]):
-                yield from release(early)
-                yield failure
-                early = traceback if rule is rules.UNREAD_CHECK else Stack()
-            traceback, traced, chained = Stack(), False, False
+        yield from grouper.add(message)
+    yield from grouper.finish()
+
+
+class _Grouper:
+    """Holds a check, an abort or a signal until the stack that is printed after it has come."""
+
+    def __init__(self) -> None:
+        self._waiting: list[tuple[Message, Stack]] = []
+        self._traceback: Stack | None = None
+        self._early = Stack()  # of k2's exception, when stderr came before stdout
+        self._chained = False
+
+    def add(self, message: Message) -> Iterator[Failure]:
+        if self._waiting and message.number - self._waiting[-1][0].number > REACH:
+            yield from self._release(self._early)
+        if message.form is Form.TRACEBACK:
+            self._traceback = Stack()
+        elif message.form is Form.CHAIN:
+            self._chained = True
+        elif message.form is Form.FRAME:
+            self._traceback = (self._traceback or Stack()) | read_frame(message.text())
+        elif message.form is Form.NATIVE_FRAME:
+            if self._waiting:
+                last, stack = self._waiting.pop()
+                self._waiting.append((last, stack | read_frame(message.text())))
+        elif message.form is Form.EXCEPTION:
+            yield from self._end_traceback(message)
+        elif _rule(message) in _INTERJECTIONS:
+            yield _failure(message, Stack())
         else:
-            if waiting and not _from_another_rank(waiting, message):
-                yield from release(early | traceback)
-                traceback = early = Stack()
-            waiting.append((message, Stack()))
-    yield from release(early | traceback)
+            if self._waiting and not self._from_another_rank(message):
+                yield from self.finish()
+            self._waiting.append((message, Stack()))
+
+    def finish(self) -> Iterator[Failure]:
+        yield from self._release(self._early | (self._traceback or Stack()))
+        self._traceback, self._early = None, Stack()
+
+    def _release(self, stack: Stack) -> Iterator[Failure]:
+        for message, own in self._waiting:
+            yield _failure(message, own | stack)
+        self._waiting = []
+
+    def _end_traceback(self, message: Message) -> Iterator[Failure]:
+        stack = self._traceback or Stack()
+        failure = _failure(message, stack, self._chained)
+        rule = failure.reading.rule
+        from_k2 = rule is rules.UNREAD_CHECK or (
+            rule is rules.EXCEPTION and "RuntimeError" in failure.line
+        )
+        if from_k2 and self._waiting and self._waiting[-1][0].form is Form.CHECK:
+            yield from self._release(stack)
+        elif rule in _INTERJECTIONS:
+            yield failure
+        elif self._traceback or _stands_alone(failure):
+            yield from self._release(self._early)
+            yield failure
+            self._early = stack if rule is rules.UNREAD_CHECK else Stack()
+        self._traceback, self._chained = None, False
+
+    def _from_another_rank(self, message: Message) -> bool:
+        """Ranks fail the same check at once, and their tracebacks come after them all."""
+        last = self._waiting[-1][0]
+        return (
+            last.form is message.form is Form.CHECK
+            and len(self._waiting) < _MOST_RANKS
+            and _rule(last) is _rule(message)
+        )
 
 
-def _from_another_rank(waiting: list[tuple[Message, Stack]], message: Message) -> bool:
-    """Ranks fail the same check at once, and their tracebacks come after them all."""
-    last = waiting[-1][0]
-    return (
-        last.form is message.form is Form.CHECK
-        and len(waiting) < _MOST_RANKS
-        and _read(Form.CHECK, last.text(), Stack()).rule
-        is _read(Form.CHECK, message.text(), Stack()).rule
-    )
+def _stands_alone(failure: Failure) -> bool:
+    """Tell an exception with no traceback from a class name in an ordinary line."""
+    has_text = failure.reading.rule is not rules.EXCEPTION and "Error:" in failure.line
+    return has_text or _CLASS_FIRST.match(failure.line) is not None
+
+
+def _rule(message: Message) -> rules.Rule:
+    return _read(message.form, message.text(), Stack()).rule
 
 
 def _failure(message: Message, stack: Stack, chained: bool = False) -> Failure:

@@ -42,31 +42,35 @@ _PLAIN_RULES = (
         rules.NEGATIVE_ALLOCATION,
         phrases(r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append"),
     ),
+    (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
 )
-_GPU_FAILURE = phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")
 
+_BOUND = (
+    r"(?:INT(?:32)?_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12])"
+    r"|(?:214748364[78]|429496729[56]|6553[56])\b)"
+)
 _INTEGER = (
     r"(?:\bu?int(?:eger)?s?\b|u?int(?:16|32|64)|(?:16|32|64)(?:-| )bits?|\bC (?:unsigned )?long"
-    r"|\bshort\b|size_t|INT_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12]))"
+    rf"|\bshort\b|size_t|{_BOUND})"
 )
 _EXCESS = (
-    r"(?:overflow|wrap(?:s|ped)|too (?:large|big|many)|exceed|(?:not|n't|must) fit"
-    r"|out of (?:bounds|range) for|(?:greater|larger|more) than)"
+    r"(?:overflow|wrap(?:s|ped)|too (?:large|big)|exceed|(?:not|n't|must) fit"
+    r"|out of (?:bounds|range) for)"
 )
 _OUT_OF_RANGE = phrases(
     rf"{_INTEGER}.{{0,30}}{_EXCESS}",
     rf"{_EXCESS}.{{0,40}}{_INTEGER}",
+    rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
     r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
     r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",
     r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
     r"nnz of the result is too large|could not convert integer scalar|array is too big",
     r"Maximum allowed (?:dimension|size) exceeded|larger than 4 GiB|argument out of range",
-    r"(?:exceed|than|limit|max)\D{0,30}(?:214748364[78]|429496729[56]|6553[56])\b",
 )
 _NOT_ABOUT_SIZE = phrases(
     r"math range|result out of range|Result too large|float infinity|convert to float",
     r"to type (?:at::|c10::)?(?:B?float|half|double)|date value|integer string conversion",
-    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative",
+    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
 )
 _SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
 _BAD_INDEX = phrases(r"(?:index|indices).{0,40}out of (?:bounds|range)")
@@ -77,17 +81,21 @@ _INVALID_SIZE = phrases(
 _TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
 # Below this, no product of two of a tensor's own indexes is likely to have wrapped.
 _LARGE_TENSOR = 2**24
+# A number further past the limit than this belongs to a wider type than the message names.
+_MOST_WRAPS = 2**20
 
 
 def read_library_message(text: str, stack: Stack) -> Reading | None:
-    reading = read_allocation(text)
-    if reading:
+    reading = read_runtime_message(text)
+    if reading and reading.rule is not rules.GPU_FAILURE:
         return reading
-    for rule, pattern in _PLAIN_RULES:
-        if pattern.search(text):
-            return Reading(rule)
-    reading = _read_numbers(text, stack)
-    return reading or (Reading(rules.GPU_FAILURE) if _GPU_FAILURE.search(text) else None)
+    return _read_numbers(text, stack) or reading
+
+
+def read_runtime_message(text: str) -> Reading | None:
+    """Read the fixed words of an allocator, of CUDA or of the C++ library."""
+    plain = (Reading(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
+    return read_allocation(text) or next(plain, None)
 
 
 def _read_numbers(text: str, stack: Stack) -> Reading | None:
@@ -110,7 +118,7 @@ def _read_numbers(text: str, stack: Stack) -> Reading | None:
 def _out_of_range(text: str, numbers: list[int]) -> Reading:
     limit = _type_limit(text, numbers)
     # A message may quote the limit itself, which is then not the size.
-    too_large = [number for number in numbers if number > limit]
+    too_large = [number for number in numbers if limit < number < limit * _MOST_WRAPS]
     if too_large:
         return counted(rules.INTEGER_RANGE, max(too_large), limit)
     for number in numbers:

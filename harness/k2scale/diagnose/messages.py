@@ -40,7 +40,7 @@ _STARTS = {
     r"|Fatal Python error: (?!Seg|Abort|Bus)|memory allocation of \d+ bytes failed"
     r"|OpenBLAS.{0,40}(?i:memory)|libgomp: Out of memory|for thread-local data: ABORT"
     r"|runtime error: signed integer overflow",
-    Form.BARE: r"CUDA out of memory\.|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
+    Form.BARE: r"CUDA out of memory(?:\.|\s*$)|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
     r"|\[enforce fail|alloc_cpu\(\) seems|std::bad_alloc|Out of memory allocating \d"
     r"|Unable to allocate \d|: Cannot allocate memory\s*$|\[E\] |^\s*(?:ERROR|FATAL)(?: \(|: )",
 }
@@ -138,7 +138,7 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
         return "[F]" not in text and not FAILED_CHECK.search(message.text())
     # The header and the text of one error, on two lines.
     headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
-    return headed and start[0] is Form.BARE and not _LOG_RECORD.search(text)
+    return headed and start[0] is Form.BARE and not _LOG_RECORD.search(message.lines[0] + text)
 
 
 def _rejoined(before: str, text: str) -> str | None:

@@ -25,8 +25,8 @@ def _shell(words: str) -> str:
     """A shell's report of a death: alone, after a prefix or a progress bar, or with its command."""
     return (
         rf"(?:^\s*|[\]|>)]\s?|\d:? |task \S{{1,20}} )(?:{words})(?:: \d+)?(?: \(core dumped\))?\s*$"
-        rf"|(?:\d|\][+-]) +(?:{words})(?:\s{{2}}|\t| \(core)|line \d+: +\d+ (?:{words})"
-        rf"|(?:zsh:|\] +\+? *\d+) (?i:{words})\b"
+        rf"|(?:\d|[+-]) +(?:{words})(?:\s{{2}}|\t| \(core)|line \d+: +\d+ (?:{words})"
+        rf"|(?:zsh:|^ +\+? *\d+) (?i:{words})\b"
     )
 
 
@@ -53,12 +53,12 @@ _PATTERNS = (
     (rules.STOPPED, r"\*\*\* (?:JOB|STEP) .{0,80}CANCELLED"),
     (
         rules.KILLED,
-        rf"{_shell('Killed')}|{_status(9)}|{_SIGNAL}SIGKILL|killed ?by ?signal: ?Killed",
+        rf"{_shell('Killed|已杀死')}|{_status(9)}|{_SIGNAL}SIGKILL|killed ?by ?signal: ?Killed",
     ),
     (
         rules.MEMORY_FAULT,
         rf"Segmentation fault|{_shell('Segmentation fault|Bus error')}|{_status(7, 11)}"
-        rf"|{_SIGNAL}SIG(?:SEGV|BUS)|segfault at |double free or corruption"
+        rf"|{_SIGNAL}SIG(?:SEGV|BUS)|signal: Bus error|segfault at |double free or corruption"
         r"|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted)|corrupted size vs",
     ),
     (rules.BEAM_REDUCED, r"Num-(?:arcs|states) -?\d+ exceeds limit"),
