@@ -35,11 +35,11 @@ def to_torch(array: Array, device: str) -> Any:
     """Return a tensor on `device`, which shares the array's memory if that lies there."""
     import torch.utils.dlpack
 
+    if not array.size:
+        # An empty array has a stride of 0 or a null pointer, which old k2 and old torch refuse.
+        return torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device=device)
     if isinstance(array, np.ndarray):
         return torch.from_numpy(array).to(device)
-    if not array.size:
-        # An empty CuPy array has a null pointer, which old torch cannot look up.
-        return torch.from_numpy(array.get()).to(device)
     # Old torch takes only a capsule, and old CuPy makes one only under its own name.
     export = getattr(array, "__dlpack__", None) or array.toDlpack
     return torch.utils.dlpack.from_dlpack(export()).to(device)

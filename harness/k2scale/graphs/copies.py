@@ -11,7 +11,7 @@ _ENTRY_LABEL = 1
 
 
 def join_copies(graph: Graph, copies: int) -> Graph:
-    """Lead from a new start state to each copy, by an arc with no word. The final state is shared."""
+    """Lead from a new start state to each copy, by an arc with no word. All end in one state."""
     total = copies * (graph.num_arcs + 1)
     states = graph.num_states - 1
     final_state = 1 + copies * states

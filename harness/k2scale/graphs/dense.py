@@ -32,7 +32,7 @@ def make_dense_lg(states: int, tokens: int = 500, seed: int = 0, xp: ArrayModule
         numbers = xp.arange(rows.start, rows.stop)
         # State 0's final arc shifts all that follow it.
         shift = (numbers > tokens).astype("int64")
-        sources, places = xp.divmod(numbers - shift, tokens)
+        sources, places = (numbers - shift) // tokens, (numbers - shift) % tokens
         graph.sources[rows] = sources
         graph.destinations[rows] = (sources + places + 1) % states
         graph.labels[rows] = places + 1

@@ -82,7 +82,7 @@ def make_grammar(shape: GrammarShape, seed: int = 0, xp: ArrayModule = np) -> Gr
         positions = xp.arange(rows.start, rows.stop)
         sources = xp.searchsorted(splits, positions, side="right") - 1
         degrees = splits[sources + 1] - splits[sources] - 1
-        jitter = random_bits(positions, seed) / 2**32
+        jitter = random_bits(positions, seed).astype("float64") / 2**32
         graph.sources[rows] = sources
         graph.labels[rows] = _pick_words(positions - splits[sources], degrees, jitter, shape, xp)
         graph.scores[rows] = random_scores(positions, seed + 1)

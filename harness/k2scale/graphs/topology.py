@@ -37,7 +37,7 @@ def topology_arcs(numbers: Array, tokens: int, topo: str, xp: ArrayModule = np) 
 
 def _standard(numbers: Array, tokens: int, xp: ArrayModule) -> tuple[Array, Array, Array, Array]:
     """Every state leads to every state. Only a move to another token puts that token out."""
-    sources, destinations = xp.divmod(numbers, tokens + 2)
+    sources, destinations = numbers // (tokens + 2), numbers % (tokens + 2)
     return sources, destinations, destinations, sources != destinations
 
 

@@ -32,7 +32,10 @@ def make_ragged(values: Tensor, *splits: Tensor) -> Ragged:
 
 
 def ragged_values(ragged: Ragged) -> Tensor:
-    return ragged.values if _HAS_RAGGED_TENSOR else ragged.values()
+    if not _HAS_RAGGED_TENSOR:
+        return ragged.values()
+    # The first RaggedTensor called them `data`.
+    return ragged.values if hasattr(ragged, "values") else ragged.data
 
 
 def row_splits(ragged: Ragged, axis: int = 1) -> Tensor:

@@ -1,4 +1,4 @@
-"""Build the CTC topology H with k2.ctc_topo. The standard one grows with the square of the tokens."""
+"""Build the CTC topology H with k2.ctc_topo. The standard one grows as the tokens squared."""
 
 from __future__ import annotations
 
