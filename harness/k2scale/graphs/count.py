@@ -95,29 +95,30 @@ def _reachable_part(arcs: Array, tokens: int) -> tuple[Array, Array]:
     if highest[2] > tokens:
         arcs = arcs.compress(arcs[:, 2] <= tokens, axis=0)
 
-    # If every state has an arc from a lower one, all are reachable. That is so for what k2 builds.
-    reached = np.zeros(states, bool)
-    reached[0] = True
-    for part in chunks(len(arcs), np):
-        destinations = arcs[part, 1].astype(np.intp)
-        destinations *= arcs[part, 0] < destinations
-        reached[destinations] = True
+    reached = reachable_states(arcs[:, 0], arcs[:, 1], states)
     reached[-1] = False
-    proven = int(np.argmin(reached))
-    if proven < states - 1:
-        reached[proven:] = False
-        _search(arcs, reached)
-        reached[-1] = False
-        if not reached[:-1].all():
-            arcs = arcs.compress(reached[arcs[:, 0]], axis=0)
+    if not reached[:-1].all():
+        arcs = arcs.compress(reached[arcs[:, 0]], axis=0)
     return arcs, reached
 
 
-def _search(arcs: Array, reached: Array) -> None:
+def reachable_states(sources: Array, destinations: Array, states: int) -> Array:
+    """Mark the states that state 0 leads to. The arcs are ordered by source."""
+    # While each state has an arc from a lower one, all are reachable: so it is in what k2 builds.
+    reached = np.zeros(states, bool)
+    reached[0] = True
+    for part in chunks(len(sources), np):
+        reached[destinations[part].astype(np.intp) * (sources[part] < destinations[part])] = True
+    if not reached.all():
+        reached[np.argmin(reached) :] = False
+        _search(sources, np.ascontiguousarray(destinations), reached)
+    return reached
+
+
+def _search(sources: Array, destinations: Array, reached: Array) -> None:
     """Mark all that can be reached from the marked states."""
     splits = np.zeros(len(reached) + 1, np.int64)
-    np.cumsum(np.bincount(arcs[:, 0], minlength=len(reached)), out=splits[1:])
-    destinations = np.ascontiguousarray(arcs[:, 1])
+    np.cumsum(np.bincount(sources, minlength=len(reached)), out=splits[1:])
     frontier = np.flatnonzero(reached)
     while len(frontier):
         if len(frontier) < _NARROW_FRONTIER:

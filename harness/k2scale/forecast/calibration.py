@@ -1,0 +1,139 @@
+"""Turns counted sizes into stages with memory and time, by what the prunings really took."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from k2scale.forecast.ceilings import INT32, Ceilings
+from k2scale.forecast.memory import PLAIN_ARC_BYTES, Line, compose_bytes
+from k2scale.forecast.result import (
+    ARCS_MARGIN,
+    BYTES_MARGIN,
+    Overflow,
+    Stage,
+    find_overflow,
+    interval,
+)
+from k2scale.forecast.structure import Sizes
+from k2scale.forecast.trials import Trial
+from k2scale.records import Basis
+
+_PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The arcs of each stage's result and of H, and from them the arcs that are alive."""
+
+    arcs: dict[str, int]
+    topology: int
+
+    def operands(self) -> int:
+        return self.topology + self.arcs["arc-sort-l"]
+
+    def left(self, stage: str) -> int:
+        """The left graph of a composition."""
+        return {"compose-lg": self.arcs["arc-sort-l"], "compose-hlg": self.topology}.get(stage, 0)
+
+    def alive(self, stage: str) -> int:
+        """Besides H and L: G, the stage's input, and LG once it is finished."""
+        names = list(self.arcs)
+        earlier = names[: names.index(stage)]
+        held = {"arc-sort-g", *earlier[-1:], *({"arc-sort-lg"} & set(earlier))} - {"arc-sort-l"}
+        return sum(self.arcs[name] for name in held)
+
+
+@dataclass(frozen=True)
+class Sample:
+    """A pruning, as counted and as built."""
+
+    sizes: Sizes
+    trial: Trial
+    topology: int
+
+    @property
+    def footprint(self) -> Footprint:
+        arcs = {name: step.counts["arcs"] for name, step in self.trial.steps.items()}
+        return Footprint(arcs, self.topology)
+
+    def correction(self, stage: str, count: str) -> float:
+        counted: int = getattr(self.sizes.stages[stage], count)
+        return self.trial.steps[stage].counts[count] / max(1, counted)
+
+    def held(self, stage: str) -> tuple[int, int]:
+        step, footprint = self.trial.steps[stage], self.footprint
+        start = (step.resident_bytes or 0) - (step.peak_bytes or 0)
+        return footprint.alive(stage), start - footprint.operands() * PLAIN_ARC_BYTES
+
+    def added(self, stage: str) -> tuple[int, int]:
+        step, footprint = self.trial.steps[stage], self.footprint
+        copy = footprint.left(stage) * PLAIN_ARC_BYTES
+        return footprint.arcs[stage], (step.peak_bytes or 0) - copy
+
+
+@dataclass(frozen=True)
+class Calibration:
+    samples: Sequence[Sample]
+    """Smallest first. That one shows what does not grow, and the largest gives the estimate."""
+    topology: int
+    ceilings: Ceilings
+    compose_bytes_per_arc: float | None = None
+    """A recorded cost, for when the prunings could not be composed with the real H."""
+
+    def stages(self, sizes: Sizes, doubt: float = 0.0) -> list[Stage]:
+        """`doubt` is the share by which `sizes` themselves may be wrong."""
+        witnesses, largest = self.samples[1:] or self.samples, self.samples[-1]
+        footprints = [self._corrected(sizes, sample) for sample in witnesses]
+        stages = []
+        for name, size in sizes.stages.items():
+            arcs = [footprint.arcs[name] for footprint in footprints]
+            peaks = [self._peak(name, *each) for each in zip(footprints, witnesses, strict=True)]
+            step = largest.trial.steps[name]
+            stages.append(
+                Stage(
+                    name=name,
+                    states=round(size.states * largest.correction(name, "states")),
+                    arcs=arcs[-1],
+                    arcs_interval=interval(arcs, ARCS_MARGIN + doubt),
+                    basis=Basis.PREDICTED,
+                    peak_bytes=peaks[-1],
+                    peak_bytes_interval=interval(peaks, BYTES_MARGIN + doubt),
+                    seconds=(step.seconds or 0) * arcs[-1] / max(1, step.counts["arcs"]),
+                    cost_basis=Basis.PREDICTED,
+                    overflow=self._overflow(name, arcs[-1], sizes),
+                )
+            )
+        return stages
+
+    def _corrected(self, sizes: Sizes, sample: Sample) -> Footprint:
+        arcs = {
+            name: round(size.arcs * sample.correction(name, "arcs"))
+            for name, size in sizes.stages.items()
+        }
+        return Footprint(arcs, self.topology)
+
+    def _peak(self, stage: str, footprint: Footprint, sample: Sample) -> int:
+        smallest = self.samples[0]
+        held = Line.through(smallest.held(stage), sample.held(stage)).at(footprint.alive(stage))
+        growth = Line.through(smallest.added(stage), sample.added(stage))
+        if stage == "compose-hlg" and self.compose_bytes_per_arc:
+            growth = Line(0, self.compose_bytes_per_arc)
+        sorting = Line.through(smallest.added("arc-sort-hlg"), sample.added("arc-sort-hlg"))
+        added = compose_bytes(
+            footprint.left(stage), sorting.per_arc, growth.at(footprint.arcs[stage])
+        )
+        return round(footprint.operands() * PLAIN_ARC_BYTES + held + added)
+
+    def _overflow(self, stage: str, arcs: int, sizes: Sizes) -> Overflow | None:
+        if stage in _PLAIN_STAGES:
+            return find_overflow(arcs, "arcs", INT32)
+        if stage == "remove-epsilon":
+            traced = round(sizes.traced_arcs * arcs / max(1, sizes.stages[stage].arcs))
+            return find_overflow(traced, "traced arcs", self.ceilings.ragged_index)
+        if stage == "compose-hlg":
+            return find_overflow(arcs, "arcs", self.ceilings.composition)
+        # A stage that finds its input connected or sorted returns at once.
+        if stage.startswith("connect") and stage != "connect-epsilon-free":
+            return find_overflow(arcs, "arcs", INT32)
+        return find_overflow(arcs, "arcs", self.ceilings.ragged_index)

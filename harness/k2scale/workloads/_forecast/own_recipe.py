@@ -1,0 +1,75 @@
+"""Run icefall's HLG build on the L and G that the forecast saved in a folder."""
+
+from __future__ import annotations
+
+import ctypes
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from k2scale.graphs.graph import Graph
+from k2scale.worker.meter import measure
+from k2scale.workloads import _adapter
+from k2scale.workloads._recipe import build_hlg
+
+UNIT = "n-grams"
+PRELOAD = ("torch", "k2")
+DEVICES = ("cpu",)
+
+_M_MMAP_THRESHOLD = -3
+_SMALL_BLOCK = 2**16
+
+
+def _resident_bytes() -> int:
+    with measure() as reading:
+        return reading.start_bytes
+
+
+_AFTER_IMPORT = _resident_bytes()
+
+
+@dataclass(frozen=True)
+class Inputs:
+    L: _adapter.Fsa
+    G: _adapter.Fsa
+    tokens: int
+    backoff_token: int
+    backoff_word: int
+    topo: str
+    uncounted_bytes: int
+    """The pages of libraries that a user's script holds, and that a fork has not touched."""
+
+
+def setup(
+    size: int,
+    device: str,
+    folder: str = "",
+    tokens: int = 0,
+    backoff_token: int = 0,
+    backoff_word: int = 0,
+    topo: str = "standard",
+    miniature: bool = False,
+) -> Inputs:
+    uncounted_bytes = max(0, _AFTER_IMPORT - _resident_bytes())
+    if miniature and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        # glibc maps large arrays and returns them when freed. A model of a large build must too.
+        mallopt(_M_MMAP_THRESHOLD, _SMALL_BLOCK)
+    L, G = (_load(Path(folder, f"{name}-{size}.npz")) for name in "LG")
+    return Inputs(L, G, tokens, backoff_token, backoff_word, topo, uncounted_bytes)
+
+
+def _load(path: Path) -> _adapter.Fsa:
+    with np.load(path) as arrays:
+        return _adapter.to_fsa(Graph(arrays["arcs"], arrays["aux_labels"]))
+
+
+def run(inputs: Inputs) -> int:
+    build_hlg(
+        inputs.L, inputs.G, inputs.tokens, inputs.backoff_token, inputs.backoff_word, inputs.topo
+    )
+    return inputs.uncounted_bytes
+
+
+def observed(uncounted_bytes: int) -> dict[str, int]:
+    return {"uncounted_bytes": uncounted_bytes}
