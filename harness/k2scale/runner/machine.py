@@ -8,6 +8,7 @@ import os
 import platform
 import re
 import sys
+import time
 from pathlib import Path
 
 from k2scale.errors import UnavailableError
@@ -15,6 +16,7 @@ from k2scale.records import Machine
 from k2scale.runner.device import card_name
 from k2scale.units import GIB, KIB, MIB
 
+_JOB_END_SECONDS = 2.0
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
 # (limit, use, the entry in memory.stat for cache that the kernel would drop), for v2 and v1
 _CGROUP_FILES = (
@@ -73,6 +75,12 @@ def oom_kills() -> int:
             for count in _numbers(read_text(folder / name), "oom_kill"):
                 return count
     return sum(_numbers(read_text("/proc/vmstat"), "oom_kill"))
+
+
+def await_job_end() -> None:
+    """Slurm ends a job's processes one by one. If it is at that now, let it reach this one."""
+    if "SLURM_JOB_ID" in os.environ:
+        time.sleep(_JOB_END_SECONDS)
 
 
 def read_text(path: str | Path) -> str:

@@ -22,7 +22,7 @@ from k2scale.runner.build import Build
 from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.host import CannotRunError, WorkerHost
-from k2scale.runner.machine import oom_kills, this_machine
+from k2scale.runner.machine import await_job_end, oom_kills, this_machine
 from k2scale.runner.options import convert_options
 from k2scale.runner.output import for_the_record
 from k2scale.runner.verdict import judge
@@ -102,6 +102,9 @@ class Prober:
             return self._reuse(earlier[-1])
         self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
         probe = self._run(size, capture)
+        if not _is_repeatable(probe):
+            # A probe that died with its job says nothing about its size, so it is not saved.
+            await_job_end()
         self.probes_run += 1
         if not capture:
             if self.experiment.store:
