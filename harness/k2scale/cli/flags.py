@@ -8,7 +8,7 @@ import typer
 
 from k2scale.builds.sources import Sources
 from k2scale.runner.catalog import check_workload
-from k2scale.runner.device import require_device
+from k2scale.runner.device import parse_device, require_device
 from k2scale.runner.experiment import Experiment, Progress
 from k2scale.runner.limits import make_limits, parse_settings, warn_if_unavailable
 from k2scale.store import Store
@@ -124,13 +124,14 @@ class ProbeFlags:
         bool, _probe_flag("--fresh", None, "Measure again; don't reuse stored probes.")
     ] = False
 
-    def experiment(self, workload: str, progress: Progress) -> Experiment:
-        """Check the flags, before anything slow starts."""
+    def experiment(self, workload: str, progress: Progress, *, here: bool = True) -> Experiment:
+        """Check the flags, before anything slow starts. `here`: against this machine too."""
         options = parse_settings(self.settings or ())
         check_workload(workload, options)
-        device = require_device(self.device)
+        device = require_device(self.device) if here else parse_device(self.device)
         limits = make_limits(self.memory, self.gpu_memory, self.timeout, device)
-        warn_if_unavailable(limits)
+        if here:
+            warn_if_unavailable(limits)
         store = Store(self.results)
         store.check_format()
         return Experiment(workload, limits, options, device, store, self.fresh, progress)

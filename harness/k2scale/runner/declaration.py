@@ -27,7 +27,7 @@ class Declaration:
     options: Options
     """The keyword parameters of `setup`, with their defaults."""
     open_options: list[str]
-    """Names that a `setup(**options)` could be looking for: the file's string constants."""
+    """Names that may be options too: see `_open_options`."""
     preload: list[str]
     """What to import before the fork: `module`, or `module:name` for a `from` import."""
 
@@ -96,7 +96,7 @@ def read_declaration(path: Path, name: str) -> Declaration:
         constants=constants,
         functions=list(functions),
         options=_defaults(setup.args) if setup else {},
-        open_options=_strings(tree) if setup and setup.args.kwarg else [],
+        open_options=_open_options(setup.args, tree) if setup else [],
         preload=[*([preload] if isinstance(preload, str) else preload), *_imports(tree, path)],
     )
 
@@ -116,6 +116,12 @@ def _defaults(arguments: ast.arguments) -> Options:
         *zip(arguments.kwonlyargs, arguments.kw_defaults),
     ]
     return _literals((parameter.arg, default) for parameter, default in pairs if default)
+
+
+def _open_options(arguments: ast.arguments, tree: ast.Module) -> list[str]:
+    """Parameters whose default is computed, and all that a `**options` could be looking for."""
+    names = [each.arg for each in (*arguments.args[2:], *arguments.kwonlyargs)]
+    return names + (_strings(tree) if arguments.kwarg else [])
 
 
 def _strings(tree: ast.Module) -> list[str]:

@@ -11,12 +11,16 @@ from k2scale.worker.nvidia import DriverError, Gpu, visible_gpus
 
 def require_device(text: str) -> str:
     """Turn `--device` into `cpu` or `cuda:N`, a card that this process can use."""
+    device = parse_device(text)
+    return device if device == "cpu" else find_gpu(device).device
+
+
+def parse_device(text: str) -> str:
+    """Turn `--device` into `cpu` or `cuda:N`, whether or not this machine has that card."""
     match = re.fullmatch(r"cpu|cuda(?::([0-9]{1,9}))?", text.strip().lower())
     if not match:
         raise BadInputError(f"{text!r} is not a device. Give cpu, cuda or cuda:N, such as cuda:1.")
-    if match[0] == "cpu":
-        return "cpu"
-    return find_gpu(f"cuda:{int(match[1] or 0)}").device
+    return "cpu" if match[0] == "cpu" else f"cuda:{int(match[1] or 0)}"
 
 
 def card_name(device: str) -> str | None:

@@ -16,9 +16,9 @@ _DEFAULT_SHARE = 0.8
 _log = logging.getLogger(__name__)
 
 
-def default_budget() -> int:
+def default_budget(available: int | None = None) -> int:
     """80% of the available memory, rounded down so that the next run can reuse these probes."""
-    share = int(available_memory() * _DEFAULT_SHARE)
+    share = int((available_memory() if available is None else available) * _DEFAULT_SHARE)
     grain = GIB if share >= 8 * GIB else 256 * MIB if share >= GIB else 32 * MIB
     return max(grain, share // grain * grain)
 
