@@ -1,6 +1,7 @@
 """`workloads`, `probe`, `limit` and `scale`."""
 
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -10,15 +11,17 @@ from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, RangeFlags, WorkloadArgument
 from k2scale.cli.groups import expand_groups
 from k2scale.cli.output import ConsoleProgress, print_error, print_json
+from k2scale.cli.sweep import Sweep, SweepFlags, Workloads
 from k2scale.errors import UnavailableError
 from k2scale.jobs.limit import Effort, find_limit
-from k2scale.jobs.scale import measure_scaling
-from k2scale.records import Outcome, Phase, Probe
+from k2scale.jobs.scale import Scaling, measure_scaling
+from k2scale.records import Limit, Outcome, Phase, Probe
 from k2scale.runner.build import Build
 from k2scale.runner.catalog import builtin_workloads
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store.codec import to_json
+from k2scale.sweep.reproducers import Reproduced, ScriptFiles, search_and_reproduce
 from k2scale.units import parse_size
 
 _GIT_BISECT_SKIP = 125
@@ -69,10 +72,11 @@ def probe(
 
 
 def limit(
-    workload: WorkloadArgument,
+    workloads: Workloads,
     sizes: RangeFlags,
     builds: BuildFlags,
     flags: ProbeFlags,
+    spread: SweepFlags,
     tolerance: Annotated[
         float, typer.Option(metavar="FRACTION", help="Width of an oom or timeout bracket.")
     ] = Effort.tolerance,
@@ -86,29 +90,41 @@ def limit(
 ) -> None:
     """Find every size at which a workload begins to fail."""
     smallest, largest = sizes.bounds()
-    effort, progress = Effort(tolerance, patience), ConsoleProgress()
-    experiment = flags.experiment(workload, progress)
-    for build in _each_build(builds, experiment, progress):
-        with progress:
-            result = find_limit(build, experiment, smallest, largest, effort=effort)
+    effort = Effort(tolerance, patience)
+    search = partial(find_limit, smallest=smallest, largest=largest, effort=effort)
+    scripts = ScriptFiles(reproducer, workloads) if reproducer else None
+    sweep = Sweep(workloads, largest, builds, flags, spread)
+
+    def present(result: Limit) -> None:
         print_json(to_json(result)) if as_json else show.limit(result)
+
+    if scripts is None:
+        sweep.run(search, present)
+        return
+
+    def present_and_save(found: Reproduced) -> None:
+        present(found.limit)
+        sweep.progress.note(scripts.save(found, one_of_several=sweep.searches > 1))
+
+    sweep.run(partial(search_and_reproduce, search), present_and_save)
 
 
 def scale(
-    workload: WorkloadArgument,
+    workloads: Workloads,
     sizes: RangeFlags,
     builds: BuildFlags,
     flags: ProbeFlags,
+    spread: SweepFlags,
     as_json: Json = False,
 ) -> None:
     """Measure time and memory over a ladder of sizes, up to the first failure."""
     smallest, largest = sizes.bounds()
-    progress = ConsoleProgress()
-    experiment = flags.experiment(workload, progress)
-    for build in _each_build(builds, experiment, progress):
-        with progress:
-            result = measure_scaling(build, experiment, smallest, largest)
+
+    def present(result: Scaling) -> None:
         print_json(result.to_json()) if as_json else show.scaling(result)
+
+    sweep = Sweep(workloads, largest, builds, flags, spread)
+    sweep.run(partial(measure_scaling, smallest=smallest, largest=largest), present)
 
 
 def _each_build(

@@ -1,0 +1,96 @@
+"""How a search in another process reports: it appends to a file, which the sweep follows."""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import pickle
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Generic, cast
+
+from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.records import Probe
+from k2scale.runner.experiment import Progress
+from k2scale.runner.machine import await_job_end
+from k2scale.sweep.task import Failed, Finished, R, Task
+
+
+@dataclass(frozen=True)
+class _Probed:
+    probe: Probe
+    reused: bool
+
+
+@dataclass(frozen=True)
+class _Returned:
+    result: object
+
+
+@dataclass(frozen=True)
+class _Writer(Progress):
+    path: Path
+
+    def note(self, text: str) -> None:
+        self.write(text)
+
+    def probed(self, probe: Probe, reused: bool) -> None:
+        self.write(_Probed(probe, reused))
+
+    def write(self, entry: str | _Probed | _Returned | K2ScaleError) -> None:
+        with self.path.open("ab") as file:
+            file.write(pickle.dumps(entry))
+
+
+def portable(task: Task[R]) -> Task[R]:
+    """The task without its hold on this process's terminal."""
+    return replace(task, experiment=replace(task.experiment, progress=Progress()))
+
+
+def run_journaled(task: Task[R], path: Path) -> None:
+    # The sweep has already warned of torn records, and each search would do so again.
+    logging.getLogger("k2scale.store").setLevel(logging.ERROR)
+    writer = _Writer(path)
+    try:
+        result = task.search(task.build, replace(task.experiment, progress=writer))
+    except K2ScaleError as error:
+        # The worker may have failed only because its job is being ended.
+        await_job_end()
+        writer.write(error)
+    else:
+        writer.write(_Returned(result))
+
+
+class Follower(Generic[R]):
+    def __init__(self, task: Task[R], path: Path) -> None:
+        self._task, self._path = task, path
+        self._offset = 0
+        self.probe_ids: set[str] = set()
+
+    def catch_up(self) -> Finished[R] | Failed | None:
+        """Pass on what is new, and give the end if it has come. Bad input is raised."""
+        progress = self._task.experiment.progress
+        while (entry := self._next()) is not None:
+            match entry:
+                case str():
+                    progress.note(entry)
+                case _Probed(probe, reused):
+                    self.probe_ids.add(probe.id)
+                    progress.probed(probe, reused)
+                case _Returned(result):
+                    return Finished(cast(R, result))
+                case UnavailableError():
+                    return Failed(self._task.label, entry)
+                case K2ScaleError():
+                    raise entry
+        return None
+
+    def _next(self) -> object:
+        # Opened anew each time: only then does NFS show what another node has written.
+        unwritten = (FileNotFoundError, EOFError, pickle.UnpicklingError)
+        with contextlib.suppress(*unwritten), self._path.open("rb") as file:
+            file.seek(self._offset)
+            entry = pickle.load(file)
+            self._offset = file.tell()
+            return entry
+        return None

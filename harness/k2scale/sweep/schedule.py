@@ -1,0 +1,83 @@
+"""Starts the searches of a sweep as room allows, and hands back their ends in order."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import replace
+from typing import Generic
+
+from k2scale.builds.candidate import Candidate
+from k2scale.errors import UnavailableError
+from k2scale.runner.build import Build
+from k2scale.runner.catalog import find_workload, is_shipped
+from k2scale.runner.experiment import Experiment
+from k2scale.runner.prober import Prober
+from k2scale.sweep.task import Failed, Finished, Pool, R, Run, Task
+
+_POLL_SECONDS = 0.1
+
+
+def run_sweep(
+    candidates: Sequence[Candidate],
+    experiments: Sequence[Experiment],
+    search: Callable[[Build, Experiment], R],
+    pool: Pool,
+) -> Generator[Finished[R] | Failed]:
+    """Build by build, and in each the workloads as given. Closing it ends what still runs."""
+    line: _Line[R] = _Line()
+    # A lone workload is checked as its first search begins.
+    checked = len(experiments) == 1
+    with contextlib.closing(pool):
+        for candidate in candidates:
+            try:
+                build = candidate.provision(experiments[0].progress)
+                if not checked:
+                    _check_by_loading(build, experiments)
+                    checked = True
+            except UnavailableError as error:
+                line.add(Failed(f"{candidate.package} {candidate.revision.version}", error))
+                yield from line.take_ended()
+                continue
+            for experiment in experiments:
+                yield from line.take_ended()
+                while line.running and not pool.has_room():
+                    yield from line.wait_for_one()
+                line.add(pool.start(Task(build, experiment, search)))
+                yield from line.take_ended()
+        while line.running:
+            yield from line.wait_for_one()
+
+
+def _check_by_loading(build: Build, experiments: Sequence[Experiment]) -> None:
+    """Meet a broken file or a refused option now, and not hours into the sweep."""
+    for experiment in experiments:
+        if experiment.options or not is_shipped(find_workload(experiment.workload)):
+            Prober(build, replace(experiment, device="cpu", store=None)).close()
+
+
+class _Line(Generic[R]):
+    """Runs in the order of their start. One that has ended waits for those before it."""
+
+    def __init__(self) -> None:
+        self._runs: list[Run[R]] = []
+
+    @property
+    def running(self) -> int:
+        return sum(not isinstance(run, Finished | Failed) for run in self._runs)
+
+    def add(self, run: Run[R]) -> None:
+        self._runs.append(run)
+
+    def take_ended(self) -> Iterator[Finished[R] | Failed]:
+        self._runs = [run.poll() or run for run in self._runs]
+        while self._runs and isinstance(first := self._runs[0], Finished | Failed):
+            del self._runs[0]
+            yield first
+
+    def wait_for_one(self) -> Iterator[Finished[R] | Failed]:
+        before = self.running
+        while self.running == before:
+            time.sleep(_POLL_SECONDS)
+            yield from self.take_ended()

@@ -1,0 +1,1 @@
+"""Searches as Slurm jobs. Only `pool` needs submitit."""

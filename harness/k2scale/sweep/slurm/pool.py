@@ -1,0 +1,190 @@
+"""Submits each search as a job, follows it, and submits it again where that may help."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import logging
+import shlex
+import shutil
+import signal
+import sys
+import tempfile
+import time
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, Generic
+
+import submitit
+from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.runner.experiment import Experiment
+from k2scale.runner.machine import read_text
+from k2scale.sweep.journal import Follower, portable
+from k2scale.sweep.slurm import commands
+from k2scale.sweep.slurm.endings import Ending, tell_ending
+from k2scale.sweep.slurm.node import run_on_node
+from k2scale.sweep.slurm.queue import Queue, is_over
+from k2scale.sweep.slurm.request import Request
+from k2scale.sweep.task import Failed, Finished, R, Run, Task
+
+MOST_RESUBMISSIONS = 3
+# How long a shared file system may take to show what a completed job wrote.
+_LAG_SECONDS = 60
+_ADVICE = {
+    Ending.OUT_OF_MEMORY: "Ask for more beside the budget with --slurm-option mem=SIZE.",
+    Ending.TIME_LIMIT: "Raise --slurm-time, or run the command again to resume.",
+    Ending.FAILED: "The node must see this Python, the cache and the store at the same paths.",
+}
+
+_log = logging.getLogger(__name__)
+
+
+class SlurmPool:
+    def __init__(self, request: Request, experiment: Experiment, most: int | None) -> None:
+        """Refuses a request that Slurm would refuse. `most` bounds the jobs in the queue."""
+        assert experiment.store
+        self._parent = experiment.store.root / experiment.store.subfolder
+        if {"%", "\\", "\n"} & set(str(self._parent)):
+            raise BadInputError(
+                f"Slurm cannot keep its logs under {self._parent}, as it reads % and \\ in a path "
+                "as patterns. Give another --results."
+            )
+        self._parameters = request.parameters(experiment)
+        commands.try_submission(
+            [f"--{k}" if v is True else f"--{k}={v}" for k, v in self._parameters.items()]
+        )
+        self._most = most
+        self._searches: list[_Search[Any]] = []
+        self.queue = Queue()
+
+    @functools.cached_property
+    def folder(self) -> Path:
+        """In the store, which every node must see anyway."""
+        return Path(tempfile.mkdtemp(prefix="slurm-", dir=self._parent))
+
+    def start(self, task: Task[R]) -> Run[R]:
+        search = _Search(self, task)
+        self._searches.append(search)
+        return search.submit() or search
+
+    def has_room(self) -> bool:
+        return self._most is None or sum(each.end is None for each in self._searches) < self._most
+
+    def close(self) -> None:
+        job_ids = [each.job.job_id for each in self._searches if each.job and not each.end]
+        try:
+            if job_ids:
+                with _undisturbed():
+                    commands.cancel(job_ids)
+        except UnavailableError as error:
+            _log.warning("%s Cancel the jobs yourself: scancel %s", error, " ".join(job_ids))
+            return
+        if self._searches and not any(isinstance(each.end, Failed) for each in self._searches):
+            # A job that has given its result still writes here, as it exits.
+            self.queue.wait_until_over([each.job.job_id for each in self._searches if each.job])
+            shutil.rmtree(self.folder, ignore_errors=True)
+
+    def submit(self, task: Task[R], journal: Path, measured: set[str]) -> submitit.Job[None]:
+        # With exec and no srun, Slurm's signals reach the search with nothing in between.
+        executor = submitit.SlurmExecutor(self.folder, python=f"exec {shlex.quote(sys.executable)}")
+        executor.update_parameters(
+            job_name="k2scale",
+            wckey=None,
+            use_srun=False,
+            stderr_to_stdout=True,
+            # Inherited from an array job that runs this sweep, they would mislead submitit.
+            setup=["unset SLURM_ARRAY_JOB_ID SLURM_ARRAY_TASK_ID"],
+            additional_parameters={
+                key.replace("-", "_"): value
+                for key, value in {**self._parameters, "no-requeue": True}.items()
+            },
+        )
+        return executor.submit(run_on_node, portable(task), journal, measured)
+
+
+class _Search(Generic[R]):
+    """One task, through all of its jobs."""
+
+    def __init__(self, pool: SlurmPool, task: Task[R]) -> None:
+        self._pool, self._task = pool, task
+        self._progress = task.experiment.progress
+        self._measured: set[str] = set()
+        self._resubmissions = 0
+        self.job: submitit.Job[None] | None = None
+        self.end: Finished[R] | Failed | None = None
+
+    def submit(self) -> Failed | None:
+        journal = self._pool.folder / f"{uuid.uuid4().hex}.journal"
+        self._follower = Follower(self._task, journal)
+        self._over_since: float | None = None
+        self._state: commands.JobState | None = None
+        try:
+            # Ctrl-C in between would leave a job whose id nobody knows.
+            with _undisturbed():
+                self.job = self._pool.submit(self._task, journal, self._measured)
+        except (FailedJobError, FailedSubmissionError) as error:
+            reason = " ".join(str(error).split()).rstrip(".")
+            return self._fail(f"Slurm refused the job: {reason}. --jobs N submits fewer at once.")
+        self._pool.queue.add(self.job.job_id)
+        self._progress.note(f"Submitted Slurm job {self.job.job_id}: {self._task.label}.")
+        return None
+
+    def poll(self) -> Finished[R] | Failed | None:
+        assert self.job
+        self.end = self._follower.catch_up()
+        if self.end:
+            return self.end
+        state = self._pool.queue.state(self.job.job_id)
+        if not is_over(state):
+            if state and state != self._state:
+                why = "" if state.reason == "None" else f" ({state.reason})"
+                self._progress.doing(f"Slurm job {self.job.job_id} is {state.name.lower()}{why}")
+            self._state = state
+            return None
+        ending = tell_ending(state.name if state else None, read_text(self.job.paths.stdout))
+        # One more round at least: the result may have come since the journal was read.
+        first_round, self._over_since = not self._over_since, self._over_since or time.monotonic()
+        completed = ending is Ending.FAILED and (state is None or state.name == "COMPLETED")
+        if first_round or (completed and time.monotonic() - self._over_since < _LAG_SECONDS):
+            return None
+        return self._after(self.job, ending)
+
+    def _after(self, job: submitit.Job[None], ending: Ending) -> Failed | None:
+        event = f"Slurm job {job.job_id} {ending.value}"
+        if not ending.is_worth_another_try:
+            return self._fail(f"{event}. {_ADVICE[ending]} Its log: {job.paths.stdout}")
+        if self._resubmissions == MOST_RESUBMISSIONS:
+            return self._fail(
+                f"{event}, after {MOST_RESUBMISSIONS} resubmissions. "
+                "Run the command again to resume."
+            )
+        self._resubmissions += 1
+        self._measured |= self._follower.probe_ids
+        self._progress.note(
+            f"{event}. Resubmitting ({self._resubmissions} of {MOST_RESUBMISSIONS})."
+        )
+        return self.submit()
+
+    def _fail(self, message: str) -> Failed:
+        self.end = Failed(self._task.label, UnavailableError(message))
+        return self.end
+
+
+@contextlib.contextmanager
+def _undisturbed() -> Iterator[None]:
+    """Hold Ctrl-C and SIGTERM back until the block is over. Its commands inherit the mask."""
+    held, caught = (signal.SIGINT, signal.SIGTERM), []
+    # Another thread, such as the spinner's, still takes a signal that this one blocks.
+    handlers = {each: signal.signal(each, lambda n, _: caught.append(n)) for each in held}
+    mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for received in caught[:1]:
+            signal.raise_signal(received)
