@@ -17,7 +17,7 @@ from k2scale.builds.clone import Clone
 from k2scale.builds.index import File
 from k2scale.builds.interpreters import find_interpreter
 from k2scale.builds.layers import Installer, add_sites, identify, python_of, site_of
-from k2scale.builds.process import ISOLATED, CommandError, run_logged, search_path
+from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_logged, search_path
 from k2scale.builds.provision import Recipe, provision
 from k2scale.builds.requirements import needs_of, parse_requirement
 from k2scale.builds.settings import read_settings
@@ -106,6 +106,7 @@ class CommitBuilder:
         wheel_dir.mkdir()
         env = {
             **ISOLATED,
+            **WRITE_BYTECODE,
             "VIRTUAL_ENV": str(environment),
             "PATH": search_path("PATH", [each / "bin" for each in (environment, *layers)]),
         }

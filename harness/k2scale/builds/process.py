@@ -15,6 +15,8 @@ from k2scale.errors import UnavailableError
 
 ISOLATED = {"PYTHONPATH": "", "PYTHONHOME": "", "PYTHONNOUSERSITE": "1"}
 """Hides the host's packages from another Python, which takes an empty variable as unset."""
+WRITE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
+"""Containers often forbid it, and then torch or pip is compiled again at every start."""
 
 # The subshell waits for our end of stdin to close, as it does even when we are killed, and then
 # ends the command's whole process group.

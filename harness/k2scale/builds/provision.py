@@ -21,7 +21,7 @@ from k2scale.builds.layers import (
     python_of,
     site_of,
 )
-from k2scale.builds.process import ISOLATED, CommandError, run_logged, search_path
+from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_logged, search_path
 from k2scale.builds.settings import IndexSettings
 from k2scale.builds.wheels import Wheel, sha256_of
 from k2scale.errors import UnavailableError
@@ -200,7 +200,7 @@ class _Assembly:
             [python_of(self.entry.path), "-c", "import torch, k2"],
             self.entry.log,
             f"{self.label} was installed but does not import",
-            _environment(self.libraries),
+            _environment(self.libraries) | WRITE_BYTECODE,
         )
 
     def _describe(self, sha256: str, python: str, origin: k2_wheel.Origin) -> BuildInfo:
