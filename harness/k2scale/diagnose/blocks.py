@@ -55,9 +55,9 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
     cues = cues_in(data)
     if not cues:
         return False
-    lines = set(data.translate(_HIDE_NUMBERS).split(b"\n"))
+    lines = set(data.translate(_HIDE_NUMBERS).splitlines(keepends=True))
     # Marking the ends of lines keeps a bare "Killed" apart from the word in a sentence.
-    words = set(map(hash, b"$ ^".join([b"", *lines, b""]).split()))
+    words = set(map(hash, b" ".join(lines).replace(b"\n", b"$").split()))
     if all(seen[word] >= _WORN for word in words):
         return False
     if len(seen) > _MOST_WORDS:
