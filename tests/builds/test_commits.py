@@ -152,6 +152,6 @@ def test_pip_wheel_builds_a_project_whose_dependencies_it_also_leaves(cache, tmp
         '[tool.setuptools]\npy-modules = ["toylib"]\n'
     )
     repo.commit(LIMIT=3)
-    build = build_tip(repo, "{python} -m pip wheel . --no-build-isolation -w {wheel_dir}")
+    build = build_tip(repo, "{python} -m pip wheel . -w {wheel_dir}")
     assert (build.info.package, build.info.version) == ("toylib", "4.2")
     assert evaluate(build, "toylib, six", "toylib.LIMIT") == "3"

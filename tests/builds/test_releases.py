@@ -32,6 +32,14 @@ def test_a_build_has_its_dependencies_and_needs_and_shares_them(index, select, e
     assert old.info.key != new.info.key
 
 
+def test_a_dependencys_wheel_is_preferred_to_its_newer_source(index, select, evaluate, tmp_path):
+    make_wheel(tmp_path / "wheels", "helper", "1.0")
+    (tmp_path / "wheels" / "helper-2.0.tar.gz").write_text("does not compile")
+    index.publish(requires=["helper"])
+    build = select("toylib", find_links=(str(tmp_path / "wheels"),))
+    assert evaluate(build, "helper", "helper.__version__") == "1.0"
+
+
 def test_extras_bring_their_dependencies(index, select, evaluate):
     index.publish("helper")
     index.publish(requires=["helper; extra == 'fast'"])

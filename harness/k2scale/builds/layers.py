@@ -86,16 +86,26 @@ class Installer:
             command.append("--index-strategy=unsafe-best-match")
         command += map(str, wanted)
         failure = f"Cannot install {', '.join(map(str, wanted))}"
+        # Wheels first: a dependency's newest source often no longer compiles for an old Python.
+        if all(each.url is None or each.url.endswith(".whl") for each in wanted):
+            try:
+                return self._resolve([*command, "--only-binary=:all:"], entry.log, failure)
+            except CommandError as error:
+                if not is_unsatisfiable(error):
+                    raise
+        return self._resolve(command, entry.log, failure)
+
+    def _resolve(self, command: Sequence[str], log: Path, failure: str) -> None:
         if not self.settings.indexes:
-            return self._uv([*command, "--no-index"], entry.log, failure)
+            return self._uv([*command, "--no-index"], log, failure)
         try:
-            return self._uv(command, entry.log, failure)
+            return self._uv(command, log, failure)
         except CommandError as error:
             if not self.settings.find_links or is_unsatisfiable(error):
                 raise
             # uv gives up on an index that it cannot reach, though --find-links may have it all.
             try:
-                return self._uv([*command, "--no-index"], entry.log, failure)
+                return self._uv([*command, "--no-index"], log, failure)
             except CommandError:
                 raise error from None
 
