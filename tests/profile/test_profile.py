@@ -27,7 +27,7 @@ def hoard(cli, tmp_path):
 
 @pytest.mark.usefixtures("oldest_k2", "newest_k2")
 def test_compose_names_k2s_functions_and_what_changed_between_builds(cli, tmp_path):
-    command = "profile compose-hlg --size 20k --memory 1GiB --out out --json"
+    command = "profile compose-hlg --size 100k --memory 1GiB --out out --json"
     done = cli(*command.split(), "--k2", "0.3.3.dev20210421", "--k2", "1.23.4")
     old, new = done.json
     for each in (old, new):

@@ -29,9 +29,8 @@ def test_the_page_works_offline_wide_and_narrow_and_shows_markup_as_text(tmp_pat
         page.on("request", lambda request: requests.add(request.url))
         page.goto(address)
         assert page.locator("script, #injected").count() == 0
-        assert page.evaluate(
-            "[...document.querySelectorAll('a[href^=\"#\"]')].every(a => document.getElementById(a.hash.slice(1)))"
-        )
+        links = page.locator("a[href^='#']")
+        assert links.evaluate_all("all => all.every(a => document.getElementById(a.hash.slice(1)))")
 
         evidence = page.locator("samp", has_text=MARKUP).first
         assert not evidence.is_visible()

@@ -84,7 +84,7 @@ def test_a_build_that_stopped_short_is_stepped_over():
     [
         searched(on("1.0"), 400),
         searched(on("1.0"), 9000, smallest=600),
-        searched(on("1.0"), 99, oom=100),
+        searched(on("1.0", gib=1), 99, oom=100),
         [passed(on("1.0"), 9000)],
         searched(on("1.0", machine="m2"), 9000),
         searched(on("1.0", device="cuda:0"), 9000),
@@ -138,3 +138,10 @@ def test_openfst_is_set_beside_k2_only_where_all_else_is_equal():
     other = passed(on(engine="openfst", tokens=6), 1000)
     (comparison,) = find_comparisons(survey_records([k2, peer, other]).settings[0])
     assert "OpenFst takes 0.5× the time and 3× the memory of k2 (measured" in comparison.statement
+
+
+def test_tiny_probes_give_no_exponent_and_do_not_displace_busy_ones():
+    tiny = [passed(on(), 2**power) for power in range(8)]
+    assert curve_of(*tiny).time is None
+    curve = curve_of(*tiny, passed(on(), 2**24, seconds=900, waited_seconds=800))
+    assert (curve.contended, curve.timed[-1].size) == (True, 2**24)

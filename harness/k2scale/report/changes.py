@@ -39,6 +39,13 @@ class Change:
         return self.wall is not None and self.wall.outcome in RESOURCES
 
     @property
+    def tag(self) -> str:
+        """Beside an overflow, a bare `fix` for a smaller use of memory would mislead."""
+        if self.wall and self.of_budget:
+            return f"{'memory' if self.wall.outcome is Outcome.OOM else 'time'} {self.kind}"
+        return self.kind
+
+    @property
     def provenance(self) -> str:
         if not self.bisection:
             return "Not bisected."

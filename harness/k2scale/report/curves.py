@@ -14,13 +14,16 @@ from k2scale.report import words
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Column, Row
 from k2scale.search.fits import PowerLaw, fit_power_law
+from k2scale.units import MIB
 
 T = TypeVar("T")
 
 _POINTS_PER_OCTAVE = 2
 # A fit over a narrower range of sizes is a fit to noise.
 _LEAST_SPAN = 3
-_FITTED_SPAN = 32
+# Below these, a probe's fixed costs hide how the operation grows.
+_FLOOR_SECONDS = 0.01
+_FLOOR_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -51,13 +54,13 @@ class Curve:
 
     @property
     def timed(self) -> list[Point]:
-        """Never empty. Costs are quoted at the last, where fixed costs matter least."""
+        """Never empty."""
         return [point for point in self.points if point.seconds]
 
     @property
     def quality(self) -> tuple[bool, bool]:
-        """Higher is better to show: a ladder of sizes, and one timed on a quiet machine."""
-        return _spans(self.timed), not self.contended
+        """Higher is better to show: one with a fit, and one timed on a quiet machine."""
+        return self.time is not None, not self.contended
 
 
 def make_curve(row: Row, column: Column) -> Curve | None:
@@ -67,8 +70,10 @@ def make_curve(row: Row, column: Column) -> Curve | None:
             repeats[probe.size].append(probe)
     if not repeats:
         return None
-    quiet = {size for size, probes in repeats.items() if not all(p.contended for p in probes)}
-    contended = len(quiet) < min(2, len(repeats))
+    probes = [probe for alike in repeats.values() for probe in alike]
+    # A tiny probe is always quiet, and says nothing about the operation.
+    quiet = {p.size for p in probes if not p.contended and (p.seconds or 0) >= _FLOOR_SECONDS}
+    contended = len(quiet) < 2 and any(p.contended and p.size not in quiet for p in probes)
     chosen = [repeats[size] for size in _thinned(repeats, quiet)]
     by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
     points = [
@@ -81,7 +86,8 @@ def make_curve(row: Row, column: Column) -> Curve | None:
         for probes in chosen
     ]
     element = "output arc" if by_arcs else words.one_of(row.unit)
-    time, memory = _fit(points, lambda at: at.seconds), _fit(points, lambda at: at.peak_bytes)
+    time = _fit(points, lambda at: at.seconds, _FLOOR_SECONDS)
+    memory = _fit(points, lambda at: at.peak_bytes, _FLOOR_BYTES)
     return Curve(row, column, points, element, time, memory, contended)
 
 
@@ -123,11 +129,10 @@ def _spans(points: Sequence[Point]) -> bool:
     return len(points) >= 3 and points[-1].size >= points[0].size * _LEAST_SPAN
 
 
-def _fit(points: list[Point], read: Callable[[Point], float | None]) -> PowerLaw | None:
-    known = [point for point in points if read(point)]
-    # Fixed costs flatten the curve at small sizes, so only its upper end is fitted.
-    upper = [point for point in known if point.size * _FITTED_SPAN >= known[-1].size]
-    known = upper if _spans(upper) else known
+def _fit(
+    points: list[Point], read: Callable[[Point], float | None], floor: float
+) -> PowerLaw | None:
+    known = [point for point in points if (read(point) or 0) >= floor]
     if not _spans(known):
         return None
     return fit_power_law([point.size for point in known], [read(point) or 0 for point in known])

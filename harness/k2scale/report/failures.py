@@ -13,7 +13,7 @@ from k2scale.report.survey import Column, Row
 from k2scale.runner.command import command_line
 
 _WALLS_PER_CELL = 6
-_MOST_COMMANDS = 6
+_MOST_COMMANDS = 12
 _LOG_LENGTH = 1600
 _LINE_LENGTH = 500
 
@@ -56,7 +56,9 @@ class Failure:
         facts = _wall_facts(self.wall) if self.wall else []
         if self.probe:
             facts += _probe_facts(self.probe)
-        return [(name, words.clip(text, _LINE_LENGTH)) for name, text in facts if text]
+        # An onset's note often repeats its probe's cause.
+        names = {text: name for name, text in facts if text}
+        return [(name, words.clip(text, _LINE_LENGTH)) for text, name in names.items()]
 
     @property
     def line(self) -> str:

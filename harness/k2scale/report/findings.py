@@ -67,9 +67,10 @@ def growth(curve: Curve) -> str:
 
 
 def unit_cost(curve: Curve) -> str:
-    last = curve.timed[-1]
-    costs = ((words.duration, last.seconds), (words.amount, last.peak_bytes))
-    each = " and ".join(show(cost / last.elements) for show, cost in costs if cost)
+    """At the largest size that has each figure, where fixed costs matter least."""
+    timed, last = curve.timed[-1], curve.points[-1]
+    costs = ((words.duration, timed.seconds, timed), (words.amount, last.peak_bytes, last))
+    each = " and ".join(show(cost / point.elements) for show, cost, point in costs if cost)
     return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
@@ -90,7 +91,7 @@ def _of_change(change: Change) -> Finding:
         rank = Rank.BUDGET_CHANGE
     else:
         rank = Rank.REGRESSION if change.kind == REGRESSION else Rank.FIX
-    return Finding(rank, change.kind, change.subject, change.statement, change.row)
+    return Finding(rank, change.tag, change.subject, change.statement, change.row)
 
 
 def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Finding]:

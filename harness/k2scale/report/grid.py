@@ -39,7 +39,7 @@ class Entry:
 
     @property
     def outcome(self) -> Outcome:
-        return self.endings[-1].outcome if self.endings else Outcome.OK
+        return self.endings[0].outcome if self.endings else Outcome.OK
 
     def agrees_with(self, newer: Entry) -> bool:
         """Sizes that a budget ends agree when they differ by no more than noise."""
@@ -95,7 +95,7 @@ def make_line(
 
     def entry(column: Column) -> Entry:
         cell = row.cells[column]
-        kinds = {each.kind for each in changes if each.column is column and not each.slight}
+        kinds = {each.tag for each in changes if each.column is column and not each.slight}
         sizes = () if cell.largest_ok is None else (cell.largest_ok,)
         return Entry(sizes, _endings(cell, anchors), tuple(sorted(kinds)))
 
