@@ -24,7 +24,12 @@ class Cost:
     """With no size given, the size grows until a reading reaches this."""
 
 
-TIME = Cost("time", lambda probe: probe.seconds, floor=1e-5, ample=0.05)
+def _own_seconds(probe: Probe) -> float | None:
+    """Time spent queueing for a core is most of a busy machine's noise, and not the build's."""
+    return None if probe.seconds is None else probe.seconds - probe.waited_seconds
+
+
+TIME = Cost("time", _own_seconds, floor=1e-5, ample=0.05)
 MEMORY = Cost("peak memory", lambda probe: probe.peak_bytes, floor=4 * MIB, ample=64 * MIB)
 
 _ATTEMPTS = 3

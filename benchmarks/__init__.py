@@ -1,0 +1,1 @@
+"""asv's suite: docs/asv.md."""

@@ -1,0 +1,80 @@
+"""An asv environment that is whichever k2scale build was last asked for."""
+
+from __future__ import annotations
+
+import os
+import uuid
+from pathlib import Path
+from typing import Any
+
+import asv_runner
+from asv import util
+from asv.console import log
+from asv.environment import Environment
+
+import k2scale
+from k2scale.asv_plugin.plan import Plan
+from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
+from k2scale.asv_plugin.settings import Settings
+from k2scale.builds.process import search_path
+from k2scale.errors import UnavailableError
+from k2scale.runner.build import Build
+
+
+class BuildEnvironment(Environment):  # type: ignore[misc]
+    """Builds are never installed into it: they lie in k2scale's cache, and it points at one."""
+
+    tool_name = "k2scale"
+    matches_python_fallback = False
+
+    def __init__(
+        self, conf: Any, python: str, requirements: dict[str, str], env_vars: dict[Any, str]
+    ) -> None:
+        self._settings: Settings = conf.repo
+        self._python = python
+        # They are part of the environment's name, so results under other needs stay apart.
+        self._requirements = dict.fromkeys(self._settings.sources.needs, "")
+        self._current: tuple[str, Build] | None = None
+        self._broken: set[str] = set()
+        super().__init__(conf, python, self._requirements, env_vars)
+
+    @property
+    def installed_commit_hash(self) -> str | None:
+        return self._current[0] if self._current else None
+
+    def create(self) -> None:
+        """Link the two packages that a benchmark needs, and none of the host's others."""
+        folder = Path(self._path)
+        folder.mkdir(parents=True, exist_ok=True)
+        for package in (k2scale, asv_runner):
+            link = folder / uuid.uuid4().hex
+            link.symlink_to(package.__path__[0])
+            link.replace(folder / package.__name__)
+
+    def install_project(self, conf: Any, repo: Commits | Releases, commit_hash: str) -> None:
+        self._current = None
+        if commit_hash not in self._broken:
+            try:
+                self._current = commit_hash, repo.candidate(commit_hash).provision(LogProgress())
+            except UnavailableError as error:
+                log.error(str(error))
+                self._broken.add(commit_hash)
+        if not self._current:
+            raise util.ProcessError(["k2scale", "provision", commit_hash[:8]], 3, "", "")
+        self._set_commit_hash(commit_hash)
+
+    def run(self, args: list[str], **kwargs: Any) -> Any:
+        assert self._current, "asv installs a commit before it runs anything"
+        build = self._current[1]
+        env = {
+            **kwargs.pop("env", os.environ),
+            **self._global_env_vars,
+            **build.env,
+            **Plan(self._settings.suite, build.info, dict(build.env)).as_environment(),
+            "PATH": search_path("PATH", [build.python.parent]),
+            # asv's script drops the first from its path once it has started, unless told twice.
+            "PYTHONPATH": self._path,
+            "ASV_PYTHONPATH": self._path,
+        }
+        timeout = kwargs.pop("timeout", None) or self._install_timeout
+        return util.check_output([str(build.python), *args], env=env, timeout=timeout, **kwargs)

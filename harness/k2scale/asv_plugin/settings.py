@@ -1,0 +1,126 @@
+"""Reads k2scale's part of asv.conf.json."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from k2scale.asv_plugin.plan import Case, Suite
+from k2scale.asv_plugin.sizes import usual_sizes
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError, UnavailableError, unknown
+from k2scale.runner.catalog import builtin_workloads, check_workload, find_workload, is_shipped
+from k2scale.runner.device import require_device
+from k2scale.units import parse_bytes, parse_size
+
+RELEASES = "releases"
+_EVERY_BUILTIN = "*"
+
+_DEFAULTS = {
+    "workloads": [_EVERY_BUILTIN],
+    "needs": [],
+    "find_links": [],
+    "python_version": "",
+    "memory": "1GiB",
+    "gpu_memory": "1GiB",
+    "timeout": 120,
+    "results": "results",
+}
+_KINDS: dict[type, str] = {list: "a list", dict: "an object"}
+_CASE_DEFAULTS = {"workload": "", "name": "", "set": {}, "sizes": [], "from": "", "to": ""}
+
+
+@dataclass(frozen=True)
+class Settings:
+    sources: Sources
+    suite: Suite
+    env_dir: Path
+    results_dir: Path
+
+
+def read_settings(conf: Any) -> Settings:
+    """Check the configuration, before anything slow starts. Paths count from its folder."""
+    own = _with_defaults(getattr(conf, "k2scale", {}), _DEFAULTS, '"k2scale"')
+    command = conf.build_command
+    repo = None if conf.repo == RELEASES else conf.repo
+    if bool(repo) != bool(command):
+        raise BadInputError(
+            f'In asv.conf.json, give either "repo": "{RELEASES}" alone, or a repository with a '
+            '"build_command" such as "{python} -m pip wheel . --no-deps -w {wheel_dir}".'
+        )
+    sources = Sources(
+        package=conf.project,
+        needs=tuple(map(str, own["needs"])),
+        python_version=own["python_version"] or None,
+        find_links=tuple(map(str, own["find_links"])),
+        repo=repo,
+        build_command=" && ".join(command) if isinstance(command, list) else command,
+        device=_best_device(),
+    )
+    if not own["timeout"].replace(".", "", 1).isdecimal() or not float(own["timeout"]):
+        raise BadInputError('In asv.conf.json, "timeout" must be a number of seconds above 0.')
+    suite = Suite(
+        _read_cases(own["workloads"]),
+        memory_bytes=parse_bytes(own["memory"]),
+        gpu_memory_bytes=parse_bytes(own["gpu_memory"]),
+        timeout_seconds=float(own["timeout"]),
+        store=str(Path(own["results"]).absolute()),
+    )
+    return Settings(sources, suite, Path(conf.env_dir).absolute(), Path(conf.results_dir))
+
+
+def _with_defaults(given: object, defaults: Mapping[str, Any], place: str) -> dict[str, Any]:
+    """Lists and objects stay as they are; any other value becomes text, as a flag's would be."""
+    if not isinstance(given, dict):
+        raise BadInputError(f"In asv.conf.json, {place} must be an object, not {given!r}.")
+    values = {}
+    for key, value in {**defaults, **given}.items():
+        if key not in defaults:
+            raise unknown(f"key of {place} in asv.conf.json", key, defaults)
+        nested = isinstance(defaults[key], list | dict)
+        if not isinstance(value, type(defaults[key]) if nested else str | int | float):
+            wanted = _KINDS[type(defaults[key])] if nested else "a single value"
+            raise BadInputError(f'In asv.conf.json, "{key}" must be {wanted}, not {value!r}.')
+        values[key] = value if nested else str(value)
+    return values
+
+
+def _read_cases(entries: list[Any]) -> list[Case]:
+    # A later entry replaces an earlier one of its name, so that one workload of "*" can be tuned.
+    return list({case.name: case for case in map(_read_case, _expand(entries))}.values())
+
+
+def _expand(entries: list[Any]) -> Iterator[object]:
+    for entry in entries:
+        if entry == _EVERY_BUILTIN:
+            yield from ({"workload": each.name} for each in builtin_workloads())
+        else:
+            yield {"workload": entry} if isinstance(entry, str) else entry
+
+
+def _read_case(entry: object) -> Case:
+    own = _with_defaults(entry, _CASE_DEFAULTS, 'an entry of "workloads"')
+    options = {key: str(value) for key, value in own["set"].items()}
+    check_workload(own["workload"], options)
+    workload = find_workload(own["workload"])
+    name = own["name"] or "_".join([workload.path.stem, *map("_".join, options.items())])
+    sizes, largest = usual_sizes(workload)
+    return Case(
+        # asv passes over a class whose name starts with an underscore.
+        name=re.sub(r"\W", "_", name).lstrip("_"),
+        workload=own["workload"] if is_shipped(workload) else str(workload.path),
+        options=options,
+        sizes=[parse_size(str(size)) for size in own["sizes"]] or sizes,
+        smallest=parse_size(own["from"]) if own["from"] else None,
+        largest=parse_size(own["to"]) if own["to"] else largest,
+    )
+
+
+def _best_device() -> str:
+    try:
+        return require_device("cuda")
+    except UnavailableError:
+        return "cpu"

@@ -1,0 +1,127 @@
+"""Real asv, through the plugin and the checkout's own configuration and suite."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toy_repo import BUILD_COMMAND, ToyRepo, make_wheel
+from toy_workloads import write_workload
+
+from k2scale.builds.cache import cache_dir
+
+CHECKOUT = Path(__file__).resolve().parents[2]
+WORKLOAD = """
+import toylib
+
+def run(size):
+    if size >= toylib.LIMIT:
+        raise OverflowError("the index does not fit in int32")
+    return touch(8)
+"""
+TOY = {"workloads": [{"workload": "toy.py", "sizes": [10], "to": 128}]}
+
+
+class Asv:
+    def __init__(self, folder, cache, **changes):
+        self.folder = folder
+        # A home of its own has no machine file, so asv would ask for one.
+        self.env = {**os.environ, "HOME": str(folder), "K2SCALE_CACHE": str(cache)}
+        self.conf = json.loads((CHECKOUT / "asv.conf.json").read_text())
+        self.configure(benchmark_dir=str(CHECKOUT / "benchmarks"), **changes)
+        for name in (".config", ".cache", ".pip"):
+            (folder / name).symlink_to(Path.home() / name)
+
+    def configure(self, **changes):
+        self.conf.update(changes)
+        (self.folder / "asv.conf.json").write_text(json.dumps(self.conf))
+
+    def __call__(self, *args, status=0):
+        done = subprocess.run(
+            [sys.executable, "-m", "asv", *args],
+            cwd=self.folder,
+            env=self.env,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            check=False,
+        )
+        assert (done.returncode, done.stderr) == (status, ""), done.stdout
+        return done.stdout
+
+    def results(self, commit):
+        (path,) = self.folder.glob(f"results/asv/*/{commit[:8]}-*.json")
+        return {name: row[0] for name, row in json.loads(path.read_text())["results"].items()}
+
+
+@pytest.fixture
+def toy_asv(tmp_path):
+    write_workload(tmp_path, WORKLOAD)
+    return Asv(tmp_path, tmp_path / "cache", project="toylib", k2scale=TOY)
+
+
+def test_continuous_shows_the_limit_that_k2_raised_and_publish_draws_it(tmp_path):
+    suite = {"workloads": [{"workload": "index-skewed", "from": 2**14, "to": 2**17}]}
+    asv = Asv(tmp_path, cache_dir(), k2scale=suite)
+
+    output = asv("continuous", "1acec6f5", "ddf57ebb", "--bench", "cpu.*limit")
+
+    assert "PERFORMANCE INCREASED" in output
+    name = "cpu.index_skewed.track_limit"
+    assert [asv.results(commit)[name] for commit in ("1acec6f5", "ddf57ebb")] == [
+        [1 / 65534],
+        [1 / 2**17],
+    ]
+    asv("publish")
+    (graph,) = tmp_path.glob(f".asv/html/graphs/summary/{name}.json")
+    assert len(json.loads(graph.read_text())) == 2
+
+
+def test_new_measures_an_added_commit_and_a_failed_build_keeps_its_results(toy_asv, tmp_path):
+    repo = ToyRepo(tmp_path / "repo")
+    first = repo.commit(LIMIT=65)
+    toy_asv.configure(repo="repo", build_command=BUILD_COMMAND)
+
+    toy_asv("run", "NEW", "--quick", "--bench", "cpu")
+    before = toy_asv.results(first)
+    assert before["cpu.toy.time_operation"][0] > 0
+    assert before["cpu.toy.track_peak_memory"][0] == pytest.approx(8 * 2**20, rel=0.3)
+    assert before["cpu.toy.track_limit"] == [1 / 64]
+    assert math.isnan(before["cpu.toy.track_heap_peak"][0]), "no memray in this build"
+
+    second = repo.commit(LIMIT=33)
+    assert first[:8] not in toy_asv("run", "NEW", "--bench", "cpu.*limit")
+    assert toy_asv.results(second) == {"cpu.toy.track_limit": [1 / 32]}
+
+    only_second = f'test "$(git rev-parse HEAD)" = {second} && {BUILD_COMMAND}'
+    toy_asv.configure(build_command=only_second)
+    assert "failed" in toy_asv("run", f"{first}^!", "--bench", "cpu.*limit", status=2)
+    assert toy_asv.results(first)["cpu.toy.track_limit"] == [1 / 64]
+
+
+def test_releases_with_no_commit_go_by_their_versions(toy_asv, tmp_path):
+    for version, limit in {"1.0": 9, "1.1": 65, "1.2": 33}.items():
+        make_wheel(tmp_path / "wheels", version=version, source=f"LIMIT = {limit}")
+    toy_asv.configure(k2scale={**TOY, "find_links": ["wheels"]})
+    toy_asv.env.update(PIP_NO_INDEX="1")
+
+    assert "2 commits" in toy_asv("run", "1.0..HEAD", "--bench", "cpu.*limit")
+
+    assert " 2 | cpu.toy.track_limit" in toy_asv("compare", "1.2^", "1.2")
+    assert "Unknown release '1.3'" in toy_asv("run", "1.3^!", status=1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"k2scale": {"memroy": "1GiB"}}, "Did you mean 'memory'?"),
+        ({"k2scale": {"workloads": "index-fsa"}}, '"workloads" must be a list'),
+        ({"repo": "."}, '"build_command"'),
+    ],
+)
+def test_a_wrong_configuration_is_explained(toy_asv, changes, advice):
+    toy_asv.configure(**changes)
+    assert advice in " ".join(toy_asv("run", status=1).split())
