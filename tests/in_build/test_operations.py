@@ -32,7 +32,7 @@ CASES = [
     ("intersect_device", 70, {"words": 20, "matching": "unsorted"}),
     ("intersect_dense", 5, SMALL_BATCH),
     ("intersect_dense", 5, {**SMALL_BATCH, "pruned": True}),
-    ("pipeline", 400, {"tokens": 12}),
+    ("pipeline", 400, {"tokens": 40}),
     ("pipeline", 400, {"tokens": 12, "order": 4, "topo": "modified"}),
 ]
 each_case = pytest.mark.parametrize(
@@ -131,10 +131,11 @@ def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(m
     assert chain[-1]["arcs"] == _adapter.num_arcs(result)
 
 
-def test_the_check_of_intersect_dense_notices_k2s_16_bit_graph_number():
+def test_a_batch_past_k2s_16_bit_graph_number_does_not_pass():
     workload = load("intersect_dense")
     inputs = workload.setup(2**16 + 1, "cpu", frames=4, tokens=4, states=4)
-    with pytest.raises(AssertionError, match="lattice 65,536"):
+    # k2 then reads uninitialised scores, so one of its own checks sometimes fails first.
+    with pytest.raises((AssertionError, RuntimeError), match=r"lattice 65,536|bad things"):
         workload.check(inputs, workload.run(inputs))
 
 

@@ -24,6 +24,7 @@ DEVICES = ("cpu",)
 class Inputs:
     L: _engines.Machine
     G: _engines.Machine
+    backoff_token: int
 
 
 def setup(size: int, device: str, tokens: int = 500, order: int = 3, engine: str = "k2") -> Inputs:
@@ -31,11 +32,11 @@ def setup(size: int, device: str, tokens: int = 500, order: int = 3, engine: str
     G = _engines.load(make_grammar(shape), engine, device)
     L = _engines.load(make_lexicon(shape.words, tokens), engine, device)
     if engine == "k2":
-        return Inputs(k2.arc_sort(L), G)
+        return Inputs(k2.arc_sort(L), G, tokens + 1)
     kaldifst = _openfst.import_kaldifst()
     kaldifst.arcsort(L, sort_type="olabel")
     kaldifst.arcsort(G, sort_type="ilabel")
-    return Inputs(L, G)
+    return Inputs(L, G, tokens + 1)
 
 
 def run(inputs: Inputs) -> _engines.Machine:
@@ -45,12 +46,14 @@ def run(inputs: Inputs) -> _engines.Machine:
 
 
 def check(inputs: Inputs, result: _engines.Machine) -> None:
+    """Search by words, which pick one chain each. Thousands of chains share a first token."""
     L, G, LG = (_engines.to_graph(each) for each in (inputs.L, inputs.G, result))
     for sentence in random_paths(G):
-        spelling = best_path(L, sentence.labels, by_words=True)
-        assert spelling is not None
-        found = assert_score(best_path(LG, spelling.labels), spelling.score + sentence.score)
-        assert found.words == sentence.words, "The result gives a spelling the wrong words."
+        spelling, scored, found = (best_path(g, sentence.words, by_words=True) for g in (L, G, LG))
+        assert spelling is not None and scored is not None
+        labels = assert_score(found, spelling.score + scored.score).labels
+        tokens = tuple(label for label in labels if label != inputs.backoff_token)
+        assert tokens == spelling.labels, "The result misspells a sentence."
 
 
 def check_options(tokens: int = 500, order: int = 3, engine: str = "k2") -> None:

@@ -81,9 +81,9 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
         expected = _viterbi(graph, log_probs[utterance % _WINDOWS :][:frames])
         pick = torch.tensor([utterance], dtype=torch.int32, device=result.device)
         found = float(k2.index_fsa(result, pick).get_tot_scores(True, False))
-        # A pruned search may lose the best path, but can never beat it.
-        lowest = expected - (_SEARCH_BEAM if inputs.pruned else _TOLERANCE)
-        assert lowest <= found <= expected + _TOLERANCE, (
+        # A pruned search may lose the best path, but must find one, and can never beat it.
+        lowest = -np.inf if inputs.pruned else expected - _TOLERANCE
+        assert lowest < found <= expected + _TOLERANCE, (
             f"The best path of lattice {utterance:,} scores {found:.3f}, not {expected:.3f}."
         )
 

@@ -19,6 +19,7 @@ CHOICES = {"topo": ("standard", "modified")}
 DEVICES = ("cpu",)
 
 _BLANK = 0
+_FEW_TOKENS = 30
 
 
 @dataclass(frozen=True)
@@ -49,7 +50,9 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
     """Decode sentences drawn from G. Other words may sound the same and win, at G's score."""
     assert _adapter.has_property(result, "ARC_SORTED"), "The result is not arc-sorted."
     L, G, HLG = (_adapter.to_graph(each) for each in (inputs.L, inputs.G, result))
-    for sentence in random_paths(G, walk=12):
+    # With few tokens most words sound alike, and decoding visits much of the graph.
+    count, walk = (1, 2) if inputs.tokens < _FEW_TOKENS else (8, 12)
+    for sentence in random_paths(G, count, walk):
         frames = _frames(L, sentence.words, inputs.tokens)
         decoded = best_path(HLG, frames, epsilon=None)
         assert decoded is not None, "The result rejects a sentence of G."
