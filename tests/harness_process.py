@@ -10,6 +10,10 @@ import time
 import uuid
 from pathlib import Path
 
+import pytest
+
+from k2scale.cli.app import make_app
+from k2scale.errors import K2ScaleError
 from k2scale.records import Probe
 from k2scale.store import Store
 
@@ -46,6 +50,13 @@ def wait_for(condition, seconds=60):
 
 def onsets(limit):
     return [(onset["outcome"], onset["size"]) for onset in limit["onsets"]]
+
+
+def refusal(*args):
+    """The error of a command that ends before any probe. In this process, that is quick."""
+    with pytest.raises(K2ScaleError) as raised:
+        make_app()([*map(str, args)], standalone_mode=False)
+    return raised.value
 
 
 def stored(folder, kind=Probe):

@@ -12,7 +12,7 @@ from harness_process import (
 )
 from toy_workloads import write_workload
 
-STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGHUP: -1, signal.SIGKILL: -9}
+STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
 SEARCH = ("limit", "toy.py", "--to", 2000, *TOY_FLAGS)
 
 UNRULY = f"""{HOLDING}
@@ -59,7 +59,7 @@ def test_an_ended_search_keeps_its_finished_probes_and_resumes(cli, tmp_path, nu
     assert (onsets(resumed), resumed["reused"]) == ([("overflow", 700)], len(kept))
 
 
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=name)
+@pytest.mark.parametrize("number", STATUS, ids=name)
 def test_a_workload_that_forks_daemonizes_and_ignores_signals_is_ended(tmp_path, number):
     write_workload(tmp_path, UNRULY)
     (tmp_path / "hold").write_text("1")

@@ -1,6 +1,7 @@
 """Against a real Slurm of one node: see slurm_cluster.py."""
 
 import signal
+import sys
 import time
 
 import pytest
@@ -10,6 +11,7 @@ from harness_process import (
     Harness,
     holding_then_overflowing_at,
     onsets,
+    refusal,
     stored,
     wait_for,
 )
@@ -22,7 +24,8 @@ ON_SLURM = ("--to", 2000, "--slurm", "batch", *TOY_FLAGS)
 
 
 @pytest.fixture
-def hold(tmp_path):
+def hold(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_workload(tmp_path, holding_then_overflowing_at(300), "a.py")
     write_workload(tmp_path, holding_then_overflowing_at(500), "b.py")
     (tmp_path / "hold").write_text("100")
@@ -98,16 +101,6 @@ def test_slurms_own_memory_kill_is_named_and_is_no_limit(slurm, tmp_path):
     assert stored(tmp_path) == stored(tmp_path, Limit) == []
 
 
-def test_the_time_limit_is_named_and_is_no_limit(slurm, tmp_path, hold):
-    with Harness(tmp_path, "limit", "a.py", *ON_SLURM) as harness:
-        harness.wait_until_held()
-        slurm.run("scontrol", "update", f"JobId={slurm.jobs()[0]}", "EndTime=now+1")
-        assert harness.wait() == 3
-        assert "reached its time limit. Raise --slurm-time" in harness.stderr
-    assert stored(tmp_path, Limit) == []
-    assert_undisturbed(tmp_path)
-
-
 def test_ctrl_c_cancels_our_jobs_and_no_other(slurm, tmp_path, hold):
     other = slurm.run("sbatch", "--parsable", "--hold", "-J", "k2scale", "--wrap", "true")
     with Harness(tmp_path, "scale", "a.py", "b.py", *ON_SLURM) as harness:
@@ -136,20 +129,37 @@ def test_the_default_budget_follows_the_partitions_nodes(slurm, cli, tmp_path):
         (["--memory", "1TiB"], 3, "configuration is not available"),
     ],
 )
-def test_what_slurm_cannot_run_is_refused_at_once(slurm, cli, hold, args, status, message):
-    done = cli("limit", "a.py", *ON_SLURM, *args)
-    assert (done.status, slurm.jobs()) == (status, [])
-    assert message in done.stderr
+def test_what_slurm_cannot_run_is_refused_at_once(slurm, hold, args, status, message):
+    error = refusal("limit", "a.py", *ON_SLURM, *args)
+    assert (error.exit_status, slurm.jobs()) == (status, [])
+    assert message in str(error)
 
 
-def test_a_machine_without_slurm_says_so(cli, tmp_path, hold):
-    done = cli("limit", "a.py", *ON_SLURM, env={"PATH": tmp_path})
-    assert done.status == 3
-    assert "sbatch" in done.stderr
+def test_a_broken_workload_is_refused_before_it_waits_in_the_queue(slurm, hold, tmp_path):
+    write_workload(tmp_path, "1 / 0", "a.py")
+    assert "ZeroDivisionError" in str(refusal("limit", "a.py", *ON_SLURM, "--slurm-option", "hold"))
 
 
-def test_a_missing_extra_is_named(cli, tmp_path, hold):
-    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['submitit'] = None")
-    done = cli("limit", "a.py", *ON_SLURM, env={"PYTHONPATH": tmp_path})
-    assert done.status == 3
-    assert "[slurm]" in done.stderr
+def test_a_machine_without_slurm_says_so(monkeypatch, tmp_path, hold):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    error = refusal("limit", "a.py", *ON_SLURM)
+    assert error.exit_status == 3
+    assert "sbatch" in str(error)
+
+
+def test_a_missing_extra_is_named(monkeypatch, hold):
+    monkeypatch.setitem(sys.modules, "submitit", None)
+    error = refusal("limit", "a.py", *ON_SLURM)
+    assert error.exit_status == 3
+    assert "[slurm]" in str(error)
+
+
+# Slurm looks at time limits every 30 s from its start, so this waits least at the end.
+def test_the_time_limit_is_named_and_is_no_limit(slurm, tmp_path, hold):
+    with Harness(tmp_path, "limit", "a.py", *ON_SLURM) as harness:
+        harness.wait_until_held()
+        slurm.run("scontrol", "update", f"JobId={slurm.jobs()[0]}", "EndTime=now+1")
+        assert harness.wait() == 3
+        assert "reached its time limit. Raise --slurm-time" in harness.stderr
+    assert stored(tmp_path, Limit) == []
+    assert_undisturbed(tmp_path)

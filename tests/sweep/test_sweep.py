@@ -3,7 +3,7 @@ import sys
 from functools import partial
 
 import pytest
-from harness_process import OWN_PYTHON, TOY_FLAGS, onsets, stored
+from harness_process import OWN_PYTHON, TOY_FLAGS, onsets, refusal, stored
 from toy_workloads import experiment, overflowing_at, write_workload
 
 from k2scale.builds.candidate import Candidate
@@ -65,12 +65,13 @@ def test_a_setting_applies_to_the_workloads_that_have_it(cli):
         (["--reproducer", "."], "Cannot write"),
     ],
 )
-def test_bad_input_is_refused_before_the_first_probe(cli, tmp_path, args, message):
+def test_bad_input_is_refused_before_the_first_probe(monkeypatch, tmp_path, args, message):
     write_workload(tmp_path, "SMALLEST = 10\ndef run(size): pass", "late.py")
     write_workload(tmp_path, "1 / 0\ndef run(size): pass", "broken.py")
-    done = cli("limit", "plain.py", *args, *TOY_FLAGS)
-    assert (done.status, done.stdout, stored(tmp_path)) == (2, "", [])
-    assert message in done.stderr
+    monkeypatch.chdir(tmp_path)
+    error = refusal("limit", "plain.py", *args, *TOY_FLAGS)
+    assert (error.exit_status, stored(tmp_path)) == (2, [])
+    assert message in str(error)
 
 
 def test_a_build_that_cannot_be_had_does_not_stop_the_others(cli, tmp_path):

@@ -101,12 +101,13 @@ def limit(
     if scripts is None:
         sweep.run(search, present)
         return
+    from k2scale.reproducer import write_reproducer
 
     def present_and_save(found: Reproduced) -> None:
         present(found.limit)
         sweep.progress.note(scripts.save(found, one_of_several=sweep.searches > 1))
 
-    sweep.run(partial(search_and_reproduce, search), present_and_save)
+    sweep.run(partial(search_and_reproduce, search, write_reproducer), present_and_save)
 
 
 def scale(

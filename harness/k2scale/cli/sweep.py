@@ -98,6 +98,8 @@ class Sweep:
             self._candidates = select_candidates(builds.sources(common.device), self.progress)
         self.searches = len(self._candidates) * len(self._experiments)
         self._pool = self._choose_pool(common, spread.jobs, request)
+        # Here, a lone workload is loaded at once anyway. Elsewhere, loading may take the card.
+        self._check_first = common.device == "cpu" if request else len(shares) > 1
         assert common.store
         common.store.prepare()
 
@@ -106,7 +108,7 @@ class Sweep:
         from k2scale.sweep.schedule import run_sweep
 
         complete = True
-        ends = run_sweep(self._candidates, self._experiments, search, self._pool)
+        ends = run_sweep(self._candidates, self._experiments, search, self._pool, self._check_first)
         with contextlib.closing(ends):
             while True:
                 with self.progress:

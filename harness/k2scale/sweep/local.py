@@ -137,5 +137,8 @@ def serve_child() -> None:
         parent, task, journal = pickle.load(sys.stdin.buffer)
     except (EOFError, pickle.UnpicklingError):
         return
-    if os.getppid() == parent:
-        run_journaled(task, journal)
+    try:
+        if os.getppid() == parent:
+            run_journaled(task, journal)
+    except OSError as error:
+        sys.exit(f"error: {task.label}: {error}")

@@ -24,11 +24,12 @@ class Reproduced:
 
 
 def search_and_reproduce(
-    search: Callable[[Build, Experiment], Limit], build: Build, experiment: Experiment
+    search: Callable[[Build, Experiment], Limit],
+    write_reproducer: Callable[[Build, Experiment, Limit, Path], Onset | None],
+    build: Build,
+    experiment: Experiment,
 ) -> Reproduced:
     """Making a script takes a probe, so it is done where the search has its memory and card."""
-    from k2scale.reproducer import write_reproducer
-
     limit = search(build, experiment)
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "reproducer.py"

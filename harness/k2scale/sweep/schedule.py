@@ -24,18 +24,20 @@ def run_sweep(
     experiments: Sequence[Experiment],
     search: Callable[[Build, Experiment], R],
     pool: Pool,
+    check_first: bool = False,
 ) -> Generator[Finished[R] | Failed]:
-    """Build by build, and in each the workloads as given. Closing it ends what still runs."""
+    """Build by build, and in each the workloads as given. Closing it ends what still runs.
+
+    With `check_first`, the workloads are loaded here before any search starts.
+    """
     line: _Line[R] = _Line()
-    # A lone workload is checked as its first search begins.
-    checked = len(experiments) == 1
     with contextlib.closing(pool):
         for candidate in candidates:
             try:
                 build = candidate.provision(experiments[0].progress)
-                if not checked:
+                if check_first:
                     _check_by_loading(build, experiments)
-                    checked = True
+                    check_first = False
             except UnavailableError as error:
                 line.add(Failed(f"{candidate.package} {candidate.revision.version}", error))
                 yield from line.take_ended()
