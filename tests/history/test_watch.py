@@ -7,6 +7,7 @@ from toy_repo import BUILD_COMMAND
 from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
+from k2scale.errors import UnavailableError
 from k2scale.jobs.watch import watch_round
 from k2scale.jobs.watch_summary import markdown
 from k2scale.store import Store
@@ -79,6 +80,16 @@ def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):
     rounds = [watch() for _ in range(3)]
     assert [len(each.skipped) for each in rounds] == [1, 1, 0]
     assert not any(each.regressions for each in rounds)
+
+
+def test_a_workload_that_broke_is_an_error_and_not_a_skipped_build(repo, watch, workload):
+    repo.commit(LIMIT=4)
+    watch()
+    workload.write_text(workload.read_text().replace("import toylib", "import toylob"))
+    repo.commit()
+
+    with pytest.raises(UnavailableError, match="toylob"):
+        watch()
 
 
 def test_every_goes_on_until_a_regression(repo, workload, tmp_path):

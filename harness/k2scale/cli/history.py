@@ -110,7 +110,7 @@ def watch(
     path = summary or watch_folder(store) / "summary.md"
 
     def report(found: "Round") -> None:
-        with progress:
+        with progress:  # leaving it clears the spinner
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_text(markdown(found), encoding="utf-8")
         print_json(_round_json(found, path)) if as_json else _show_round(found, path)

@@ -36,6 +36,12 @@ def separating_size(row: Row, smallest: int | None, largest: int | None) -> int 
         limit = find_limit(
             build, row.experiment, smallest, largest, hints=hints, stop_at_first=first_only
         )
+        for onset in limit.onsets:
+            if onset.basis is Basis.DERIVED:
+                row.progress.note(
+                    f"The {onset.outcome} of {row.label(position)} at {onset.size:,} is derived, "
+                    f"so it cannot be probed. To follow it, bisect its stage {onset.stage}."
+                )
         return [onset for onset in failures(limit) if onset.basis is Basis.MEASURED]
 
     with row.prober(row.good_end) as good:

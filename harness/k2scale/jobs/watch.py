@@ -6,16 +6,17 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 
-from k2scale.builds.history import History, open_history
+from k2scale.builds.history import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.jobs.bisect_row import require_runnable
 from k2scale.jobs.limit import find_limit
+from k2scale.jobs.watch_builds import Builds
 from k2scale.jobs.watch_compare import like_with_like, worse_onset
 from k2scale.jobs.watch_state import Baseline, Regression, StateFile, environment_of
 from k2scale.records import Limit, Outcome, Revision
 from k2scale.runner.build import Build
-from k2scale.runner.experiment import Experiment, Progress
+from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
 
@@ -60,7 +61,7 @@ def watch_round(
     with ExitStack() as locks:
         for path in sorted(files):
             locks.enter_context(files[path].locked(progress))
-        builds = _Builds(open_history(sources, progress), environment_of(sources), progress)
+        builds = Builds(open_history(sources, progress), environment_of(sources), progress)
         for file, experiment in watched:
             _Series(builds, file, store, replace(experiment, store=store), bounds, found).catch_up()
         states = {file: file.load() for file in files.values()}
@@ -74,40 +75,11 @@ def watch_round(
     return found
 
 
-class _Builds:
-    """One round's builds. Each is provisioned, or fails to be, once for all workloads."""
-
-    def __init__(self, history: History, environment: str, progress: Progress) -> None:
-        self.revisions = [each.revision for each in history.candidates if not each.problem]
-        self.environment = environment
-        self._history, self._progress = history, progress
-        self._tried: dict[str, Build | UnavailableError] = {}
-
-    def after(self, revision: Revision) -> list[Revision]:
-        for position, each in enumerate(self.revisions):
-            if each.version == revision.version:
-                return self.revisions[position + 1 :]
-        self._progress.note(f"{revision.version} has left the history; going on from the newest.")
-        return self.revisions[-1:]
-
-    def get(self, revision: Revision) -> Build:
-        name = revision.version
-        if name not in self._tried:
-            try:
-                self._tried[name] = self._history.find(name).provision(self._progress)
-            except K2ScaleError as error:
-                self._tried[name] = UnavailableError(str(error))
-        build = self._tried[name]
-        if isinstance(build, UnavailableError):
-            raise build
-        return build
-
-
 @dataclass(frozen=True)
 class _Series:
     """One workload's way through the history."""
 
-    builds: _Builds
+    builds: Builds
     file: StateFile
     store: Store
     experiment: Experiment
@@ -139,16 +111,12 @@ class _Series:
         """Measure a build, compare it with the baseline, and make it the baseline."""
         state = self.file.load()
         baseline = state.baseline
+        if obstacle := self._obstacle(revision, baseline):
+            self._skip(revision, obstacle)
+            return False
         stored = self.store.read(Limit, containing=baseline.limit_id) if baseline else []
         old = stored[0] if stored else None
-        try:
-            new = self._measure(revision, old)
-        except K2ScaleError as error:
-            # A workload that loaded in the baseline and fails to here is the build's fault.
-            if baseline is None and not isinstance(error, UnavailableError):
-                raise
-            self._skip(revision, str(error))
-            return False
+        new = self._measure(revision, old)
         revision = replace(revision, commit=new.conditions.build.commit)
         regression = None
         old = self._comparable(baseline, old, new) if baseline else None
@@ -166,11 +134,30 @@ class _Series:
         self.found.measured.append(Measurement(revision, new, is_baseline=old is None))
         return True
 
-    def _measure(self, revision: Revision, like: Limit | None) -> Limit:
-        build = self.builds.get(revision)
+    def _obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
+        """Why a build cannot be tested. Raises if the workload is at fault, and not the build."""
+        try:
+            build = self.builds.get(revision)
+        except UnavailableError as error:
+            return str(error)
+        try:
+            self._try_out(build)
+        except K2ScaleError as error:
+            if baseline:
+                # Were it skipped, a workload that broke would pass every run from then on.
+                self._try_out(self.builds.get(baseline.revision))
+            elif not isinstance(error, UnavailableError):
+                raise
+            return str(error)
+        return None
+
+    def _try_out(self, build: Build) -> None:
         with Prober(build, self.experiment) as prober:
             require_runnable(prober.probe(prober.smallest))
-        return find_limit(build, self.experiment, *self.bounds, hints=like.onsets if like else ())
+
+    def _measure(self, revision: Revision, like: Limit | None) -> Limit:
+        hints = like.onsets if like else ()
+        return find_limit(self.builds.get(revision), self.experiment, *self.bounds, hints=hints)
 
     def _comparable(self, baseline: Baseline, old: Limit | None, new: Limit) -> Limit | None:
         """The baseline's limit under today's conditions; None if that cannot be had."""
@@ -179,10 +166,11 @@ class _Series:
         progress = self.experiment.progress
         progress.note(f"The conditions changed, so {baseline.revision.version} is measured again.")
         try:
-            return self._measure(baseline.revision, new)
-        except UnavailableError as error:
+            self._try_out(self.builds.get(baseline.revision))
+        except K2ScaleError as error:
             progress.note(f"That failed, so the new build becomes the baseline. {error}")
             return None
+        return self._measure(baseline.revision, new)
 
     def _compare(self, good: Revision, old: Limit, bad: Revision, new: Limit) -> Regression | None:
         def try_old(size: int) -> Outcome:
