@@ -5,6 +5,9 @@ READY := .venv/.ready
 # uv keeps its own settings, so hand it pip's index and the system's certificates.
 UV := UV_SYSTEM_CERTS=1 $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX=$${UV_DEFAULT_INDEX:-$$PIP_INDEX_URL}) $(BIN)/uv
 
+# The tests start k2scale hundreds of times.
+unexport PYTHONDONTWRITEBYTECODE
+
 .DEFAULT_GOAL := help
 .PHONY: help env run test test-gpu lint format bench atlas lock
 
@@ -16,8 +19,9 @@ env: $(READY) ## Install k2scale, asv and the development tools into .venv
 $(READY): pyproject.toml requirements.lock
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 10) and "k2scale needs Python 3.10 or newer: run make with PYTHON=/path/to/python3")'
 	test -x $(BIN)/uv || { $(PYTHON) -m venv .venv && $(BIN)/python -m pip install -qq "$$(grep -o '^uv==[0-9.]*' requirements.lock)"; }
-	$(UV) pip install -q --python $(BIN)/python --require-hashes -r requirements.lock
+	$(UV) pip install -q --python $(BIN)/python --compile-bytecode --require-hashes -r requirements.lock
 	$(UV) pip install -q --python $(BIN)/python --no-deps -e .
+	@$(BIN)/python -m compileall -q harness/k2scale
 	@touch $@
 
 run: env ## Scale compose and index on real k2, find their limits, and write a report
@@ -40,7 +44,8 @@ format: env ## Format the code
 	$(BIN)/ruff check --fix
 
 bench: env ## Time and memory-profile compose and index through asv
-	$(BIN)/asv run
+	$(BIN)/asv run 'HEAD^!' --quick --show-stderr \
+		--bench '^cpu\.(compose_hlg|index_).*\.(time_operation|track_peak_memory)'
 
 atlas: env ## Measure k2's limits across its history into results/atlas; resumes
 	$(BIN)/python harness/atlas/make.py

@@ -54,7 +54,7 @@ ENTRIES = (
     Entry("compose-hlg", NEWEST, MEDIUM, {"topo": "modified"}),
     Entry("compose-hlg", NEWEST, MEDIUM, {"engine": "openfst"}),
     Entry("compose-hlg", NEWEST, MEDIUM, {"algorithm": "device"}),
-    Entry("ctc-topo", ("1.23.4", "1.11", "1.3")),
+    Entry("ctc-topo", ("1.23.4", "1.11", "1.3"), largest=60_000),
     Entry("serialize", SAMPLE),
     Entry("arc-sort", SAMPLE),
     Entry("connect", SAMPLE),

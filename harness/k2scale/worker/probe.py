@@ -37,7 +37,7 @@ def _run_phases(
     channel.send("phase", name="setup")
     channel.send("expected", counts=workload.counts(size, options))
     if card:
-        tiny = command["smallest"]
+        tiny = getattr(module, "WARM_UP_SIZE", command["smallest"])
         card.warm_up(lambda: module.run(workload.call("setup", options, tiny, device)))
     with contextlib.ExitStack() as stack:
         inputs_reading = _measure(stack, channel, "setup")
