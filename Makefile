@@ -37,7 +37,7 @@ lint: env ## Check style, types and import directions
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/mypy
-	$(BIN)/lint-imports
+	$(BIN)/lint-imports --no-logo
 
 format: env ## Format the code
 	$(BIN)/ruff format

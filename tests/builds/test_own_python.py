@@ -70,3 +70,13 @@ def test_tools_are_added_beside_an_environment(index, python, site, select, eval
     assert equipped.info == build.info
     assert evaluate(equipped, "tool, toylib", "tool.__version__") == "1.0"
     assert with_tools(build, ["toylib"], Progress()) is build
+
+
+def test_a_library_on_pythonpath_belongs_to_the_environment(cli, python, tmp_path):
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "built_here.py").write_text("ANSWER = 42")
+    workload = "import built_here\ndef setup(size, device): pass\ndef run(inputs): pass"
+    (tmp_path / "op.py").write_text(workload)
+    command = ("probe", "op.py", "--size", 1, "--python", python, "--json")
+    assert cli(*command, env={"PYTHONPATH": "source"}).json[0]["outcome"] == "ok"
+    assert cli(*command).json[0]["outcome"] == "unsupported"

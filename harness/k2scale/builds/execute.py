@@ -21,11 +21,12 @@ def execute(build: Build, command: Sequence[str]) -> NoReturn:
     program, *arguments = command
     if program in ("python", "python3"):
         program = str(build.python)
+    import_path = str(_folder_with_only_k2scale()), build.env.get("PYTHONPATH")
     env = {
         **os.environ,
         **build.env,
         "PATH": search_path("PATH", [build.python.parent]),
-        "PYTHONPATH": str(_folder_with_only_k2scale()),
+        "PYTHONPATH": os.pathsep.join(filter(None, import_path)),
     }
     for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
         signal.signal(ignored_by_python, signal.SIG_DFL)

@@ -8,7 +8,7 @@ import json
 import os
 import shutil
 import subprocess
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -42,12 +42,12 @@ class Description:
     k2_extension: str | None
 
 
-def describe(python: Path) -> Description:
+def describe(python: Path, env: Mapping[str, str] = ISOLATED) -> Description:
     advice = "Give an environment's interpreter, such as .venv/bin/python."
     try:
         output = subprocess.run(
             [python, "-B", _DESCRIBE],
-            env={**os.environ, **ISOLATED},
+            env={**os.environ, **env},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             timeout=_START_SECONDS,
@@ -66,16 +66,19 @@ def describe(python: Path) -> Description:
 
 def own_build(path: str, package: str) -> Build:
     python, package = _locate(path), canonicalize_name(package)
-    topic = f"{python} {package}"
+    # k2's own instructions for a source build put it on PYTHONPATH, so that is part of it.
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    env = {"PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in folders)}
+    topic = f"{python} {package} {env}"
     known = recall("python", topic)
     if not known or known["state"] != _state(known["watched"], known["loose"]):
-        description = describe(python)
+        description = describe(python, env)
         info, watched, loose = _inspect(python, description, package)
         known = {"info": asdict(info), "watched": watched, "loose": loose}
         # A wrapper, such as a version manager's shim, may start another Python tomorrow.
         if Path(description.executable).resolve() == python.resolve():
             remember("python", topic, {**known, "state": _state(watched, loose)})
-    return Build(BuildInfo(**known["info"]), python, ISOLATED)
+    return Build(BuildInfo(**known["info"]), python, env)
 
 
 def _locate(text: str) -> Path:

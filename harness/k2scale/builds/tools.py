@@ -20,7 +20,7 @@ from k2scale.runner.experiment import Progress
 
 def with_tools(build: Build, requirements: Iterable[str], progress: Progress) -> Build:
     """An environment that sees the build's packages first, and then the tools that it lacks."""
-    description = describe(build.python)
+    description = describe(build.python, build.env)
     present = installed.versions(description.folders)
     missing = [each for each in map(Requirement, requirements) if each.name not in present]
     if not missing:
