@@ -81,3 +81,14 @@ def test_memory_is_put_down_to_the_caller_of_the_allocator():
         ("k2::ArcSort", "mine.py:9 run", 16),
         ("mine.run", "mine.py:9 run", 8),
     ]
+
+
+def test_the_heap_peak_covers_the_block_alone(cli):
+    script = """
+from k2scale.worker.capture import capture, heap_peak
+before = bytes(2**26)
+with capture("capture.bin"):
+    bytes(2**24)
+print(heap_peak("capture.bin") // 2**20)
+"""
+    assert cli("exec", "--k2", "1.23.4", "--", "python", "-c", script).stdout == "16\n"

@@ -22,7 +22,7 @@ def report(tmp_path):
 
 
 def test_the_command_reports_a_search_with_the_command_that_repeats_it(cli, tmp_path):
-    store_of(tmp_path / "results", searched(on(row="a b"), 2047, overflow=2048))
+    store_of(tmp_path / "results", searched(on(row="a b", z=float("inf")), 2047, overflow=2048))
     done = cli("report", "--out", "out", "--json")
     assert done.json == [{"report": str(tmp_path / "out" / "index.html")}]
     summary = json.loads((tmp_path / "out/report.json").read_text())

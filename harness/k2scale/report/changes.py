@@ -43,7 +43,7 @@ class Change:
         """Beside an overflow, a bare `fix` for a smaller use of memory would mislead."""
         if self.wall and self.of_budget:
             return f"{'memory' if self.wall.outcome is Outcome.OOM else 'time'} {self.kind}"
-        return self.kind
+        return f"slight {self.kind}" if self.slight else self.kind
 
     @property
     def provenance(self) -> str:
@@ -88,13 +88,13 @@ def _identity(change: Change) -> Hashable:
     if change.wall and change.previous and change.column:
         where, outcome = change.wall.conditions, change.wall.outcome
         pair = {
-            (each.build.version, each.build.commit) for each in (change.previous, change.column)
+            each.build.commit or each.build.version for each in (change.previous, change.column)
         }
         place = where.machine.id, where.device, workload_key(where.workload), "limit"
         return place, change.kind, frozenset(pair), outcome, change.wall.allowance
     found = change.bisection
     assert found and found.good and found.bad
-    pair = {(each.version, each.commit) for each in (found.good, found.bad)}
+    pair = {each.commit or each.version for each in (found.good, found.bad)}
     place = found.machine.id, found.device, workload_key(found.workload), found.metric
     given = allowance(found.bad_outcome or Outcome.OK, found.limits)
     return place, change.kind, frozenset(pair), found.bad_outcome, given

@@ -21,6 +21,7 @@ T = TypeVar("T")
 _POINTS_PER_OCTAVE = 2
 # A fit over a narrower range of sizes is a fit to noise.
 _LEAST_SPAN = 3
+_FITTED_SPAN = 64
 # Below these, a probe's fixed costs hide how the operation grows.
 _FLOOR_SECONDS = 0.01
 _FLOOR_BYTES = 16 * MIB
@@ -132,7 +133,13 @@ def _spans(points: Sequence[Point]) -> bool:
 def _fit(
     points: list[Point], read: Callable[[Point], float | None], floor: float
 ) -> PowerLaw | None:
-    known = [point for point in points if (read(point) or 0) >= floor]
+    """Fit the upper end of the curve: its last points above `floor`."""
+    known: list[Point] = []
+    for point in filter(read, reversed(points)):
+        far = point.size * _FITTED_SPAN < points[-1].size
+        if (read(point) or 0) < floor or (far and _spans(known)):
+            break
+        known.insert(0, point)
     if not _spans(known):
         return None
     return fit_power_law([point.size for point in known], [read(point) or 0 for point in known])

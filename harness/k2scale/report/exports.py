@@ -65,7 +65,9 @@ def _inert(text: str) -> str:
 
 def _place(row: Row) -> tuple[Any, ...]:
     workload, setting = row.workload, row.setting
-    own = workload.name, workload.options, workload.version, workload.unit
+    # JSON has no infinity, so an option such as `beam=inf` becomes text.
+    options = json.loads(json.dumps(workload.options), parse_constant=str)
+    own = workload.name, options, workload.version, workload.unit
     return *own, setting.device, setting.machine.id, setting.package
 
 

@@ -31,6 +31,7 @@ class Entry:
     """The largest that passed, on each build."""
     endings: tuple[Ending, ...] = ()
     changes: tuple[str, ...] = ()
+    first_build: str = ""
     width: int = 1
 
     @property
@@ -97,7 +98,7 @@ def make_line(
         cell = row.cells[column]
         kinds = {each.tag for each in changes if each.column is column and not each.slight}
         sizes = () if cell.largest_ok is None else (cell.largest_ok,)
-        return Entry(sizes, _endings(cell, anchors), tuple(sorted(kinds)))
+        return Entry(sizes, _endings(cell, anchors), tuple(sorted(kinds)), column.name)
 
     return Line(row, [entry(column) if column in row.cells else Entry() for column in columns])
 
