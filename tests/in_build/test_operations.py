@@ -126,6 +126,7 @@ def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(m
     steps = {event["name"]: event["counts"] for event in events if "counts" in event}
     assert len(steps) == len(events) // 2
     assert {"compose-lg", "determinize", "remove-epsilon", "compose-hlg"} < set(steps)
+    assert steps["determinize"]["arcs"] != steps["determinize"]["input_arcs"]
     chain = list(steps.values())[1:]
     assert [each["arcs"] for each in chain[:-1]] == [each["input_arcs"] for each in chain[1:]]
     assert chain[-1]["arcs"] == _adapter.num_arcs(result)

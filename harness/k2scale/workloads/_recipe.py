@@ -34,7 +34,7 @@ def build_hlg(
         _adapter.erase_disambiguation(fsa, first_token_disambig, first_word_disambig)
         return k2.remove_epsilon(fsa)
 
-    LG = _stage("compose-lg", functools.partial(k2.compose, L), G)
+    LG = _stage("compose-lg", functools.partial(_compose, L), G)
     LG = _stage("connect-lg", k2.connect, LG)
     LG = _stage("determinize", k2.determinize, LG)
     LG = _stage("connect-determinized", k2.connect, LG)
@@ -43,9 +43,16 @@ def build_hlg(
     _adapter.drop_epsilon_words(LG)
     LG = _stage("arc-sort-lg", k2.arc_sort, LG)
 
-    HLG = _stage("compose-hlg", functools.partial(k2.compose, H, inner_labels="tokens"), LG)
+    HLG = _stage("compose-hlg", functools.partial(_compose, H, inner_labels="tokens"), LG)
     HLG = _stage("connect-hlg", k2.connect, HLG)
     return _stage("arc-sort-hlg", k2.arc_sort, HLG)
+
+
+def _compose(left: Fsa, right: Fsa, inner_labels: str | None = None) -> Fsa:
+    result = k2.compose(left, right, inner_labels=inner_labels)
+    # Old builds keep the properties of the inner labels, and would skip the next stages.
+    _adapter._forget_properties(result)
+    return result
 
 
 def _stage(name: str, operation: Callable[[Fsa], Fsa], fsa: Fsa) -> Fsa:

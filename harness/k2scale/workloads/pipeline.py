@@ -13,7 +13,7 @@ from k2scale.workloads._paths import assert_score, best_path, random_paths
 from k2scale.workloads._recipe import build_hlg
 
 UNIT = "n-grams"
-VERSION = 1
+VERSION = 2
 PRELOAD = ("torch", "k2")
 CHOICES = {"topo": ("standard", "modified")}
 DEVICES = ("cpu",)
