@@ -5,6 +5,9 @@ Each true build takes up to 3 GiB.
 
 from __future__ import annotations
 
+import json
+import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Iterator
@@ -16,13 +19,25 @@ from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.forecast.check_recipe import check_recipe
 from k2scale.forecast.curve import Curve
-from k2scale.forecast.inputs import read_recipe
+from k2scale.forecast.inputs import Recipe, read_recipe
 from k2scale.forecast.summary import load_summary
-from k2scale.forecast.trials import run_trials
+from k2scale.forecast.trials import save_recipe, trial_options
+from k2scale.records import Step
+from k2scale.runner.build import Build
 from k2scale.runner.experiment import Progress
 from k2scale.units import TIB, format_bytes
 
 ARCS_TARGET, BYTES_TARGET = 0.15, 0.25
+
+# The truth is a script like a user's. A probe would return freed memory between the stages.
+PLAIN_BUILD = """
+import json, sys
+from k2scale.worker import meter
+from k2scale.workloads._forecast import own_recipe
+meter._malloc_trim = None
+meter.step_listeners.append(lambda step: "counts" in step and print(json.dumps(step)))
+own_recipe.run(own_recipe.setup(device="cpu", **json.loads(sys.argv[1])))
+"""
 
 Case = tuple[str, models.Lexicon, models.Sentences, tuple[int, ...], str]
 
@@ -38,6 +53,16 @@ def cases() -> Iterator[Case]:
     yield "Zipf 2-gram, phones, modified H", phones, invented, (1, 1), "modified"
 
 
+def build_plainly(build: Build, recipe: Recipe, topo: str) -> dict[str, Step]:
+    with tempfile.TemporaryDirectory() as folder:
+        save_recipe(recipe, Path(folder))
+        options = {"size": recipe.grammar.ngrams, **trial_options(recipe, folder, topo)}
+        command = [sys.executable, "-m", "k2scale", "exec", "--k2", build.info.version, "--"]
+        command += ["python", "-c", PLAIN_BUILD, json.dumps(options)]
+        lines = subprocess.check_output(command, text=True).splitlines()
+    return {step.name: step for step in (Step(**json.loads(line)) for line in lines)}
+
+
 def main() -> None:
     progress = Progress()
     build = next(select_builds(Sources(), progress))
@@ -51,15 +76,15 @@ def main() -> None:
             recipe = read_recipe(folder, folder / "lm.arpa")
         check = check_recipe(Curve(recipe, topo), TIB, load_summary(), build, progress)
         seconds = time.perf_counter() - start
-        [truth] = run_trials(build, [recipe], topo, progress, miniature=False)
+        truth = build_plainly(build, recipe, topo)
 
-        arcs, true_arcs = check.stages[-1].arcs, truth.steps["arc-sort-hlg"].counts["arcs"]
+        arcs, true_arcs = check.stages[-1].arcs, truth["arc-sort-hlg"].counts["arcs"]
         peak = max(stage.peak_bytes or 0 for stage in check.stages)
-        true_peak = max(step.resident_bytes or 0 for step in truth.steps.values())
+        true_peak = max(step.resident_bytes or 0 for step in truth.values())
         errors = {
             stage.name: (stage.peak_bytes or 0) / (step.resident_bytes or 1) - 1
             for stage in check.stages
-            if (step := truth.steps.get(stage.name))
+            if (step := truth.get(stage.name))
         }
         worst = max(errors, key=lambda stage: abs(errors[stage]))
         print(
@@ -68,7 +93,7 @@ def main() -> None:
             f"  peak memory  {format_bytes(true_peak)}, forecast {format_bytes(peak)} "
             f"({peak / true_peak - 1:+.1%}); worst stage {worst} ({errors[worst]:+.1%})\n"
             f"  forecast in {seconds:.1f} s, build in "
-            f"{sum(step.seconds or 0 for step in truth.steps.values()):.1f} s",
+            f"{sum(step.seconds or 0 for step in truth.values()):.1f} s",
             flush=True,
         )
 

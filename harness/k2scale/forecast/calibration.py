@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.forecast.ceilings import INT32, Ceilings
-from k2scale.forecast.memory import PLAIN_ARC_BYTES, Line, compose_bytes
+from k2scale.forecast.memory import PLAIN_ARC_BYTES, Line, compose_bytes, kept_bytes
 from k2scale.forecast.result import (
     ARCS_MARGIN,
     BYTES_MARGIN,
@@ -19,7 +19,9 @@ from k2scale.forecast.structure import Sizes
 from k2scale.forecast.trials import Trial
 from k2scale.records import Basis
 
+# Their inputs have one aux_label for each arc. From then on they are ragged.
 _PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
+_MOST_TEMPORARIES = "remove-epsilon"
 
 
 @dataclass(frozen=True)
@@ -36,10 +38,13 @@ class Footprint:
         """The left graph of a composition."""
         return {"compose-lg": self.arcs["arc-sort-l"], "compose-hlg": self.topology}.get(stage, 0)
 
+    def before(self, stage: str) -> list[str]:
+        names = list(self.arcs)
+        return names[: names.index(stage)]
+
     def alive(self, stage: str) -> int:
         """Besides H and L: G, the stage's input, and LG once it is finished."""
-        names = list(self.arcs)
-        earlier = names[: names.index(stage)]
+        earlier = self.before(stage)
         held = {"arc-sort-g", *earlier[-1:], *({"arc-sort-lg"} & set(earlier))} - {"arc-sort-l"}
         return sum(self.arcs[name] for name in held)
 
@@ -114,16 +119,20 @@ class Calibration:
         return Footprint(arcs, self.topology)
 
     def _peak(self, stage: str, footprint: Footprint, sample: Sample) -> int:
-        smallest = self.samples[0]
-        held = Line.through(smallest.held(stage), sample.held(stage)).at(footprint.alive(stage))
-        growth = Line.through(smallest.added(stage), sample.added(stage))
-        if stage == "compose-hlg" and self.compose_bytes_per_arc:
-            growth = Line(0, self.compose_bytes_per_arc)
-        sorting = Line.through(smallest.added("arc-sort-hlg"), sample.added("arc-sort-hlg"))
-        added = compose_bytes(
-            footprint.left(stage), sorting.per_arc, growth.at(footprint.arcs[stage])
-        )
-        return round(footprint.operands() * PLAIN_ARC_BYTES + held + added)
+        held = Line.through(self.samples[0].held(stage), sample.held(stage))
+        peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
+        if _MOST_TEMPORARIES in footprint.before(stage):
+            peak += kept_bytes(self._added(_MOST_TEMPORARIES, footprint, sample))
+        return round(peak + self._added(stage, footprint, sample))
+
+    def _added(self, stage: str, footprint: Footprint, sample: Sample) -> float:
+        def growth(of: str) -> Line:
+            if of == "compose-hlg" and self.compose_bytes_per_arc:
+                return Line(0, self.compose_bytes_per_arc)
+            return Line.through(self.samples[0].added(of), sample.added(of))
+
+        result = growth(stage).at(footprint.arcs[stage])
+        return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").per_arc, result)
 
     def _overflow(self, stage: str, arcs: int, sizes: Sizes) -> Overflow | None:
         if stage in _PLAIN_STAGES:

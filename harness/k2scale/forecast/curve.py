@@ -15,7 +15,7 @@ from k2scale.runner.machine import available_memory
 # What counting takes in this process, with room to spare.
 _COUNTING_BYTES_PER_NGRAM = 1000
 # How wrong an extrapolation may be, for each doubling beyond what was counted.
-_DOUBT_PER_DOUBLING = 0.1
+_DOUBT_PER_DOUBLING = 0.15
 
 
 class Curve:

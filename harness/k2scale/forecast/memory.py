@@ -9,9 +9,12 @@ import numpy as np
 from k2scale.forecast.ceilings import is_icefalls
 from k2scale.forecast.costs import Cost
 from k2scale.forecast.summary import Summary, nearest_version
+from k2scale.units import MIB
 
 PLAIN_ARC_BYTES = 5 * np.dtype(np.int32).itemsize
 """The layout of an arc of H or L: four fields and an aux_label."""
+
+_KEPT_SHARE, _MOST_KEPT = 0.25, 256 * MIB
 
 
 @dataclass(frozen=True)
@@ -33,6 +36,11 @@ class Line:
 def compose_bytes(left_arcs: int, sort_bytes_per_arc: float, result_bytes: float) -> float:
     """k2.compose copies its left graph and sorts the copy, and only then builds the result."""
     return left_arcs * PLAIN_ARC_BYTES + max(left_arcs * sort_bytes_per_arc, result_bytes)
+
+
+def kept_bytes(freed: float) -> float:
+    """What glibc keeps resident of a stage's temporaries: those too small to have been mapped."""
+    return min(_KEPT_SHARE * freed, _MOST_KEPT)
 
 
 def recorded_costs(summary: Summary, workload: str, version: str | None) -> list[Cost]:

@@ -209,9 +209,10 @@ def _count_without_epsilons(
     after, arrivals = after[is_kept], arrivals[is_kept]
     lg = Size(len(after) + 1, int(after.sum()))
 
-    # As in graphs.count, but without the few arcs that the standard H forbids or that end LG.
+    # As in graphs.count, but for the few repeats of a token that the standard H forbids.
+    endings = with_pulled(total_by(arcs.sources[arcs.labels == FINAL_LABEL]))[is_kept]
     pairs = int(arrivals.sum())
-    copies = lg.arcs if topo == "modified" else int(arrivals @ after)
+    copies = lg.arcs - int(endings.sum()) if topo == "modified" else int(arrivals @ after)
     hlg = Size(lg.states + pairs, lg.arcs + len(after) + 2 * pairs + copies)
     return epsilon_free, int(traced), lg, hlg
 

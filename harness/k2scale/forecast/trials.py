@@ -11,7 +11,7 @@ import numpy as np
 
 from k2scale.errors import UnavailableError
 from k2scale.forecast.inputs import Recipe
-from k2scale.records import Limits, Outcome, Probe, Step
+from k2scale.records import Limits, Options, Outcome, Probe, Step
 from k2scale.runner.build import Build
 from k2scale.runner.catalog import PACKAGE_FOLDER
 from k2scale.runner.experiment import Experiment, Progress
@@ -32,16 +32,8 @@ def run_trials(
     build: Build, recipes: Sequence[Recipe], topo: str, progress: Progress, *, miniature: bool
 ) -> list[Trial]:
     """Build each recipe. They share their tokens, and differ in their number of n-grams."""
-    lexicon = recipes[0].lexicon
     with tempfile.TemporaryDirectory(prefix="k2scale-check-") as folder:
-        options = {
-            "folder": folder,
-            "tokens": lexicon.tokens,
-            "backoff_token": lexicon.backoff_token,
-            "backoff_word": lexicon.backoff_word,
-            "topo": topo,
-            "miniature": miniature,
-        }
+        options = {**trial_options(recipes[0], folder, topo), "miniature": miniature}
         # --memory describes the machine of the full build, which may not be this one.
         experiment = Experiment(str(_WORKLOAD), Limits(default_budget()), options)
         progress.doing(f"Loading {build.info.label}")
@@ -49,12 +41,22 @@ def run_trials(
             trials = []
             for recipe in recipes:
                 progress.doing(f"Building HLG from {recipe.grammar.ngrams:,} n-grams")
-                _save(recipe, Path(folder))
+                save_recipe(recipe, Path(folder))
                 trials.append(_as_trial(prober.probe(recipe.grammar.ngrams)))
             return trials
 
 
-def _save(recipe: Recipe, folder: Path) -> None:
+def trial_options(recipe: Recipe, folder: str, topo: str) -> Options:
+    return {
+        "folder": folder,
+        "tokens": recipe.lexicon.tokens,
+        "backoff_token": recipe.lexicon.backoff_token,
+        "backoff_word": recipe.lexicon.backoff_word,
+        "topo": topo,
+    }
+
+
+def save_recipe(recipe: Recipe, folder: Path) -> None:
     graphs = {"L": recipe.lexicon.to_graph(), "G": recipe.grammar.to_graph(recipe.backoff_label)}
     for name, graph in graphs.items():
         assert graph.aux_labels is not None

@@ -127,8 +127,8 @@ def _search(sources: Array, destinations: Array, reached: Array) -> None:
         found = []
         for part in chunks(len(frontier), np):
             states = frontier[part]
-            targets = destinations[expand_ranges(splits[states], splits[states + 1])[0]]
-            found.append(distinct(targets[~reached[targets]]))
+            targets = destinations.take(expand_ranges(splits[states], splits[states + 1])[0])
+            found.append(distinct(targets.compress(~reached.take(targets))).astype(np.intp))
             reached[found[-1]] = True
         frontier = np.concatenate(found)
 

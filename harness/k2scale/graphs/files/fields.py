@@ -16,12 +16,12 @@ from k2scale.graphs.files.stream import excerpt, read_blocks
 MISSING = -(2**31)
 """Stands for a field that is not an int32, or not in a table."""
 
-_WIDEST_NUMBER = 32
+_MOST_DIGITS = 16
 # Blanks around the text let any field be read through a window of fixed width.
-_MARGIN = b" " * _WIDEST_NUMBER
+_MARGIN = b" " * _MOST_DIGITS
+_POWERS_OF_TEN = 10.0 ** np.arange(_MOST_DIGITS + 1)
 _EACH_BYTE = 0x0101010101010101
 _KEEP_LAST = np.array([2**64 - 2 ** (64 - 8 * count) for count in range(9)], np.uint64)
-_KEEP_FIRST = np.array([2 ** (8 * count) - 1 for count in range(9)], np.uint64)
 
 
 class Fields:
@@ -81,15 +81,20 @@ class Fields:
         starts, ends = self._starts[fields], self._ends[fields]
         negative = self._bytes[starts] == ord("-")
         digits = ends - starts - negative
-        values, valid = self._last_digits(ends, np.minimum(digits, 8))
-        valid &= digits > 0
-        if (long := np.flatnonzero(digits > 8)).size:
-            high, high_valid = self._last_digits(ends[long] - 8, np.minimum(digits[long] - 8, 8))
-            values[long] += high * 10**8
-            valid[long] &= high_valid & (digits[long] <= 16) & (values[long] <= INT32_MAX)
+        values, valid = self._digits(ends, digits)
+        valid &= (digits > 0) & (values <= INT32_MAX)
         values[negative] *= -1
         values[~valid] = MISSING
         return values.astype(np.int32)
+
+    def _digits(self, ends: Array, count: Array) -> tuple[Array, Array]:
+        """Read the `count` digits before each end, and tell where they are digits, 16 at most."""
+        values, valid = self._last_digits(ends, np.minimum(count, 8))
+        if (long := np.flatnonzero(count > 8)).size:
+            high, high_valid = self._last_digits(ends[long] - 8, np.minimum(count[long] - 8, 8))
+            values[long] += high * 10**8
+            valid[long] &= high_valid & (count[long] <= _MOST_DIGITS)
+        return values, valid
 
     def _last_digits(self, ends: Array, count: Array) -> tuple[Array, Array]:
         """Read up to eight digits before each end at once, by arithmetic on one 64-bit word."""
@@ -104,21 +109,25 @@ class Fields:
 
     def floats(self, fields: Array) -> Array:
         """Convert to float32. Infinities are numbers here, and NaN is not."""
-        starts = self._starts[fields]
-        lengths = self._ends[fields] - starts
-        self.require(lengths <= _WIDEST_NUMBER, fields, "{} is too long for a number")
-        offsets = range(0, int(lengths.max(initial=1)), 8)
-        words = [
-            self._words[starts + at] & _KEEP_FIRST[np.clip(lengths - at, 0, 8)] for at in offsets
-        ]
-        strings = np.stack(words, axis=1).view(f"S{8 * len(words)}").ravel().tolist()
-        try:
-            values = np.fromiter(map(float, strings), np.float64, len(strings))
-        except ValueError:
-            values = np.array([_float_or_nan(string) for string in strings])
+        starts, ends = self._starts[fields], self._ends[fields]
+        negative = self._bytes[starts] == ord("-")
+        points = np.minimum(self._points[np.searchsorted(self._points, starts)], ends)
+        places, decimals = points - starts - negative, np.maximum(ends - points - 1, 0)
+        whole, is_plain = self._digits(points, places)
+        fraction, has_plain_fraction = self._digits(ends, decimals)
+        values = whole + fraction / _POWERS_OF_TEN.take(decimals, mode="clip")
+        values[negative] *= -1
+        # Exponents, infinities and mistakes are few.
+        odd = np.flatnonzero(~(is_plain & has_plain_fraction & (places > 0)))
+        spans = zip(starts[odd].tolist(), ends[odd].tolist())
+        values[odd] = [_float_or_nan(self._text[start:end]) for start, end in spans]
         self.require(~np.isnan(values), fields, "{} is not a number")
         with np.errstate(over="ignore"):
             return values.astype(np.float32)
+
+    @functools.cached_property
+    def _points(self) -> Array:
+        return np.append(np.flatnonzero(self._bytes == ord(".")), len(self._bytes))
 
     def look_up(self, fields: Array, table: Mapping[bytes, int]) -> Array:
         """Convert symbols to int32, with MISSING for those outside the table."""

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ctypes
+import mmap
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from k2scale.graphs.graph import Graph
-from k2scale.worker.meter import measure
 from k2scale.workloads import _adapter
 from k2scale.workloads._recipe import build_hlg
 
@@ -19,14 +20,6 @@ DEVICES = ("cpu",)
 
 _M_MMAP_THRESHOLD = -3
 _SMALL_BLOCK = 2**16
-
-
-def _resident_bytes() -> int:
-    with measure() as reading:
-        return reading.start_bytes
-
-
-_AFTER_IMPORT = _resident_bytes()
 
 
 @dataclass(frozen=True)
@@ -51,12 +44,16 @@ def setup(
     topo: str = "standard",
     miniature: bool = False,
 ) -> Inputs:
-    uncounted_bytes = max(0, _AFTER_IMPORT - _resident_bytes())
+    uncounted_bytes = max(0, _library_bytes(os.getppid()) - _library_bytes(os.getpid()))
     if miniature and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # glibc maps large arrays and returns them when freed. A model of a large build must too.
         mallopt(_M_MMAP_THRESHOLD, _SMALL_BLOCK)
     L, G = (_load(Path(folder, f"{name}-{size}.npz")) for name in "LG")
     return Inputs(L, G, tokens, backoff_token, backoff_word, topo, uncounted_bytes)
+
+
+def _library_bytes(pid: int) -> int:
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[2]) * mmap.PAGESIZE
 
 
 def _load(path: Path) -> _adapter.Fsa:

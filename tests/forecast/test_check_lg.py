@@ -1,0 +1,94 @@
+import pickle
+import time
+
+import numpy as np
+import pytest
+
+from k2scale.graphs.count import Size, count_hlg
+from k2scale.graphs.graph import Graph
+
+
+@pytest.fixture
+def dense_lg(tmp_path):
+    """Ten states with an arc for each of 500 tokens. Real k2 composes it to 2,510,511 arcs."""
+    lines = [f"{s} {(s + t) % 10} {t} 0\n" for s in range(10) for t in range(1, 501)]
+    path = tmp_path / "LG.fst.txt"
+    path.write_text("".join(lines) + "0\n")
+    return path
+
+
+def stage(answer, name="compose-hlg"):
+    return next(each for each in answer["stages"] if each["name"] == name)
+
+
+def test_text_is_counted_exactly_with_no_build(cli, dense_lg, tmp_path):
+    cache = tmp_path / "cache"
+    done = cli("check", "--lg", dense_lg, "--tokens", 500, "--json", env={"K2SCALE_CACHE": cache})
+    [answer] = done.json
+    assert (done.status, answer["verdict"]) == (0, "fits")
+    assert (stage(answer)["arcs"], stage(answer)["basis"]) == (2_510_511, "derived")
+    assert answer["mmi_batch"]["by_overflow"] == (2**31 - 1) // 2_510_511
+    assert not cache.exists()
+
+
+@pytest.mark.parametrize(
+    ("onset", "memory", "verdict"),
+    [(2_510_512, "4GiB", "fits"), (2_510_512, "2GiB", "oom"), (2_510_511, "2GiB", "overflow")],
+)
+def test_the_users_own_records_decide(cli, dense_lg, recorder, onset, memory, verdict):
+    recorder.limit("index-ragged", onset, {"indexes": onset}, axes=2)
+    recorder.probe("compose-hlg", 10**6, 1000)
+    flags = ("--tokens", 500, "--memory", memory, "--results", recorder.root, "--json")
+    done = cli("check", "--lg", dense_lg, *flags)
+    [answer] = done.json
+    assert (answer["verdict"], done.status) == (verdict, int(verdict != "fits"))
+    assert stage(answer)["peak_bytes"] == pytest.approx(2_510_511_000 + 100 * 2**20, rel=0.01)
+
+
+def test_a_large_alphabet_overflows_h_itself_and_the_answer_says_what_to_try(cli, dense_lg):
+    done = cli("check", "--lg", dense_lg, "--tokens", 50_000)
+    assert done.status == 1
+    assert "is ctc-topo, with 2,500,150,002 arcs" in done.stdout
+    assert "--topo modified" in done.stdout
+
+
+def test_a_pickle_is_opened_in_a_child_and_cannot_run_code(cli, tmp_path):
+    (tmp_path / "LG.pt").write_bytes(pickle.dumps(time.sleep, protocol=2))
+    done = cli("check", "--lg", "LG.pt", "--tokens", 5)
+    assert done.status == 2
+    assert "it would call 'time.sleep'" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--lg", "LG.txt"], "Give either"),
+        (["--lg", "LG.txt", "--tokens", "0"], "not a number of tokens"),
+        (["--lg", "LG.txt", "--tokens", "5"], "does not exist"),
+        (["--lg", "LG.txt", "--tokens", "5", "--topo", "modifed"], "Did you mean 'modified'"),
+        ([".", "--lm", "lm.arpa"], "has no lexicon.txt"),
+    ],
+)
+def test_bad_arguments_get_a_message_and_status_2(cli, arguments, message):
+    done = cli("check", *arguments)
+    assert (done.status, done.stdout) == (2, "")
+    assert message in done.stderr
+
+
+def test_a_count_beyond_32_bits_is_exact():
+    tokens = 70_000
+    arcs = np.zeros((tokens + 1, 4), np.int32)
+    arcs[:, 2] = np.arange(1, tokens + 2)
+    arcs[-1, 1:3] = 1, -1
+    # A loop for each token composes to H itself.
+    assert count_hlg(Graph(arcs), tokens) == Size(tokens + 2, (tokens + 1) * (tokens + 2))
+
+
+def test_a_long_chain_numbered_backwards_is_followed_to_its_end():
+    length = 50_000
+    arcs = np.zeros((length, 4), np.int32)
+    arcs[:, 0] = np.arange(length)
+    arcs[:, 1] = (arcs[:, 0] - 1) % length
+    arcs[:, 2] = 1
+    arcs[1, 1:3] = length, -1
+    assert count_hlg(Graph(arcs), 1).states == 2 * length
