@@ -135,7 +135,7 @@ def erase_disambiguation(fsa: Fsa, first_token: int, first_word: int) -> None:
     """Turn labels from `first_token` up, and aux_labels from `first_word` up, into epsilon."""
     labels = arc_table(fsa)[:, 2]
     labels.masked_fill_(labels >= first_token, EPSILON)
-    _forget_properties(fsa)
+    forget_properties(fsa)
     words = fsa.aux_labels
     if not isinstance(words, torch.Tensor):
         words = ragged_values(words)
@@ -153,7 +153,7 @@ def drop_epsilon_words(fsa: Fsa) -> None:
         fsa.aux_labels = k2.ragged.remove_values_eq(words, EPSILON)
 
 
-def _forget_properties(fsa: Fsa) -> None:
+def forget_properties(fsa: Fsa) -> None:
     # k2 caches whether the graph is sorted or epsilon-free, and old builds miss a change of labels.
     fsa.__dict__["_properties"] = None
 
@@ -173,5 +173,5 @@ def compose_on_device(left: Fsa, right: Fsa, inner_labels: str) -> Fsa:
     setattr(result, inner_labels, labels.clone())
     labels.copy_(result.left_labels)
     del result.left_labels
-    _forget_properties(result)
+    forget_properties(result)
     return result

@@ -51,7 +51,7 @@ def build_hlg(
 def _compose(left: Fsa, right: Fsa, inner_labels: str | None = None) -> Fsa:
     result = k2.compose(left, right, inner_labels=inner_labels)
     # Old builds keep the properties of the inner labels, and would skip the next stages.
-    _adapter._forget_properties(result)
+    _adapter.forget_properties(result)
     return result
 
 
