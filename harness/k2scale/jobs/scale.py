@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -13,14 +12,10 @@ from k2scale.runner.build import Build
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.search.crossings import size_with_count
-from k2scale.search.fits import PowerLaw, fit_power_law
-from k2scale.units import MIB
+from k2scale.search.fits import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 
 _FIRST_COUNT = 2**12
 _FEWEST_STEPS = 4
-# Below these, a probe's fixed costs hide how the operation grows.
-_FLOOR_SECONDS = 0.01
-_FLOOR_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -74,13 +69,12 @@ def measure_scaling(
                 stopped_by = probe
                 break
             points.append(probe)
-    sizes = [probe.size for probe in points]
     return Scaling(
         prober.conditions,
         points,
         stopped_by,
-        time=_fit(sizes, [probe.seconds or 0 for probe in points], _FLOOR_SECONDS),
-        memory=_fit(sizes, [probe.peak_bytes or 0 for probe in points], _FLOOR_BYTES),
+        time=fit_growth([(probe.size, probe.seconds) for probe in points], FLOOR_SECONDS),
+        memory=fit_growth([(probe.size, probe.peak_bytes) for probe in points], FLOOR_BYTES),
     )
 
 
@@ -98,8 +92,3 @@ def ladder(smallest: int, largest: int) -> list[int]:
     else:
         rungs = [smallest << i for i in range(math.ceil(doublings))]
     return sorted({smallest, *(rung for rung in rungs if smallest < rung < largest), largest})
-
-
-def _fit(sizes: Sequence[int], values: Sequence[float], floor: float) -> PowerLaw | None:
-    above = max(3, sum(value >= floor for value in values))
-    return fit_power_law(sizes[-above:], values[-above:])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -13,18 +13,11 @@ from k2scale.records import Outcome, Probe
 from k2scale.report import words
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Column, Row
-from k2scale.search.fits import PowerLaw, fit_power_law
-from k2scale.units import MIB
+from k2scale.search.fits import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 
 T = TypeVar("T")
 
 _POINTS_PER_OCTAVE = 2
-# A fit over a narrower range of sizes is a fit to noise.
-_LEAST_SPAN = 3
-_FITTED_SPAN = 64
-# Below these, a probe's fixed costs hide how the operation grows.
-_FLOOR_SECONDS = 0.01
-_FLOOR_BYTES = 16 * MIB
 
 
 @dataclass(frozen=True)
@@ -73,7 +66,7 @@ def make_curve(row: Row, column: Column) -> Curve | None:
         return None
     probes = [probe for alike in repeats.values() for probe in alike]
     # A tiny probe is always quiet, and says nothing about the operation.
-    quiet = {p.size for p in probes if not p.contended and (p.seconds or 0) >= _FLOOR_SECONDS}
+    quiet = {p.size for p in probes if not p.contended and (p.seconds or 0) >= FLOOR_SECONDS}
     contended = len(quiet) < 2 and any(p.contended and p.size not in quiet for p in probes)
     chosen = [repeats[size] for size in _thinned(repeats, quiet)]
     by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
@@ -87,8 +80,8 @@ def make_curve(row: Row, column: Column) -> Curve | None:
         for probes in chosen
     ]
     element = "output arc" if by_arcs else words.one_of(row.unit)
-    time = _fit(points, lambda at: at.seconds, _FLOOR_SECONDS)
-    memory = _fit(points, lambda at: at.peak_bytes, _FLOOR_BYTES)
+    time = fit_growth([(at.size, at.seconds) for at in points], FLOOR_SECONDS)
+    memory = fit_growth([(at.size, at.peak_bytes) for at in points], FLOOR_BYTES)
     return Curve(row, column, points, element, time, memory, contended)
 
 
@@ -124,22 +117,3 @@ def _is_positive(value: float | None) -> bool:
 def _median(values: Iterable[float | None]) -> float | None:
     known = [value for value in values if value and _is_positive(value)]
     return statistics.median(known) if known else None
-
-
-def _spans(points: Sequence[Point]) -> bool:
-    return len(points) >= 3 and points[-1].size >= points[0].size * _LEAST_SPAN
-
-
-def _fit(
-    points: list[Point], read: Callable[[Point], float | None], floor: float
-) -> PowerLaw | None:
-    """Fit the upper end of the curve: its last points above `floor`."""
-    known: list[Point] = []
-    for point in filter(read, reversed(points)):
-        far = point.size * _FITTED_SPAN < points[-1].size
-        if (read(point) or 0) < floor or (far and _spans(known)):
-            break
-        known.insert(0, point)
-    if not _spans(known):
-        return None
-    return fit_power_law([point.size for point in known], [read(point) or 0 for point in known])
