@@ -5,10 +5,11 @@ from toy_workloads import experiment, write_workload
 
 from k2scale.jobs.limit import find_limit
 from k2scale.records import Limits
+from k2scale.runner.limits import with_familiar_budget
 from k2scale.runner.machine import cgroup_headroom
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
-from k2scale.units import GIB
+from k2scale.units import GIB, MIB
 
 BODY = """
 def setup(size, device, width=1): return size
@@ -55,6 +56,12 @@ def test_a_repeated_search_runs_no_probe(plain_build, plan):
         [onset.size for onset in second.onsets] == [onset.size for onset in first.onsets] == [5001]
     )
     assert (first.probes > 0, second.probes) == (True, 0)
+
+
+@pytest.mark.parametrize(("default_mib", "taken_mib"), [(240, 256), (280, 256), (512, 512)])
+def test_a_default_budget_that_drifted_keeps_the_stored_one(plan, default_mib, taken_mib):
+    limits = with_familiar_budget(Limits(default_mib * MIB), plan.store, "cpu")
+    assert limits.memory_bytes == taken_mib * MIB
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,12 @@ from k2scale.builds.sources import Sources
 from k2scale.runner.catalog import check_workload
 from k2scale.runner.device import parse_device, require_device
 from k2scale.runner.experiment import Experiment, Progress
-from k2scale.runner.limits import make_limits, parse_settings, warn_if_unavailable
+from k2scale.runner.limits import (
+    make_limits,
+    parse_settings,
+    warn_if_unavailable,
+    with_familiar_budget,
+)
 from k2scale.store import Store
 from k2scale.units import parse_range
 
@@ -130,10 +135,11 @@ class ProbeFlags:
         check_workload(workload, options)
         device = require_device(self.device) if here else parse_device(self.device)
         limits = make_limits(self.memory, self.gpu_memory, self.timeout, device)
-        if here:
-            warn_if_unavailable(limits)
         store = Store(self.results)
         store.check_format()
+        if here:
+            limits = limits if self.memory else with_familiar_budget(limits, store, device)
+            warn_if_unavailable(limits)
         return Experiment(workload, limits, options, device, store, self.fresh, progress)
 
 

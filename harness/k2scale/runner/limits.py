@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import logging
+from dataclasses import replace
 from typing import Iterable
 
 from k2scale.errors import BadInputError
-from k2scale.records import Limits
-from k2scale.runner.machine import available_memory
+from k2scale.records import Limits, Probe
+from k2scale.runner.machine import available_memory, this_machine
+from k2scale.store import Store
 from k2scale.units import GIB, MIB, format_bytes, parse_bytes
 
 MAX_TIMEOUT_SECONDS = 30 * 86400
 _DEFAULT_SHARE = 0.8
+_DRIFT = 0.125
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +38,19 @@ def make_limits(memory: str | None, gpu_memory: str | None, timeout: float, devi
         timeout_seconds=float(timeout),
         gpu_memory_bytes=None if gpu_memory is None else parse_bytes(gpu_memory),
     )
+
+
+def with_familiar_budget(limits: Limits, store: Store, device: str) -> Limits:
+    """Prefer the last budget used here if it is close to the default one in `limits`.
+
+    Free memory drifts, and a search resumes only under the very same budget.
+    """
+    machine = this_machine(device).id
+    for probe in reversed(store.read(Probe, containing=machine)):
+        budget = probe.conditions.limits.memory_bytes
+        if abs(budget - limits.memory_bytes) <= _DRIFT * limits.memory_bytes:
+            return replace(limits, memory_bytes=budget)
+    return limits
 
 
 def warn_if_unavailable(limits: Limits) -> None:
