@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import errno
-import importlib.util
+import importlib
 import io
 import logging
 import signal
@@ -49,8 +49,7 @@ def make_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
     for name in _COMMAND_MODULES:
-        if importlib.util.find_spec(f"k2scale.cli.{name}"):
-            importlib.import_module(f"k2scale.cli.{name}").register(app)
+        importlib.import_module(f"k2scale.cli.{name}").register(app)
     return app
 
 

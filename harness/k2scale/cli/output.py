@@ -14,7 +14,7 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
-from k2scale.records import Outcome, Probe
+from k2scale.records import Outcome, Phase, Probe
 from k2scale.runner.experiment import Progress
 from k2scale.units import format_bytes, format_seconds
 
@@ -93,6 +93,7 @@ class ConsoleProgress(Progress):
                 (f"{subject} ", "dim"),
                 f"{probe.size:>15,} ",
                 outcome_text(probe.outcome),
+                " in set-up" if probe.phase is Phase.SETUP else "",
                 (f" ({cost})", "dim"),
             )
         )
