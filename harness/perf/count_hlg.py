@@ -86,9 +86,8 @@ def measure_memory() -> None:
         graph = Graph(make_lg(arcs, TOKENS).arcs)
         with measure() as reading:
             count_hlg(graph, TOKENS)
-        print(
-            f"  {arcs:>11,} arcs  {reading.peak_bytes / arcs:5.1f} B an arc  {reading.seconds:.2f} s"
-        )
+        per_arc = reading.peak_bytes / arcs
+        print(f"  {arcs:>11,} arcs  {per_arc:5.1f} B an arc  {reading.seconds:.2f} s")
         del graph
 
 

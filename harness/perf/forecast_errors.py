@@ -1,6 +1,6 @@
 """How far `check LANG_DIR --lm` is from the true build, for three grammars over cmudict.
 
-Each true build takes up to 3 GiB.
+Each true build takes up to 2 GiB.
 """
 
 from __future__ import annotations
@@ -49,7 +49,7 @@ def cases() -> Iterator[Case]:
     pieces = models.piece_lexicon(500)
     yield "English 4-gram, word pieces", pieces, english, (1, 1, 1, 2), "standard"
     phones = models.phone_lexicon(silence=False)
-    invented = models.invented_sentences(phones, 100_000, seed=1)
+    invented = models.invented_sentences(phones, 60_000, seed=1)
     yield "Zipf 2-gram, phones, modified H", phones, invented, (1, 1), "modified"
 
 

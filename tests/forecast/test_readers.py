@@ -230,6 +230,13 @@ def test_missing_tables_are_numbered_as_icefall_numbers_them(tmp_path):
     assert (lang.spellings.tolist(), lang.tokens) == ([[1, 0], [2, 3], [2, 3]], 3)
 
 
+def test_a_words_txt_that_stops_early_is_called_cut_off(tmp_path):
+    (tmp_path / "lexicon.txt").write_text(LEXICON)
+    (tmp_path / "words.txt").write_text("<eps> 0\na 1\n")
+    with pytest.raises(BadInputError, match=r"words\.txt is cut off"):
+        read_lang(tmp_path)
+
+
 def test_a_token_that_tokens_txt_lacks_is_named(tmp_path):
     (tmp_path / "lexicon.txt").write_text(LEXICON)
     (tmp_path / "tokens.txt").write_text(SYMBOLS)

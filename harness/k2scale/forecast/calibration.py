@@ -21,7 +21,6 @@ from k2scale.records import Basis
 
 # Their inputs have one aux_label for each arc. From then on they are ragged.
 _PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
-_MOST_TEMPORARIES = "remove-epsilon"
 
 
 @dataclass(frozen=True)
@@ -121,9 +120,12 @@ class Calibration:
     def _peak(self, stage: str, footprint: Footprint, sample: Sample) -> int:
         held = Line.through(self.samples[0].held(stage), sample.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
-        if _MOST_TEMPORARIES in footprint.before(stage):
-            peak += kept_bytes(self._added(_MOST_TEMPORARIES, footprint, sample))
-        return round(peak + self._added(stage, footprint, sample))
+        *earlier, added = (
+            self._added(each, footprint, sample) for each in [*footprint.before(stage), stage]
+        )
+        # A stage that needs more than any before it reuses all that they freed.
+        freed = max(earlier, default=0)
+        return round(peak + added + (kept_bytes(freed) if freed > added else 0))
 
     def _added(self, stage: str, footprint: Footprint, sample: Sample) -> float:
         def growth(of: str) -> Line:

@@ -10,12 +10,15 @@ from k2scale.forecast.inputs import Recipe
 from k2scale.forecast.pruning import Pruner
 from k2scale.forecast.structure import Sizes, count_stages
 from k2scale.graphs.count import Size
+from k2scale.graphs.graph import EPSILON
 from k2scale.runner.machine import available_memory
 
 # What counting takes in this process, with room to spare.
 _COUNTING_BYTES_PER_NGRAM = 1000
 # How wrong an extrapolation may be, for each doubling beyond what was counted.
 _DOUBT_PER_DOUBLING = 0.15
+# The count assumes back-off by `#0`. With epsilons, only the prunings show what k2 makes.
+_DOUBT_WITH_EPSILONS = 0.2
 
 
 class Curve:
@@ -38,7 +41,9 @@ class Curve:
         )
 
     def doubt(self, ngrams: int) -> float:
-        return _DOUBT_PER_DOUBLING * max(0, math.log2(ngrams / self.countable))
+        """The share by which the sizes at `ngrams` may be wrong, however they are calibrated."""
+        doubt = _DOUBT_PER_DOUBLING * max(0, math.log2(ngrams / self.countable))
+        return doubt + (_DOUBT_WITH_EPSILONS if self.recipe.backoff_label == EPSILON else 0)
 
     def at(self, ngrams: int) -> Sizes:
         if ngrams > self.countable:

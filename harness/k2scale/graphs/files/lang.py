@@ -12,7 +12,7 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.files.stream import empty, excerpt, read_lines
+from k2scale.graphs.files.stream import cut_off, empty, excerpt, read_lines
 
 BACKOFF = b"#0"
 SENTENCE_START, SENTENCE_END = b"<s>", b"</s>"
@@ -57,10 +57,16 @@ def read_lang(folder: Path) -> Lang:
     entries = read_lexicon(path)
     token_ids = _table(folder / "tokens.txt", (token for _, each in entries for token in each))
     word_ids = _table(folder / "words.txt", (word for word, _ in entries))
-    for symbol in (SENTENCE_START, SENTENCE_END):
-        word_ids.setdefault(symbol, max(word_ids.values()) + 1)
-
     known = [entry for entry in entries if entry[0] in word_ids]
+    if len(known) < len(entries) and BACKOFF not in word_ids:
+        raise cut_off(folder / "words.txt", f"it lacks #0, and words of {path.name}")
+    for table, symbol in (
+        (token_ids, BACKOFF),
+        (word_ids, BACKOFF),
+        (word_ids, SENTENCE_START),
+        (word_ids, SENTENCE_END),
+    ):
+        table.setdefault(symbol, max(table.values()) + 1)
     if not known:
         raise BadInputError(f"No word of {path} is in words.txt. Are they from the same folder?")
     if len(known) < len(entries):
@@ -111,12 +117,9 @@ def read_symbols(path: Path) -> dict[bytes, int]:
 
 def _table(path: Path, symbols: Iterable[bytes]) -> dict[bytes, int]:
     if path.exists():
-        table = read_symbols(path)
-    else:
-        own = set(symbols) - {b"<eps>", BACKOFF, SENTENCE_START, SENTENCE_END}
-        table = {symbol: number for number, symbol in enumerate([b"<eps>", *sorted(own)])}
-    table.setdefault(BACKOFF, max(table.values()) + 1)
-    return table
+        return read_symbols(path)
+    own = sorted(set(symbols) - {b"<eps>", BACKOFF})
+    return {symbol: number for number, symbol in enumerate([b"<eps>", *own, BACKOFF])}
 
 
 def _without_disambiguation(table: dict[bytes, int]) -> dict[bytes, int]:

@@ -57,7 +57,8 @@ def _view(storage: Array, offset: int, shape: Any, strides: Any, *_: Any) -> Arr
     return np.ndarray(shape, dtype, storage, offset * step, [each * step for each in strides])
 
 
-class _WeightsUnpickler(pickle.Unpickler):
+# The unpickler in C sizes a table by an index in the file, so one bad byte can cost gigabytes.
+class _WeightsUnpickler(pickle._Unpickler):
     """Tensors come out as views of `storages`, which the caller fills afterwards."""
 
     def __init__(self, file: Any) -> None:
@@ -138,7 +139,10 @@ def _load_stream(file: Any) -> Any:
         raise ValueError(mark)
     unpickler = _WeightsUnpickler(file)
     saved = unpickler.load()
-    for key in _WeightsUnpickler(file).load():
+    keys = _WeightsUnpickler(file).load()
+    if set(keys) != set(unpickler.storages):
+        raise ValueError(keys)
+    for key in keys:
         file.read(8)  # The storage's length again.
         _fill(unpickler.storages[key], file)
     return saved

@@ -106,16 +106,15 @@ def read_lines(path: Path) -> Iterator[tuple[int, list[bytes]]]:
 
 
 def _utf8_pieces(path: Path, file: Any) -> Iterator[bytes]:
-    read: Callable[[], bytes] = lambda: file.read(BLOCK_BYTES)  # noqa: E731
+    pieces: Iterator[bytes] = iter(lambda: file.read(BLOCK_BYTES), b"")
     if file.peek(2).startswith(_UTF16_MARKS):
-        text = io.TextIOWrapper(file, encoding="utf-16", errors="replace")
-        read = lambda: text.read(BLOCK_BYTES).encode()  # noqa: E731
-    first = read()
+        pieces = map(str.encode, codecs.iterdecode(pieces, "utf-16", errors="replace"))
+    first = next(pieces, b"")
     if first.startswith(codecs.BOM_UTF8):
         first = first[len(codecs.BOM_UTF8) :]
     _require_text(path, first)
     ends_lines_with_cr = b"\n" not in first
-    for piece in itertools.chain([first], iter(read, b"")):
+    for piece in itertools.chain([first], pieces):
         if b"\0" in piece:
             raise BadInputError(f"{path} holds NUL bytes: it is binary or damaged. Give text.")
         yield piece.replace(b"\r", b"\n") if ends_lines_with_cr else piece
