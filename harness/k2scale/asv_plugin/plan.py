@@ -11,7 +11,7 @@ from k2scale.records import BuildInfo, Options
 from k2scale.store.codec import decode
 
 # The annotations here are evaluated when a plan is read, also on Python 3.8.
-# ruff: noqa: UP006, UP035, UP045
+# ruff: noqa: UP006, UP045
 
 _VARIABLE = "K2SCALE_ASV_PLAN"
 

@@ -8,7 +8,7 @@ import importlib.util
 import sys
 import tempfile
 from pathlib import Path
-from typing import Any, Callable, TypeVar  # noqa: UP035 - subscripted on Python 3.8
+from typing import Any, Callable, TypeVar
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
