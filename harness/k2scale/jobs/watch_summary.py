@@ -74,7 +74,7 @@ def _measurement_row(measurement: Measurement) -> tuple[str, ...]:
         _name(measurement.revision) + " (baseline)" * measurement.is_baseline,
         limit.conditions.workload.label,
         _size(limit.largest_ok),
-        "; ".join(map(_onset, limit.onsets)) or limit.summary,
+        "; ".join(map(_onset, limit.onsets)) or ("none" if limit.largest_ok else limit.summary),
     )
 
 
