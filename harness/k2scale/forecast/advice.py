@@ -66,7 +66,8 @@ def _remedies(check: Check, failure: Stage) -> Iterator[str]:
     elif check.ngrams:
         yield "No pruning of G would fit."
     elif failure.name == "compose-hlg" and (overflow := failure.overflow):
-        yield f"Prune G until H∘LG is {overflow.count / overflow.ceiling.count:.3g} times smaller."
+        excess = overflow.count - overflow.ceiling.count
+        yield f"Prune G until H∘LG has {excess:,} fewer arcs ({excess / overflow.count:.1%})."
     if check.topo == "standard" and (failure.name == "ctc-topo" or "hlg" in failure.name):
         yield "The modified topology may be smaller. Check it with --topo modified."
 

@@ -118,7 +118,7 @@ def largest_batch(arcs: int, memory_bytes: int, summary: Summary, version: str |
     if costs := recorded_costs(summary, "index-fsa", version):
         cost = max(costs, key=lambda each: each.largest_arcs)
         free = max(0, memory_bytes - cost.process_bytes - arcs * PLAIN_ARC_BYTES)
-        by_memory = int(free / (cost.bytes_per_arc.typical * arcs))
+        by_memory = min(int(free / cost.bytes_per_arc.typical), ceiling.count) // arcs
     return Batch(ceiling.count // arcs, ceiling, by_memory)
 
 
