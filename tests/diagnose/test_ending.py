@@ -7,6 +7,10 @@ from k2scale.records import KillReason, Outcome, Phase
 from k2scale.units import GIB
 
 OVERFLOW = check(logs.NEGATIVE_SIZE)
+ARRAY_OF_MINUS_ONE = (
+    "[F] array.h:501:void k2::Array1<T>::Init(k2::ContextPtr, int32_t, k2::Dtype) "
+    "[with T = k2::Arc] Check failed: size >= 0 (-1 vs. 0)\n"
+)
 ALARMING = "Killed\nout of memory\nRuntimeError: CUDA out of memory.\nSegmentation fault\n"
 
 
@@ -94,6 +98,12 @@ def test_kills_signals_and_exits_are_told_apart(ending, expected):
         (raising("oddly_named"), "error exception"),
         (failing("a == b (1 vs. 2)"), "error failed-check"),
         (failing("size >= 0 (-1 vs. 0)"), "error failed-check"),
+        (raising(logs.K2_EXCEPTION, stdout=ARRAY_OF_MINUS_ONE), "overflow negative-size"),
+        (Ending(signal="SIGABRT", stdout=ARRAY_OF_MINUS_ONE), "overflow negative-size"),
+        (
+            raising(logs.K2_EXCEPTION, operation="shortest_path", stdout=ARRAY_OF_MINUS_ONE),
+            "error uninitialised-size",
+        ),
         (failing(logs.NEGATIVE_SIZE, operation="shortest_path"), "error uninitialised-size"),
         (failing(f"{logs.ROW_SPLITS} (2 vs. 1)"), "error failed-check"),
         (failing(f"{logs.ROW_SPLITS} (2 vs. 1)", logs.INDEX_AXIS0), "overflow row-splits"),

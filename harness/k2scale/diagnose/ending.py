@@ -9,7 +9,14 @@ from k2scale.diagnose import rules
 from k2scale.diagnose.failures import Failure, find_failures
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.messages import Form
-from k2scale.diagnose.reading import INT32_LIMIT, Reading, integers, looks_wrapped
+from k2scale.diagnose.reading import (
+    INT32_LIMIT,
+    Reading,
+    integers,
+    looks_wrapped,
+    phrases,
+    went_negative,
+)
 from k2scale.records import Evidence, KillReason, Outcome, Phase
 from k2scale.units import format_bytes
 
@@ -24,6 +31,7 @@ _RULE_OF_BASE_CLASS = {
     "ImportError": rules.IMPORT_FAILED,
     "NotImplementedError": rules.NOT_IMPLEMENTED,
 }
+_NEGATIVE_ARRAY = phrases(r"Array[12]<.*::Init\(.*Check failed: size >= 0 \((-\d{1,5}) vs")
 _SIZE_CAUSES = (rules.Cause.OVERFLOW, rules.Cause.OOM)
 # A desktop or an idle context always holds a little of a card.
 _USABLE_SHARE = 0.9
@@ -81,7 +89,8 @@ def _printed(ending: Ending) -> list[Failure]:
     died = not ending.exception and ending.signal != "SIGKILL"
     kept = []
     for output in (ending.stdout, ending.stderr):
-        for failure in find_failures(plain_lines(output)):
+        for printed in find_failures(plain_lines(output)):
+            failure = _in_a_probe(printed, ending.exception or "")
             overflow = failure.reading.rule.cause is rules.Cause.OVERFLOW
             if failure.form is Form.CHECK:
                 counts = overflow or fatal_check
@@ -90,11 +99,16 @@ def _printed(ending: Ending) -> list[Failure]:
             else:
                 counts = overflow and not ending.exception
             if counts:
-                kept.append(_under_traceback(failure, ending.exception or ""))
+                kept.append(failure)
     return kept
 
 
-def _under_traceback(failure: Failure, traceback: str) -> Failure:
+def _in_a_probe(failure: Failure, traceback: str) -> Failure:
+    """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
+    # In a log, an array of -1 elements is likelier a slip. Here it is one of 2^32 - 1.
+    array = _NEGATIVE_ARRAY.search(failure.line)
+    if array and failure.stack.operation != "shortest_path":
+        failure = replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
     if failure.reading.rule is rules.NEGATIVE_SIZE and ", in shortest_path" in traceback:
         return replace(failure, reading=Reading(rules.UNINITIALISED_SIZE))
     return failure
