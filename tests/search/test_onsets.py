@@ -207,3 +207,19 @@ def test_first_reaching_is_exact_for_any_rising_count(factor, power, stair, targ
 
     size = first_reaching(count, target, 1, 2**50)
     assert count(size - 1) < target <= count(size)
+
+
+@seeded
+@given(st.integers(0, 40), st.sampled_from([5000, 65_536, 123_456]))
+def test_one_spurious_pass_anywhere_neither_moves_the_onset_nor_opens_a_window(position, threshold):
+    def behaviour(size):
+        failures = [each for each in library.log if each.size >= threshold]
+        # A failure that passes on its second run counts as the fluke itself.
+        lucky = len(failures) == position and size not in [each.size for each in failures]
+        return OK if lucky else failing_from(threshold)(size)
+
+    library = Library(behaviour)
+    found = library.search()
+    assert onsets(found) == [(OVERFLOW, threshold, None)]
+    flukes = [each.size for each in library.log if each.size >= threshold and each.passed]
+    assert found.flaky == flukes

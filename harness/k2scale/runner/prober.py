@@ -48,6 +48,7 @@ class Prober:
         self._host = WorkerHost(build, self._workload, experiment.device, experiment.limits)
         self._obstacle: str | None = None
         self._counts: dict[int, Counts] = {}
+        self._given: set[str] = set()
         self._folders = [PACKAGE_FOLDER.parent, self._workload.path.parent]
         try:
             if experiment.store:
@@ -106,6 +107,7 @@ class Prober:
             # A probe that died with its job says nothing about its size, so it is not saved.
             await_job_end()
         self.probes_run += 1
+        self._given.add(probe.id)
         if not capture:
             if self.experiment.store:
                 self.experiment.store.append(probe)
@@ -115,14 +117,13 @@ class Prober:
         return probe
 
     def second_opinion(self, size: int) -> Probe:
-        """Another probe of `size` than the one that `probe` gave: stored, if there is one."""
-        earlier = self.history(size)
-        if len(earlier) > 1 and not self.experiment.fresh:
-            return self._reuse(earlier[-2])
-        return self.probe(size, fresh=True)
+        """Another probe of `size` than those given so far: stored, if there is one."""
+        others = [probe for probe in self.history(size) if probe.id not in self._given]
+        return self._reuse(others[-1]) if others else self.probe(size, fresh=True)
 
     def _reuse(self, probe: Probe) -> Probe:
         self.probes_reused += 1
+        self._given.add(probe.id)
         self.experiment.progress.probed(probe, reused=True)
         return probe
 

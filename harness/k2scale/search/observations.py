@@ -43,7 +43,7 @@ ProbeFunction = Callable[[int], Observation]
 
 
 class Observations:
-    """One observation a size, in order of size. Each size is probed once, or twice if in doubt."""
+    """One observation a size, in order of size. Only a size in doubt is probed again."""
 
     def __init__(self, probe: ProbeFunction, repeat: ProbeFunction) -> None:
         self._probe, self._repeat = probe, repeat
@@ -51,7 +51,6 @@ class Observations:
         self.sizes: list[int] = []
         self.repeated: set[int] = set()
         self.flaky: set[int] = set()
-        self.seconds = 0.0
 
     def __iter__(self) -> Iterator[Observation]:
         return iter([self._by_size[size] for size in self.sizes])
@@ -62,7 +61,6 @@ class Observations:
     def at(self, size: int) -> Observation:
         if size not in self._by_size:
             self._by_size[size] = self._probe(size)
-            self.seconds += self._by_size[size].seconds
             bisect.insort(self.sizes, size)
         return self._by_size[size]
 
@@ -71,12 +69,16 @@ class Observations:
         return self._by_size[self.sizes[bisect.bisect_left(self.sizes, size) - 1]]
 
     def double_check(self, size: int) -> None:
-        """Probe again. A size that gives two outcomes is flaky, and a pass stands."""
+        """Probe again. A size with two outcomes is flaky, and only two failures outvote a pass."""
         first, second = self.at(size), self._repeat(size)
         self.repeated.add(size)
-        self.seconds += second.seconds
-        if second.regime is not first.regime:
-            self.flaky.add(size)
+        if second.regime is first.regime:
+            return
+        self.flaky.add(size)
+        if first.passed:
+            overturned = self._repeat(size).regime is second.regime
+        else:
             # An overflow outranks a bare crash or kill: it alone has evidence.
-            if second.passed or (not first.passed and second.regime is Outcome.OVERFLOW):
-                self._by_size[size] = second
+            overturned = second.passed or second.regime is Outcome.OVERFLOW
+        if overturned:
+            self._by_size[size] = second

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 from enum import Enum
-from typing import Mapping, Sequence
+from typing import Iterator, Mapping, Sequence
 
 from k2scale.records import Limits, Onset, Outcome
 from k2scale.search import guesses
@@ -175,14 +175,20 @@ class _Search:
             return True
         if not boundary.is_settled(self.plan.tolerance):
             return self._narrow(boundary)
-        if (
-            not high.passed
-            and high.size not in self.seen.repeated
-            and self._is_worth_repeating(high)
-        ):
-            self.seen.double_check(high.size)
-            return True
+        for size in self._doubtful_sides(boundary):
+            if size not in self.seen.repeated:
+                self.seen.double_check(size)
+                return True
         return False
+
+    def _doubtful_sides(self, boundary: Boundary) -> Iterator[int]:
+        """A settled boundary rests on two probes, and either may have been a fluke."""
+        low, high = boundary.low, boundary.high
+        if high.passed or self._is_worth_repeating(high):
+            yield high.size
+        cheap = low.seconds < _CHEAP_SECONDS
+        if low.passed and cheap and not boundary.noisy and low.size > self.plan.smallest:
+            yield low.size
 
     def _stretch_start(self, failure: Observation) -> int:
         return max(each.size for each in self.seen if each.passed and each.size < failure.size)
