@@ -191,3 +191,8 @@ def test_a_kill_that_the_kernel_counted_is_oom(probe, monkeypatch):
     monkeypatch.setattr("k2scale.runner.prober.oom_kills", iter(range(9)).__next__)
     result = probe(running("os.kill(os.getpid(), signal.SIGKILL)"))
     assert (result.outcome, result.kill_reason) == (Outcome.OOM, KillReason.KERNEL_OOM)
+
+
+def test_a_fork_that_returns_does_not_report_for_its_parent(probe):
+    result = probe(running("if os.fork(): os.wait(); os.abort()"))
+    assert (result.outcome, result.phase, result.seconds) == (Outcome.CRASH, Phase.RUN, None)

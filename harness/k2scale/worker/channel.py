@@ -19,6 +19,11 @@ class Channel:
         # The runner sends one command and waits, so a fork never copies a half-read buffer.
         self._commands = os.fdopen(command_fd, "rb")
         self._report_fd = report_fd
+        self._speaker: int | None = None
+
+    def claim(self) -> None:
+        """Silence this process's forks. One that returns from the workload would report too."""
+        self._speaker = os.getpid()
 
     def receive(self) -> dict[str, Any]:
         """The next command; empty when the harness has gone."""
@@ -26,6 +31,8 @@ class Channel:
         return command
 
     def send(self, event: str, **fields: Any) -> None:
+        if self._speaker not in (None, os.getpid()):
+            return
         # The leading newline ends whatever a killed child left half written.
         data = f"\n{json.dumps({'event': event, **fields}, default=repr)}\n".encode()
         while data:

@@ -54,6 +54,7 @@ def _run_task(channel: Channel, workload: Workload, command: dict[str, Any]) -> 
     try:
         processes.die_with_parent()
         os.setpgid(0, 0)
+        channel.claim()
         with contextlib.suppress(OSError):
             Path("/proc/self/oom_score_adj").write_text(_FIRST_FOR_THE_OOM_KILLER)
         _TASKS[command["task"]](channel, workload, command)
