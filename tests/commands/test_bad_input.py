@@ -44,6 +44,10 @@ def test_a_bad_flag_is_refused_with_advice_before_anything_is_made(
     ("body", "cause"),
     [
         ("def run(:", "line 1"),
+        ("def setup(size): pass\ndef run(inputs): pass", "`setup` must take (size, device)"),
+        ("def run(size): pass\ndef check(result): pass", "`check` must take (inputs, result)"),
+        ("PRELOAD = 5", "PRELOAD"),
+        ("CHOICES = [1]\ndef run(size): pass", "CHOICES"),
         ("x = 1", "no function `run`"),
         ("x = 1\n1 / 0", "line 2: ZeroDivisionError"),
         ("import os\nos._exit(3)", "its process ended"),
@@ -85,3 +89,17 @@ def test_decimal_sizes_and_byte_units_are_exact():
 def test_what_is_no_size_is_refused(text):
     with pytest.raises(BadInputError):
         parse_size(text)
+
+
+def test_defaults_that_json_lacks_keep_their_types_and_allow_reuse(cli, tmp_path):
+    body = """
+        from pathlib import Path
+        def setup(size, device, beam=float("inf"), key=lambda: 0, shape=(1,), data=Path("a")):
+            assert (beam > 1e308, key(), shape, data) == (True, 0, (3, 4), Path("b"))
+        def run(inputs): pass
+    """
+    command = ("probe", write_workload(tmp_path, body), *OWN, "--size", 1, "--memory", "64MiB")
+    flags = ("--set", "shape=3,4", "--set", "data=b", "--json")
+    (first,), (second,) = cli(*command, *flags).json, cli(*command, *flags).json
+    assert (first["outcome"], first["workload"]["options"]["beam"]) == ("ok", "Infinity")
+    assert second["id"] == first["id"]

@@ -49,11 +49,17 @@ class Declaration:
 
     @property
     def choices(self) -> dict[str, Any]:
-        return dict(self.constants.get("CHOICES", {}))
+        choices = self.constants.get("CHOICES", {})
+        if not isinstance(choices, dict) or not all(map(_is_collection, choices.values())):
+            raise BadInputError(
+                f"CHOICES in {self.name} must give each option's values, "
+                'as in {"topo": ("standard", "modified")}.'
+            )
+        return choices
 
     @property
     def devices(self) -> tuple[str, ...]:
-        return tuple(self.constants.get("DEVICES", ("cpu", "cuda")))
+        return _names(self.constants, "DEVICES", self.name) or ("cpu", "cuda")
 
     def as_loaded(self, answer: dict[str, Any]) -> Declaration:
         """Take over what the worker found on loading the file, which may compute its values."""
@@ -87,7 +93,6 @@ def read_declaration(path: Path, name: str) -> Declaration:
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         if isinstance(target, ast.Name)
     )
-    preload = constants.get("PRELOAD", ())
     return Declaration(
         name=name,
         path=path.absolute(),
@@ -97,8 +102,20 @@ def read_declaration(path: Path, name: str) -> Declaration:
         functions=list(functions),
         options=_defaults(setup.args) if setup else {},
         open_options=_open_options(setup.args, tree) if setup else [],
-        preload=[*([preload] if isinstance(preload, str) else preload), *_imports(tree, path)],
+        preload=[*_names(constants, "PRELOAD", name), *_imports(tree, path)],
     )
+
+
+def _is_collection(value: Any) -> bool:
+    return isinstance(value, (list, tuple, set, dict, str))
+
+
+def _names(constants: dict[str, Any], constant: str, workload: str) -> tuple[str, ...]:
+    """A constant that lists names. A lone one may lack its tuple's comma."""
+    value = constants.get(constant) or ()
+    if not _is_collection(value) or not all(isinstance(name, str) for name in value):
+        raise BadInputError(f"{constant} in {workload} must be a tuple of names in quotes.")
+    return (value,) if isinstance(value, str) else tuple(value)
 
 
 def _literals(assignments: Any) -> dict[str, Any]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import json
 import math
+import re
 from typing import Any, Mapping
 
 from k2scale.errors import BadInputError, unknown
@@ -18,16 +20,23 @@ _TRUTH = {
 
 
 def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
-    options = {}
+    options, all_choices = {}, workload.choices
     for key, value in given.items():
         if key not in workload.options and key not in workload.open_options:
             raise unknown(f"{workload.name} option", key, workload.options)
         default = workload.options.get(key)
         options[key] = _convert(key, value, default) if isinstance(value, str) else value
-        choices = workload.choices.get(key)
+        choices = all_choices.get(key)
         if choices and options[key] not in choices:
             raise unknown(f"value of {key}", str(value), map(str, choices))
     return options
+
+
+def as_stored(options: Options) -> Options:
+    """The options in strict JSON, and equal from run to run: with no NaN, and no address."""
+    text = re.sub(r" at 0x[0-9a-f]+>", ">", json.dumps(options, default=repr))
+    stored: Options = json.loads(text, parse_constant=str)
+    return stored
 
 
 def _convert(key: str, text: str, default: Any) -> Any:

@@ -23,7 +23,7 @@ from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.host import CannotRunError, WorkerHost
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
-from k2scale.runner.options import convert_options
+from k2scale.runner.options import as_stored, convert_options
 from k2scale.runner.output import for_the_record
 from k2scale.runner.verdict import judge
 
@@ -159,7 +159,7 @@ class Prober:
             name=workload.name,
             version=workload.version,
             unit=workload.unit,
-            options={**workload.options, **options},
+            options=as_stored({**workload.options, **options}),
             changed=sorted(changed),
             files={
                 k: _fingerprint(v) for k, v in paths.items() if is_shipped(workload) and v.exists()

@@ -29,6 +29,7 @@ def _answer(workload: Workload, question: dict[str, Any]) -> Any:
         except ValueError as objection:
             return str(objection)
         return None
+    workload.check_signatures()
     found = vars(workload.module)
     return {
         "constants": {name: found[name] for name in CONSTANTS if name in found},

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import inspect
 import sys
+from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Mapping
 
 _MODULE_NAME = "k2scale_workload"
+_ARGUMENTS = {
+    "setup": ("size", "device"),
+    "run": ("inputs",),
+    "check": ("inputs", "result"),
+    "observed": ("result",),
+}
 
 
 class Workload:
@@ -24,6 +31,19 @@ class Workload:
     def has(self, function: str) -> bool:
         return callable(getattr(self.module, function, None))
 
+    def check_signatures(self) -> None:
+        """A function that cannot be called is the file's fault, and no outcome of a probe."""
+        for function in filter(self.has, _ARGUMENTS):
+            arguments = _ARGUMENTS[function]
+            try:
+                signature = inspect.signature(getattr(self.module, function), follow_wrapped=False)
+                # The further parameters of `setup` are options.
+                (signature.bind_partial if function == "setup" else signature.bind)(*arguments)
+            except ValueError:
+                continue  # A compiled function may not tell.
+            except TypeError:
+                raise TypeError(f"`{function}` must take ({', '.join(arguments)})") from None
+
     def defaults(self) -> dict[str, Any]:
         parameters = list(inspect.signature(self.module.setup).parameters.values())[2:]
         return {each.name: each.default for each in parameters if each.default is not each.empty}
@@ -36,7 +56,8 @@ class Workload:
         target = getattr(self.module, function)
         parameters = inspect.signature(target).parameters
         takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
-        merged = {**self.defaults(), **options}
+        merged = self.defaults()
+        merged.update({k: _like(merged.get(k), value) for k, value in options.items()})
         if "device" in list(parameters)[len(arguments) :]:
             merged["device"] = self._device
         return target(
@@ -52,6 +73,13 @@ class Workload:
     def stages(self, size: int, options: Mapping[str, Any]) -> list[tuple[str, Any, int]]:
         stages = self.call("stages", options, size) if self.has("stages") else ()
         return [(str(name), dict(settings), int(count)) for name, settings, count in stages]
+
+
+def _like(default: Any, value: Any) -> Any:
+    """Restore the types that JSON lacks."""
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(value)
+    return Path(value) if isinstance(default, Path) else value
 
 
 def _plain(counts: Mapping[str, Any]) -> dict[str, int]:
