@@ -106,3 +106,38 @@ def test_a_bare_checkout_runs_under_python_3_8(newest_k2, tmp_path):
     command = [newest_k2.python, bare, "probe", "torch-index", "--size", "1000"]
     done = subprocess.run(command, env=dict(newest_k2.env), cwd=tmp_path, capture_output=True)
     assert json.loads(done.stdout)["outcome"] == "ok"
+
+
+def test_scale_draws_the_curve_of_a_workload_that_fails_early(cli, tmp_path):
+    (scaling,) = cli("scale", write_workload(tmp_path, overflowing_at(100)), *OWN, "--json").json
+    assert [point["size"] for point in scaling["points"]] == [1, 2, 4, 8, 16, 32, 64]
+    assert scaling["stopped_by"]["size"] == 128
+
+
+def test_an_onset_is_derived_above_a_window_and_reproduced_by_its_own_stage(cli, tmp_path):
+    stage = """
+        def setup(size, device, width=1): return size * width
+        def run(offset):
+            if offset >= 80_000: raise OverflowError("the offset does not fit in int32")
+    """
+    whole = """
+        def run(size):
+            if 1000 <= size < 1100: raise OverflowError("the key does not fit in int16")
+            if size >= 3000: raise MemoryError
+        def stages(size): return [("stage.py", {}, size), ("stage.py", {"width": 8}, size)]
+    """
+    write_workload(tmp_path, stage, "stage.py")
+    flags = (write_workload(tmp_path, whole), *OWN, "--memory", "64MiB", "--to", "2e4", "--json")
+    window, wall, derived = cli("limit", *flags).json[0]["onsets"]
+    assert (window["until"], wall["outcome"]) == (1099, "oom")
+    assert (derived["size"], derived["basis"]) == (10_000, "derived")
+    cli("limit", *flags, "--from", "2000", "--reproducer", "out.py")
+    done = subprocess.run([sys.executable, tmp_path / "out.py"], capture_output=True, text=True)
+    assert "the offset does not fit" in done.stderr
+
+
+def test_the_reproducer_of_a_memory_wall_runs_out_of_memory(cli, tmp_path):
+    path = write_workload(tmp_path, "def run(size): return b'x' * (100 * size)")
+    cli("limit", path, *OWN, "--memory", "64MiB", "--to", "1e6", "--reproducer", "out.py")
+    done = subprocess.run([sys.executable, tmp_path / "out.py"], capture_output=True, text=True)
+    assert "MemoryError" in done.stderr

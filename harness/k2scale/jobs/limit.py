@@ -10,6 +10,7 @@ from k2scale.errors import BadInputError
 from k2scale.jobs.limit_summary import summarize
 from k2scale.records import Basis, Limit, Limits, Onset, Outcome, Phase, Probe
 from k2scale.runner.build import Build
+from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.search.crossings import (
@@ -109,7 +110,7 @@ class _Job:
             smallest, largest = resolve_range(prober, smallest, largest)
             probes: dict[str, Probe] = {}
             found = self._search(prober, smallest, largest, probes)
-            searches, derived = self._derive(prober, found, smallest, largest)
+            searches, derived = self._derive(prober, found, largest)
             onsets = [
                 replace(
                     onset,
@@ -172,16 +173,15 @@ class _Job:
         )
 
     def _derive(
-        self, prober: Prober, found: Findings, smallest: int, largest: int
+        self, prober: Prober, found: Findings, largest: int
     ) -> tuple[list[Limit], list[Onset]]:
         """Behind a wall, the earliest overflow that follows from a stage's measured one."""
-        failure = next((each for each in found.observations if not each.passed), None)
-        walled = found.largest_ok and failure and failure.noisy
-        if not walled or self.goal is Goal.FIRST or self.depth >= _DEEPEST_STAGE:
+        last_pass = found.last_pass_before_wall
+        if last_pass is None or self.goal is Goal.FIRST or self.depth >= _DEEPEST_STAGE:
             return [], []
         overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
-        low = max(each.size for each in found.observations if each.passed) + 1
-        high = min([largest, *(size - 1 for size in overflows)])
+        low = last_pass + 1
+        high = min([largest, *(size - 1 for size in overflows if size >= low)])
         searches, derived = [], []
         for index in range(len(prober.stages(high)) if low <= high else 0):
             search, onset = self._derive_from_stage(prober, index, low, high)
@@ -204,7 +204,8 @@ class _Job:
             limits=self.effort.stage_limits or prober.experiment.limits,
         )
         job = replace(self, goal=Goal.FIRST_OVERFLOW, hints=(), depth=self.depth + 1)
-        search = job.run(experiment, None, min(MAX_SIZE, max(stage.size, 1)))
+        largest = max(stage.size, find_workload(stage.workload).smallest)
+        search = job.run(experiment, None, min(MAX_SIZE, largest))
         name = search.conditions.workload.label
         for source in search.onsets:
             size = first_reaching(stage_size, source.size, low - 1, high)

@@ -55,20 +55,17 @@ def measure_scaling(
     build: Build, experiment: Experiment, smallest: int | None = None, largest: int | None = None
 ) -> Scaling:
     """Double the size up to `largest`, or to the first failure."""
-    points: list[Probe] = []
-    stopped_by = None
     with Prober(build, experiment) as prober:
         low, high = resolve_range(prober, smallest, largest)
+        start = low
         if smallest is None:
-            low = max(low, min(size_with_count(prober.counts, _FIRST_COUNT, low), high // 16))
-        for size in ladder(low, high):
-            probe = prober.probe(size)
-            if probe.outcome is Outcome.OK and probe.contended:
-                probe = min(probe, prober.second_opinion(size), key=_disturbance)
-            if probe.outcome is not Outcome.OK:
-                stopped_by = probe
-                break
-            points.append(probe)
+            start = max(low, min(size_with_count(prober.counts, _FIRST_COUNT, low), high // 16))
+        points, stopped_by = _climb(prober, ladder(start, high))
+        if stopped_by and len(points) < _FEWEST_STEPS:
+            # It fails so early that its curve lies among the sizes that were passed over.
+            lower, stopped_lower = _climb(prober, ladder(low, start)[:-1])
+            points = lower if stopped_lower else lower + points
+            stopped_by = stopped_lower or stopped_by
     return Scaling(
         prober.conditions,
         points,
@@ -76,6 +73,19 @@ def measure_scaling(
         time=fit_growth([(probe.size, probe.seconds) for probe in points], FLOOR_SECONDS),
         memory=fit_growth([(probe.size, probe.peak_bytes) for probe in points], FLOOR_BYTES),
     )
+
+
+def _climb(prober: Prober, sizes: list[int]) -> tuple[list[Probe], Probe | None]:
+    """The probes that pass, and the first that does not."""
+    points: list[Probe] = []
+    for size in sizes:
+        probe = prober.probe(size)
+        if probe.outcome is not Outcome.OK:
+            return points, probe
+        if probe.contended:
+            probe = min(probe, prober.second_opinion(size), key=_disturbance)
+        points.append(probe)
+    return points, None
 
 
 def _disturbance(probe: Probe) -> tuple[bool, float]:

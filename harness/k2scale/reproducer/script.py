@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import math
 import tempfile
 import textwrap
 from dataclasses import replace
@@ -17,6 +18,10 @@ from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
 from k2scale.runner.experiment import Experiment, Progress
 from k2scale.runner.prober import Prober, Stage
 from k2scale.search.observations import WALLS
+from k2scale.units import MAX_SIZE
+
+# A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
+_PAST_THE_WALL = 1.25
 
 
 def write_reproducer(
@@ -43,12 +48,18 @@ def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Ons
     """For a derived onset that is the stage, which fails within the memory at hand."""
     if onset.basis is Basis.DERIVED and onset.stage:
         with Prober(build, replace(experiment, store=None)) as prober:
-            for stage in prober.stages(onset.size):
-                if onset.stage.startswith(find_workload(stage.workload).name):
+            stages = prober.stages(onset.size)
+        for stage in sorted(stages, key=lambda each: -each.size):
+            own = replace(experiment, workload=stage.workload, options=stage.options, store=None)
+            with Prober(build, own) as prober:
+                if prober.conditions.workload.label == onset.stage:
                     return stage
     workload = limit.conditions.workload
     options: Options = {key: workload.options[key] for key in workload.changed}
-    return Stage(experiment.workload, options, onset.size)
+    size = onset.size
+    if onset.outcome in WALLS:
+        size = min(math.ceil(size * _PAST_THE_WALL), onset.until or MAX_SIZE)
+    return Stage(experiment.workload, options, size)
 
 
 def _shortened(

@@ -56,6 +56,13 @@ class Findings:
         return passes[-1].size if passes else None
 
     @property
+    def last_pass_before_wall(self) -> int | None:
+        """The largest size that passed, if the next runs out of memory or time."""
+        row = self.observations
+        ends = [(low, high) for low, high in zip(row, row[1:]) if low.passed]
+        return ends[-1][0].size if ends and ends[-1][1].noisy and not row[-1].passed else None
+
+    @property
     def setup_failure(self) -> Observation | None:
         return next((each for each in self.observations if each.in_setup), None)
 
