@@ -71,6 +71,23 @@ SPARSE = ("_mul_sparse_matrix", "scipy/sparse/_compressed.py")
 # name: (log, cause, size)
 FAILURES = {
     "byte offset": (k2_failure(BYTE_OFFSET), "overflow", 600_000_000),
+    "row splits near the onset": (
+        k2_failure(f"{ROW_SPLITS} (50 vs. 258177)"),
+        "overflow",
+        537_000_000,
+    ),
+    "buckets just short of 2^32": (
+        k2_failure("min_num_buckets >= 0 (-4000 vs. 0)"),
+        "overflow",
+        2**30 - 1000,
+    ),
+    "arcs just short of 2^32": (
+        k2_failure("arcs_.size() == c->size2 (4294967290 vs. -6)"),
+        "overflow",
+        2**32 - 6,
+    ),
+    "16-bit cast with no numbers": (k2_failure("n == static_cast<uint16_t>(n)"), "overflow", None),
+    "reserve": (traceback("ValueError: vector::reserve"), "overflow", None),
     "row splits": (k2_failure(f"{ROW_SPLITS} (90000000 vs. 326258177)"), "overflow", 700_000_000),
     "row splits at the onset": (
         k2_failure(f"{ROW_SPLITS} (2 vs. 1)", "index", INDEX_AXIS0),
@@ -254,6 +271,18 @@ FAILURES = {
     "small row splits": (k2_failure(f"{ROW_SPLITS} (12 vs. 9)"), "not-size", None),
     "row splits off by one": (k2_failure(f"{ROW_SPLITS} (5000001 vs. 5000000)"), "not-size", None),
     "size of minus one": (k2_failure("size >= 0 (-1 vs. 0)"), "not-size", None),
+    "vector::at": (
+        traceback(
+            "IndexError: vector::_M_range_check: __n (which is 7) >= this->size() (which is 5)"
+        ),
+        "not-size",
+        None,
+    ),
+    "compiler with no column": (
+        "/usr/include/vector.h:12: error: max_size() overflow\nmake: *** [all] Error 2\n",
+        "not-size",
+        None,
+    ),
     "sentinel": (k2_failure("state == kNone (4294967295 vs. -1)"), "not-size", None),
     "bad label": (k2_failure("arc.label >= -1 (-1082130432 vs. -1)"), "not-size", None),
     "float check": (k2_failure("a < b + 2.0 (-10289668.000000 vs. 1.5)"), "not-size", None),

@@ -21,6 +21,7 @@ from k2scale.diagnose.stack import Mark, Stack
 
 _SIDES = phrases(r"\( (-?\d{1,20}) vs\.? (-?\d{1,20}) \)")
 _SHORT = phrases(r"int16|\bshort\b")
+_NARROWED = phrases(r"(?:cast<u?int16_t>|\(u?int16_t\)|u?int16_t\().*==|==.*u?int16_t")
 # These hold bit patterns or the user's own values, so a huge one says nothing about size.
 _NOT_A_COUNT = phrases(r"label|symbol|score|weight|propert|dtype|magic|nullptr")
 _TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?:keys|arcs)")
@@ -29,7 +30,6 @@ _BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_s
 
 _INDEX_BYTES = 4
 _BUCKETS_PER_KEY = 4
-_LARGE = 2**20
 
 
 def read_check(text: str, stack: Stack) -> Reading:
@@ -46,6 +46,8 @@ def read_check(text: str, stack: Stack) -> Reading:
         return Reading(rules.FIXED_CAPACITY)
     if not sides and _OVER_MAXIMUM.search(statement):
         return Reading(rules.INTEGER_RANGE)
+    if not sides and _NARROWED.search(statement):
+        return Reading(rules.UINT16_CAST)
     wrapped = list(filter(looks_wrapped, integers(statement)))
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
@@ -63,8 +65,9 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading 
         return Reading(rules.ALLOCATION_CAP, f"{left:,} bytes, against {right:,}")
     if _SHORT.search(condition) and low < high and (high - low) % 2**16 == 0 and low != -1:
         return counted(rules.UINT16_CAST, high, 2**16 if high >= 2**16 else 2**15)
-    # -1 beside 4294967295 is one sentinel, signed and unsigned.
-    if high >= INT32_LIMIT > low and (high - low) % 2**32 == 0 and not -SMALL < low < 0:
+    # -1 beside 4294967295 is one sentinel, signed and unsigned, unless a container counted it.
+    sentinel = -SMALL < low < 0 and ".size()" not in condition
+    if high >= INT32_LIMIT > low and (high - low) % 2**32 == 0 and not sentinel:
         return counted(rules.WRAPPED_COUNT, high, INT32_LIMIT)
     if high > low and low in (INT32_LIMIT - 1, 2**32 - 1) and "==" not in condition:
         return counted(rules.INTEGER_RANGE, high, low + 1)
@@ -73,7 +76,7 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading 
     if "byte_offset" in condition and looks_wrapped(left):
         size = (left + 2**32) // _INDEX_BYTES
         return counted(rules.BYTE_OFFSET, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
-    if "min_num_buckets" in condition and looks_wrapped(left):
+    if "min_num_buckets" in condition and -INT32_LIMIT <= left <= -_BUCKETS_PER_KEY:
         size = (left + 2**32) // _BUCKETS_PER_KEY
         return counted(rules.HASH_BUCKETS, size, INT32_LIMIT // _BUCKETS_PER_KEY, "keys")
     if looks_wrapped(low) and not _NOT_A_COUNT.search(condition):
@@ -91,7 +94,7 @@ def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | 
     The numbers can be tiny at the very onset, such as (2 vs. 1). Then only the stack shows that
     k2 made both sides itself. Builds that hide IndexAxis0 show its caller alone.
     """
-    far_apart = abs(elements - last_split) >= SMALL and max(elements, last_split) >= _LARGE
+    far_apart = abs(elements - last_split) >= SMALL
     if not far_apart and Mark.INDEX_AXIS0 not in stack.marks:
         return Reading(rules.SUSPECT_SIZE) if Mark.INDEX in stack.marks else None
     # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.

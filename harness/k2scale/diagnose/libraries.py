@@ -40,7 +40,11 @@ _PLAIN_RULES = (
     (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
     (
         rules.NEGATIVE_ALLOCATION,
-        phrases(r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append"),
+        phrases(
+            r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append",
+            # pybind11 passes on a length_error as a ValueError, with only the method's name.
+            r"Error: vector::(?:reserve|_M_(?:fill|range|realloc)_(?:insert|append))",
+        ),
     ),
     (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
 )

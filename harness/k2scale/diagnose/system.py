@@ -35,7 +35,7 @@ _PATTERNS = (
         rules.COMPILER,
         r"internal compiler error|program cc1|\bcc1(?:plus)?: (?:out of|error|fatal)"
         r"|nvcc (?:fatal|error)|virtual memory exhausted|collect2: (?:fatal )?error"
-        r"|\.(?:cuh?|cc|cpp|c|h|hpp)(?::\d+:\d+|\(\d+\)): (?:fatal )?error\b",
+        r"|\.(?:cuh?|cc|cpp|c|h|hpp)(?::\d+(?::\d+)?|\(\d+\)): (?:fatal )?error\b",
     ),
     (
         rules.KERNEL_OOM,
