@@ -223,3 +223,10 @@ def test_one_spurious_pass_anywhere_neither_moves_the_onset_nor_opens_a_window(p
     assert onsets(found) == [(OVERFLOW, threshold, None)]
     flukes = [each.size for each in library.log if each.size >= threshold and each.passed]
     assert found.flaky == flukes
+
+
+def test_an_expected_onset_that_fails_in_another_way_is_still_settled_at_once():
+    library = Library(lambda size: CRASH if size >= 2**29 else OK)
+    found = library.search(largest=6 * 10**8, expected=[Onset(OVERFLOW, 2**29)])
+    assert onsets(found) == [(CRASH, 2**29, None)]
+    assert [each.size for each in library.log if 2**28 + 1 < each.size < 2**29] == [2**29 - 1]

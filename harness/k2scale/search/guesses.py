@@ -48,9 +48,10 @@ def exact_guesses(gap: Gap, crossings: Collection[int], known: Collection[int]) 
             break
         yield marks[(len(marks) - 1) // 2]
     top, bottom = gap.high.size, gap.low.size
-    if _is_mark(top, crossings):
+    # A size that was expected to be an onset may already lie within the cluster.
+    if mark := next((size for size in range(top, top + 3) if _is_mark(size, crossings)), None):
         for step in (step for step in _STEPS_DOWN if step**2 <= top - bottom):
-            yield top - step
+            yield mark - step
             yield from _decoded(gap, attempts)
     if _is_mark(bottom, crossings) and gap.low.size == bottom:
         yield from (bottom + step for step in _STEPS_UP if step**2 <= top - bottom)
