@@ -14,6 +14,46 @@ def test_a_planted_regression_among_64_commits_takes_at_most_9_builds(cli, repo,
     assert result["builds"] <= 9
 
 
+def merge_branch(repo, *changes):
+    """Commit each change on a branch, and merge it into a main that has moved on."""
+    repo.git("switch", "--quiet", "--create", "side")
+    commits = [repo.commit(**each) for each in changes]
+    repo.git("switch", "--quiet", "main")
+    repo.git("commit", "--quiet", "--allow-empty", "-m", "Elsewhere")
+    repo.git("merge", "--quiet", "--no-ff", "-m", "Merge", "side")
+    return commits
+
+
+@pytest.mark.parametrize(("before", "after"), [(64, 16), (16, 64)])
+def test_a_change_on_a_merged_branch_is_followed_into_it(cli, repo, workload, before, after):
+    start = repo.commit(LIMIT=before)
+    branch = merge_branch(repo, {}, {"LIMIT": after}, {})
+    order = slice(None, None, 1 if before > after else -1)
+    good, bad = [start, "main"][order]
+
+    done = cli(
+        "bisect", workload, *repo.flags, "--good", good, "--bad", bad, "--size", 32, "--json"
+    )
+
+    (result,) = done.json
+    assert [result["good"]["commit"], result["bad"]["commit"]] == branch[:2][order]
+    assert result["builds"] == 6
+
+
+def test_a_merge_is_the_answer_when_its_branch_cannot_be_tested(cli, repo, workload):
+    start = repo.commit(LIMIT=64)
+    merge_branch(repo, {"LIMIT": 16, "broken": True})
+    repo.git("checkout", start, "--", "project.json")
+    repo.git("commit", "--quiet", "--amend", "--no-edit")
+
+    done = cli(
+        "bisect", workload, *repo.flags, "--good", start, "--bad", "main", "--size", 32, "--json"
+    )
+
+    assert done.json[0]["bad"]["commit"] == repo.git("rev-parse", "main")
+    assert "the merge is the answer" in done.stderr
+
+
 def test_no_difference_exits_with_1(cli, repo, workload):
     good, bad = repo.commit(LIMIT=64), repo.commit()
 

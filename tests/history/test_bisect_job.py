@@ -58,6 +58,9 @@ class Releases:
         first, last = sorted(map(self.candidates.index, ends))
         return self.candidates[first : last + 1]
 
+    def merged_branch(self, _before, _after):
+        return []
+
 
 @pytest.fixture
 def store(tmp_path):

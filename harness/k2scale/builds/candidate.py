@@ -34,3 +34,6 @@ class History(Protocol):
 
     def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
         """Both ends and all that lies between them, oldest first whichever end is given first."""
+
+    def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
+        """If `after` merges a branch into `before`, that branch from its fork, oldest first."""

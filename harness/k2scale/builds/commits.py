@@ -47,6 +47,17 @@ class CommitHistory:
         fork = [] if old.revision.commit == base else [self.find(base)]
         return [old, *fork, *line]
 
+    def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
+        parents = self._clone.git("rev-parse", f"{after.revision.commit}^@").split()
+        others = [each for each in parents if each != before.revision.commit]
+        if (len(parents), len(others)) != (2, 1):
+            return []
+        try:
+            fork = self._clone.git("merge-base", *parents)
+        except GitError:  # The branch has a root of its own.
+            return []
+        return [] if fork == others[0] else self.between(fork, others[0])
+
     def _list(self, *selection: str) -> list[Candidate]:
         candidates = []
         for line in self._clone.git(

@@ -234,6 +234,9 @@ class ReleaseHistory:
         first, last = sorted(line.index(end) for end in ends)
         return [each.candidate() for each in line[first : last + 1]]
 
+    def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
+        return []
+
     def _release(self, end: Candidate | str) -> Release:
         name = end if isinstance(end, str) else end.revision.version
         release = self._catalog.named(name)

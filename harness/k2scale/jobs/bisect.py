@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
 from dataclasses import replace
 
-from k2scale.builds.history import History
-from k2scale.errors import BadInputError
+from k2scale.builds.history import Candidate, History
+from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.jobs.bisect_cost import MEMORY, TIME, bisect_cost
 from k2scale.jobs.bisect_limit import bisect_failure
 from k2scale.jobs.bisect_question import Metric, Question
@@ -31,12 +32,14 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
     is_fix = oldest_first[0] != good
     row = Row(oldest_first[::-1] if is_fix else oldest_first, experiment)
     conditions = _try_ends(row, question)
-    sizes = question.size, question.smallest, question.largest
-    if question.metric is Metric.LIMIT:
-        finding = bisect_failure(row, *sizes)
-    else:
-        cost = TIME if question.metric is Metric.TIME else MEMORY
-        finding = bisect_cost(row, cost, question.min_effect, *sizes)
+    finding = _search(row, question)
+    rows = [row]
+    while branch := _merged_branch(history, row, finding, is_fix):
+        rows.append(Row(branch, row.experiment))
+        inner = _search_branch(rows[-1], question, finding.size)
+        if inner is None:
+            break
+        row, finding = rows[-1], inner
     bisection = Bisection(
         package=conditions.build.package,
         workload=conditions.workload,
@@ -48,8 +51,8 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
         change=None,
         good=None,
         bad=None,
-        builds=row.builds_tried,
-        probes=row.progress.probes,
+        builds=len({candidate for each in rows for candidate in each.tried}),
+        probes=rows[0].progress.probes,
         summary=f"No difference found. {finding.text}",
     )
     if boundary := finding.boundary:
@@ -67,6 +70,33 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
     if experiment.store:
         experiment.store.append(bisection)
     return bisection
+
+
+def _search(row: Row, question: Question) -> Finding:
+    sizes = question.size, question.smallest, question.largest
+    if question.metric is Metric.LIMIT:
+        return bisect_failure(row, *sizes)
+    cost = TIME if question.metric is Metric.TIME else MEMORY
+    return bisect_cost(row, cost, question.min_effect, *sizes)
+
+
+def _merged_branch(history: History, row: Row, finding: Finding, is_fix: bool) -> list[Candidate]:
+    """If the finding blames a merge, the commits that it brought, from good to bad."""
+    if not finding.boundary or finding.boundary.between:
+        return []
+    good, bad = row.candidates[finding.boundary.good], row.candidates[finding.boundary.bad]
+    return history.merged_branch(bad, good)[::-1] if is_fix else history.merged_branch(good, bad)
+
+
+def _search_branch(row: Row, question: Question, size: int | None) -> Finding | None:
+    """The merge is an answer already, so a branch whose ends cannot be used is no error."""
+    row.progress.note("The change came with a merge; going on inside the merged branch.")
+    with contextlib.suppress(K2ScaleError):
+        finding = _search(row, replace(question, size=size, smallest=None, largest=None))
+        if finding.boundary:
+            return finding
+    row.progress.note("The branch does not show the change by itself, so the merge is the answer.")
+    return None
 
 
 def _bisect_command(experiment: Experiment, *flags: str) -> str:

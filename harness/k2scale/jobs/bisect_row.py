@@ -54,28 +54,28 @@ class Row:
         self.good_end, self.bad_end = 0, len(candidates) - 1
         self.progress = _Tally(experiment.progress)
         self.experiment = replace(experiment, progress=self.progress)
-        self._candidates = candidates
+        self.candidates = candidates
         self._builds: dict[int, Build] = {}
         self._skips: dict[int, str] = {}
 
     def __len__(self) -> int:
-        return len(self._candidates)
+        return len(self.candidates)
 
     @property
-    def builds_tried(self) -> int:
-        return len(self._builds.keys() | self._skips.keys())
+    def tried(self) -> set[Candidate]:
+        return {self.candidates[each] for each in self._builds.keys() | self._skips.keys()}
 
     def build(self, position: int) -> Build:
         """Raises UnavailableError."""
         if position not in self._builds:
-            self._builds[position] = self._candidates[position].provision(self.progress)
+            self._builds[position] = self.candidates[position].provision(self.progress)
         return self._builds[position]
 
     def prober(self, position: int) -> Prober:
         return Prober(self.build(position), self.experiment)
 
     def revision(self, position: int) -> Revision:
-        revision = self._candidates[position].revision
+        revision = self.candidates[position].revision
         if position in self._builds:
             # A release may tell its commit only once it is installed.
             revision = replace(revision, commit=self._builds[position].info.commit)
@@ -84,7 +84,7 @@ class Row:
     def label(self, position: int) -> str:
         if position in self._builds:
             return self._builds[position].info.label
-        candidate = self._candidates[position]
+        candidate = self.candidates[position]
         return f"{candidate.package} {candidate.revision.version}"
 
     def end_name(self, position: int) -> str:
