@@ -196,3 +196,14 @@ def test_a_kill_that_the_kernel_counted_is_oom(probe, monkeypatch):
 def test_a_fork_that_returns_does_not_report_for_its_parent(probe):
     result = probe(running("if os.fork(): os.wait(); os.abort()"))
     assert (result.outcome, result.phase, result.seconds) == (Outcome.CRASH, Phase.RUN, None)
+
+
+def test_a_spawned_process_can_call_the_workloads_functions(probe):
+    body = """
+        import multiprocessing
+        def double(number): return 2 * number
+        def run(size):
+            with multiprocessing.get_context("spawn").Pool(1) as pool:
+                assert pool.map(double, [size]) == [2]
+    """
+    assert probe(body).outcome is Outcome.OK

@@ -23,3 +23,9 @@ if __name__ == "__main__":
     from k2scale.worker.warden import guard
 
     guard(int(sys.argv[1]), int(sys.argv[2]))
+elif __name__ == "__mp_main__":
+    # A process that multiprocessing spawns runs this file, and then needs the workload's functions.
+    load_package()
+    from k2scale.worker.workload import load_in_spawned_process
+
+    load_in_spawned_process()

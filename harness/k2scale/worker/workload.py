@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import inspect
+import os
 import sys
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Mapping
 
 _MODULE_NAME = "k2scale_workload"
+_PATH_VARIABLE = "_K2SCALE_WORKLOAD"
 _ARGUMENTS = {
     "setup": ("size", "device"),
     "run": ("inputs",),
@@ -26,6 +28,7 @@ class Workload:
     def load(self) -> None:
         """Run the file's top level. Each child does, so none sees another's state."""
         sys.modules[_MODULE_NAME] = self.module
+        os.environ[_PATH_VARIABLE] = self._code.co_filename
         exec(self._code, self.module.__dict__)
 
     def has(self, function: str) -> bool:
@@ -73,6 +76,11 @@ class Workload:
     def stages(self, size: int, options: Mapping[str, Any]) -> list[tuple[str, Any, int]]:
         stages = self.call("stages", options, size) if self.has("stages") else ()
         return [(str(name), dict(settings), int(count)) for name, settings, count in stages]
+
+
+def load_in_spawned_process() -> None:
+    path = os.environ[_PATH_VARIABLE]
+    Workload(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), "cpu").load()
 
 
 def _like(default: Any, value: Any) -> Any:
