@@ -53,8 +53,9 @@ def test_a_silently_wrong_result_gets_a_reproducer_that_shows_it(cli, tmp_path):
     )
     body = """
         import helper
-        def run(size):
-            total = helper.total(size)
+        size = 1
+        def run(count):
+            total = helper.total(count * size)
             return total
         def check(size, result): assert result == size, "the total wrapped"
         def unused(): pass

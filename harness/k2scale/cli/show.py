@@ -72,7 +72,7 @@ def limit(result: Limit) -> None:
             ],
         )
     out.print(result.summary)
-    cost = f"{result.probes} probes run and {result.reused} reused"
+    cost = f"{result.probes} probe{'s' * (result.probes != 1)} run and {result.reused} reused"
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
 
 

@@ -40,7 +40,7 @@ def write_reproducer(
     if is_shipped(workload):
         source = _shortened(source, functions, build, experiment, case)
     parts = (_header(limit, onset), source, _main(limit, onset, case))
-    path.write_text("\n".join(parts), encoding="utf-8")
+    path.write_text("\n".join(parts), encoding="utf-8", errors="backslashreplace")
     return onset
 
 
@@ -124,4 +124,6 @@ def _main(limit: Limit, onset: Onset, case: Stage) -> str:
         "check(inputs, run(inputs))" if onset.outcome is Outcome.WRONG else "run(inputs)",
         'print("passed at size", size)',
     ]
-    return 'if __name__ == "__main__":\n' + textwrap.indent("\n".join(lines), "    ") + "\n"
+    # In a function, its names cannot replace the workload's globals.
+    body = textwrap.indent("\n".join(lines), "    ")
+    return f'def reproduce():\n{body}\n\nif __name__ == "__main__":\n    reproduce()\n'
