@@ -83,6 +83,13 @@ def test_memory_is_put_down_to_the_caller_of_the_allocator():
     ]
 
 
+def test_the_meters_own_memory_is_no_site():
+    meter = [("read_text", "/lib/pathlib.py", 1), ("measure", "/k2scale/worker/meter.py", 7)]
+    frozen = [("exec_module", "<frozen importlib._bootstrap>", 9)]
+    sites = find_sites([Stack(8192, 1, [], meter), Stack(64, 1, [], frozen)])
+    assert [site.function for site in sites] == ["importlib._bootstrap.exec_module"]
+
+
 def test_the_heap_peak_covers_the_block_alone(cli):
     script = """
 from k2scale.worker.capture import capture, heap_peak

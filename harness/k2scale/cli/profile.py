@@ -97,6 +97,8 @@ def _print_profile(result: Profile, top: int) -> None:
     if rows:
         numbers = ("at the peak", "share", "blocks")
         print_table((*numbers, "function", "called from"), rows, right=numbers)
+    if _was_refused(result):
+        out.print("\nThe request that was refused allocated nothing, so it is not among the sites.")
     out.print(f"\nFlame graph: {result.flame_graph}\nCapture:     {result.capture}")
     if result.cuda_snapshot:
         out.print(f"GPU memory:  {result.cuda_snapshot}")
@@ -126,6 +128,11 @@ def _print_changes(before: Profile, after: Profile, top: int) -> None:
         out.print(
             "A probe that failed stopped early, so its figures cover only a part of the work."
         )
+
+
+def _was_refused(result: Profile) -> bool:
+    probe = result.probe
+    return _cut_short(result) and probe.outcome is Outcome.OOM and probe.kill_reason is None
 
 
 def _cut_short(result: Profile) -> bool:

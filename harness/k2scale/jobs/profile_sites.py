@@ -14,6 +14,7 @@ _PLUMBING = re.compile(
     r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)"
 )
 _ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
+_METER = "k2scale/worker/meter.py"
 _BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 
 PythonFrame = tuple[str, str, int]
@@ -51,10 +52,12 @@ class SiteChange:
 
 
 def find_sites(stacks: Iterable[Stack]) -> list[Site]:
-    """The largest first."""
+    """The largest first, without what the meter allocates for its own readings."""
     sizes: Counter[tuple[str, str]] = Counter()
     allocations: Counter[tuple[str, str]] = Counter()
     for stack in stacks:
+        if any(file.endswith(_METER) for _, file, _ in stack.python):
+            continue
         place = _blame(stack)
         sizes[place] += stack.bytes
         allocations[place] += stack.allocations
@@ -93,4 +96,5 @@ def _blame(stack: Stack) -> tuple[str, str]:
     own = (each for each in stack.python if _ARRAY_LIBRARIES.isdisjoint(PurePath(each[1]).parts))
     function, file, line = next(own, stack.python[0])
     path = PurePath(file)
-    return native or f"{path.stem}.{function}", f"{path.name}:{line} {function}"
+    module = path.name.removesuffix(".py").removeprefix("<frozen ").removesuffix(">")
+    return native or f"{module}.{function}", f"{path.name}:{line} {function}"
