@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-import math
-
 from k2scale.jobs.bisect_row import Row
 from k2scale.jobs.limit import find_limit
 from k2scale.records import Basis, Limit, Onset, Outcome
 from k2scale.runner.prober import Prober
-
-# Where memory or time runs out differs from run to run, by less than these factors.
-_NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
-
-
-def beyond_noise(onset: Onset) -> int:
-    """The size that another build must pass to be surely better than this onset."""
-    noise = _NOISE.get(onset.outcome)
-    return onset.size if noise is None else math.ceil(onset.size * noise)
+from k2scale.search.noise import beyond_noise
 
 
 def failures(limit: Limit) -> list[Onset]:

@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import replace
 
-from k2scale.jobs.bisect_size import beyond_noise, failures
+from k2scale.jobs.bisect_size import failures
 from k2scale.records import Basis, Limit, Onset, Outcome
 from k2scale.runner.prober import same_experiment
+from k2scale.search.noise import beyond_noise
 
 OutcomeAt = Callable[[int], Outcome]
 

@@ -15,9 +15,6 @@ from k2scale.report import words
 RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
 """These outcomes depend on a budget. The others belong to the library."""
 
-NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
-"""Memory and time vary between runs: onsets that differ by a smaller factor are the same."""
-
 _BEFORE_THE_OPERATION = (Phase.IMPORT, Phase.SETUP)
 
 

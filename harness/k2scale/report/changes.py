@@ -8,8 +8,9 @@ from enum import Enum, auto
 
 from k2scale.records import Bisection, Outcome, Revision
 from k2scale.report import words
-from k2scale.report.cells import NOISE, RESOURCES, Cell, Wall, allowance
+from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
 from k2scale.report.survey import Column, Row, Survey, workload_key
+from k2scale.search.noise import NOISE
 
 REGRESSION, FIX = "regression", "fix"
 

@@ -8,10 +8,11 @@ from dataclasses import dataclass, replace
 
 from k2scale.records import Outcome
 from k2scale.report import words
-from k2scale.report.cells import NOISE, Cell, Wall
+from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Change
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
+from k2scale.search.noise import NOISE
 
 _MOST_COLUMNS = 16
 
