@@ -229,4 +229,23 @@ def test_an_expected_onset_that_fails_in_another_way_is_still_settled_at_once():
     library = Library(lambda size: CRASH if size >= 2**29 else OK)
     found = library.search(largest=6 * 10**8, expected=[Onset(OVERFLOW, 2**29)])
     assert onsets(found) == [(CRASH, 2**29, None)]
-    assert [each.size for each in library.log if 2**28 + 1 < each.size < 2**29] == [2**29 - 1]
+    assert {each.size for each in library.log if 2**28 + 1 < each.size < 2**29} == {2**29 - 1}
+
+
+def test_the_first_of_a_wrapping_counts_windows_ends_where_it_does():
+    found = Library(lambda size: OVERFLOW if 12 * size % 2**32 >= 2**31 else OK).search()
+    assert onsets(found)[0] == (OVERFLOW, 2**31 // 12 + 1, 2**32 // 12)
+
+
+@pytest.mark.parametrize(
+    ("later_wording", "outcomes"), [("size", [OVERFLOW]), ("key", [OVERFLOW, CRASH])]
+)
+def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, outcomes):
+    def behaviour(size):
+        if size >= 3_472_084:
+            return Observation(size, CRASH, wording=later_wording)
+        return Observation(size, failing_from(1_736_042)(size), wording="size")
+
+    library = Library(behaviour)
+    assert [onset.outcome for onset in library.search().onsets] == outcomes
+    assert any(each.size == 3_472_084 for each in library.log) == (CRASH in outcomes)

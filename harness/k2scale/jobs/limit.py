@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -77,6 +78,7 @@ def observe(probe: Probe) -> Observation:
         resident_bytes=probe.resident_bytes or 0,
         overshoot=probe.evidence.overshoot,
         probe_id=probe.id,
+        wording=re.sub(r"-?\d[\d,]*", "", probe.evidence.line or ""),
     )
 
 

@@ -24,7 +24,7 @@ def summarize(limit: Limit, found: Findings, probes: Mapping[str, Probe]) -> str
         sentences.append(f"The inputs cannot be made at {size:,}: {cause(probe_id)}")
     located = {Outcome.OK, None, *(onset.outcome for onset in limit.onsets)}
     for each in found.observations:
-        if each.regime not in located:
+        if each.regime not in located and not any(map(each.continues, found.observations)):
             located.add(each.regime)
             sentences.append(f"Size {each.size:,} gave {each.outcome}; its onset was not sought.")
     if found.untried:

@@ -40,6 +40,8 @@ def find_boundaries(observations: Iterable[Observation]) -> Iterator[Boundary]:
         if high.passed and met:
             yield Boundary(low, high)
             met = {}
+        elif high.continues(met.get(Outcome.OVERFLOW)):
+            continue
         elif not high.passed and high.outcome not in met:
             yield Boundary(low, high, shadowed=any(not each.noisy for each in met.values()))
             met[high.outcome] = high

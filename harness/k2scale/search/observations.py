@@ -24,6 +24,8 @@ class Observation:
     resident_bytes: int = 0
     overshoot: float | None = None
     probe_id: str | None = None
+    wording: str = ""
+    """The failure's message, less its numbers."""
 
     @property
     def passed(self) -> bool:
@@ -37,6 +39,15 @@ class Observation:
     @property
     def noisy(self) -> bool:
         return self.outcome in WALLS or self.in_setup
+
+    def continues(self, overflow: Observation | None) -> bool:
+        """It is the same failure, whose number has wrapped on until it looks harmless."""
+        return (
+            overflow is not None
+            and overflow.regime is Outcome.OVERFLOW
+            and self.regime in (Outcome.ERROR, Outcome.CRASH)
+            and self.wording == overflow.wording != ""
+        )
 
 
 ProbeFunction = Callable[[int], Observation]

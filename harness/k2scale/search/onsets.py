@@ -16,6 +16,8 @@ from k2scale.search.survey import most_telling_first, survey_sizes
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
 _CHEAP_SECONDS = 0.5
+# Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
+_PAST_A_WRAP = (2.5, 1.5)
 _MOST_BOUNDARIES = 32  # a workload that fails at random has no end of them
 
 
@@ -180,6 +182,8 @@ class _Search:
         ):
             self.seen.double_check(low.size)
             return True
+        if high.passed and not low.noisy and self._look_inside_window(low):
+            return True
         if not boundary.is_settled(self.plan.tolerance):
             return self._narrow(boundary)
         for size in self._doubtful_sides(boundary):
@@ -196,6 +200,15 @@ class _Search:
         cheap = low.seconds < _CHEAP_SECONDS
         if low.passed and cheap and not boundary.noisy and low.size > self.plan.smallest:
             yield low.size
+
+    def _look_inside_window(self, top: Observation) -> bool:
+        """A count that wraps fails in many windows, and two of them must not be taken for one."""
+        start = self._stretch_start(top)
+        for size in (int(start * factor) for factor in _PAST_A_WRAP):
+            if start < size < top.size and size not in self.seen:
+                self.seen.at(size)
+                return True
+        return False
 
     def _stretch_start(self, failure: Observation) -> int:
         return max(each.size for each in self.seen if each.passed and each.size < failure.size)
@@ -216,6 +229,8 @@ class _Search:
             ideas = guesses.exact_guesses(gap, plan.crossings, known)
         probed = False
         while not Boundary(gap.low, gap.high).is_settled(plan.tolerance):
+            if probed and gap.high.continues(gap.low):
+                break
             if boundary.shadowed and self.patience <= 0 and self._is_costly(gap.high.size):
                 break
             size = next(filter(gap.holds, ideas), None) or guesses.middle(gap)
