@@ -250,6 +250,8 @@ FAILURES = {
     "killed in a script": ("./run.sh: line 4: 4101 Killed   python3 run.py\n", "oom", None),
     "killed under a progress bar": (" 40%|####  | 4/10 [00:04<00:06]Killed\n", "oom", None),
     "killed in the background": ("[1]+  Killed                  python3 run.py\n", "oom", None),
+    "killed in a journal": ("Mar  3 10:00:00 node1 bash[123]: Killed\n", "oom", None),
+    "killed in a CI log": ("build\tRun\t2024-03-01T10:00:00.1234567Z Killed\n", "oom", None),
     "kernel": (KERNEL_REPORT, "oom", None),
     "slurm": (SLURM_KILL, "oom", None),
     "sacct": ("77.batch   batch  OUT_OF_ME+    0:125\n", "oom", None),

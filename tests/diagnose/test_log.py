@@ -212,3 +212,14 @@ FRAGMENTS = sorted({word for log, _, _ in FAILURES.values() for word in log.spli
 @given(st.lists(st.sampled_from(FRAGMENTS) | st.text(max_size=5) | st.integers().map(str)))
 def test_any_text_gives_at_least_one_finding(fragments):
     assert findings(" ".join(fragments))
+
+
+@pytest.mark.parametrize("layout", ["{}\n\n", "10:00:00,000 INFO [run.py:12] {}\n"])
+def test_a_check_cut_inside_a_bracket_goes_on_past_a_blank_line_or_a_log_prefix(layout):
+    halves = "Check failed: num_elems == row_splits[num_rows", "] (0 vs. 126258177)"
+    assert causes("".join(map(layout.format, halves))) == [("overflow", 600_000_000)]
+
+
+def test_an_error_record_is_no_part_of_the_exception_above_it():
+    log = "MemoryError\nstep 2\n[E] line 4: the header is missing.\n"
+    assert causes(log) == [("oom", None), ("not-size", None)]

@@ -52,7 +52,7 @@ _RAISED = re.compile(
 _QUOTED_CODE = re.compile(
     r"^\s*(?:-*>? ?\d+ +)?(?:raise|except|assert|if|print|#) |<< *\"|\([frb]?[\"']"
 )
-_LOG_RECORD = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|^\[[IWD]\] |^\s*```|^\S*\$ ")
+_LOG_RECORD = re.compile(r"\b(?:DEBUG|INFO|WARNING)\b|^\[[EIWD]\] |^\s*```|^\S*\$ ")
 # Long enough for a template's signature at 40 columns.
 _MOST_LINES = {
     Form.CHECK: 60,
@@ -78,6 +78,12 @@ class Message:
     """The last ordinary line above it."""
     lines: list[str] = field(default_factory=list)
 
+    @property
+    def cut_off(self) -> bool:
+        """A check with a bracket still open goes on, whatever its next line looks like."""
+        text = "".join(self.lines) if self.form is Form.CHECK else ""
+        return text.count("(") + text.count("[") > text.count(")") + text.count("]")
+
     def text(self, lines: int | None = None) -> str:
         """The first lines as one. A wrap may fall inside a word, so nothing is put between them."""
         first = self.lines[0]
@@ -93,6 +99,9 @@ def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
     message: Message | None = None
     before = ""
     for number, text in lines:
+        double_spaced = message and number < message.number + 2 * len(message.lines)
+        if message and double_spaced and not text.strip() and message.cut_off:
+            continue
         cued = bool(text) and line_has_cue(before[-_SEAM:] + text)
         start = _find_start(text, message) if cued or message else None
         if message and text.strip() and _continues(message, text, start):
@@ -133,12 +142,13 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
     if len(message.lines) >= _MOST_LINES.get(message.form, _USUAL_LINES):
         return False
     if start is None:
-        return not _LOG_RECORD.search(text)
+        return not _LOG_RECORD.search(text) or message.cut_off
     if message.form is Form.CHECK and start[0] is Form.CHECK:
         return "[F]" not in text and not FAILED_CHECK.search(message.text())
     # The header and the text of one error, on two lines.
     headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
-    return headed and start[0] is Form.BARE and not _LOG_RECORD.search(message.lines[0] + text)
+    logged = any(map(_LOG_RECORD.search, (message.lines[0], text)))
+    return headed and start[0] is Form.BARE and not logged
 
 
 def _rejoined(before: str, text: str) -> str | None:

@@ -24,7 +24,8 @@ def _status(*numbers: int) -> str:
 def _shell(words: str) -> str:
     """A shell's report of a death: alone, after a prefix or a progress bar, or with its command."""
     return (
-        rf"(?:^\s*|[\]|>)]\s?|\d:? |task \S{{1,20}} )(?:{words})(?:: \d+)?(?: \(core dumped\))?\s*$"
+        rf"(?:^\s*|[\]|>)]:?\s?|\d[:Z]? |task \S{{1,20}} )(?:{words})"
+        r"(?:: \d+)?(?: \(core dumped\))?\s*$"
         rf"|(?:\d|[+-]) +(?:{words})(?:\s{{2}}|\t| \(core)|line \d+: +\d+ (?:{words})"
         rf"|(?:zsh:|^ +\+? *\d+) (?i:{words})\b"
     )
