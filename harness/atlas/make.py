@@ -33,7 +33,8 @@ from k2scale.units import format_bytes
 
 STORE = Store(Path(__file__).parents[2] / "results" / "atlas", subfolder="")
 PROGRESS = ConsoleProgress()
-EFFORT = Effort(patience=20, stage_limits=LARGE)
+# A wall says little more for being narrow, and a wide one holds for the next build too.
+EFFORT = Effort(tolerance=0.1, patience=10, stage_limits=LARGE)
 # Timings stop well short of the wall, where a ladder's last rungs would take most of the time.
 TIMED_SHARE = 4
 TIMED_DOUBLINGS = 5

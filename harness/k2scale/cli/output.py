@@ -94,6 +94,6 @@ class ConsoleProgress(Progress):
                 f"{probe.size:>15,} ",
                 outcome_text(probe.outcome),
                 " in set-up" if probe.phase is Phase.SETUP else "",
-                (f" ({cost})", "dim"),
+                (f" ({cost})" if probe.wall_seconds else "", "dim"),
             )
         )

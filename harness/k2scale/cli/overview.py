@@ -22,7 +22,7 @@ def overview(
         "report"
     ),
     memory: Annotated[
-        str | None, typer.Option(metavar="6GiB", help="Budget. Default: 2GiB, or what fits.")
+        str | None, typer.Option(metavar="6GiB", help="Budget. Default: 1GiB, or what fits.")
     ] = None,
     results: Results = DEFAULT_RESULTS,
 ) -> None:

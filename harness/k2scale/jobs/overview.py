@@ -14,7 +14,7 @@ from k2scale.units import GIB
 
 WORKLOADS = ("compose-hlg", "index-ragged", "index-fsa")
 # Probes take time in proportion to the memory that they fill.
-_ENOUGH_MEMORY = 2 * GIB
+_ENOUGH_MEMORY = GIB
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 _KEPT_BYTES = 32 * 1024
 _STORED_CHARACTERS = 1200
-_LIBRARY_FOLDER = re.compile(r"(?<![\w.])/[^\s\"'():]*/(?:site-packages|lib/python3\.\d+)/")
+_LIBRARY_FOLDER = re.compile(
+    r"(?<![\w.])/[^\s\"'():]*(?:/site-packages/|/lib/python3\.\d+/|/(?=k2/(?:csrc|python)/))"
+)
 
 
 class HeadAndTail:

@@ -211,7 +211,8 @@ def _is_repeatable(probe: Probe) -> bool:
 
 
 def _cannot_load(error: CannotRunError) -> str:
-    return f"The workload cannot be loaded in this build: {error}. --needs adds a missing package."
+    advice = " --needs adds a package to a provisioned build." * ("No module named" in str(error))
+    return f"The workload cannot be loaded in this build: {error}.{advice}"
 
 
 def _fingerprint(path: Path) -> str:
