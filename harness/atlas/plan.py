@@ -26,7 +26,7 @@ SAMPLE = ("1.23.4", "1.11", "0.3.3.dev20210409")
 NEWEST = HISTORY[:1]
 
 # Filling memory takes time, so only the searches that need a large budget get one.
-SMALL, MEDIUM, LARGE = Limits(1 * GIB), Limits(2 * GIB), Limits(21 * GIB)
+TINY, SMALL, MEDIUM, LARGE = Limits(GIB // 2), Limits(GIB), Limits(2 * GIB), Limits(21 * GIB)
 
 
 @dataclass(frozen=True)
@@ -58,9 +58,9 @@ ENTRIES = (
     Entry("arc-sort", SAMPLE),
     Entry("connect", SAMPLE),
     Entry("compose-lg", SAMPLE),
-    Entry("compose-lg", NEWEST, options={"engine": "openfst"}),
-    Entry("determinize", SAMPLE),
-    Entry("determinize", NEWEST, options={"engine": "openfst"}),
+    Entry("compose-lg", NEWEST, TINY, {"engine": "openfst"}),
+    Entry("determinize", SAMPLE, TINY),
+    Entry("determinize", NEWEST, TINY, {"engine": "openfst"}),
     Entry("remove-epsilon", SAMPLE),
     Entry("remove-epsilon", NEWEST, options={"engine": "openfst"}),
     Entry("remove-epsilon", SAMPLE, options={"graph": "word-loop"}, largest=190_000, timed=False),
@@ -74,7 +74,7 @@ ENTRIES = (
         largest=100_000,
         timed=False,
     ),
-    Entry("pipeline", SAMPLE),
+    Entry("pipeline", SAMPLE, TINY),
     Entry("torch-index", NEWEST, timed=False),
     Entry("cupy-spgemm", NEWEST, timed=False),
 )

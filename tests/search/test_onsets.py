@@ -27,9 +27,13 @@ class Library:
         self.log.append(found if isinstance(found, Observation) else Observation(size, found))
         return self.log[-1]
 
+    def glance(self, size, seconds):
+        slow = getattr(self.behaviour(size), "seconds", 0) > seconds
+        return None if slow else self.probe(size)
+
     def search(self, largest=2**33, counts=lambda size: {}, **fields):
         plan = Plan(1, largest, find_crossings(counts, 1, largest), Limits(GIB), **fields)
-        return search_onsets(plan, self.probe, self.probe)
+        return search_onsets(plan, self.probe, self.probe, self.glance)
 
 
 def onsets(found):
@@ -249,3 +253,23 @@ def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, out
     library = Library(behaviour)
     assert [onset.outcome for onset in library.search().onsets] == outcomes
     assert any(each.size == 3_472_084 for each in library.log) == (CRASH in outcomes)
+
+
+def slow_to_fill(overflow_from):
+    """The wall lies just above a crossing, and a probe there takes four minutes."""
+
+    def behaviour(size):
+        share = min(size, 1050) / 1049
+        if size >= overflow_from:
+            return OVERFLOW
+        return Observation(size, OOM if share > 1 else OK, False, 240 * share, int(GIB * share))
+
+    return behaviour
+
+
+def test_where_probes_take_minutes_the_wall_costs_two_and_the_rest_a_glance():
+    library = Library(slow_to_fill(overflow_from=2**31))
+    wall, overflow = library.search().onsets
+    assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
+    # The third is the size just under the overflow.
+    assert sum(each.seconds > 120 for each in library.log) == 3

@@ -172,6 +172,7 @@ class _Job:
             plan,
             lambda size: keep(prober.probe(size)),
             lambda size: keep(prober.second_opinion(size)),
+            lambda size, seconds: keep(probe) if (probe := prober.glance(size, seconds)) else None,
         )
 
     def _derive(

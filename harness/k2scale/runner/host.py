@@ -54,7 +54,7 @@ class WorkerHost:
             f"{f', on line {line}' if line else ''}: {_reason(seen)}. Correct the file."
         )
 
-    def probe(self, **fields: Any) -> Transcript:
+    def probe(self, seconds: float, **fields: Any) -> Transcript:
         connection, limits = self._connect(), self._limits
         if self._answering:
             self._answering = False
@@ -65,7 +65,7 @@ class WorkerHost:
             "gpu_memory_bytes": limits.gpu_memory_bytes,
             **fields,
         }
-        return connection.exchange(command, "exited", limits.memory_bytes, limits.timeout_seconds)
+        return connection.exchange(command, "exited", limits.memory_bytes, seconds)
 
     def close(self) -> None:
         connection, self._connection, self._answering = self._connection, None, False

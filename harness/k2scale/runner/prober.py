@@ -101,18 +101,27 @@ class Prober:
         earlier = self.history(size)
         if earlier and not (fresh or capture or self.experiment.fresh):
             return self._reuse(earlier[-1])
-        self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
-        probe = self._run(size, capture)
+        probe = self._run(size, self.experiment.limits.timeout_seconds, capture)
+        return self._keep(probe, save=not capture)
+
+    def glance(self, size: int, seconds: float) -> Probe | None:
+        """Like `probe`, but give up after `seconds`. That is no outcome, so nothing is saved."""
+        if self.history(size) or seconds >= self.experiment.limits.timeout_seconds:
+            return self.probe(size)
+        probe = self._run(size, seconds)
+        return None if probe.kill_reason is KillReason.DEADLINE else self._keep(probe, save=True)
+
+    def _keep(self, probe: Probe, save: bool) -> Probe:
         if not _is_repeatable(probe):
             # A probe that died with its job says nothing about its size, so it is not saved.
             await_job_end()
         self.probes_run += 1
         self._given.add(probe.id)
-        if not capture:
+        if save:
             if self.experiment.store:
                 self.experiment.store.append(probe)
             if _is_repeatable(probe):
-                self._history.setdefault(size, []).append(probe)
+                self._history.setdefault(probe.size, []).append(probe)
         self.experiment.progress.probed(probe, reused=False)
         return probe
 
@@ -175,12 +184,14 @@ class Prober:
                     history.setdefault(probe.size, []).append(probe)
         return history
 
-    def _run(self, size: int, capture: Path | None) -> Probe:
+    def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
+        self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
         obstacle = self._obstacle
         if not obstacle:
             try:
                 kills = oom_kills()
                 seen = self._host.probe(
+                    seconds,
                     size=size,
                     smallest=self.smallest,
                     device=self.experiment.device,

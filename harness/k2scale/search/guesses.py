@@ -41,6 +41,9 @@ def exact_guesses(gap: Gap, crossings: Collection[int], known: Collection[int]) 
         yield from (size, size - 1) if gap.holds(size) or gap.holds(size - 1) else ()
     attempts = iter(range(_DECODED_GUESSES))
     yield from _decoded(gap, attempts)
+    if gap.low.noisy and gap.high.size in crossings:
+        # Behind a wall each size that does not overflow fills the memory, so start at the top.
+        yield from [gap.high.size - step for step in _STEPS_DOWN[:2]]
     # Narrow to one octave, between sizes that are likely boundaries themselves.
     while True:
         marks = sorted(filter(gap.holds, [*crossings, *(2**k + 1 for k in range(63))]))
@@ -67,7 +70,7 @@ def wall_guesses(
     """Sizes to try for a memory or time wall: a pair that straddles the predicted one."""
     aims = [float(size) / (1 + tolerance / 2) for size in known if gap.holds(size)][:1]
     for _ in range(_WALL_GUESSES):
-        wall = aims.pop() if aims else _predict_wall(gap, limits)
+        wall = aims.pop() if aims else predict_wall(gap.seen, gap.low, gap.high.regime, limits)
         if wall is None or not gap.low.size / (1 + tolerance) < wall < gap.high.size * (
             1 + tolerance
         ):
@@ -133,19 +136,22 @@ def _decode(gap: Gap) -> int | None:
     return max(guess, gap.low.size + 1) if useful else None
 
 
-def _predict_wall(gap: Gap, limits: Limits) -> float | None:
+def predict_wall(
+    seen: Observations, last: Observation, wall: Outcome | None, limits: Limits
+) -> float | None:
+    """The size at which memory or time runs out, from the passes up to `last`."""
     use: Callable[[Observation], float]
-    if gap.high.regime is Outcome.OOM:
+    if wall is Outcome.OOM:
         use, limit = (lambda each: each.resident_bytes), float(limits.memory_bytes)
-    elif gap.high.regime is Outcome.TIMEOUT:
+    elif wall is Outcome.TIMEOUT:
         use, limit = (lambda each: each.seconds), limits.timeout_seconds
     else:
         return None
-    passes = [each for each in gap.seen if each.passed and each.size <= gap.low.size]
+    passes = [each for each in seen if each.passed and each.size <= last.size]
     base = min(map(use, passes), default=0)
-    if not gap.low.passed or use(gap.low) - base < 0.02 * (limit - base) or base >= limit:
+    if not last.passed or use(last) - base < 0.02 * (limit - base) or base >= limit:
         return None
-    pair = [*[each for each in passes if each.size <= gap.low.size / 1.5][-1:], gap.low]
+    pair = [*[each for each in passes if each.size <= last.size / 1.5][-1:], last]
     fit = fit_power_law([each.size for each in pair], [use(each) - base for each in pair])
     exponent = min(3.0, max(0.5, fit.exponent)) if fit else 1.0
-    return gap.low.size * math.pow((limit - base) / (use(gap.low) - base), 1 / exponent)
+    return last.size * math.pow((limit - base) / (use(last) - base), 1 / exponent)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 from dataclasses import dataclass
-from typing import Callable, Iterator
+from typing import Callable, Iterator, Optional
 
 from k2scale.records import Outcome
 
@@ -51,6 +51,8 @@ class Observation:
 
 
 ProbeFunction = Callable[[int], Observation]
+GlanceFunction = Callable[[int, float], Optional[Observation]]
+"""Probes a size, but gives up with None after so many seconds."""
 
 
 class Observations:
@@ -71,9 +73,12 @@ class Observations:
 
     def at(self, size: int) -> Observation:
         if size not in self._by_size:
-            self._by_size[size] = self._probe(size)
-            bisect.insort(self.sizes, size)
+            self.add(self._probe(size))
         return self._by_size[size]
+
+    def add(self, observation: Observation) -> None:
+        self._by_size[observation.size] = observation
+        bisect.insort(self.sizes, observation.size)
 
     def below(self, size: int) -> Observation:
         """The nearest observation under `size`. The smallest size is always observed first."""

@@ -10,12 +10,16 @@ from typing import Iterator, Mapping, Sequence
 from k2scale.records import Limits, Onset, Outcome
 from k2scale.search import guesses
 from k2scale.search.boundaries import Boundary, find_boundaries, read_onsets
-from k2scale.search.observations import Observation, Observations, ProbeFunction
+from k2scale.search.observations import GlanceFunction, Observation, Observations, ProbeFunction
 from k2scale.search.survey import most_telling_first, survey_sizes
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
 _CHEAP_SECONDS = 0.5
+_SLOW_SECONDS = 120.0
+_GLANCE_SECONDS = 10.0
+_GLANCES = 4
+_NEAR_THE_WALL = 1.1
 # Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
 _PAST_A_WRAP = (2.5, 1.5)
 _MOST_BOUNDARIES = 32  # a workload that fails at random has no end of them
@@ -69,14 +73,17 @@ class Findings:
         return next((each for each in self.observations if each.in_setup), None)
 
 
-def search_onsets(plan: Plan, probe: ProbeFunction, repeat: ProbeFunction) -> Findings:
+def search_onsets(
+    plan: Plan, probe: ProbeFunction, repeat: ProbeFunction, glance: GlanceFunction
+) -> Findings:
     """`repeat` runs a size again, apart from any stored result that `probe` may give."""
-    return _Search(plan, Observations(probe, repeat)).run()
+    return _Search(plan, Observations(probe, repeat), glance).run()
 
 
 class _Search:
-    def __init__(self, plan: Plan, seen: Observations) -> None:
-        self.plan, self.seen = plan, seen
+    def __init__(self, plan: Plan, seen: Observations, glance: GlanceFunction) -> None:
+        self.plan, self.seen, self.glance = plan, seen, glance
+        self.glances = _GLANCES
         self.patience = plan.patience
         self.untried: list[int] = []
 
@@ -123,8 +130,25 @@ class _Search:
                 return
             if thrifty and size not in self.seen and self._is_costly(size):
                 self.untried.append(size)
-            elif not self.seen.at(size).passed:
+            elif self._straddle_wall(below, size) or not self._passes_unless_slow(size):
                 return
+
+    def _straddle_wall(self, below: Observation, size: int) -> bool:
+        """Where probes take minutes, go for the wall in place of a size beside or beyond it."""
+        plan = self.plan
+        if size in self.seen or not self._is_slow(size) or self.seen.sizes[-1] > size:
+            return False
+        wall = guesses.predict_wall(self.seen, below, Outcome.OOM, plan.limits)
+        if wall is None or wall > size * _NEAR_THE_WALL:
+            return False
+        under = max(below.size, int(wall / (1 + plan.tolerance / 2)))
+        pair = (under, max(under + 1, int(under * (1 + plan.tolerance))))
+        return not all(self.seen.at(min(each, plan.largest)).passed for each in pair)
+
+    def _passes_unless_slow(self, size: int) -> bool:
+        """A slow size under one that passed is left to `_look_beyond`."""
+        overtaken = size not in self.seen and self.seen.sizes[-1] > size and self._is_slow(size)
+        return overtaken or self.seen.at(size).passed
 
     def _look_beyond(self, sizes: list[int], thrifty: bool) -> None:
         """Above the first failure, a window may end, or an overflow strike before memory fills."""
@@ -138,8 +162,21 @@ class _Search:
                 thrifty or near or (self.patience <= 0 and not below.passed)
             ):
                 self.untried.append(size)
+            elif self._is_slow(size):
+                self._glance_at(size)
             elif not self.seen.at(size).passed:
                 self.patience -= self.seen.at(size).seconds
+
+    def _glance_at(self, size: int) -> None:
+        """An overflow that strikes before memory is touched takes no time, so don't wait long."""
+        found = None
+        if self.glances and size not in self.untried:
+            self.glances -= 1
+            found = self.glance(size, _GLANCE_SECONDS)
+        if found:
+            self.seen.add(found)
+        else:
+            self.untried.append(size)
 
     def _is_open(self, size: int) -> bool:
         if size in self.seen:
@@ -148,11 +185,17 @@ class _Search:
         return not any(each.in_setup or self._meets_goal(each) for each in lower)
 
     def _is_costly(self, size: int) -> bool:
+        return self._expected_seconds(size) > _CHEAP_SECONDS
+
+    def _is_slow(self, size: int) -> bool:
+        return self._expected_seconds(size) > max(_SLOW_SECONDS, self.plan.patience)
+
+    def _expected_seconds(self, size: int) -> float:
         below = self.seen.below(size)
         # A pass takes longer at a larger size; a failure is cut off at about the same point.
         growth = min(size / below.size, 16) if below.passed else 1
         floor = min(each.seconds for each in self.seen)
-        return (below.seconds - floor) * growth + floor > _CHEAP_SECONDS
+        return (below.seconds - floor) * growth + floor
 
     def _meets_goal(self, observation: Observation) -> bool:
         if self.plan.goal is Goal.FIRST_OVERFLOW:
