@@ -267,9 +267,9 @@ def slow_to_fill(overflow_from):
     return behaviour
 
 
-def test_where_probes_take_minutes_the_wall_costs_two_and_the_rest_a_glance():
+def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
     library = Library(slow_to_fill(overflow_from=2**31))
     wall, overflow = library.search().onsets
     assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
-    # The third is the size just under the overflow.
-    assert sum(each.seconds > 120 for each in library.log) == 3
+    slow = [each.size for each in library.log if each.seconds > 120]
+    assert [size for size in slow if abs(size - 1049) > 21] == [2**31 - 1]

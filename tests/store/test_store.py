@@ -1,0 +1,106 @@
+import json
+from pathlib import Path
+
+import pytest
+
+import k2scale
+from k2scale.errors import BadInputError
+from k2scale.records import (
+    Bisection,
+    BuildInfo,
+    Conditions,
+    Evidence,
+    KillReason,
+    Limit,
+    Limits,
+    Machine,
+    Outcome,
+    Probe,
+    Step,
+    WorkloadInfo,
+)
+from k2scale.store import FORMAT, Store
+from k2scale.store.codec import to_json
+
+FORMAT_1 = Path(__file__).with_name("format_1")
+CONDITIONS = Conditions(
+    BuildInfo("k2", "1.0", "key"), WorkloadInfo("toy", "1"), "cpu", Limits(2**30), Machine("m")
+)
+
+
+def probe(size):
+    return Probe(CONDITIONS, size, Outcome.OK)
+
+
+def test_a_record_comes_back_as_it_was_saved(tmp_path):
+    saved = Probe(
+        CONDITIONS,
+        2**62 - 1,
+        Outcome.OOM,
+        kill_reason=KillReason.MEMORY,
+        steps=[Step("compose", 1.5, counts={"arcs": 3})],
+        evidence=Evidence(stdout="\x00\u2028 ∘ \udcff\n"),
+    )
+    Store(tmp_path).append(saved)
+    assert Store(tmp_path).read(Probe) == [saved]
+
+
+def test_a_store_is_read_with_its_subfolders_and_a_copy_counts_once(tmp_path):
+    shared = probe(1)
+    for subfolder, records in (("local", [shared]), ("atlas/deep", [shared, probe(2)])):
+        for record in records:
+            Store(tmp_path, subfolder).append(record)
+    assert sorted(k2scale.load_results(tmp_path)["size"]) == [1, 2]
+
+
+@pytest.mark.parametrize(
+    "damage", [b'{"format":1,"kind":"pro', b"\xff\x00\x00", b"[1]\n", b'{"format":1}\n']
+)
+def test_a_torn_record_is_skipped_with_a_warning(tmp_path, caplog, damage):
+    Store(tmp_path).append(probe(1))
+    (file,) = tmp_path.rglob("*.jsonl")
+    file.write_bytes(file.read_bytes() + damage)
+    Store(tmp_path).append(probe(2))
+    assert [each.size for each in Store(tmp_path).read(Probe)] == [1, 2]
+    assert f"{file}, line 2" in caplog.text
+
+
+def test_a_newer_format_is_refused_and_left_untouched(tmp_path):
+    newer = tmp_path / "newer.jsonl"
+    newer.write_text(json.dumps({**to_json(probe(1)), "format": FORMAT + 1}) + "\n")
+    before = newer.read_bytes()
+    for use in (lambda store: store.read(Probe), lambda store: store.append(probe(2))):
+        with pytest.raises(BadInputError, match="Upgrade k2scale"):
+            use(Store(tmp_path))
+    assert (list(tmp_path.iterdir()), newer.read_bytes()) == ([newer], before)
+
+
+def test_fields_that_a_later_release_adds_are_ignored(tmp_path):
+    (tmp_path / "a.jsonl").write_text(json.dumps({**to_json(probe(7)), "later": 1}) + "\n")
+    assert Store(tmp_path).read(Probe)[0].size == 7
+
+
+def holds(read, stored):
+    if isinstance(stored, dict):
+        return all(holds(read[key], value) for key, value in stored.items())
+    if isinstance(stored, list):
+        return len(read) == len(stored) and all(map(holds, read, stored))
+    return read == stored
+
+
+def test_a_store_of_format_1_opens_whole(caplog):
+    """Never edit this fixture: it stands for the stores that users have."""
+    lines = [
+        json.loads(line) for f in FORMAT_1.glob("*.jsonl") for line in f.read_text().splitlines()
+    ]
+    records = {record.id: record for record in Store(FORMAT_1).records()}
+    assert {type(record) for record in records.values()} == {Probe, Limit, Bisection}
+    assert len(records) == len(lines)
+    for fields in lines:
+        assert holds({**to_json(records[fields["id"]]), "format": 1}, fields)
+    assert not caplog.text
+
+
+def test_a_store_of_format_1_is_reported(cli, tmp_path):
+    assert cli("report", "--results", FORMAT_1, "--out", "page").status == 0
+    assert "65,535" in (tmp_path / "page" / "index.html").read_text()
