@@ -27,6 +27,7 @@ from k2scale.records import Basis, Bisection, Limit, Onset
 from k2scale.runner.build import Build
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.machine import available_memory, this_machine
+from k2scale.search.noise import beyond_noise
 from k2scale.search.observations import WALLS
 from k2scale.store import Store
 from k2scale.units import format_bytes
@@ -80,26 +81,24 @@ def take_timings(entry: Entry) -> None:
             measure_scaling(build, experiment(entry), max(1, largest >> TIMED_DOUBLINGS), largest)
 
 
-def first_exact_failure(limit: Limit) -> int | None:
-    exact = (o for o in limit.onsets if o.outcome not in WALLS and o.basis is Basis.MEASURED)
-    return next((onset.size for onset in exact), None)
-
-
 def changes(entry: Entry) -> Iterator[Question]:
     """Where one build fails at a size that its neighbour in the atlas passes."""
     done = recorded(entry)
     for pair in pairwise(version for version in entry.builds if version in done):
         for good, bad in (pair, pair[::-1]):
-            size = first_exact_failure(done[bad])
-            if size and size <= (done[good].largest_ok or 0):
-                yield Question(good, bad, size=size)
+            passed = done[good].largest_ok or 0
+            for onset in done[bad].onsets[:1]:
+                if onset.basis is Basis.MEASURED and beyond_noise(onset) <= passed:
+                    # Halfway for a wall, so that neither side is close to its own.
+                    size = (onset.size + passed) // 2 if onset.outcome in WALLS else onset.size
+                    yield Question(good, bad, size=size)
 
 
 def bisect_changes(entry: Entry) -> None:
     done = {each.size for each in STORE.read(Bisection, '"bisection"') if is_of(entry, each)}
     for question in changes(entry):
-        if question.size not in done:
-            history = open_history(Sources(), PROGRESS)
+        history = open_history(Sources(), PROGRESS)
+        if question.size not in done and len(history.between(question.good, question.bad)) > 2:
             out.print(bisect_history(history, experiment(entry), question).summary)
 
 

@@ -27,7 +27,7 @@ def unknown(kind: str, given: str, known: Iterable[str]) -> BadInputError:
     names = list(known)
     if not names:
         return BadInputError(f"Unknown {kind} {given!r}: there are none to choose from.")
-    few = len(names) <= 20
+    few = 1 < len(names) <= 20
     choices = f" Choose from: {', '.join(names)}." if few else ""
     # Beside a full list, a name that is nothing like the given one would only confuse.
     nearest = difflib.get_close_matches(given, names, n=1, cutoff=0.4 if few else 0)

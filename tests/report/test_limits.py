@@ -145,3 +145,9 @@ def test_tiny_probes_give_no_exponent_and_do_not_displace_busy_ones():
     assert curve_of(*tiny).time is None
     curve = curve_of(*tiny, passed(on(), 2**24, seconds=900, waited_seconds=800))
     assert (curve.contended, curve.timed[-1].size) == (True, 2**24)
+
+
+def test_an_onset_derived_on_one_build_only_is_no_regression():
+    older = searched(on("1.0"), 99, oom=100, overflow=900)
+    newer = searched(on("1.1"), 99, oom=100, overflow=900, derived=500)
+    assert changes(*older, *newer) == []

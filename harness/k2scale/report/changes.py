@@ -134,7 +134,9 @@ def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
             return _Verdict.FAILS
     for search in cell.searches:
         # A search vouches for its range up to its last pass, or up to a later onset of this kind.
-        later = [each.below or 0 for each in search.onsets if each.outcome is wall.outcome]
+        # One measured behind the memory wall says nothing against one derived below it.
+        alike = wall.outcome, wall.onset.basis
+        later = [each.below or 0 for each in search.onsets if (each.outcome, each.basis) == alike]
         reach = max(search.largest_ok or 0, min(later, default=0))
         if wall.search and search.smallest <= size <= reach:
             return _Verdict.CLEAR

@@ -150,4 +150,6 @@ def _largest_count(wall: Wall) -> str:
     """The count that overflows is often not the size that the user chose."""
     counts = [(count, name) for name, count in wall.onset.counts.items() if isinstance(count, int)]
     count, name = max(counts, default=(0, ""))
-    return f", which makes {count:,} {words.clip(name, 40)}" if count > wall.size else ""
+    noun = "output arcs" if name == "arcs" else words.clip(name.replace("_", " "), 40)
+    telling = count > wall.size and wall.outcome is not Outcome.WRONG
+    return f", which makes {count:,} {noun}" if telling else ""

@@ -15,6 +15,7 @@ from k2scale.report.survey import Column, Row, Setting
 from k2scale.search.noise import NOISE
 
 _MOST_COLUMNS = 16
+_ENOUGH_COLUMNS = 8
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,12 @@ def choose_columns(
     filled = Counter(column for row in rows for column in row.cells)
     present = [column for column in setting.columns if column in filled]
     sides = [side for each in changes for side in (each.column, each.previous) if side in filled]
-    fullest = sorted(present, key=lambda column: (-filled[column], -column.age))
+    # The builds that a bisection only passed through would be nearly empty columns.
+    searched = {column for row in rows for column, cell in row.cells.items() if cell.searches}
+    fullest = sorted(
+        (column for column in present if column in searched or len(searched) < _ENOUGH_COLUMNS),
+        key=lambda column: (-filled[column], -column.age),
+    )
     chosen = set(list(dict.fromkeys([present[-1], present[0], *sides, *fullest]))[:_MOST_COLUMNS])
     return [column for column in present if column in chosen]
 

@@ -35,6 +35,12 @@ class Declaration:
     def unit(self) -> str:
         return str(self.constants.get("UNIT", "elements"))
 
+    def unit_with(self, options: Options) -> str:
+        """`UNITS` names the settings under which the size counts something else."""
+        units = dict(self.constants.get("UNITS", {}))
+        settings = (f"{key}={value}" for key, value in options.items())
+        return next((str(units[each]) for each in settings if each in units), self.unit)
+
     @property
     def version(self) -> str:
         digest = hashlib.sha256(self.source.encode()).hexdigest()[:16]

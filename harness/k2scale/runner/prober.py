@@ -167,7 +167,7 @@ class Prober:
         return WorkloadInfo(
             name=workload.name,
             version=workload.version,
-            unit=workload.unit,
+            unit=workload.unit_with(options),
             options=as_stored({**workload.options, **options}),
             changed=sorted(changed),
             files={

@@ -7,7 +7,7 @@ from typing import Any
 from k2scale.worker.channel import Channel
 from k2scale.worker.workload import Workload
 
-CONSTANTS = ("UNIT", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
+CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
 FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
 
 

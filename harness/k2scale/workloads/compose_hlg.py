@@ -20,6 +20,7 @@ from k2scale.workloads._composition import assert_composition
 from k2scale.workloads._lg_sources import find_source
 
 UNIT = "arcs"
+UNITS = {"lg=dense": "states"}
 VERSION = 1
 PRELOAD = ("torch", "k2")
 CHOICES = {
