@@ -36,14 +36,20 @@ class Change:
     slight: bool = False
 
     @property
+    def outcome(self) -> Outcome | None:
+        if self.wall:
+            return self.wall.outcome
+        return self.bisection.bad_outcome if self.bisection else None
+
+    @property
     def of_budget(self) -> bool:
-        return self.wall is not None and self.wall.outcome in RESOURCES
+        return self.outcome in RESOURCES
 
     @property
     def tag(self) -> str:
         """Beside an overflow, a bare `fix` for a smaller use of memory would mislead."""
-        if self.wall and self.of_budget:
-            return f"{'memory' if self.wall.outcome is Outcome.OOM else 'time'} {self.kind}"
+        if self.of_budget:
+            return f"{'memory' if self.outcome is Outcome.OOM else 'time'} {self.kind}"
         return f"slight {self.kind}" if self.slight else self.kind
 
     @property
