@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from k2scale.diagnose import rules
 from k2scale.diagnose.allocations import negative_request
 from k2scale.diagnose.libraries import read_runtime_message
@@ -100,5 +102,10 @@ def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | 
     # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.
     if last_split > 0 and last_split % 2:
         size = (last_split - 1 + 2**30) // 2
-        return counted(rules.ROW_SPLITS, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
+        reading = counted(rules.ROW_SPLITS, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
+        # One index fewer fails with the same numbers.
+        at_onset = size == reading.limit
+        return (
+            replace(reading, detail="the indexes just reach their limit") if at_onset else reading
+        )
     return Reading(rules.ROW_SPLITS)
