@@ -113,6 +113,22 @@ def test_a_bisection_confirms_the_change_that_its_probes_show():
     assert "could not be tested: 1.1" in change.provenance
 
 
+@pytest.mark.parametrize(("month", "found"), [(3, 1), (7, 2)])
+def test_a_bisection_between_two_searched_builds_narrows_their_change(month, found):
+    def dated(version, month):
+        where = on(version)
+        return replace(where, build=replace(where.build, date=f"2022-0{month}-01"))
+
+    where = dated("1.0", 1)
+    records = *searched(where, 999, oom=1000), *searched(dated("1.9", 6), 499, oom=500)
+    setting = "k2", where.workload, where.device, where.limits, where.machine
+    sides = Revision("1.3", date="2022-02-01"), Revision("1.4", date=f"2022-0{month}-01")
+    bisection = Bisection(*setting, "limit", 700, "regression", *sides, [], Outcome.OOM)
+    listed = find_changes(survey_records([*records, bisection]))
+    assert [each.tag for each in listed] == ["memory regression"] * found
+    assert listed[-1].provenance == "Bisected to the step from k2 1.3 to k2 1.4."
+
+
 def test_the_fit_is_not_swayed_by_one_slow_repeat_or_by_fixed_costs():
     probes = [passed(on(), 2**power, seconds=1e-3 + 2**power * 1e-6) for power in range(24)]
     curve = curve_of(*probes, probes[-1], replace(probes[-1], seconds=900))

@@ -6,10 +6,10 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 
-from k2scale.records import Bisection, Outcome, Revision
+from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
-from k2scale.report.survey import Column, Row, Survey, workload_key
+from k2scale.report.survey import NO_DATE, Column, Row, Survey, parse_date, workload_key
 from k2scale.search.noise import NOISE
 
 REGRESSION, FIX = "regression", "fix"
@@ -83,8 +83,12 @@ def find_changes(survey: Survey) -> list[Change]:
     for bisection in survey.bisections:
         if found := _bisected(bisection, several or len(survey.settings) > 1):
             key = _identity(found)
+            if key not in changes:
+                key = next((at for at, each in changes.items() if _narrows(found, each)), key)
             seen = changes.get(key)
-            changes[key] = replace(seen, bisection=bisection) if seen and seen.row else found
+            if seen and seen.row:
+                found = replace(seen, before=found.before, after=found.after, bisection=bisection)
+            changes[key] = found
     return sorted(
         changes.values(), key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
     )
@@ -92,19 +96,34 @@ def find_changes(survey: Survey) -> list[Change]:
 
 def _identity(change: Change) -> Hashable:
     """Equal for a bisection and for the disagreement between its two neighbours."""
-    if change.wall and change.previous and change.column:
-        where, outcome = change.wall.conditions, change.wall.outcome
-        pair = {
-            each.build.commit or each.build.version for each in (change.previous, change.column)
-        }
+    return _topic(change), frozenset(each.commit or each.version for each in _sides(change))
+
+
+def _topic(change: Change) -> Hashable:
+    if change.wall:
+        where = change.wall.conditions
         place = where.machine.id, where.device, workload_key(where.workload), "limit"
-        return place, change.kind, frozenset(pair), outcome, change.wall.allowance
+        return place, change.kind, change.outcome, change.wall.allowance
+    found = change.bisection
+    assert found
+    place = found.machine.id, found.device, workload_key(found.workload), found.metric
+    return place, change.kind, change.outcome, allowance(change.outcome or Outcome.OK, found.limits)
+
+
+def _sides(change: Change) -> Sequence[BuildInfo | Revision]:
+    if change.previous and change.column:
+        return change.previous.build, change.column.build
     found = change.bisection
     assert found and found.good and found.bad
-    pair = {each.commit or each.version for each in (found.good, found.bad)}
-    place = found.machine.id, found.device, workload_key(found.workload), found.metric
-    given = allowance(found.bad_outcome or Outcome.OK, found.limits)
-    return place, change.kind, frozenset(pair), found.bad_outcome, given
+    return found.good, found.bad
+
+
+def _narrows(bisected: Change, seen: Change) -> bool:
+    """Whether a bisection ended between the two builds that were seen to disagree."""
+    if seen.bisection or seen.outcome is not bisected.outcome or _topic(seen) != _topic(bisected):
+        return False
+    first, last, *inner = (parse_date(each.date) for each in (*_sides(seen), *_sides(bisected)))
+    return all(NO_DATE < first <= each <= last for each in inner)
 
 
 def _row_changes(row: Row) -> Iterator[Change]:

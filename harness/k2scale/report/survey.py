@@ -7,6 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from functools import cached_property
+from operator import attrgetter
 
 from packaging.version import InvalidVersion, Version
 
@@ -25,7 +26,7 @@ from k2scale.report.cells import Cell
 
 _LABEL_LENGTH = 100
 _VERSION_LENGTH = 48
-_NO_DATE = datetime.min.replace(tzinfo=timezone.utc)
+NO_DATE = datetime.min.replace(tzinfo=timezone.utc)
 
 
 @dataclass(eq=False)
@@ -113,13 +114,17 @@ def workload_key(workload: WorkloadInfo) -> Hashable:
 def survey_records(records: Iterable[Record]) -> Survey:
     survey = Survey([], [], [], [])
     found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
-    for record in sorted(records, key=lambda record: record.time):
+    # Records from a store share their workload objects, so each key is worked out once.
+    keys: dict[int, Hashable] = {}
+    for record in sorted(records, key=attrgetter("time")):
         if isinstance(record, Bisection):
             survey.bisections.append(record)
             continue
         conditions = record.conditions
         place = conditions.build.package, conditions.device, conditions.machine.id
-        cells = found.setdefault(place, {}).setdefault(workload_key(conditions.workload), {})
+        if id(conditions.workload) not in keys:
+            keys[id(conditions.workload)] = workload_key(conditions.workload)
+        cells = found.setdefault(place, {}).setdefault(keys[id(conditions.workload)], {})
         cell = cells.get(conditions.build.key)
         if cell is None:
             cell = cells[conditions.build.key] = Cell(conditions)
@@ -162,8 +167,8 @@ def _columns(builds: list[BuildInfo]) -> list[Column]:
     dated = all(build.date for build in builds)
 
     def order(build: BuildInfo) -> tuple[datetime, Version, datetime]:
-        date = _parse_date(build.date)
-        return date if dated else _NO_DATE, _parse_version(build.version), date
+        date = parse_date(build.date)
+        return date if dated else NO_DATE, _parse_version(build.version), date
 
     orders = [order(build) for build in builds]
     ages = {each: age for age, each in enumerate(sorted(set(orders)))}
@@ -177,11 +182,11 @@ def _columns(builds: list[BuildInfo]) -> list[Column]:
     return sorted(columns, key=lambda column: column.age)
 
 
-def _parse_date(text: str | None) -> datetime:
+def parse_date(text: str | None) -> datetime:
     try:
         date = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
     except ValueError:
-        return _NO_DATE
+        return NO_DATE
     return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
 
 

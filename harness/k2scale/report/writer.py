@@ -2,9 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
-from collections.abc import Iterator
 from pathlib import Path
 
 from k2scale.report.contents import choose_contents
@@ -17,29 +14,16 @@ from k2scale.store import Store
 
 def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
     """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
-    with _collector_paused():
-        survey = survey_records(store.records())
-        prepare_folder(out)
-        contents = choose_contents(survey, png)
-        exports = export_files(contents)
-        suffix = "png" if png else "svg"
-        files = {
-            **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
-            **exports,
-            "report.md": render_markdown(contents, list(exports), suffix),
-            "index.html": render_html(contents, ["report.md", *exports], suffix),
-        }
+    survey = survey_records(store.records())
+    prepare_folder(out)
+    contents = choose_contents(survey, png)
+    exports = export_files(contents)
+    suffix = "png" if png else "svg"
+    files = {
+        **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
+        **exports,
+        "report.md": render_markdown(contents, list(exports), suffix),
+        "index.html": render_html(contents, ["report.md", *exports], suffix),
+    }
     replace_report(out, files)
     return out / "index.html"
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """A large store is millions of live objects, which the collector would walk again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

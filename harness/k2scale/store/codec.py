@@ -61,28 +61,30 @@ def _decoder(kind: Any) -> _Decoder:
 def _dataclass_decoder(kind: Any) -> _Decoder:
     hints = typing.get_type_hints(kind)
     parts = [
-        (each.name, _plain_types(hints[each.name]), _decoder(hints[each.name]))
+        (each.name, _ready_types(hints[each.name]), _decoder(hints[each.name]))
         for each in dataclasses.fields(kind)
     ]
 
     def build(fields: Any) -> Any:
         values = {
-            name: value if type(value := fields[name]) in plain else part(value)
-            for name, plain, part in parts
+            name: value if type(value := fields[name]) in ready else part(value)
+            for name, ready, part in parts
             if name in fields
         }
         if len(values) < len(parts):
             return kind(**values)
         # A frozen dataclass's __init__ would take most of the time of reading a store.
         record = object.__new__(kind)
-        record.__dict__.update(values)
+        object.__setattr__(record, "__dict__", values)
         return record
 
     return build
 
 
-def _plain_types(kind: Any) -> set[type]:
-    """The JSON types that are a value of `kind` as they stand."""
+def _ready_types(kind: Any) -> set[type]:
+    """The types that are a value of `kind` as they stand."""
+    if dataclasses.is_dataclass(kind):
+        return {typing.cast(type, kind)}
     choices = typing.get_args(kind) if typing.get_origin(kind) is Union else (kind,)
     plain = {str, int, float, bool, dict, type(None)}
     return plain.intersection(typing.get_origin(each) or each for each in choices)

@@ -6,10 +6,10 @@ import dataclasses
 import json
 import os
 from operator import attrgetter
-from typing import Any, Callable, Iterable, Iterator
+from typing import Any, Callable
 
 from k2scale.errors import BadInputError
-from k2scale.records import Bisection, Limit, Outcome, Probe, Record
+from k2scale.records import Bisection, Limit, Outcome, Probe
 from k2scale.store.folder import Store
 
 TEXT, INTEGER, REAL, FLAG, TIME = "string", "Int64", "float64", "bool", "time"
@@ -64,7 +64,8 @@ def _experiment(prefix: str) -> list[Column]:
     ]
 
 
-_BUILD = [
+CONDITIONS = [
+    *_experiment("conditions."),
     *(
         _field(name, TEXT, f"conditions.build.{name}")
         for name in ("package", "version", "commit", "python", "torch")
@@ -76,8 +77,7 @@ _IDENTITY = [_field("id", TEXT), _field("time", TIME)]
 
 COLUMNS: dict[str, list[Column]] = {
     Probe.KIND: [
-        *_experiment("conditions."),
-        *_BUILD,
+        *CONDITIONS,
         _field("size", INTEGER),
         _field("outcome", TEXT, "outcome.value"),
         _field("phase", TEXT, "phase.value"),
@@ -95,8 +95,7 @@ COLUMNS: dict[str, list[Column]] = {
         *_IDENTITY,
     ],
     Limit.KIND: [
-        *_experiment("conditions."),
-        *_BUILD,
+        *CONDITIONS,
         *(_field(name, INTEGER) for name in ("smallest", "largest", "largest_ok")),
         _field("outcome", TEXT, "outcome.value"),
         _onset_field(Outcome.OVERFLOW),
@@ -123,12 +122,6 @@ COLUMNS: dict[str, list[Column]] = {
         *_IDENTITY,
     ],
 }
-
-
-def rows(kind: str, records: Iterable[Record]) -> Iterator[list[Any]]:
-    """The values of `COLUMNS[kind]` for each record."""
-    readers = [column.read for column in COLUMNS[kind]]
-    return ([read(record) for read in readers] for record in records)
 
 
 def existing_store(root: str | os.PathLike[str]) -> Store:

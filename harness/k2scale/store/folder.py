@@ -15,6 +15,7 @@ from typing import Any, Iterator, TypeVar
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import Bisection, Limit, Probe, Record
 from k2scale.store.codec import FORMAT, from_json, to_json
+from k2scale.store.repeats import ProbeReader
 
 R = TypeVar("R", Probe, Limit, Bisection)
 
@@ -48,13 +49,10 @@ class Store:
     def records(self, containing: str = "") -> Iterator[Record]:
         """Every record once, in no fixed order. A torn one is skipped with a warning."""
         seen: set[str] = set()
-        for place, fields in self._lines(containing.encode()):
-            try:
-                record = from_json(fields)
-            except (KeyError, TypeError, ValueError):
-                self._report_damage(*place)
-                continue
-            if record.id not in seen:
+        probes = ProbeReader()
+        for line, path, number in self._lines(containing.encode()):
+            record = probes.read(line) or self._decode(line, path, number)
+            if record and record.id not in seen:
                 seen.add(record.id)
                 yield record
 
@@ -100,20 +98,29 @@ class Store:
                 "Free some space or choose another --results, and run the command again."
             ) from error
 
-    def _lines(self, wanted: bytes) -> Iterator[tuple[tuple[Path, int], dict[str, Any]]]:
+    def _lines(self, wanted: bytes) -> Iterator[tuple[bytes, Path, int]]:
         own_format = b'{"format":%d,' % FORMAT
         for path in sorted(self.root.rglob("*.jsonl")):
             if not path.is_file():
                 continue
             with path.open("rb") as file:
                 for number, line in enumerate(file, 1):
-                    whole = line.startswith(own_format) and line.endswith(b"}\n")
-                    if (whole and wanted not in line) or line.isspace():
+                    if line.isspace():
                         continue
-                    fields = self._parse(line, path, number)
-                    if fields is not None and wanted in line:
-                        yield (path, number), fields
+                    if wanted in line:
+                        yield line, path, number
+                    elif not (line.startswith(own_format) and line.endswith(b"}\n")):
+                        # Unwanted, but it may be torn or of a newer format.
+                        self._parse(line, path, number)
         self._format_checked = True
+
+    def _decode(self, line: bytes, path: Path, number: int) -> Record | None:
+        fields = self._parse(line, path, number)
+        try:
+            return None if fields is None else from_json(fields)
+        except (KeyError, TypeError, ValueError):
+            self._report_damage(path, number)
+            return None
 
     def _parse(self, line: bytes, path: Path, number: int) -> dict[str, Any] | None:
         try:
