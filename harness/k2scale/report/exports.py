@@ -35,13 +35,13 @@ _ONSET = (
 _format_row = csv.writer(SimpleNamespace(write=str)).writerow
 
 
-def export_files(contents: Contents) -> dict[str, bytes]:
-    survey = contents.survey
+def export_json(contents: Contents) -> dict[str, bytes]:
+    return {"report.json": json.dumps(_summary(contents), allow_nan=False).encode() + b"\n"}
+
+
+def export_tables(survey: Survey) -> dict[str, bytes]:
     probes = _csv([column.name for column in COLUMNS[Probe.KIND]], _probe_rows(survey.probes))
-    files = {
-        "limits.csv": _csv([*_PLACE, *_BUILD, "largest_ok", *_ONSET], _limit_rows(survey)),
-        "report.json": json.dumps(_summary(contents), allow_nan=False).encode() + b"\n",
-    }
+    files = {"limits.csv": _csv([*_PLACE, *_BUILD, "largest_ok", *_ONSET], _limit_rows(survey))}
     if len(survey.probes) > _MOST_PLAIN_PROBES:
         return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=1, mtime=0)}
     return {**files, "probes.csv": probes}
