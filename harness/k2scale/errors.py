@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+from pathlib import Path
 from typing import Iterable
 
 
@@ -20,6 +21,16 @@ class UnavailableError(K2ScaleError):
     """A build, a device or another resource cannot be had on this machine."""
 
     exit_status = 3
+
+
+def create_folder(folder: Path, flag: str) -> None:
+    """Create a folder that the user chose with `flag`, or say why it cannot be."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise BadInputError(
+            f"Cannot create {folder}: {error.strerror}. Give {flag} a writable folder."
+        ) from error
 
 
 def unknown(kind: str, given: str, known: Iterable[str]) -> BadInputError:

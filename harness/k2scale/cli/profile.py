@@ -12,6 +12,7 @@ from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, WorkloadArgument
 from k2scale.cli.groups import expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.errors import create_folder
 from k2scale.jobs.profile_sites import SiteChange, compare_sites
 from k2scale.records import Outcome, Phase
 from k2scale.store.codec import to_json
@@ -41,11 +42,11 @@ def profile(
 ) -> None:
     """Show where an operation's memory goes, with memray. With two builds, show what changed."""
     from k2scale.builds.select import select_candidates
-    from k2scale.jobs.profile import prepare_folder, profile_probe
+    from k2scale.jobs.profile import profile_probe
 
     count, progress = parse_size(size), ConsoleProgress()
     experiment = flags.experiment(workload, progress)
-    prepare_folder(folder)
+    create_folder(folder, "--out")
     with progress:
         candidates = select_candidates(builds.sources(experiment.device), progress)
     done: list[Profile] = []

@@ -35,15 +35,6 @@ class Profile:
         return sum(site.bytes for site in self.sites)
 
 
-def prepare_folder(out: Path) -> None:
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInputError(
-            f"Cannot use {out} as a folder: {error.strerror}. Give --out a writable folder."
-        ) from error
-
-
 def profile_probe(
     build: Build, experiment: Experiment, size: int, out: Path, earlier: Collection[Profile] = ()
 ) -> Profile:

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from k2scale.errors import BadInputError
+from k2scale.errors import BadInputError, create_folder
 
 _MANIFEST = ".k2scale-report"
 _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
@@ -20,12 +20,7 @@ def prepare_folder(out: Path) -> None:
     for folder in (out, out / "plots"):
         if folder.exists() and not folder.is_dir():
             raise BadInputError(f"{folder} is a file. Move it, or give --out another folder.")
-    try:
-        out.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise BadInputError(
-            f"Cannot create {out}: {error.strerror}. Give --out a writable folder."
-        ) from error
+    create_folder(out, "--out")
 
 
 def replace_report(out: Path, files: Mapping[str, bytes]) -> None:

@@ -12,7 +12,7 @@ import uuid
 from pathlib import Path
 from typing import Any, Iterator, TypeVar
 
-from k2scale.errors import BadInputError, UnavailableError
+from k2scale.errors import BadInputError, UnavailableError, create_folder
 from k2scale.records import Bisection, Limit, Probe, Record
 from k2scale.store.codec import FORMAT, from_json, to_json
 from k2scale.store.repeats import ProbeReader
@@ -66,12 +66,7 @@ class Store:
         """Fail now, and not after a long probe, if records could not be saved."""
         self.check_format()
         folder = self.root / self.subfolder
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise BadInputError(
-                f"Cannot create {folder}: {error.strerror}. Give --results a writable folder."
-            ) from error
+        create_folder(folder, "--results")
         if not os.access(folder, os.W_OK):
             raise BadInputError(f"Cannot write to {folder}. Give --results a writable folder.")
 
