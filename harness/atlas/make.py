@@ -96,9 +96,12 @@ def changes(entry: Entry) -> Iterator[Question]:
 
 def bisect_changes(entry: Entry) -> None:
     done = {each.size for each in STORE.read(Bisection, '"bisection"') if is_of(entry, each)}
-    for question in changes(entry):
-        history = open_history(Sources(), PROGRESS)
-        if question.size not in done and len(history.between(question.good, question.bad)) > 2:
+    questions = [each for each in changes(entry) if each.size not in done]
+    if not questions:
+        return
+    history = open_history(Sources(), PROGRESS)
+    for question in questions:
+        if len(history.between(question.good, question.bad)) > 2:
             out.print(bisect_history(history, experiment(entry), question).summary)
 
 
