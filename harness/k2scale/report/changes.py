@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
+from typing import NamedTuple
 
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
@@ -67,6 +68,13 @@ class Change:
         return command if len(command) <= words.LONGEST_COMMAND else ""
 
 
+class _Identity(NamedTuple):
+    """Equal for a bisection and for the disagreement between its two neighbours."""
+
+    topic: Hashable
+    builds: frozenset[str]
+
+
 class _Verdict(Enum):
     CLEAR = auto()
     FAILS = auto()
@@ -75,7 +83,7 @@ class _Verdict(Enum):
 
 def find_changes(survey: Survey) -> list[Change]:
     """Faults before budgets, regressions before fixes, and slight changes last."""
-    changes: dict[Hashable, Change] = {}
+    changes: dict[_Identity, Change] = {}
     for row in survey.rows:
         for change in _row_changes(row) if len(row.cells) > 1 else ():
             changes.setdefault(_identity(change), change)
@@ -84,7 +92,8 @@ def find_changes(survey: Survey) -> list[Change]:
         if found := _bisected(bisection, several or len(survey.settings) > 1):
             key = _identity(found)
             if key not in changes:
-                key = next((at for at, each in changes.items() if _narrows(found, each)), key)
+                alike = (at for at in changes if at.topic == key.topic)
+                key = next((at for at in alike if _narrows(found, changes[at])), key)
             seen = changes.get(key)
             if seen and seen.row:
                 found = replace(seen, before=found.before, after=found.after, bisection=bisection)
@@ -94,9 +103,9 @@ def find_changes(survey: Survey) -> list[Change]:
     )
 
 
-def _identity(change: Change) -> Hashable:
-    """Equal for a bisection and for the disagreement between its two neighbours."""
-    return _topic(change), frozenset(each.commit or each.version for each in _sides(change))
+def _identity(change: Change) -> _Identity:
+    builds = frozenset(each.commit or each.version for each in _sides(change))
+    return _Identity(_topic(change), builds)
 
 
 def _topic(change: Change) -> Hashable:
@@ -120,7 +129,7 @@ def _sides(change: Change) -> Sequence[BuildInfo | Revision]:
 
 def _narrows(bisected: Change, seen: Change) -> bool:
     """Whether a bisection ended between the two builds that were seen to disagree."""
-    if seen.bisection or seen.outcome is not bisected.outcome or _topic(seen) != _topic(bisected):
+    if seen.bisection:
         return False
     first, last, *inner = (parse_date(each.date) for each in (*_sides(seen), *_sides(bisected)))
     return all(NO_DATE < first <= each <= last for each in inner)
