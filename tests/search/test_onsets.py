@@ -4,44 +4,19 @@ import random
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 
-from k2scale.records import Limits, Onset, Outcome
-from k2scale.search.crossings import THRESHOLDS, find_crossings, first_reaching
+from k2scale.records import Onset, Outcome
+from k2scale.search.crossings import THRESHOLDS, first_reaching
 from k2scale.search.observations import Observation
-from k2scale.search.onsets import Goal, Plan, search_onsets
-from k2scale.units import GIB
+from k2scale.search.onsets import Goal
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
 seeded = settings(derandomize=True, max_examples=200, deadline=None)
 
 
-class Library:
-    """A made-up library: `behaviour` gives a size's outcome, or its whole observation."""
-
-    def __init__(self, behaviour):
-        self.behaviour = behaviour
-        self.log = []
-
-    def probe(self, size):
-        found = self.behaviour(size)
-        self.log.append(found if isinstance(found, Observation) else Observation(size, found))
-        return self.log[-1]
-
-    def glance(self, size, seconds):
-        slow = getattr(self.behaviour(size), "seconds", 0) > seconds
-        return None if slow else self.probe(size)
-
-    def search(self, largest=2**33, counts=lambda size: {}, **fields):
-        plan = Plan(1, largest, find_crossings(counts, 1, largest), Limits(GIB), **fields)
-        return search_onsets(plan, self.probe, self.probe, self.glance)
-
-
 def onsets(found):
     return [(onset.outcome, onset.size, onset.until) for onset in found.onsets]
-
-
-def failing_from(threshold):
-    return lambda size: OVERFLOW if size >= threshold else OK
 
 
 def plain_probes(threshold):
@@ -131,16 +106,6 @@ def test_a_wrapped_number_in_the_message_leads_to_the_onset(quantity):
     told, untold = Library(behaviour), Library(failing_from(threshold))
     assert onsets(told.search()) == onsets(untold.search()) == [(OVERFLOW, threshold, None)]
     assert len(told.log) <= len(untold.log) - 8
-
-
-def memory_hungry(bytes_each, overflow_from=2**62, seconds=0.0):
-    def behaviour(size):
-        used = 200 * 2**20 + bytes_each * size
-        if size >= overflow_from:
-            return OVERFLOW
-        return Observation(size, OOM if used > GIB else OK, False, seconds, min(used, GIB))
-
-    return behaviour
 
 
 def test_the_memory_wall_is_bracketed_with_two_aimed_probes():
@@ -253,18 +218,6 @@ def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, out
     library = Library(behaviour)
     assert [onset.outcome for onset in library.search().onsets] == outcomes
     assert any(each.size == 3_472_084 for each in library.log) == (CRASH in outcomes)
-
-
-def slow_to_fill(overflow_from):
-    """The wall lies just above a crossing, and a probe there takes four minutes."""
-
-    def behaviour(size):
-        share = min(size, 1050) / 1049
-        if size >= overflow_from:
-            return OVERFLOW
-        return Observation(size, OOM if share > 1 else OK, False, 240 * share, int(GIB * share))
-
-    return behaviour
 
 
 def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
