@@ -15,20 +15,17 @@ from pathlib import Path
 from pack import pack
 from plan import ENTRIES, LARGE, Entry
 
-from k2scale.builds.history import open_history
-from k2scale.builds.select import select_builds
+from k2scale.builds.select import open_history, select_builds
 from k2scale.builds.sources import Sources
 from k2scale.cli.output import ConsoleProgress, out
-from k2scale.jobs.bisect import bisect_history
-from k2scale.jobs.bisect_question import Question
-from k2scale.jobs.limit import Effort, find_limit
-from k2scale.jobs.scale import measure_scaling
+from k2scale.history.bisect import Question, bisect_history
+from k2scale.history.compare import beyond_noise
+from k2scale.limits.find import Effort, find_limit
+from k2scale.limits.observations import WALLS
+from k2scale.limits.scale import measure_scaling
 from k2scale.records import Basis, Bisection, Limit, Onset
-from k2scale.runner.build import Build
-from k2scale.runner.experiment import Experiment
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import available_memory, this_machine
-from k2scale.search.noise import beyond_noise
-from k2scale.search.observations import WALLS
 from k2scale.store import Store
 from k2scale.units import format_bytes
 

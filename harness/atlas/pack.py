@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from k2scale.records import Bisection, Evidence, Limit, Probe, Record
-from k2scale.runner.output import for_the_record
+from k2scale.runner.transcript import for_the_record
 from k2scale.store import Store
 from k2scale.store.codec import to_json
 

@@ -15,6 +15,6 @@ if __name__ == "__main__":
     folder = Path(__file__).resolve().parent
     sys.path[:] = [entry for entry in sys.path if Path(entry).resolve() != folder]
     runpy.run_path(str(folder / "worker" / "boot.py"))["load_package"]()
-    from k2scale.jobs.bare import main
+    from k2scale.cli.bare import main
 
     sys.exit(main())

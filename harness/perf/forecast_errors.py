@@ -17,14 +17,13 @@ import language_models as models
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
-from k2scale.forecast.check_recipe import check_recipe
-from k2scale.forecast.curve import Curve
+from k2scale.forecast.calibration import save_recipe, trial_options
+from k2scale.forecast.check_recipe import Curve, check_recipe
 from k2scale.forecast.inputs import Recipe, read_recipe
 from k2scale.forecast.summary import load_summary
-from k2scale.forecast.trials import save_recipe, trial_options
+from k2scale.progress import Progress
 from k2scale.records import Step
-from k2scale.runner.build import Build
-from k2scale.runner.experiment import Progress
+from k2scale.runner.experiment import Build
 from k2scale.units import TIB, format_bytes
 
 ARCS_TARGET, BYTES_TARGET = 0.15, 0.25
@@ -33,10 +32,10 @@ ARCS_TARGET, BYTES_TARGET = 0.15, 0.25
 PLAIN_BUILD = """
 import json, sys
 from k2scale.worker import meter
-from k2scale.workloads._forecast import own_recipe
+from k2scale.workloads import _own_recipe
 meter._malloc_trim = None
 meter.step_listeners.append(lambda step: "counts" in step and print(json.dumps(step)))
-own_recipe.run(own_recipe.setup(device="cpu", **json.loads(sys.argv[1])))
+_own_recipe.run(_own_recipe.setup(device="cpu", **json.loads(sys.argv[1])))
 """
 
 Case = tuple[str, models.Lexicon, models.Sentences, tuple[int, ...], str]

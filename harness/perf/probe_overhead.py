@@ -8,8 +8,9 @@ import time
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
+from k2scale.progress import Progress
 from k2scale.records import Limits
-from k2scale.runner.experiment import Experiment, Progress
+from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
 from k2scale.units import GIB

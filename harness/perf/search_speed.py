@@ -8,10 +8,10 @@ import time
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
-from k2scale.jobs.limit import find_limit
+from k2scale.limits.find import find_limit
+from k2scale.progress import Progress
 from k2scale.records import Limits, Outcome, Probe
-from k2scale.runner.build import Build
-from k2scale.runner.experiment import Experiment, Progress
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
 from k2scale.units import GIB, parse_size

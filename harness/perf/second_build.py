@@ -13,11 +13,11 @@ import tempfile
 import time
 from pathlib import Path
 
-from k2scale.builds.index import CACHE_ONLY
-from k2scale.builds.releases import Catalog
+from k2scale.builds.index.files import CACHE_ONLY
+from k2scale.builds.index.releases import Catalog
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 FIRST, SECOND = "0.3.3.dev20210421", "0.3.3.dev20210425"
 REPEATS = 9

@@ -10,7 +10,7 @@ from toy_repo import make_wheel
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 
 class MockIndex(ThreadingHTTPServer):
@@ -113,7 +113,7 @@ def index(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
     monkeypatch.setenv("K2SCALE_CONDA_CHANNEL", f"{server.url}/conda")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("k2scale.builds.download._FIRST_WAIT", 0)
+    monkeypatch.setattr("k2scale.builds.index.download._FIRST_WAIT", 0)
     yield server
     server.resume.set()
     server.shutdown()

@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 from toy_repo import BUILD_COMMAND, ToyRepo
 
-from k2scale.builds.history import open_history
+from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 
 @pytest.fixture
@@ -79,7 +79,7 @@ def test_a_failed_build_names_its_log(repo):
 
 
 def test_a_costly_failure_is_not_repeated_until_its_log_is_deleted(repo, monkeypatch, cache):
-    monkeypatch.setattr("k2scale.builds.commit_builder._COSTLY_SECONDS", 0)
+    monkeypatch.setattr("k2scale.builds.git.commits._COSTLY_SECONDS", 0)
     commit = repo.commit()
     fixed = repo.path / ".git" / "fixed"
     command = f"test -e '{fixed}' && {BUILD_COMMAND}"

@@ -2,14 +2,14 @@ import zipfile
 
 import pytest
 
-from k2scale.builds import k2_wheel
-from k2scale.builds.cuda import cupy_for
-from k2scale.builds.history import open_history
-from k2scale.builds.index import File
-from k2scale.builds.layers import site_of
+from k2scale.builds import k2_quirks
+from k2scale.builds.env.layers import site_of
+from k2scale.builds.env.runtimes import cupy_for
+from k2scale.builds.index.files import File
+from k2scale.builds.index.wheels import choose_wheel
+from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
-from k2scale.builds.wheels import choose_wheel
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 
 @pytest.mark.parametrize(("fixture", "torch"), [("newest_k2", "1.13.1"), ("oldest_k2", "1.7.1")])
@@ -19,8 +19,8 @@ def test_a_published_build_runs_and_is_what_its_record_says(request, evaluate, f
     printed = evaluate(build, modules, "_k2.version.git_sha1, k2.linear_fsa([7]).labels.tolist()")
     assert printed == f"{build.info.commit} [7, -1]"
     assert build.info.torch == torch
-    extension = k2_wheel.find_extension(site_of(build.python.parent.parent))
-    assert k2_wheel.known_origin(build.info.wheel_sha256) == k2_wheel.read_origin(extension)
+    extension = k2_quirks.find_extension(site_of(build.python.parent.parent))
+    assert k2_quirks.known_origin(build.info.wheel_sha256) == k2_quirks.read_origin(extension)
 
 
 def test_commits_are_known_before_any_wheel_is_downloaded(cache):

@@ -5,8 +5,8 @@ import zipfile
 import pytest
 from toy_repo import make_wheel
 
-from k2scale.builds.tools import with_tools
-from k2scale.runner.experiment import Progress
+from k2scale.builds.env.provision import with_tools
+from k2scale.progress import Progress
 
 
 @pytest.fixture
@@ -56,7 +56,7 @@ def test_the_key_follows_what_is_installed(python, site, select, evaluate, tmp_p
 
 def test_an_unchanged_environment_is_not_started_again(python, select, monkeypatch):
     first = select(pythons=(str(python),))
-    monkeypatch.delattr("k2scale.builds.own_python.describe")
+    monkeypatch.delattr("k2scale.builds.env.own_python.describe")
     assert select(pythons=(str(python),)) == first
 
 

@@ -4,12 +4,11 @@ import sys
 import pytest
 from toy_repo import make_wheel
 
-from k2scale.builds.history import open_history
-from k2scale.builds.select import select_candidates
-from k2scale.builds.settings import read_settings
+from k2scale.builds.index.settings import read_settings
+from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 
 def history(**flags):

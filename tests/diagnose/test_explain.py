@@ -8,8 +8,8 @@ from diagnose import crash_logs as logs
 from diagnose.crash_logs import FAILURES, k2_failure, traceback
 
 from k2scale.diagnose import rules
+from k2scale.explain import explain_log
 from k2scale.forecast.summary import KnownLimit
-from k2scale.jobs.explain import explain_log
 from k2scale.records import Outcome
 
 INDEX_TOO_MANY_COPIES = """

@@ -12,7 +12,7 @@ from diagnose.crash_logs import CHATTER, FAILURES, k2_failure, traceback
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from k2scale.diagnose.log import MOST_FINDINGS, read_log
+from k2scale.explain.log import MOST_FINDINGS, read_log
 
 SHARED = Path(__file__).parents[3] / "shared" / "logs"
 QUIET = "2024-03-01 10:00:00,000 INFO [train.py:80] Epoch 1, batch 50, loss=0.31\n"

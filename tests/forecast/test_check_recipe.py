@@ -4,18 +4,17 @@ import numpy as np
 import pytest
 
 from k2scale.errors import BadInputError
-from k2scale.forecast.check_recipe import check_recipe
-from k2scale.forecast.curve import Curve
+from k2scale.forecast.calibration import run_trials
+from k2scale.forecast.check_recipe import Curve, check_recipe
+from k2scale.forecast.grammar import Pruner
 from k2scale.forecast.inputs import read_recipe
 from k2scale.forecast.lexicon import Lexicon, respell
-from k2scale.forecast.pruning import Pruner
 from k2scale.forecast.result import Verdict
 from k2scale.forecast.structure import count_stages
 from k2scale.forecast.summary import load_summary
-from k2scale.forecast.trials import run_trials
 from k2scale.graphs.files.lang import read_lang
+from k2scale.progress import Progress
 from k2scale.records import Basis
-from k2scale.runner.experiment import Progress
 
 TINY_ARPA = """\\data\\
 ngram 1=4

@@ -1,7 +1,7 @@
 import pytest
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.device import card_name, require_device
+from k2scale.runner.machine import card_name, require_device
 from k2scale.units import GIB, MIB
 from k2scale.worker import nvidia
 

@@ -8,12 +8,11 @@ from pathlib import Path
 import pytest
 from toy_workloads import experiment, write_workload
 
-from k2scale.builds.history import Candidate
+from k2scale.builds.select import Candidate
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.jobs.bisect import bisect_history
-from k2scale.jobs.bisect_question import Metric, Question
+from k2scale.history.bisect import Metric, Question, bisect_history
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
-from k2scale.runner.build import Build
+from k2scale.runner.experiment import Build
 from k2scale.store import Store
 
 WORKLOAD = """

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2scale.search.history import Boundary, UnsteadyEndError, Verdict, find_boundary
+from k2scale.history.boundary import Boundary, UnsteadyEndError, Verdict, find_boundary
 
 
 class Row:

@@ -3,8 +3,8 @@ import random
 import pytest
 from scipy.stats import mannwhitneyu
 
-from k2scale.search.history import Verdict
-from k2scale.search.ratios import ERROR_RATE, LOOKS, compare, estimate_ratio, nearer_end
+from k2scale.history.boundary import Verdict
+from k2scale.history.ratios import ERROR_RATE, LOOKS, compare, estimate_ratio, nearer_end
 
 
 def noisy(cost, rng):

@@ -8,8 +8,8 @@ from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
-from k2scale.jobs.watch import watch_round
-from k2scale.jobs.watch_summary import markdown
+from k2scale.history.summary import markdown
+from k2scale.history.watch import watch_round
 from k2scale.store import Store
 
 

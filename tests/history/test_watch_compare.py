@@ -1,6 +1,6 @@
 import pytest
 
-from k2scale.jobs.watch_compare import worse_onset
+from k2scale.history.compare import worse_onset
 from k2scale.records import Basis, Limit, Onset, Outcome
 
 

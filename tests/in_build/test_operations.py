@@ -11,7 +11,7 @@ from k2scale.graphs.graph import Graph
 from k2scale.graphs.tiling import Link, Tiling, final_link, tile
 from k2scale.worker import meter
 from k2scale.workloads import _adapter, _engines
-from k2scale.workloads._paths import assert_equivalent
+from k2scale.workloads._checks import assert_equivalent
 
 import _k2  # isort: skip
 import k2  # isort: skip

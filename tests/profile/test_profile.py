@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from k2scale.jobs.profile_sites import Stack, find_sites, short_name
+from k2scale.profile import Stack, find_sites, short_name
 
 HOARDER = """
 def setup(size, device, early=False):

@@ -6,18 +6,16 @@ from pathlib import Path
 import pytest
 from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 
+from k2scale.limits.observations import Observation
+from k2scale.limits.search import Goal
 from k2scale.records import Onset, Outcome
-from k2scale.search.observations import Observation
-from k2scale.search.onsets import Goal
 
 OK, OVERFLOW, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.CRASH
 RELEASED = json.loads(Path(__file__).with_name("probed_sizes.json").read_text())
 
 
-def timed(threshold, seconds_each):
-    return lambda size: Observation(
-        size, failing_from(threshold)(size), seconds=size * seconds_each
-    )
+def timed(threshold, pace):
+    return lambda size: Observation(size, failing_from(threshold)(size), seconds=size * pace)
 
 
 def decodable(size):

@@ -7,8 +7,7 @@ from report.made_up import failed, ladder, on, passed, searched
 
 from k2scale.records import Bisection, Outcome, Phase, Revision
 from k2scale.report.changes import find_changes
-from k2scale.report.comparisons import find_comparisons
-from k2scale.report.curves import make_curve
+from k2scale.report.curves import find_comparisons, make_curve
 from k2scale.report.grid import make_line
 from k2scale.report.survey import survey_records
 

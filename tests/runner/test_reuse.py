@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from toy_workloads import experiment, write_workload
 
-from k2scale.jobs.limit import find_limit
+from k2scale.limits.find import find_limit
 from k2scale.records import Limits
-from k2scale.runner.limits import with_familiar_budget
+from k2scale.runner.experiment import with_familiar_budget
 from k2scale.runner.machine import cgroup_headroom
 from k2scale.runner.prober import Prober
 from k2scale.store import Store

@@ -1,7 +1,6 @@
 import pytest
 
-from k2scale.sweep.slurm.commands import parse_minutes
-from k2scale.sweep.slurm.endings import Ending, tell_ending
+from k2scale.sweep.slurm.commands import Ending, parse_minutes, tell_ending
 
 CANCELLED = "slurmstepd: error: *** JOB 7 ON node CANCELLED AT 2024-01-01T00:00:00{} ***"
 

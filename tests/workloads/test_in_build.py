@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pytest
 
-from k2scale.builds.tools import with_tools
-from k2scale.runner.experiment import Progress
+from k2scale.builds.env.provision import with_tools
+from k2scale.progress import Progress
 
 CHECKOUT = Path(__file__).parents[2]
 

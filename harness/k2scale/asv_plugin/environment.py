@@ -18,7 +18,7 @@ from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
 from k2scale.asv_plugin.settings import Settings
 from k2scale.builds.process import search_path
 from k2scale.errors import UnavailableError
-from k2scale.runner.build import Build
+from k2scale.runner.experiment import Build
 
 
 class BuildEnvironment(Environment):  # type: ignore[misc]

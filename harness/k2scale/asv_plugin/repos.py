@@ -16,10 +16,10 @@ from asv.results import iter_existing_hashes
 from asv.util import UserError
 
 from k2scale.asv_plugin.settings import Settings
-from k2scale.builds.history import Candidate, History, open_history
+from k2scale.builds.select import Candidate, History, open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import unknown
-from k2scale.runner.experiment import Progress
+from k2scale.progress import Progress
 
 _TIP = "HEAD"
 _TIP_NAMES = (_TIP, "main", "master")

@@ -14,13 +14,11 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from k2scale.asv_plugin.plan import Case, Plan
 from k2scale.errors import UnavailableError
-from k2scale.jobs.limit import find_limit
+from k2scale.limits.find import find_limit
 from k2scale.records import Limits, Outcome, Probe
-from k2scale.runner.build import Build
 from k2scale.runner.catalog import find_workload
-from k2scale.runner.device import require_device
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.limits import default_budget
+from k2scale.runner.experiment import Build, Experiment, default_budget
+from k2scale.runner.machine import require_device
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
 from k2scale.worker.capture import heap_peak

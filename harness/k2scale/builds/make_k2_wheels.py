@@ -12,10 +12,10 @@ import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
-from k2scale.builds.k2_wheel import KNOWN_WHEELS, read_origin
-from k2scale.builds.releases import Catalog
+from k2scale.builds.index.releases import Catalog
+from k2scale.builds.index.wheels import sha256_of
+from k2scale.builds.k2_quirks import KNOWN_WHEELS, read_origin
 from k2scale.builds.sources import Sources
-from k2scale.builds.wheels import sha256_of
 
 
 def main() -> None:

@@ -7,10 +7,10 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import InvalidName, canonicalize_name
 
-from k2scale.builds.index import File
-from k2scale.builds.settings import as_url, local_path
+from k2scale.builds.index.files import File
+from k2scale.builds.index.settings import as_url, local_path
+from k2scale.builds.index.wheels import check_python_version
 from k2scale.builds.sources import Sources
-from k2scale.builds.wheels import check_python_version
 from k2scale.errors import BadInputError
 
 

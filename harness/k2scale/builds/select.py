@@ -1,4 +1,4 @@
-"""From the build flags to builds."""
+"""From the build flags to builds, and to the line of builds that `bisect`, `watch` and asv walk."""
 
 from __future__ import annotations
 
@@ -7,18 +7,18 @@ from collections.abc import Callable, Iterator
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
-from k2scale.builds.candidate import Candidate
-from k2scale.builds.commits import CommitHistory
-from k2scale.builds.index import CACHE_ONLY, File
-from k2scale.builds.own_python import own_build
-from k2scale.builds.releases import Catalog, Release
+from k2scale.builds.candidate import Candidate, History
+from k2scale.builds.env.own_python import own_build
+from k2scale.builds.git.commits import CommitHistory
+from k2scale.builds.index.files import CACHE_ONLY, File
+from k2scale.builds.index.releases import Catalog, Release, ReleaseHistory
+from k2scale.builds.index.settings import read_settings
 from k2scale.builds.requirements import check_sources, parse_requirement
-from k2scale.builds.settings import read_settings
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError
+from k2scale.progress import Progress
 from k2scale.records import Revision
-from k2scale.runner.build import Build
-from k2scale.runner.experiment import Progress
+from k2scale.runner.experiment import Build
 
 _DEFAULT_MAX_AGE = 24 * 3600
 """With no flag at all, the index is asked for a newer k2 once a day."""
@@ -106,3 +106,12 @@ def _at_url(sources: Sources, url: str) -> Release:
         raise BadInputError(
             f"--with {file.name!r} is not a wheel. For a source tree, use --repo and --build."
         ) from error
+
+
+def open_history(sources: Sources, progress: Progress) -> History:
+    """The commits of --repo, or else the releases of --package, as they are now."""
+    check_sources(sources)
+    if sources.repo:
+        return CommitHistory(sources, progress)
+    progress.doing(f"Listing the releases of {sources.package}")
+    return ReleaseHistory(Catalog.read(sources, sources.package, max_age=0).checked())

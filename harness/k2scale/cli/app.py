@@ -18,7 +18,6 @@ from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 
 # Each module's `register` adds its commands, in the order that --help lists them.
 _COMMAND_MODULES = (
-    "overview",
     "measure",
     "history",
     "profile",
@@ -26,7 +25,6 @@ _COMMAND_MODULES = (
     "explain",
     "check",
     "builds",
-    "doctor",
 )
 _EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EFBIG)
 

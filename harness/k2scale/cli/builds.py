@@ -1,21 +1,22 @@
-"""The commands that manage builds: versions, exec and cache."""
+"""The commands about builds and the machine: versions, exec, cache and doctor."""
 
+from dataclasses import asdict, replace
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from k2scale.builds.sources import Sources
-from k2scale.cli.flags import BuildFlags, Json
-from k2scale.cli.groups import expand_groups
-from k2scale.cli.output import ConsoleProgress, err, out, print_json, print_table
+from k2scale.cli.flags import BuildFlags, Json, expand_groups
+from k2scale.cli.output import ConsoleProgress, err, out, outcome_text, print_json, print_table
 from k2scale.errors import BadInputError
-from k2scale.runner.device import require_device
+from k2scale.runner.machine import require_device
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
-    from k2scale.builds.prune import Item
-    from k2scale.builds.releases import Release
+    from k2scale.builds.cache import Item
+    from k2scale.builds.doctor import CardState, Survey, Trial
+    from k2scale.builds.index.releases import Release
 
 _DEFAULT_UNUSED_DAYS = 30
 
@@ -27,6 +28,7 @@ def register(app: typer.Typer) -> None:
     cache.command("list")(cache_list)
     cache.command("prune")(cache_prune)
     app.add_typer(cache, name="cache")
+    app.command()(expand_groups(doctor))
 
 
 def versions(
@@ -41,7 +43,7 @@ def versions(
     json: Json = False,
 ) -> None:
     """List published builds, oldest first, with their dates and commits."""
-    from k2scale.builds.releases import Catalog
+    from k2scale.builds.index.releases import Catalog
     from k2scale.builds.requirements import check_sources
 
     links = tuple(find_links or ())
@@ -89,7 +91,7 @@ def exec_(
     device: Annotated[str, typer.Option(help="With cuda, the build gets CuPy too.")] = "cpu",
 ) -> None:
     """Run a command inside a build, where `python` is the build's interpreter."""
-    from k2scale.builds.execute import execute
+    from k2scale.builds.env.execute import execute
     from k2scale.builds.select import select_candidates
 
     with ConsoleProgress() as progress:
@@ -104,8 +106,7 @@ def exec_(
 
 def cache_list(json: Json = False) -> None:
     """List the cached builds, and what they share."""
-    from k2scale.builds.cache import cache_dir
-    from k2scale.builds.prune import list_cache
+    from k2scale.builds.cache import cache_dir, list_cache
 
     items = list_cache()
     _print_items(items, json)
@@ -128,7 +129,7 @@ def cache_prune(
     json: Json = False,
 ) -> None:
     """Remove cached builds that have not been used lately. Those in use always stay."""
-    from k2scale.builds.prune import prune
+    from k2scale.builds.cache import prune
 
     pruning = prune(0 if everything else older_than, names or (), dry_run)
     _print_items(pruning.removed, json)
@@ -171,3 +172,69 @@ def _item_fields(item: "Item") -> dict[str, Any]:
         "last_used": used and used.isoformat(timespec="seconds"),
         "in_use": item.in_use,
     }
+
+
+def doctor(
+    builds: BuildFlags,
+    device: Annotated[
+        str | None,
+        typer.Option("--device", metavar="DEVICE", help="Where to try builds. Default: a GPU."),
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Show the memory budget, driver and cards, and try builds on a card.
+
+    It tries the builds that the flags name, or else the cached k2 builds.
+    """
+    from k2scale.builds.doctor import survey, try_build
+    from k2scale.builds.select import select_candidates
+
+    found = survey()
+    target = require_device(device or ("cuda" if found.cards else "cpu"))
+    is_named = builds != BuildFlags()
+    if not is_named and (device or found.cards):
+        builds = replace(builds, k2=found.cached_k2)
+    trials: list[Trial] = []
+    if is_named or builds.k2:
+        with ConsoleProgress() as progress:
+            for candidate in select_candidates(builds.sources(target), progress):
+                trials += try_build(candidate, target, progress)
+    if as_json:
+        print_json({**asdict(found), "trials": [asdict(trial) for trial in trials]})
+    else:
+        _show_survey(found)
+        _show_trials(trials)
+
+
+def _show_survey(found: "Survey") -> None:
+    machine, available = found.machine, format_bytes(found.available_bytes)
+    driver = found.cuda and f"{found.driver or 'unknown version'}, runs CUDA up to {found.cuda}"
+    lines = [
+        ("machine", f"{machine.cpu}, {machine.cores} cores, {machine.os}"),
+        ("memory", f"{available} available of {format_bytes(machine.memory_bytes)}"),
+        ("budget", f"{format_bytes(found.budget_bytes)} a probe, unless --memory is given"),
+        ("cache", found.cache),
+        ("cached k2", ", ".join(found.cached_k2) or "none"),
+        ("driver", driver or "none"),
+        *((card.device, _describe(card)) for card in found.cards),
+    ]
+    if found.gpu_problem:
+        lines.append(("GPU", f"none: {found.gpu_problem}"))
+    for name, text in lines:
+        out.print(f"{name:<10} {text}")
+
+
+def _describe(card: "CardState") -> str:
+    used = "" if card.used_bytes is None else f", {format_bytes(card.used_bytes)} in use"
+    return f"{card.name}, compute {card.capability}, {format_bytes(card.total_bytes)}{used}"
+
+
+def _show_trials(trials: "list[Trial]") -> None:
+    out.print()
+    if not trials:
+        out.print("No build was tried. Name one with --k2 VERSION or --python PATH.")
+        return
+    print_table(
+        ("build", "workload", "device", "outcome", "reason"),
+        ((t.build, t.workload, t.device, outcome_text(t.outcome), t.reason) for t in trials),
+    )

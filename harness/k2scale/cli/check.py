@@ -9,11 +9,10 @@ import typer
 from rich.text import Text
 
 from k2scale.builds.sources import Sources
-from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json
-from k2scale.cli.groups import expand_groups
+from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError, unknown
-from k2scale.runner.limits import default_budget
+from k2scale.runner.experiment import default_budget
 from k2scale.store import Store
 from k2scale.units import format_bytes, format_seconds, parse_bytes, parse_count
 
@@ -125,8 +124,7 @@ def _check_recipe(
     store: Store,
 ) -> "Iterator[Check]":
     from k2scale.builds.select import select_candidates
-    from k2scale.forecast.check_recipe import check_recipe
-    from k2scale.forecast.curve import Curve
+    from k2scale.forecast.check_recipe import Curve, check_recipe
     from k2scale.forecast.inputs import read_recipe
     from k2scale.forecast.summary import load_summary
 
@@ -150,7 +148,7 @@ def _fields(answer: "Check") -> dict[str, Any]:
 
 
 def _show(answer: "Check") -> None:
-    from k2scale.forecast.advice import advise, headline
+    from k2scale.forecast.result import advise, headline
 
     numbers = ("states", "arcs", "peak memory", "time")
     print_table(

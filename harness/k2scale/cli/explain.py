@@ -13,7 +13,7 @@ from k2scale.cli.output import err, out, print_json
 from k2scale.errors import BadInputError
 
 if TYPE_CHECKING:
-    from k2scale.jobs.explain import Explanation
+    from k2scale.explain import Explanation
 
 _STYLES = {"overflow": "bold red", "oom": "bold yellow"}
 
@@ -29,8 +29,8 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say what a crash log means: whether size was the cause, and what to do."""
+    from k2scale.explain import explain_log
     from k2scale.forecast.summary import load_summary
-    from k2scale.jobs.explain import explain_log
 
     limits = load_summary().limits
     if log == "-":

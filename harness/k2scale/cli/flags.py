@@ -1,5 +1,11 @@
 """The flags that several commands share."""
 
+from __future__ import annotations
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -7,17 +13,45 @@ from typing import Annotated, Any
 import typer
 
 from k2scale.builds.sources import Sources
+from k2scale.progress import Progress
 from k2scale.runner.catalog import check_workload
-from k2scale.runner.device import parse_device, require_device
-from k2scale.runner.experiment import Experiment, Progress
-from k2scale.runner.limits import (
+from k2scale.runner.experiment import (
+    Experiment,
     make_limits,
     parse_settings,
     warn_if_unavailable,
     with_familiar_budget,
 )
+from k2scale.runner.machine import parse_device, require_device
 from k2scale.store import Store
 from k2scale.units import parse_range
+
+
+def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Give `command` the flat signature that Typer reads."""
+    groups: dict[str, Any] = {}
+    flat: list[inspect.Parameter] = []
+    for parameter in inspect.signature(command, eval_str=True).parameters.values():
+        group = parameter.annotation
+        if isinstance(group, type) and dataclasses.is_dataclass(group):
+            groups[parameter.name] = group
+            flat += inspect.signature(group, eval_str=True).parameters.values()
+        else:
+            flat.append(parameter)
+
+    @functools.wraps(command)
+    def call(**values: Any) -> None:
+        built = {
+            name: group(**{each.name: values.pop(each.name) for each in dataclasses.fields(group)})
+            for name, group in groups.items()
+        }
+        command(**values, **built)
+
+    keywords = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
+    call.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
+    call.__annotations__ = {each.name: each.annotation for each in flat}
+    return call
+
 
 WorkloadArgument = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help="A workload's name, or a workload file's path.")

@@ -9,18 +9,24 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from k2scale.builds.sources import Sources
-from k2scale.cli.flags import EnvironmentFlags, Json, ProbeFlags, RangeFlags, WorkloadArgument
-from k2scale.cli.groups import expand_groups
+from k2scale.cli.flags import (
+    EnvironmentFlags,
+    Json,
+    ProbeFlags,
+    RangeFlags,
+    WorkloadArgument,
+    expand_groups,
+)
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.jobs.bisect_question import Metric, Question
+from k2scale.history.bisect import Metric, Question
 from k2scale.records import Bisection, Revision
 from k2scale.store import Store
 from k2scale.store.codec import to_json
 from k2scale.units import parse_size
 
 if TYPE_CHECKING:
-    from k2scale.jobs.watch import Round
+    from k2scale.history.watch import Round
 
 _MAIN_WORKLOADS = ("compose-hlg", "index-fsa", "index-ragged", "index-skewed")
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
@@ -60,8 +66,8 @@ def bisect(
     as_json: Json = False,
 ) -> None:
     """Find the release or commit that changed a limit, the time or the memory."""
-    from k2scale.builds.history import open_history
-    from k2scale.jobs.bisect import bisect_history
+    from k2scale.builds.select import open_history
+    from k2scale.history.bisect import bisect_history
 
     count = None if size is None else parse_size(size)
     question = Question(good, bad, metric, count, *sizes.bounds(), min_effect)
@@ -95,9 +101,8 @@ def watch(
     as_json: Json = False,
 ) -> None:
     """Measure the builds that are new since the last run, and exit with 1 if a limit shrank."""
-    from k2scale.jobs.watch import watch_round
-    from k2scale.jobs.watch_state import watch_folder
-    from k2scale.jobs.watch_summary import markdown
+    from k2scale.history.summary import markdown
+    from k2scale.history.watch import watch_folder, watch_round
 
     pause = None if every is None else _parse_pause(every)
     if keep_going and pause is None:
@@ -176,7 +181,7 @@ def _round_json(found: "Round", summary: Path) -> dict[str, Any]:
 
 
 def _show_round(found: "Round", summary: Path) -> None:
-    from k2scale.jobs.watch_summary import headline, tables
+    from k2scale.history.summary import headline, tables
 
     for table in tables(found):
         out.print(table.title, style="bold")

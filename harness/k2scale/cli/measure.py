@@ -8,20 +8,25 @@ from typing import Annotated
 import typer
 
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, RangeFlags, WorkloadArgument
-from k2scale.cli.groups import expand_groups
+from k2scale.cli.flags import (
+    BuildFlags,
+    Json,
+    ProbeFlags,
+    RangeFlags,
+    WorkloadArgument,
+    expand_groups,
+)
 from k2scale.cli.output import ConsoleProgress, print_error, print_json
 from k2scale.cli.sweep import Sweep, SweepFlags, Workloads
 from k2scale.errors import UnavailableError
-from k2scale.jobs.limit import Effort, find_limit
-from k2scale.jobs.scale import Scaling, measure_scaling
+from k2scale.limits.find import Effort, find_limit
+from k2scale.limits.scale import Scaling, measure_scaling
 from k2scale.records import Limit, Outcome, Phase, Probe
-from k2scale.runner.build import Build
+from k2scale.reproducer.files import Reproduced, ScriptFiles, search_and_reproduce
 from k2scale.runner.catalog import builtin_workloads
-from k2scale.runner.experiment import Experiment
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store.codec import to_json
-from k2scale.sweep.reproducers import Reproduced, ScriptFiles, search_and_reproduce
 from k2scale.units import parse_size
 
 _GIT_BISECT_SKIP = 125

@@ -14,8 +14,8 @@ from rich.progress import SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.table import Table
 from rich.text import Text
 
+from k2scale.progress import Progress
 from k2scale.records import Outcome, Phase, Probe
-from k2scale.runner.experiment import Progress
 from k2scale.units import format_bytes, format_seconds
 
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)

@@ -9,17 +9,16 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, WorkloadArgument
-from k2scale.cli.groups import expand_groups
+from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, WorkloadArgument, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import create_folder
-from k2scale.jobs.profile_sites import SiteChange, compare_sites
+from k2scale.profile import SiteChange, compare_sites
 from k2scale.records import Outcome, Phase
 from k2scale.store.codec import to_json
 from k2scale.units import format_bytes, parse_size
 
 if TYPE_CHECKING:
-    from k2scale.jobs.profile import Profile
+    from k2scale.profile import Profile
 
 # Smaller shares of the heap peak are noise in a table.
 _LEAST_SHARE = 0.001
@@ -42,7 +41,7 @@ def profile(
 ) -> None:
     """Show where an operation's memory goes, with memray. With two builds, show what changed."""
     from k2scale.builds.select import select_candidates
-    from k2scale.jobs.profile import profile_probe
+    from k2scale.profile import profile_probe
 
     count, progress = parse_size(size), ConsoleProgress()
     experiment = flags.experiment(workload, progress)

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.text import Text
 
 from k2scale.cli.output import out, outcome_text, print_table
-from k2scale.jobs.limit_summary import describe_sizes
-from k2scale.jobs.scale import Scaling
+from k2scale.limits.find import describe_sizes
+from k2scale.limits.scale import Scaling
 from k2scale.records import Conditions, Limit, Outcome, Probe
 from k2scale.runner.declaration import Declaration
 from k2scale.units import format_bytes, format_seconds

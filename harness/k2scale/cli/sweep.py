@@ -11,13 +11,10 @@ import typer
 from k2scale.cli.flags import BuildFlags, ProbeFlags
 from k2scale.cli.output import ConsoleProgress, print_error
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.jobs.limit import check_largest
-from k2scale.runner.build import Build
-from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.limits import parse_settings
-from k2scale.sweep.task import Finished, Pool, R
-from k2scale.sweep.workloads import share_options
+from k2scale.limits.find import check_largest
+from k2scale.runner.catalog import find_workload, share_options
+from k2scale.runner.experiment import Build, Experiment, parse_settings
+from k2scale.sweep import Finished, Pool, R
 
 if TYPE_CHECKING:
     from k2scale.sweep.slurm.request import Request
@@ -105,7 +102,7 @@ class Sweep:
 
     def run(self, search: Callable[[Build, Experiment], R], show: Callable[[R], None]) -> None:
         """Show each result in its turn. Exits with 3 at the end if one could not be had."""
-        from k2scale.sweep.schedule import run_sweep
+        from k2scale.sweep import run_sweep
 
         complete = True
         ends = run_sweep(self._candidates, self._experiments, search, self._pool, self._check_first)

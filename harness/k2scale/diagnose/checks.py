@@ -5,10 +5,9 @@ from __future__ import annotations
 from dataclasses import replace
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.allocations import negative_request
-from k2scale.diagnose.libraries import read_runtime_message
-from k2scale.diagnose.reading import (
-    FAILED_CHECK,
+from k2scale.diagnose.libraries import negative_request, read_runtime_message
+from k2scale.diagnose.rules import (
+    CHECK_FAILED,
     INT32_LIMIT,
     SMALL,
     Reading,
@@ -36,7 +35,7 @@ _BUCKETS_PER_KEY = 4
 
 def read_check(text: str, stack: Stack) -> Reading:
     """Read a failed check, or any other fatal message of k2."""
-    start = FAILED_CHECK.search(text)
+    start = CHECK_FAILED.search(text)
     statement = text[start.end() :] if start else text
     sides = _SIDES.search(statement)
     if sides:
@@ -54,7 +53,7 @@ def read_check(text: str, stack: Stack) -> Reading:
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     # Threads of a GPU kernel print at once, which leaves nothing but the first words.
-    if start and (not statement or FAILED_CHECK.match(statement)):
+    if start and (not statement or CHECK_FAILED.match(statement)):
         return Reading(rules.UNREAD_CHECK)
     return read_runtime_message(statement) or Reading(rules.FAILED_CHECK)
 

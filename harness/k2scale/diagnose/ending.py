@@ -9,7 +9,7 @@ from k2scale.diagnose import rules
 from k2scale.diagnose.failures import Failure, find_failures
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.messages import Form
-from k2scale.diagnose.reading import (
+from k2scale.diagnose.rules import (
     INT32_LIMIT,
     Reading,
     integers,

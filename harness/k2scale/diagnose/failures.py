@@ -12,7 +12,7 @@ from k2scale.diagnose.checks import read_check
 from k2scale.diagnose.libraries import read_library_message
 from k2scale.diagnose.lines import Line
 from k2scale.diagnose.messages import Form, Message, split_messages
-from k2scale.diagnose.reading import FAILED_CHECK, Reading, phrases
+from k2scale.diagnose.rules import CHECK_FAILED, Reading, phrases
 from k2scale.diagnose.stack import Stack, read_frame, read_progress
 from k2scale.diagnose.system import read_system_line
 
@@ -144,7 +144,7 @@ def _failure(message: Message, stack: Stack, chained: bool = False) -> Failure:
     # Lines that follow a message look like its wrapped end: quote only those that matter.
     starts = (message.text(count) for count in range(1, len(message.lines) + 1))
     line = next(text for text in starts if _read(message.form, text, stack) == reading)
-    if message.form is Form.CHECK and not FAILED_CHECK.search(line):
+    if message.form is Form.CHECK and not CHECK_FAILED.search(line):
         line = message.text()
     if stack == Stack():
         stack = read_progress(message.before)

@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Iterable, Iterator
 
-from k2scale.diagnose.cues import line_has_cue
-from k2scale.diagnose.lines import Line
-from k2scale.diagnose.reading import FAILED_CHECK
+from k2scale.diagnose.lines import Line, line_has_cue
+from k2scale.diagnose.rules import CHECK_FAILED
 from k2scale.diagnose.system import read_system_line
 
 
@@ -144,7 +143,7 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
     if start is None:
         return not _LOG_RECORD.search(text) or message.cut_off
     if message.form is Form.CHECK and start[0] is Form.CHECK:
-        return "[F]" not in text and not FAILED_CHECK.search(message.text())
+        return "[F]" not in text and not CHECK_FAILED.search(message.text())
     # The header and the text of one error, on two lines.
     headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
     logged = any(map(_LOG_RECORD.search, (message.lines[0], text)))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
 
-from k2scale.diagnose.reading import phrases
+from k2scale.diagnose.rules import phrases
 
 # Callers come before the operations that they use, so the first match is what the user asked for.
 _OPERATIONS = (

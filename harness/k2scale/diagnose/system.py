@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.reading import Reading
+from k2scale.diagnose.rules import Reading
 from k2scale.units import KIB, format_bytes
 
 _STATUS = (

@@ -10,9 +10,8 @@ from pathlib import Path
 import numpy as np
 
 from k2scale.errors import BadInputError, unknown
-from k2scale.forecast.arpa_grammar import compile_arpa
 from k2scale.forecast.child import read_in_child
-from k2scale.forecast.grammar import Grammar
+from k2scale.forecast.grammar import Grammar, compile_arpa
 from k2scale.forecast.lexicon import Lexicon, respell
 from k2scale.graphs.files.arpa import parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields

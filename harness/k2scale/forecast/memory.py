@@ -7,8 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from k2scale.forecast.ceilings import is_icefalls
-from k2scale.forecast.costs import Cost
-from k2scale.forecast.summary import Summary, nearest_version
+from k2scale.forecast.summary import Cost, Summary, nearest_version
 from k2scale.units import MIB
 
 PLAIN_ARC_BYTES = 5 * np.dtype(np.int32).itemsize

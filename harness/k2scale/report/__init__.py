@@ -1,5 +1,90 @@
 """A page, its plots and its exports, built from a store alone."""
 
-from k2scale.report.writer import write_report
+from __future__ import annotations
 
-__all__ = ["write_report"]
+import itertools
+import logging
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from k2scale.errors import BadInputError, create_folder
+from k2scale.report.alongside import alongside
+from k2scale.report.contents import choose_contents
+from k2scale.report.exports import export_json, export_tables
+from k2scale.report.pages import render_html, render_markdown
+from k2scale.report.survey import survey_records
+from k2scale.store import Store
+
+
+def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
+    """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
+    survey = survey_records(store.records())
+    prepare_folder(out)
+    with alongside(lambda: export_tables(survey)) as tables:
+        contents = choose_contents(survey, png)
+        exports = {**export_json(contents), **tables()}
+    suffix = "png" if png else "svg"
+    files = {
+        **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
+        **exports,
+        "report.md": render_markdown(contents, list(exports), suffix),
+        "index.html": render_html(contents, ["report.md", *exports], suffix),
+    }
+    replace_report(out, files)
+    return out / "index.html"
+
+
+_MANIFEST = ".k2scale-report"
+_OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
+
+_log = logging.getLogger(__name__)
+
+
+def prepare_folder(out: Path) -> None:
+    for folder in (out, out / "plots"):
+        if folder.exists() and not folder.is_dir():
+            raise BadInputError(f"{folder} is a file. Move it, or give --out another folder.")
+    create_folder(out, "--out")
+
+
+def replace_report(out: Path, files: Mapping[str, bytes]) -> None:
+    """Write `files`, and remove those that only the earlier report had."""
+    earlier = _read_manifest(out)
+    for name in files.keys() - earlier:
+        _move_aside(out / name)
+    # Listed before they are written, so that a run that is cut short leaves no strays.
+    _write_manifest(out, earlier | files.keys())
+    for name, content in files.items():
+        _write(out / name, content)
+    for name in earlier - files.keys():
+        (out / name).unlink(missing_ok=True)
+    _write_manifest(out, set(files))
+
+
+def _read_manifest(out: Path) -> set[str]:
+    path = out / _MANIFEST
+    names = path.read_text(errors="replace").splitlines() if path.exists() else []
+    return {name for name in names if _OWN_NAME.fullmatch(name) and not (out / name).is_dir()}
+
+
+def _write_manifest(out: Path, names: set[str]) -> None:
+    _write(out / _MANIFEST, "".join(f"{name}\n" for name in sorted(names)).encode())
+
+
+def _move_aside(path: Path) -> None:
+    if path.exists() or path.is_symlink():
+        choices = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
+        kept = path.rename(next(choice for choice in choices if not choice.exists()))
+        _log.warning("%s was not part of a report. It is kept as %s", path, kept.name)
+
+
+def _write(path: Path, content: bytes) -> None:
+    # Renamed into place: a web server never sees half a file.
+    path.parent.mkdir(exist_ok=True)
+    partial = path.with_name(f".{path.name}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

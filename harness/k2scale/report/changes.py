@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from k2scale.history.compare import NOISE
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
 from k2scale.report.survey import NO_DATE, Column, Row, Survey, parse_date, workload_key
-from k2scale.search.noise import NOISE
 
 REGRESSION, FIX = "regression", "fix"
 

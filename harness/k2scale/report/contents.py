@@ -11,8 +11,7 @@ from dataclasses import dataclass, field
 from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.changes import Change, find_changes
-from k2scale.report.comparisons import Comparison, find_comparisons
-from k2scale.report.curves import Curve, make_curve, spread
+from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
 from k2scale.report.drawing import Plot, plot_style
 from k2scale.report.failures import Failure, find_failures
 from k2scale.report.findings import Finding, gather_findings, growth

@@ -10,7 +10,7 @@ from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.curves import spread
 from k2scale.report.survey import Column, Row
-from k2scale.runner.command import command_line
+from k2scale.runner.experiment import command_line
 
 _WALLS_PER_CELL = 6
 _MOST_COMMANDS = 12

@@ -10,8 +10,7 @@ from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import REGRESSION, Change
-from k2scale.report.comparisons import Comparison
-from k2scale.report.curves import Curve
+from k2scale.report.curves import Comparison, Curve
 from k2scale.report.survey import Column, Row
 
 

@@ -6,13 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+from k2scale.history.compare import NOISE
 from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Change
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
-from k2scale.search.noise import NOISE
 
 _MOST_COLUMNS = 16
 _ENOUGH_COLUMNS = 8

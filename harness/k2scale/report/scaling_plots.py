@@ -16,12 +16,12 @@ from matplotlib.axis import Axis
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from k2scale.limits.fits import PowerLaw
 from k2scale.records import Basis
 from k2scale.report import drawing, words
 from k2scale.report.cells import Wall
 from k2scale.report.curves import Curve, Point
 from k2scale.report.drawing import MARKS, Plot
-from k2scale.search.fits import PowerLaw
 
 _WIDTH, _PLOT_HEIGHT, _TOP, _AXIS_HEIGHT, _LEGEND_LINE = 3.9, 1.9, 0.5, 0.46, 0.17
 # A fit is not carried further than this beyond the last measurement.

@@ -1,5 +1,128 @@
 """A standalone script that shows an onset, made from the workload's own source."""
 
-from k2scale.reproducer.script import write_reproducer
+from __future__ import annotations
 
-__all__ = ["write_reproducer"]
+import json
+import math
+import tempfile
+import textwrap
+from dataclasses import replace
+from pathlib import Path
+
+from k2scale.limits.find import describe_onset
+from k2scale.limits.observations import WALLS
+from k2scale.progress import Progress
+from k2scale.records import Basis, Limit, Onset, Options, Outcome
+from k2scale.reproducer.bundle import bundle, prune
+from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.prober import Prober, Stage
+from k2scale.units import MAX_SIZE
+
+# A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
+_PAST_THE_WALL = 1.25
+
+
+def write_reproducer(
+    build: Build, experiment: Experiment, limit: Limit, path: Path
+) -> Onset | None:
+    """Write a script for the first exact onset, or else for the wall. None if there is neither."""
+    if not limit.onsets:
+        return None
+    onset = min(limit.onsets, key=lambda each: (each.outcome in WALLS, each.size))
+    case = _failing_case(build, experiment, limit, onset)
+    workload = find_workload(case.workload)
+    functions = ["setup", "run", *(["check"] if onset.outcome is Outcome.WRONG else [])]
+    source = bundle(
+        workload.source, functions, None if is_shipped(workload) else workload.path.parent
+    )
+    if is_shipped(workload):
+        source = _shortened(source, functions, build, experiment, case)
+    parts = (_header(limit, onset), source, _main(limit, onset, case))
+    path.write_text("\n".join(parts), encoding="utf-8", errors="backslashreplace")
+    return onset
+
+
+def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Onset) -> Stage:
+    """For a derived onset that is the stage, which fails within the memory at hand."""
+    if onset.basis is Basis.DERIVED and onset.stage:
+        with Prober(build, replace(experiment, store=None)) as prober:
+            stages = prober.stages(onset.size)
+        for stage in sorted(stages, key=lambda each: -each.size):
+            own = replace(experiment, workload=stage.workload, options=stage.options, store=None)
+            with Prober(build, own) as prober:
+                if prober.conditions.workload.label == onset.stage:
+                    return stage
+    workload = limit.conditions.workload
+    options: Options = {key: workload.options[key] for key in workload.changed}
+    size = onset.size
+    if onset.outcome in WALLS:
+        size = min(math.ceil(size * _PAST_THE_WALL), onset.until or MAX_SIZE)
+    return Stage(experiment.workload, options, size)
+
+
+def _shortened(
+    source: str, functions: list[str], build: Build, experiment: Experiment, case: Stage
+) -> str:
+    """Leave out the code for other options. A user's own workload is never cut."""
+    with tempfile.TemporaryDirectory() as folder:
+        script = Path(folder) / "reproducer.py"
+        script.write_text(source, encoding="utf-8")
+        options = {
+            "script": str(script),
+            "options": json.dumps(case.options),
+            "small": find_workload(case.workload).smallest,
+            "check": "check" in functions,
+        }
+        tracer = str(PACKAGE_FOLDER / "workloads" / "_line_coverage.py")
+        tracing = replace(
+            experiment, workload=tracer, options=options, store=None, progress=Progress()
+        )
+        with Prober(build, tracing) as prober:
+            if prober.probe(case.size).outcome is not Outcome.OK:
+                return source
+        lines_run = set(json.loads(script.with_suffix(".json").read_text()))
+    return bundle(prune(source, lines_run), functions)
+
+
+def _header(limit: Limit, onset: Onset) -> str:
+    build = limit.conditions.build
+    versions = {"commit": build.commit, "Python": build.python, "torch": build.torch}
+    known = ", ".join(f"{name} {value}" for name, value in versions.items() if value)
+    paragraphs = [
+        f"{limit.conditions.workload.label}: {describe_onset(onset)}. {onset.note}",
+        f"Found by k2scale on {build.label} ({known}). An argument sets another size.",
+    ]
+    lines = (line for text in paragraphs for line in textwrap.wrap(text.replace("\0", ""), 98))
+    return "".join(f"# {line}\n" for line in lines)
+
+
+def _main(limit: Limit, onset: Onset, case: Stage) -> str:
+    limits = limit.conditions.limits
+    guards = {
+        Outcome.OOM: [
+            "import resource",
+            "# The memory budget, so that the script fails and the machine does not.",
+            f"resource.setrlimit(resource.RLIMIT_DATA, ({limits.memory_bytes},) * 2)",
+        ],
+        Outcome.TIMEOUT: [
+            "import signal",
+            f"signal.setitimer(signal.ITIMER_REAL, {limits.timeout_seconds})  # the deadline",
+        ],
+    }
+    arguments = [
+        "size",
+        repr(limit.conditions.device),
+        *(f"{k}={v!r}" for k, v in case.options.items()),
+    ]
+    lines = [
+        "import sys",
+        *(guards.get(onset.outcome, []) if limit.conditions.device == "cpu" else []),
+        f"size = int(sys.argv[1]) if len(sys.argv) > 1 else {case.size:_}",
+        f"inputs = setup({', '.join(arguments)})",
+        "check(inputs, run(inputs))" if onset.outcome is Outcome.WRONG else "run(inputs)",
+        'print("passed at size", size)',
+    ]
+    # In a function, its names cannot replace the workload's globals.
+    body = textwrap.indent("\n".join(lines), "    ")
+    return f'def reproduce():\n{body}\n\nif __name__ == "__main__":\n    reproduce()\n'

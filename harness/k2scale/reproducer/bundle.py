@@ -1,21 +1,123 @@
-"""Copies a workload's functions, and all that they use, into one piece of source."""
+"""Copies a workload's functions, and all that they use and run, into one piece of source."""
 
 from __future__ import annotations
 
 import ast
-from collections import Counter
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from k2scale.reproducer.modules import (
-    SCOPES,
-    Module,
-    Modules,
-    Symbol,
-    bound_names,
-    fill_empty_body,
-    local_names,
-)
+from k2scale.runner.catalog import PACKAGE_FOLDER
+
+SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
+
+
+@dataclass(eq=False)
+class Module:
+    name: str
+    body: list[ast.stmt]
+    definitions: dict[str, list[ast.stmt]] = field(default_factory=lambda: defaultdict(list))
+    links: dict[str, Module | Symbol] = field(default_factory=dict)
+    """Names imported from modules that are copied into the script."""
+
+
+@dataclass(frozen=True)
+class Symbol:
+    module: Module
+    name: str
+
+
+class Modules:
+    """Loads k2scale's modules, and those beside the workload file. The rest stay imports."""
+
+    def __init__(self, beside: Path | None) -> None:
+        self._beside = beside
+        self._by_name: dict[str, Module] = {}
+        self.in_import_order: list[Module] = []
+
+    def parse(self, name: str, source: str | bytes) -> Module:
+        module = self._by_name[name] = Module(name, [])
+        tree = _Unlink(self, module).visit(ast.parse(source))
+        module.body = tree.body
+        for statement in module.body:
+            for bound in set(bound_names(statement)):
+                module.definitions[bound].append(statement)
+        self.in_import_order.append(module)
+        return module
+
+    def find(self, name: str) -> Module | None:
+        if name not in self._by_name:
+            root = PACKAGE_FOLDER.parent if name.partition(".")[0] == "k2scale" else self._beside
+            stem = root and root.joinpath(*name.split("."))
+            for path in (stem.with_suffix(".py"), stem / "__init__.py") if stem else ():
+                if path.is_file():
+                    return self.parse(name, path.read_bytes())
+        return self._by_name.get(name)
+
+
+class _Unlink(ast.NodeTransformer):
+    """Turns imports of copied modules into links, and gives each other name its own import."""
+
+    def __init__(self, modules: Modules, module: Module) -> None:
+        self._modules, self._module = modules, module
+
+    def visit_Import(self, node: ast.Import) -> list[ast.stmt]:
+        kept: list[ast.stmt] = []
+        for alias in node.names:
+            if (alias.asname or "." not in alias.name) and (
+                found := self._modules.find(alias.name)
+            ):
+                self._module.links[alias.asname or alias.name] = found
+            else:
+                kept.append(ast.Import([alias]))
+        return kept
+
+    def visit_ImportFrom(self, node: ast.ImportFrom) -> list[ast.stmt]:
+        origin = None if node.level else self._modules.find(node.module or "")
+        if origin is None:
+            names = [] if node.module == "__future__" else node.names
+            return [ast.ImportFrom(node.module, [alias], node.level) for alias in names]
+        for alias in node.names:
+            names = (
+                [ast.alias(each) for each in origin.definitions] if alias.name == "*" else [alias]
+            )
+            for each in names:
+                inner = self._modules.find(f"{node.module}.{each.name}")
+                self._module.links[each.asname or each.name] = inner or Symbol(origin, each.name)
+        return []
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        return fill_empty_body(super().generic_visit(node))
+
+
+def fill_empty_body(node: ast.AST) -> ast.AST:
+    if not isinstance(node, ast.Module) and getattr(node, "body", None) == []:
+        node.body = [ast.Pass()]  # type: ignore[attr-defined]
+    return node
+
+
+def bound_names(node: ast.AST) -> Iterator[str]:
+    """The names that a statement binds in the scope where it stands."""
+    if isinstance(node, ast.FunctionDef | ast.ClassDef):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield node.asname or node.name.partition(".")[0]
+    elif isinstance(node, ast.arg):
+        yield node.arg
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    elif not isinstance(node, SCOPES):
+        for child in ast.iter_child_nodes(node):
+            yield from bound_names(child)
+
+
+def local_names(scope: ast.AST) -> set[str]:
+    declared = {
+        name for each in ast.walk(scope) if isinstance(each, ast.Global) for name in each.names
+    }
+    return {name for child in ast.iter_child_nodes(scope) for name in bound_names(child)} - declared
+
 
 _IMPORTS = ast.Import | ast.ImportFrom
 
@@ -176,3 +278,58 @@ class _Collector(ast.NodeTransformer):
             return None
         self._uses[target].append(node)
         return node
+
+
+def prune(source: str, lines_run: Collection[int]) -> str:
+    return ast.unparse(ast.fix_missing_locations(_Pruner(lines_run).visit(ast.parse(source))))
+
+
+def _assigns(test: ast.expr) -> bool:
+    return any(isinstance(each, ast.NamedExpr) for each in ast.walk(test))
+
+
+class _Pruner(ast.NodeTransformer):
+    def __init__(self, lines_run: Collection[int]) -> None:
+        self._lines_run = lines_run
+
+    def _ran(self, statements: list[ast.stmt]) -> bool:
+        spans = (range(each.lineno, (each.end_lineno or 0) + 1) for each in statements)
+        return any(line in self._lines_run for span in spans for line in span)
+
+    def _block(self, statements: list[ast.stmt]) -> list[ast.stmt]:
+        kept: list[ast.stmt] = []
+        for statement in statements:
+            if kept and isinstance(kept[-1], ast.Return | ast.Raise):
+                break
+            result = self.visit(statement)
+            kept += result if isinstance(result, list) else [result]
+        return kept
+
+    def visit_If(self, node: ast.If) -> ast.AST | list[ast.stmt]:
+        if _assigns(node.test):
+            return node
+        if not self._ran(node.body):
+            return self._block(node.orelse)
+        if node.orelse and not self._ran(node.orelse):
+            return self._block(node.body)
+        node.body, node.orelse = self._block(node.body), self._block(node.orelse)
+        return fill_empty_body(node)
+
+    def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        # One that never ran may still be named in a table, so its name stays.
+        last_run = max((i for i, each in enumerate(node.body) if self._ran([each])), default=-1)
+        cut_short = last_run + 1 < len(node.body)
+        node.body = self._block(node.body[: last_run + 1])
+        last = node.body[-1] if node.body else None
+        # What follows the last `if` never ran, so its condition always held.
+        if cut_short and isinstance(last, ast.If) and not last.orelse and not _assigns(last.test):
+            node.body[-1:] = last.body
+        return fill_empty_body(node)
+
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        used = [s for s in node.body if not isinstance(s, ast.FunctionDef) or self._ran(s.body)]
+        node.body = self._block(used)
+        return fill_empty_body(node)
+
+    def generic_visit(self, node: ast.AST) -> ast.AST:
+        return fill_empty_body(super().generic_visit(node))

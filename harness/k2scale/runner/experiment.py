@@ -1,25 +1,27 @@
-"""What to probe and under which limits, apart from the build and the size."""
+"""What to probe, in which build and within which budget, and the command that repeats it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-from typing import Any, Mapping
+import logging
+import shlex
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any, Iterable, Mapping
 
-from k2scale.records import Limits, Probe
+from k2scale.errors import BadInputError
+from k2scale.progress import Progress
+from k2scale.records import BuildInfo, Conditions, Limits, Probe
+from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
+from k2scale.units import GIB, MIB, format_bytes, parse_bytes
 
 
-class Progress:
-    """Hears about long work. This one says nothing."""
-
-    def doing(self, activity: str) -> None:
-        """Something slow has begun."""
-
-    def note(self, text: str) -> None:
-        """A line worth keeping."""
-
-    def probed(self, probe: Probe, reused: bool) -> None:
-        """A probe ended, or was taken from the store."""
+@dataclass(frozen=True)
+class Build:
+    info: BuildInfo
+    python: Path
+    env: Mapping[str, str] = field(default_factory=dict)
+    """Variables that `python` needs on top of the caller's, such as LD_LIBRARY_PATH."""
 
 
 @dataclass(frozen=True)
@@ -34,3 +36,101 @@ class Experiment:
     """Without one, nothing is saved or reused."""
     fresh: bool = False
     progress: Progress = field(default_factory=Progress)
+
+
+MAX_TIMEOUT_SECONDS = 30 * 86400
+_DEFAULT_SHARE = 0.8
+_DRIFT = 0.125
+
+_log = logging.getLogger(__name__)
+
+
+def default_budget(available: int | None = None) -> int:
+    """80% of the available memory, rounded down so that the next run can reuse these probes."""
+    share = int((available_memory() if available is None else available) * _DEFAULT_SHARE)
+    grain = GIB if share >= 8 * GIB else 256 * MIB if share >= GIB else 32 * MIB
+    return max(grain, share // grain * grain)
+
+
+def make_limits(memory: str | None, gpu_memory: str | None, timeout: float, device: str) -> Limits:
+    if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
+        raise BadInputError(
+            f"--timeout {timeout:g} is out of range. Give seconds, above 0 and up to 30 days."
+        )
+    if gpu_memory is not None and device == "cpu":
+        raise BadInputError("--gpu-memory has no effect on the CPU. Add --device cuda, or drop it.")
+    return Limits(
+        memory_bytes=default_budget() if memory is None else parse_bytes(memory),
+        timeout_seconds=float(timeout),
+        gpu_memory_bytes=None if gpu_memory is None else parse_bytes(gpu_memory),
+    )
+
+
+def with_familiar_budget(limits: Limits, store: Store, device: str) -> Limits:
+    """Prefer the last budget used here if it is close to the default one in `limits`.
+
+    Free memory drifts, and a search resumes only under the very same budget.
+    """
+    machine = this_machine(device).id
+    for probe in reversed(store.read(Probe, containing=machine)):
+        budget = probe.conditions.limits.memory_bytes
+        if abs(budget - limits.memory_bytes) <= _DRIFT * limits.memory_bytes:
+            return replace(limits, memory_bytes=budget)
+    return limits
+
+
+def warn_if_unavailable(limits: Limits) -> None:
+    available = available_memory()
+    if limits.memory_bytes > available:
+        _log.warning(
+            "the budget of %s is above the %s available, so the kernel may end a probe first",
+            format_bytes(limits.memory_bytes),
+            format_bytes(available),
+        )
+
+
+def parse_settings(settings: Iterable[str]) -> dict[str, str]:
+    options = {}
+    for setting in settings:
+        key, equals, value = setting.partition("=")
+        if not (key and equals):
+            raise BadInputError(f"--set {setting!r} needs the form KEY=VALUE, as in tokens=500.")
+        options[key.strip()] = value
+    return options
+
+
+def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
+    """Records hold no paths, so PYTHON, REPO and BUILD_COMMAND stand for the user's own."""
+    words = ["k2scale", verb, conditions.workload.name, *extra, *_build_flags(conditions.build)]
+    for setting in conditions.workload.settings:
+        words += ["--set", setting]
+    if conditions.device != "cpu":
+        words += ["--device", conditions.device]
+    return shlex.join([*words, *limit_flags(conditions.limits)])
+
+
+def limit_flags(limits: Limits) -> list[str]:
+    flags = ["--memory", _exact_bytes(limits.memory_bytes)]
+    if limits.gpu_memory_bytes:
+        flags += ["--gpu-memory", _exact_bytes(limits.gpu_memory_bytes)]
+    if limits.timeout_seconds != Limits.timeout_seconds:
+        flags += ["--timeout", f"{limits.timeout_seconds:g}"]
+    return flags
+
+
+def _build_flags(build: BuildInfo) -> list[str]:
+    if build.source == "python":
+        return ["--python", "PYTHON"]
+    if build.source == "commit":
+        return ["--repo", "REPO", "--build", "BUILD_COMMAND", "--commit", build.commit or "HEAD"]
+    if build.package == "k2":
+        return ["--k2", build.version]
+    python = ["--python-version", ".".join(build.python.split(".")[:2])] if build.python else []
+    return ["--with", f"{build.package}=={build.version}", *python]
+
+
+def _exact_bytes(amount: int) -> str:
+    for unit, scale in (("GiB", GIB), ("MiB", MIB)):
+        if amount % scale == 0:
+            return f"{amount // scale}{unit}"
+    return str(amount)

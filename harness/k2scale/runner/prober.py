@@ -18,14 +18,17 @@ from k2scale.records import (
     Probe,
     WorkloadInfo,
 )
-from k2scale.runner.build import Build
-from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.host import CannotRunError, WorkerHost
+from k2scale.runner.catalog import (
+    PACKAGE_FOLDER,
+    as_stored,
+    convert_options,
+    find_workload,
+    is_shipped,
+)
+from k2scale.runner.connection import CannotRunError, WorkerHost
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
-from k2scale.runner.options import as_stored, convert_options
-from k2scale.runner.output import for_the_record
-from k2scale.runner.verdict import judge
+from k2scale.runner.transcript import for_the_record, judge
 
 _OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 

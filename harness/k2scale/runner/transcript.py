@@ -1,13 +1,58 @@
-"""All that the runner saw of one child, before anything is concluded from it."""
+"""All that the runner saw of one child, and the record of a probe that follows from it."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import os
+import platform
+import re
+import signal
+from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any
 
-from k2scale.records import Counts, KillReason, Phase, Step
-from k2scale.runner.output import HeadAndTail
-from k2scale.runner.resident import Sample
+from k2scale.diagnose.ending import Ending, diagnose
+from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
+from k2scale.runner.machine import Sample
+
+_KEPT_BYTES = 32 * 1024
+_STORED_CHARACTERS = 1200
+_LIBRARY_FOLDER = re.compile(
+    r"(?<![\w.])/[^\s\"'():]*(?:/site-packages/|/lib/python3\.\d+/|/(?=k2/(?:csrc|python)/))"
+)
+
+
+class HeadAndTail:
+    """The two ends of a stream of any length."""
+
+    def __init__(self) -> None:
+        self._head = b""
+        self._tail = b""
+        self._length = 0
+
+    def add(self, data: bytes) -> None:
+        room = _KEPT_BYTES - len(self._head)
+        self._head += data[:room]
+        self._tail = (self._tail + data[room:])[-_KEPT_BYTES:]
+        self._length += len(data)
+
+    def text(self) -> str:
+        dropped = self._length - len(self._head) - len(self._tail)
+        gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
+        return (self._head + gap + self._tail).decode(errors="replace")
+
+
+def for_the_record(text: str, folders: list[Path]) -> str:
+    """Shorten `text`, and drop what names this machine or its user, as records get shared."""
+    text = _LIBRARY_FOLDER.sub("", text)
+    for folder in sorted({*folders, Path.cwd(), Path.home()}, key=lambda each: -len(each.parts)):
+        if len(folder.parts) > 1:
+            text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", text)
+    # A short name such as "gpu" is more often an ordinary word.
+    if len(platform.node()) > 4:
+        text = re.sub(rf"\b{re.escape(platform.node())}\b", "HOST", text)
+    if len(text) <= 2 * _STORED_CHARACTERS:
+        return text
+    return f"{text[:_STORED_CHARACTERS]}\n[...]\n{text[-_STORED_CHARACTERS:]}"
 
 
 @dataclass
@@ -61,3 +106,91 @@ class Transcript:
             self.steps[self.steps.index(begun)] = step
         else:
             self.steps.append(step)
+
+
+_MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
+_OUT_OF_RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
+
+
+def judge(
+    seen: Transcript, conditions: Conditions, size: int, kernel_killed: bool, folders: list[Path]
+) -> Probe:
+    """`kernel_killed`: the kernel killed some process for memory meanwhile."""
+    budget = conditions.limits.memory_bytes
+    peaks = {phase: seen.resident_peak(phase) for phase in _MEASURED_PHASES}
+    ending = _ending(seen, kernel_killed, max(peaks.values()) > budget)
+    outcome, evidence = _outcome(ending, "finished" in seen.last)
+    baseline = seen.baselines.get(Phase.RUN)
+    return Probe(
+        conditions=conditions,
+        size=size,
+        outcome=outcome,
+        phase=Phase.RUN if ending.over_budget and "finished" in seen.last else seen.phase,
+        exit_status=ending.exit_status,
+        signal=ending.signal,
+        kill_reason=ending.kill_reason,
+        checked=seen.checked or outcome is Outcome.WRONG,
+        seconds=seen.last.get("finished", {}).get("seconds"),
+        waited_seconds=seen.readings.get(Phase.RUN, {}).get("waited_seconds", 0.0),
+        setup_seconds=seen.readings.get(Phase.SETUP, {}).get("seconds"),
+        wall_seconds=seen.wall_seconds,
+        peak_bytes=None if baseline is None else max(0, peaks[Phase.RUN] - baseline),
+        resident_bytes=max(peaks.values()) or None,
+        setup_bytes=peaks[Phase.SETUP] or None,
+        counts=seen.counts("observed"),
+        expected_counts=seen.counts("expected"),
+        steps=seen.steps,
+        gpu=dict(ending.gpu),
+        evidence=_with_output(evidence, ending, folders),
+    )
+
+
+def _ending(seen: Transcript, kernel_killed: bool, over_budget: bool) -> Ending:
+    # With no word from the server, it died itself, and took the child along.
+    status = seen.last.get("exited", {}).get("status", int(signal.SIGKILL))
+    killer = _signal_name(os.WTERMSIG(status)) if os.WIFSIGNALED(status) else None
+    reason = seen.kill_reason if killer == "SIGKILL" else None
+    if killer == "SIGKILL" and not reason and kernel_killed:
+        reason = KillReason.KERNEL_OOM
+    failure = seen.last.get("failed", {})
+    gpu = seen.last.get("gpu", {}).get("facts", {})
+    return Ending(
+        exit_status=None if killer else os.WEXITSTATUS(status),
+        signal=killer,
+        kill_reason=reason,
+        phase=seen.phase,
+        exception=failure.get("exception"),
+        exception_types=tuple(failure.get("types", ())),
+        stdout=seen.stdout.text(),
+        stderr=seen.stderr.text(),
+        over_budget=over_budget or bool(gpu.get("over_budget")),
+        gpu=gpu,
+    )
+
+
+def _outcome(ending: Ending, operation_finished: bool) -> tuple[Outcome, Evidence]:
+    if ending.phase is Phase.DONE and not ending.over_budget:
+        return Outcome.OK, Evidence()
+    outcome, evidence = diagnose(ending)
+    if operation_finished and not ending.over_budget and outcome in _OUT_OF_RESOURCES:
+        lacked = "memory" if outcome is Outcome.OOM else "time"
+        return Outcome.OK, Evidence(f"The result is unchecked: the check ran out of {lacked}.")
+    return outcome, evidence
+
+
+def _with_output(evidence: Evidence, ending: Ending, folders: list[Path]) -> Evidence:
+    return replace(
+        evidence,
+        summary=for_the_record(evidence.summary, folders),
+        line=evidence.line and for_the_record(evidence.line, folders),
+        exception=ending.exception and for_the_record(ending.exception, folders),
+        stdout=for_the_record(ending.stdout, folders),
+        stderr=for_the_record(ending.stderr, folders),
+    )
+
+
+def _signal_name(number: int) -> str:
+    try:
+        return signal.Signals(number).name
+    except ValueError:
+        return f"SIG{number}"

@@ -10,7 +10,7 @@ from typing import Any, Callable
 
 from k2scale.errors import BadInputError
 from k2scale.records import Bisection, Limit, Outcome, Probe
-from k2scale.store.folder import Store
+from k2scale.store import Store
 
 TEXT, INTEGER, REAL, FLAG, TIME = "string", "Int64", "float64", "bool", "time"
 

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Generic, cast
 
 from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.progress import Progress
 from k2scale.records import Probe
-from k2scale.runner.experiment import Progress
 from k2scale.runner.machine import await_job_end
-from k2scale.sweep.task import Failed, Finished, R, Task
+from k2scale.sweep import Failed, Finished, R, Task
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,7 @@ def load_package() -> None:
 if __name__ == "__main__":
     sys.path[:] = [entry for entry in sys.path if Path(entry) != Path(__file__).resolve().parent]
     load_package()
-    from k2scale.worker.warden import guard
+    from k2scale.worker.server import guard
 
     guard(int(sys.argv[1]), int(sys.argv[2]))
 elif __name__ == "__mp_main__":

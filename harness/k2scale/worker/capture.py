@@ -1,10 +1,19 @@
-"""Memray captures: writing one around an operation, and reading its heap peak."""
+"""Memray captures: written around an operation, and read in the same build, whose memray knows it.
+
+`python capture.py CAPTURE FLAME_GRAPH` writes the flame graph, and prints as JSON the stacks that
+hold memory at the heap's peak. One process does both, so native symbols are loaded once.
+"""
 
 from __future__ import annotations
 
 import contextlib
+import itertools
+import json
 import os
-from typing import Iterator
+import runpy
+import sys
+from pathlib import Path
+from typing import Any, Iterator
 
 
 @contextlib.contextmanager
@@ -25,3 +34,49 @@ def heap_peak(path: str | os.PathLike[str]) -> int:
 
     with memray.FileReader(os.fspath(path)) as reader:
         return int(reader.metadata.peak_memory)
+
+
+_PYTHON_FRAMES = 12
+
+
+def peak_stacks(capture: str) -> list[dict[str, Any]]:
+    import memray
+
+    with memray.FileReader(capture) as reader:
+        return [_stack(record) for record in reader.get_high_watermark_allocation_records()]
+
+
+def write_flame_graph(capture: str, page: str) -> bool:
+    """Returns whether the page works offline: an older memray cannot embed its scripts."""
+    import memray
+
+    offline = any(Path(memray.__file__).parent.glob("reporters/templates/assets/vendor/*"))
+    sys.argv = ["memray", "flamegraph", "--force", *["--no-web"] * offline, "-o", page, capture]
+    try:
+        runpy.run_module("memray", run_name="__main__")
+    except SystemExit as end:
+        if end.code:
+            raise
+    return offline
+
+
+def _stack(record: Any) -> dict[str, Any]:
+    """The innermost frames first: the native ones below the last Python call, and Python's."""
+    python = record.stack_trace(_PYTHON_FRAMES)
+    native = itertools.takewhile(lambda frame: frame not in python, record.hybrid_stack_trace())
+    return {
+        "bytes": record.size,
+        "allocations": record.n_allocations,
+        "native": [frame[0] for frame in native],
+        "python": python,
+    }
+
+
+def main(capture: str, page: str) -> None:
+    with contextlib.redirect_stdout(sys.stderr):
+        found = {"stacks": peak_stacks(capture), "offline": write_flame_graph(capture, page)}
+    print(json.dumps(found))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

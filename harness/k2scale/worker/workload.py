@@ -1,4 +1,4 @@
-"""A workload file, loaded inside the build."""
+"""A workload file, loaded inside the build. It answers the host, which never imports one."""
 
 from __future__ import annotations
 
@@ -8,6 +8,8 @@ import sys
 from pathlib import Path
 from types import CodeType, ModuleType
 from typing import Any, Mapping
+
+from k2scale.worker.channel import Channel
 
 _MODULE_NAME = "k2scale_workload"
 _PATH_VARIABLE = "_K2SCALE_WORKLOAD"
@@ -92,3 +94,34 @@ def _like(default: Any, value: Any) -> Any:
 
 def _plain(counts: Mapping[str, Any]) -> dict[str, int]:
     return {str(name): int(count) for name, count in counts.items()}
+
+
+CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
+FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
+
+
+def answer_questions(channel: Channel, workload: Workload, question: dict[str, Any]) -> None:
+    workload.load()
+    while question.get("ask"):
+        channel.send("answer", value=_answer(workload, question))
+        question = channel.receive()
+
+
+def _answer(workload: Workload, question: dict[str, Any]) -> Any:
+    if question["ask"] == "counts":
+        return workload.counts(question["size"], question["options"])
+    if question["ask"] == "stages":
+        return workload.stages(question["size"], question["options"])
+    if question["ask"] == "check_options":
+        try:
+            workload.call("check_options", question["options"])
+        except ValueError as objection:
+            return str(objection)
+        return None
+    workload.check_signatures()
+    found = vars(workload.module)
+    return {
+        "constants": {name: found[name] for name in CONSTANTS if name in found},
+        "functions": [name for name in FUNCTIONS if workload.has(name)],
+        "defaults": workload.defaults() if workload.has("setup") else {},
+    }

@@ -15,7 +15,7 @@ from k2scale.graphs.count import count_hlg
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.workloads import _openfst
-from k2scale.workloads._paths import leaving
+from k2scale.workloads._checks import leaving
 
 
 def find_source(name: str, tokens: int, topo: str, engine: str) -> LgSource:

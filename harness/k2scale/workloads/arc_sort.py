@@ -8,8 +8,7 @@ from k2scale.graphs.arrays import array_module
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.tiling import Tiling, fan, scramble_labels, tile
 from k2scale.workloads import _adapter
-from k2scale.workloads._checks import assert_count
-from k2scale.workloads._paths import leaving, words_of
+from k2scale.workloads._checks import assert_count, leaving, words_of
 
 UNIT = "arcs"
 VERSION = 1

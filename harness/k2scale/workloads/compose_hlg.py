@@ -15,8 +15,7 @@ from k2scale.graphs.arrays import array_module
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.topology import make_topology
 from k2scale.workloads import _adapter, _openfst
-from k2scale.workloads._checks import assert_count, require_at_least
-from k2scale.workloads._composition import assert_composition
+from k2scale.workloads._checks import assert_composition, assert_count, require_at_least
 from k2scale.workloads._lg_sources import find_source
 
 UNIT = "arcs"

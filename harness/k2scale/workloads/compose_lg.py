@@ -9,8 +9,7 @@ import k2
 from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.lexicon import make_lexicon
 from k2scale.workloads import _engines, _openfst
-from k2scale.workloads._checks import require_at_least
-from k2scale.workloads._paths import assert_score, best_path, random_paths
+from k2scale.workloads._checks import assert_score, best_path, random_paths, require_at_least
 
 UNIT = "arcs in G"
 VERSION = 1

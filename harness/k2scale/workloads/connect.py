@@ -5,8 +5,7 @@ from __future__ import annotations
 from k2scale.graphs.arrays import array_module
 from k2scale.graphs.tiling import Link, Tiling, bypass_lead, final_link, tile
 from k2scale.workloads import _adapter
-from k2scale.workloads._checks import assert_count
-from k2scale.workloads._paths import assert_equivalent
+from k2scale.workloads._checks import assert_count, assert_equivalent
 
 UNIT = "arcs"
 VERSION = 1

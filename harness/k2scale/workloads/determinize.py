@@ -6,8 +6,7 @@ import k2
 
 from k2scale.graphs.tiling import Link, Tiling, bundle_lead, final_link, tile
 from k2scale.workloads import _engines, _openfst
-from k2scale.workloads._checks import assert_count
-from k2scale.workloads._paths import assert_equivalent
+from k2scale.workloads._checks import assert_count, assert_equivalent
 
 UNIT = "arcs"
 VERSION = 1

@@ -11,8 +11,13 @@ from k2scale.graphs.arrays import array_module, chunks, random_below, require_in
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.tiling import Link, Tiling, final_link, tile
 from k2scale.workloads import _adapter
-from k2scale.workloads._checks import assert_count, assert_same, require_at_least
-from k2scale.workloads._paths import assert_score, best_path
+from k2scale.workloads._checks import (
+    assert_count,
+    assert_same,
+    assert_score,
+    best_path,
+    require_at_least,
+)
 
 UNIT = "arcs"
 VERSION = 2

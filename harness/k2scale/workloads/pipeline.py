@@ -8,8 +8,7 @@ from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.lexicon import make_lexicon
 from k2scale.workloads import _adapter
-from k2scale.workloads._checks import require_at_least
-from k2scale.workloads._paths import assert_score, best_path, random_paths
+from k2scale.workloads._checks import assert_score, best_path, random_paths, require_at_least
 from k2scale.workloads._recipe import build_hlg
 
 UNIT = "n-grams"

@@ -10,8 +10,7 @@ from k2scale.graphs.arrays import array_module
 from k2scale.graphs.epsilons import EPSILON_GRAPHS
 from k2scale.graphs.graph import EPSILON
 from k2scale.workloads import _engines, _openfst
-from k2scale.workloads._checks import assert_count
-from k2scale.workloads._paths import assert_equivalent
+from k2scale.workloads._checks import assert_count, assert_equivalent
 
 UNIT = "arcs"
 VERSION = 1

@@ -1,14 +1,21 @@
-"""Questions to Slurm's own commands. submitit asks `sacct`, which not every cluster keeps."""
+"""Questions to Slurm's own commands, asked sparingly: a whole cluster shares one controller.
+
+submitit asks `sacct`, which not every cluster keeps.
+"""
 
 from __future__ import annotations
 
+import logging
+import math
 import os
 import re
 import shlex
 import shutil
 import subprocess
+import time
 from collections.abc import Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 from k2scale.errors import BadInputError, UnavailableError, unknown
 from k2scale.units import MIB
@@ -108,3 +115,94 @@ def _ask(*command: str) -> str:
     if done.returncode:
         raise UnavailableError(f"{command[0]} says: {' '.join(done.stderr.split()).rstrip('.')}.")
     return done.stdout
+
+
+class Ending(Enum):
+    OUT_OF_MEMORY = "was killed by Slurm for its memory"
+    TIME_LIMIT = "reached its time limit"
+    PREEMPTED = "was pre-empted"
+    NODE_FAILURE = "lost its node"
+    CANCELLED = "was cancelled"
+    FAILED = "failed"
+
+    @property
+    def is_worth_another_try(self) -> bool:
+        return self in (Ending.PREEMPTED, Ending.NODE_FAILURE, Ending.CANCELLED)
+
+
+_BY_STATE = {
+    "OUT_OF_MEMORY": Ending.OUT_OF_MEMORY,
+    "TIMEOUT": Ending.TIME_LIMIT,
+    "DEADLINE": Ending.TIME_LIMIT,
+    "PREEMPTED": Ending.PREEMPTED,
+    "NODE_FAIL": Ending.NODE_FAILURE,
+    "BOOT_FAIL": Ending.NODE_FAILURE,
+}
+# The first match counts: Slurm words each of these as a cancellation too.
+_BY_LOG = (
+    (r"DUE TO TIME LIMIT", Ending.TIME_LIMIT),
+    (r"DUE TO PREEMPTION", Ending.PREEMPTED),
+    (r"DUE TO NODE FAILURE", Ending.NODE_FAILURE),
+    (r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill event", Ending.OUT_OF_MEMORY),
+    (r"\*\*\* JOB \S+ ON \S+ CANCELLED", Ending.CANCELLED),
+)
+FINAL_STATES = frozenset({*_BY_STATE, "CANCELLED", "COMPLETED", "FAILED"})
+
+
+def tell_ending(state: str | None, log: str) -> Ending:
+    """`state` is None for a job that Slurm has forgotten."""
+    if state in _BY_STATE:
+        return _BY_STATE[state]
+    # A cluster that polls memory, having no cgroups, tells of its kill in the log alone.
+    logged = (ending for pattern, ending in _BY_LOG if re.search(pattern, log))
+    return next(logged, Ending.CANCELLED if state == "CANCELLED" else Ending.FAILED)
+
+
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_EXIT_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
+
+
+def is_over(state: JobState | None) -> bool:
+    return state is None or state.name in FINAL_STATES
+
+
+class Queue:
+    def __init__(self) -> None:
+        self._states: dict[str, JobState] = {}
+        self._last_submission = self._next_question = -math.inf
+        self._answering = True
+
+    def add(self, job_id: str) -> None:
+        self._states[job_id] = JobState("PENDING")
+        self._last_submission = time.monotonic()
+        self._next_question = self._last_submission + _SHORTEST_PAUSE
+
+    def state(self, job_id: str) -> JobState | None:
+        """The last that is known. None when Slurm has forgotten the job."""
+        if time.monotonic() >= self._next_question:
+            self._ask()
+        return self._states.get(job_id)
+
+    def wait_until_over(self, job_ids: Sequence[str]) -> None:
+        """Give jobs that are on their way out a few seconds."""
+        deadline = time.monotonic() + _EXIT_SECONDS
+        self._ask()
+        while time.monotonic() < deadline and not all(
+            is_over(self._states.get(i)) for i in job_ids
+        ):
+            time.sleep(_SHORTEST_PAUSE)
+            self._ask()
+
+    def _ask(self) -> None:
+        try:
+            self._states, self._answering = job_states(), True
+        except UnavailableError as error:
+            # Jobs outlive a restart of the controller.
+            if self._answering:
+                _log.warning("%s Waiting for Slurm to answer again.", error)
+            self._answering = False
+        now = time.monotonic()
+        pause = (now - self._last_submission) / 10
+        self._next_question = now + min(max(pause, _SHORTEST_PAUSE), _LONGEST_PAUSE)

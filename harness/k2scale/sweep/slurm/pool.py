@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import logging
+import os
 import shlex
 import shutil
 import signal
@@ -13,22 +14,23 @@ import tempfile
 import time
 import uuid
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic
+from typing import Any, Generic, NoReturn
 
 import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.records import Record
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.machine import read_text
-from k2scale.sweep.journal import Follower, portable
+from k2scale.store import Store
+from k2scale.sweep import Failed, Finished, R, Run, Task
+from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.sweep.slurm import commands
-from k2scale.sweep.slurm.endings import Ending, tell_ending
-from k2scale.sweep.slurm.node import run_on_node
-from k2scale.sweep.slurm.queue import Queue, is_over
+from k2scale.sweep.slurm.commands import Ending, Queue, is_over, tell_ending
 from k2scale.sweep.slurm.request import Request
-from k2scale.sweep.task import Failed, Finished, R, Run, Task
 
 MOST_RESUBMISSIONS = 3
 # How long a shared file system may take to show what a completed job wrote.
@@ -188,3 +190,46 @@ def _undisturbed() -> Iterator[None]:
             signal.signal(number, handler)
         for received in caught[:1]:
             signal.raise_signal(received)
+
+
+class _Continued(BaseException):
+    """SIGCONT: Slurm sends it after a suspension, and to every process ahead of SIGTERM."""
+
+
+class _OwnProbes(Store):
+    """For --fresh: a search that begins again may reuse what it has measured itself."""
+
+    def __init__(self, store: Store, ids: set[str]) -> None:
+        super().__init__(store.root, store.subfolder)
+        self._ids = ids
+
+    def records(self, containing: str = "") -> Iterator[Record]:
+        return (record for record in super().records(containing) if record.id in self._ids)
+
+    def append(self, record: Record) -> None:
+        super().append(record)
+        self._ids.add(record.id)
+
+
+def run_on_node(task: Task[R], journal: Path, measured: set[str]) -> None:
+    """`measured` holds the ids of the probes that earlier jobs ran for this search."""
+    # Like nodes count as one machine, or a search could resume only where it began.
+    place = [os.environ.get(name, "") for name in ("SLURM_CLUSTER_NAME", "SLURM_JOB_PARTITION")]
+    os.environ.setdefault("K2SCALE_MACHINE", " ".join(["slurm", *place]))
+    if task.experiment.fresh and task.experiment.store:
+        store = _OwnProbes(task.experiment.store, measured)
+        task = replace(task, experiment=replace(task.experiment, store=store, fresh=False))
+    # submitit would ignore SIGTERM. The worker cleans up after any death of this process.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    while True:
+        # The probe under way is dropped: its time, or its death, would be Slurm's doing.
+        with contextlib.suppress(_Continued):
+            signal.signal(signal.SIGCONT, _drop_probe)
+            run_journaled(task, journal)
+            signal.signal(signal.SIGCONT, signal.SIG_DFL)
+            return
+
+
+def _drop_probe(*_: object) -> NoReturn:
+    signal.signal(signal.SIGCONT, signal.SIG_DFL)
+    raise _Continued

@@ -1,0 +1,112 @@
+"""What this machine offers to probes, and which builds run on it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from packaging.version import Version
+
+from k2scale.builds.cache import Entry, Kind, cache_dir
+from k2scale.builds.candidate import Candidate
+from k2scale.errors import UnavailableError
+from k2scale.progress import Progress
+from k2scale.records import Machine, Outcome
+from k2scale.runner.experiment import Build, Experiment, default_budget, make_limits
+from k2scale.runner.machine import available_memory, require_gpus, this_machine
+from k2scale.runner.prober import Prober
+from k2scale.worker import nvidia
+
+TRIAL_WORKLOADS = ("index-ragged", "torch-index", "cupy-spgemm")
+"""One each for k2, torch and CuPy."""
+_TRIAL_SIZE = 1000
+_TRIAL_SECONDS = 120
+
+
+@dataclass(frozen=True)
+class CardState:
+    device: str
+    name: str
+    capability: str
+    total_bytes: int
+    used_bytes: int | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    machine: Machine
+    available_bytes: int
+    budget_bytes: int
+    """The default of --memory."""
+    cache: str
+    cached_k2: list[str]
+    driver: str | None
+    cuda: str | None
+    """The newest CUDA that the driver runs."""
+    cards: list[CardState]
+    gpu_problem: str | None
+    """Why there are no cards."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    """A tiny probe: the only sure way to learn whether a wheel has kernels for a card."""
+
+    build: str
+    workload: str
+    device: str
+    outcome: Outcome
+    reason: str
+
+
+def survey() -> Survey:
+    cards, cuda, problem = [], None, None
+    try:
+        cuda = nvidia.newest_cuda()
+        cards = [_state(gpu) for gpu in require_gpus()]
+    except nvidia.DriverError as error:
+        problem = str(error)
+    return Survey(
+        machine=this_machine(),
+        available_bytes=available_memory(),
+        budget_bytes=default_budget(),
+        cache=str(cache_dir()),
+        cached_k2=_cached_k2(),
+        driver=nvidia.driver_version(),
+        cuda=cuda,
+        cards=cards,
+        gpu_problem=problem,
+    )
+
+
+def _state(gpu: nvidia.Gpu) -> CardState:
+    usage = nvidia.usage(gpu)
+    used_bytes = usage.used_bytes if usage else None
+    return CardState(gpu.device, gpu.name, gpu.capability, gpu.total_bytes, used_bytes)
+
+
+def _cached_k2() -> list[str]:
+    """The published k2 versions that are installed, oldest first."""
+    folders = (cache_dir() / Kind.BUILD.value).glob("k2-*")
+    manifests = (Entry(f"{Kind.BUILD.value}/{folder.name}").manifest() for folder in folders)
+    infos = (manifest.facts["info"] for manifest in manifests if manifest)
+    releases = (info for info in infos if (info["package"], info["source"]) == ("k2", "release"))
+    return sorted({info["version"] for info in releases}, key=Version)
+
+
+def try_build(candidate: Candidate, device: str, progress: Progress) -> list[Trial]:
+    """Run each trial workload. A build that cannot be had is a finding, not a failure."""
+    try:
+        build = candidate.provision(progress)
+    except UnavailableError as error:
+        label = f"{candidate.package} {candidate.revision.version}"
+        return [
+            Trial(label, name, device, Outcome.UNSUPPORTED, str(error)) for name in TRIAL_WORKLOADS
+        ]
+    return [_try_workload(build, name, device, progress) for name in TRIAL_WORKLOADS]
+
+
+def _try_workload(build: Build, workload: str, device: str, progress: Progress) -> Trial:
+    limits = make_limits(None, None, _TRIAL_SECONDS, device)
+    with Prober(build, Experiment(workload, limits, device=device, progress=progress)) as prober:
+        probe = prober.probe(_TRIAL_SIZE)
+    return Trial(build.info.label, workload, device, probe.outcome, probe.evidence.summary)

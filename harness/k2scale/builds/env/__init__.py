@@ -1,0 +1,1 @@
+"""Environments to run in: provisioned ones, and the user's own."""

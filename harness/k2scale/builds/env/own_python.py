@@ -1,0 +1,162 @@
+"""--python: an environment of the user's own, which is read and never changed."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import os
+import shutil
+import subprocess
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from packaging.utils import canonicalize_name
+
+from k2scale.builds import k2_quirks
+from k2scale.builds.cache import digest, recall, remember, stamp
+from k2scale.builds.env import installed
+from k2scale.builds.index.settings import local_path
+from k2scale.builds.index.wheels import OLDEST_MINOR
+from k2scale.builds.process import ISOLATED
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.records import BuildInfo
+from k2scale.runner.experiment import Build
+
+if TYPE_CHECKING:
+    from importlib.metadata import Distribution
+
+_DESCRIBE = Path(__file__).parents[1] / "scripts" / "describe_python.py"
+_START_SECONDS = 60
+_CODE = (".py", ".so", ".pth")
+_MOST_LOOSE_FILES = 20_000
+
+
+@dataclass(frozen=True)
+class Description:
+    executable: str
+    version: str
+    folders: list[str]
+    """Where it imports from, the standard library aside."""
+    k2_extension: str | None
+
+
+def describe(python: Path, env: Mapping[str, str] = ISOLATED) -> Description:
+    advice = "Give an environment's interpreter, such as .venv/bin/python."
+    try:
+        output = subprocess.run(
+            [python, "-B", _DESCRIBE],
+            env={**os.environ, **env},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            timeout=_START_SECONDS,
+            check=True,
+        ).stdout
+        found = next(line for line in reversed(output.splitlines()) if line.startswith(b"{"))
+        description = Description(**json.loads(found))
+    except (OSError, subprocess.SubprocessError, StopIteration, ValueError, TypeError) as error:
+        raise BadInputError(f"{python} does not run as Python 3. {advice}") from error
+    if int(description.version.split(".")[1]) < OLDEST_MINOR:
+        raise UnavailableError(
+            f"{python} is Python {description.version}. Probes need 3.{OLDEST_MINOR} or newer."
+        )
+    return description
+
+
+def own_build(path: str, package: str) -> Build:
+    python, package = _locate(path), canonicalize_name(package)
+    # k2's own instructions for a source build put it on PYTHONPATH, so that is part of it.
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    env = {"PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in folders)}
+    topic = f"{python} {package} {env}"
+    known = recall("python", topic)
+    if not known or known["state"] != _state(known["watched"], known["loose"]):
+        description = describe(python, env)
+        info, watched, loose = _inspect(python, description, package)
+        known = {"info": asdict(info), "watched": watched, "loose": loose}
+        # A wrapper, such as a version manager's shim, may start another Python tomorrow.
+        if Path(description.executable).resolve() == python.resolve():
+            remember("python", topic, {**known, "state": _state(watched, loose)})
+    return Build(BuildInfo(**known["info"]), python, env)
+
+
+def _locate(text: str) -> Path:
+    """Symbolic links stay as they are: a virtual environment's interpreter is one."""
+    path = Path(text).expanduser()
+    if path.is_dir():
+        path = path / "bin" / "python"
+    elif not path.exists() and (found := shutil.which(text)):
+        path = Path(found)
+    if not path.is_file():
+        raise BadInputError(
+            f"--python {text!r} was not found. "
+            "Give an environment's interpreter, such as .venv/bin/python."
+        )
+    return path.absolute()
+
+
+def _inspect(
+    python: Path, description: Description, package: str
+) -> tuple[BuildInfo, list[str], list[str]]:
+    """The build, the files whose change voids that answer, and the code that no wheel installed."""
+    folders = [Path(folder) for folder in description.folders]
+    distributions = installed.distributions(folders)
+    records = {name: each.read_text("RECORD") or "" for name, each in distributions.items()}
+    owned = {line.split(",")[0].split("/")[0] for r in records.values() for line in r.splitlines()}
+    loose = [
+        str(path)
+        for folder in folders
+        for path in sorted(folder.glob("*"))
+        if path.name not in {*owned, "k2scale", "__pycache__"} and not path.name.startswith(".")
+    ]
+    loose += [
+        str(source)
+        for name, each in distributions.items()
+        if name != "k2scale" and (source := _editable_source(each))
+    ]
+    origin = k2_quirks.Origin()
+    if description.k2_extension and Path(description.k2_extension).suffix == ".so":
+        loose.append(description.k2_extension)
+        origin = k2_quirks.read_origin(Path(description.k2_extension))
+    watched = [python, python.parent.parent / "pyvenv.cfg", *folders]
+    watched += [record for folder in folders for record in folder.glob("*.dist-info/RECORD")]
+
+    versions = {name: each.version for name, each in sorted(distributions.items())}
+    if package == "k2" and description.k2_extension:
+        versions.setdefault("k2", "unknown")
+    found = package in versions
+    info = BuildInfo(
+        package=package if found else "python",
+        version=versions[package] if found else description.version,
+        key=digest(description.version, versions, sorted(records.items()), _state([], loose)),
+        source="python",
+        commit=origin.commit if package == "k2" else None,
+        date=origin.commit_date if package == "k2" else None,
+        python=description.version,
+        torch=versions.get("torch"),
+    )
+    return info, [str(path) for path in watched], loose
+
+
+def _editable_source(distribution: Distribution) -> Path | None:
+    with contextlib.suppress(ValueError, KeyError):
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin["dir_info"]["editable"]:
+            return local_path(origin["url"])
+    return None
+
+
+def _state(watched: Sequence[str], loose: Sequence[str]) -> str:
+    code = itertools.islice((file for root in loose for file in _code_in(root)), _MOST_LOOSE_FILES)
+    return digest([stamp(path) for path in (*watched, *code)])
+
+
+def _code_in(root: str) -> Iterator[str]:
+    if root.endswith(_CODE):
+        yield root
+    for parent, folders, files in os.walk(root):
+        is_environment = "pyvenv.cfg" in files
+        folders[:] = [] if is_environment else sorted(f for f in folders if not f.startswith("."))
+        yield from (f"{parent}/{name}" for name in sorted(files) if name.endswith(_CODE))

@@ -1,0 +1,1 @@
+"""Builds from the commits of a repository."""

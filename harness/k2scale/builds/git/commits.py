@@ -1,0 +1,205 @@
+"""The commits of --repo as a history, each built with the user's own command."""
+
+from __future__ import annotations
+
+import re
+import shlex
+import time
+from dataclasses import replace
+from datetime import datetime, timezone
+from functools import cached_property, partial
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
+
+from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember, stamp
+from k2scale.builds.candidate import Candidate
+from k2scale.builds.env import installed
+from k2scale.builds.env.layers import Installer, add_sites, identify, python_of, site_of
+from k2scale.builds.env.provision import Recipe, provision
+from k2scale.builds.env.runtimes import find_interpreter
+from k2scale.builds.git.clone import Clone, GitError
+from k2scale.builds.index.files import File
+from k2scale.builds.index.settings import read_settings
+from k2scale.builds.index.wheels import HOST_PYTHON, Wheel, sha256_of
+from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_logged, search_path
+from k2scale.builds.requirements import needs_of, parse_requirement
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.progress import Progress
+from k2scale.records import Revision
+from k2scale.runner.experiment import Build
+
+_BUILD_TOOLS = ("pip", "setuptools", "wheel")
+_COSTLY_SECONDS = 60
+"""A build that took this long to fail is not tried again while its log is there."""
+
+
+def fill_in(command: str, python: Path, wheel_dir: Path) -> str:
+    """Other braces stay, since the shell and Python have their own uses for them."""
+    values = {"python": python, "wheel_dir": wheel_dir}
+    placeholder = r"""(["']?)\{(python|wheel_dir)\}\1"""
+    # Quotes of the user's own around a placeholder stay, and make ours needless.
+    return re.sub(
+        placeholder,
+        lambda m: f"{m[1]}{values[m[2]]}{m[1]}" if m[1] else shlex.quote(str(values[m[2]])),
+        command,
+    )
+
+
+def _install_tools(installer: Installer) -> list[Path]:
+    try:
+        return [installer.layer([*map(Requirement, _BUILD_TOOLS)]).path]
+    except CommandError:
+        installer.progress.note("No index offers pip, setuptools and wheel; using Python's own.")
+    interpreter = installer.interpreter
+    library = interpreter.path.parent.parent / "lib" / f"python{interpreter.minor_version}"
+    bundled = [parse_requirement(str(each), "") for each in library.glob("ensurepip/*/*.whl")]
+    offline = replace(installer, settings=replace(installer.settings, indexes=(), find_links=()))
+    return [offline.layer(bundled).path] if bundled else []
+
+
+class CommitBuilder:
+    def __init__(self, clone: Clone, sources: Sources) -> None:
+        self._clone = clone
+        self._sources = sources
+        self._command = sources.build_command or ""
+        self._python = sources.python_version or HOST_PYTHON
+        self._needs = needs_of(sources)
+        self._settings = read_settings(sources.find_links)
+        self._tool_layers: list[Path] | None = None
+
+    def likely_package(self) -> str:
+        named = self._sources.package if self._sources.package != "k2" else self._clone.name
+        return str(recall("package", self._clone.source) or named)
+
+    def provision(self, revision: Revision, progress: Progress) -> Build:
+        identity = (revision.commit, self._command, self._python, identify(self._needs))
+        entry = Entry.named(Kind.WHEEL, f"{self._clone.name}-{revision.version}", *identity)
+        failed = recall("failure", entry.id)
+        if failed and failed["log"] == stamp(entry.log):
+            raise UnavailableError(f"{failed['message']}\nDelete that log to build it again.")
+        facts = entry.obtain(lambda: self._build(entry, revision, progress), progress).facts
+        if self.likely_package() != facts["package"]:
+            remember("package", self._clone.source, facts["package"])
+        wheel = Wheel(File((entry.path / facts["wheel"]).as_uri(), facts["sha256"]), self._python)
+        on_gpu = self._sources.device.startswith("cuda")
+        # It runs on the very versions that it was built against.
+        needs = [*self._needs, *map(Requirement, facts["pins"])]
+        recipe = Recipe(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
+        return provision(recipe, self._settings, progress)
+
+    def _build(self, entry: Entry, revision: Revision, progress: Progress) -> Manifest:
+        checkout, wheel_dir, environment = (entry.scratch / n for n in ("src", "dist", "python"))
+        interpreter = find_interpreter(self._python, progress, complete=True)
+        installer = Installer(interpreter, self._settings, progress)
+        layers = [installer.layer(self._needs).path] if self._needs else []
+        versions = installed.versions(map(site_of, layers))
+        pins = [f"{n.name}=={versions[n.name]}" for n in self._needs if n.name in versions]
+        if self._tool_layers is None:
+            self._tool_layers = _install_tools(installer)
+        layers += self._tool_layers
+
+        progress.doing(f"Building {self._clone.name} {revision.version}")
+        # A new environment each time, so that what one command installs is not seen by the next.
+        installer.create(environment, entry.log)
+        add_sites(environment, map(site_of, layers))
+        self._clone.check_out(str(revision.commit), checkout, entry.log)
+        wheel_dir.mkdir()
+        env = {
+            **ISOLATED,
+            **WRITE_BYTECODE,
+            "VIRTUAL_ENV": str(environment),
+            "PATH": search_path("PATH", [each / "bin" for each in (environment, *layers)]),
+        }
+        if self._settings.find_links:
+            env["PIP_FIND_LINKS"] = " ".join(self._settings.find_links)
+        command = fill_in(self._command, python_of(environment), wheel_dir)
+        failure = f"The build of commit {revision.version} failed"
+        start = time.monotonic()
+        try:
+            run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout)
+        except CommandError as error:
+            if time.monotonic() - start >= _COSTLY_SECONDS:
+                remember("failure", entry.id, {"log": stamp(entry.log), "message": str(error)})
+            raise
+
+        package, built = self._own_wheel(wheel_dir, f"{failure}: it left", entry.log)
+        wheel = built.replace(entry.path / built.name)
+        facts = {"package": package, "wheel": wheel.name, "sha256": sha256_of(wheel), "pins": pins}
+        return Manifest(facts)
+
+    def _own_wheel(self, folder: Path, failure: str, log: Path) -> tuple[str, Path]:
+        """`pip wheel` also leaves the dependencies' wheels: ours is the one that none requires."""
+        wheels = {
+            release[0]: path
+            for path in sorted(folder.glob("*.whl"))
+            if (release := File(path.as_uri()).release)
+        }
+        required = {name for path in wheels.values() for name in installed.required_by(path)}
+        roots = [name for name in wheels if name not in required]
+        for name in (canonicalize_name(self._sources.package), *(roots if len(roots) == 1 else ())):
+            if name in wheels:
+                return name, wheels[name]
+        found = f"wheels of {', '.join(wheels)}" if wheels else "no wheel"
+        raise UnavailableError(
+            f"{failure} {found} in {{wheel_dir}}, where one package's is needed. Its log is {log}"
+        )
+
+
+class CommitHistory:
+    """A branch's first parents: a merged branch counts as one change."""
+
+    def __init__(self, sources: Sources, progress: Progress) -> None:
+        assert sources.repo is not None
+        self._clone = Clone(sources.repo, progress)
+        self._builder = CommitBuilder(self._clone, sources)
+        self._package = self._builder.likely_package()
+        self.tip = self._clone.resolve(sources.branch or "HEAD", "branch")
+
+    @cached_property
+    def candidates(self) -> list[Candidate]:
+        return self._list("--first-parent", self.tip)
+
+    def find(self, name: str) -> Candidate:
+        return self._list("--no-walk", self._clone.resolve(name))[0]
+
+    def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
+        ends = [self.find(end) if isinstance(end, str) else end for end in (one, other)]
+        try:
+            base = self._clone.git("merge-base", *(str(end.revision.commit) for end in ends))
+        except GitError as error:
+            names = " and ".join(end.revision.version for end in ends)
+            raise BadInputError(f"The commits {names} share no history.") from error
+        old, new = sorted(ends, key=lambda end: (end.revision.commit != base, end.revision.date))
+        span = f"{base}..{new.revision.commit}"
+        # Where the old end was merged in, the first parents before that merge do not hold it.
+        descendants = set(self._clone.git("rev-list", "--ancestry-path", span).split())
+        line = [c for c in self._list("--first-parent", span) if c.revision.commit in descendants]
+        # Ends on two branches are joined through the commit where the branches parted.
+        fork = [] if old.revision.commit == base else [self.find(base)]
+        return [old, *fork, *line]
+
+    def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
+        parents = self._clone.git("rev-parse", f"{after.revision.commit}^@").split()
+        others = [each for each in parents if each != before.revision.commit]
+        if (len(parents), len(others)) != (2, 1):
+            return []
+        try:
+            fork = self._clone.git("merge-base", *parents)
+        except GitError:  # The branch has a root of its own.
+            return []
+        return [] if fork == others[0] else self.between(fork, others[0])
+
+    def _list(self, *selection: str) -> list[Candidate]:
+        candidates = []
+        for line in self._clone.git(
+            "rev-list", "--reverse", "--timestamp", *selection
+        ).splitlines():
+            seconds, commit = line.split()
+            date = datetime.fromtimestamp(int(seconds), timezone.utc).isoformat()
+            revision = Revision(commit[:8], commit, date)
+            provision = partial(self._builder.provision, revision)
+            candidates.append(Candidate(self._package, revision, provision))
+        return candidates

@@ -1,0 +1,1 @@
+"""Where wheels come from: indexes, their files and their releases."""

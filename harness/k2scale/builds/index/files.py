@@ -1,0 +1,155 @@
+"""The files that indexes and --find-links offer for a package (PEP 503 and PEP 691)."""
+
+from __future__ import annotations
+
+import json
+import logging
+import math
+import re
+import time
+from dataclasses import astuple, dataclass
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+
+from packaging.utils import canonicalize_name
+
+from k2scale.builds.cache import recall, remember
+from k2scale.builds.index.settings import IndexSettings, local_path
+from k2scale.builds.process import redact
+from k2scale.errors import UnavailableError
+
+CACHE_ONLY = math.inf
+"""As `max_age`: use no network, even for a listing that was never fetched."""
+
+_FILE_NAME = re.compile(r"([^-]+)-([^-]+)(?:-[^-]+){3,4}\.whl|(.+)-([^-]+)\.(?:tar\.gz|zip)")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class File:
+    """A wheel or a source archive."""
+
+    url: str
+    sha256: str | None = None
+    uploaded: str | None = None
+    requires_python: str | None = None
+    yanked: bool = False
+
+    @property
+    def name(self) -> str:
+        return Path(unquote(urlsplit(self.url).path)).name
+
+    @property
+    def release(self) -> tuple[str, str] | None:
+        """The package and the version that its name gives."""
+        match = _FILE_NAME.fullmatch(self.name)
+        return match and (canonicalize_name(match[1] or match[3]), match[2] or match[4])
+
+
+@dataclass(frozen=True)
+class Listing:
+    files: dict[str, list[File]]
+    """By version, each with the files of --find-links first."""
+    failures: list[UnavailableError]
+    """Why a source is missing from it."""
+
+
+def list_files(package: str, settings: IndexSettings, max_age: float) -> Listing:
+    """Folders are always read. A server is asked unless its listing is at most `max_age` s old."""
+    listing = Listing({}, [])
+
+    def add(url: str) -> bool:
+        try:
+            offered = _read(url, settings, max_age)
+        except UnavailableError as error:
+            listing.failures.append(error)
+            return False
+        found = False
+        for file in offered:
+            if (release := file.release) and release[0] == package:
+                listing.files.setdefault(release[1], []).append(file)
+                found = True
+        return found
+
+    for link in settings.find_links:
+        add(link)
+    for index in settings.indexes:
+        if add(f"{index.rstrip('/')}/{package}/") and settings.first_index_wins:
+            break
+    return listing
+
+
+def _read(url: str, settings: IndexSettings, max_age: float) -> list[File]:
+    if url.endswith(".whl"):
+        return [File(url)]
+    path = local_path(url)
+    if path is None:
+        return _read_server(url, settings, max_age)
+    files = [File(each.as_uri()) for each in sorted(path.glob("*"))] if path.is_dir() else []
+    page = path / "index.html" if path.is_dir() else path
+    if page.is_file():
+        files = _parse_html(page.as_uri(), page.read_text(errors="replace")) + files
+    return files
+
+
+def _read_server(url: str, settings: IndexSettings, max_age: float) -> list[File]:
+    known = recall("listing", url)
+    cached = [File(*fields) for fields in known["files"]] if known else []
+    if max_age == CACHE_ONLY or (known and time.time() - known["time"] < max_age):
+        return cached
+    from k2scale.builds.index.download import fetch_page  # Slow to import.
+
+    try:
+        page = fetch_page(url, settings)
+        files = _parse(page.url, page.text) if page else []
+    except UnavailableError as error:
+        if not known:
+            raise
+        _log.warning("%s Using the list from the cache.", error)
+        return cached
+    remember("listing", url, {"time": time.time(), "files": [astuple(file) for file in files]})
+    return files
+
+
+def _parse(url: str, text: str) -> list[File]:
+    if not text.lstrip().startswith("{"):
+        return _parse_html(url, text)
+    try:
+        return [
+            File(
+                urldefrag(urljoin(url, each["url"])).url,
+                each.get("hashes", {}).get("sha256"),
+                each.get("upload-time"),
+                each.get("requires-python"),
+                bool(each.get("yanked")),
+            )
+            for each in json.loads(text)["files"]
+        ]
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise UnavailableError(
+            f"{redact(url)} is not a package index. Check your index settings."
+        ) from error
+
+
+def _parse_html(url: str, text: str) -> list[File]:
+    files = []
+
+    class Links(HTMLParser):
+        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+            values = dict(attrs)
+            if tag == "a" and (href := values.get("href")):
+                target, fragment = urldefrag(urljoin(url, href))
+                algorithm, _, value = fragment.partition("=")
+                files.append(
+                    File(
+                        target,
+                        value if algorithm == "sha256" else None,
+                        values.get("data-upload-time"),
+                        values.get("data-requires-python"),
+                        "data-yanked" in values,
+                    )
+                )
+
+    Links().feed(text)
+    return files

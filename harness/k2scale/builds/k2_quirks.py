@@ -1,0 +1,156 @@
+"""What k2's wheels hold but do not declare, and what some need done before they import."""
+
+from __future__ import annotations
+
+import functools
+import json
+import mmap
+import re
+import shutil
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import datetime
+from pathlib import Path
+
+from packaging.requirements import Requirement
+from packaging.version import Version
+
+from k2scale.builds.cache import recall, remember
+from k2scale.builds.env import installed
+from k2scale.errors import UnavailableError
+
+KNOWN_WHEELS = Path(__file__).with_name("k2_wheels.json")
+NO_TORCH = "does not say which torch it was built against (name one with --needs torch==X)"
+OPTIONAL_COMPANIONS = ("scipy", "kaldifst", "memray")
+"""What some workloads and `profile` need beside k2 and numpy."""
+
+# The extension keeps its `version` module's values as C strings, near this one.
+_ANCHOR = b"git_sha1\0"
+_WINDOW = 2**16
+_ENDS = 2**23
+_COMMIT = re.compile(rb"\0([0-9a-f]{40})\0")
+_DATE = re.compile(rb"\0(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})\0")
+_TORCH = re.compile(rb"\0(\d+\.\d+\.\d+)\+(?:cpu|cu(\d+)(\d))\0")
+_LIBRARY = re.compile(rb"\0(lib(?:cudart|nvToolsExt|nvrtc|python3[.\d]+?)\.so[.\d]*)(?=\0)")
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a wheel was built from."""
+
+    commit: str | None = None
+    commit_date: str | None = None
+    torch: str | None = None
+    cuda: str | None = None
+
+
+def find_extension(site: Path) -> Path | None:
+    return next(site.glob("_k2.*so"), None)
+
+
+def read_origin(extension: Path) -> Origin:
+    """Read the compiled module without loading it, which would take torch."""
+    with _mapped(extension) as data:
+        middle = data.find(_ANCHOR)
+        text = data[max(middle - _WINDOW, 0) : middle + _WINDOW] if middle >= 0 else b""
+    commit, date, torch = (pattern.search(text) for pattern in (_COMMIT, _DATE, _TORCH))
+    return Origin(
+        commit=commit[1].decode() if commit else None,
+        commit_date=_iso(date[1].decode()) if date else None,
+        torch=torch[1].decode() if torch else None,
+        cuda=f"{int(torch[2])}.{int(torch[3])}" if torch and torch[2] else None,
+    )
+
+
+def _iso(git_date: str) -> str:
+    # Only the day, as the wheel does not say in which zone its time is.
+    return datetime.strptime(git_date, "%a %b %d %H:%M:%S %Y").date().isoformat()
+
+
+def linked_libraries(extension: Path) -> set[str]:
+    """The Python and CUDA libraries that the module needs and its wheel does not bring."""
+    with _mapped(extension) as data:
+        # An ELF file names them near its start or, once auditwheel has been at it, near its end.
+        return {name.decode() for name in _LIBRARY.findall(data[:_ENDS] + data[-_ENDS:])}
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    if path.stat().st_size == 0:
+        return mmap.mmap(-1, 1)  # An empty file cannot be mapped.
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+
+
+def known_origin(identity: str) -> Origin | None:
+    """The origin of a wheel that k2scale ships a note on, or that was provisioned here."""
+    fields = _shipped().get(identity) or recall("origin", identity)
+    return Origin(**{k: v for k, v in fields.items() if k != "file"}) if fields else None
+
+
+def learn_origin(identity: str, origin: Origin) -> None:
+    remember("origin", identity, asdict(origin))
+
+
+@functools.cache
+def _shipped() -> dict[str, dict[str, str | None]]:
+    return dict(json.loads(KNOWN_WHEELS.read_bytes()))
+
+
+def pin_torch(requirements: Sequence[Requirement], built_against: str | None) -> list[Requirement]:
+    """k2 loads only with the torch that it was built against, which early wheels leave open."""
+    if torch_pin(requirements):
+        return list(requirements)
+    if built_against is None:
+        raise UnavailableError(f"This k2 wheel {NO_TORCH}.")
+    others = [each for each in requirements if str(each) != "torch"]
+    return [*others, Requirement(f"torch=={built_against}")]
+
+
+def torch_pin(requirements: Sequence[Requirement]) -> Version | None:
+    pins = [
+        Version(specifier.version.removesuffix(".*"))
+        for each in requirements
+        if each.name == "torch"
+        for specifier in each.specifier
+        if specifier.operator == "=="
+    ]
+    return pins[0] if pins else None
+
+
+def numpy_for(torch: Version | None) -> Requirement:
+    """The numpy that this torch, and the k2 of its time, can use."""
+    if torch is None or torch >= Version("2.3"):
+        return Requirement("numpy")
+    return Requirement("numpy<2" if torch.major >= 2 else "numpy<1.24")
+
+
+_PRETEND_CUDA = Path(__file__).with_name("scripts") / "pretend_cuda.py"
+
+
+def repair(sites: Sequence[Path], origin: Origin) -> list[str]:
+    """Mend the k2 in the first of `sites`, and return a note on each thing done."""
+    notes = [_restore_torch_version(sites[0], origin), _reconcile_cuda_versions(sites)]
+    return [note for note in notes if note]
+
+
+def _restore_torch_version(site: Path, origin: Origin) -> str | None:
+    module, package = site / "k2" / "torch_version.py", site / "k2" / "__init__.py"
+    if module.exists() or not package.exists() or b".torch_version " not in package.read_bytes():
+        return None
+    module.write_text(
+        f'k2_torch_version = "{origin.torch}"\nk2_torch_cuda_version = "{origin.cuda or ""}"\n'
+    )
+    return "k2/torch_version.py, which the wheel lacks, was written from its compiled module."
+
+
+def _reconcile_cuda_versions(sites: Sequence[Path]) -> str | None:
+    demanded, actual = installed.cuda_that_k2_demands(sites[0]), installed.torch_cuda(sites)
+    if not demanded or actual in (None, demanded):
+        return None
+    shutil.copyfile(_PRETEND_CUDA, sites[0] / "_k2scale_cuda.py")
+    hook = f"import _k2scale_cuda; _k2scale_cuda.install({demanded!r})\n"
+    (sites[0] / "k2scale-cuda.pth").write_text(hook)
+    return (
+        f"torch.version.cuda is set to {demanded!r} before k2 is imported, "
+        f"since k2 refuses this torch, which was built for CUDA {actual}."
+    )

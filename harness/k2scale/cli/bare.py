@@ -1,0 +1,98 @@
+"""The commands of bare.py. They need only the standard library, so they parse with argparse."""
+
+from __future__ import annotations
+
+import argparse
+import hashlib
+import json
+import platform
+import sys
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.limits.find import find_limit
+from k2scale.limits.scale import measure_scaling
+from k2scale.progress import Progress
+from k2scale.records import BuildInfo, Limits, Probe
+from k2scale.runner.experiment import Build, Experiment, make_limits, parse_settings
+from k2scale.runner.machine import require_device
+from k2scale.runner.prober import Prober
+from k2scale.store import Store
+from k2scale.store.codec import to_json
+from k2scale.units import parse_range, parse_size
+
+
+class _PlainProgress(Progress):
+    def probed(self, probe: Probe, reused: bool) -> None:
+        print(f"{probe.size:>15,} {probe.outcome}{' (stored)' * reused}", file=sys.stderr)
+
+
+def main() -> int:
+    try:
+        print(json.dumps(_run(_parser().parse_args())))
+    except K2ScaleError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return error.exit_status
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+def this_build() -> Build:
+    """The running interpreter, named after k2 where it has that."""
+    named = [each for each in metadata.distributions() if each.metadata.get_all("Name")]
+    versions = {each.metadata["Name"].lower(): each.version for each in reversed(named)}
+    records = sorted(each.read_text("RECORD") or each.version for each in named)
+    python = platform.python_version()
+    info = BuildInfo(
+        package="k2" if "k2" in versions else "python",
+        version=versions.get("k2", python),
+        key=hashlib.sha256(repr((python, records)).encode()).hexdigest()[:16],
+        source="python",
+        python=python,
+        torch=versions.get("torch"),
+    )
+    return Build(info, Path(sys.executable))
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description="The flags are those of the k2scale command.")
+    parser.add_argument("command", choices=("probe", "limit", "scale"))
+    parser.add_argument("workload")
+    parser.add_argument("--size")
+    parser.add_argument("--from", dest="smallest")
+    parser.add_argument("--to", dest="largest")
+    parser.add_argument("--set", action="append", default=[])
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--memory")
+    parser.add_argument("--gpu-memory")
+    parser.add_argument("--timeout", type=float, default=Limits.timeout_seconds)
+    parser.add_argument("--results", default="results")
+    parser.add_argument("--fresh", action="store_true")
+    parser.add_argument("--json", action="store_true", help="the output is always JSON")
+    return parser
+
+
+def _run(flags: argparse.Namespace) -> dict[str, Any]:
+    device = require_device(flags.device)
+    experiment = Experiment(
+        flags.workload,
+        make_limits(flags.memory, flags.gpu_memory, flags.timeout, device),
+        parse_settings(flags.set),
+        device,
+        Store(flags.results),
+        flags.fresh,
+        _PlainProgress(),
+    )
+    if flags.command == "probe":
+        if flags.size is None:
+            raise BadInputError("probe needs --size N.")
+        size = parse_size(flags.size)
+        with Prober(this_build(), experiment) as prober:
+            return to_json(prober.probe(size))
+    bounds = parse_range(flags.smallest, flags.largest)
+    if flags.command == "limit":
+        return to_json(find_limit(this_build(), experiment, *bounds))
+    return measure_scaling(this_build(), experiment, *bounds).to_json()

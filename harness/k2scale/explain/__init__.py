@@ -1,0 +1,57 @@
+"""`explain`: what a crash log means, and what to do about it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import BinaryIO
+
+from k2scale.diagnose.rules import Cause
+from k2scale.explain.advice import advise, advise_on_builds
+from k2scale.explain.log import Finding, read_log
+from k2scale.forecast.summary import KnownLimit
+
+
+@dataclass(frozen=True)
+class Explanation:
+    """One finding, with the fields of `explain --json` (docs/explain.md)."""
+
+    cause: Cause
+    size: int | None
+    limit: int | None
+    overshoot: float | None
+    probable: bool
+    rule: str
+    operation: str | None
+    summary: str
+    advice: list[str]
+    line: str | None
+    line_number: int | None
+    messages: int
+
+
+def explain_log(log: BinaryIO, limits: Sequence[KnownLimit]) -> list[Explanation]:
+    return [_explain(finding, limits) for finding in read_log(log)]
+
+
+def _explain(finding: Finding, limits: Sequence[KnownLimit]) -> Explanation:
+    reading, operation = finding.reading, finding.stack.operation
+    advice = advise(finding)
+    # Records of k2 say nothing about a failure in another library.
+    in_k2 = operation is not None or "Check failed" in (finding.line or "")
+    if reading.rule.cause is Cause.OVERFLOW and in_k2:
+        advice += filter(None, [advise_on_builds(reading.rule.name, operation, limits)])
+    return Explanation(
+        cause=reading.rule.cause,
+        size=reading.size,
+        limit=reading.limit,
+        overshoot=reading.overshoot,
+        probable=reading.rule.probable,
+        rule=reading.rule.name,
+        operation=operation,
+        summary=reading.summary,
+        advice=advice,
+        line=finding.line,
+        line_number=finding.first_line or None,
+        messages=finding.messages,
+    )

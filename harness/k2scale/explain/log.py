@@ -1,0 +1,242 @@
+"""From a log of any size to its findings: one for each failure, less repeats and consequences."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import BinaryIO
+
+from k2scale.diagnose import rules
+from k2scale.diagnose.encodings import read_text
+from k2scale.diagnose.failures import REACH, Failure, find_failures
+from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
+from k2scale.diagnose.messages import split_messages
+from k2scale.diagnose.rules import Cause, Reading, Rule
+from k2scale.diagnose.stack import Stack
+
+_WORN = 8
+"""A word that this many blocks with a cue have shown is not news."""
+
+_BLOCK_BYTES = 2**15
+_MOST_WORDS = 100_000
+# Times, ranks and addresses differ between the repeats of one failure.
+_HIDE_NUMBERS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+
+
+@dataclass(frozen=True)
+class Block:
+    data: bytes
+    """Whole lines, unless one is longer than a block."""
+    first_line: int
+    last_line: int
+    new: bool
+    """False for a neighbour, which is passed on in case a failure reaches into it."""
+
+
+def select_blocks(stream: BinaryIO) -> Iterator[Block]:
+    """Yield the first block, the last, each that may hold a new failure, and their neighbours."""
+    seen: Counter[int] = Counter()
+    held: list[Block] = []  # the last two, as the very last is only known at the end
+    line, after_new = 1, False
+    for index, data in enumerate(_whole_lines(read_text(stream))):
+        breaks = data.count(b"\n")
+        block = Block(data, line, line + breaks, _is_news(data, seen) or index == 0)
+        line += breaks
+        held.append(block)
+        if len(held) > 2:
+            oldest = held.pop(0)
+            if oldest.new or after_new or held[0].new:
+                yield oldest
+            after_new = oldest.new
+    yield from held[:-1]
+    for block in held[-1:]:
+        yield Block(block.data, block.first_line, block.last_line, new=True)
+
+
+def _is_news(data: bytes, seen: Counter[int]) -> bool:
+    """Three tests, the cheapest first: a cue, a word that is not worn, the start of a message."""
+    cues = cues_in(data)
+    if not cues:
+        return False
+    lines = set(data.translate(_HIDE_NUMBERS).splitlines(keepends=True))
+    # Marking the ends of lines keeps a bare "Killed" apart from the word in a sentence.
+    words = set(map(hash, b" ".join(lines).replace(b"\n", b"$").split()))
+    if all(seen[word] >= _WORN for word in words):
+        return False
+    if len(seen) > _MOST_WORDS:
+        seen.clear()
+    seen.update(words)
+    return any(split_messages(plain_lines(lines_near(cues, data).decode(errors="replace"))))
+
+
+def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    rest = b""
+    for chunk in chunks:
+        rest += chunk
+        if len(rest) >= _BLOCK_BYTES:
+            half = len(rest) // 2
+            end = rest.rfind(b"\n", half) + 1 or rest.rfind(b" ", half) + 1 or len(rest)
+            yield rest[:end]
+            rest = rest[end:]
+    if rest:
+        yield rest
+
+
+MOST_FINDINGS = 100
+"""Past this many, a failure counts as a repeat of the first finding with its rule."""
+
+# A message may begin this many lines before the block that shows it to be new.
+_MARGIN = 20
+_KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
+_GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
+_TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
+
+
+@dataclass(frozen=True)
+class Finding:
+    reading: Reading
+    stack: Stack = field(default_factory=Stack)
+    line: str | None = None
+    first_line: int = 0
+    last_line: int = 0
+    messages: int = 0
+    """How many reported it. In a flood of repeats, only some are counted."""
+
+
+def read_log(stream: BinaryIO) -> list[Finding]:
+    """Find the failures in a log, in order. There is always at least one finding."""
+    tally = _Tally()
+    empty = True
+    for stretch in _stretches(select_blocks(stream)):
+        empty = False
+        for failure in _unchained(_new_failures(stretch)):
+            tally.add(failure)
+    findings = _without_consequences(tally.findings())
+    return findings or [Finding(Reading(rules.NO_FAILURE, "it is empty" if empty else ""))]
+
+
+def _stretches(blocks: Iterable[Block]) -> Iterator[Iterator[Block]]:
+    """Group the blocks that follow one another with nothing skipped between them."""
+    line, gaps = 1, 0
+
+    def gaps_before(block: Block) -> int:
+        nonlocal line, gaps
+        gaps += block.first_line != line
+        line = block.last_line
+        return gaps
+
+    return (stretch for _, stretch in itertools.groupby(blocks, gaps_before))
+
+
+def _new_failures(stretch: Iterable[Block]) -> Iterator[Failure]:
+    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two."""
+    new: deque[range] = deque(maxlen=2 * REACH)
+
+    def lines() -> Iterator[Line]:
+        for block in stretch:
+            if block.new:
+                new.append(range(block.first_line - _MARGIN, block.last_line + _MARGIN))
+            yield from plain_lines(block.data.decode(errors="replace"), block.first_line)
+
+    for failure in find_failures(lines()):
+        if any(failure.number in numbers for numbers in reversed(new)):
+            yield failure
+
+
+def _unchained(failures: Iterable[Failure]) -> Iterator[Failure]:
+    """Of a chain of exceptions, keep the first that tells more than its class, or else the last."""
+    held: Failure | None = None
+    for failure in failures:
+        if held and failure.chained:
+            rule = failure.reading.rule
+            if held.reading.rule is not rules.EXCEPTION and rule in (rules.EXCEPTION, rules.DIED):
+                continue
+            if held.reading.rule in (rules.EXCEPTION, rule):
+                held = None
+        if held:
+            yield held
+        held = failure
+    if held:
+        yield held
+
+
+class _Tally:
+    """Merges the repeats of a failure, such as those from several ranks."""
+
+    def __init__(self) -> None:
+        self._groups: dict[tuple[Rule, int | None, str], list[Finding]] = {}
+
+    def add(self, failure: Failure) -> None:
+        reading, operation = failure.reading, failure.stack.operation
+        key = (reading.rule, reading.size, _wording(failure))
+        if key not in self._groups and len(self._groups) >= MOST_FINDINGS:
+            key = next((known for known in self._groups if known[0] is reading.rule), key)
+        group = self._groups.setdefault(key, [])
+        for index, known in enumerate(group):
+            # A rank whose traceback was lost in the others' has no operation.
+            if not operation or known.stack.operation in (None, operation):
+                if reading.detail and not known.reading.detail:
+                    known = replace(known, reading=reading, line=failure.line)
+                group[index] = replace(
+                    known,
+                    stack=known.stack | failure.stack,
+                    last_line=failure.number,
+                    messages=known.messages + 1,
+                )
+                return
+        group.append(
+            Finding(reading, failure.stack, failure.line, failure.number, failure.number, 1)
+        )
+
+    def findings(self) -> list[Finding]:
+        found = itertools.chain.from_iterable(self._groups.values())
+        return sorted(found, key=lambda finding: finding.first_line)
+
+
+def _wording(failure: Failure) -> str:
+    if failure.reading.rule not in _TOLD_APART_BY_TEXT:
+        return ""
+    header = re.search(r"Check failed|Assertion |[A-Z][A-Za-z]{0,40}Error", failure.line)
+    text = failure.line[header.start() if header else 0 :]
+    return re.sub(r"0x[0-9a-f]+|[\d\s]", "", text)[:80]
+
+
+def _without_consequences(findings: list[Finding]) -> list[Finding]:
+    kept = list(findings)
+    for index in reversed(range(len(kept))):
+        effect, others = kept[index], kept[:index] + kept[index + 1 :]
+        cause = next((other for other in others if _explains(other, effect)), None)
+        if cause:
+            # A kill has no stack, but the line before the shell's report may name the operation.
+            stack = cause.stack if cause.stack.operation else cause.stack | effect.stack
+            kept = [replace(each, stack=stack) if each is cause else each for each in others]
+    return kept
+
+
+def _explains(cause: Finding, effect: Finding) -> bool:
+    first, then = cause.reading.rule, effect.reading.rule
+    if then is rules.BEAM_REDUCED:
+        return True
+    if then is rules.DIED:
+        return first is not rules.BEAM_REDUCED
+    if not cause.first_line - REACH <= effect.first_line <= cause.last_line + REACH:
+        return False
+    overflowed = first.cause is Cause.OVERFLOW and cause.first_line < effect.first_line
+    from_check = "Check failed" in (cause.line or "") or "[F]" in (cause.line or "")
+    if then is rules.KILLED:
+        return first in _KILLERS
+    if then is rules.JOB_OOM:
+        return first is rules.KERNEL_OOM
+    if then is rules.STOPPED:
+        return first is not rules.BEAM_REDUCED
+    if then is rules.MEMORY_FAULT:
+        return overflowed or first is rules.COMPILER
+    if then is rules.UNREAD_CHECK:
+        return from_check or first in _GPU_FAULTS
+    if then in _GPU_FAULTS:
+        on_device = "block:" in (cause.line or "") and first is not rules.UNREAD_CHECK
+        return overflowed or on_device or (then is rules.GPU_FAILURE and first in _GPU_FAULTS)
+    return then is rules.EXCEPTION and first is rules.COMPILER

@@ -1,0 +1,1 @@
+"""What changed from build to build: comparison, bisection and `watch`."""

@@ -1,0 +1,156 @@
+"""Bisects a failure: one probe a build, at a size that separates the ends."""
+
+from __future__ import annotations
+
+import functools
+
+from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.history.boundary import UnsteadyEndError, Verdict, find_boundary
+from k2scale.history.compare import beyond_noise, failures
+from k2scale.history.span import Finding, Row, describe, require_runnable
+from k2scale.limits.find import find_limit
+from k2scale.records import Basis, Onset, Outcome, Phase, Probe
+from k2scale.runner.prober import Prober
+
+_MAY_HIDE = (
+    " An allocation that fails first can hide an overflow, so the good side may have it too: "
+    "a larger --memory settles that."
+)
+
+
+def bisect_failure(
+    row: Row, size: int | None, smallest: int | None, largest: int | None
+) -> Finding:
+    given = size is not None
+    size = size or separating_size(row, smallest, largest)
+    if size is None:
+        return Finding(
+            f"No size was found at which {row.end_name(row.bad_end)} fails and "
+            f"{row.end_name(row.good_end)} passes. Try a larger --to or --memory, "
+            "or --metric time or memory."
+        )
+    bad, good = (_probe_end(row, end, size) for end in (row.bad_end, row.good_end))
+    behind_oom = not given and (good.outcome, bad.outcome) == (Outcome.OOM, Outcome.OVERFLOW)
+    if not behind_oom and (objection := _check_ends(row, good, bad)):
+        return Finding(objection, size)
+
+    def judge(position: int, fresh: bool = False) -> Verdict:
+        try:
+            probe = _probe(row, position, size, fresh)
+        except K2ScaleError as error:
+            return row.skip(position, str(error))
+        if probe.outcome is Outcome.OK or _same_kind(probe, good):
+            verdict = Verdict.GOOD
+        elif _same_kind(probe, bad):
+            verdict = Verdict.BAD
+        else:
+            return row.skip(position, f"It {describe(probe)}, unlike the bad end.")
+        if first_verdicts.setdefault(position, verdict) is not verdict:
+            return row.skip(position, "Two probes of it disagree.")
+        return verdict
+
+    first_verdicts = {row.good_end: Verdict.GOOD, row.bad_end: Verdict.BAD}
+    try:
+        boundary = find_boundary(len(row), judge, functools.partial(judge, fresh=True))
+    except UnsteadyEndError as error:
+        return Finding(
+            f"At size {size:,}, two probes of {row.end_name(error.position)} disagree. "
+            "Give a --size farther from its limit.",
+            size,
+        )
+    text = f"At size {size:,} the bad side {describe(bad)}, and the good side {describe(good)}."
+    # A given --size must pass on the good end, so behind its memory wall the range is handed on.
+    flags = ("--to" if behind_oom else "--size", str(size))
+    return Finding(text + _MAY_HIDE * behind_oom, size, boundary, bad.outcome, flags)
+
+
+def _probe(row: Row, position: int, size: int, fresh: bool = False) -> Probe:
+    with row.prober(position) as prober:
+        return require_runnable(prober.probe(size, fresh=fresh))
+
+
+def _probe_end(row: Row, position: int, size: int) -> Probe:
+    with row.needing_end(position):
+        return _probe(row, position, size)
+
+
+def _same_kind(one: Probe, other: Probe) -> bool:
+    in_setup = (probe.phase is Phase.SETUP for probe in (one, other))
+    return one.outcome is other.outcome and len(set(in_setup)) == 1
+
+
+def _check_ends(row: Row, good: Probe, bad: Probe) -> str | None:
+    """Say why the ends do not differ, if so. Raise if they differ in a way that cannot be used."""
+    at = f"At size {good.size:,}"
+    good_end, bad_end = row.end_name(row.good_end), row.end_name(row.bad_end)
+    if good.outcome is Outcome.OK:
+        if bad.outcome is not Outcome.OK:
+            return None
+        return f"{at}, {bad_end} passes too. Give a larger --size, or none to have one found."
+    if _same_kind(good, bad):
+        return (
+            f"{at}, {good_end} {describe(good)}, as the bad end does. "
+            "Give a smaller --size, or none to have one found."
+        )
+    if bad.outcome is Outcome.OK:
+        fix = "Swap --good and --bad: --good is the one that passes, also when it is the newer."
+    elif good.outcome is Outcome.OOM:
+        fix = "The good end must pass: give more --memory, or no --size to have one found."
+    else:
+        fix = "The good end must pass: give another --good, or no --size to have one found."
+    raise BadInputError(f"{at}, {good_end} {describe(good)}, and {bad_end} {describe(bad)}. {fix}")
+
+
+def separating_size(row: Row, smallest: int | None, largest: int | None) -> int | None:
+    """A size at which the ends differ, for choice one that the good end passes.
+
+    The good end is only asked about the bad end's onsets, so it is not run up to its own limit
+    unless those settle nothing.
+    """
+
+    def search(position: int, hints: list[Onset], first_only: bool) -> list[Onset]:
+        build = row.build(position)
+        limit = find_limit(
+            build, row.experiment, smallest, largest, hints=hints, stop_at_first=first_only
+        )
+        for onset in limit.onsets:
+            if onset.basis is Basis.DERIVED:
+                row.progress.note(
+                    f"The {onset.outcome} of {row.label(position)} at {onset.size:,} is derived, "
+                    f"so it cannot be probed. To follow it, bisect its stage {onset.stage}."
+                )
+        return [onset for onset in failures(limit) if onset.basis is Basis.MEASURED]
+
+    with row.prober(row.good_end) as good:
+        of_bad = search(row.bad_end, [], first_only=True)
+        size = _passed_by(good, of_bad)
+        if size is None and of_bad:
+            of_bad = search(row.bad_end, [], first_only=False)
+            size = _passed_by(good, of_bad) or _overflow_behind_oom(good, of_bad)
+    if size is not None:
+        return size
+    of_good = search(row.good_end, of_bad, first_only=not of_bad)
+    with row.prober(row.bad_end) as bad:
+        # The second shows that the ends were given the wrong way round.
+        return _failed_after_window(bad, of_good) or _passed_by(bad, of_good)
+
+
+def _passed_by(other: Prober, onsets: list[Onset]) -> int | None:
+    for onset in onsets:
+        sure = beyond_noise(onset)
+        if other.probe(sure).outcome is Outcome.OK:
+            # Halfway, so that neither end is close to its own limit.
+            return (onset.size + sure + 1) // 2
+        if onset.until and other.probe(onset.until).outcome is Outcome.OK:
+            return onset.until
+    return None
+
+
+def _overflow_behind_oom(other: Prober, onsets: list[Onset]) -> int | None:
+    overflows = (onset.size for onset in onsets if onset.outcome is Outcome.OVERFLOW)
+    return next((size for size in overflows if other.probe(size).outcome is Outcome.OOM), None)
+
+
+def _failed_after_window(other: Prober, onsets: list[Onset]) -> int | None:
+    passing = (onset.until + 1 for onset in onsets if onset.until)
+    return next((size for size in passing if other.probe(size).outcome is not Outcome.OK), None)

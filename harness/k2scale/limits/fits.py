@@ -1,0 +1,57 @@
+"""Power laws through measured points."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from k2scale.units import MIB
+
+# Below these, a probe's fixed costs hide how the operation grows.
+FLOOR_SECONDS = 0.01
+FLOOR_BYTES = 16 * MIB
+# A fit over a narrower range of sizes is a fit to noise.
+_LEAST_SPAN = 3
+_FITTED_SPAN = 64
+
+
+@dataclass(frozen=True)
+class PowerLaw:
+    """value = coefficient * size ** exponent"""
+
+    coefficient: float
+    exponent: float
+
+    def at(self, size: float) -> float:
+        return self.coefficient * math.pow(size, self.exponent)
+
+
+def fit_power_law(sizes: Sequence[float], values: Sequence[float]) -> PowerLaw | None:
+    """Least squares on the logarithms. None without positive values at two distinct sizes."""
+    points = [(math.log(x), math.log(y)) for x, y in zip(sizes, values) if x > 0 and y > 0]
+    if not points or max(points)[0] - min(points)[0] < 0.05:
+        return None
+    mean_x, mean_y = (sum(axis) / len(points) for axis in zip(*points))
+    spread = sum((x - mean_x) ** 2 for x, _ in points)
+    exponent = sum((x - mean_x) * (y - mean_y) for x, y in points) / spread
+    offset = mean_y - exponent * mean_x
+    return PowerLaw(math.exp(offset), exponent) if abs(offset) < 700 else None
+
+
+def fit_growth(points: Sequence[tuple[int, float | None]], floor: float) -> PowerLaw | None:
+    """Fit the upper end of a curve of (size, value): its last points above `floor`."""
+    sizes: list[int] = []
+    values: list[float] = []
+
+    def enough() -> bool:
+        return len(sizes) >= 3 and sizes[0] >= sizes[-1] * _LEAST_SPAN
+
+    for size, value in reversed(points):
+        if not value:
+            continue
+        if value < floor or (enough() and size * _FITTED_SPAN < sizes[0]):
+            break
+        sizes.append(size)
+        values.append(value)
+    return fit_power_law(sizes, values) if enough() else None

@@ -1,0 +1,166 @@
+"""What a search has seen so far, and the boundaries between its regimes."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+
+from k2scale.records import Onset, Outcome
+
+WALLS = (Outcome.OOM, Outcome.TIMEOUT)
+"""The outcomes whose onset is noisy, and so is only bracketed."""
+
+
+@dataclass(frozen=True)
+class Observation:
+    """What the search needs to know of a probe."""
+
+    size: int
+    outcome: Outcome
+    in_setup: bool = False
+    """It failed before the operation began, which says nothing of the operation."""
+    seconds: float = 0.0
+    resident_bytes: int = 0
+    overshoot: float | None = None
+    probe_id: str | None = None
+    wording: str = ""
+    """The failure's message, less its numbers."""
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    @property
+    def regime(self) -> Outcome | None:
+        """The operation's outcome; None where it never ran."""
+        return None if self.in_setup else self.outcome
+
+    @property
+    def noisy(self) -> bool:
+        return self.outcome in WALLS or self.in_setup
+
+    def continues(self, overflow: Observation | None) -> bool:
+        """It is the same failure, whose number has wrapped on until it looks harmless."""
+        return (
+            overflow is not None
+            and overflow.regime is Outcome.OVERFLOW
+            and self.regime in (Outcome.ERROR, Outcome.CRASH)
+            and self.wording == overflow.wording != ""
+        )
+
+
+ProbeFunction = Callable[[int], Observation]
+GlanceFunction = Callable[[int, float], Observation | None]
+"""Probes a size, but gives up with None after so many seconds."""
+
+
+class Observations:
+    """One observation a size, in order of size. Only a size in doubt is probed again."""
+
+    def __init__(self, probe: ProbeFunction, repeat: ProbeFunction) -> None:
+        self._probe, self._repeat = probe, repeat
+        self._by_size: dict[int, Observation] = {}
+        self.sizes: list[int] = []
+        self.repeated: set[int] = set()
+        self.flaky: set[int] = set()
+
+    def __iter__(self) -> Iterator[Observation]:
+        return iter([self._by_size[size] for size in self.sizes])
+
+    def __contains__(self, size: int) -> bool:
+        return size in self._by_size
+
+    def at(self, size: int) -> Observation:
+        if size not in self._by_size:
+            self.add(self._probe(size))
+        return self._by_size[size]
+
+    def add(self, observation: Observation) -> None:
+        self._by_size[observation.size] = observation
+        bisect.insort(self.sizes, observation.size)
+
+    def below(self, size: int) -> Observation:
+        """The nearest observation under `size`. The smallest size is always observed first."""
+        return self._by_size[self.sizes[bisect.bisect_left(self.sizes, size) - 1]]
+
+    def double_check(self, size: int) -> None:
+        """Probe again. A size with two outcomes is flaky, and only two failures outvote a pass."""
+        first, second = self.at(size), self._repeat(size)
+        self.repeated.add(size)
+        if second.regime is first.regime:
+            return
+        self.flaky.add(size)
+        if first.passed:
+            overturned = self._repeat(size).regime is second.regime
+        else:
+            # An overflow outranks a bare crash or kill: it alone has evidence.
+            overturned = second.passed or second.regime is Outcome.OVERFLOW
+        if overturned:
+            self._by_size[size] = second
+
+
+@dataclass(frozen=True)
+class Boundary:
+    """Two neighbouring observations, of which the upper begins a regime."""
+
+    low: Observation
+    high: Observation
+    shadowed: bool = False
+    """It lies above an exact failure with no pass between, so it limits nobody."""
+
+    @property
+    def noisy(self) -> bool:
+        return (self.low if self.high.passed else self.high).noisy
+
+    def is_settled(self, tolerance: float) -> bool:
+        gap = self.high.size - self.low.size
+        return gap <= 1 or (self.noisy and gap <= tolerance * self.low.size)
+
+
+def find_boundaries(observations: Iterable[Observation]) -> Iterator[Boundary]:
+    """Where each outcome first appears in a stretch of failures, and where the stretch ends."""
+    row = list(observations)
+    met: dict[Outcome, Observation] = {}
+    for low, high in zip(row, row[1:]):
+        if high.in_setup:
+            # After a pass, the operation's own wall may still lie in the gap.
+            if low.passed:
+                yield Boundary(low, high)
+            return
+        if high.passed and met:
+            yield Boundary(low, high)
+            met = {}
+        elif high.continues(met.get(Outcome.OVERFLOW)):
+            continue
+        elif not high.passed and high.outcome not in met:
+            yield Boundary(low, high, shadowed=any(not each.noisy for each in met.values()))
+            met[high.outcome] = high
+
+
+def read_onsets(boundaries: Iterable[Boundary], tolerance: float) -> list[Onset]:
+    """The onsets among the settled boundaries. Both sides of each were observed."""
+    onsets: list[Onset] = []
+    stretch: list[Boundary] = []
+
+    def close_stretch(until: int | None) -> None:
+        onsets.extend(
+            Onset(
+                each.high.outcome,
+                each.high.size,
+                below=each.low.size,
+                until=until,
+                probe_id=each.high.probe_id,
+            )
+            for each in stretch
+        )
+        stretch.clear()
+
+    for boundary in boundaries:
+        settled = boundary.is_settled(tolerance)
+        if boundary.high.passed:
+            close_stretch(boundary.low.size if settled else None)
+        elif settled and not boundary.high.in_setup:
+            stretch.append(boundary)
+    close_stretch(None)
+    return onsets

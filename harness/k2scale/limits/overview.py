@@ -1,0 +1,38 @@
+"""A first look at one build: how compose and index scale, and where they stop."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from k2scale.limits.find import find_limit
+from k2scale.limits.scale import Scaling, measure_scaling
+from k2scale.records import Limit
+from k2scale.runner.experiment import Build, Experiment, default_budget
+from k2scale.units import GIB
+
+WORKLOADS = ("compose-hlg", "index-ragged", "index-fsa")
+# Probes take time in proportion to the memory that they fill.
+_ENOUGH_MEMORY = GIB
+
+
+@dataclass(frozen=True)
+class Overview:
+    scalings: list[Scaling]
+    limits: list[Limit]
+
+
+def overview_budget() -> int:
+    return min(_ENOUGH_MEMORY, default_budget())
+
+
+def measure_overview(build: Build, template: Experiment) -> Overview:
+    compose, ragged, batch = (replace(template, workload=name) for name in WORKLOADS)
+    return Overview(
+        [measure_scaling(build, each) for each in (compose, ragged, batch)],
+        [
+            find_limit(build, compose, stop_at_first=True),
+            find_limit(build, ragged, stop_at_first=True),
+            # Its overflow strikes before memory is touched, so a small budget can reach it.
+            find_limit(build, batch),
+        ],
+    )

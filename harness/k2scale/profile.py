@@ -1,0 +1,182 @@
+"""One probe under memray: its capture, its flame graph, and who holds the memory at the peak."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import subprocess
+from collections import Counter
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path, PurePath
+
+from k2scale.builds.env.provision import with_tools
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.progress import Progress
+from k2scale.records import Conditions, Outcome, Phase, Probe
+from k2scale.runner.catalog import PACKAGE_FOLDER
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.prober import Prober
+
+_READER = PACKAGE_FOLDER / "worker" / "capture.py"
+
+
+@dataclass(frozen=True)
+class Profile:
+    probe: Probe
+    capture: Path
+    flame_graph: Path
+    cuda_snapshot: Path | None
+    sites: list[Site]
+
+    @property
+    def heap_peak_bytes(self) -> int:
+        return sum(site.bytes for site in self.sites)
+
+
+def profile_probe(
+    build: Build, experiment: Experiment, size: int, out: Path, earlier: Collection[Profile] = ()
+) -> Profile:
+    """Profile into the folder `out`, keeping clear of the files of `earlier` profiles."""
+    build = with_tools(build, ["memray"], experiment.progress)
+    with Prober(build, replace(experiment, store=None)) as prober:
+        capture = _capture_path(out, prober.conditions, size, [each.capture for each in earlier])
+        page, snapshot = capture.with_suffix(".html"), Path(f"{capture}.cuda.pickle")
+        for stale in (capture, page, snapshot):
+            stale.unlink(missing_ok=True)
+        probe = prober.probe(size, capture=capture)
+    if not capture.exists():
+        raise _nothing_captured(probe)
+    sites = find_sites(_read(build, capture, page, experiment.progress))
+    return Profile(probe, capture, page, snapshot if snapshot.exists() else None, sites)
+
+
+def _capture_path(out: Path, conditions: Conditions, size: int, taken: Collection[Path]) -> Path:
+    words = f"{conditions.workload.label[:100]} {size} {conditions.build.label[:80]}"
+    stem = re.sub(r"[^A-Za-z0-9.]+", "-", words).strip("-.")
+    path = out / f"{stem}.bin"
+    return out / f"{stem}-{len(taken) + 1}.bin" if path in taken else path
+
+
+def _nothing_captured(probe: Probe) -> K2ScaleError:
+    where = f"{probe.conditions.workload.label} on {probe.conditions.build.label}"
+    cause = f"{where} ended as {probe.outcome} in {probe.phase}, with nothing to profile."
+    cause = f"{cause} {probe.evidence.summary}".strip()
+    if probe.phase is Phase.SETUP and probe.outcome is not Outcome.UNSUPPORTED:
+        fix = {Outcome.OOM: " or a larger --memory", Outcome.TIMEOUT: " or a longer --timeout"}
+        return BadInputError(f"{cause} Try a smaller --size{fix.get(probe.outcome, '')}.")
+    return UnavailableError(cause)
+
+
+def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[Stack]:
+    progress.doing("Reading the capture")
+    done = subprocess.run(
+        [build.python, "-E", "-B", _READER, capture.absolute(), page.absolute()],
+        env={**os.environ, **build.env},
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        check=False,
+    )
+    if done.returncode:
+        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise UnavailableError(
+            f"memray could not read {capture}: {last_words or f'status {done.returncode}'}. "
+            "The capture is kept. Try a smaller --size."
+        )
+    found = json.loads(done.stdout.splitlines()[-1])
+    if not found["offline"]:
+        progress.note("This build's memray is old, so its flame graph needs the network.")
+    return [Stack(**stack) for stack in found["stacks"]]
+
+
+# Frames that allocate on behalf of their caller.
+_PLUMBING = re.compile(
+    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch|caffe2|memray)::"
+    r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)"
+)
+_ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
+_METER = "k2scale/worker/meter.py"
+_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+
+PythonFrame = tuple[str, str, int]
+"""Function, file and line."""
+
+
+@dataclass(frozen=True)
+class Stack:
+    """Memory that one call stack holds at the peak. Frames are innermost first."""
+
+    bytes: int
+    allocations: int
+    native: Sequence[str]
+    python: Sequence[PythonFrame]
+
+
+@dataclass(frozen=True)
+class Site:
+    function: str
+    caller: str
+    """The Python line that led to it."""
+    bytes: int
+    allocations: int
+
+
+@dataclass(frozen=True)
+class SiteChange:
+    function: str
+    before_bytes: int
+    after_bytes: int
+
+    @property
+    def growth(self) -> int:
+        return self.after_bytes - self.before_bytes
+
+
+def find_sites(stacks: Iterable[Stack]) -> list[Site]:
+    """The largest first, without what the meter allocates for its own readings."""
+    sizes: Counter[tuple[str, str]] = Counter()
+    allocations: Counter[tuple[str, str]] = Counter()
+    for stack in stacks:
+        if any(file.endswith(_METER) for _, file, _ in stack.python):
+            continue
+        place = _blame(stack)
+        sizes[place] += stack.bytes
+        allocations[place] += stack.allocations
+    return [Site(*place, size, allocations[place]) for place, size in sizes.most_common()]
+
+
+def compare_sites(before: Iterable[Site], after: Iterable[Site]) -> list[SiteChange]:
+    """By function alone, as lines move between builds. The largest change first."""
+    old, new = _by_function(before), _by_function(after)
+    changes = [SiteChange(name, old[name], new[name]) for name in old | new]
+    return sorted((each for each in changes if each.growth), key=lambda each: -abs(each.growth))
+
+
+def short_name(symbol: str) -> str:
+    """`k2::Index` for `k2::Ragged<int> k2::Index<int>(k2::Ragged<int>&, int)`."""
+    name, removed = symbol.replace("(anonymous namespace)::", ""), 1
+    while removed:
+        name, removed = _BRACKETS.subn("", name)
+    words = name.partition("::{lambda")[0].split()
+    return next((word for word in reversed(words) if "::" in word), " ".join(words))
+
+
+def _by_function(sites: Iterable[Site]) -> Counter[str]:
+    sizes: Counter[str] = Counter()
+    for site in sites:
+        sizes[site.function] += site.bytes
+    return sizes
+
+
+def _blame(stack: Stack) -> tuple[str, str]:
+    """The nearest C++ function that is no allocator, or else the Python function."""
+    names = map(short_name, stack.native)
+    native = next((name for name in names if "::" in name and not _PLUMBING.match(name)), None)
+    if not stack.python:
+        return native or "(no Python frame)", ""
+    own = (each for each in stack.python if _ARRAY_LIBRARIES.isdisjoint(PurePath(each[1]).parts))
+    function, file, line = next(own, stack.python[0])
+    path = PurePath(file)
+    module = path.name.removesuffix(".py").removeprefix("<frozen ").removesuffix(">")
+    return native or f"{module}.{function}", f"{path.name}:{line} {function}"

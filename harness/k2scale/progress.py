@@ -1,0 +1,18 @@
+"""How long work tells its caller what it is doing."""
+
+from __future__ import annotations
+
+from k2scale.records import Probe
+
+
+class Progress:
+    """Hears about long work. This one says nothing."""
+
+    def doing(self, activity: str) -> None:
+        """Something slow has begun."""
+
+    def note(self, text: str) -> None:
+        """A line worth keeping."""
+
+    def probed(self, probe: Probe, reused: bool) -> None:
+        """A probe ended, or was taken from the store."""

@@ -1,1 +1,0 @@
-"""Onset search and bisection. Pure, given a probe function."""

@@ -1,0 +1,228 @@
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
+
+from k2scale.limits.crossings import THRESHOLDS, first_reaching
+from k2scale.limits.observations import Observation
+from k2scale.limits.search import Goal
+from k2scale.records import Onset, Outcome
+
+OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
+seeded = settings(derandomize=True, max_examples=200, deadline=None)
+
+
+def onsets(found):
+    return [(onset.outcome, onset.size, onset.until) for onset in found.onsets]
+
+
+def plain_probes(threshold):
+    """Doubling from 1, then bisection."""
+    doublings = math.ceil(math.log2(threshold))
+    return doublings + 1 + doublings - 1
+
+
+sizes = st.floats(1, 33).map(lambda power: int(2**power))
+regions = st.lists(st.tuples(sizes, st.sampled_from(list(Outcome))), max_size=6)
+
+
+@seeded
+@given(regions, st.sampled_from(list(Goal)))
+def test_every_reported_onset_was_observed_on_both_sides(starts, goal):
+    def behaviour(size):
+        return next((kind for start, kind in sorted(starts, reverse=True) if size >= start), OK)
+
+    library = Library(behaviour)
+    found = library.search(goal=goal)
+    seen = {each.size: each.outcome for each in library.log}
+    for onset in found.onsets:
+        assert seen[onset.size] is onset.outcome is not OK
+        assert seen[onset.below] is not onset.outcome
+        width = 0.02 * onset.below if onset.outcome in (OOM, Outcome.TIMEOUT) else 1
+        assert onset.size - onset.below <= max(1, width)
+        if onset.until:
+            assert seen[onset.until] is not OK
+            assert seen[min(size for size in seen if size > onset.until)] is OK
+    assert seen[found.largest_ok] is OK
+    assert all(found.largest_ok < onset.size for onset in found.onsets)
+
+
+@seeded
+@given(sizes.filter(lambda size: size >= 32))
+def test_without_a_useful_guess_it_takes_at_most_twice_the_plain_search(threshold):
+    library = Library(failing_from(threshold))
+    found = library.search()
+    assert onsets(found) == [(OVERFLOW, threshold, None)]
+    apart_from_crossings = [each for each in library.log if each.size - 1 not in THRESHOLDS]
+    assert len(apart_from_crossings) <= 2 * plain_probes(threshold)
+
+
+@seeded
+@given(sizes, st.floats(0.1, 50), st.integers(0, 2**32))
+def test_misleading_messages_cost_probes_but_not_the_answer(threshold, factor, seed):
+    noise = random.Random(seed)
+
+    def behaviour(size):
+        outcome = failing_from(threshold)(size)
+        return Observation(size, outcome, overshoot=factor * noise.uniform(0.5, 2))
+
+    assert onsets(Library(behaviour).search()) == [(OVERFLOW, threshold, None)]
+
+
+@seeded
+@given(st.sampled_from(THRESHOLDS), st.integers(-3, 1), st.floats(1.001, 1.9))
+def test_a_narrow_window_at_a_crossing_is_found_with_its_end(threshold, offset, width):
+    start, end = threshold + offset, int(threshold * width) + 1
+    found = Library(lambda size: OVERFLOW if start <= size <= end else OK).search()
+    assert onsets(found) == [(OVERFLOW, start, end)]
+
+
+@pytest.mark.parametrize("threshold", [2**29 - 1, 2**29])
+def test_a_limit_at_a_crossing_takes_three_large_probes(threshold):
+    def behaviour(size):
+        return Observation(size, failing_from(threshold)(size), seconds=size * 2e-8)
+
+    library = Library(behaviour)
+    assert onsets(library.search(largest=6 * 10**8)) == [(OVERFLOW, threshold, None)]
+    assert sum(each.size > 2**28 + 1 for each in library.log) == 3
+
+
+def test_a_count_other_than_the_size_has_crossings_too():
+    library = Library(lambda size: OVERFLOW if 2**31 < size * size < 2.001**31 else OK)
+    found = library.search(largest=10**5, counts=lambda size: {"pairs": size * size})
+    assert found.onsets[0].size == 46341
+
+
+@pytest.mark.parametrize("quantity", [lambda size: 12 * size, lambda size: 7 * size**2 + 5])
+def test_a_wrapped_number_in_the_message_leads_to_the_onset(quantity):
+    def behaviour(size):
+        over = quantity(size) / 2**31
+        return Observation(size, OVERFLOW, overshoot=over) if over >= 1 else OK
+
+    threshold = first_reaching(quantity, 2**31, 1, 2**33)
+    told, untold = Library(behaviour), Library(failing_from(threshold))
+    assert onsets(told.search()) == onsets(untold.search()) == [(OVERFLOW, threshold, None)]
+    assert len(told.log) <= len(untold.log) - 8
+
+
+def test_the_memory_wall_is_bracketed_with_two_aimed_probes():
+    library = Library(memory_hungry(100))
+    (onset,) = library.search(goal=Goal.FIRST).onsets
+    assert onset.below <= 824 * 2**20 // 100 < onset.size <= 1.02 * onset.below
+    assert sum((each.size - 1) & (each.size - 2) != 0 for each in library.log[:-1]) == 2
+
+
+def test_an_overflow_behind_the_wall_is_its_own_onset():
+    found = Library(memory_hungry(100, overflow_from=2**31)).search()
+    assert [onset.outcome for onset in found.onsets] == [OOM, OVERFLOW]
+    assert found.onsets[1].size == 2**31
+
+
+def test_slow_probes_above_the_wall_stop_when_patience_ends_and_are_listed():
+    found = Library(memory_hungry(100, seconds=70)).search(patience=120)
+    assert {2**31 + 1, 2**29 + 1} <= {each.size for each in found.observations}
+    assert 2**27 + 1 in found.untried
+
+
+def test_a_failure_in_setup_is_no_onset_and_ends_the_climb():
+    library = Library(lambda size: Observation(size, OOM, in_setup=True) if size > 10**6 else OK)
+    found = library.search()
+    assert found.onsets == []
+    assert 0.98e6 <= found.largest_ok <= 10**6 < found.setup_failure.size
+    assert max(each.size for each in library.log) < 2 * 10**6
+
+
+def test_a_failure_at_the_smallest_size_is_no_onset():
+    found = Library(lambda size: OVERFLOW).search()
+    assert (found.onsets, found.largest_ok) == ([], None)
+
+
+@seeded
+@given(st.integers(0, 40), st.sampled_from([CRASH, OOM, OVERFLOW]))
+def test_one_spurious_failure_anywhere_does_not_move_the_onset(position, fluke):
+    def behaviour(size):
+        truth = failing_from(123_456)(size)
+        return fluke if len(library.log) == position and truth is OK else truth
+
+    library = Library(behaviour)
+    found = library.search()
+    assert onsets(found) == [(OVERFLOW, 123_456, None)]
+    flukes = [each.size for each in library.log if each.size < 123_456 and not each.passed]
+    assert found.flaky == flukes
+
+
+def test_an_unchanged_limit_costs_two_slow_probes():
+    library = Library(lambda size: Observation(size, failing_from(3e8)(size), seconds=size * 4e-8))
+    found = library.search(expected=[Onset(OVERFLOW, 3 * 10**8, below=3 * 10**8 - 1)])
+    assert onsets(found) == [(OVERFLOW, 3 * 10**8, None)]
+    assert sum(each.seconds > 0.5 for each in library.log) == 2
+
+
+@seeded
+@given(sizes, sizes)
+def test_a_wrong_expectation_is_never_the_answer(threshold, expected):
+    found = Library(failing_from(threshold)).search(expected=[Onset(OVERFLOW, expected)])
+    assert onsets(found) == [(OVERFLOW, threshold, None)]
+
+
+@seeded
+@given(st.integers(1, 10**6), st.integers(1, 3), st.integers(1, 50), st.integers(1, 2**40))
+def test_first_reaching_is_exact_for_any_rising_count(factor, power, stair, target):
+    def count(size):
+        return factor * (size // stair) ** power
+
+    size = first_reaching(count, target, 1, 2**50)
+    assert count(size - 1) < target <= count(size)
+
+
+@seeded
+@given(st.integers(0, 40), st.sampled_from([5000, 65_536, 123_456]))
+def test_one_spurious_pass_anywhere_neither_moves_the_onset_nor_opens_a_window(position, threshold):
+    def behaviour(size):
+        failures = [each for each in library.log if each.size >= threshold]
+        # A failure that passes on its second run counts as the fluke itself.
+        lucky = len(failures) == position and size not in [each.size for each in failures]
+        return OK if lucky else failing_from(threshold)(size)
+
+    library = Library(behaviour)
+    found = library.search()
+    assert onsets(found) == [(OVERFLOW, threshold, None)]
+    flukes = [each.size for each in library.log if each.size >= threshold and each.passed]
+    assert found.flaky == flukes
+
+
+def test_an_expected_onset_that_fails_in_another_way_is_still_settled_at_once():
+    library = Library(lambda size: CRASH if size >= 2**29 else OK)
+    found = library.search(largest=6 * 10**8, expected=[Onset(OVERFLOW, 2**29)])
+    assert onsets(found) == [(CRASH, 2**29, None)]
+    assert {each.size for each in library.log if 2**28 + 1 < each.size < 2**29} == {2**29 - 1}
+
+
+def test_the_first_of_a_wrapping_counts_windows_ends_where_it_does():
+    found = Library(lambda size: OVERFLOW if 12 * size % 2**32 >= 2**31 else OK).search()
+    assert onsets(found)[0] == (OVERFLOW, 2**31 // 12 + 1, 2**32 // 12)
+
+
+@pytest.mark.parametrize(
+    ("later_wording", "outcomes"), [("size", [OVERFLOW]), ("key", [OVERFLOW, CRASH])]
+)
+def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, outcomes):
+    def behaviour(size):
+        if size >= 3_472_084:
+            return Observation(size, CRASH, wording=later_wording)
+        return Observation(size, failing_from(1_736_042)(size), wording="size")
+
+    library = Library(behaviour)
+    assert [onset.outcome for onset in library.search().onsets] == outcomes
+    assert any(each.size == 3_472_084 for each in library.log) == (CRASH in outcomes)
+
+
+def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
+    library = Library(slow_to_fill(overflow_from=2**31))
+    wall, overflow = library.search().onsets
+    assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
+    slow = [each.size for each in library.log if each.seconds > 120]
+    assert [size for size in slow if abs(size - 1049) > 21] == [2**31 - 1]
