@@ -3,7 +3,7 @@
 from k2scale.limits.crossings import find_crossings
 from k2scale.limits.observations import Observation
 from k2scale.limits.search import Plan, search_onsets
-from k2scale.records import Limits, Outcome
+from k2scale.records import Budget, Outcome
 from k2scale.units import GIB
 
 OK, OVERFLOW, OOM = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM
@@ -26,7 +26,7 @@ class Library:
         return None if slow else self.probe(size)
 
     def search(self, largest=2**33, counts=lambda size: {}, **fields):
-        plan = Plan(1, largest, find_crossings(counts, 1, largest), Limits(GIB), **fields)
+        plan = Plan(1, largest, find_crossings(counts, 1, largest), Budget(GIB), **fields)
         return search_onsets(plan, self.probe, self.probe, self.glance)
 
 

@@ -2,7 +2,7 @@
 
 import textwrap
 
-from k2scale.records import Limits
+from k2scale.records import Budget
 from k2scale.runner.experiment import Experiment
 from k2scale.units import MIB
 
@@ -19,7 +19,7 @@ def write_workload(folder, body, name="toy.py"):
 
 
 def experiment(path, memory_mib=256, timeout=30, **fields):
-    return Experiment(str(path), Limits(memory_mib * MIB, timeout), **fields)
+    return Experiment(str(path), Budget(memory_mib * MIB, timeout), **fields)
 
 
 def overflowing_at(threshold):

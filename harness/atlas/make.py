@@ -18,7 +18,7 @@ from plan import ENTRIES, LARGE, Entry
 from k2scale.builds.select import open_history, select_builds
 from k2scale.builds.sources import Sources
 from k2scale.cli.output import ConsoleProgress, out
-from k2scale.history.bisect import Question, bisect_history
+from k2scale.history.bisect import BisectRequest, bisect_history
 from k2scale.history.compare import beyond_noise
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.observations import WALLS
@@ -78,7 +78,7 @@ def take_timings(entry: Entry) -> None:
             measure_scaling(build, experiment(entry), max(1, largest >> TIMED_DOUBLINGS), largest)
 
 
-def changes(entry: Entry) -> Iterator[Question]:
+def changes(entry: Entry) -> Iterator[BisectRequest]:
     """Where one build fails at a size that its neighbour in the atlas passes."""
     done = recorded(entry)
     for pair in pairwise(version for version in entry.builds if version in done):
@@ -88,7 +88,7 @@ def changes(entry: Entry) -> Iterator[Question]:
                 if onset.basis is Basis.MEASURED and beyond_noise(onset) <= passed:
                     # Halfway for a wall, so that neither side is close to its own.
                     size = (onset.size + passed) // 2 if onset.outcome in WALLS else onset.size
-                    yield Question(good, bad, size=size)
+                    yield BisectRequest(good, bad, size=size)
 
 
 def bisect_changes(entry: Entry) -> None:

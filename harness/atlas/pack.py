@@ -10,7 +10,7 @@ from collections import defaultdict
 from dataclasses import replace
 
 from k2scale.records import Bisection, Evidence, Limit, Probe, Record
-from k2scale.runner.transcript import for_the_record
+from k2scale.runner.transcript import anonymize
 from k2scale.store import Store
 from k2scale.store.codec import to_json
 
@@ -42,7 +42,7 @@ def pack(store: Store) -> None:
 
 def _packed(evidence: Evidence, at_onset: bool) -> Evidence:
     def kept(text: str | None) -> str:
-        return _SYSTEM_FOLDER.sub("", for_the_record(text or "", []))
+        return _SYSTEM_FOLDER.sub("", anonymize(text or "", []))
 
     brief = replace(
         evidence, line=kept(evidence.line) or None, exception=None, stdout="", stderr=""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from k2scale.records import Limits, Options
+from k2scale.records import Budget, Options
 from k2scale.units import GIB
 
 # Newest first: each build's onsets are the first guess for the next.
@@ -26,14 +26,14 @@ SAMPLE = ("1.23.4", "1.11", "0.3.3.dev20210409")
 NEWEST = HISTORY[:1]
 
 # Filling memory takes time, so only the searches that need a large budget get one.
-TINY, SMALL, MEDIUM, LARGE = Limits(GIB // 2), Limits(GIB), Limits(2 * GIB), Limits(21 * GIB)
+TINY, SMALL, MEDIUM, LARGE = Budget(GIB // 2), Budget(GIB), Budget(2 * GIB), Budget(21 * GIB)
 
 
 @dataclass(frozen=True)
 class Entry:
     workload: str
     builds: tuple[str, ...]
-    limits: Limits = SMALL
+    limits: Budget = SMALL
     options: Options = field(default_factory=dict)
     largest: int | None = None
     timed: bool = True

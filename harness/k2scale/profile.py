@@ -28,7 +28,7 @@ class Profile:
     capture: Path
     flame_graph: Path
     cuda_snapshot: Path | None
-    sites: list[Site]
+    sites: list[AllocationSite]
 
     @property
     def heap_peak_bytes(self) -> int:
@@ -69,7 +69,7 @@ def _nothing_captured(probe: Probe) -> K2ScaleError:
     return UnavailableError(cause)
 
 
-def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[Stack]:
+def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[AllocationStack]:
     progress.doing("Reading the capture")
     done = subprocess.run(
         [build.python, "-E", "-B", _READER, capture.absolute(), page.absolute()],
@@ -87,7 +87,7 @@ def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[S
     found = json.loads(done.stdout.splitlines()[-1])
     if not found["offline"]:
         progress.note("This build's memray is old, so its flame graph needs the network.")
-    return [Stack(**stack) for stack in found["stacks"]]
+    return [AllocationStack(**stack) for stack in found["stacks"]]
 
 
 # Frames that allocate on behalf of their caller.
@@ -104,7 +104,7 @@ PythonFrame = tuple[str, str, int]
 
 
 @dataclass(frozen=True)
-class Stack:
+class AllocationStack:
     """Memory that one call stack holds at the peak. Frames are innermost first."""
 
     bytes: int
@@ -114,7 +114,7 @@ class Stack:
 
 
 @dataclass(frozen=True)
-class Site:
+class AllocationSite:
     function: str
     caller: str
     """The Python line that led to it."""
@@ -133,7 +133,7 @@ class SiteChange:
         return self.after_bytes - self.before_bytes
 
 
-def find_sites(stacks: Iterable[Stack]) -> list[Site]:
+def find_sites(stacks: Iterable[AllocationStack]) -> list[AllocationSite]:
     """The largest first, without what the meter allocates for its own readings."""
     sizes: Counter[tuple[str, str]] = Counter()
     allocations: Counter[tuple[str, str]] = Counter()
@@ -143,10 +143,12 @@ def find_sites(stacks: Iterable[Stack]) -> list[Site]:
         place = _blame(stack)
         sizes[place] += stack.bytes
         allocations[place] += stack.allocations
-    return [Site(*place, size, allocations[place]) for place, size in sizes.most_common()]
+    return [AllocationSite(*place, size, allocations[place]) for place, size in sizes.most_common()]
 
 
-def compare_sites(before: Iterable[Site], after: Iterable[Site]) -> list[SiteChange]:
+def compare_sites(
+    before: Iterable[AllocationSite], after: Iterable[AllocationSite]
+) -> list[SiteChange]:
     """By function alone, as lines move between builds. The largest change first."""
     old, new = _by_function(before), _by_function(after)
     changes = [SiteChange(name, old[name], new[name]) for name in old | new]
@@ -162,14 +164,14 @@ def short_name(symbol: str) -> str:
     return next((word for word in reversed(words) if "::" in word), " ".join(words))
 
 
-def _by_function(sites: Iterable[Site]) -> Counter[str]:
+def _by_function(sites: Iterable[AllocationSite]) -> Counter[str]:
     sizes: Counter[str] = Counter()
     for site in sites:
         sizes[site.function] += site.bytes
     return sizes
 
 
-def _blame(stack: Stack) -> tuple[str, str]:
+def _blame(stack: AllocationStack) -> tuple[str, str]:
     """The nearest C++ function that is no allocator, or else the Python function."""
     names = map(short_name, stack.native)
     native = next((name for name in names if "::" in name and not _PLUMBING.match(name)), None)

@@ -107,7 +107,7 @@ class WorkloadInfo:
 
 
 @dataclass(frozen=True)
-class Limits:
+class Budget:
     memory_bytes: int
     timeout_seconds: float = 600.0
     gpu_memory_bytes: Optional[int] = None
@@ -131,7 +131,7 @@ class Conditions:
     build: BuildInfo
     workload: WorkloadInfo
     device: str
-    limits: Limits
+    limits: Budget
     machine: Machine
 
 
@@ -270,7 +270,7 @@ class Bisection:
     package: str
     workload: WorkloadInfo
     device: str
-    limits: Limits
+    limits: Budget
     machine: Machine
     metric: str
     """`limit`, `time` or `memory`."""

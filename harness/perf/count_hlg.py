@@ -18,7 +18,7 @@ from k2scale.graphs.files import read_graph
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.lg import make_lg
 from k2scale.progress import Progress
-from k2scale.records import Limits
+from k2scale.records import Budget
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.units import GIB
@@ -65,7 +65,7 @@ def time_from_text(graph: Graph) -> tuple[float, float]:
 
 def compare_with_compose() -> None:
     build = next(select_builds(Sources(), Progress()))
-    with Prober(build, Experiment("compose-hlg", Limits(4 * GIB))) as prober:
+    with Prober(build, Experiment("compose-hlg", Budget(4 * GIB))) as prober:
         probe = prober.probe(ARCS)
     graph = make_lg(ARCS, TOKENS)
     assert probe.seconds, probe.evidence.summary

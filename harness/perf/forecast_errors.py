@@ -18,7 +18,7 @@ import language_models as models
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.forecast.calibration import save_recipe, trial_options
-from k2scale.forecast.check_recipe import Curve, check_recipe
+from k2scale.forecast.check_recipe import Prunings, check_recipe
 from k2scale.forecast.inputs import Recipe, read_recipe
 from k2scale.forecast.summary import load_summary
 from k2scale.progress import Progress
@@ -73,7 +73,7 @@ def main() -> None:
             models.write_arpa(folder / "lm.arpa", sentences, cutoffs)
             start = time.perf_counter()
             recipe = read_recipe(folder, folder / "lm.arpa")
-        check = check_recipe(Curve(recipe, topo), TIB, load_summary(), build, progress)
+        check = check_recipe(Prunings(recipe, topo), TIB, load_summary(), build, progress)
         seconds = time.perf_counter() - start
         truth = build_plainly(build, recipe, topo)
 

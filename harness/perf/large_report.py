@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k2scale.records import (
+    Budget,
     BuildInfo,
     Conditions,
     Evidence,
-    Limits,
     Machine,
     Outcome,
     Phase,
@@ -54,7 +54,7 @@ def make_probe(number: int, spread: Spread, chance: random.Random) -> Probe:
         BuildInfo("k2", f"1.{build}", f"{build:016x}", commit=f"{build:040x}", python="3.8.20"),
         WorkloadInfo(f"workload-{workload}", "1", "arcs", {"tokens": 500, "topo": "standard"}),
         "cpu",
-        Limits(6 * GIB),
+        Budget(6 * GIB),
         Machine(f"machine{rest % spread.machines}", "Some CPU", 2, 24 * GIB, "Linux"),
     )
     if chance.random() < spread.failing:

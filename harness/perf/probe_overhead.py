@@ -9,7 +9,7 @@ import time
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.progress import Progress
-from k2scale.records import Limits
+from k2scale.records import Budget
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
@@ -23,7 +23,7 @@ def main() -> None:
     build = next(select_builds(Sources(k2=("1.23.4",)), Progress()))
     overheads = []
     with tempfile.TemporaryDirectory() as empty:
-        experiment = Experiment("index-ragged", Limits(GIB), store=Store(empty))
+        experiment = Experiment("index-ragged", Budget(GIB), store=Store(empty))
         with Prober(build, experiment) as prober:
             for size in range(1, PROBES + 1):
                 start = time.perf_counter()

@@ -10,7 +10,7 @@ from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.limits.find import find_limit
 from k2scale.progress import Progress
-from k2scale.records import Limits, Outcome, Probe
+from k2scale.records import Budget, Outcome, Probe
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--to", type=parse_size, default=600_000_000)
     flags = parser.parse_args()
     build = next(select_builds(Sources(k2=(flags.k2,)), Progress()))
-    limits = Limits(12 * GIB)
+    limits = Budget(12 * GIB)
 
     with tempfile.TemporaryDirectory() as empty:
         start = time.perf_counter()

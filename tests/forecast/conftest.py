@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from k2scale.records import (
+    Budget,
     BuildInfo,
     Conditions,
     Limit,
-    Limits,
     Machine,
     Onset,
     Outcome,
@@ -27,7 +27,7 @@ class Recorder:
     def conditions(self, workload, version, options):
         info = WorkloadInfo(workload, "1", options=options)
         build = BuildInfo("k2", version, key=version)
-        return Conditions(build, info, "cpu", Limits(2**30), Machine("test"))
+        return Conditions(build, info, "cpu", Budget(2**30), Machine("test"))
 
     def limit(self, workload, size=None, counts=None, *, to=10**10, version="99.0", **options):
         onsets = [Onset(Outcome.OVERFLOW, size, counts=counts or {})] if size else []

@@ -5,7 +5,7 @@ import pytest
 
 from k2scale.errors import BadInputError
 from k2scale.forecast.calibration import run_trials
-from k2scale.forecast.check_recipe import Curve, check_recipe
+from k2scale.forecast.check_recipe import Prunings, check_recipe
 from k2scale.forecast.grammar import Pruner
 from k2scale.forecast.inputs import read_recipe
 from k2scale.forecast.lexicon import Lexicon, respell
@@ -66,7 +66,7 @@ def test_a_forecast_brackets_the_true_build_and_its_pruning_fits(
 ):
     onset = truth["compose-hlg"].counts["arcs"] * 4 // 5
     recorder.limit("index-ragged", onset, {"indexes": onset}, version="1.23.4", axes=2)
-    curve = Curve(recipe, "standard")
+    curve = Prunings(recipe, "standard")
     check = check_recipe(curve, 2**40, load_summary(recorder.store), newest_k2, Progress())
 
     assert 0 < max(check.prunings) <= check.ngrams / 10
@@ -131,7 +131,7 @@ def test_pruning_keeps_the_vocabulary_until_nothing_else_is_left(recipe):
 
 def test_what_is_too_large_to_count_is_extrapolated_within_its_doubt(recipe):
     ngrams = recipe.grammar.ngrams
-    curves = (Curve(recipe, "standard", countable) for countable in (ngrams, ngrams // 2))
+    curves = (Prunings(recipe, "standard", countable) for countable in (ngrams, ngrams // 2))
     (_, counted), (doubt, guessed) = (
         (curve.doubt(ngrams), curve.at(ngrams).stages["compose-hlg"].arcs) for curve in curves
     )

@@ -10,7 +10,7 @@ from toy_workloads import experiment, write_workload
 
 from k2scale.builds.select import Candidate
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.history.bisect import Metric, Question, bisect_history
+from k2scale.history.bisect import BisectRequest, Metric, bisect_history
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.runner.experiment import Build
 from k2scale.store import Store
@@ -70,7 +70,7 @@ def store(tmp_path):
 def bisect(tmp_path, store):
     def run(*traits, fix=False, **asked):
         ends = ["0", str(len(traits) - 1)]
-        question = Question(*(ends[::-1] if fix else ends), **asked)
+        question = BisectRequest(*(ends[::-1] if fix else ends), **asked)
         trial = experiment(write_workload(tmp_path, WORKLOAD), store=store)
         return bisect_history(Releases(traits), trial, question)
 

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from k2scale.history.boundary import Boundary, UnsteadyEndError, Verdict, find_boundary
+from k2scale.history.boundary import Bracket, Judgement, UnsteadyEndError, find_boundary
 
 
 class Row:
@@ -14,8 +14,8 @@ class Row:
     def __call__(self, position):
         self.asked.append(position)
         if position in self.broken:
-            return Verdict.SKIP
-        return Verdict.BAD if position >= self.first_bad else Verdict.GOOD
+            return Judgement.SKIP
+        return Judgement.BAD if position >= self.first_bad else Judgement.GOOD
 
 
 @given(st.data())
@@ -36,13 +36,13 @@ def test_agrees_with_a_linear_scan_and_asks_nothing_twice(data):
 def test_64_builds_take_six_steps_wherever_the_change_is():
     for first_bad in range(1, 64):
         row = Row(first_bad)
-        assert find_boundary(64, row) == Boundary(first_bad - 1, first_bad)
+        assert find_boundary(64, row) == Bracket(first_bad - 1, first_bad)
         assert len(row.asked) <= 6
 
 
 def test_a_long_run_of_broken_builds_is_left_in_few_steps():
     row = Row(first_bad=900, broken=range(300, 700))
-    assert find_boundary(1000, row) == Boundary(899, 900)
+    assert find_boundary(1000, row) == Bracket(899, 900)
     assert len(row.asked) <= 2 * math.log2(1000)
 
 
@@ -50,9 +50,9 @@ def test_a_build_that_failed_by_a_fluke_is_not_blamed():
     steady = Row(first_bad=12)
 
     def judge(position):
-        return Verdict.BAD if position == 8 else steady(position)
+        return Judgement.BAD if position == 8 else steady(position)
 
-    assert find_boundary(17, judge, confirm=steady) == Boundary(11, 12)
+    assert find_boundary(17, judge, confirm=steady) == Bracket(11, 12)
 
 
 def test_an_end_that_changes_its_verdict_stops_the_search():

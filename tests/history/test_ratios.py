@@ -3,7 +3,7 @@ import random
 import pytest
 from scipy.stats import mannwhitneyu
 
-from k2scale.history.boundary import Verdict
+from k2scale.history.boundary import Judgement
 from k2scale.history.ratios import ERROR_RATE, LOOKS, compare, estimate_ratio, nearer_end
 
 
@@ -45,7 +45,7 @@ def test_a_sure_but_small_increase_is_below_the_minimum_effect():
     assert ratio.samples == LOOKS[0]
 
 
-@pytest.mark.parametrize(("cost", "verdict"), [(1, Verdict.GOOD), (1.3, Verdict.BAD)])
+@pytest.mark.parametrize(("cost", "verdict"), [(1, Judgement.GOOD), (1.3, Judgement.BAD)])
 def test_a_build_is_placed_with_the_end_that_it_costs_like(cost, verdict):
     for rng in map(random.Random, range(50)):
         assert nearer_end(noisy(1, rng), noisy(1.3, rng), noisy(cost, rng)) is verdict

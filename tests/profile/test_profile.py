@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from k2scale.profile import Stack, find_sites, short_name
+from k2scale.profile import AllocationStack, find_sites, short_name
 
 HOARDER = """
 def setup(size, device, early=False):
@@ -75,7 +75,10 @@ def test_memory_is_put_down_to_the_caller_of_the_allocator():
         "k2::Array1<int>::Init(int)",
     ]
     python = [("zeros", "/lib/numpy/core.py", 1), ("run", "/home/mine.py", 9)]
-    stacks = [Stack(8, 1, [*allocator, "k2::ArcSort(int)"], python), Stack(4, 1, allocator, python)]
+    stacks = [
+        AllocationStack(8, 1, [*allocator, "k2::ArcSort(int)"], python),
+        AllocationStack(4, 1, allocator, python),
+    ]
     sites = find_sites(stacks * 2)
     assert [(site.function, site.caller, site.bytes) for site in sites] == [
         ("k2::ArcSort", "mine.py:9 run", 16),
@@ -86,7 +89,7 @@ def test_memory_is_put_down_to_the_caller_of_the_allocator():
 def test_the_meters_own_memory_is_no_site():
     meter = [("read_text", "/lib/pathlib.py", 1), ("measure", "/k2scale/worker/meter.py", 7)]
     frozen = [("exec_module", "<frozen importlib._bootstrap>", 9)]
-    sites = find_sites([Stack(8192, 1, [], meter), Stack(64, 1, [], frozen)])
+    sites = find_sites([AllocationStack(8192, 1, [], meter), AllocationStack(64, 1, [], frozen)])
     assert [site.function for site in sites] == ["importlib._bootstrap.exec_module"]
 
 

@@ -2,11 +2,11 @@
 
 from k2scale.records import (
     Basis,
+    Budget,
     BuildInfo,
     Conditions,
     Evidence,
     Limit,
-    Limits,
     Machine,
     Onset,
     Outcome,
@@ -23,7 +23,7 @@ def on(version="1.0", *, name="index", gib=4, machine="m1", device="cpu", revisi
         BuildInfo("k2", version, key=version),
         WorkloadInfo(name, revision, "arcs", options, sorted(options)),
         device,
-        Limits(gib * GIB),
+        Budget(gib * GIB),
         Machine(machine, "Some CPU", 2, 24 * GIB, "Linux"),
     )
 

@@ -4,7 +4,7 @@ import pytest
 from toy_workloads import experiment, write_workload
 
 from k2scale.limits.find import find_limit
-from k2scale.records import Limits
+from k2scale.records import Budget
 from k2scale.runner.experiment import with_familiar_budget
 from k2scale.runner.machine import cgroup_headroom
 from k2scale.runner.prober import Prober
@@ -37,7 +37,7 @@ def test_the_same_experiment_is_reused(plain_build, plan):
 
 
 @pytest.mark.parametrize(
-    "change", [{"fresh": True}, {"options": {"width": "2"}}, {"limits": Limits(GIB)}]
+    "change", [{"fresh": True}, {"options": {"width": "2"}}, {"limits": Budget(GIB)}]
 )
 def test_other_conditions_are_measured_again(plain_build, plan, change):
     assert probes_run(plain_build, replace(plan, **change)) == 1
@@ -60,7 +60,7 @@ def test_a_repeated_search_runs_no_probe(plain_build, plan):
 
 @pytest.mark.parametrize(("default_mib", "taken_mib"), [(240, 256), (280, 256), (512, 512)])
 def test_a_default_budget_that_drifted_keeps_the_stored_one(plan, default_mib, taken_mib):
-    limits = with_familiar_budget(Limits(default_mib * MIB), plan.store, "cpu")
+    limits = with_familiar_budget(Budget(default_mib * MIB), plan.store, "cpu")
     assert limits.memory_bytes == taken_mib * MIB
 
 

@@ -8,12 +8,12 @@ import k2scale
 from k2scale.errors import BadInputError
 from k2scale.records import (
     Bisection,
+    Budget,
     BuildInfo,
     Conditions,
     Evidence,
     KillReason,
     Limit,
-    Limits,
     Machine,
     Outcome,
     Probe,
@@ -25,7 +25,7 @@ from k2scale.store.codec import to_json
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 CONDITIONS = Conditions(
-    BuildInfo("k2", "1.0", "key"), WorkloadInfo("toy", "1"), "cpu", Limits(2**30), Machine("m")
+    BuildInfo("k2", "1.0", "key"), WorkloadInfo("toy", "1"), "cpu", Budget(2**30), Machine("m")
 )
 
 

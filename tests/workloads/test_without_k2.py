@@ -2,7 +2,7 @@
 
 import pytest
 
-from k2scale.records import Limits, Outcome, Phase
+from k2scale.records import Budget, Outcome, Phase
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.units import GIB
@@ -16,7 +16,7 @@ from k2scale.workloads import cupy_spgemm
 def test_results_are_right_until_the_operation_runs_out_of_memory(
     request, workload, build, too_large
 ):
-    with Prober(request.getfixturevalue(build), Experiment(workload, Limits(GIB))) as prober:
+    with Prober(request.getfixturevalue(build), Experiment(workload, Budget(GIB))) as prober:
         for size in (1, 2, 1001, 2_500_001):
             probe = prober.probe(size)
             assert (probe.outcome, probe.checked) == (Outcome.OK, True)

@@ -13,7 +13,7 @@ from asv.console import log
 from asv.environment import Environment
 
 import k2scale
-from k2scale.asv_plugin.plan import Plan
+from k2scale.asv_plugin.plan import SuitePlan
 from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
 from k2scale.asv_plugin.settings import Settings
 from k2scale.builds.process import search_path
@@ -70,7 +70,7 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
             **kwargs.pop("env", os.environ),
             **self._global_env_vars,
             **build.env,
-            **Plan(self._settings.suite, build.info, dict(build.env)).as_environment(),
+            **SuitePlan(self._settings.suite, build.info, dict(build.env)).as_environment(),
             "PATH": search_path("PATH", [build.python.parent]),
             # asv's script drops the first from its path once it has started, unless told twice.
             "PYTHONPATH": self._path,

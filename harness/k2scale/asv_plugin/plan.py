@@ -39,7 +39,7 @@ class Suite:
 
 
 @dataclass(frozen=True)
-class Plan:
+class SuitePlan:
     suite: Suite
     build: BuildInfo
     build_env: Dict[str, str]
@@ -48,10 +48,10 @@ class Plan:
         return {_VARIABLE: json.dumps(asdict(self))}
 
     @staticmethod
-    def from_environment() -> Plan:
+    def from_environment() -> SuitePlan:
         if _VARIABLE not in os.environ:
             raise RuntimeError(
                 "These benchmarks run in k2scale's environments only. Keep the plugin in "
                 "asv.conf.json, and give asv no --python or --environment."
             )
-        return decode(Plan, json.loads(os.environ[_VARIABLE]))
+        return decode(SuitePlan, json.loads(os.environ[_VARIABLE]))

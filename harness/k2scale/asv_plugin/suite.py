@@ -12,12 +12,12 @@ from typing import Any, Callable, TypeVar
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
-from k2scale.asv_plugin.plan import Case, Plan
+from k2scale.asv_plugin.plan import Case, SuitePlan
 from k2scale.errors import UnavailableError
 from k2scale.limits.find import find_limit
-from k2scale.records import Limits, Outcome, Probe
+from k2scale.records import Budget, Outcome, Probe
 from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build, Experiment, default_budget
+from k2scale.runner.experiment import Build, Experiment, default_memory
 from k2scale.runner.machine import require_device
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
@@ -33,7 +33,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 def benchmark_classes(device: str) -> dict[str, type]:
     """A class for each configured workload that runs on `device` (`cpu` or `cuda`), by name."""
-    plan = Plan.from_environment()
+    plan = SuitePlan.from_environment()
     return {
         case.name: _benchmark_class(_Bench(plan, case, device))
         for case in plan.suite.cases
@@ -44,7 +44,7 @@ def benchmark_classes(device: str) -> dict[str, type]:
 class _Bench:
     """One case on one device. Nothing is started until a benchmark asks."""
 
-    def __init__(self, plan: Plan, case: Case, device: str) -> None:
+    def __init__(self, plan: SuitePlan, case: Case, device: str) -> None:
         self.case, self.workload = case, find_workload(case.workload)
         self.on_gpu = device != "cpu"
         self.budget = plan.suite.gpu_memory_bytes if self.on_gpu else plan.suite.memory_bytes
@@ -59,8 +59,8 @@ class _Bench:
             raise SkipNotImplemented(str(error)) from error
         timeout = self.suite.timeout_seconds
         # A CUDA context takes gigabytes of the host's memory, which is not what is measured.
-        on_card = Limits(default_budget(), timeout, self.budget)
-        limits = on_card if self.on_gpu else Limits(self.budget, timeout)
+        on_card = Budget(default_memory(), timeout, self.budget)
+        limits = on_card if self.on_gpu else Budget(self.budget, timeout)
         store = Store(self.suite.store)
         return Experiment(self.case.workload, limits, self.case.options, device, store, fresh=True)
 

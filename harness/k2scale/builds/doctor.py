@@ -11,7 +11,7 @@ from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import Machine, Outcome
-from k2scale.runner.experiment import Build, Experiment, default_budget, make_limits
+from k2scale.runner.experiment import Build, Experiment, default_memory, make_budget
 from k2scale.runner.machine import available_memory, require_gpus, this_machine
 from k2scale.runner.prober import Prober
 from k2scale.worker import nvidia
@@ -32,7 +32,7 @@ class CardState:
 
 
 @dataclass(frozen=True)
-class Survey:
+class MachineState:
     machine: Machine
     available_bytes: int
     budget_bytes: int
@@ -48,7 +48,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Trial:
+class SmokeTest:
     """A tiny probe: the only sure way to learn whether a wheel has kernels for a card."""
 
     build: str
@@ -58,17 +58,17 @@ class Trial:
     reason: str
 
 
-def survey() -> Survey:
+def survey() -> MachineState:
     cards, cuda, problem = [], None, None
     try:
         cuda = nvidia.newest_cuda()
         cards = [_state(gpu) for gpu in require_gpus()]
     except nvidia.DriverError as error:
         problem = str(error)
-    return Survey(
+    return MachineState(
         machine=this_machine(),
         available_bytes=available_memory(),
-        budget_bytes=default_budget(),
+        budget_bytes=default_memory(),
         cache=str(cache_dir()),
         cached_k2=_cached_k2(),
         driver=nvidia.driver_version(),
@@ -93,20 +93,21 @@ def _cached_k2() -> list[str]:
     return sorted({info["version"] for info in releases}, key=Version)
 
 
-def try_build(candidate: Candidate, device: str, progress: Progress) -> list[Trial]:
+def try_build(candidate: Candidate, device: str, progress: Progress) -> list[SmokeTest]:
     """Run each trial workload. A build that cannot be had is a finding, not a failure."""
     try:
         build = candidate.provision(progress)
     except UnavailableError as error:
         label = f"{candidate.package} {candidate.revision.version}"
         return [
-            Trial(label, name, device, Outcome.UNSUPPORTED, str(error)) for name in TRIAL_WORKLOADS
+            SmokeTest(label, name, device, Outcome.UNSUPPORTED, str(error))
+            for name in TRIAL_WORKLOADS
         ]
     return [_try_workload(build, name, device, progress) for name in TRIAL_WORKLOADS]
 
 
-def _try_workload(build: Build, workload: str, device: str, progress: Progress) -> Trial:
-    limits = make_limits(None, None, _TRIAL_SECONDS, device)
+def _try_workload(build: Build, workload: str, device: str, progress: Progress) -> SmokeTest:
+    limits = make_budget(None, None, _TRIAL_SECONDS, device)
     with Prober(build, Experiment(workload, limits, device=device, progress=progress)) as prober:
         probe = prober.probe(_TRIAL_SIZE)
-    return Trial(build.info.label, workload, device, probe.outcome, probe.evidence.summary)
+    return SmokeTest(build.info.label, workload, device, probe.outcome, probe.evidence.summary)

@@ -15,8 +15,8 @@ from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import measure_scaling
 from k2scale.progress import Progress
-from k2scale.records import BuildInfo, Limits, Probe
-from k2scale.runner.experiment import Build, Experiment, make_limits, parse_settings
+from k2scale.records import Budget, BuildInfo, Probe
+from k2scale.runner.experiment import Build, Experiment, make_budget, parse_settings
 from k2scale.runner.machine import require_device
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
@@ -68,7 +68,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--memory")
     parser.add_argument("--gpu-memory")
-    parser.add_argument("--timeout", type=float, default=Limits.timeout_seconds)
+    parser.add_argument("--timeout", type=float, default=Budget.timeout_seconds)
     parser.add_argument("--results", default="results")
     parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--json", action="store_true", help="the output is always JSON")
@@ -79,7 +79,7 @@ def _run(flags: argparse.Namespace) -> dict[str, Any]:
     device = require_device(flags.device)
     experiment = Experiment(
         flags.workload,
-        make_limits(flags.memory, flags.gpu_memory, flags.timeout, device),
+        make_budget(flags.memory, flags.gpu_memory, flags.timeout, device),
         parse_settings(flags.set),
         device,
         Store(flags.results),

@@ -15,7 +15,7 @@ from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
     from k2scale.builds.cache import Item
-    from k2scale.builds.doctor import CardState, Survey, Trial
+    from k2scale.builds.doctor import CardState, MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
 
 _DEFAULT_UNUSED_DAYS = 30
@@ -194,7 +194,7 @@ def doctor(
     is_named = builds != BuildFlags()
     if not is_named and (device or found.cards):
         builds = replace(builds, k2=found.cached_k2)
-    trials: list[Trial] = []
+    trials: list[SmokeTest] = []
     if is_named or builds.k2:
         with ConsoleProgress() as progress:
             for candidate in select_candidates(builds.sources(target), progress):
@@ -206,7 +206,7 @@ def doctor(
         _show_trials(trials)
 
 
-def _show_survey(found: "Survey") -> None:
+def _show_survey(found: "MachineState") -> None:
     machine, available = found.machine, format_bytes(found.available_bytes)
     driver = found.cuda and f"{found.driver or 'unknown version'}, runs CUDA up to {found.cuda}"
     lines = [
@@ -229,7 +229,7 @@ def _describe(card: "CardState") -> str:
     return f"{card.name}, compute {card.capability}, {format_bytes(card.total_bytes)}{used}"
 
 
-def _show_trials(trials: "list[Trial]") -> None:
+def _show_trials(trials: "list[SmokeTest]") -> None:
     out.print()
     if not trials:
         out.print("No build was tried. Name one with --k2 VERSION or --python PATH.")

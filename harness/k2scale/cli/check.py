@@ -12,12 +12,12 @@ from k2scale.builds.sources import Sources
 from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError, unknown
-from k2scale.runner.experiment import default_budget
+from k2scale.runner.experiment import default_memory
 from k2scale.store import Store
 from k2scale.units import format_bytes, format_seconds, parse_bytes, parse_count
 
 if TYPE_CHECKING:
-    from k2scale.forecast.result import Check, Stage
+    from k2scale.forecast.result import Check, StageForecast
     from k2scale.forecast.summary import Summary
 
 _USAGE = "Give either LANG_DIR --lm FILE, or --lg FILE --tokens V."
@@ -63,7 +63,7 @@ def check(
 
     if topo not in TOPOLOGIES:
         raise unknown("topology", topo, TOPOLOGIES)
-    budget = default_budget() if memory is None else parse_bytes(memory)
+    budget = default_memory() if memory is None else parse_bytes(memory)
     sources, store = builds.sources(), Store(results)
     if lg and tokens is not None and not (lang_dir or lm or silence):
         answers = _check_lg(lg, _parse_tokens(tokens), topo, budget, sources, store)
@@ -124,14 +124,14 @@ def _check_recipe(
     store: Store,
 ) -> "Iterator[Check]":
     from k2scale.builds.select import select_candidates
-    from k2scale.forecast.check_recipe import Curve, check_recipe
+    from k2scale.forecast.check_recipe import Prunings, check_recipe
     from k2scale.forecast.inputs import read_recipe
     from k2scale.forecast.summary import load_summary
 
     with ConsoleProgress() as progress:
         summary = load_summary(store)
         progress.doing(f"Reading {folder} and {lm}")
-        curve = Curve(read_recipe(folder, lm, silence), topo)
+        curve = Prunings(read_recipe(folder, lm, silence), topo)
         candidates = select_candidates(sources, progress)
     for candidate in candidates:
         with progress:
@@ -162,7 +162,7 @@ def _show(answer: "Check") -> None:
         out.print(line)
 
 
-def _row(stage: "Stage", memory_bytes: int) -> list[str | Text]:
+def _row(stage: "StageForecast", memory_bytes: int) -> list[str | Text]:
     verdict, peak = stage.verdict(memory_bytes).value, ""
     if stage.peak_bytes and stage.peak_bytes_interval:
         peak = format_bytes(stage.peak_bytes) + _spread(stage.peak_bytes, stage.peak_bytes_interval)

@@ -17,7 +17,7 @@ from k2scale.progress import Progress
 from k2scale.runner.catalog import check_workload
 from k2scale.runner.experiment import (
     Experiment,
-    make_limits,
+    make_budget,
     parse_settings,
     warn_if_unavailable,
     with_familiar_budget,
@@ -168,7 +168,7 @@ class ProbeFlags:
         options = parse_settings(self.settings or ())
         check_workload(workload, options)
         device = require_device(self.device) if here else parse_device(self.device)
-        limits = make_limits(self.memory, self.gpu_memory, self.timeout, device)
+        limits = make_budget(self.memory, self.gpu_memory, self.timeout, device)
         store = Store(self.results)
         store.check_format()
         if here:

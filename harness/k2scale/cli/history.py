@@ -19,7 +19,7 @@ from k2scale.cli.flags import (
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.history.bisect import Metric, Question
+from k2scale.history.bisect import BisectRequest, Metric
 from k2scale.records import Bisection, Revision
 from k2scale.store import Store
 from k2scale.store.codec import to_json
@@ -62,7 +62,7 @@ def bisect(
     metric: Annotated[Metric, typer.Option(help="What got worse.")] = Metric.LIMIT,
     min_effect: Annotated[
         float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
-    ] = Question.min_effect,
+    ] = BisectRequest.min_effect,
     as_json: Json = False,
 ) -> None:
     """Find the release or commit that changed a limit, the time or the memory."""
@@ -70,7 +70,7 @@ def bisect(
     from k2scale.history.bisect import bisect_history
 
     count = None if size is None else parse_size(size)
-    question = Question(good, bad, metric, count, *sizes.bounds(), min_effect)
+    question = BisectRequest(good, bad, metric, count, *sizes.bounds(), min_effect)
     with ConsoleProgress() as progress:
         experiment = flags.experiment(workload, progress)
         history = open_history(builds.sources(experiment.device), progress)

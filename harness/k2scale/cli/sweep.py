@@ -87,7 +87,7 @@ class Sweep:
             check_largest(largest, workload.smallest, workload.name)
         request = spread.slurm_request()
         if request and flags.memory is None:
-            flags = replace(flags, memory=str(request.default_budget()))
+            flags = replace(flags, memory=str(request.default_memory()))
         flags = replace(flags, settings=None)
         common = flags.experiment(workloads[0], self.progress, here=request is None)
         self._experiments = [replace(common, workload=w, options=o) for w, o in shares.items()]

@@ -10,7 +10,7 @@ from k2scale.diagnose.rules import (
     CHECK_FAILED,
     INT32_LIMIT,
     SMALL,
-    Reading,
+    Diagnosis,
     counted,
     integers,
     looks_wrapped,
@@ -33,7 +33,7 @@ _INDEX_BYTES = 4
 _BUCKETS_PER_KEY = 4
 
 
-def read_check(text: str, stack: Stack) -> Reading:
+def read_check(text: str, stack: Stack) -> Diagnosis:
     """Read a failed check, or any other fatal message of k2."""
     start = CHECK_FAILED.search(text)
     statement = text[start.end() :] if start else text
@@ -44,26 +44,26 @@ def read_check(text: str, stack: Stack) -> Reading:
         if reading:
             return reading
     if _TOO_LARGE.search(statement):
-        return Reading(rules.FIXED_CAPACITY)
+        return Diagnosis(rules.FIXED_CAPACITY)
     if not sides and _OVER_MAXIMUM.search(statement):
-        return Reading(rules.INTEGER_RANGE)
+        return Diagnosis(rules.INTEGER_RANGE)
     if not sides and _NARROWED.search(statement):
-        return Reading(rules.UINT16_CAST)
+        return Diagnosis(rules.UINT16_CAST)
     wrapped = list(filter(looks_wrapped, integers(statement)))
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     # Threads of a GPU kernel print at once, which leaves nothing but the first words.
     if start and (not statement or CHECK_FAILED.match(statement)):
-        return Reading(rules.UNREAD_CHECK)
-    return read_runtime_message(statement) or Reading(rules.FAILED_CHECK)
+        return Diagnosis(rules.UNREAD_CHECK)
+    return read_runtime_message(statement) or Diagnosis(rules.FAILED_CHECK)
 
 
-def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading | None:
+def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Diagnosis | None:
     low, high = sorted((left, right))
     if "max_bytes" in condition or "MaxCpuMemAllocate" in condition:
         if left < 0:
             return negative_request(left)
-        return Reading(rules.ALLOCATION_CAP, f"{left:,} bytes, against {right:,}")
+        return Diagnosis(rules.ALLOCATION_CAP, f"{left:,} bytes, against {right:,}")
     if _SHORT.search(condition) and low < high and (high - low) % 2**16 == 0 and low != -1:
         return counted(rules.UINT16_CAST, high, 2**16 if high >= 2**16 else 2**15)
     # -1 beside 4294967295 is one sentinel, signed and unsigned, unless a container counted it.
@@ -73,7 +73,7 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading 
     if high > low and low in (INT32_LIMIT - 1, 2**32 - 1) and "==" not in condition:
         return counted(rules.INTEGER_RANGE, high, low + 1)
     if "byte_offset" in condition and -SMALL < left < 0:
-        return Reading(rules.SUSPECT_SIZE)
+        return Diagnosis(rules.SUSPECT_SIZE)
     if "byte_offset" in condition and looks_wrapped(left):
         size = (left + 2**32) // _INDEX_BYTES
         return counted(rules.BYTE_OFFSET, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
@@ -82,14 +82,14 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Reading 
         return counted(rules.HASH_BUCKETS, size, INT32_LIMIT // _BUCKETS_PER_KEY, "keys")
     if looks_wrapped(low) and not _NOT_A_COUNT.search(condition):
         if "shortest_path" in stack.operations:
-            return Reading(rules.UNINITIALISED_SIZE)
+            return Diagnosis(rules.UNINITIALISED_SIZE)
         return went_negative(rules.NEGATIVE_SIZE, low)
     if "num_elems==row_splits[num_rows]" in condition:
         return _read_row_splits(left, right, stack)
     return None
 
 
-def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | None:
+def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Diagnosis | None:
     """Tell a wrapped offset in `Index` from row splits that the caller got wrong.
 
     The numbers can be tiny at the very onset, such as (2 vs. 1). Then only the stack shows that
@@ -97,7 +97,7 @@ def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | 
     """
     far_apart = abs(elements - last_split) >= SMALL
     if not far_apart and Mark.INDEX_AXIS0 not in stack.marks:
-        return Reading(rules.SUSPECT_SIZE) if Mark.INDEX in stack.marks else None
+        return Diagnosis(rules.SUSPECT_SIZE) if Mark.INDEX in stack.marks else None
     # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.
     if last_split > 0 and last_split % 2:
         size = (last_split - 1 + 2**30) // 2
@@ -107,4 +107,4 @@ def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Reading | 
         return (
             replace(reading, detail="the indexes just reach their limit") if at_onset else reading
         )
-    return Reading(rules.ROW_SPLITS)
+    return Diagnosis(rules.ROW_SPLITS)

@@ -11,7 +11,7 @@ from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.messages import Form
 from k2scale.diagnose.rules import (
     INT32_LIMIT,
-    Reading,
+    Diagnosis,
     integers,
     looks_wrapped,
     phrases,
@@ -110,7 +110,7 @@ def _in_a_probe(failure: Failure, traceback: str) -> Failure:
     if array and failure.stack.operation != "shortest_path":
         failure = replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
     if failure.reading.rule is rules.NEGATIVE_SIZE and ", in shortest_path" in traceback:
-        return replace(failure, reading=Reading(rules.UNINITIALISED_SIZE))
+        return replace(failure, reading=Diagnosis(rules.UNINITIALISED_SIZE))
     return failure
 
 
@@ -127,7 +127,7 @@ def _raised(ending: Ending) -> list[Failure]:
         for name, rule in _RULE_OF_BASE_CLASS.items():
             # The rules have already judged an exception of the base class itself.
             if name in ending.exception_types and f"{name}:" not in found[-1].line:
-                found[-1] = replace(found[-1], reading=Reading(rule))
+                found[-1] = replace(found[-1], reading=Diagnosis(rule))
     return found
 
 
@@ -149,7 +149,7 @@ def _blame_other_processes(failure: Failure, gpu: dict[str, Any]) -> Failure:
     if not would_fit or total - foreign >= _USABLE_SHARE * budget:
         return failure
     detail = f"it holds {format_bytes(foreign)} of {format_bytes(total)}"
-    return replace(failure, reading=Reading(rules.CARD_TAKEN, detail))
+    return replace(failure, reading=Diagnosis(rules.CARD_TAKEN, detail))
 
 
 def _verdict(failure: Failure, quoted: bool = False) -> tuple[Outcome, Evidence]:

@@ -12,7 +12,7 @@ from k2scale.diagnose.checks import read_check
 from k2scale.diagnose.libraries import read_library_message
 from k2scale.diagnose.lines import Line
 from k2scale.diagnose.messages import Form, Message, split_messages
-from k2scale.diagnose.rules import CHECK_FAILED, Reading, phrases
+from k2scale.diagnose.rules import CHECK_FAILED, Diagnosis, phrases
 from k2scale.diagnose.stack import Stack, read_frame, read_progress
 from k2scale.diagnose.system import read_system_line
 
@@ -44,7 +44,7 @@ _LONGEST_QUOTE = 1000
 
 @dataclass(frozen=True)
 class Failure:
-    reading: Reading
+    reading: Diagnosis
     form: Form
     number: int
     line: str
@@ -159,21 +159,21 @@ def _shorten(line: str) -> str:
 
 
 @lru_cache(maxsize=512)
-def _read(form: Form, text: str, stack: Stack) -> Reading:
+def _read(form: Form, text: str, stack: Stack) -> Diagnosis:
     if form is Form.CHECK:
         return read_check(text, stack)
     if form is Form.SYSTEM:
-        return read_system_line(text) or Reading(rules.DIED)
+        return read_system_line(text) or Diagnosis(rules.DIED)
     if _K2_EXCEPTION.search(text):
-        return Reading(rules.UNREAD_CHECK)
+        return Diagnosis(rules.UNREAD_CHECK)
     named = _CLASS.search(text) if form is Form.EXCEPTION else None
     name = named[0] if named else ""
     if _QUOTING_CLASS.fullmatch(name):
-        return Reading(rules.EXCEPTION)
+        return Diagnosis(rules.EXCEPTION)
     reading = read_library_message(text, stack)
     by_class = _RULE_OF_CLASS.get(name)
     if by_class and not (reading and reading.rule is rules.HOST_MEMORY):
-        return Reading(by_class)
+        return Diagnosis(by_class)
     if _CANNOT_LOAD.search(text):
-        return Reading(rules.IMPORT_FAILED)
-    return reading or read_system_line(text) or Reading(rules.EXCEPTION)
+        return Diagnosis(rules.IMPORT_FAILED)
+    return reading or read_system_line(text) or Diagnosis(rules.EXCEPTION)

@@ -8,7 +8,7 @@ from fractions import Fraction
 from k2scale.diagnose import rules
 from k2scale.diagnose.rules import (
     INT32_LIMIT,
-    Reading,
+    Diagnosis,
     counted,
     integers,
     looks_wrapped,
@@ -46,7 +46,7 @@ _IMPOSSIBLE_BYTES = 2**60
 _ITEM_BYTES = (1, 4, 8, 16)
 
 
-def read_allocation(text: str) -> Reading | None:
+def read_allocation(text: str) -> Diagnosis | None:
     negative = _NEGATIVE_BYTES.search(text)
     if negative:
         return negative_request(int(negative[1] or 0))
@@ -59,30 +59,30 @@ def read_allocation(text: str) -> Reading | None:
     detail = f"it asked for {format_bytes(requested)}" if requested else ""
     if on_gpu:
         return _on_card(text, requested, detail)
-    return Reading(rules.HOST_MEMORY, detail, requested_bytes=requested)
+    return Diagnosis(rules.HOST_MEMORY, detail, requested_bytes=requested)
 
 
-def negative_request(amount: int) -> Reading:
+def negative_request(amount: int) -> Diagnosis:
     """Read a byte count that is negative, or was until it became a size_t."""
     amount = amount - 2**64 if amount > 0 else amount
     # The smallest item that makes the count an int32 gives the lowest overshoot.
     counts = [amount // item for item in _ITEM_BYTES if -INT32_LIMIT <= amount // item < 0]
     if not counts:
-        return Reading(rules.NEGATIVE_ALLOCATION)
+        return Diagnosis(rules.NEGATIVE_ALLOCATION)
     detail = f"the request is {format_bytes(amount)} as a signed number"
     overshoot = (counts[0] + 2**32) / INT32_LIMIT
-    return Reading(rules.NEGATIVE_ALLOCATION, detail, limit=INT32_LIMIT, overshoot=overshoot)
+    return Diagnosis(rules.NEGATIVE_ALLOCATION, detail, limit=INT32_LIMIT, overshoot=overshoot)
 
 
-def _on_card(text: str, requested: int | None, detail: str) -> Reading:
+def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
     capacity = _bytes(_CAPACITY.findall(text))
     free = _bytes(_FREE.findall(text))
     held = _bytes(_HELD_BY_PROCESS.findall(text) + _HELD.findall(text))
     if not requested or not capacity or free is None or held is None:
-        return Reading(rules.GPU_MEMORY, detail, requested_bytes=requested)
+        return Diagnosis(rules.GPU_MEMORY, detail, requested_bytes=requested)
     detail += f", with {format_bytes(free)} of {format_bytes(capacity)} free"
     overshoot = (held + requested) / capacity
-    return Reading(
+    return Diagnosis(
         rules.GPU_MEMORY,
         detail,
         overshoot=overshoot if overshoot > 1 else None,
@@ -173,20 +173,20 @@ _LARGE_TENSOR = 2**24
 _MOST_WRAPS = 2**20
 
 
-def read_library_message(text: str, stack: Stack) -> Reading | None:
+def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
     reading = read_runtime_message(text)
     if reading and reading.rule is not rules.GPU_FAILURE:
         return reading
     return _read_numbers(text, stack) or reading
 
 
-def read_runtime_message(text: str) -> Reading | None:
+def read_runtime_message(text: str) -> Diagnosis | None:
     """Read the fixed words of an allocator, of CUDA or of the C++ library."""
-    plain = (Reading(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
+    plain = (Diagnosis(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
     return read_allocation(text) or next(plain, None)
 
 
-def _read_numbers(text: str, stack: Stack) -> Reading | None:
+def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
     numbers = integers(text)
     wrapped = list(filter(looks_wrapped, numbers))
     if _BAD_INDEX.search(text):
@@ -199,11 +199,11 @@ def _read_numbers(text: str, stack: Stack) -> Reading | None:
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     if _INVALID_SIZE.search(text):
         sparse = Mark.SPARSE in stack.marks and "dimension" in text
-        return Reading(rules.NEGATIVE_SIZE if sparse else rules.SUSPECT_SIZE)
+        return Diagnosis(rules.NEGATIVE_SIZE if sparse else rules.SUSPECT_SIZE)
     return None
 
 
-def _out_of_range(text: str, numbers: list[int]) -> Reading:
+def _out_of_range(text: str, numbers: list[int]) -> Diagnosis:
     limit = _type_limit(text, numbers)
     # A message may quote the limit itself, which is then not the size.
     too_large = [number for number in numbers if limit < number < limit * _MOST_WRAPS]
@@ -211,8 +211,10 @@ def _out_of_range(text: str, numbers: list[int]) -> Reading:
         return counted(rules.INTEGER_RANGE, max(too_large), limit)
     for number in numbers:
         if -limit < number < -1 and limit in (2**15, INT32_LIMIT):
-            return Reading(rules.INTEGER_RANGE, limit=limit, overshoot=(number + 2 * limit) / limit)
-    return Reading(rules.INTEGER_RANGE, overshoot=1.0 if limit in numbers else None)
+            return Diagnosis(
+                rules.INTEGER_RANGE, limit=limit, overshoot=(number + 2 * limit) / limit
+            )
+    return Diagnosis(rules.INTEGER_RANGE, overshoot=1.0 if limit in numbers else None)
 
 
 def _type_limit(text: str, numbers: list[int]) -> int:

@@ -107,7 +107,7 @@ SMALL = 2**16
 
 
 @dataclass(frozen=True)
-class Reading:
+class Diagnosis:
     rule: Rule
     detail: str = ""
     """What the message's numbers add to the rule's summary: one clause."""
@@ -126,17 +126,17 @@ class Reading:
         return f"{self.rule.summary[:-1]}: {self.detail}." if self.detail else self.rule.summary
 
 
-def counted(rule: Rule, size: int, limit: int, unit: str = "elements") -> Reading:
+def counted(rule: Rule, size: int, limit: int, unit: str = "elements") -> Diagnosis:
     """The reading of a message that determines the true count."""
     detail = f"{size:,} {unit}, against a limit of {limit:,}"
-    return Reading(rule, detail, size, limit, size / limit)
+    return Diagnosis(rule, detail, size, limit, size / limit)
 
 
-def went_negative(rule: Rule, value: int) -> Reading:
+def went_negative(rule: Rule, value: int) -> Diagnosis:
     """The reading of a negative int32, which gives the count only modulo 2^32."""
     least = value + 2**32
     detail = f"{value:,} stands for {least:,} or more, against a limit of {INT32_LIMIT:,}"
-    return Reading(rule, detail, limit=INT32_LIMIT, overshoot=least / INT32_LIMIT)
+    return Diagnosis(rule, detail, limit=INT32_LIMIT, overshoot=least / INT32_LIMIT)
 
 
 def signed(value: int) -> int:

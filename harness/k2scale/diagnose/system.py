@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.rules import Reading
+from k2scale.diagnose.rules import Diagnosis
 from k2scale.units import KIB, format_bytes
 
 _STATUS = (
@@ -73,9 +73,9 @@ _RULES = tuple((rule, re.compile(pattern)) for rule, pattern in _PATTERNS)
 _RESIDENT = re.compile(r"anon-rss:([1-9]\d{0,15})kB")
 
 
-def read_system_line(text: str) -> Reading | None:
+def read_system_line(text: str) -> Diagnosis | None:
     for rule, pattern in _RULES:
         if pattern.search(text):
             held = _RESIDENT.search(text)
-            return Reading(rule, f"it held {format_bytes(int(held[1]) * KIB)}" if held else "")
+            return Diagnosis(rule, f"it held {format_bytes(int(held[1]) * KIB)}" if held else "")
     return None

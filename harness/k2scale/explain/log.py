@@ -14,10 +14,10 @@ from k2scale.diagnose.encodings import read_text
 from k2scale.diagnose.failures import REACH, Failure, find_failures
 from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.diagnose.messages import split_messages
-from k2scale.diagnose.rules import Cause, Reading, Rule
+from k2scale.diagnose.rules import Cause, Diagnosis, Rule
 from k2scale.diagnose.stack import Stack
 
-_WORN = 8
+_SEEN_OFTEN = 8
 """A word that this many blocks with a cue have shown is not news."""
 
 _BLOCK_BYTES = 2**15
@@ -64,7 +64,7 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
     lines = set(data.translate(_HIDE_NUMBERS).splitlines(keepends=True))
     # Marking the ends of lines keeps a bare "Killed" apart from the word in a sentence.
     words = set(map(hash, b" ".join(lines).replace(b"\n", b"$").split()))
-    if all(seen[word] >= _WORN for word in words):
+    if all(seen[word] >= _SEEN_OFTEN for word in words):
         return False
     if len(seen) > _MOST_WORDS:
         seen.clear()
@@ -97,7 +97,7 @@ _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
 
 @dataclass(frozen=True)
 class Finding:
-    reading: Reading
+    reading: Diagnosis
     stack: Stack = field(default_factory=Stack)
     line: str | None = None
     first_line: int = 0
@@ -115,7 +115,7 @@ def read_log(stream: BinaryIO) -> list[Finding]:
         for failure in _unchained(_new_failures(stretch)):
             tally.add(failure)
     findings = _without_consequences(tally.findings())
-    return findings or [Finding(Reading(rules.NO_FAILURE, "it is empty" if empty else ""))]
+    return findings or [Finding(Diagnosis(rules.NO_FAILURE, "it is empty" if empty else ""))]
 
 
 def _stretches(blocks: Iterable[Block]) -> Iterator[Iterator[Block]]:

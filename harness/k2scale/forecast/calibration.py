@@ -12,20 +12,20 @@ import numpy as np
 from k2scale.errors import UnavailableError
 from k2scale.forecast.ceilings import INT32, Ceilings
 from k2scale.forecast.inputs import Recipe
-from k2scale.forecast.memory import PLAIN_ARC_BYTES, Line, compose_bytes, kept_bytes
+from k2scale.forecast.memory import PLAIN_ARC_BYTES, LinearCost, compose_bytes, kept_bytes
 from k2scale.forecast.result import (
     ARCS_MARGIN,
     BYTES_MARGIN,
     Overflow,
-    Stage,
+    StageForecast,
     find_overflow,
     interval,
 )
 from k2scale.forecast.structure import Sizes
 from k2scale.progress import Progress
-from k2scale.records import Basis, Limits, Options, Outcome, Probe, Step
+from k2scale.records import Basis, Budget, Options, Outcome, Probe, Step
 from k2scale.runner.catalog import PACKAGE_FOLDER
-from k2scale.runner.experiment import Build, Experiment, default_budget
+from k2scale.runner.experiment import Build, Experiment, default_memory
 from k2scale.runner.prober import Prober
 
 _WORKLOAD = PACKAGE_FOLDER / "workloads" / "_own_recipe.py"
@@ -45,7 +45,7 @@ def run_trials(
     with tempfile.TemporaryDirectory(prefix="k2scale-check-") as folder:
         options = {**trial_options(recipes[0], folder, topo), "miniature": miniature}
         # --memory describes the machine of the full build, which may not be this one.
-        experiment = Experiment(str(_WORKLOAD), Limits(default_budget()), options)
+        experiment = Experiment(str(_WORKLOAD), Budget(default_memory()), options)
         progress.doing(f"Loading {build.info.label}")
         with Prober(build, experiment) as prober:
             trials = []
@@ -156,7 +156,7 @@ class Calibration:
     compose_bytes_per_arc: float | None = None
     """A recorded cost, for when the prunings could not be composed with the real H."""
 
-    def stages(self, sizes: Sizes, doubt: float = 0.0) -> list[Stage]:
+    def stages(self, sizes: Sizes, doubt: float = 0.0) -> list[StageForecast]:
         """`doubt` is the share by which `sizes` themselves may be wrong."""
         witnesses, largest = self.samples[1:] or self.samples, self.samples[-1]
         footprints = [self._corrected(sizes, sample) for sample in witnesses]
@@ -166,7 +166,7 @@ class Calibration:
             peaks = [self._peak(name, *each) for each in zip(footprints, witnesses, strict=True)]
             step = largest.trial.steps[name]
             stages.append(
-                Stage(
+                StageForecast(
                     name=name,
                     states=round(size.states * largest.correction(name, "states")),
                     arcs=arcs[-1],
@@ -189,7 +189,7 @@ class Calibration:
         return Footprint(arcs, self.topology)
 
     def _peak(self, stage: str, footprint: Footprint, sample: Sample) -> int:
-        held = Line.through(self.samples[0].held(stage), sample.held(stage))
+        held = LinearCost.through(self.samples[0].held(stage), sample.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
         *earlier, added = (
             self._added(each, footprint, sample) for each in [*footprint.before(stage), stage]
@@ -199,10 +199,10 @@ class Calibration:
         return round(peak + added + (kept_bytes(freed) if freed > added else 0))
 
     def _added(self, stage: str, footprint: Footprint, sample: Sample) -> float:
-        def growth(of: str) -> Line:
+        def growth(of: str) -> LinearCost:
             if of == "compose-hlg" and self.compose_bytes_per_arc:
-                return Line(0, self.compose_bytes_per_arc)
-            return Line.through(self.samples[0].added(of), sample.added(of))
+                return LinearCost(0, self.compose_bytes_per_arc)
+            return LinearCost.through(self.samples[0].added(of), sample.added(of))
 
         result = growth(stage).at(footprint.arcs[stage])
         return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").per_arc, result)

@@ -16,7 +16,7 @@ from k2scale.forecast.result import (
     Batch,
     Check,
     Overflow,
-    Stage,
+    StageForecast,
     find_overflow,
     interval,
 )
@@ -97,7 +97,7 @@ def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | 
 
 def topology_stage(
     tokens: int, topo: str, summary: Summary, version: str | None, held: int = 0
-) -> Stage:
+) -> StageForecast:
     size = Size(tokens + 2, count_topology(tokens, topo))
     overflow = find_overflow(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
     costs = recorded_costs(summary, "ctc-topo", version)
@@ -128,9 +128,9 @@ def _exact_stage(
     overflow: Overflow | None,
     peaks: list[float] | None = None,
     seconds: float | None = None,
-) -> Stage:
+) -> StageForecast:
     """`peaks` are the low, the typical and the high one."""
-    return Stage(
+    return StageForecast(
         name=name,
         states=size.states,
         arcs=size.arcs,

@@ -12,7 +12,7 @@ from k2scale.forecast.check_lg import largest_batch, topology_stage
 from k2scale.forecast.grammar import Pruner
 from k2scale.forecast.inputs import Recipe
 from k2scale.forecast.memory import likest_cost, recorded_costs
-from k2scale.forecast.result import Check, Stage, Verdict, overall_verdict
+from k2scale.forecast.result import Check, StageForecast, Verdict, overall_verdict
 from k2scale.forecast.structure import Sizes, count_stages
 from k2scale.forecast.summary import Summary
 from k2scale.graphs.count import Size
@@ -31,7 +31,7 @@ _DOUBT_PER_DOUBLING = 0.15
 _DOUBT_WITH_EPSILONS = 0.2
 
 
-class Curve:
+class Prunings:
     """Up to `countable` n-grams are counted. Beyond that, each stage's trend is continued."""
 
     def __init__(self, recipe: Recipe, topo: str, countable: int | None = None) -> None:
@@ -91,7 +91,7 @@ _SEARCH_PRECISION = 1.03
 
 
 def check_recipe(
-    curve: Curve, memory_bytes: int, summary: Summary, build: Build, progress: Progress
+    curve: Prunings, memory_bytes: int, summary: Summary, build: Build, progress: Progress
 ) -> Check:
     recipe, topo, version = curve.recipe, curve.topo, build.info.version
     ngrams, tokens = recipe.grammar.ngrams, recipe.lexicon.tokens
@@ -140,9 +140,9 @@ def check_recipe(
     )
 
 
-def _measured_stages(trial: Trial) -> list[Stage]:
+def _measured_stages(trial: Trial) -> list[StageForecast]:
     return [
-        Stage(
+        StageForecast(
             name=name,
             states=step.counts["states"],
             arcs=step.counts["arcs"],
@@ -159,7 +159,7 @@ def _measured_stages(trial: Trial) -> list[Stage]:
 
 
 def _calibrate(
-    curve: Curve, summary: Summary, build: Build, progress: Progress
+    curve: Prunings, summary: Summary, build: Build, progress: Progress
 ) -> tuple[Calibration, list[int]]:
     """Also return the n-grams of each pruning."""
     progress.doing("Pruning the grammar")
@@ -184,7 +184,7 @@ def _calibrate(
     return calibration, [recipe.grammar.ngrams for recipe in recipes]
 
 
-def _prunings(curve: Curve) -> tuple[list[Recipe], int]:
+def _prunings(curve: Prunings) -> tuple[list[Recipe], int]:
     """Return them, smallest first, and the arcs of the largest one's HLG."""
     total = curve.recipe.grammar.ngrams
     arcs = curve.at(total).stages["compose-hlg"].arcs
@@ -201,7 +201,7 @@ def _prunings(curve: Curve) -> tuple[list[Recipe], int]:
 
 
 def _ngrams_that_fit(
-    curve: Curve, calibration: Calibration, memory_bytes: int, progress: Progress
+    curve: Prunings, calibration: Calibration, memory_bytes: int, progress: Progress
 ) -> int:
     """The most n-grams at which even the top of each stage's interval of memory fits."""
 

@@ -95,7 +95,7 @@ _START, _EMPTY_HISTORY = 0, 1
 
 def compile_arpa(arpa: Arpa, sentence_start: int, sentence_end: int) -> Grammar:
     """Each n-gram below the highest order is a state. One whose history is missing is dropped."""
-    histories = _Histories(sentence_start)
+    histories = _ArpaHistories(sentence_start)
     columns: list[tuple[Array, Array, Array, Array]] = []
     backoffs = [np.array([_EMPTY_HISTORY, NONE], np.int32)]
     backoff_scores = [np.zeros(2, np.float32)]
@@ -130,7 +130,7 @@ def compile_arpa(arpa: Arpa, sentence_start: int, sentence_end: int) -> Grammar:
     return grammar.select(np.argsort(sources, kind="stable")).trimmed()
 
 
-class _Histories:
+class _ArpaHistories:
     """For each length, the sorted keys (state of all but the last word, last word)."""
 
     def __init__(self, sentence_start: int) -> None:

@@ -17,14 +17,14 @@ _KEPT_SHARE, _MOST_KEPT = 0.25, 256 * MIB
 
 
 @dataclass(frozen=True)
-class Line:
+class LinearCost:
     """Bytes against arcs, through two measurements."""
 
     fixed: float
     per_arc: float
 
     @classmethod
-    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> Line:
+    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> LinearCost:
         per_arc = max(0, large[1] - small[1]) / max(1, large[0] - small[0])
         return cls(max(0, large[1] - per_arc * large[0]), per_arc)
 

@@ -29,7 +29,7 @@ class Overflow:
 
 
 @dataclass(frozen=True)
-class Stage:
+class StageForecast:
     name: str
     states: int
     arcs: int
@@ -67,7 +67,7 @@ class Check:
     memory_bytes: int
     tokens: int
     topo: str
-    stages: list[Stage]
+    stages: list[StageForecast]
     mmi_batch: Batch | None = None
     ngrams: int | None = None
     prunings: list[int] = field(default_factory=list)
@@ -81,12 +81,12 @@ class Check:
         return overall_verdict(self.stages, self.memory_bytes)
 
     @property
-    def first_failure(self) -> Stage | None:
+    def first_failure(self) -> StageForecast | None:
         failing = (s for s in self.stages if s.verdict(self.memory_bytes) is not Verdict.FITS)
         return next(failing, None)
 
 
-def overall_verdict(stages: Sequence[Stage], memory_bytes: int) -> Verdict:
+def overall_verdict(stages: Sequence[StageForecast], memory_bytes: int) -> Verdict:
     """An overflow outranks a lack of memory, since no larger machine cures it."""
     verdicts = {stage.verdict(memory_bytes) for stage in stages}
     return next((v for v in (Verdict.OVERFLOW, Verdict.OOM) if v in verdicts), Verdict.FITS)
@@ -136,7 +136,7 @@ def advise(check: Check) -> Iterator[str]:
         yield f"Forecast for {check.ngrams:,} n-grams, from building prunings of {built}."
 
 
-def _failure(stage: Stage, check: Check) -> str:
+def _failure(stage: StageForecast, check: Check) -> str:
     if overflow := stage.overflow:
         return (
             f"{stage.name}, with {overflow.count:,} {overflow.unit} against a limit of "
@@ -148,7 +148,7 @@ def _failure(stage: Stage, check: Check) -> str:
     )
 
 
-def _remedies(check: Check, failure: Stage) -> Iterator[str]:
+def _remedies(check: Check, failure: StageForecast) -> Iterator[str]:
     if check.verdict is Verdict.OOM:
         peak = max(stage.peak_bytes or 0 for stage in check.stages)
         yield f"The whole build needs {format_bytes(peak)}."

@@ -9,12 +9,12 @@ from enum import Enum
 
 from k2scale.builds.select import Candidate, History
 from k2scale.errors import BadInputError, K2ScaleError
-from k2scale.history.boundary import Boundary
+from k2scale.history.boundary import Bracket
 from k2scale.history.costs import MEMORY, TIME, bisect_cost
 from k2scale.history.failures import bisect_failure
-from k2scale.history.span import Finding, Row, require_runnable
+from k2scale.history.span import Blame, Span, require_runnable
 from k2scale.records import Bisection, Conditions
-from k2scale.runner.experiment import Experiment, limit_flags
+from k2scale.runner.experiment import Experiment, budget_flags
 
 
 class Metric(str, Enum):
@@ -24,7 +24,7 @@ class Metric(str, Enum):
 
 
 @dataclass(frozen=True)
-class Question:
+class BisectRequest:
     good: str
     """A version or commit that passes, or costs less. It may be the newer one."""
     bad: str
@@ -51,7 +51,7 @@ class Question:
 _REPOSITORIES = {"k2": "https://github.com/k2-fsa/k2"}
 
 
-def bisect_history(history: History, experiment: Experiment, question: Question) -> Bisection:
+def bisect_history(history: History, experiment: Experiment, question: BisectRequest) -> Bisection:
     """Find the two neighbours between which good turns bad, and save the answer."""
     good, bad = history.find(question.good), history.find(question.bad)
     if good == bad:
@@ -61,16 +61,16 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
         )
     oldest_first = history.between(good, bad)
     is_fix = oldest_first[0] != good
-    row = Row(oldest_first[::-1] if is_fix else oldest_first, experiment)
-    conditions = _try_ends(row, question)
-    finding = _search(row, question)
-    rows = [row]
-    while branch := _merged_branch(history, row, finding, is_fix):
-        rows.append(Row(branch, row.experiment))
-        inner = _search_branch(rows[-1], question, finding.size)
+    span = Span(oldest_first[::-1] if is_fix else oldest_first, experiment)
+    conditions = _try_ends(span, question)
+    finding = _search(span, question)
+    spans = [span]
+    while branch := _merged_branch(history, span, finding, is_fix):
+        spans.append(Span(branch, span.experiment))
+        inner = _search_branch(spans[-1], question, finding.size)
         if inner is None:
             break
-        row, finding = rows[-1], inner
+        span, finding = spans[-1], inner
     bisection = Bisection(
         package=conditions.build.package,
         workload=conditions.workload,
@@ -82,8 +82,8 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
         change=None,
         good=None,
         bad=None,
-        builds=len({candidate for each in rows for candidate in each.tried}),
-        probes=rows[0].progress.probes,
+        builds=len({candidate for each in spans for candidate in each.tried}),
+        probes=spans[0].progress.probes,
         summary=f"No difference found. {finding.text}",
     )
     if boundary := finding.boundary:
@@ -91,42 +91,42 @@ def bisect_history(history: History, experiment: Experiment, question: Question)
         bisection = replace(
             bisection,
             change="fix" if is_fix else "regression",
-            good=row.revision(boundary.good),
-            bad=row.revision(boundary.bad),
-            skipped=[row.revision(position) for position in between],
+            good=span.revision(boundary.good),
+            bad=span.revision(boundary.bad),
+            skipped=[span.revision(position) for position in between],
             bad_outcome=finding.bad_outcome,
-            summary=f"{_headline(row, boundary, is_fix)} {finding.text}",
-            next_command=_command_for_commits(row, boundary, finding, question.metric),
+            summary=f"{_headline(span, boundary, is_fix)} {finding.text}",
+            next_command=_command_for_commits(span, boundary, finding, question.metric),
         )
     if experiment.store:
         experiment.store.append(bisection)
     return bisection
 
 
-def _search(row: Row, question: Question) -> Finding:
+def _search(span: Span, question: BisectRequest) -> Blame:
     sizes = question.size, question.smallest, question.largest
     if question.metric is Metric.LIMIT:
-        return bisect_failure(row, *sizes)
+        return bisect_failure(span, *sizes)
     cost = TIME if question.metric is Metric.TIME else MEMORY
-    return bisect_cost(row, cost, question.min_effect, *sizes)
+    return bisect_cost(span, cost, question.min_effect, *sizes)
 
 
-def _merged_branch(history: History, row: Row, finding: Finding, is_fix: bool) -> list[Candidate]:
+def _merged_branch(history: History, span: Span, finding: Blame, is_fix: bool) -> list[Candidate]:
     """If the finding blames a merge, the commits that it brought, from good to bad."""
     if not finding.boundary or finding.boundary.between:
         return []
-    good, bad = row.candidates[finding.boundary.good], row.candidates[finding.boundary.bad]
+    good, bad = span.candidates[finding.boundary.good], span.candidates[finding.boundary.bad]
     return history.merged_branch(bad, good)[::-1] if is_fix else history.merged_branch(good, bad)
 
 
-def _search_branch(row: Row, question: Question, size: int | None) -> Finding | None:
+def _search_branch(span: Span, question: BisectRequest, size: int | None) -> Blame | None:
     """The merge is an answer already, so a branch whose ends cannot be used is no error."""
-    row.progress.note("The change came with a merge; going on inside the merged branch.")
+    span.progress.note("The change came with a merge; going on inside the merged branch.")
     with contextlib.suppress(K2ScaleError):
-        finding = _search(row, replace(question, size=size, smallest=None, largest=None))
+        finding = _search(span, replace(question, size=size, smallest=None, largest=None))
         if finding.boundary:
             return finding
-    row.progress.note("The branch does not show the change by itself, so the merge is the answer.")
+    span.progress.note("The branch does not show the change by itself, so the merge is the answer.")
     return None
 
 
@@ -136,19 +136,19 @@ def _bisect_command(experiment: Experiment, *flags: str) -> str:
         words += ["--set", f"{key}={value}"]
     if experiment.device != "cpu":
         words += ["--device", experiment.device]
-    return shlex.join([*words, *limit_flags(experiment.limits)])
+    return shlex.join([*words, *budget_flags(experiment.limits)])
 
 
-def _try_ends(row: Row, question: Question) -> Conditions:
+def _try_ends(span: Span, question: BisectRequest) -> Conditions:
     """Fail before any long search if an end cannot run the workload at all."""
-    for end in (row.good_end, row.bad_end):
-        with row.needing_end(end), row.prober(end) as prober:
+    for end in (span.good_end, span.bad_end):
+        with span.needing_end(end), span.prober(end) as prober:
             require_runnable(prober.probe(prober.smallest))
     return prober.conditions
 
 
-def _headline(row: Row, boundary: Boundary, is_fix: bool) -> str:
-    good, bad = row.label(boundary.good), row.label(boundary.bad)
+def _headline(span: Span, boundary: Bracket, is_fix: bool) -> str:
+    good, bad = span.label(boundary.good), span.label(boundary.bad)
     change, older, newer = ("fix", bad, good) if is_fix else ("regression", good, bad)
     if skipped := len(boundary.between):
         return (
@@ -159,10 +159,10 @@ def _headline(row: Row, boundary: Boundary, is_fix: bool) -> str:
 
 
 def _command_for_commits(
-    row: Row, boundary: Boundary, finding: Finding, metric: Metric
+    span: Span, boundary: Bracket, finding: Blame, metric: Metric
 ) -> str | None:
     """Between two releases, the command that goes on in the repository."""
-    good, bad = row.build(boundary.good).info, row.build(boundary.bad).info
+    good, bad = span.build(boundary.good).info, span.build(boundary.bad).info
     if bad.source != "release" or not (good.commit and bad.commit) or good.commit == bad.commit:
         return None
     flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]
@@ -173,4 +173,4 @@ def _command_for_commits(
         flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
     if bad.torch:
         flags += ["--needs", f"torch=={bad.torch.partition('+')[0]}"]
-    return _bisect_command(row.experiment, *flags)
+    return _bisect_command(span.experiment, *flags)

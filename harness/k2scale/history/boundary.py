@@ -7,17 +7,17 @@ from dataclasses import dataclass
 from enum import Enum
 
 
-class Verdict(Enum):
+class Judgement(Enum):
     GOOD = "good"
     BAD = "bad"
     SKIP = "skip"
 
 
-Judge = Callable[[int], Verdict]
+Judge = Callable[[int], Judgement]
 
 
 @dataclass(frozen=True)
-class Boundary:
+class Bracket:
     """The positions of a good build and of the nearest bad one."""
 
     good: int
@@ -36,13 +36,13 @@ class UnsteadyEndError(Exception):
         self.position = position
 
 
-def find_boundary(count: int, judge: Judge, confirm: Judge | None = None) -> Boundary:
+def find_boundary(count: int, judge: Judge, confirm: Judge | None = None) -> Bracket:
     """Find where good turns bad, given that position 0 is good and `count - 1` is bad.
 
     Every position between the two that are returned was tried and skipped. Both are judged once
     more by `confirm`. One that changes its verdict is skipped too, and the search goes on.
     """
-    verdicts = {0: Verdict.GOOD, count - 1: Verdict.BAD}
+    verdicts = {0: Judgement.GOOD, count - 1: Judgement.BAD}
     confirmed: set[int] = set()
     while True:
         boundary = _narrowest(verdicts)
@@ -60,18 +60,18 @@ def find_boundary(count: int, judge: Judge, confirm: Judge | None = None) -> Bou
         elif position in (0, count - 1):
             raise UnsteadyEndError(position)
         else:
-            verdicts[position] = Verdict.SKIP
+            verdicts[position] = Judgement.SKIP
 
 
-def _narrowest(verdicts: dict[int, Verdict]) -> Boundary:
+def _narrowest(verdicts: dict[int, Judgement]) -> Bracket:
     # Only positions inside the boundary are ever judged, so every good lies before every bad.
-    return Boundary(
-        good=max(position for position, verdict in verdicts.items() if verdict is Verdict.GOOD),
-        bad=min(position for position, verdict in verdicts.items() if verdict is Verdict.BAD),
+    return Bracket(
+        good=max(position for position, verdict in verdicts.items() if verdict is Judgement.GOOD),
+        bad=min(position for position, verdict in verdicts.items() if verdict is Judgement.BAD),
     )
 
 
-def _next_position(boundary: Boundary, verdicts: dict[int, Verdict]) -> int | None:
+def _next_position(boundary: Bracket, verdicts: dict[int, Judgement]) -> int | None:
     """The untried position nearest to the middle that keeps clear of the skipped ones.
 
     Broken commits come in runs. The clearance doubles with each skip, so that leaving a run costs

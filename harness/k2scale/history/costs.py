@@ -6,16 +6,16 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from k2scale.errors import BadInputError, K2ScaleError
-from k2scale.history.boundary import Boundary, Verdict, find_boundary
+from k2scale.history.boundary import Bracket, Judgement, find_boundary
 from k2scale.history.ratios import Ratio, Sampler, compare, nearer_end
-from k2scale.history.span import Finding, Row, describe, require_runnable
+from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.records import Outcome, Probe
 from k2scale.runner.prober import Prober
 from k2scale.units import MIB
 
 
 @dataclass(frozen=True)
-class Cost:
+class CostMetric:
     name: str
     read: Callable[[Probe], float | None]
     floor: float
@@ -29,8 +29,8 @@ def _own_seconds(probe: Probe) -> float | None:
     return None if probe.seconds is None else probe.seconds - probe.waited_seconds
 
 
-TIME = Cost("time", _own_seconds, floor=1e-5, ample=0.05)
-MEMORY = Cost("peak memory", lambda probe: probe.peak_bytes, floor=4 * MIB, ample=64 * MIB)
+TIME = CostMetric("time", _own_seconds, floor=1e-5, ample=0.05)
+MEMORY = CostMetric("peak memory", lambda probe: probe.peak_bytes, floor=4 * MIB, ample=64 * MIB)
 
 _ATTEMPTS = 3
 _GROWTH = 4
@@ -45,27 +45,27 @@ class _FailedProbeError(Exception):
 
 
 def bisect_cost(
-    row: Row,
-    cost: Cost,
+    span: Span,
+    cost: CostMetric,
     min_effect: float,
     size: int | None,
     smallest: int | None,
     largest: int | None,
-) -> Finding:
-    size = size or _ample_size(row, cost, smallest, largest or _LARGEST_SIZE)
-    row.progress.show_probes = False
+) -> Blame:
+    size = size or _ample_size(span, cost, smallest, largest or _LARGEST_SIZE)
+    span.progress.show_probes = False
     try:
-        return _CostSearch(row, cost, min_effect, size).run()
+        return _CostSearch(span, cost, min_effect, size).run()
     except _FailedProbeError as failure:
         position, probe = failure.position, failure.probe
         raise BadInputError(
-            f"At size {size:,}, {row.label(position)} {describe(probe)}, so its {cost.name} cannot "
+            f"At size {size:,}, {span.label(position)} {describe(probe)}, so its {cost.name} cannot "
             "be compared. Give a smaller --size, or bisect the failure with --metric limit."
         ) from None
 
 
-def _ample_size(row: Row, cost: Cost, smallest: int | None, largest: int) -> int:
-    with row.prober(row.good_end) as good, row.prober(row.bad_end) as bad:
+def _ample_size(span: Span, cost: CostMetric, smallest: int | None, largest: int) -> int:
+    with span.prober(span.good_end) as good, span.prober(span.bad_end) as bad:
         size = passed = max(smallest or 1, good.smallest)
         while True:
             probes = [good.probe(size), bad.probe(size)]
@@ -80,41 +80,41 @@ def _ample_size(row: Row, cost: Cost, smallest: int | None, largest: int) -> int
 
 @dataclass(frozen=True)
 class _CostSearch:
-    row: Row
-    cost: Cost
+    span: Span
+    cost: CostMetric
     min_effect: float
     size: int
 
-    def run(self) -> Finding:
-        row = self.row
-        overall = self._compare(Boundary(row.good_end, row.bad_end), self.min_effect)
+    def run(self) -> Blame:
+        span = self.span
+        overall = self._compare(Bracket(span.good_end, span.bad_end), self.min_effect)
         ends = (
-            f"At size {self.size:,}, the {self.cost.name} of {row.end_name(row.bad_end)} over that "
-            f"of {row.end_name(row.good_end)} is {overall}."
+            f"At size {self.size:,}, the {self.cost.name} of {span.end_name(span.bad_end)} over that "
+            f"of {span.end_name(span.good_end)} is {overall}."
         )
         if not overall.shows_increase(self.min_effect):
-            return Finding(f"{ends} {self._why_not(overall)}", self.size)
-        row.progress.note(ends)
+            return Blame(f"{ends} {self._why_not(overall)}", self.size)
+        span.progress.note(ends)
         # One wrong turn in the noise ends at two builds that do not differ, so search again.
         for _ in range(_ATTEMPTS):
-            boundary = find_boundary(len(row), self._judge)
+            boundary = find_boundary(len(span), self._judge)
             # Half the effect, or a rise just above the minimum would be confirmed only by luck.
             step = self._compare(boundary, self.min_effect / 2)
             if step.shows_increase(self.min_effect / 2):
                 return self._found(boundary, step, overall)
-        return Finding(
+        return Blame(
             f"{ends} But no step between two neighbours held up when it was measured again: "
             "the rise is gradual, or the machine is too noisy.",
             self.size,
         )
 
-    def _found(self, boundary: Boundary, step: Ratio, overall: Ratio) -> Finding:
+    def _found(self, boundary: Bracket, step: Ratio, overall: Ratio) -> Blame:
         text = (
             f"At size {self.size:,} the bad side's {self.cost.name} over the good side's is "
             f"{step}. From end to end it is ×{overall.estimate:.2f}."
         )
         flags = ("--size", str(self.size), "--min-effect", f"{self.min_effect:g}")
-        return Finding(text, self.size, boundary, next_flags=flags)
+        return Blame(text, self.size, boundary, next_flags=flags)
 
     def _why_not(self, ratio: Ratio) -> str:
         if ratio.high < 1 / (1 + self.min_effect):
@@ -126,31 +126,31 @@ class _CostSearch:
             "try a larger --size or a quieter machine."
         )
 
-    def _compare(self, pair: Boundary, min_effect: float) -> Ratio:
-        row = self.row
-        with row.prober(pair.good) as good, row.prober(pair.bad) as bad:
+    def _compare(self, pair: Bracket, min_effect: float) -> Ratio:
+        span = self.span
+        with span.prober(pair.good) as good, span.prober(pair.bad) as bad:
             return compare(self._sampler(pair.good, good), self._sampler(pair.bad, bad), min_effect)
 
-    def _judge(self, position: int) -> Verdict:
-        row = self.row
+    def _judge(self, position: int) -> Judgement:
+        span = self.span
         try:
             with (
-                row.prober(position) as candidate,
-                row.prober(row.good_end) as good,
-                row.prober(row.bad_end) as bad,
+                span.prober(position) as candidate,
+                span.prober(span.good_end) as good,
+                span.prober(span.bad_end) as bad,
             ):
                 verdict = nearer_end(
-                    self._sampler(row.good_end, good),
-                    self._sampler(row.bad_end, bad),
+                    self._sampler(span.good_end, good),
+                    self._sampler(span.bad_end, bad),
                     self._sampler(position, candidate),
                 )
         except K2ScaleError as error:
-            return row.skip(position, str(error))
+            return span.skip(position, str(error))
         except _FailedProbeError as failure:
             if failure.position != position:
                 raise
-            return row.skip(position, f"It {describe(failure.probe)}.")
-        row.progress.note(f"{row.label(position)} is {verdict.value}.")
+            return span.skip(position, f"It {describe(failure.probe)}.")
+        span.progress.note(f"{span.label(position)} is {verdict.value}.")
         return verdict
 
     def _sampler(self, position: int, prober: Prober) -> Sampler:

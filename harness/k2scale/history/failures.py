@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 from k2scale.errors import BadInputError, K2ScaleError
-from k2scale.history.boundary import UnsteadyEndError, Verdict, find_boundary
+from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
 from k2scale.history.compare import beyond_noise, failures
-from k2scale.history.span import Finding, Row, describe, require_runnable
+from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.limits.find import find_limit
 from k2scale.records import Basis, Onset, Outcome, Phase, Probe
 from k2scale.runner.prober import Prober
@@ -19,59 +19,59 @@ _MAY_HIDE = (
 
 
 def bisect_failure(
-    row: Row, size: int | None, smallest: int | None, largest: int | None
-) -> Finding:
+    span: Span, size: int | None, smallest: int | None, largest: int | None
+) -> Blame:
     given = size is not None
-    size = size or separating_size(row, smallest, largest)
+    size = size or separating_size(span, smallest, largest)
     if size is None:
-        return Finding(
-            f"No size was found at which {row.end_name(row.bad_end)} fails and "
-            f"{row.end_name(row.good_end)} passes. Try a larger --to or --memory, "
+        return Blame(
+            f"No size was found at which {span.end_name(span.bad_end)} fails and "
+            f"{span.end_name(span.good_end)} passes. Try a larger --to or --memory, "
             "or --metric time or memory."
         )
-    bad, good = (_probe_end(row, end, size) for end in (row.bad_end, row.good_end))
+    bad, good = (_probe_end(span, end, size) for end in (span.bad_end, span.good_end))
     behind_oom = not given and (good.outcome, bad.outcome) == (Outcome.OOM, Outcome.OVERFLOW)
-    if not behind_oom and (objection := _check_ends(row, good, bad)):
-        return Finding(objection, size)
+    if not behind_oom and (objection := _check_ends(span, good, bad)):
+        return Blame(objection, size)
 
-    def judge(position: int, fresh: bool = False) -> Verdict:
+    def judge(position: int, fresh: bool = False) -> Judgement:
         try:
-            probe = _probe(row, position, size, fresh)
+            probe = _probe(span, position, size, fresh)
         except K2ScaleError as error:
-            return row.skip(position, str(error))
+            return span.skip(position, str(error))
         if probe.outcome is Outcome.OK or _same_kind(probe, good):
-            verdict = Verdict.GOOD
+            verdict = Judgement.GOOD
         elif _same_kind(probe, bad):
-            verdict = Verdict.BAD
+            verdict = Judgement.BAD
         else:
-            return row.skip(position, f"It {describe(probe)}, unlike the bad end.")
+            return span.skip(position, f"It {describe(probe)}, unlike the bad end.")
         if first_verdicts.setdefault(position, verdict) is not verdict:
-            return row.skip(position, "Two probes of it disagree.")
+            return span.skip(position, "Two probes of it disagree.")
         return verdict
 
-    first_verdicts = {row.good_end: Verdict.GOOD, row.bad_end: Verdict.BAD}
+    first_verdicts = {span.good_end: Judgement.GOOD, span.bad_end: Judgement.BAD}
     try:
-        boundary = find_boundary(len(row), judge, functools.partial(judge, fresh=True))
+        boundary = find_boundary(len(span), judge, functools.partial(judge, fresh=True))
     except UnsteadyEndError as error:
-        return Finding(
-            f"At size {size:,}, two probes of {row.end_name(error.position)} disagree. "
+        return Blame(
+            f"At size {size:,}, two probes of {span.end_name(error.position)} disagree. "
             "Give a --size farther from its limit.",
             size,
         )
     text = f"At size {size:,} the bad side {describe(bad)}, and the good side {describe(good)}."
     # A given --size must pass on the good end, so behind its memory wall the range is handed on.
     flags = ("--to" if behind_oom else "--size", str(size))
-    return Finding(text + _MAY_HIDE * behind_oom, size, boundary, bad.outcome, flags)
+    return Blame(text + _MAY_HIDE * behind_oom, size, boundary, bad.outcome, flags)
 
 
-def _probe(row: Row, position: int, size: int, fresh: bool = False) -> Probe:
-    with row.prober(position) as prober:
+def _probe(span: Span, position: int, size: int, fresh: bool = False) -> Probe:
+    with span.prober(position) as prober:
         return require_runnable(prober.probe(size, fresh=fresh))
 
 
-def _probe_end(row: Row, position: int, size: int) -> Probe:
-    with row.needing_end(position):
-        return _probe(row, position, size)
+def _probe_end(span: Span, position: int, size: int) -> Probe:
+    with span.needing_end(position):
+        return _probe(span, position, size)
 
 
 def _same_kind(one: Probe, other: Probe) -> bool:
@@ -79,10 +79,10 @@ def _same_kind(one: Probe, other: Probe) -> bool:
     return one.outcome is other.outcome and len(set(in_setup)) == 1
 
 
-def _check_ends(row: Row, good: Probe, bad: Probe) -> str | None:
+def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
     """Say why the ends do not differ, if so. Raise if they differ in a way that cannot be used."""
     at = f"At size {good.size:,}"
-    good_end, bad_end = row.end_name(row.good_end), row.end_name(row.bad_end)
+    good_end, bad_end = span.end_name(span.good_end), span.end_name(span.bad_end)
     if good.outcome is Outcome.OK:
         if bad.outcome is not Outcome.OK:
             return None
@@ -101,7 +101,7 @@ def _check_ends(row: Row, good: Probe, bad: Probe) -> str | None:
     raise BadInputError(f"{at}, {good_end} {describe(good)}, and {bad_end} {describe(bad)}. {fix}")
 
 
-def separating_size(row: Row, smallest: int | None, largest: int | None) -> int | None:
+def separating_size(span: Span, smallest: int | None, largest: int | None) -> int | None:
     """A size at which the ends differ, for choice one that the good end passes.
 
     The good end is only asked about the bad end's onsets, so it is not run up to its own limit
@@ -109,28 +109,28 @@ def separating_size(row: Row, smallest: int | None, largest: int | None) -> int 
     """
 
     def search(position: int, hints: list[Onset], first_only: bool) -> list[Onset]:
-        build = row.build(position)
+        build = span.build(position)
         limit = find_limit(
-            build, row.experiment, smallest, largest, hints=hints, stop_at_first=first_only
+            build, span.experiment, smallest, largest, hints=hints, stop_at_first=first_only
         )
         for onset in limit.onsets:
             if onset.basis is Basis.DERIVED:
-                row.progress.note(
-                    f"The {onset.outcome} of {row.label(position)} at {onset.size:,} is derived, "
+                span.progress.note(
+                    f"The {onset.outcome} of {span.label(position)} at {onset.size:,} is derived, "
                     f"so it cannot be probed. To follow it, bisect its stage {onset.stage}."
                 )
         return [onset for onset in failures(limit) if onset.basis is Basis.MEASURED]
 
-    with row.prober(row.good_end) as good:
-        of_bad = search(row.bad_end, [], first_only=True)
+    with span.prober(span.good_end) as good:
+        of_bad = search(span.bad_end, [], first_only=True)
         size = _passed_by(good, of_bad)
         if size is None and of_bad:
-            of_bad = search(row.bad_end, [], first_only=False)
+            of_bad = search(span.bad_end, [], first_only=False)
             size = _passed_by(good, of_bad) or _overflow_behind_oom(good, of_bad)
     if size is not None:
         return size
-    of_good = search(row.good_end, of_bad, first_only=not of_bad)
-    with row.prober(row.bad_end) as bad:
+    of_good = search(span.good_end, of_bad, first_only=not of_bad)
+    with span.prober(span.bad_end) as bad:
         # The second shows that the ends were given the wrong way round.
         return _failed_after_window(bad, of_good) or _passed_by(bad, of_good)
 

@@ -12,7 +12,7 @@ import statistics
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
-from k2scale.history.boundary import Verdict
+from k2scale.history.boundary import Judgement
 
 Sampler = Callable[[], float]
 """Measures a build once. The value is positive, and lower is better."""
@@ -66,7 +66,7 @@ def compare(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
     return ratio
 
 
-def nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Verdict:
+def nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Judgement:
     """Which end `candidate` costs like. The ends are sampled again, as the load drifts."""
     for good_samples, bad_samples, samples in _interleave(good, bad, candidate):
         above_good = estimate_ratio(good_samples, samples)
@@ -75,7 +75,7 @@ def nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Verdict:
         near, far = (below_bad, above_good) if is_bad else (above_good, below_bad)
         if far.low > max(1, near.estimate):
             break
-    return Verdict.BAD if is_bad else Verdict.GOOD
+    return Judgement.BAD if is_bad else Judgement.GOOD
 
 
 def _interleave(*samplers: Sampler) -> Iterator[list[list[float]]]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from k2scale.builds.select import Candidate
 from k2scale.errors import UnavailableError
-from k2scale.history.boundary import Boundary, Verdict
+from k2scale.history.boundary import Bracket, Judgement
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Phase, Probe, Revision
 from k2scale.runner.experiment import Build, Experiment
@@ -16,18 +16,18 @@ from k2scale.runner.prober import Prober
 
 
 @dataclass(frozen=True)
-class Finding:
+class Blame:
     """What a bisection saw. Without a boundary, `text` says why nothing is blamed."""
 
     text: str
     size: int | None = None
-    boundary: Boundary | None = None
+    boundary: Bracket | None = None
     bad_outcome: Outcome | None = None
     next_flags: tuple[str, ...] = ()
     """The flags with which a bisection of the commits between two releases asks the same."""
 
 
-class _Tally(Progress):
+class _ProbeCounter(Progress):
     """Counts the probes that ran."""
 
     def __init__(self, inner: Progress) -> None:
@@ -47,12 +47,12 @@ class _Tally(Progress):
             self._inner.probed(probe, reused)
 
 
-class Row:
+class Span:
     """Provisions each build when it is first needed, and remembers why one was skipped."""
 
     def __init__(self, candidates: Sequence[Candidate], experiment: Experiment) -> None:
         self.good_end, self.bad_end = 0, len(candidates) - 1
-        self.progress = _Tally(experiment.progress)
+        self.progress = _ProbeCounter(experiment.progress)
         self.experiment = replace(experiment, progress=self.progress)
         self.candidates = candidates
         self._builds: dict[int, Build] = {}
@@ -90,10 +90,10 @@ class Row:
     def end_name(self, position: int) -> str:
         return f"the {'good' if position == self.good_end else 'bad'} end ({self.label(position)})"
 
-    def skip(self, position: int, reason: str) -> Verdict:
+    def skip(self, position: int, reason: str) -> Judgement:
         self._skips[position] = reason
         self.progress.note(f"{self.label(position)} is skipped: {reason}")
-        return Verdict.SKIP
+        return Judgement.SKIP
 
     @contextmanager
     def needing_end(self, position: int) -> Iterator[None]:

@@ -23,7 +23,7 @@ from k2scale.limits.search import (
     Plan,
     search_onsets,
 )
-from k2scale.records import Basis, Limit, Limits, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Phase, Probe
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
@@ -39,7 +39,7 @@ class Effort:
 
     tolerance: float = DEFAULT_TOLERANCE
     patience: float = DEFAULT_PATIENCE
-    stage_limits: Limits | None = None
+    stage_limits: Budget | None = None
     """For the search of a stage, which may need more memory than is worth spending on the wall."""
 
     def __post_init__(self) -> None:
@@ -169,7 +169,7 @@ class _Job:
         return search_onsets(
             plan,
             lambda size: keep(prober.probe(size)),
-            lambda size: keep(prober.second_opinion(size)),
+            lambda size: keep(prober.probe_again(size)),
             lambda size, seconds: keep(probe) if (probe := prober.glance(size, seconds)) else None,
         )
 

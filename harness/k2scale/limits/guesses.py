@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from k2scale.limits.fits import fit_power_law
 from k2scale.limits.observations import Observation, Observations
-from k2scale.records import Limits, Outcome
+from k2scale.records import Budget, Outcome
 
 # A probe just past a crossing c = 2^k + 1 failed. Onsets cluster at c - 2, c - 1 and c, so the
 # first step goes to the bottom of that cluster, and one more probe settles either usual case.
@@ -65,7 +65,7 @@ def exact_guesses(gap: Gap, crossings: Collection[int], known: Collection[int]) 
 
 
 def wall_guesses(
-    gap: Gap, limits: Limits, tolerance: float, known: Collection[int]
+    gap: Gap, limits: Budget, tolerance: float, known: Collection[int]
 ) -> Iterator[int]:
     """Sizes to try for a memory or time wall: a pair that straddles the predicted one."""
     aims = [float(size) / (1 + tolerance / 2) for size in known if gap.holds(size)][:1]
@@ -137,7 +137,7 @@ def _decode(gap: Gap) -> int | None:
 
 
 def predict_wall(
-    seen: Observations, last: Observation, wall: Outcome | None, limits: Limits
+    seen: Observations, last: Observation, wall: Outcome | None, limits: Budget
 ) -> float | None:
     """The size at which memory or time runs out, from the passes up to `last`."""
     use: Callable[[Observation], float]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import Scaling, measure_scaling
 from k2scale.records import Limit
-from k2scale.runner.experiment import Build, Experiment, default_budget
+from k2scale.runner.experiment import Build, Experiment, default_memory
 from k2scale.units import GIB
 
 WORKLOADS = ("compose-hlg", "index-ragged", "index-fsa")
@@ -22,7 +22,7 @@ class Overview:
 
 
 def overview_budget() -> int:
-    return min(_ENOUGH_MEMORY, default_budget())
+    return min(_ENOUGH_MEMORY, default_memory())
 
 
 def measure_overview(build: Build, template: Experiment) -> Overview:

@@ -82,7 +82,7 @@ def _climb(prober: Prober, sizes: list[int]) -> tuple[list[Probe], Probe | None]
         if probe.outcome is not Outcome.OK:
             return points, probe
         if probe.contended:
-            probe = min(probe, prober.second_opinion(size), key=_disturbance)
+            probe = min(probe, prober.probe_again(size), key=_disturbance)
         points.append(probe)
     return points, None
 

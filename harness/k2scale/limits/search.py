@@ -18,7 +18,7 @@ from k2scale.limits.observations import (
     find_boundaries,
     read_onsets,
 )
-from k2scale.records import Limits, Onset, Outcome
+from k2scale.records import Budget, Onset, Outcome
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
@@ -43,7 +43,7 @@ class Plan:
     smallest: int
     largest: int
     crossings: Mapping[int, int]
-    limits: Limits
+    limits: Budget
     goal: Goal = Goal.ALL
     tolerance: float = DEFAULT_TOLERANCE
     """How wide the bracket of an `oom` or `timeout` onset may be."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 
-from k2scale.records import Basis, Conditions, Limit, Limits, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Budget, Conditions, Limit, Onset, Outcome, Phase, Probe
 from k2scale.report import words
 
 RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
@@ -18,7 +18,7 @@ RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
 _BEFORE_THE_OPERATION = (Phase.IMPORT, Phase.SETUP)
 
 
-def allowance(outcome: Outcome, limits: Limits) -> tuple[float, ...]:
+def allowance(outcome: Outcome, limits: Budget) -> tuple[float, ...]:
     """The part of `limits` that must be equal for two such outcomes to be compared."""
     if outcome is Outcome.OOM:
         return limits.memory_bytes, limits.gpu_memory_bytes or float("inf")
@@ -144,7 +144,7 @@ class Cell:
         return min(filter(_never_ran, stopped), key=lambda probe: probe.size, default=None)
 
     @cached_property
-    def _passing(self) -> list[tuple[int, Limits]]:
+    def _passing(self) -> list[tuple[int, Budget]]:
         """Each size that passed, largest first, unless a later probe took the pass back."""
         found = [(p.size, p.conditions.limits) for p in self.probes if p.outcome is Outcome.OK]
         found += [(s.largest_ok, s.conditions.limits) for s in self.searches if s.largest_ok]

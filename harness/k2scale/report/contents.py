@@ -13,8 +13,8 @@ from k2scale.report import words
 from k2scale.report.changes import Change, find_changes
 from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
 from k2scale.report.drawing import Plot, plot_style
-from k2scale.report.failures import Failure, find_failures
-from k2scale.report.findings import Finding, gather_findings, growth
+from k2scale.report.failures import FailureReport, find_failures
+from k2scale.report.findings import Takeaway, gather_findings, growth
 from k2scale.report.grid import Grid, choose_columns, make_line
 from k2scale.report.limits_plot import plot_limits
 from k2scale.report.scaling_plots import MEMORY, TIME, UNIT_COST, Series, plot_scaling
@@ -39,7 +39,7 @@ class Section:
     anchor: str
     curves: list[Curve]
     """Newest build first."""
-    failures: list[Failure]
+    failures: list[FailureReport]
     plots: list[Plot] = field(default_factory=list)
 
     @property
@@ -56,7 +56,7 @@ class Contents:
     all_changes: list[Change]
     grids: list[Grid] = field(default_factory=list)
     sections: dict[Row, Section] = field(default_factory=dict)
-    findings: list[Finding] = field(default_factory=list)
+    findings: list[Takeaway] = field(default_factory=list)
     comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
     overviews: dict[int, Plot] = field(default_factory=dict)
     """By the place of their grid."""
@@ -66,7 +66,7 @@ class Contents:
         return self.all_changes[:_MOST_CHANGES]
 
     @property
-    def leading_findings(self) -> list[Finding]:
+    def leading_findings(self) -> list[Takeaway]:
         """The first of each rank, so that one kind cannot crowd out the rest; then by rank."""
         ranks = itertools.groupby(self.findings, lambda finding: finding.rank)
         firsts = [next(alike) for rank, alike in ranks if rank <= rank.COMPARISON]
@@ -74,7 +74,7 @@ class Contents:
         return [finding for finding in self.findings if finding in chosen]
 
     @property
-    def further_findings(self) -> list[Finding]:
+    def further_findings(self) -> list[Takeaway]:
         leading = self.leading_findings
         return [finding for finding in self.findings if finding not in leading]
 

@@ -63,7 +63,7 @@ _PNG_DPI = 200
 
 
 @dataclass(frozen=True)
-class Mark:
+class Marker:
     """How one basis looks, wherever it is drawn."""
 
     marker: str
@@ -76,9 +76,9 @@ class Mark:
 
 
 MARKS = {
-    Basis.MEASURED: Mark("o", "-", filled=True),
-    Basis.DERIVED: Mark("D", "--", filled=False),
-    Basis.PREDICTED: Mark("o", ":", filled=False),
+    Basis.MEASURED: Marker("o", "-", filled=True),
+    Basis.DERIVED: Marker("D", "--", filled=False),
+    Basis.PREDICTED: Marker("o", ":", filled=False),
 }
 
 

@@ -19,7 +19,7 @@ _LINE_LENGTH = 500
 
 
 @dataclass(eq=False)
-class Failure:
+class FailureReport:
     """One way to fail, at one size or under one budget, and the builds that share it."""
 
     outcome: Outcome
@@ -86,9 +86,11 @@ class Failure:
         return list(dict.fromkeys(each for each in commands if len(each) <= words.LONGEST_COMMAND))
 
 
-def find_failures(row: Row, columns: list[Column], probes: Mapping[str, Probe]) -> list[Failure]:
+def find_failures(
+    row: Row, columns: list[Column], probes: Mapping[str, Probe]
+) -> list[FailureReport]:
     """The failures of `row` on `columns`: those that end a cell first, and newest first."""
-    found: dict[Hashable, Failure] = {}
+    found: dict[Hashable, FailureReport] = {}
     cells = [(column, row.cells[column]) for column in reversed(columns) if column in row.cells]
     sources = [(column, each) for column, cell in cells for each in _endings(cell)]
     for column, cell in cells:
@@ -98,11 +100,11 @@ def find_failures(row: Row, columns: list[Column], probes: Mapping[str, Probe]) 
         key: Hashable
         if isinstance(source, Wall):
             probe = probes.get(source.onset.probe_id or "")
-            failure = Failure(source.outcome, row.unit, source, probe)
+            failure = FailureReport(source.outcome, row.unit, source, probe)
             onset, rule = source.onset, probe and probe.evidence.rule
             key = onset.outcome, onset.basis, source.budget or (onset.size, onset.until, rule)
         else:
-            failure = Failure(source.outcome, row.unit, None, source)
+            failure = FailureReport(source.outcome, row.unit, None, source)
             key = obstacle_headline(source), source.evidence.summary
         failure = found.setdefault(key, failure)
         failure.columns.append(column)

@@ -28,7 +28,7 @@ class Rank(IntEnum):
 
 
 @dataclass(frozen=True)
-class Finding:
+class Takeaway:
     rank: Rank
     tag: str
     subject: str
@@ -42,13 +42,15 @@ def gather_findings(
     curves: Mapping[Row, Sequence[Curve]],
     changes: Sequence[Change],
     comparisons: Sequence[Comparison],
-) -> list[Finding]:
+) -> list[Takeaway]:
     findings = [_of_change(change) for change in changes]
     # Default options first; then, a workload run on many builds is one that its user cares about.
     for row in sorted(rows, key=lambda row: (len(row.workload.changed), -len(row.cells))):
         findings += _of_row(row, curves[row])
     findings += [
-        Finding(Rank.COMPARISON, "comparison", each.usual.row.title, each.statement, each.usual.row)
+        Takeaway(
+            Rank.COMPARISON, "comparison", each.usual.row.title, each.statement, each.usual.row
+        )
         for each in comparisons
         if each.size
     ]
@@ -73,7 +75,7 @@ def unit_cost(curve: Curve) -> str:
     return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
-def telling_cell(row: Row) -> tuple[Column, Cell]:
+def headline_cell(row: Row) -> tuple[Column, Cell]:
     """The newest build that was searched, or else that ran at all."""
 
     def worth(item: tuple[Column, Cell]) -> tuple[bool, bool]:
@@ -83,37 +85,37 @@ def telling_cell(row: Row) -> tuple[Column, Cell]:
     return max(reversed(row.cells.items()), key=worth)
 
 
-def _of_change(change: Change) -> Finding:
+def _of_change(change: Change) -> Takeaway:
     if change.slight:
         rank = Rank.SLIGHT_CHANGE
     elif change.of_budget:
         rank = Rank.BUDGET_CHANGE
     else:
         rank = Rank.REGRESSION if change.kind == REGRESSION else Rank.FIX
-    return Finding(rank, change.tag, change.subject, change.statement, change.row)
+    return Takeaway(rank, change.tag, change.subject, change.statement, change.row)
 
 
-def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Finding]:
-    column, cell = telling_cell(row)
+def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
+    column, cell = headline_cell(row)
     if cell.ends:
         wall = cell.ends[-1]
         rank = Rank.BUDGET if wall.budget else Rank.FAULT
         rank = Rank.WRONG if wall.outcome is Outcome.WRONG else rank
-        yield Finding(rank, str(wall.outcome), row.title, _limit(row, column, wall), row)
+        yield Takeaway(rank, str(wall.outcome), row.title, _limit(row, column, wall), row)
     elif cell.largest_ok is not None:
         statement = (
             f"{column.label} passed every size that ran, up to {cell.largest_ok:,} {row.unit}"
         )
         curve = next((each for each in curves if each.column is column), None)
         statement += f": {growth(curve)}." if curve else "."
-        yield Finding(Rank.PASSED, "ok", row.title, statement, row)
+        yield Takeaway(Rank.PASSED, "ok", row.title, statement, row)
     else:
         reason = words.clip(cell.obstacle.evidence.summary, 200) if cell.obstacle else ""
         statement = f"It did not run on {column.label}. {reason}".strip()
-        yield Finding(Rank.NOT_RUN, "not run", row.title, statement, row)
+        yield Takeaway(Rank.NOT_RUN, "not run", row.title, statement, row)
     silent = next((wall for wall in cell.walls if wall.outcome is Outcome.WRONG), None)
     if silent and silent is not cell.fault:
-        yield Finding(Rank.WRONG, "wrong", row.title, _limit(row, column, silent), row)
+        yield Takeaway(Rank.WRONG, "wrong", row.title, _limit(row, column, silent), row)
 
 
 def _limit(row: Row, column: Column, wall: Wall) -> str:

@@ -19,19 +19,19 @@ _ENOUGH_COLUMNS = 8
 
 
 @dataclass(frozen=True)
-class Ending:
+class Stop:
     text: str
     outcome: Outcome = Outcome.OK
     anchor: str = ""
 
 
 @dataclass(frozen=True)
-class Entry:
+class GridCell:
     """What one or more neighbouring builds say. The default is a build that was not measured."""
 
     sizes: tuple[int, ...] = ()
     """The largest that passed, on each build."""
-    endings: tuple[Ending, ...] = ()
+    endings: tuple[Stop, ...] = ()
     changes: tuple[str, ...] = ()
     first_build: str = ""
     width: int = 1
@@ -44,7 +44,7 @@ class Entry:
     def outcome(self) -> Outcome:
         return self.endings[0].outcome if self.endings else Outcome.OK
 
-    def agrees_with(self, newer: Entry) -> bool:
+    def agrees_with(self, newer: GridCell) -> bool:
         """Sizes that a budget ends agree when they differ by no more than noise."""
         if newer.changes or [e.text for e in self.endings] != [e.text for e in newer.endings]:
             return False
@@ -55,14 +55,14 @@ class Entry:
 
 
 @dataclass(frozen=True)
-class Line:
+class GridRow:
     row: Row
-    entries: list[Entry]
+    entries: list[GridCell]
 
     @property
-    def runs(self) -> list[Entry]:
+    def runs(self) -> list[GridCell]:
         """Neighbours that agree as one entry, so that each edge is a difference."""
-        runs: list[Entry] = []
+        runs: list[GridCell] = []
         for entry in self.entries:
             if runs and runs[-1].agrees_with(entry):
                 run = runs.pop()
@@ -76,7 +76,7 @@ class Line:
 class Grid:
     setting: Setting
     columns: list[Column]
-    lines: list[Line]
+    lines: list[GridRow]
 
 
 def choose_columns(
@@ -98,31 +98,33 @@ def choose_columns(
 
 def make_line(
     row: Row, columns: Sequence[Column], changes: Sequence[Change], anchors: Mapping[int, str]
-) -> Line:
+) -> GridRow:
     """`anchors` leads from the `id` of a wall or probe to its evidence on the page."""
 
-    def entry(column: Column) -> Entry:
+    def entry(column: Column) -> GridCell:
         cell = row.cells[column]
         kinds = {each.tag for each in changes if each.column is column and not each.slight}
         sizes = () if cell.largest_ok is None else (cell.largest_ok,)
-        return Entry(sizes, _endings(cell, anchors), tuple(sorted(kinds)), column.name)
+        return GridCell(sizes, _endings(cell, anchors), tuple(sorted(kinds)), column.name)
 
-    return Line(row, [entry(column) if column in row.cells else Entry() for column in columns])
+    return GridRow(
+        row, [entry(column) if column in row.cells else GridCell() for column in columns]
+    )
 
 
-def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Ending, ...]:
+def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Stop, ...]:
     if cell.ends:
         return tuple(
-            Ending(_wall_text(wall, cell.largest_ok), wall.outcome, anchors.get(id(wall), ""))
+            Stop(_wall_text(wall, cell.largest_ok), wall.outcome, anchors.get(id(wall), ""))
             for wall in cell.ends
         )
     if probe := cell.obstacle:
         # Shown in grey: a failure outside the operation is not its limit.
-        return (Ending(obstacle_headline(probe), Outcome.UNSUPPORTED, anchors.get(id(probe), "")),)
+        return (Stop(obstacle_headline(probe), Outcome.UNSUPPORTED, anchors.get(id(probe), "")),)
     if cell.largest_ok is None:
         outcome = cell.searches[-1].outcome if cell.searches else Outcome.OK
-        return (Ending(words.NOUNS.get(outcome, "no result"), Outcome.UNSUPPORTED),)
-    return (Ending("largest tried"),)
+        return (Stop(words.NOUNS.get(outcome, "no result"), Outcome.UNSUPPORTED),)
+    return (Stop("largest tried"),)
 
 
 def _wall_text(wall: Wall, passed: int | None) -> str:

@@ -15,7 +15,7 @@ from k2scale.records import Basis
 from k2scale.report import drawing, words
 from k2scale.report.cells import Cell
 from k2scale.report.drawing import MARKS, Plot
-from k2scale.report.findings import telling_cell
+from k2scale.report.findings import headline_cell
 from k2scale.report.survey import Row
 
 _WIDTH, _ROW_HEIGHT, _TOP, _BOTTOM = 5.8, 0.36, 0.56, 0.8
@@ -25,7 +25,7 @@ _LINE_LENGTH = 90
 
 def plot_limits(rows: Sequence[Row], name: str, png: bool) -> Plot | None:
     """`rows` are of one setting. None if none of them has reached a limit."""
-    told = [(row, *telling_cell(row)) for row in rows]
+    told = [(row, *headline_cell(row)) for row in rows]
     told = [each for each in told if each[2].ends]
     told.sort(key=lambda each: (each[2].fault is None, -each[2].ends[-1].size))
     told = told[:_MOST_ROWS]

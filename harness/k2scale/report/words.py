@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from k2scale.records import Limits, Outcome
+from k2scale.records import Budget, Outcome
 from k2scale.units import format_bytes, format_seconds
 
 NOUNS = {
@@ -83,7 +83,7 @@ def counted(number: int, noun: str, plural: str = "") -> str:
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
-def budget(outcome: Outcome, limits: Limits) -> str:
+def budget(outcome: Outcome, limits: Budget) -> str:
     """The limit that an outcome depends on; empty if it would be the same under any."""
     if outcome is Outcome.TIMEOUT:
         return f"{limits.timeout_seconds:g} s"

@@ -11,7 +11,7 @@ import time
 from typing import Any
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.records import KillReason, Limits
+from k2scale.records import Budget, KillReason
 from k2scale.runner.catalog import PACKAGE_FOLDER, is_shipped
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
@@ -143,7 +143,7 @@ class CannotRunError(Exception):
 
 
 class WorkerHost:
-    def __init__(self, build: Build, workload: Declaration, device: str, limits: Limits) -> None:
+    def __init__(self, build: Build, workload: Declaration, device: str, limits: Budget) -> None:
         self._build, self._workload, self._limits = build, workload, limits
         self._device = device
         self._connection: Connection | None = None

@@ -10,7 +10,7 @@ from typing import Any, Iterable, Mapping
 
 from k2scale.errors import BadInputError
 from k2scale.progress import Progress
-from k2scale.records import BuildInfo, Conditions, Limits, Probe
+from k2scale.records import Budget, BuildInfo, Conditions, Probe
 from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
 from k2scale.units import GIB, MIB, format_bytes, parse_bytes
@@ -28,7 +28,7 @@ class Build:
 class Experiment:
     workload: str
     """A built-in workload's name, or the path of a workload file."""
-    limits: Limits
+    limits: Budget
     options: Mapping[str, Any] = field(default_factory=dict)
     """Text is converted to the type of the option's default."""
     device: str = "cpu"
@@ -45,28 +45,28 @@ _DRIFT = 0.125
 _log = logging.getLogger(__name__)
 
 
-def default_budget(available: int | None = None) -> int:
+def default_memory(available: int | None = None) -> int:
     """80% of the available memory, rounded down so that the next run can reuse these probes."""
     share = int((available_memory() if available is None else available) * _DEFAULT_SHARE)
     grain = GIB if share >= 8 * GIB else 256 * MIB if share >= GIB else 32 * MIB
     return max(grain, share // grain * grain)
 
 
-def make_limits(memory: str | None, gpu_memory: str | None, timeout: float, device: str) -> Limits:
+def make_budget(memory: str | None, gpu_memory: str | None, timeout: float, device: str) -> Budget:
     if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
         raise BadInputError(
             f"--timeout {timeout:g} is out of range. Give seconds, above 0 and up to 30 days."
         )
     if gpu_memory is not None and device == "cpu":
         raise BadInputError("--gpu-memory has no effect on the CPU. Add --device cuda, or drop it.")
-    return Limits(
-        memory_bytes=default_budget() if memory is None else parse_bytes(memory),
+    return Budget(
+        memory_bytes=default_memory() if memory is None else parse_bytes(memory),
         timeout_seconds=float(timeout),
         gpu_memory_bytes=None if gpu_memory is None else parse_bytes(gpu_memory),
     )
 
 
-def with_familiar_budget(limits: Limits, store: Store, device: str) -> Limits:
+def with_familiar_budget(limits: Budget, store: Store, device: str) -> Budget:
     """Prefer the last budget used here if it is close to the default one in `limits`.
 
     Free memory drifts, and a search resumes only under the very same budget.
@@ -79,7 +79,7 @@ def with_familiar_budget(limits: Limits, store: Store, device: str) -> Limits:
     return limits
 
 
-def warn_if_unavailable(limits: Limits) -> None:
+def warn_if_unavailable(limits: Budget) -> None:
     available = available_memory()
     if limits.memory_bytes > available:
         _log.warning(
@@ -106,14 +106,14 @@ def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
         words += ["--set", setting]
     if conditions.device != "cpu":
         words += ["--device", conditions.device]
-    return shlex.join([*words, *limit_flags(conditions.limits)])
+    return shlex.join([*words, *budget_flags(conditions.limits)])
 
 
-def limit_flags(limits: Limits) -> list[str]:
+def budget_flags(limits: Budget) -> list[str]:
     flags = ["--memory", _exact_bytes(limits.memory_bytes)]
     if limits.gpu_memory_bytes:
         flags += ["--gpu-memory", _exact_bytes(limits.gpu_memory_bytes)]
-    if limits.timeout_seconds != Limits.timeout_seconds:
+    if limits.timeout_seconds != Budget.timeout_seconds:
         flags += ["--timeout", f"{limits.timeout_seconds:g}"]
     return flags
 

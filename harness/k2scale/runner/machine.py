@@ -173,12 +173,12 @@ def _restriction() -> str:
 
 
 @dataclass(frozen=True)
-class Sample:
+class ResidentSample:
     bytes: int
     processes: int
 
 
-def sample_below(root: int) -> Sample:
+def sample_below(root: int) -> ResidentSample:
     """The memory of all the processes below `root`.
 
     Each one's own high-water mark counts, so a spike between two samples is not missed.
@@ -186,7 +186,7 @@ def sample_below(root: int) -> Sample:
     pids = descendants(root)
     peaks = [kernel_bytes(read_text(f"/proc/{pid}/status"), "VmHWM") for pid in pids]
     if len(pids) < 2:
-        return Sample(sum(peaks), len(pids))
+        return ResidentSample(sum(peaks), len(pids))
     # Forks share pages, which a plain sum would count once for each of them.
     shares = [kernel_bytes(read_text(f"/proc/{pid}/smaps_rollup"), "Pss") for pid in pids]
-    return Sample(max(sum(shares) or sum(peaks), *peaks), len(pids))
+    return ResidentSample(max(sum(shares) or sum(peaks), *peaks), len(pids))

@@ -28,7 +28,7 @@ from k2scale.runner.catalog import (
 from k2scale.runner.connection import CannotRunError, WorkerHost
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
-from k2scale.runner.transcript import for_the_record, judge
+from k2scale.runner.transcript import anonymize, judge
 
 _OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
 
@@ -128,7 +128,7 @@ class Prober:
         self.experiment.progress.probed(probe, reused=False)
         return probe
 
-    def second_opinion(self, size: int) -> Probe:
+    def probe_again(self, size: int) -> Probe:
         """Another probe of `size` than those given so far: stored, if there is one."""
         others = [probe for probe in self.history(size) if probe.id not in self._given]
         return self._reuse(others[-1]) if others else self.probe(size, fresh=True)
@@ -204,7 +204,7 @@ class Prober:
                 return judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
             except CannotRunError as error:
                 obstacle = _cannot_load(error)
-        evidence = Evidence(for_the_record(obstacle, self._folders), rule="cannot-run")
+        evidence = Evidence(anonymize(obstacle, self._folders), rule="cannot-run")
         return Probe(self.conditions, size, Outcome.UNSUPPORTED, Phase.IMPORT, evidence=evidence)
 
 

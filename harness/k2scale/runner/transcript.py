@@ -12,7 +12,7 @@ from typing import Any
 
 from k2scale.diagnose.ending import Ending, diagnose
 from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
-from k2scale.runner.machine import Sample
+from k2scale.runner.machine import ResidentSample
 
 _KEPT_BYTES = 32 * 1024
 _STORED_CHARACTERS = 1200
@@ -41,7 +41,7 @@ class HeadAndTail:
         return (self._head + gap + self._tail).decode(errors="replace")
 
 
-def for_the_record(text: str, folders: list[Path]) -> str:
+def anonymize(text: str, folders: list[Path]) -> str:
     """Shorten `text`, and drop what names this machine or its user, as records get shared."""
     text = _LIBRARY_FOLDER.sub("", text)
     for folder in sorted({*folders, Path.cwd(), Path.home()}, key=lambda each: -len(each.parts)):
@@ -83,7 +83,7 @@ class Transcript:
         elif kind == "step":
             self._add_step(Step(**event["step"]))
 
-    def add_sample(self, sample: Sample) -> None:
+    def add_sample(self, sample: ResidentSample) -> None:
         # Until its baseline, a phase still shows the high-water mark of the one before.
         if self.phase is Phase.RUN and Phase.RUN not in self.baselines:
             return
@@ -181,11 +181,11 @@ def _outcome(ending: Ending, operation_finished: bool) -> tuple[Outcome, Evidenc
 def _with_output(evidence: Evidence, ending: Ending, folders: list[Path]) -> Evidence:
     return replace(
         evidence,
-        summary=for_the_record(evidence.summary, folders),
-        line=evidence.line and for_the_record(evidence.line, folders),
-        exception=ending.exception and for_the_record(ending.exception, folders),
-        stdout=for_the_record(ending.stdout, folders),
-        stderr=for_the_record(ending.stderr, folders),
+        summary=anonymize(evidence.summary, folders),
+        line=evidence.line and anonymize(evidence.line, folders),
+        exception=ending.exception and anonymize(ending.exception, folders),
+        stdout=anonymize(ending.stdout, folders),
+        stderr=anonymize(ending.stderr, folders),
     )
 
 

@@ -18,39 +18,39 @@ _as_json = json.JSONEncoder(sort_keys=True, ensure_ascii=False).encode
 
 
 @dataclasses.dataclass(frozen=True)
-class Column:
+class Field:
     name: str
     dtype: str
     read: Callable[[Any], Any]
 
 
-def _field(name: str, dtype: str, path: str = "") -> Column:
-    return Column(name, dtype, attrgetter(path or name))
+def _field(name: str, dtype: str, path: str = "") -> Field:
+    return Field(name, dtype, attrgetter(path or name))
 
 
-def _json_field(name: str, path: str = "") -> Column:
+def _json_field(name: str, path: str = "") -> Field:
     read = attrgetter(path or name)
-    return Column(name, TEXT, lambda record: _as_json(held) if (held := read(record)) else "{}")
+    return Field(name, TEXT, lambda record: _as_json(held) if (held := read(record)) else "{}")
 
 
-def _records_field(name: str) -> Column:
-    return Column(
+def _records_field(name: str) -> Field:
+    return Field(
         name, TEXT, lambda record: _as_json([vars(each) for each in getattr(record, name)])
     )
 
 
-def _revision_field(side: str, part: str) -> Column:
-    return Column(f"{side}_{part}", TEXT, lambda row: getattr(getattr(row, side), part, None))
+def _revision_field(side: str, part: str) -> Field:
+    return Field(f"{side}_{part}", TEXT, lambda row: getattr(getattr(row, side), part, None))
 
 
-def _onset_field(outcome: Outcome) -> Column:
+def _onset_field(outcome: Outcome) -> Field:
     def first(limit: Limit) -> int | None:
         return min((each.size for each in limit.onsets if each.outcome is outcome), default=None)
 
-    return Column(f"{outcome}_size", INTEGER, first)
+    return Field(f"{outcome}_size", INTEGER, first)
 
 
-def _experiment(prefix: str) -> list[Column]:
+def _experiment(prefix: str) -> list[Field]:
     return [
         _field("workload", TEXT, f"{prefix}workload.name"),
         _json_field("options", f"{prefix}workload.options"),
@@ -75,7 +75,7 @@ CONDITIONS = [
 ]
 _IDENTITY = [_field("id", TEXT), _field("time", TIME)]
 
-COLUMNS: dict[str, list[Column]] = {
+COLUMNS: dict[str, list[Field]] = {
     Probe.KIND: [
         *CONDITIONS,
         _field("size", INTEGER),
@@ -89,7 +89,7 @@ COLUMNS: dict[str, list[Column]] = {
         _json_field("gpu"),
         _field("exit_status", INTEGER),
         _field("signal", TEXT),
-        Column("kill_reason", TEXT, lambda probe: probe.kill_reason and probe.kill_reason.value),
+        Field("kill_reason", TEXT, lambda probe: probe.kill_reason and probe.kill_reason.value),
         _field("evidence", TEXT, "evidence.summary"),
         _field("decoded_size", INTEGER, "evidence.decoded_size"),
         *_IDENTITY,
@@ -115,7 +115,7 @@ COLUMNS: dict[str, list[Column]] = {
             for side in ("good", "bad")
             for part in ("version", "commit")
         ),
-        Column("bad_outcome", TEXT, lambda row: row.bad_outcome and row.bad_outcome.value),
+        Field("bad_outcome", TEXT, lambda row: row.bad_outcome and row.bad_outcome.value),
         _records_field("skipped"),
         *(_field(name, INTEGER) for name in ("builds", "probes")),
         _field("summary", TEXT),

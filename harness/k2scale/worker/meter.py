@@ -17,7 +17,7 @@ _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
 
 
 @dataclass
-class Reading:
+class ResourceUse:
     """Filled in when the measured block ends, however it ends."""
 
     seconds: float = 0.0
@@ -31,7 +31,7 @@ class Reading:
         return max(0, self.resident_bytes - self.start_bytes)
 
 
-_open_readings: list[Reading] = []
+_open_readings: list[ResourceUse] = []
 step_listeners: list[Callable[[dict[str, Any]], None]] = []
 
 
@@ -60,13 +60,13 @@ def reset_peak() -> None:
 
 
 @contextlib.contextmanager
-def measure(on_start: Callable[[int], None] | None = None) -> Iterator[Reading]:
+def measure(on_start: Callable[[int], None] | None = None) -> Iterator[ResourceUse]:
     """Measure the block. Blocks may nest. `on_start` gets the bytes resident before it."""
     if _malloc_trim:
         # Freed pages that stay resident would hide as much of the block's own use.
         _malloc_trim(0)
     reset_peak()
-    reading = Reading(start_bytes=_status_bytes("VmRSS"))
+    reading = ResourceUse(start_bytes=_status_bytes("VmRSS"))
     if on_start:
         on_start(reading.start_bytes)
     _open_readings.append(reading)

@@ -70,7 +70,7 @@ def _run_phases(
     channel.send("phase", name="done", checked=workload.has("check"))
 
 
-def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter.Reading:
+def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter.ResourceUse:
     """Measure until `stack` closes, and report the reading even if the phase raises."""
     stack.callback(lambda: channel.send("reading", phase=phase, reading=vars(reading)))
     reading = stack.enter_context(

@@ -33,7 +33,7 @@ from k2scale.runner.experiment import Build
 
 
 @dataclass(frozen=True)
-class Recipe:
+class InstallPlan:
     """All that decides what a provisioned build holds."""
 
     package: str
@@ -45,7 +45,7 @@ class Recipe:
     from_repo: bool = False
 
 
-def provision(recipe: Recipe, settings: IndexSettings, progress: Progress) -> Build:
+def provision(recipe: InstallPlan, settings: IndexSettings, progress: Progress) -> Build:
     """The recipe's build, from the cache if it is there."""
     entry = Entry.named(
         Kind.BUILD,
@@ -72,7 +72,7 @@ def _environment(libraries: Sequence[Path | str]) -> dict[str, str]:
 class _Assembly:
     """One build while it is being made."""
 
-    recipe: Recipe
+    recipe: InstallPlan
     entry: Entry
     settings: IndexSettings
     progress: Progress

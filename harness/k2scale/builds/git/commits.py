@@ -17,7 +17,7 @@ from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember, stamp
 from k2scale.builds.candidate import Candidate
 from k2scale.builds.env import installed
 from k2scale.builds.env.layers import Installer, add_sites, identify, python_of, site_of
-from k2scale.builds.env.provision import Recipe, provision
+from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.env.runtimes import find_interpreter
 from k2scale.builds.git.clone import Clone, GitError
 from k2scale.builds.index.files import File
@@ -87,7 +87,7 @@ class CommitBuilder:
         on_gpu = self._sources.device.startswith("cuda")
         # It runs on the very versions that it was built against.
         needs = [*self._needs, *map(Requirement, facts["pins"])]
-        recipe = Recipe(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
+        recipe = InstallPlan(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
         return provision(recipe, self._settings, progress)
 
     def _build(self, entry: Entry, revision: Revision, progress: Progress) -> Manifest:

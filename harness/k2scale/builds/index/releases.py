@@ -17,7 +17,7 @@ from packaging.version import InvalidVersion, Version
 
 from k2scale.builds import k2_quirks
 from k2scale.builds.candidate import Candidate
-from k2scale.builds.env.provision import Recipe, provision
+from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
@@ -134,7 +134,9 @@ class Release:
                 )
             on_gpu = self.sources.device.startswith("cuda")
             needs = needs_of(self.sources)
-            recipe = Recipe(self.package, revision, self.wheel, needs, on_gpu, frozenset(extras))
+            recipe = InstallPlan(
+                self.package, revision, self.wheel, needs, on_gpu, frozenset(extras)
+            )
             return provision(recipe, self.settings, progress)
 
         return Candidate(self.package, revision, install, self.problem)

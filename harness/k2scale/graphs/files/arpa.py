@@ -38,7 +38,7 @@ class Arpa:
 
 def parse_arpa(path: Path, blocks: Iterable[Fields], word_ids: Mapping[bytes, int]) -> Arpa:
     """Text above `\\data\\` and below `\\end\\` is ignored."""
-    text = _Text(path, word_ids)
+    text = _ArpaText(path, word_ids)
     for fields in blocks:
         done = 0
         for marker in np.flatnonzero(fields.initials(fields.firsts) == ord("\\")).tolist():
@@ -55,7 +55,7 @@ def parse_arpa(path: Path, blocks: Iterable[Fields], word_ids: Mapping[bytes, in
 
 
 @dataclass
-class _Text:
+class _ArpaText:
     path: Path
     word_ids: Mapping[bytes, int]
     order: int | None = None

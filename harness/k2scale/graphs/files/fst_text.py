@@ -32,14 +32,14 @@ def parse_fst_text(
     path: Path, blocks: Iterable[Fields], symbols: Mapping[bytes, int] | None = None
 ) -> Graph:
     """With `symbols`, labels may be written as symbols too, if those of the first block are."""
-    text = _Text(path, symbols)
+    text = _FstText(path, symbols)
     for fields in blocks:
         text.add(fields)
     return text.graph()
 
 
 @dataclass
-class _Text:
+class _FstText:
     """The lines read so far, as one array per block."""
 
     path: Path

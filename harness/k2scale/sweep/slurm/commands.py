@@ -117,7 +117,7 @@ def _ask(*command: str) -> str:
     return done.stdout
 
 
-class Ending(Enum):
+class JobEnding(Enum):
     OUT_OF_MEMORY = "was killed by Slurm for its memory"
     TIME_LIMIT = "reached its time limit"
     PREEMPTED = "was pre-empted"
@@ -127,35 +127,35 @@ class Ending(Enum):
 
     @property
     def is_worth_another_try(self) -> bool:
-        return self in (Ending.PREEMPTED, Ending.NODE_FAILURE, Ending.CANCELLED)
+        return self in (JobEnding.PREEMPTED, JobEnding.NODE_FAILURE, JobEnding.CANCELLED)
 
 
 _BY_STATE = {
-    "OUT_OF_MEMORY": Ending.OUT_OF_MEMORY,
-    "TIMEOUT": Ending.TIME_LIMIT,
-    "DEADLINE": Ending.TIME_LIMIT,
-    "PREEMPTED": Ending.PREEMPTED,
-    "NODE_FAIL": Ending.NODE_FAILURE,
-    "BOOT_FAIL": Ending.NODE_FAILURE,
+    "OUT_OF_MEMORY": JobEnding.OUT_OF_MEMORY,
+    "TIMEOUT": JobEnding.TIME_LIMIT,
+    "DEADLINE": JobEnding.TIME_LIMIT,
+    "PREEMPTED": JobEnding.PREEMPTED,
+    "NODE_FAIL": JobEnding.NODE_FAILURE,
+    "BOOT_FAIL": JobEnding.NODE_FAILURE,
 }
 # The first match counts: Slurm words each of these as a cancellation too.
 _BY_LOG = (
-    (r"DUE TO TIME LIMIT", Ending.TIME_LIMIT),
-    (r"DUE TO PREEMPTION", Ending.PREEMPTED),
-    (r"DUE TO NODE FAILURE", Ending.NODE_FAILURE),
-    (r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill event", Ending.OUT_OF_MEMORY),
-    (r"\*\*\* JOB \S+ ON \S+ CANCELLED", Ending.CANCELLED),
+    (r"DUE TO TIME LIMIT", JobEnding.TIME_LIMIT),
+    (r"DUE TO PREEMPTION", JobEnding.PREEMPTED),
+    (r"DUE TO NODE FAILURE", JobEnding.NODE_FAILURE),
+    (r"[Ee]xceeded (job |step )?memory limit|oom[-_]kill event", JobEnding.OUT_OF_MEMORY),
+    (r"\*\*\* JOB \S+ ON \S+ CANCELLED", JobEnding.CANCELLED),
 )
 FINAL_STATES = frozenset({*_BY_STATE, "CANCELLED", "COMPLETED", "FAILED"})
 
 
-def tell_ending(state: str | None, log: str) -> Ending:
+def tell_ending(state: str | None, log: str) -> JobEnding:
     """`state` is None for a job that Slurm has forgotten."""
     if state in _BY_STATE:
         return _BY_STATE[state]
     # A cluster that polls memory, having no cgroups, tells of its kill in the log alone.
     logged = (ending for pattern, ending in _BY_LOG if re.search(pattern, log))
-    return next(logged, Ending.CANCELLED if state == "CANCELLED" else Ending.FAILED)
+    return next(logged, JobEnding.CANCELLED if state == "CANCELLED" else JobEnding.FAILED)
 
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0

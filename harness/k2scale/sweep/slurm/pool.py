@@ -29,16 +29,16 @@ from k2scale.store import Store
 from k2scale.sweep import Failed, Finished, R, Run, Task
 from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.sweep.slurm import commands
-from k2scale.sweep.slurm.commands import Ending, Queue, is_over, tell_ending
+from k2scale.sweep.slurm.commands import JobEnding, Queue, is_over, tell_ending
 from k2scale.sweep.slurm.request import Request
 
 MOST_RESUBMISSIONS = 3
 # How long a shared file system may take to show what a completed job wrote.
 _LAG_SECONDS = 60
 _ADVICE = {
-    Ending.OUT_OF_MEMORY: "Ask for more beside the budget with --slurm-option mem=SIZE.",
-    Ending.TIME_LIMIT: "Raise --slurm-time, or run the command again to resume.",
-    Ending.FAILED: "The node must see this Python, the cache and the store at the same paths.",
+    JobEnding.OUT_OF_MEMORY: "Ask for more beside the budget with --slurm-option mem=SIZE.",
+    JobEnding.TIME_LIMIT: "Raise --slurm-time, or run the command again to resume.",
+    JobEnding.FAILED: "The node must see this Python, the cache and the store at the same paths.",
 }
 
 _log = logging.getLogger(__name__)
@@ -59,7 +59,7 @@ class SlurmPool:
             [f"--{k}" if v is True else f"--{k}={v}" for k, v in self._parameters.items()]
         )
         self._most = most
-        self._searches: list[_Search[Any]] = []
+        self._searches: list[_SlurmSearch[Any]] = []
         self.queue = Queue()
 
     @functools.cached_property
@@ -68,7 +68,7 @@ class SlurmPool:
         return Path(tempfile.mkdtemp(prefix="slurm-", dir=self._parent))
 
     def start(self, task: Task[R]) -> Run[R]:
-        search = _Search(self, task)
+        search = _SlurmSearch(self, task)
         self._searches.append(search)
         return search.submit() or search
 
@@ -107,7 +107,7 @@ class SlurmPool:
         return executor.submit(run_on_node, portable(task), journal, measured)
 
 
-class _Search(Generic[R]):
+class _SlurmSearch(Generic[R]):
     """One task, through all of its jobs."""
 
     def __init__(self, pool: SlurmPool, task: Task[R]) -> None:
@@ -149,12 +149,12 @@ class _Search(Generic[R]):
         ending = tell_ending(state.name if state else None, read_text(self.job.paths.stdout))
         # One more round at least: the result may have come since the journal was read.
         first_round, self._over_since = not self._over_since, self._over_since or time.monotonic()
-        completed = ending is Ending.FAILED and (state is None or state.name == "COMPLETED")
+        completed = ending is JobEnding.FAILED and (state is None or state.name == "COMPLETED")
         if first_round or (completed and time.monotonic() - self._over_since < _LAG_SECONDS):
             return None
         return self._after(self.job, ending)
 
-    def _after(self, job: submitit.Job[None], ending: Ending) -> Failed | None:
+    def _after(self, job: submitit.Job[None], ending: JobEnding) -> Failed | None:
         event = f"Slurm job {job.job_id} {ending.value}"
         if not ending.is_worth_another_try:
             return self._fail(f"{event}. {_ADVICE[ending]} Its log: {job.paths.stdout}")

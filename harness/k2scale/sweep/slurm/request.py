@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.errors import BadInputError
-from k2scale.runner.experiment import Experiment, default_budget
+from k2scale.runner.experiment import Experiment, default_memory
 from k2scale.sweep.slurm.commands import Partition, find_partition, parse_minutes, require_slurm
 from k2scale.units import GIB, MIB
 
@@ -51,9 +51,9 @@ class Request:
             )
         return cls(partition, min(minutes, most) if time is None else minutes, parameters)
 
-    def default_budget(self) -> int:
+    def default_memory(self) -> int:
         """A budget that every node of the partition can hold."""
-        return default_budget(max(0, self.partition.node_bytes - HARNESS_BYTES))
+        return default_memory(max(0, self.partition.node_bytes - HARNESS_BYTES))
 
     def parameters(self, experiment: Experiment) -> Parameters:
         if experiment.device not in ("cpu", "cuda:0"):
