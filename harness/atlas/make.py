@@ -19,9 +19,7 @@ from k2scale.builds.select import open_history, select_builds
 from k2scale.builds.sources import Sources
 from k2scale.cli.output import ConsoleProgress, out
 from k2scale.history.bisect import BisectRequest, bisect_history
-from k2scale.history.compare import beyond_noise
 from k2scale.limits.find import Effort, find_limit
-from k2scale.limits.observations import WALLS
 from k2scale.limits.scale import measure_scaling
 from k2scale.records import Basis, Bisection, Limit, Onset
 from k2scale.runner.experiment import Build, Experiment
@@ -85,9 +83,9 @@ def changes(entry: Entry) -> Iterator[BisectRequest]:
         for good, bad in (pair, pair[::-1]):
             passed = done[good].largest_ok or 0
             for onset in done[bad].onsets[:1]:
-                if onset.basis is Basis.MEASURED and beyond_noise(onset) <= passed:
+                if onset.basis is Basis.MEASURED and onset.beyond_noise() <= passed:
                     # Halfway for a wall, so that neither side is close to its own.
-                    size = (onset.size + passed) // 2 if onset.outcome in WALLS else onset.size
+                    size = (onset.size + passed) // 2 if onset.outcome.is_wall else onset.size
                     yield BisectRequest(good, bad, size=size)
 
 

@@ -5,11 +5,15 @@ from __future__ import annotations
 import os
 from typing import TYPE_CHECKING
 
+from k2scale import aliases
+
 if TYPE_CHECKING:
     import pandas as pd
 
 __version__ = "0.1.0"
 __all__ = ["__version__", "load_results"]
+
+aliases.install()
 
 
 def load_results(store: str | os.PathLike[str] = "results", kind: str = "probe") -> pd.DataFrame:

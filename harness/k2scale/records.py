@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import uuid
 from dataclasses import dataclass, field
 from datetime import datetime, timezone
 from enum import Enum
-from typing import Any, ClassVar, Dict, List, Optional, Union
+from typing import TYPE_CHECKING, Any, ClassVar, Dict, Hashable, List, Optional, Union
+
+from k2scale.aliases import released_names
 
 # The annotations here are evaluated when records are read, also on Python 3.8.
 # ruff: noqa: UP006, UP045
@@ -29,6 +32,20 @@ class Outcome(_Word):
     CRASH = "crash"
     ERROR = "error"
     UNSUPPORTED = "unsupported"
+
+    @property
+    def is_wall(self) -> bool:
+        """It depends on the budget. Every other failure belongs to the library."""
+        return self in WALLS
+
+    @property
+    def noise(self) -> float:
+        """Onsets of this outcome that differ by a smaller factor are the same."""
+        return WALLS.get(self, 1)
+
+
+WALLS = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
+"""The outcomes of a budget that ran out, each with how far its onset moves from run to run."""
 
 
 class Basis(_Word):
@@ -105,12 +122,26 @@ class WorkloadInfo:
     def label(self) -> str:
         return " ".join([self.name, *self.settings])
 
+    @property
+    def key(self) -> Hashable:
+        """Equal for the same workload with the same options and files."""
+        options, files = sorted(self.options.items()), sorted(self.files.items())
+        return self.name, self.version, repr(options), tuple(files)
+
 
 @dataclass(frozen=True)
 class Budget:
+    """What one probe may use. Records store it under `limits`."""
+
     memory_bytes: int
     timeout_seconds: float = 600.0
     gpu_memory_bytes: Optional[int] = None
+
+    def allowance(self, outcome: Outcome) -> tuple[float, ...]:
+        """The part of the budget that must be equal for two such outcomes to be compared."""
+        if outcome is Outcome.OOM:
+            return self.memory_bytes, self.gpu_memory_bytes or math.inf
+        return (self.timeout_seconds,) if outcome is Outcome.TIMEOUT else ()
 
 
 @dataclass(frozen=True)
@@ -205,6 +236,25 @@ class Probe:
         """Other work held the operation up, so its time is no measure of the operation."""
         return self.waited_seconds > max(0.005, 0.1 * (self.seconds or 0))
 
+    @property
+    def workload_loaded(self) -> bool:
+        """False where the build cannot run the workload at any size."""
+        return self.outcome is not Outcome.UNSUPPORTED and not self._failed_in(Phase.IMPORT)
+
+    @property
+    def operation_ran(self) -> bool:
+        """False where the probe ended before the operation, and so says nothing about it."""
+        return self.workload_loaded and not self._failed_in(Phase.SETUP)
+
+    @property
+    def device_peak_bytes(self) -> int | None:
+        """The operation's peak memory on the device that it ran on: the card's, on a GPU."""
+        peak = self.peak_bytes if self.conditions.device == "cpu" else self.gpu.get("peak_bytes")
+        return peak if isinstance(peak, int) else None
+
+    def _failed_in(self, phase: Phase) -> bool:
+        return self.outcome is not Outcome.OK and self.phase is phase
+
 
 @dataclass(frozen=True)
 class Onset:
@@ -223,6 +273,10 @@ class Onset:
     note: str = ""
     probe_id: Optional[str] = None
     """The failing probe; for a derived onset, the stage's."""
+
+    def beyond_noise(self) -> int:
+        """The size that another build must pass to be surely better than this onset."""
+        return math.ceil(self.size * self.outcome.noise) if self.outcome.is_wall else self.size
 
 
 @dataclass(frozen=True)
@@ -249,6 +303,11 @@ class Limit:
     wall_seconds: float = 0.0
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=_now)
+
+    @property
+    def failures(self) -> list[Onset]:
+        """The onsets, counting a failure at the very first size as one."""
+        return self.onsets if self.outcome is Outcome.OK else [Onset(self.outcome, self.smallest)]
 
 
 @dataclass(frozen=True)
@@ -290,3 +349,6 @@ class Bisection:
 
 
 Record = Union[Probe, Limit, Bisection]
+
+if not TYPE_CHECKING:
+    __getattr__ = released_names(__name__)

@@ -16,7 +16,8 @@ from asv.results import iter_existing_hashes
 from asv.util import UserError
 
 from k2scale.asv_plugin.settings import Settings
-from k2scale.builds.select import Candidate, History, open_history
+from k2scale.builds.candidate import Candidate, History
+from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import unknown
 from k2scale.progress import Progress

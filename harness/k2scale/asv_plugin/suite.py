@@ -126,8 +126,7 @@ def _benchmark_class(bench: _Bench) -> type:
 
         @_attributes(unit="bytes")
         def track_peak_memory(self, size: int) -> int | None:
-            probe = bench.probe(size)
-            return probe.gpu.get("peak_bytes") if bench.on_gpu else probe.peak_bytes
+            return bench.probe(size).device_peak_bytes
 
         @_attributes(unit="bytes")
         def track_heap_peak(self, size: int) -> int:

@@ -21,7 +21,7 @@ from k2scale.cli.sweep import Sweep, SweepFlags, Workloads
 from k2scale.errors import UnavailableError
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.scale import Scaling, measure_scaling
-from k2scale.records import Limit, Outcome, Phase, Probe
+from k2scale.records import Limit, Outcome, Probe
 from k2scale.reproducer.files import Reproduced, ScriptFiles, search_and_reproduce
 from k2scale.runner.catalog import builtin_workloads
 from k2scale.runner.experiment import Build, Experiment
@@ -149,5 +149,4 @@ def _each_build(
 def _git_bisect_status(result: Probe) -> int:
     if result.outcome is Outcome.OK:
         return 0
-    untestable = result.outcome in (Outcome.UNSUPPORTED, Outcome.ERROR)
-    return _GIT_BISECT_SKIP if untestable or result.phase in (Phase.IMPORT, Phase.SETUP) else 1
+    return 1 if result.operation_ran and result.outcome is not Outcome.ERROR else _GIT_BISECT_SKIP

@@ -106,7 +106,7 @@ def scaling(result: Scaling) -> None:
     print_table(
         (unit, "time", "peak memory", "counts"),
         (
-            (f"{p.size:,}", _seconds(p.seconds), _bytes(p.peak_bytes), _counts(p.counts))
+            (f"{p.size:,}", _seconds(p.seconds), _bytes(p.device_peak_bytes), _counts(p.counts))
             for p in result.points
         ),
         right=(unit, "time", "peak memory"),

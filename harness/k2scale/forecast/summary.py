@@ -217,7 +217,7 @@ def fit_costs(probes: Iterable[Probe]) -> list[Cost]:
     for probe in probes:
         if probe.outcome is not Outcome.OK or not probe.resident_bytes or probe.seconds is None:
             continue
-        workload, peak = probe.conditions.workload, probe.peak_bytes or 0
+        workload, peak = probe.conditions.workload, probe.device_peak_bytes or 0
         process, held = _process(probe), probe.resident_bytes - peak
         floors[process] = min(held, floors.get(process, held))
         if peak >= _SMALLEST_PEAK and not workload.files:
@@ -248,7 +248,7 @@ def _fit(probes: list[Probe], process_bytes: int) -> Cost:
         commit=conditions.build.commit,
         package=conditions.build.package,
         device=conditions.device,
-        bytes_per_arc=Rate.of([(probe.peak_bytes or 0) / _arcs(probe) for probe in probes]),
+        bytes_per_arc=Rate.of([(probe.device_peak_bytes or 0) / _arcs(probe) for probe in probes]),
         seconds_per_arc=Rate.of([(probe.seconds or 0) / _arcs(probe) for probe in timed]),
         contended=any(probe.contended for probe in timed),
         process_bytes=process_bytes,

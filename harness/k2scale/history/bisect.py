@@ -7,7 +7,7 @@ import shlex
 from dataclasses import dataclass, replace
 from enum import Enum
 
-from k2scale.builds.select import Candidate, History
+from k2scale.builds.candidate import Candidate, History
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Bracket
 from k2scale.history.costs import MEMORY, TIME, bisect_cost

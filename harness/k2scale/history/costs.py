@@ -30,7 +30,9 @@ def _own_seconds(probe: Probe) -> float | None:
 
 
 TIME = CostMetric("time", _own_seconds, floor=1e-5, ample=0.05)
-MEMORY = CostMetric("peak memory", lambda probe: probe.peak_bytes, floor=4 * MIB, ample=64 * MIB)
+MEMORY = CostMetric(
+    "peak memory", lambda probe: probe.device_peak_bytes, floor=4 * MIB, ample=64 * MIB
+)
 
 _ATTEMPTS = 3
 _GROWTH = 4
@@ -59,8 +61,8 @@ def bisect_cost(
     except _FailedProbeError as failure:
         position, probe = failure.position, failure.probe
         raise BadInputError(
-            f"At size {size:,}, {span.label(position)} {describe(probe)}, so its {cost.name} cannot "
-            "be compared. Give a smaller --size, or bisect the failure with --metric limit."
+            f"At size {size:,}, {span.label(position)} {describe(probe)}, so its {cost.name} "
+            "cannot be compared. Give a smaller --size, or bisect the failure with --metric limit."
         ) from None
 
 
@@ -89,8 +91,8 @@ class _CostSearch:
         span = self.span
         overall = self._compare(Bracket(span.good_end, span.bad_end), self.min_effect)
         ends = (
-            f"At size {self.size:,}, the {self.cost.name} of {span.end_name(span.bad_end)} over that "
-            f"of {span.end_name(span.good_end)} is {overall}."
+            f"At size {self.size:,}, the {self.cost.name} of {span.end_name(span.bad_end)} over "
+            f"that of {span.end_name(span.good_end)} is {overall}."
         )
         if not overall.shows_increase(self.min_effect):
             return Blame(f"{ends} {self._why_not(overall)}", self.size)

@@ -6,10 +6,9 @@ import functools
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
-from k2scale.history.compare import beyond_noise, failures
 from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.limits.find import find_limit
-from k2scale.records import Basis, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Onset, Outcome, Probe
 from k2scale.runner.prober import Prober
 
 _MAY_HIDE = (
@@ -75,8 +74,7 @@ def _probe_end(span: Span, position: int, size: int) -> Probe:
 
 
 def _same_kind(one: Probe, other: Probe) -> bool:
-    in_setup = (probe.phase is Phase.SETUP for probe in (one, other))
-    return one.outcome is other.outcome and len(set(in_setup)) == 1
+    return (one.outcome, one.operation_ran) == (other.outcome, other.operation_ran)
 
 
 def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
@@ -119,7 +117,7 @@ def separating_size(span: Span, smallest: int | None, largest: int | None) -> in
                     f"The {onset.outcome} of {span.label(position)} at {onset.size:,} is derived, "
                     f"so it cannot be probed. To follow it, bisect its stage {onset.stage}."
                 )
-        return [onset for onset in failures(limit) if onset.basis is Basis.MEASURED]
+        return [onset for onset in limit.failures if onset.basis is Basis.MEASURED]
 
     with span.prober(span.good_end) as good:
         of_bad = search(span.bad_end, [], first_only=True)
@@ -137,7 +135,7 @@ def separating_size(span: Span, smallest: int | None, largest: int | None) -> in
 
 def _passed_by(other: Prober, onsets: list[Onset]) -> int | None:
     for onset in onsets:
-        sure = beyond_noise(onset)
+        sure = onset.beyond_noise()
         if other.probe(sure).outcome is Outcome.OK:
             # Halfway, so that neither end is close to its own limit.
             return (onset.size + sure + 1) // 2

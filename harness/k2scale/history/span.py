@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
-from k2scale.builds.select import Candidate
+from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
 from k2scale.history.boundary import Bracket, Judgement
 from k2scale.progress import Progress
@@ -118,6 +118,6 @@ def describe(probe: Probe) -> str:
 
 def require_runnable(probe: Probe) -> Probe:
     """Raise UnavailableError if the build could not even begin the workload."""
-    if probe.outcome is Outcome.UNSUPPORTED or probe.phase is Phase.IMPORT:
+    if not probe.workload_loaded:
         raise UnavailableError(f"{probe.conditions.workload.label} {describe(probe)}.")
     return probe

@@ -13,7 +13,8 @@ from typing import Optional
 
 from filelock import FileLock, Timeout
 
-from k2scale.builds.select import History, open_history
+from k2scale.builds.candidate import History
+from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 from k2scale.history.compare import like_with_like, worse_onset

@@ -14,7 +14,7 @@ from k2scale.limits.crossings import (
     first_reaching,
     size_with_count,
 )
-from k2scale.limits.observations import WALLS, Observation
+from k2scale.limits.observations import Observation
 from k2scale.limits.search import (
     DEFAULT_PATIENCE,
     DEFAULT_TOLERANCE,
@@ -23,7 +23,7 @@ from k2scale.limits.search import (
     Plan,
     search_onsets,
 )
-from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
@@ -71,7 +71,7 @@ def observe(probe: Probe) -> Observation:
     return Observation(
         probe.size,
         probe.outcome,
-        in_setup=probe.outcome is not Outcome.OK and probe.phase in (Phase.IMPORT, Phase.SETUP),
+        in_setup=not probe.operation_ran,
         seconds=probe.wall_seconds,
         resident_bytes=probe.resident_bytes or 0,
         overshoot=probe.evidence.overshoot,
@@ -242,7 +242,7 @@ def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:
         (onset.outcome, onset.size): onset
         for limit in alike
         for onset in limit.onsets
-        if onset.outcome not in WALLS and onset.basis is Basis.MEASURED
+        if not onset.outcome.is_wall and onset.basis is Basis.MEASURED
     }
     return list(onsets.values())[:_MOST_GUESSES]
 

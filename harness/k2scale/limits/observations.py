@@ -8,9 +8,6 @@ from dataclasses import dataclass
 
 from k2scale.records import Onset, Outcome
 
-WALLS = (Outcome.OOM, Outcome.TIMEOUT)
-"""The outcomes whose onset is noisy, and so is only bracketed."""
-
 
 @dataclass(frozen=True)
 class Observation:
@@ -38,7 +35,7 @@ class Observation:
 
     @property
     def noisy(self) -> bool:
-        return self.outcome in WALLS or self.in_setup
+        return self.outcome.is_wall or self.in_setup
 
     def continues(self, overflow: Observation | None) -> bool:
         """It is the same failure, whose number has wrapped on until it looks harmless."""

@@ -70,7 +70,7 @@ def measure_scaling(
         points,
         stopped_by,
         time=fit_growth([(probe.size, probe.seconds) for probe in points], FLOOR_SECONDS),
-        memory=fit_growth([(probe.size, probe.peak_bytes) for probe in points], FLOOR_BYTES),
+        memory=fit_growth([(p.size, p.device_peak_bytes) for p in points], FLOOR_BYTES),
     )
 
 

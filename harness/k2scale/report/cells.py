@@ -9,20 +9,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from operator import itemgetter
 
-from k2scale.records import Basis, Budget, Conditions, Limit, Onset, Outcome, Phase, Probe
+from k2scale.records import Basis, Budget, Conditions, Limit, Onset, Outcome, Probe
 from k2scale.report import words
-
-RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
-"""These outcomes depend on a budget. The others belong to the library."""
-
-_BEFORE_THE_OPERATION = (Phase.IMPORT, Phase.SETUP)
-
-
-def allowance(outcome: Outcome, limits: Budget) -> tuple[float, ...]:
-    """The part of `limits` that must be equal for two such outcomes to be compared."""
-    if outcome is Outcome.OOM:
-        return limits.memory_bytes, limits.gpu_memory_bytes or float("inf")
-    return (limits.timeout_seconds,) if outcome is Outcome.TIMEOUT else ()
 
 
 @dataclass(frozen=True)
@@ -48,7 +36,7 @@ class Wall:
 
     @property
     def allowance(self) -> tuple[float, ...]:
-        return allowance(self.outcome, self.conditions.limits)
+        return self.conditions.limits.allowance(self.outcome)
 
     @property
     def budget(self) -> str:
@@ -83,7 +71,7 @@ class Cell:
     def largest_pass(self, wall: Wall) -> int:
         """The largest size that passed under the budget that `wall` depends on, or 0."""
         given = wall.allowance
-        alike = (size for size, limits in self._passing if allowance(wall.outcome, limits) == given)
+        alike = (size for size, limits in self._passing if limits.allowance(wall.outcome) == given)
         return next(alike, 0)
 
     def pass_below(self, size: int) -> int | None:
@@ -101,7 +89,7 @@ class Cell:
             kinds[wall.outcome, wall.allowance].append(wall)
         walls: list[Wall] = []
         for (outcome, _), found in kinds.items():
-            walls += self._budget_wall(found) if outcome in RESOURCES else self._faults(found)
+            walls += self._budget_wall(found) if outcome.is_wall else self._faults(found)
         return sorted(walls, key=lambda wall: wall.size)
 
     @cached_property
@@ -117,7 +105,7 @@ class Cell:
     @cached_property
     def fault(self) -> Wall | None:
         """The first failure that no larger budget would avoid."""
-        return next((wall for wall in self.walls if wall.outcome not in RESOURCES), None)
+        return next((wall for wall in self.walls if not wall.outcome.is_wall), None)
 
     @property
     def largest_ok(self) -> int | None:
@@ -140,8 +128,8 @@ class Cell:
         if self.ends:
             return None
         passed = self.largest_ok or 0
-        stopped = (probe for probe in reversed(self.probes) if probe.size > passed)
-        return min(filter(_never_ran, stopped), key=lambda probe: probe.size, default=None)
+        stopped = (p for p in reversed(self.probes) if p.size > passed and not p.operation_ran)
+        return min(stopped, key=lambda probe: probe.size, default=None)
 
     @cached_property
     def _passing(self) -> list[tuple[int, Budget]]:
@@ -158,7 +146,7 @@ class Cell:
         return {
             probe.size: probe.outcome
             for probe in self.probes
-            if probe.outcome not in RESOURCES and not _never_ran(probe)
+            if not probe.outcome.is_wall and probe.operation_ran
         }
 
     def _candidates(self) -> Iterator[Wall]:
@@ -167,7 +155,7 @@ class Cell:
             for onset in search.onsets:
                 yield Wall(onset, search.conditions, search)
         for probe in reversed(self.probes):
-            if probe.outcome is not Outcome.OK and not _never_ran(probe):
+            if probe.outcome is not Outcome.OK and probe.operation_ran:
                 onset = Onset(
                     probe.outcome, probe.size, counts=probe.expected_counts, probe_id=probe.id
                 )
@@ -204,9 +192,3 @@ class Cell:
     def _has_recovered(self, wall: Wall, size: int) -> bool:
         until = wall.onset.until
         return (until is not None and until < size) or self.passes_within(wall.size + 1, size)
-
-
-def _never_ran(probe: Probe) -> bool:
-    return probe.outcome is Outcome.UNSUPPORTED or (
-        probe.outcome is not Outcome.OK and probe.phase in _BEFORE_THE_OPERATION
-    )

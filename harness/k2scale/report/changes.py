@@ -7,11 +7,10 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
-from k2scale.history.compare import NOISE
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
-from k2scale.report.cells import RESOURCES, Cell, Wall, allowance
-from k2scale.report.survey import NO_DATE, Column, Row, Survey, parse_date, workload_key
+from k2scale.report.cells import Cell, Wall
+from k2scale.report.survey import NO_DATE, Column, Row, Survey, parse_date
 
 REGRESSION, FIX = "regression", "fix"
 
@@ -44,7 +43,7 @@ class Change:
 
     @property
     def of_budget(self) -> bool:
-        return self.outcome in RESOURCES
+        return self.outcome is not None and self.outcome.is_wall
 
     @property
     def tag(self) -> str:
@@ -111,12 +110,12 @@ def _identity(change: Change) -> _Identity:
 def _topic(change: Change) -> Hashable:
     if change.wall:
         where = change.wall.conditions
-        place = where.machine.id, where.device, workload_key(where.workload), "limit"
+        place = where.machine.id, where.device, where.workload.key, "limit"
         return place, change.kind, change.outcome, change.wall.allowance
     found = change.bisection
     assert found
-    place = found.machine.id, found.device, workload_key(found.workload), found.metric
-    return place, change.kind, change.outcome, allowance(change.outcome or Outcome.OK, found.limits)
+    place = found.machine.id, found.device, found.workload.key, found.metric
+    return place, change.kind, change.outcome, found.limits.allowance(change.outcome or Outcome.OK)
 
 
 def _sides(change: Change) -> Sequence[BuildInfo | Revision]:
@@ -151,7 +150,7 @@ def _first_clear(row: Row, own: Column, wall: Wall, others: Sequence[Column]) ->
     """The nearest build that has a verdict on `wall`, if it is free of it."""
     for column in others:
         if column.age != own.age:
-            judge = _judge_budget if wall.outcome in RESOURCES else _judge_fault
+            judge = _judge_budget if wall.outcome.is_wall else _judge_fault
             verdict = judge(row.cells[column], wall)
             if verdict is not _Verdict.UNKNOWN:
                 return column if verdict is _Verdict.CLEAR else None
@@ -164,7 +163,7 @@ def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
         return _Verdict.CLEAR
     passed = cell.pass_below(size) or 0
     for each in cell.firm_walls:
-        if passed < each.size <= size and each.outcome not in RESOURCES:
+        if passed < each.size <= size and not each.outcome.is_wall:
             return _Verdict.FAILS
     for search in cell.searches:
         # A search vouches for its range up to its last pass, or up to a later onset of this kind.
@@ -178,7 +177,7 @@ def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
 
 
 def _judge_budget(cell: Cell, wall: Wall) -> _Verdict:
-    if cell.largest_pass(wall) >= wall.size * NOISE[wall.outcome]:
+    if cell.largest_pass(wall) >= wall.size * wall.outcome.noise:
         return _Verdict.CLEAR
     return _Verdict.FAILS if _counterpart(cell, wall) else _Verdict.UNKNOWN
 

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.changes import Change, find_changes
 from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
@@ -144,7 +143,7 @@ def _anchor_failures(sections: Sequence[Section]) -> dict[int, str]:
     anchors = {}
     for section in sections:
         del section.failures[share:]
-        section.failures.sort(key=lambda each: each.outcome in (Outcome.OOM, Outcome.TIMEOUT))
+        section.failures.sort(key=lambda each: each.outcome.is_wall)
         for number, failure in enumerate(section.failures, 1):
             failure.anchor = f"{section.anchor}.{number}"
             anchors.update({id(source): failure.anchor for source in failure.sources})

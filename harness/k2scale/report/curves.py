@@ -16,7 +16,7 @@ from k2scale.limits.fits import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 from k2scale.records import Outcome, Probe
 from k2scale.report import words
 from k2scale.report.cells import Cell
-from k2scale.report.survey import Column, Row, Setting, workload_key
+from k2scale.report.survey import Column, Row, Setting
 
 T = TypeVar("T")
 
@@ -77,7 +77,7 @@ def make_curve(row: Row, column: Column) -> Curve | None:
         Point(
             probes[0].size,
             _median(probe.seconds for probe in probes if contended or not probe.contended),
-            _median(map(_peak_bytes, probes)),
+            _median(probe.device_peak_bytes for probe in probes),
             _arcs(probes[-1]) if by_arcs else probes[0].size,
         )
         for probes in chosen
@@ -105,12 +105,6 @@ def _thinned(sizes: Iterable[int], preferred: set[int]) -> list[int]:
 def _arcs(probe: Probe) -> int:
     arcs = probe.counts.get("arcs") or probe.expected_counts.get("arcs")
     return arcs if isinstance(arcs, int) else 0
-
-
-def _peak_bytes(probe: Probe) -> int | None:
-    """On a GPU, the memory that matters is the card's."""
-    peak = probe.peak_bytes if probe.conditions.device == "cpu" else probe.gpu.get("peak_bytes")
-    return peak if isinstance(peak, int) else None
 
 
 def _is_positive(value: float | None) -> bool:
@@ -200,7 +194,7 @@ def find_comparisons(setting: Setting) -> Iterator[Comparison]:
 
 def _apart_from(row: Row, option: str) -> Hashable:
     options = {key: value for key, value in row.workload.options.items() if key != option}
-    return workload_key(dataclasses.replace(row.workload, options=options))
+    return dataclasses.replace(row.workload, options=options).key
 
 
 def _newest_pair(usual: Row, alternative: Row) -> tuple[Curve, Curve] | None:

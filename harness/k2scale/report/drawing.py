@@ -104,7 +104,7 @@ class Plot:
 
 
 def outcome_colour(outcome: Outcome) -> str:
-    return BUDGET if outcome in (Outcome.OOM, Outcome.TIMEOUT) else FAULT
+    return BUDGET if outcome.is_wall else FAULT
 
 
 def label(text: str, length: int) -> str:

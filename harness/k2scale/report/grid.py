@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from k2scale.history.compare import NOISE
 from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
@@ -51,7 +50,7 @@ class GridCell:
         if not self.sizes or not newer.sizes:
             return self.sizes == newer.sizes
         sizes = self.sizes + newer.sizes
-        return max(sizes) <= min(sizes) * NOISE.get(self.endings[0].outcome, 1)
+        return max(sizes) <= min(sizes) * self.endings[0].outcome.noise
 
 
 @dataclass(frozen=True)
@@ -128,7 +127,7 @@ def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Stop, ...]:
 
 
 def _wall_text(wall: Wall, passed: int | None) -> str:
-    adjoins = passed is not None and wall.size - 1 <= passed * NOISE.get(wall.outcome, 1)
+    adjoins = passed is not None and wall.size - 1 <= passed * wall.outcome.noise
     text = f"then {wall.outcome}" if adjoins else f"{wall.outcome} at {wall.size:,}"
     notes = [
         wall.budget,

@@ -106,25 +106,16 @@ class Survey:
         return {probe.id: probe for probe in self.probes if probe.outcome is not Outcome.OK}
 
 
-def workload_key(workload: WorkloadInfo) -> Hashable:
-    options, files = sorted(workload.options.items()), sorted(workload.files.items())
-    return workload.name, workload.version, repr(options), tuple(files)
-
-
 def survey_records(records: Iterable[Record]) -> Survey:
     survey = Survey([], [], [], [])
     found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
-    # Records from a store share their workload objects, so each key is worked out once.
-    keys: dict[int, Hashable] = {}
     for record in sorted(records, key=attrgetter("time")):
         if isinstance(record, Bisection):
             survey.bisections.append(record)
             continue
         conditions = record.conditions
         place = conditions.build.package, conditions.device, conditions.machine.id
-        if id(conditions.workload) not in keys:
-            keys[id(conditions.workload)] = workload_key(conditions.workload)
-        cells = found.setdefault(place, {}).setdefault(keys[id(conditions.workload)], {})
+        cells = found.setdefault(place, {}).setdefault(conditions.workload.key, {})
         cell = cells.get(conditions.build.key)
         if cell is None:
             cell = cells[conditions.build.key] = Cell(conditions)

@@ -10,7 +10,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from k2scale.limits.find import describe_onset
-from k2scale.limits.observations import WALLS
 from k2scale.progress import Progress
 from k2scale.records import Basis, Limit, Onset, Options, Outcome
 from k2scale.reproducer.bundle import bundle, prune
@@ -29,7 +28,7 @@ def write_reproducer(
     """Write a script for the first exact onset, or else for the wall. None if there is neither."""
     if not limit.onsets:
         return None
-    onset = min(limit.onsets, key=lambda each: (each.outcome in WALLS, each.size))
+    onset = min(limit.onsets, key=lambda each: (each.outcome.is_wall, each.size))
     case = _failing_case(build, experiment, limit, onset)
     workload = find_workload(case.workload)
     functions = ["setup", "run", *(["check"] if onset.outcome is Outcome.WRONG else [])]
@@ -56,7 +55,7 @@ def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Ons
     workload = limit.conditions.workload
     options: Options = {key: workload.options[key] for key in workload.changed}
     size = onset.size
-    if onset.outcome in WALLS:
+    if onset.outcome.is_wall:
         size = min(math.ceil(size * _PAST_THE_WALL), onset.until or MAX_SIZE)
     return Stage(experiment.workload, options, size)
 

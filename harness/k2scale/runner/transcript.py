@@ -109,7 +109,6 @@ class Transcript:
 
 
 _MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
-_OUT_OF_RESOURCES = (Outcome.OOM, Outcome.TIMEOUT)
 
 
 def judge(
@@ -172,7 +171,7 @@ def _outcome(ending: Ending, operation_finished: bool) -> tuple[Outcome, Evidenc
     if ending.phase is Phase.DONE and not ending.over_budget:
         return Outcome.OK, Evidence()
     outcome, evidence = diagnose(ending)
-    if operation_finished and not ending.over_budget and outcome in _OUT_OF_RESOURCES:
+    if operation_finished and not ending.over_budget and outcome.is_wall:
         lacked = "memory" if outcome is Outcome.OOM else "time"
         return Outcome.OK, Evidence(f"The result is unchecked: the check ran out of {lacked}.")
     return outcome, evidence
