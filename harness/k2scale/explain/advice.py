@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from enum import Enum, auto
 
+from k2scale.chronology import build_order
 from k2scale.diagnose import rules
 from k2scale.diagnose.rules import Cause
 from k2scale.diagnose.stack import Mark, Stack
@@ -129,7 +130,7 @@ def advise_on_builds(rule: str, operation: str | None, limits: Sequence[KnownLim
     related = [limit for limit in failing if stem and limit.workload.startswith(stem)] or failing
     like = min(related, key=lambda limit: (limit.basis is not Basis.MEASURED, _subject(limit)))
     history = [limit for limit in limits if _subject(limit) == _subject(like)]
-    history.sort(key=lambda limit: limit.date or "")
+    history.sort(key=lambda limit: build_order(limit.package, limit.version, limit.date))
     failed = [limit for limit in history if limit in failing][-1]
     size = failed.size or 0
     passing = [limit for limit in history if (limit.largest_ok or 0) >= size]

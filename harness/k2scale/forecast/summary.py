@@ -14,8 +14,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Optional, TypeVar
 
-from packaging.version import InvalidVersion, Version
-
+from k2scale.chronology import build_order
 from k2scale.records import Basis, Counts, Limit, Onset, Options, Outcome, Probe
 from k2scale.store import Store
 from k2scale.store.codec import decode
@@ -87,17 +86,15 @@ def nearest_version(entries: Iterable[Entry], version: str | None) -> list[Entry
     With no version, those of the newest.
     """
     entries = list(entries)
-    versions = sorted({entry.version for entry in entries}, key=_order)
-    earlier = [each for each in versions if version is None or _order(each) <= _order(version)]
+    dates = {entry.version: entry.date for entry in entries if isinstance(entry, KnownLimit)}
+
+    def order(each: str) -> tuple[object, ...]:
+        return build_order(entries[0].package, each, dates.get(each))
+
+    versions = sorted({entry.version for entry in entries}, key=order)
+    earlier = [each for each in versions if version is None or order(each) <= order(version)]
     chosen = [version] if version in versions else earlier[-1:] or versions[:1]
     return [entry for entry in entries if entry.version in chosen]
-
-
-def _order(version: str) -> Version:
-    try:
-        return Version(version)
-    except InvalidVersion:
-        return Version("0")
 
 
 def _subject(entry: KnownLimit | Cost) -> Hashable:

@@ -7,10 +7,11 @@ from dataclasses import dataclass, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from k2scale.chronology import NO_DATE, parse_date
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
-from k2scale.report.survey import NO_DATE, Column, Row, Survey, parse_date
+from k2scale.report.survey import Column, Row, Survey
 
 REGRESSION, FIX = "regression", "fix"
 

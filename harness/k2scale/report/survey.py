@@ -5,12 +5,10 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime, timezone
 from functools import cached_property
 from operator import attrgetter
 
-from packaging.version import InvalidVersion, Version
-
+from k2scale.chronology import build_order
 from k2scale.records import (
     Bisection,
     BuildInfo,
@@ -26,7 +24,6 @@ from k2scale.report.cells import Cell
 
 _LABEL_LENGTH = 100
 _VERSION_LENGTH = 48
-NO_DATE = datetime.min.replace(tzinfo=timezone.utc)
 
 
 @dataclass(eq=False)
@@ -155,13 +152,7 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
 
 
 def _columns(builds: list[BuildInfo]) -> list[Column]:
-    dated = all(build.date for build in builds)
-
-    def order(build: BuildInfo) -> tuple[datetime, Version, datetime]:
-        date = parse_date(build.date)
-        return date if dated else NO_DATE, _parse_version(build.version), date
-
-    orders = [order(build) for build in builds]
+    orders = [build_order(build.package, build.version, build.date) for build in builds]
     ages = {each: age for age, each in enumerate(sorted(set(orders)))}
     names = _distinct(
         [words.clip(build.label[len(build.package) + 1 :], _VERSION_LENGTH) for build in builds],
@@ -171,21 +162,6 @@ def _columns(builds: list[BuildInfo]) -> list[Column]:
     )
     columns = map(Column, builds, names, (ages[each] for each in orders))
     return sorted(columns, key=lambda column: column.age)
-
-
-def parse_date(text: str | None) -> datetime:
-    try:
-        date = datetime.fromisoformat((text or "").replace("Z", "+00:00"))
-    except ValueError:
-        return NO_DATE
-    return date if date.tzinfo else date.replace(tzinfo=timezone.utc)
-
-
-def _parse_version(text: str) -> Version:
-    try:
-        return Version(text)
-    except InvalidVersion:
-        return Version("0")
 
 
 def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:

@@ -7,7 +7,6 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
 from itertools import zip_longest
 
@@ -23,6 +22,7 @@ from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
 from k2scale.builds.requirements import needs_of
 from k2scale.builds.sources import Sources
+from k2scale.chronology import build_order, nightly_date
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
 from k2scale.progress import Progress
 from k2scale.records import Revision
@@ -93,12 +93,7 @@ class Release:
         """When it was published or, where a folder or page does not say, its nightly date."""
         chosen = self.wheel.file.uploaded if self.wheel else None
         uploaded = chosen or min(filter(None, (f.uploaded for f in self.files)), default=None)
-        if uploaded:
-            return f"{uploaded[:19]}+00:00"
-        if len(str(self.version.dev)) == len("YYYYMMDD"):
-            with contextlib.suppress(ValueError):
-                return datetime.strptime(str(self.version.dev), "%Y%m%d").date().isoformat()
-        return None
+        return f"{uploaded[:19]}+00:00" if uploaded else nightly_date(self.version)
 
     @cached_property
     def problem(self) -> str | None:
@@ -117,10 +112,7 @@ class Release:
 
     @property
     def order(self) -> tuple[object, ...]:
-        # k2 kept a version's number for the nightly builds after it: 1.0 precedes 1.0.dev20210619.
-        if self.package == "k2":
-            return (self.version.release, self.date or "~", self.version)
-        return (self.version,)
+        return build_order(self.package, str(self.version), self.date)
 
     def candidate(self, extras: Iterable[str] = ()) -> Candidate:
         commit = self.origin.commit if self.origin else None
