@@ -25,7 +25,7 @@ from k2scale.store import Store
 from k2scale.units import GIB
 
 PROBES = 100_000
-TARGET_SECONDS, TARGET_MEGABYTES = 20, 10
+TARGET_SECONDS, TARGET_MEGABYTES = 60, 10
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,5 @@
 """`report`, and `overview`, which `make run` calls."""
 
-import gc
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -69,10 +68,7 @@ def report(
     from k2scale.report import write_report
     from k2scale.store.columns import existing_store
 
-    # The process ends with the report, so collecting a large store's objects only costs seconds.
-    gc.disable()
     page = write_report(existing_store(results), folder, png=plots is PlotFormat.PNG)
-    gc.freeze()
     if as_json:
         print_json({"report": str(page.absolute())})
     else:

@@ -9,31 +9,11 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from k2scale.errors import BadInputError, create_folder
-from k2scale.report.alongside import alongside
 from k2scale.report.contents import choose_contents
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.pages import render_html, render_markdown
 from k2scale.report.survey import survey_records
 from k2scale.store import Store
-
-
-def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
-    """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
-    survey = survey_records(store.records())
-    prepare_folder(out)
-    with alongside(lambda: export_tables(survey)) as tables:
-        contents = choose_contents(survey, png)
-        exports = {**export_json(contents), **tables()}
-    suffix = "png" if png else "svg"
-    files = {
-        **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
-        **exports,
-        "report.md": render_markdown(contents, list(exports), suffix),
-        "index.html": render_html(contents, ["report.md", *exports], suffix),
-    }
-    replace_report(out, files)
-    return out / "index.html"
-
 
 _MANIFEST = ".k2scale-report"
 _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
@@ -41,14 +21,31 @@ _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
 _log = logging.getLogger(__name__)
 
 
-def prepare_folder(out: Path) -> None:
+def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
+    """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
+    survey = survey_records(store.records())
+    _prepare_folder(out)
+    contents = choose_contents(survey, png)
+    exports = {**export_json(contents), **export_tables(survey)}
+    suffix = "png" if png else "svg"
+    files = {
+        **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
+        **exports,
+        "report.md": render_markdown(contents, list(exports), suffix),
+        "index.html": render_html(contents, ["report.md", *exports], suffix),
+    }
+    _replace_report(out, files)
+    return out / "index.html"
+
+
+def _prepare_folder(out: Path) -> None:
     for folder in (out, out / "plots"):
         if folder.exists() and not folder.is_dir():
             raise BadInputError(f"{folder} is a file. Move it, or give --out another folder.")
     create_folder(out, "--out")
 
 
-def replace_report(out: Path, files: Mapping[str, bytes]) -> None:
+def _replace_report(out: Path, files: Mapping[str, bytes]) -> None:
     """Write `files`, and remove those that only the earlier report had."""
     earlier = _read_manifest(out)
     for name in files.keys() - earlier:

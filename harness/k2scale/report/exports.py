@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import csv
-import functools
 import gzip
+import io
 import json
 from collections.abc import Iterable, Iterator, Sequence
-from types import SimpleNamespace
 from typing import Any
 
 from k2scale.records import Probe
@@ -16,7 +15,7 @@ from k2scale.report.changes import Change
 from k2scale.report.contents import Contents
 from k2scale.report.curves import Curve
 from k2scale.report.survey import Column, Row, Survey
-from k2scale.store.columns import COLUMNS, CONDITIONS
+from k2scale.store.columns import COLUMNS
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _MOST_PLAIN_PROBES = 20_000
@@ -31,8 +30,6 @@ _ONSET = (
     "gpu_budget_bytes",
     "timeout_seconds",
 )
-# `writerow` returns what `write` does, which is here the line itself.
-_format_row = csv.writer(SimpleNamespace(write=str)).writerow
 
 
 def export_json(contents: Contents) -> dict[str, bytes]:
@@ -40,38 +37,27 @@ def export_json(contents: Contents) -> dict[str, bytes]:
 
 
 def export_tables(survey: Survey) -> dict[str, bytes]:
-    probes = _csv([column.name for column in COLUMNS[Probe.KIND]], _probe_rows(survey.probes))
+    fields = COLUMNS[Probe.KIND]
+    rows = ([field.read(probe) for field in fields] for probe in survey.probes)
+    probes = _csv([field.name for field in fields], rows)
     files = {"limits.csv": _csv([*_PLACE, *_BUILD, "largest_ok", *_ONSET], _limit_rows(survey))}
     if len(survey.probes) > _MOST_PLAIN_PROBES:
         return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=1, mtime=0)}
     return {**files, "probes.csv": probes}
 
 
-def _csv(header: Sequence[str], rows: Iterable[str]) -> bytes:
-    text = csv.excel.lineterminator.join([_cells(header), *rows, ""])
-    return text.encode(errors="replace")
+def _csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
+    return text.getvalue().encode(errors="replace")
 
 
-def _cells(values: Iterable[Any]) -> str:
-    """Part of a CSV row. Rows share most of their cells, so the parts are made apart."""
-    line: str = _format_row([_inert(each) if type(each) is str else each for each in values])
-    return line.removesuffix(csv.excel.lineterminator)
-
-
-@functools.lru_cache(maxsize=4096)
-def _inert(text: str) -> str:
+def _inert(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running the cell."""
-    text = text.replace("\0", "\ufffd")
-    return f"'{text}" if text.lstrip(" ")[:1] in _FORMULA_STARTS else text
-
-
-def _probe_rows(probes: Iterable[Probe]) -> Iterator[str]:
-    own = [column.read for column in COLUMNS[Probe.KIND][len(CONDITIONS) :]]
-    starts: dict[int, str] = {}
-    for probe in probes:
-        if (key := id(probe.conditions)) not in starts:
-            starts[key] = _cells([column.read(probe) for column in CONDITIONS])
-        yield f"{starts[key]},{_cells([read(probe) for read in own])}"
+    if type(cell) is not str:
+        return cell
+    cell = cell.replace("\0", "\ufffd")
+    return f"'{cell}" if cell.lstrip(" ")[:1] in _FORMULA_STARTS else cell
 
 
 def _place(row: Row) -> tuple[Any, ...]:
@@ -92,13 +78,13 @@ def _onset(wall: Wall) -> tuple[Any, ...]:
     return *own, limits.memory_bytes, limits.gpu_memory_bytes, limits.timeout_seconds
 
 
-def _limit_rows(survey: Survey) -> Iterator[str]:
+def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
     for row in survey.rows:
         name, options, *rest = _place(row)
-        place = _cells([name, json.dumps(options, sort_keys=True, ensure_ascii=False), *rest])
+        place = name, json.dumps(options, sort_keys=True, ensure_ascii=False), *rest
         for column, cell in row.cells.items():
             for onset in [_onset(wall) for wall in cell.walls] or [(None,) * len(_ONSET)]:
-                yield f"{place},{_cells([*_build(column), cell.largest_ok, *onset])}"
+                yield [*place, *_build(column), cell.largest_ok, *onset]
 
 
 def _summary(contents: Contents) -> dict[str, Any]:
