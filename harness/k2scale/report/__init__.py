@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from k2scale.errors import BadInputError, create_folder
-from k2scale.report.contents import choose_contents
 from k2scale.report.exports import export_json, export_tables
-from k2scale.report.pages import render_html, render_markdown
+from k2scale.report.page import choose_contents, render_html, render_markdown
 from k2scale.report.survey import survey_records
 from k2scale.store import Store
 

@@ -12,8 +12,8 @@ from typing import Any
 from k2scale.records import Probe
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Change
-from k2scale.report.contents import Contents
 from k2scale.report.curves import Curve
+from k2scale.report.page import Contents
 from k2scale.report.survey import Column, Row, Survey
 from k2scale.store.columns import COLUMNS
 
