@@ -19,6 +19,6 @@ aliases.install()
 def load_results(store: str | os.PathLike[str] = "results", kind: str = "probe") -> pd.DataFrame:
     """Return a store's records of one kind (`probe`, `limit` or `bisection`), one a row."""
     # Imported late: this package is also loaded inside builds, which have no pandas.
-    from k2scale.store.frame import load_frame
+    from k2scale.store.columns import load_frame
 
     return load_frame(store, kind)

@@ -20,6 +20,47 @@ from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 
 _READER = PACKAGE_FOLDER / "worker" / "capture.py"
+# Frames that allocate on behalf of their caller.
+_PLUMBING = re.compile(
+    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch|caffe2|memray)::"
+    r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)"
+)
+_ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
+_METER = "k2scale/worker/meter.py"
+_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
+
+PythonFrame = tuple[str, str, int]
+"""Function, file and line."""
+
+
+@dataclass(frozen=True)
+class AllocationStack:
+    """Memory that one call stack holds at the peak. Frames are innermost first."""
+
+    bytes: int
+    allocations: int
+    native: Sequence[str]
+    python: Sequence[PythonFrame]
+
+
+@dataclass(frozen=True)
+class AllocationSite:
+    function: str
+    caller: str
+    """The Python line that led to it."""
+    bytes: int
+    allocations: int
+
+
+@dataclass(frozen=True)
+class SiteChange:
+    function: str
+    before_bytes: int
+    after_bytes: int
+
+    @property
+    def growth(self) -> int:
+        return self.after_bytes - self.before_bytes
 
 
 @dataclass(frozen=True)
@@ -88,49 +129,6 @@ def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[A
     if not found["offline"]:
         progress.note("This build's memray is old, so its flame graph needs the network.")
     return [AllocationStack(**stack) for stack in found["stacks"]]
-
-
-# Frames that allocate on behalf of their caller.
-_PLUMBING = re.compile(
-    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch|caffe2|memray)::"
-    r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)"
-)
-_ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
-_METER = "k2scale/worker/meter.py"
-_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
-
-PythonFrame = tuple[str, str, int]
-"""Function, file and line."""
-
-
-@dataclass(frozen=True)
-class AllocationStack:
-    """Memory that one call stack holds at the peak. Frames are innermost first."""
-
-    bytes: int
-    allocations: int
-    native: Sequence[str]
-    python: Sequence[PythonFrame]
-
-
-@dataclass(frozen=True)
-class AllocationSite:
-    function: str
-    caller: str
-    """The Python line that led to it."""
-    bytes: int
-    allocations: int
-
-
-@dataclass(frozen=True)
-class SiteChange:
-    function: str
-    before_bytes: int
-    after_bytes: int
-
-    @property
-    def growth(self) -> int:
-        return self.after_bytes - self.before_bytes
 
 
 def find_sites(stacks: Iterable[AllocationStack]) -> list[AllocationSite]:

@@ -81,10 +81,10 @@ def test_a_container_limit_counts_but_its_page_cache_does_not(tmp_path, files):
     assert cgroup_headroom(tmp_path) == 600
 
 
-def test_a_glance_that_is_given_up_leaves_no_record(plain_build, tmp_path):
+def test_a_probe_that_is_given_up_leaves_no_record(plain_build, tmp_path):
     path = write_workload(tmp_path, "import time\ndef run(size): time.sleep(60 * (size - 1))")
     store = Store(tmp_path / "results")
     with Prober(plain_build, experiment(path, store=store)) as prober:
-        assert prober.glance(2, 0.2) is None
-        quick = prober.glance(1, 20)
+        assert prober.probe_within(2, 0.2) is None
+        quick = prober.probe_within(1, 20)
     assert list(store.records()) == [quick]

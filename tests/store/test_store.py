@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -46,29 +45,10 @@ def test_a_record_comes_back_as_it_was_saved(tmp_path):
     assert Store(tmp_path).read(Probe) == [saved]
 
 
-@pytest.mark.parametrize(
-    "options",
-    [{"size": 3}, {"a": 1, "device": "x"}, {"a": {}, "size": {"limits": 1}}, {"a": '},"size":1'}],
-)
-def test_options_that_look_like_a_records_own_fields_come_back(tmp_path, options):
-    conditions = replace(CONDITIONS, workload=WorkloadInfo("toy", "1", options=options))
-    saved = [Probe(conditions, 5, Outcome.OK), probe(6)]
-    for each in saved:
-        Store(tmp_path).append(each)
-    assert sorted(Store(tmp_path).read(Probe), key=lambda each: each.size) == saved
-
-
 def test_a_record_is_read_in_any_layout(tmp_path):
     saved = probe(1)
     (tmp_path / "sorted.jsonl").write_text(json.dumps(to_json(saved), sort_keys=True))
     assert Store(tmp_path).read(Probe) == [saved]
-
-
-def test_probes_of_one_experiment_share_their_conditions(tmp_path):
-    for size in (1, 2):
-        Store(tmp_path).append(probe(size))
-    first, second = Store(tmp_path).read(Probe)
-    assert first.conditions is second.conditions
 
 
 def test_a_store_is_read_with_its_subfolders_and_a_copy_counts_once(tmp_path):

@@ -66,7 +66,7 @@ def report(
 ) -> None:
     """Write a page that works offline, with plots and Markdown, CSV and JSON exports."""
     from k2scale.report import write_report
-    from k2scale.store.columns import existing_store
+    from k2scale.store import existing_store
 
     page = write_report(existing_store(results), folder, png=plots is PlotFormat.PNG)
     if as_json:

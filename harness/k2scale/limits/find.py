@@ -170,7 +170,9 @@ class _Job:
             plan,
             lambda size: keep(prober.probe(size)),
             lambda size: keep(prober.probe_again(size)),
-            lambda size, seconds: keep(probe) if (probe := prober.glance(size, seconds)) else None,
+            lambda size, seconds: (
+                keep(probe) if (probe := prober.probe_within(size, seconds)) else None
+            ),
         )
 
     def _derive(

@@ -15,6 +15,10 @@ from k2scale.runner.declaration import Declaration, read_declaration
 from k2scale.units import MAX_SIZE, parse_count
 
 PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
+_TRUTH = {
+    **dict.fromkeys(("true", "yes", "on", "1"), True),
+    **dict.fromkeys(("false", "no", "off", "0"), False),
+}
 
 
 def _builtin_paths() -> dict[str, Path]:
@@ -52,10 +56,29 @@ def check_workload(reference: str, options: Mapping[str, Any]) -> None:
         convert_options(workload, options)
 
 
-_TRUTH = {
-    **dict.fromkeys(("true", "yes", "on", "1"), True),
-    **dict.fromkeys(("false", "no", "off", "0"), False),
-}
+def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[str, dict[str, str]]:
+    """For each workload, the options that it has. All that needs no build is checked."""
+    workloads = {reference: find_workload(reference) for reference in references}
+    shares = {
+        reference: {key: given[key] for key in given if key in _option_names(workload)}
+        for reference, workload in workloads.items()
+    }
+    for reference, workload in workloads.items():
+        convert_options(workload, shares[reference])
+    unclaimed = {k: v for k, v in given.items() if not any(k in each for each in shares.values())}
+    # The options of a `setup` that the file imports are known only once it is loaded.
+    opaque = [reference for reference, each in workloads.items() if "setup" not in each.functions]
+    if unclaimed and not opaque:
+        names = " or ".join(workload.name for workload in workloads.values())
+        known = dict.fromkeys(key for each in workloads.values() for key in _option_names(each))
+        raise unknown(f"{names} option", next(iter(unclaimed)), known)
+    for reference in opaque:
+        shares[reference].update(unclaimed)
+    return shares
+
+
+def _option_names(workload: Declaration) -> list[str]:
+    return [*workload.options, *workload.open_options]
 
 
 def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
@@ -124,28 +147,3 @@ def _untyped(text: str) -> Any:
     if isinstance(value, (list, tuple)):
         return list(value)
     return value if value is None or isinstance(value, bool) else text
-
-
-def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """For each workload, the options that it has. All that needs no build is checked."""
-    workloads = {reference: find_workload(reference) for reference in references}
-    shares = {
-        reference: {key: given[key] for key in given if key in _option_names(workload)}
-        for reference, workload in workloads.items()
-    }
-    for reference, workload in workloads.items():
-        convert_options(workload, shares[reference])
-    unclaimed = {k: v for k, v in given.items() if not any(k in each for each in shares.values())}
-    # The options of a `setup` that the file imports are known only once it is loaded.
-    opaque = [reference for reference, each in workloads.items() if "setup" not in each.functions]
-    if unclaimed and not opaque:
-        names = " or ".join(workload.name for workload in workloads.values())
-        known = dict.fromkeys(key for each in workloads.values() for key in _option_names(each))
-        raise unknown(f"{names} option", next(iter(unclaimed)), known)
-    for reference in opaque:
-        shares[reference].update(unclaimed)
-    return shares
-
-
-def _option_names(workload: Declaration) -> list[str]:
-    return [*workload.options, *workload.open_options]

@@ -23,6 +23,14 @@ from k2scale.worker.processes import kill_descendants
 _FASTEST_GROWTH = 16 * GIB  # bytes a second; it sets how soon to look again
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 _PIPE_BYTES = 2**20
+# Loading a library is not what the user's limits are meant for, so these are its least.
+_IMPORT_SECONDS = 300.0
+_QUESTION_SECONDS = 30.0
+_QUESTION_BYTES = 2 * GIB
+
+
+class CannotRunError(Exception):
+    """The build lacks something that the workload needs in order to load at all."""
 
 
 class Connection:
@@ -130,16 +138,6 @@ def _environment(build: Build) -> dict[str, str]:
     if build.info.source == "python":
         defaults["PYTHONDONTWRITEBYTECODE"] = "1"
     return {**defaults, **inherited, **build.env}
-
-
-# Loading a library is not what the user's limits are meant for, so these are its least.
-_IMPORT_SECONDS = 300.0
-_QUESTION_SECONDS = 30.0
-_QUESTION_BYTES = 2 * GIB
-
-
-class CannotRunError(Exception):
-    """The build lacks something that the workload needs in order to load at all."""
 
 
 class WorkerHost:

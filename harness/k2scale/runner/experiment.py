@@ -15,6 +15,12 @@ from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
 from k2scale.units import GIB, MIB, format_bytes, parse_bytes
 
+MAX_TIMEOUT_SECONDS = 30 * 86400
+_DEFAULT_SHARE = 0.8
+_DRIFT = 0.125
+
+_log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class Build:
@@ -36,13 +42,6 @@ class Experiment:
     """Without one, nothing is saved or reused."""
     fresh: bool = False
     progress: Progress = field(default_factory=Progress)
-
-
-MAX_TIMEOUT_SECONDS = 30 * 86400
-_DEFAULT_SHARE = 0.8
-_DRIFT = 0.125
-
-_log = logging.getLogger(__name__)
 
 
 def default_memory(available: int | None = None) -> int:

@@ -107,7 +107,12 @@ class Prober:
         probe = self._run(size, self.experiment.limits.timeout_seconds, capture)
         return self._keep(probe, save=not capture)
 
-    def glance(self, size: int, seconds: float) -> Probe | None:
+    def probe_again(self, size: int) -> Probe:
+        """Another probe of `size` than those given so far: stored, if there is one."""
+        others = [probe for probe in self.history(size) if probe.id not in self._given]
+        return self._reuse(others[-1]) if others else self.probe(size, fresh=True)
+
+    def probe_within(self, size: int, seconds: float) -> Probe | None:
         """Like `probe`, but give up after `seconds`. That is no outcome, so nothing is saved."""
         if self.history(size) or seconds >= self.experiment.limits.timeout_seconds:
             return self.probe(size)
@@ -127,11 +132,6 @@ class Prober:
                 self._history.setdefault(probe.size, []).append(probe)
         self.experiment.progress.probed(probe, reused=False)
         return probe
-
-    def probe_again(self, size: int) -> Probe:
-        """Another probe of `size` than those given so far: stored, if there is one."""
-        others = [probe for probe in self.history(size) if probe.id not in self._given]
-        return self._reuse(others[-1]) if others else self.probe(size, fresh=True)
 
     def _reuse(self, probe: Probe) -> Probe:
         self.probes_reused += 1

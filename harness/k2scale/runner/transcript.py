@@ -14,6 +14,7 @@ from k2scale.diagnose.ending import Ending, diagnose
 from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
 from k2scale.runner.machine import ResidentSample
 
+_MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
 _KEPT_BYTES = 32 * 1024
 _STORED_CHARACTERS = 1200
 _LIBRARY_FOLDER = re.compile(
@@ -39,20 +40,6 @@ class HeadAndTail:
         dropped = self._length - len(self._head) - len(self._tail)
         gap = f"\n[{dropped:,} bytes left out]\n".encode() if dropped else b""
         return (self._head + gap + self._tail).decode(errors="replace")
-
-
-def anonymize(text: str, folders: list[Path]) -> str:
-    """Shorten `text`, and drop what names this machine or its user, as records get shared."""
-    text = _LIBRARY_FOLDER.sub("", text)
-    for folder in sorted({*folders, Path.cwd(), Path.home()}, key=lambda each: -len(each.parts)):
-        if len(folder.parts) > 1:
-            text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", text)
-    # A short name such as "gpu" is more often an ordinary word.
-    if len(platform.node()) > 4:
-        text = re.sub(rf"\b{re.escape(platform.node())}\b", "HOST", text)
-    if len(text) <= 2 * _STORED_CHARACTERS:
-        return text
-    return f"{text[:_STORED_CHARACTERS]}\n[...]\n{text[-_STORED_CHARACTERS:]}"
 
 
 @dataclass
@@ -106,9 +93,6 @@ class Transcript:
             self.steps[self.steps.index(begun)] = step
         else:
             self.steps.append(step)
-
-
-_MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
 
 
 def judge(
@@ -186,6 +170,20 @@ def _with_output(evidence: Evidence, ending: Ending, folders: list[Path]) -> Evi
         stdout=anonymize(ending.stdout, folders),
         stderr=anonymize(ending.stderr, folders),
     )
+
+
+def anonymize(text: str, folders: list[Path]) -> str:
+    """Shorten `text`, and drop what names this machine or its user, as records get shared."""
+    text = _LIBRARY_FOLDER.sub("", text)
+    for folder in sorted({*folders, Path.cwd(), Path.home()}, key=lambda each: -len(each.parts)):
+        if len(folder.parts) > 1:
+            text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", text)
+    # A short name such as "gpu" is more often an ordinary word.
+    if len(platform.node()) > 4:
+        text = re.sub(rf"\b{re.escape(platform.node())}\b", "HOST", text)
+    if len(text) <= 2 * _STORED_CHARACTERS:
+        return text
+    return f"{text[:_STORED_CHARACTERS]}\n[...]\n{text[-_STORED_CHARACTERS:]}"
 
 
 def _signal_name(number: int) -> str:

@@ -15,7 +15,6 @@ from typing import Any, Iterator, TypeVar
 from k2scale.errors import BadInputError, UnavailableError, create_folder
 from k2scale.records import Bisection, Limit, Probe, Record
 from k2scale.store.codec import FORMAT, from_json, to_json
-from k2scale.store.repeats import ProbeReader
 
 R = TypeVar("R", Probe, Limit, Bisection)
 
@@ -49,9 +48,8 @@ class Store:
     def records(self, containing: str = "") -> Iterator[Record]:
         """Every record once, in no fixed order. A torn one is skipped with a warning."""
         seen: set[str] = set()
-        probes = ProbeReader()
         for line, path, number in self._lines(containing.encode()):
-            record = probes.read(line) or self._decode(line, path, number)
+            record = self._decode(line, path, number)
             if record and record.id not in seen:
                 seen.add(record.id)
                 yield record
@@ -136,3 +134,14 @@ class Store:
         if (path, number) not in self._reported:
             self._reported.add((path, number))
             _log.warning("skipped a torn or damaged record at %s, line %d", path, number)
+
+
+def existing_store(root: str | os.PathLike[str]) -> Store:
+    """Open a store to read it, where a missing one is a mistake and not a fresh start."""
+    store = Store(root)
+    if not store.root.is_dir():
+        raise BadInputError(
+            f"There is no store at {root}. Name the folder that holds the results, "
+            "or record some first with `k2scale scale` or `k2scale limit`."
+        )
+    return store

@@ -36,7 +36,6 @@ def decode(kind: type[T], fields: Any) -> T:
 
 @functools.lru_cache(maxsize=None)
 def _decoder(kind: Any) -> _Decoder:
-    # Worked out once per type: a store holds some hundred thousand records.
     origin, arguments = typing.get_origin(kind), typing.get_args(kind)
     if origin is Union:
         present = _decoder(arguments[0])
@@ -60,31 +59,5 @@ def _decoder(kind: Any) -> _Decoder:
 
 def _dataclass_decoder(kind: Any) -> _Decoder:
     hints = typing.get_type_hints(kind)
-    parts = [
-        (each.name, _ready_types(hints[each.name]), _decoder(hints[each.name]))
-        for each in dataclasses.fields(kind)
-    ]
-
-    def build(fields: Any) -> Any:
-        values = {
-            name: value if type(value := fields[name]) in ready else part(value)
-            for name, ready, part in parts
-            if name in fields
-        }
-        if len(values) < len(parts):
-            return kind(**values)
-        # A frozen dataclass's __init__ would take most of the time of reading a store.
-        record = object.__new__(kind)
-        object.__setattr__(record, "__dict__", values)
-        return record
-
-    return build
-
-
-def _ready_types(kind: Any) -> set[type]:
-    """The types that are a value of `kind` as they stand."""
-    if dataclasses.is_dataclass(kind):
-        return {typing.cast(type, kind)}
-    choices = typing.get_args(kind) if typing.get_origin(kind) is Union else (kind,)
-    plain = {str, int, float, bool, dict, type(None)}
-    return plain.intersection(typing.get_origin(each) or each for each in choices)
+    parts = {each.name: _decoder(hints[each.name]) for each in dataclasses.fields(kind)}
+    return lambda fields: kind(**{k: part(fields[k]) for k, part in parts.items() if k in fields})

@@ -6,11 +6,14 @@ import dataclasses
 import json
 import os
 from operator import attrgetter
-from typing import Any, Callable
+from typing import Any, Callable, Mapping, Sequence
 
-from k2scale.errors import BadInputError
+import pandas as pd
+
+from k2scale.errors import unknown
 from k2scale.records import Bisection, Limit, Outcome, Probe
-from k2scale.store import Store
+from k2scale.store import existing_store
+from k2scale.store.codec import KINDS
 
 TEXT, INTEGER, REAL, FLAG, TIME = "string", "Int64", "float64", "bool", "time"
 
@@ -124,12 +127,38 @@ COLUMNS: dict[str, list[Field]] = {
 }
 
 
-def existing_store(root: str | os.PathLike[str]) -> Store:
-    """Open a store to read it, where a missing one is a mistake and not a fresh start."""
-    store = Store(root)
-    if not store.root.is_dir():
-        raise BadInputError(
-            f"There is no store at {root}. Name the folder that holds the results, "
-            "or record some first with `k2scale scale` or `k2scale limit`."
-        )
-    return store
+def load_frame(store: str | os.PathLike[str], kind: str = Probe.KIND) -> pd.DataFrame:
+    """The records of one kind, oldest first, with a column for each option and each count."""
+    if kind not in KINDS:
+        raise unknown("kind of record", kind, KINDS)
+    records = [record for record in existing_store(store).records() if kind == record.KIND]
+    records.sort(key=attrgetter("time"))
+    columns = {
+        column.name: _series([column.read(record) for record in records], column.dtype)
+        for column in COLUMNS[kind]
+    }
+    options = [
+        (record if isinstance(record, Bisection) else record.conditions).workload.options
+        for record in records
+    ]
+    counts = [record.counts for record in records if isinstance(record, Probe)]
+    return pd.DataFrame({**columns, **_spread("option", options), **_spread("count", counts)})
+
+
+def _spread(prefix: str, mappings: Sequence[Mapping[str, Any]]) -> dict[str, pd.Series[Any]]:
+    columns = {}
+    for name in sorted({name for mapping in mappings for name in mapping}):
+        values = [mapping.get(name) for mapping in mappings]
+        whole = all(value is None or type(value) is int for value in values)
+        columns[f"{prefix}_{name}"] = _series(values, INTEGER if whole else "object")
+    return columns
+
+
+def _series(values: list[Any], dtype: str) -> pd.Series[Any]:
+    # Going through objects keeps a large integer beside a missing one from becoming a float.
+    exact = pd.Series(values, dtype=object)
+    if dtype == TIME:
+        return pd.to_datetime(exact, format="ISO8601", utc=True, errors="coerce")
+    if dtype == INTEGER and any(value and abs(value) >= 2**63 for value in values):
+        return exact
+    return exact.astype(pd.api.types.pandas_dtype(dtype))

@@ -15,6 +15,8 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
+_PYTHON_FRAMES = 12
+
 
 @contextlib.contextmanager
 def capture(path: str | os.PathLike[str]) -> Iterator[None]:
@@ -34,9 +36,6 @@ def heap_peak(path: str | os.PathLike[str]) -> int:
 
     with memray.FileReader(os.fspath(path)) as reader:
         return int(reader.metadata.peak_memory)
-
-
-_PYTHON_FRAMES = 12
 
 
 def peak_stacks(capture: str) -> list[dict[str, Any]]:

@@ -1,6 +1,6 @@
-"""The top of the worker's process tree. It runs no workload code, so it can always clean up.
+"""The worker's process tree. Its top runs no workload code, so it can always clean up.
 
-warden -> server (holds the imports) -> one child for each probe -> whatever that starts
+guard -> server (holds the imports) -> one child for each probe -> whatever that starts
 """
 
 from __future__ import annotations
@@ -22,6 +22,8 @@ from k2scale.worker.probe import run_probe
 from k2scale.worker.workload import Workload, answer_questions
 
 _ENDING_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP}
+_TASKS = {"probe": run_probe, "questions": answer_questions}
+_FIRST_FOR_THE_OOM_KILLER = "1000"
 
 
 def guard(command_fd: int, report_fd: int) -> NoReturn:
@@ -56,10 +58,6 @@ def _forbid_core_dumps() -> None:
         piped = Path("/proc/sys/kernel/core_pattern").read_text().startswith("|")
         limit = int(piped and resource.getrlimit(resource.RLIMIT_CORE)[1] != 0)
     resource.setrlimit(resource.RLIMIT_CORE, (limit, limit))
-
-
-_TASKS = {"probe": run_probe, "questions": answer_questions}
-_FIRST_FOR_THE_OOM_KILLER = "1000"
 
 
 def serve(channel: Channel) -> NoReturn:

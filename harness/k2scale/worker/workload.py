@@ -11,6 +11,8 @@ from typing import Any, Mapping
 
 from k2scale.worker.channel import Channel
 
+CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
+FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
 _MODULE_NAME = "k2scale_workload"
 _PATH_VARIABLE = "_K2SCALE_WORKLOAD"
 _ARGUMENTS = {
@@ -85,21 +87,6 @@ def load_in_spawned_process() -> None:
     Workload(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), "cpu").load()
 
 
-def _like(default: Any, value: Any) -> Any:
-    """Restore the types that JSON lacks."""
-    if isinstance(default, tuple) and isinstance(value, list):
-        return tuple(value)
-    return Path(value) if isinstance(default, Path) else value
-
-
-def _plain(counts: Mapping[str, Any]) -> dict[str, int]:
-    return {str(name): int(count) for name, count in counts.items()}
-
-
-CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
-FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
-
-
 def answer_questions(channel: Channel, workload: Workload, question: dict[str, Any]) -> None:
     workload.load()
     while question.get("ask"):
@@ -125,3 +112,14 @@ def _answer(workload: Workload, question: dict[str, Any]) -> Any:
         "functions": [name for name in FUNCTIONS if workload.has(name)],
         "defaults": workload.defaults() if workload.has("setup") else {},
     }
+
+
+def _like(default: Any, value: Any) -> Any:
+    """Restore the types that JSON lacks."""
+    if isinstance(default, tuple) and isinstance(value, list):
+        return tuple(value)
+    return Path(value) if isinstance(default, Path) else value
+
+
+def _plain(counts: Mapping[str, Any]) -> dict[str, int]:
+    return {str(name): int(count) for name, count in counts.items()}
