@@ -19,7 +19,16 @@ from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curv
 from k2scale.report.failures import FailureReport, find_failures
 from k2scale.report.findings import Takeaway, gather_findings, growth, unit_cost
 from k2scale.report.grid import Grid, choose_columns, make_line
-from k2scale.report.plots import MEMORY, TIME, UNIT_COST, Series, plot_limits, plot_scaling
+from k2scale.report.plots import (
+    MEMORY,
+    TIME,
+    UNIT_COST,
+    Plot,
+    Series,
+    plot_limits,
+    plot_scaling,
+    plot_style,
+)
 from k2scale.report.survey import Column, Row, Survey
 
 _MOST_SETTINGS = 8
