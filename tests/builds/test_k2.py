@@ -3,6 +3,7 @@ import zipfile
 import pytest
 
 from k2scale.builds import k2_quirks
+from k2scale.builds.env import installed
 from k2scale.builds.env.layers import site_of
 from k2scale.builds.env.runtimes import cupy_for
 from k2scale.builds.index.files import File
@@ -19,8 +20,8 @@ def test_a_published_build_runs_and_is_what_its_record_says(request, evaluate, f
     printed = evaluate(build, modules, "_k2.version.git_sha1, k2.linear_fsa([7]).labels.tolist()")
     assert printed == f"{build.info.commit} [7, -1]"
     assert build.info.torch == torch
-    extension = k2_quirks.find_extension(site_of(build.python.parent.parent))
-    assert k2_quirks.known_origin(build.info.wheel_sha256) == k2_quirks.read_origin(extension)
+    extension = installed.find_extension(site_of(build.python.parent.parent))
+    assert k2_quirks.known_origin(build.info.wheel_sha256) == installed.read_origin(extension)
 
 
 def test_commits_are_known_before_any_wheel_is_downloaded(cache):

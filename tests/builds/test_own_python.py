@@ -1,10 +1,14 @@
+import json
 import os
+import subprocess
 import venv
 import zipfile
+from pathlib import Path
 
 import pytest
 from toy_repo import make_wheel
 
+import k2scale
 from k2scale.builds.env.provision import with_tools
 from k2scale.progress import Progress
 
@@ -80,3 +84,17 @@ def test_a_library_on_pythonpath_belongs_to_the_environment(cli, python, tmp_pat
     command = ("probe", "op.py", "--size", 1, "--python", python, "--json")
     assert cli(*command, env={"PYTHONPATH": "source"}).json[0]["outcome"] == "ok"
     assert cli(*command).json[0]["outcome"] == "unsupported"
+
+
+def test_a_bare_checkout_sees_the_same_build_as_the_flag(cli, python, site, tmp_path):
+    install(site, name="k2", version="9.1")
+    (tmp_path / "source").mkdir()
+    (tmp_path / "source" / "built_here.py").write_text("ANSWER = 42")
+    workload = "import built_here\ndef setup(size, device): pass\ndef run(inputs): pass"
+    (tmp_path / "op.py").write_text(workload)
+    command, env = ("probe", "op.py", "--size", "1", "--json"), {"PYTHONPATH": "source"}
+    script = Path(k2scale.__file__).with_name("bare.py")
+    bare = json.loads(subprocess.check_output([python, script, *command], cwd=tmp_path, env=env))
+    [flagged] = cli(*command, "--python", python, "--fresh", env=env).json
+    assert bare["outcome"] == "ok"
+    assert bare["build"] == flagged["build"]

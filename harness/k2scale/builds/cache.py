@@ -19,13 +19,12 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
-import platformdirs
-
 from k2scale.errors import UnavailableError, unknown
 from k2scale.progress import Progress
 
 _LAYOUT = 1
 """Part of every name. Raise it when entries must be made anew."""
+_DAY = 86400
 _MANIFEST = "k2scale-entry.json"
 _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 ENTRY_NAME = re.compile(r"[\w.+-]+-[0-9a-f]{16}")
@@ -43,10 +42,10 @@ class Kind(str, Enum):
 
 
 def cache_dir() -> Path:
+    import platformdirs  # A bare checkout, which has no cache, uses `digest` and `stamp`.
+
     chosen = os.environ.get("K2SCALE_CACHE")
-    return (
-        Path(chosen).expanduser().absolute() if chosen else platformdirs.user_cache_path("k2scale")
-    )
+    return Path(chosen or platformdirs.user_cache_path("k2scale")).expanduser().absolute()
 
 
 def digest(*parts: object) -> str:
@@ -187,7 +186,7 @@ class Entry:
         fcntl.lockf(_usage_file(cache_dir()), operation, 1, int(digest(self.id)[:15], 16))
 
 
-@functools.cache
+@functools.lru_cache(maxsize=None)
 def _usage_file(root: Path) -> int:
     (root / "locks").mkdir(parents=True, exist_ok=True)
     descriptor = os.open(root / "locks" / "in-use", os.O_RDWR | os.O_CREAT, 0o666)
@@ -231,9 +230,6 @@ def _write_json(path: Path, value: object) -> None:
         draft = Path(folder, path.name)
         draft.write_text(json.dumps(value))
         draft.replace(path)
-
-
-_DAY = 86400
 
 
 @dataclass(frozen=True)

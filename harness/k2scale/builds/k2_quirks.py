@@ -4,12 +4,9 @@ from __future__ import annotations
 
 import functools
 import json
-import mmap
-import re
 import shutil
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
-from datetime import datetime
+from dataclasses import asdict
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -17,6 +14,7 @@ from packaging.version import Version
 
 from k2scale.builds.cache import recall, remember
 from k2scale.builds.env import installed
+from k2scale.builds.env.installed import Origin
 from k2scale.errors import UnavailableError
 
 KNOWN_WHEELS = Path(__file__).with_name("k2_wheels.json")
@@ -24,61 +22,7 @@ NO_TORCH = "does not say which torch it was built against (name one with --needs
 OPTIONAL_COMPANIONS = ("scipy", "kaldifst", "memray")
 """What some workloads and `profile` need beside k2 and numpy."""
 
-# The extension keeps its `version` module's values as C strings, near this one.
-_ANCHOR = b"git_sha1\0"
-_WINDOW = 2**16
-_ENDS = 2**23
-_COMMIT = re.compile(rb"\0([0-9a-f]{40})\0")
-_DATE = re.compile(rb"\0(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})\0")
-_TORCH = re.compile(rb"\0(\d+\.\d+\.\d+)\+(?:cpu|cu(\d+)(\d))\0")
-_LIBRARY = re.compile(rb"\0(lib(?:cudart|nvToolsExt|nvrtc|python3[.\d]+?)\.so[.\d]*)(?=\0)")
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What a wheel was built from."""
-
-    commit: str | None = None
-    commit_date: str | None = None
-    torch: str | None = None
-    cuda: str | None = None
-
-
-def find_extension(site: Path) -> Path | None:
-    return next(site.glob("_k2.*so"), None)
-
-
-def read_origin(extension: Path) -> Origin:
-    """Read the compiled module without loading it, which would take torch."""
-    with _mapped(extension) as data:
-        middle = data.find(_ANCHOR)
-        text = data[max(middle - _WINDOW, 0) : middle + _WINDOW] if middle >= 0 else b""
-    commit, date, torch = (pattern.search(text) for pattern in (_COMMIT, _DATE, _TORCH))
-    return Origin(
-        commit=commit[1].decode() if commit else None,
-        commit_date=_iso(date[1].decode()) if date else None,
-        torch=torch[1].decode() if torch else None,
-        cuda=f"{int(torch[2])}.{int(torch[3])}" if torch and torch[2] else None,
-    )
-
-
-def _iso(git_date: str) -> str:
-    # Only the day, as the wheel does not say in which zone its time is.
-    return datetime.strptime(git_date, "%a %b %d %H:%M:%S %Y").date().isoformat()
-
-
-def linked_libraries(extension: Path) -> set[str]:
-    """The Python and CUDA libraries that the module needs and its wheel does not bring."""
-    with _mapped(extension) as data:
-        # An ELF file names them near its start or, once auditwheel has been at it, near its end.
-        return {name.decode() for name in _LIBRARY.findall(data[:_ENDS] + data[-_ENDS:])}
-
-
-def _mapped(path: Path) -> mmap.mmap:
-    if path.stat().st_size == 0:
-        return mmap.mmap(-1, 1)  # An empty file cannot be mapped.
-    with path.open("rb") as file:
-        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+_PRETEND_CUDA = Path(__file__).with_name("scripts") / "pretend_cuda.py"
 
 
 def known_origin(identity: str) -> Origin | None:
@@ -122,9 +66,6 @@ def numpy_for(torch: Version | None) -> Requirement:
     if torch is None or torch >= Version("2.3"):
         return Requirement("numpy")
     return Requirement("numpy<2" if torch.major >= 2 else "numpy<1.24")
-
-
-_PRETEND_CUDA = Path(__file__).with_name("scripts") / "pretend_cuda.py"
 
 
 def repair(sites: Sequence[Path], origin: Origin) -> list[str]:

@@ -12,9 +12,10 @@ import zipfile
 from dataclasses import asdict
 from pathlib import Path
 
+from k2scale.builds.env.installed import read_origin
 from k2scale.builds.index.releases import Catalog
 from k2scale.builds.index.wheels import sha256_of
-from k2scale.builds.k2_quirks import KNOWN_WHEELS, read_origin
+from k2scale.builds.k2_quirks import KNOWN_WHEELS
 from k2scale.builds.sources import Sources
 
 

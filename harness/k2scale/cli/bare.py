@@ -3,20 +3,17 @@
 from __future__ import annotations
 
 import argparse
-import hashlib
 import json
-import platform
 import sys
-from importlib import metadata
-from pathlib import Path
 from typing import Any
 
+from k2scale.builds.env.own_python import this_build
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import measure_scaling
 from k2scale.progress import Progress
-from k2scale.records import Budget, BuildInfo, Probe
-from k2scale.runner.experiment import Build, Experiment, make_budget, parse_settings
+from k2scale.records import Budget, Probe
+from k2scale.runner.experiment import Experiment, make_budget, parse_settings
 from k2scale.runner.machine import require_device
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
@@ -38,23 +35,6 @@ def main() -> int:
     except KeyboardInterrupt:
         return 130
     return 0
-
-
-def this_build() -> Build:
-    """The running interpreter, named after k2 where it has that."""
-    named = [each for each in metadata.distributions() if each.metadata.get_all("Name")]
-    versions = {each.metadata["Name"].lower(): each.version for each in reversed(named)}
-    records = sorted(each.read_text("RECORD") or each.version for each in named)
-    python = platform.python_version()
-    info = BuildInfo(
-        package="k2" if "k2" in versions else "python",
-        version=versions.get("k2", python),
-        key=hashlib.sha256(repr((python, records)).encode()).hexdigest()[:16],
-        source="python",
-        python=python,
-        torch=versions.get("torch"),
-    )
-    return Build(info, Path(sys.executable))
 
 
 def _parser() -> argparse.ArgumentParser:

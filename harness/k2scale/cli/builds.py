@@ -91,7 +91,7 @@ def exec_(
     device: Annotated[str, typer.Option(help="With cuda, the build gets CuPy too.")] = "cpu",
 ) -> None:
     """Run a command inside a build, where `python` is the build's interpreter."""
-    from k2scale.builds.env.execute import execute
+    from k2scale.builds.env.provision import execute
     from k2scale.builds.select import select_candidates
 
     with ConsoleProgress() as progress:

@@ -2,15 +2,30 @@
 
 from __future__ import annotations
 
+import mmap
 import re
 from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from packaging.utils import NormalizedName, canonicalize_name
-
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
+
+# The extension keeps its `version` module's values as C strings, near this one.
+_ANCHOR = b"git_sha1\0"
+_WINDOW = 2**16
+_ENDS = 2**23
+_COMMIT = re.compile(rb"\0([0-9a-f]{40})\0")
+_DATE = re.compile(rb"\0(\w{3} \w{3} +\d+ \d\d:\d\d:\d\d \d{4})\0")
+_TORCH = re.compile(rb"\0(\d+\.\d+\.\d+)\+(?:cpu|cu(\d+)(\d))\0")
+_LIBRARY = re.compile(rb"\0(lib(?:cudart|nvToolsExt|nvrtc|python3[.\d]+?)\.so[.\d]*)(?=\0)")
+
+
+def normalize(name: str) -> str:
+    """A package's name as PEP 503 compares it. A bare checkout has no `packaging`."""
+    return re.sub(r"[-_.]+", "-", name).lower()
 
 
 def distributions(sites: Iterable[Path | str]) -> dict[str, Distribution]:
@@ -20,7 +35,7 @@ def distributions(sites: Iterable[Path | str]) -> dict[str, Distribution]:
     found: dict[str, Distribution] = {}
     for each in metadata.distributions(path=[str(site) for site in sites]):
         if names := each.metadata.get_all("Name"):
-            found.setdefault(canonicalize_name(names[0]), each)
+            found.setdefault(normalize(names[0]), each)
     return found
 
 
@@ -28,11 +43,11 @@ def versions(sites: Iterable[Path | str]) -> dict[str, str]:
     return {name: each.version for name, each in sorted(distributions(sites).items())}
 
 
-def required_by(wheel: Path) -> set[NormalizedName]:
+def required_by(wheel: Path) -> set[str]:
     """The other packages that a wheel names as dependencies, under any marker."""
     found = distributions([wheel])
     texts = [text for each in found.values() for text in each.requires or ()]
-    return {canonicalize_name(re.split(r"[^\w.-]", text)[0]) for text in texts} - set(found)
+    return {normalize(re.split(r"[^\w.-]", text)[0]) for text in texts} - set(found)
 
 
 def torch_cuda(sites: Iterable[Path]) -> str | None:
@@ -51,3 +66,50 @@ def _assigned(sites: Iterable[Path], file: str, name: str) -> str | None:
             match = re.search(rf"^{name}\b[^=\n]*= *['\"]([\d.]+)", path.read_text(), re.MULTILINE)
             return match[1] if match else None
     return None
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What a wheel was built from."""
+
+    commit: str | None = None
+    commit_date: str | None = None
+    torch: str | None = None
+    cuda: str | None = None
+
+
+def find_extension(site: Path) -> Path | None:
+    return next(site.glob("_k2.*so"), None)
+
+
+def read_origin(extension: Path) -> Origin:
+    """Read the compiled module without loading it, which would take torch."""
+    with _mapped(extension) as data:
+        middle = data.find(_ANCHOR)
+        text = data[max(middle - _WINDOW, 0) : middle + _WINDOW] if middle >= 0 else b""
+    commit, date, torch = (pattern.search(text) for pattern in (_COMMIT, _DATE, _TORCH))
+    return Origin(
+        commit=commit[1].decode() if commit else None,
+        commit_date=_iso(date[1].decode()) if date else None,
+        torch=torch[1].decode() if torch else None,
+        cuda=f"{int(torch[2])}.{int(torch[3])}" if torch and torch[2] else None,
+    )
+
+
+def _iso(git_date: str) -> str:
+    # Only the day, as the wheel does not say in which zone its time is.
+    return datetime.strptime(git_date, "%a %b %d %H:%M:%S %Y").date().isoformat()
+
+
+def linked_libraries(extension: Path) -> set[str]:
+    """The Python and CUDA libraries that the module needs and its wheel does not bring."""
+    with _mapped(extension) as data:
+        # An ELF file names them near its start or, once auditwheel has been at it, near its end.
+        return {name.decode() for name in _LIBRARY.findall(data[:_ENDS] + data[-_ENDS:])}
+
+
+def _mapped(path: Path) -> mmap.mmap:
+    if path.stat().st_size == 0:
+        return mmap.mmap(-1, 1)  # An empty file cannot be mapped.
+    with path.open("rb") as file:
+        return mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)

@@ -1,4 +1,7 @@
-"""--python: an environment of the user's own, which is read and never changed."""
+"""An interpreter of the user's own, as a build. It is read and never changed.
+
+This runs from a bare checkout too: Python 3.8, and the standard library alone.
+"""
 
 from __future__ import annotations
 
@@ -8,18 +11,15 @@ import json
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
+from urllib.parse import unquote, urlsplit
 
-from packaging.utils import canonicalize_name
-
-from k2scale.builds import k2_quirks
 from k2scale.builds.cache import digest, recall, remember, stamp
 from k2scale.builds.env import installed
-from k2scale.builds.index.settings import local_path
-from k2scale.builds.index.wheels import OLDEST_MINOR
 from k2scale.builds.process import ISOLATED
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import BuildInfo
@@ -27,6 +27,9 @@ from k2scale.runner.experiment import Build
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
+
+OLDEST_MINOR = 8
+"""Probes run in Python 3.8 and newer."""
 
 _DESCRIBE = Path(__file__).parents[1] / "scripts" / "describe_python.py"
 _START_SECONDS = 60
@@ -65,11 +68,14 @@ def describe(python: Path, env: Mapping[str, str] = ISOLATED) -> Description:
     return description
 
 
+def this_build() -> Build:
+    """The running interpreter, as --python would see it, but with no use of the cache."""
+    python, env = Path(sys.executable), _import_path()
+    return Build(_inspect(python, describe(python, env), "k2")[0], python, env)
+
+
 def own_build(path: str, package: str) -> Build:
-    python, package = _locate(path), canonicalize_name(package)
-    # k2's own instructions for a source build put it on PYTHONPATH, so that is part of it.
-    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    env = {"PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in folders)}
+    python, package, env = _locate(path), installed.normalize(package), _import_path()
     topic = f"{python} {package} {env}"
     known = recall("python", topic)
     if not known or known["state"] != _state(known["watched"], known["loose"]):
@@ -80,6 +86,12 @@ def own_build(path: str, package: str) -> Build:
         if Path(description.executable).resolve() == python.resolve():
             remember("python", topic, {**known, "state": _state(watched, loose)})
     return Build(BuildInfo(**known["info"]), python, env)
+
+
+def _import_path() -> dict[str, str]:
+    """k2's own instructions for a source build put it on PYTHONPATH, so that is part of it."""
+    folders = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
+    return {"PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in folders)}
 
 
 def _locate(text: str) -> Path:
@@ -116,10 +128,10 @@ def _inspect(
         for name, each in distributions.items()
         if name != "k2scale" and (source := _editable_source(each))
     ]
-    origin = k2_quirks.Origin()
+    origin = installed.Origin()
     if description.k2_extension and Path(description.k2_extension).suffix == ".so":
         loose.append(description.k2_extension)
-        origin = k2_quirks.read_origin(Path(description.k2_extension))
+        origin = installed.read_origin(Path(description.k2_extension))
     watched = [python, python.parent.parent / "pyvenv.cfg", *folders]
     watched += [record for folder in folders for record in folder.glob("*.dist-info/RECORD")]
 
@@ -144,7 +156,7 @@ def _editable_source(distribution: Distribution) -> Path | None:
     with contextlib.suppress(ValueError, KeyError):
         origin = json.loads(distribution.read_text("direct_url.json") or "{}")
         if origin["dir_info"]["editable"]:
-            return local_path(origin["url"])
+            return Path(unquote(urlsplit(origin["url"]).path))
     return None
 
 

@@ -1,15 +1,19 @@
-"""From a wheel to an environment in which it runs, with further tools where they are needed."""
+"""From a wheel to an environment, and running further tools or a command in that."""
 
 from __future__ import annotations
 
+import os
+import signal
 import zipfile
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
+from typing import NoReturn
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
+import k2scale
 from k2scale.builds import k2_quirks
 from k2scale.builds.cache import Entry, Kind, Manifest, digest
 from k2scale.builds.env import installed, runtimes
@@ -26,7 +30,7 @@ from k2scale.builds.env.runtimes import Interpreter, find_interpreter
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, sha256_of
 from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_logged, search_path
-from k2scale.errors import UnavailableError
+from k2scale.errors import BadInputError, UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import BuildInfo, Revision
 from k2scale.runner.experiment import Build
@@ -99,8 +103,8 @@ class _Assembly:
         installer.create(root, self.entry.log)
         self.sites.append(site_of(root))
         _unpack(wheel, root)
-        extension = k2_quirks.find_extension(self.sites[0]) if recipe.package == "k2" else None
-        origin = k2_quirks.read_origin(extension) if extension else k2_quirks.Origin()
+        extension = installed.find_extension(self.sites[0]) if recipe.package == "k2" else None
+        origin = installed.read_origin(extension) if extension else installed.Origin()
         if origin.commit:
             k2_quirks.learn_origin(recipe.wheel.identity, origin)
 
@@ -125,7 +129,7 @@ class _Assembly:
         self.uses.append(layer)
         self.sites.append(site_of(layer.path))
 
-    def _add_dependencies(self, installer: Installer, k2: k2_quirks.Origin | None) -> None:
+    def _add_dependencies(self, installer: Installer, k2: installed.Origin | None) -> None:
         wanted = [*self._declared(installer.interpreter.version), *self.recipe.needs]
         if k2:
             wanted = k2_quirks.pin_torch(wanted, k2.torch)
@@ -179,13 +183,13 @@ class _Assembly:
             self.uses.append(toolkit)
             self.libraries.append(toolkit.path / "lib")
 
-    def _link_libraries(self, extension: Path, origin: k2_quirks.Origin, python: Path) -> None:
+    def _link_libraries(self, extension: Path, origin: installed.Origin, python: Path) -> None:
         """Gather just what k2 links, so that no other library of the system is shadowed."""
         links = self.entry.path / "libraries"
         links.mkdir()
         folders = [python.parent.parent / "lib", *(site / "torch/lib" for site in self.sites)]
         folders += runtimes.wheel_library_folders(self.sites)
-        for name in sorted(k2_quirks.linked_libraries(extension)):
+        for name in sorted(installed.linked_libraries(extension)):
             found = runtimes.find_library(name, folders)
             if not found and origin.cuda and not name.startswith("libpython"):
                 runtime = runtimes.runtime(origin.cuda, self.progress)
@@ -205,7 +209,7 @@ class _Assembly:
             _environment(self.libraries) | WRITE_BYTECODE,
         )
 
-    def _describe(self, sha256: str, python: str, origin: k2_quirks.Origin) -> BuildInfo:
+    def _describe(self, sha256: str, python: str, origin: installed.Origin) -> BuildInfo:
         recipe = self.recipe
         versions = installed.versions(self.sites)
         commit = recipe.revision.commit if recipe.from_repo else origin.commit
@@ -270,3 +274,39 @@ def with_tools(build: Build, requirements: Iterable[str], progress: Progress) ->
 
     entry.obtain(make, progress)
     return replace(build, python=python_of(entry.path))
+
+
+def execute(build: Build, command: Sequence[str]) -> NoReturn:
+    """Replace this process, so that stdio, signals and the exit status are the command's own."""
+    program, *arguments = command
+    if program in ("python", "python3"):
+        program = str(build.python)
+    import_path = str(_folder_with_only_k2scale()), build.env.get("PYTHONPATH")
+    env = {
+        **os.environ,
+        **build.env,
+        "PATH": search_path("PATH", [build.python.parent]),
+        "PYTHONPATH": os.pathsep.join(filter(None, import_path)),
+    }
+    for ignored_by_python in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(ignored_by_python, signal.SIG_DFL)
+    try:
+        os.execvpe(program, [program, *arguments], env)
+    except (OSError, ValueError) as error:
+        raise BadInputError(
+            f"Cannot run {program!r} in {build.info.label}: it is not a program there. "
+            "Try `k2scale exec -- python ARGS`."
+        ) from error
+
+
+def _folder_with_only_k2scale() -> Path:
+    """The folder that really holds the package may be the host's site-packages."""
+    package = Path(k2scale.__file__).resolve().parent
+    entry = Entry.named(Kind.PACKAGES, "k2scale", package)
+
+    def make() -> Manifest:
+        (entry.path / "k2scale").symlink_to(package)
+        return Manifest()
+
+    entry.obtain(make, Progress())
+    return entry.path

@@ -22,6 +22,8 @@ from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.progress import Progress
 
 _INSTALLER = Path(__file__).parents[1] / "scripts" / "install_conda.py"
+_SPLIT_TOOLKIT = Version("12")
+"""From here on there is no `cudatoolkit`, and torch's own dependencies bring every library."""
 
 
 def conda_package(name: str, version: str, progress: Progress, *, alone: bool = False) -> Entry:
@@ -95,10 +97,6 @@ def _on_path(version: str) -> Interpreter | None:
     except K2ScaleError:  # A version manager's shim, with no such version selected.
         return None
     return Interpreter(Path(description.executable).resolve(), description.version)
-
-
-_SPLIT_TOOLKIT = Version("12")
-"""From here on there is no `cudatoolkit`, and torch's own dependencies bring every library."""
 
 
 def cupy_for(cuda: str) -> Requirement:

@@ -16,6 +16,7 @@ from packaging.version import InvalidVersion, Version
 
 from k2scale.builds import k2_quirks
 from k2scale.builds.candidate import Candidate
+from k2scale.builds.env import installed
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
 from k2scale.builds.index.settings import IndexSettings, read_settings
@@ -29,6 +30,7 @@ from k2scale.records import Revision
 from k2scale.runner.experiment import Build
 
 _LOCAL_VERSION = re.compile(r"(?:cpu|cuda(\d+\.\d+))\.torch(\d+(?:\.\d+)*)")
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -63,9 +65,6 @@ def best_flavour(versions: Sequence[Version], sources: Sources) -> Flavour | Non
     return max(flavoured, key=lambda pair: merit(*pair))[1] if flavoured else None
 
 
-_log = logging.getLogger(__name__)
-
-
 @dataclass(frozen=True, eq=False)
 class Release:
     package: str
@@ -79,7 +78,7 @@ class Release:
         return choose_wheel(self.package, self.files, self.sources.python_version)
 
     @cached_property
-    def origin(self) -> k2_quirks.Origin | None:
+    def origin(self) -> installed.Origin | None:
         """Read from the chosen wheel or, failing that, from another of this release."""
         if self.package != "k2":
             return None

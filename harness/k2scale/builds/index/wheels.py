@@ -14,12 +14,11 @@ from packaging import tags
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 
 from k2scale.builds.cache import recall, remember, stamp
+from k2scale.builds.env.own_python import OLDEST_MINOR
 from k2scale.builds.index.files import File
 from k2scale.builds.index.settings import IndexSettings, local_path
 from k2scale.errors import BadInputError, UnavailableError
 
-OLDEST_MINOR = 8
-"""Probes run in Python 3.8 and newer."""
 HOST_PYTHON = f"3.{sys.version_info.minor}"
 
 _NEWEST_MINOR = max(14, sys.version_info.minor)

@@ -24,6 +24,10 @@ _PROGRAMS = ("sbatch", "scancel", "sinfo", "squeue", "srun")
 _DISPLAY_DEFAULTS = ("SCANCEL_", "SINFO_", "SQUEUE_")
 _ANSWER_SECONDS = 120
 _TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,7}){0,2})")
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
+_EXIT_SECONDS = 5.0
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -158,17 +162,13 @@ def tell_ending(state: str | None, log: str) -> JobEnding:
     return next(logged, JobEnding.CANCELLED if state == "CANCELLED" else JobEnding.FAILED)
 
 
-_SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_EXIT_SECONDS = 5.0
-
-_log = logging.getLogger(__name__)
-
-
 def is_over(state: JobState | None) -> bool:
     return state is None or state.name in FINAL_STATES
 
 
 class Queue:
+    """What squeue last said, asked less often the longer ago a job was submitted."""
+
     def __init__(self) -> None:
         self._states: dict[str, JobState] = {}
         self._last_submission = self._next_question = -math.inf
