@@ -9,7 +9,7 @@ from diagnose.crash_logs import FAILURES, k2_failure, traceback
 
 from k2scale.diagnose import rules
 from k2scale.explain import explain_log
-from k2scale.forecast.summary import KnownLimit
+from k2scale.forecast.summary import KnownLimit, Summary
 from k2scale.records import Outcome
 
 INDEX_TOO_MANY_COPIES = """
@@ -21,7 +21,7 @@ k2.index_fsa(graphs, torch.zeros(3000, dtype=torch.int32))
 
 
 def advice(log, limits=()):
-    (explanation,) = explain_log(io.BytesIO(log.encode()), limits)
+    (explanation,) = explain_log(io.BytesIO(log.encode()), Summary(list(limits)))
     return "\n".join(explanation.advice)
 
 
@@ -100,7 +100,7 @@ def test_text_from_the_log_stays_text(cli, tmp_path):
     assert "\x1b" not in done.stdout
 
 
-@pytest.mark.parametrize(("name", "cause"), [("gone.log", "no file"), (".", "is a folder")])
+@pytest.mark.parametrize(("name", "cause"), [("gone.log", "does not exist"), (".", "is a folder")])
 def test_a_path_that_is_no_log_is_bad_input(cli, name, cause):
     done = cli("explain", name)
     assert (done.status, done.stdout) == (2, "")

@@ -1,6 +1,8 @@
+import bz2
 import gzip
 import io
 import json
+import lzma
 import random
 import textwrap
 import tracemalloc
@@ -67,6 +69,8 @@ PASTES = {
     "wrap under a prefix": lambda log: prefixed("[rank0]: ")(hard_wrapped(100)(log)),
     "gzip": lambda log: gzip.compress(log.encode()),
     "utf-16": lambda log: log.encode("utf-16"),
+    "xz": lambda log: lzma.compress(log.encode(), preset=0),
+    "bzip2": lambda log: bz2.compress(log.encode(), 1),
     "utf-16 without a mark": lambda log: log.encode("utf-16-be"),
     "binary": lambda log: random.Random(0).randbytes(999) + b"\n" + log.encode() + b"\0\xff\x80",
     "chatter": lambda log: CHATTER + log + CHATTER,

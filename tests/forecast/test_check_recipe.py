@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from k2scale.errors import BadInputError
-from k2scale.forecast.calibration import run_trials
-from k2scale.forecast.check_recipe import Prunings, check_recipe
+from k2scale.forecast.calibration import Prunings, run_trials
+from k2scale.forecast.check import check_recipe
 from k2scale.forecast.grammar import Pruner
 from k2scale.forecast.inputs import read_recipe
 from k2scale.forecast.lexicon import Lexicon, respell

@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.count import count_hlg
-from k2scale.graphs.files import read_graph, stream
+from k2scale.graphs.files import fields as fields_module
+from k2scale.graphs.files import read_graph
 from k2scale.graphs.files.arpa import parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
 from k2scale.graphs.files.lang import read_lang, read_lexicon, read_symbols
@@ -46,6 +47,10 @@ OPENFST = "0 1 1 7 0.5\n0 2 2 0\n1 2 3 8 1.5\n2 0 1 0\n2 0.25\n"
 K2_TEXT = "0 1 1 [ 7 8 ] -0.5\n1 0 2 [ ] 0\n1 2 -1 [ 9 ] 0.25\n2\n"
 LEXICON = "a AH\nbe B IY #1\nbee B IY #2\n"
 SYMBOLS = "<eps> 0\nAH 1\n"
+
+
+def fast_bzip2(data):
+    return bz2.compress(data, 1)
 
 
 def read_arpa(path):
@@ -88,7 +93,7 @@ def dressings(draw):
     gap, margin = draw(st.sampled_from([" ", "\t", " \t "])), draw(st.sampled_from(["", " "]))
     ending = draw(st.sampled_from(["\n", "\r\n", "\r", "\n\n"]))
     encoding = draw(st.sampled_from(["utf-8", "utf-8-sig", "utf-16"]))
-    pack = draw(st.sampled_from([bytes, gzip.compress, bz2.compress, lzma.compress]))
+    pack = draw(st.sampled_from([bytes, gzip.compress, bz2.compress, fast_bzip2, lzma.compress]))
     last = draw(st.sampled_from(["", ending]))
 
     def dress(text):
@@ -103,7 +108,7 @@ def dressings(draw):
 @given(dress=dressings(), block=st.integers(40, 200))
 def test_a_file_reads_the_same_however_it_was_saved(file, monkeypatch, read, text, dress, block):
     expected = plain(read(file(text)))
-    monkeypatch.setattr(stream, "BLOCK_BYTES", block)
+    monkeypatch.setattr(fields_module, "BLOCK_CHARACTERS", block)
     assert plain(read(file(dress(text)))) == expected
 
 

@@ -1,7 +1,7 @@
 import json
 
 from k2scale.forecast import summary as summary_module
-from k2scale.forecast.ceilings import INT32, Ceilings
+from k2scale.forecast.recorded import INT32, Ceilings
 from k2scale.forecast.summary import load_summary, summarise, write_summary
 from k2scale.records import Outcome
 

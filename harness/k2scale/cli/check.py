@@ -1,28 +1,21 @@
 """`check`."""
 
 import dataclasses
-from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.text import Text
 
-from k2scale.builds.sources import Sources
 from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.errors import BadInputError, unknown
-from k2scale.runner.experiment import default_memory
 from k2scale.store import Store
-from k2scale.units import format_bytes, format_seconds, parse_bytes, parse_count
+from k2scale.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from k2scale.forecast.result import Check, StageForecast
-    from k2scale.forecast.summary import Summary
 
-_USAGE = "Give either LANG_DIR --lm FILE, or --lg FILE --tokens V."
 _STYLES = {"fits": "green", "oom": "yellow", "overflow": "red"}
-_MOST_TOKENS = 2**31 - 1
 
 
 def register(app: typer.Typer) -> None:
@@ -58,85 +51,27 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Tell whether an HLG will build, before building it. Exits with 1 if it won't."""
+    from k2scale.forecast.check import check_graph
     from k2scale.forecast.result import Verdict
-    from k2scale.graphs.count import TOPOLOGIES
 
-    if topo not in TOPOLOGIES:
-        raise unknown("topology", topo, TOPOLOGIES)
-    budget = default_memory() if memory is None else parse_bytes(memory)
-    sources, store = builds.sources(), Store(results)
-    if lg and tokens is not None and not (lang_dir or lm or silence):
-        answers = _check_lg(lg, _parse_tokens(tokens), topo, budget, sources, store)
-    elif lang_dir and lm and not lg and tokens is None:
-        answers = _check_recipe(lang_dir, lm, silence, topo, budget, sources, store)
-    else:
-        raise BadInputError(_USAGE)
-
-    all_fit = True
+    with ConsoleProgress() as progress:
+        answers = list(
+            check_graph(
+                lang_dir,
+                lm=lm,
+                lg=lg,
+                tokens=tokens,
+                topo=topo,
+                silence=silence,
+                memory=memory,
+                sources=builds.sources(),
+                store=Store(results),
+                progress=progress,
+            )
+        )
     for answer in answers:
         print_json(_fields(answer)) if as_json else _show(answer)
-        all_fit &= answer.verdict is Verdict.FITS
-    raise typer.Exit(0 if all_fit else 1)
-
-
-def _parse_tokens(text: str) -> int:
-    tokens = parse_count(text)
-    if tokens is None or not 1 <= tokens <= _MOST_TOKENS:
-        raise BadInputError(
-            f"--tokens {text!r} is not a number of tokens. Give the highest id in tokens.txt "
-            "below #0, from 1 to 2^31-1, such as 500."
-        )
-    return tokens
-
-
-def _check_lg(
-    path: Path, tokens: int, topo: str, budget: int, sources: Sources, store: Store
-) -> "Iterator[Check]":
-    from k2scale.forecast.check_lg import check_lg, count_lg
-    from k2scale.forecast.summary import load_summary
-
-    with ConsoleProgress() as progress:
-        summary = load_summary(store)
-        versions = _versions(sources, summary, progress)
-        progress.doing(f"Reading {path}")
-        counted = count_lg(path, tokens, topo)
-    for version in versions:
-        yield check_lg(counted, budget, summary, version)
-
-
-def _versions(sources: Sources, summary: "Summary", progress: ConsoleProgress) -> list[str | None]:
-    """Nothing is installed, and the index is asked only about a version that is not on record."""
-    recorded = {each.version for each in summary.limits} | {each.version for each in summary.costs}
-    if dataclasses.replace(sources, k2=()) == Sources() and recorded.issuperset(sources.k2):
-        return [*dict.fromkeys(sources.k2)] or [None]
-    from k2scale.builds.select import select_candidates
-
-    return [candidate.revision.version for candidate in select_candidates(sources, progress)]
-
-
-def _check_recipe(
-    folder: Path,
-    lm: Path,
-    silence: str | None,
-    topo: str,
-    budget: int,
-    sources: Sources,
-    store: Store,
-) -> "Iterator[Check]":
-    from k2scale.builds.select import select_candidates
-    from k2scale.forecast.check_recipe import Prunings, check_recipe
-    from k2scale.forecast.inputs import read_recipe
-    from k2scale.forecast.summary import load_summary
-
-    with ConsoleProgress() as progress:
-        summary = load_summary(store)
-        progress.doing(f"Reading {folder} and {lm}")
-        curve = Prunings(read_recipe(folder, lm, silence), topo)
-        candidates = select_candidates(sources, progress)
-    for candidate in candidates:
-        with progress:
-            answer = check_recipe(curve, budget, summary, candidate.provision(progress), progress)
-        yield answer
+    raise typer.Exit(0 if all(answer.verdict is Verdict.FITS for answer in answers) else 1)
 
 
 def _fields(answer: "Check") -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import asdict
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -10,7 +9,6 @@ from rich.text import Text
 
 from k2scale.cli.flags import Json
 from k2scale.cli.output import err, out, print_json
-from k2scale.errors import BadInputError
 
 if TYPE_CHECKING:
     from k2scale.explain import Explanation
@@ -24,37 +22,21 @@ def register(app: typer.Typer) -> None:
 
 def explain(
     log: Annotated[
-        str, typer.Argument(metavar="LOG", help="A log file, plain or gzipped; - reads stdin.")
+        str, typer.Argument(metavar="LOG", help="A log file, plain or compressed; - reads stdin.")
     ],
     as_json: Json = False,
 ) -> None:
     """Say what a crash log means: whether size was the cause, and what to do."""
     from k2scale.explain import explain_log
-    from k2scale.forecast.summary import load_summary
 
-    limits = load_summary().limits
-    if log == "-":
-        if sys.stdin.isatty():
-            err.print("Paste the log, then press Ctrl-D.")
-        explanations = explain_log(sys.stdin.buffer, limits)
-    else:
-        with _log_file(log).open("rb") as stream:
-            explanations = explain_log(stream, limits)
-
+    if log == "-" and sys.stdin.isatty():
+        err.print("Paste the log, then press Ctrl-D.")
+    explanations = explain_log(sys.stdin.buffer if log == "-" else log)
     for index, explanation in enumerate(explanations):
         if as_json:
             print_json(asdict(explanation))
         else:
             out.print(Text("\n" if index else "") + _describe(explanation))
-
-
-def _log_file(name: str) -> Path:
-    path = Path(name)
-    if path.is_dir():
-        raise BadInputError(f"{name} is a folder. Give one log file, or - to read stdin.")
-    if not path.exists():
-        raise BadInputError(f"There is no file {name}. Give a log file, or - to read stdin.")
-    return path
 
 
 def _describe(explanation: "Explanation") -> Text:

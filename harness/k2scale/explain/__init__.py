@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.diagnose.rules import Cause
 from k2scale.explain.advice import advise, advise_on_builds
 from k2scale.explain.log import Finding, read_log
-from k2scale.forecast.summary import KnownLimit
+from k2scale.forecast.summary import KnownLimit, Summary, load_summary
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,13 @@ class Explanation:
     messages: int
 
 
-def explain_log(log: BinaryIO, limits: Sequence[KnownLimit]) -> list[Explanation]:
-    return [_explain(finding, limits) for finding in read_log(log)]
+def explain_log(
+    log: str | os.PathLike[str] | BinaryIO, summary: Summary | None = None
+) -> list[Explanation]:
+    """One for each failure, and at least one. `summary` stands in for the shipped records."""
+    findings = read_log(Path(log) if isinstance(log, str | os.PathLike) else log)
+    limits = (summary or load_summary()).limits
+    return [_explain(finding, limits) for finding in findings]
 
 
 def _explain(finding: Finding, limits: Sequence[KnownLimit]) -> Explanation:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import itertools
+import logging
 import re
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.encodings import read_text
 from k2scale.diagnose.failures import REACH, Failure, find_failures
 from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.diagnose.messages import split_messages
 from k2scale.diagnose.rules import Cause, Diagnosis, Rule
 from k2scale.diagnose.stack import Stack
+from k2scale.errors import BadInputError
+from k2scale.text import open_text, to_bytes
 
 _SEEN_OFTEN = 8
 """A word that this many blocks with a cue have shown is not news."""
@@ -24,6 +27,17 @@ _BLOCK_BYTES = 2**15
 _MOST_WORDS = 100_000
 # Times, ranks and addresses differ between the repeats of one failure.
 _HIDE_NUMBERS = bytes.maketrans(b"123456789abcdef", b"0" * 15)
+
+MOST_FINDINGS = 100
+"""Past this many, a failure counts as a repeat of the first finding with its rule."""
+
+# A message may begin this many lines before the block that shows it to be new.
+_MARGIN = 20
+_KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
+_GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
+_TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -36,12 +50,12 @@ class Block:
     """False for a neighbour, which is passed on in case a failure reaches into it."""
 
 
-def select_blocks(stream: BinaryIO) -> Iterator[Block]:
+def select_blocks(log: Path | BinaryIO) -> Iterator[Block]:
     """Yield the first block, the last, each that may hold a new failure, and their neighbours."""
     seen: Counter[int] = Counter()
     held: list[Block] = []  # the last two, as the very last is only known at the end
     line, after_new = 1, False
-    for index, data in enumerate(_whole_lines(read_text(stream))):
+    for index, data in enumerate(_read_blocks(log)):
         breaks = data.count(b"\n")
         block = Block(data, line, line + breaks, _is_news(data, seen) or index == 0)
         line += breaks
@@ -72,27 +86,27 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
     return any(split_messages(plain_lines(lines_near(cues, data).decode(errors="replace"))))
 
 
-def _whole_lines(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    rest = b""
-    for chunk in chunks:
-        rest += chunk
-        if len(rest) >= _BLOCK_BYTES:
-            half = len(rest) // 2
-            end = rest.rfind(b"\n", half) + 1 or rest.rfind(b" ", half) + 1 or len(rest)
-            yield rest[:end]
-            rest = rest[end:]
+def _read_blocks(log: Path | BinaryIO) -> Iterator[bytes]:
+    """A log that is cut off or damaged gives what it holds up to there."""
+    rest, started = "", False
+    try:
+        # A progress bar's carriage returns begin no new line.
+        with open_text(log, newline="\n") as file:
+            while line := file.readline(_BLOCK_BYTES):
+                # Without its NULs, the ASCII in UTF-16 that has no mark reads as it should.
+                rest += line.replace("\0", "")
+                started = True
+                if len(rest) >= _BLOCK_BYTES:
+                    half = len(rest) // 2
+                    end = rest.rfind("\n", half) + 1 or rest.rfind(" ", half) + 1 or len(rest)
+                    yield to_bytes(rest[:end])
+                    rest = rest[end:]
+    except BadInputError as error:
+        if not started:
+            raise
+        _log.warning("%s Only its start was read.", error)
     if rest:
-        yield rest
-
-
-MOST_FINDINGS = 100
-"""Past this many, a failure counts as a repeat of the first finding with its rule."""
-
-# A message may begin this many lines before the block that shows it to be new.
-_MARGIN = 20
-_KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
-_GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
-_TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
+        yield to_bytes(rest)
 
 
 @dataclass(frozen=True)
@@ -106,11 +120,11 @@ class Finding:
     """How many reported it. In a flood of repeats, only some are counted."""
 
 
-def read_log(stream: BinaryIO) -> list[Finding]:
+def read_log(log: Path | BinaryIO) -> list[Finding]:
     """Find the failures in a log, in order. There is always at least one finding."""
     tally = _Tally()
     empty = True
-    for stretch in _stretches(select_blocks(stream)):
+    for stretch in _stretches(select_blocks(log)):
         empty = False
         for failure in _unchained(_new_failures(stretch)):
             tally.add(failure)

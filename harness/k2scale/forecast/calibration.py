@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+import math
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,9 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from k2scale.errors import UnavailableError
-from k2scale.forecast.ceilings import INT32, Ceilings
+from k2scale.forecast.grammar import Pruner
 from k2scale.forecast.inputs import Recipe
-from k2scale.forecast.memory import PLAIN_ARC_BYTES, LinearCost, compose_bytes, kept_bytes
+from k2scale.forecast.recorded import INT32, Ceilings
 from k2scale.forecast.result import (
     ARCS_MARGIN,
     BYTES_MARGIN,
@@ -21,14 +23,79 @@ from k2scale.forecast.result import (
     find_overflow,
     interval,
 )
-from k2scale.forecast.structure import Sizes
+from k2scale.forecast.structure import Sizes, count_stages
+from k2scale.graphs.count import Size
+from k2scale.graphs.graph import EPSILON
 from k2scale.progress import Progress
 from k2scale.records import Basis, Budget, Options, Outcome, Probe, Step
 from k2scale.runner.catalog import PACKAGE_FOLDER
 from k2scale.runner.experiment import Build, Experiment, default_memory
+from k2scale.runner.machine import available_memory
 from k2scale.runner.prober import Prober
+from k2scale.units import MIB
 
 _WORKLOAD = PACKAGE_FOLDER / "workloads" / "_own_recipe.py"
+# Their inputs have one aux_label for each arc. From then on they are ragged.
+_PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
+# What counting takes in this process, with room to spare.
+_COUNTING_BYTES_PER_NGRAM = 1000
+# How wrong an extrapolation may be, for each doubling beyond what was counted.
+_DOUBT_PER_DOUBLING = 0.15
+# The count assumes back-off by `#0`. With epsilons, only the prunings show what k2 makes.
+_DOUBT_WITH_EPSILONS = 0.2
+PLAIN_ARC_BYTES = 5 * np.dtype(np.int32).itemsize
+"""The layout of an arc of H or L: four fields and an aux_label."""
+
+_KEPT_SHARE, _MOST_KEPT = 0.25, 256 * MIB
+
+
+class Prunings:
+    """Up to `countable` n-grams are counted. Beyond that, each stage's trend is continued."""
+
+    def __init__(self, recipe: Recipe, topo: str, countable: int | None = None) -> None:
+        self.recipe = recipe
+        self.countable = countable or available_memory() // _COUNTING_BYTES_PER_NGRAM
+        self.topo = topo
+        self._counted: dict[int, Sizes] = {}
+
+    @functools.cached_property
+    def _pruner(self) -> Pruner:
+        return Pruner(self.recipe.grammar)
+
+    def miniature(self, ngrams: int) -> Recipe:
+        grammar = self._pruner.miniature(ngrams)
+        return replace(
+            self.recipe, grammar=grammar, lexicon=self.recipe.lexicon.only(grammar.words)
+        )
+
+    def doubt(self, ngrams: int) -> float:
+        """The share by which the sizes at `ngrams` may be wrong, however they are calibrated."""
+        doubt = _DOUBT_PER_DOUBLING * max(0, math.log2(ngrams / self.countable))
+        return doubt + (_DOUBT_WITH_EPSILONS if self.recipe.backoff_label == EPSILON else 0)
+
+    def at(self, ngrams: int) -> Sizes:
+        if ngrams > self.countable:
+            return self._extrapolate(ngrams)
+        if ngrams not in self._counted:
+            grammar = self.recipe.grammar
+            pruned = grammar if ngrams >= grammar.ngrams else self._pruner.keep(ngrams)
+            self._counted[ngrams] = count_stages(pruned, self.recipe.lexicon, self.topo)
+        return self._counted[ngrams]
+
+    def _extrapolate(self, ngrams: int) -> Sizes:
+        half, whole = self.at(self.countable // 2), self.at(self.countable)
+        doublings = math.log2(ngrams / self.countable)
+
+        def grow(before: int, after: int) -> int:
+            return int(after * max(1, after / max(1, before)) ** doublings)
+
+        stages = {
+            name: Size(grow(earlier.states, size.states), grow(earlier.arcs, size.arcs))
+            for (name, size), earlier in zip(
+                whole.stages.items(), half.stages.values(), strict=True
+            )
+        }
+        return Sizes(stages, grow(half.traced_arcs, whole.traced_arcs))
 
 
 @dataclass(frozen=True)
@@ -90,8 +157,30 @@ def _as_trial(probe: Probe) -> Trial:
     return Trial(steps, probe.contended)
 
 
-# Their inputs have one aux_label for each arc. From then on they are ragged.
-_PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
+@dataclass(frozen=True)
+class LinearCost:
+    """Bytes against arcs, through two measurements."""
+
+    fixed: float
+    per_arc: float
+
+    @classmethod
+    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> LinearCost:
+        per_arc = max(0, large[1] - small[1]) / max(1, large[0] - small[0])
+        return cls(max(0, large[1] - per_arc * large[0]), per_arc)
+
+    def at(self, arcs: float) -> float:
+        return self.fixed + self.per_arc * arcs
+
+
+def compose_bytes(left_arcs: int, sort_bytes_per_arc: float, result_bytes: float) -> float:
+    """k2.compose copies its left graph and sorts the copy, and only then builds the result."""
+    return left_arcs * PLAIN_ARC_BYTES + max(left_arcs * sort_bytes_per_arc, result_bytes)
+
+
+def kept_bytes(freed: float) -> float:
+    """What glibc keeps resident of a stage's temporaries: those too small to have been mapped."""
+    return min(_KEPT_SHARE * freed, _MOST_KEPT)
 
 
 @dataclass(frozen=True)

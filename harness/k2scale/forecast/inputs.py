@@ -1,30 +1,59 @@
-"""A lang folder and a language model, read into what the forecast counts."""
+"""A finished LG, or a lang folder and a language model, read into what the forecast counts."""
 
 from __future__ import annotations
 
 import itertools
 import logging
+import multiprocessing
+import signal
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
+from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar, cast
 
 import numpy as np
 
-from k2scale.errors import BadInputError, unknown
-from k2scale.forecast.child import read_in_child
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
 from k2scale.forecast.grammar import Grammar, compile_arpa
 from k2scale.forecast.lexicon import Lexicon, respell
+from k2scale.graphs.count import Size, count_hlg
+from k2scale.graphs.files import read_graph
 from k2scale.graphs.files.arpa import parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
 from k2scale.graphs.files.fst_text import parse_fst_text
 from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, read_lang
-from k2scale.graphs.files.pickled import read_pickled_graph
-from k2scale.graphs.files.stream import empty, is_pickle
+from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
+from k2scale.graphs.files.refusals import empty
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 
 NO_SILENCE = "none"
 _ICEFALL_SILENCE = b"SIL"
 
 _log = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class CountedLg:
+    tokens: int
+    topo: str
+    hlg: Size
+    nbytes: int
+    foreign_arcs: int
+    """Arcs with a label above the tokens, which H cannot match."""
+
+
+def count_lg(path: Path, tokens: int, topo: str) -> CountedLg:
+    count = partial(_count, tokens, topo)
+    return _read_in_child(count, path) if is_pickle(path) else count(path)
+
+
+def _count(tokens: int, topo: str, path: Path) -> CountedLg:
+    graph = read_graph(path)
+    foreign = int(np.count_nonzero(graph.labels > min(tokens, int(graph.labels.max()))))
+    return CountedLg(tokens, topo, count_hlg(graph, tokens, topo), graph.nbytes, foreign)
 
 
 @dataclass(frozen=True)
@@ -65,7 +94,7 @@ def _read_folder(folder: Path) -> Lang:
     # Without both tables, its ids mean nothing.
     if not all(path.exists() for path in (saved, folder / "tokens.txt", folder / "words.txt")):
         return lang
-    respelled = respell(lang, read_in_child(read_pickled_graph, saved))
+    respelled = respell(lang, _read_in_child(read_pickled_graph, saved))
     if respelled is None:
         _log.warning("%s is not of icefall's form, so L is built from the lexicon's text", saved)
     return respelled or lang
@@ -89,7 +118,7 @@ def _with_silence(lang: Lang, silence: str | None) -> Lang:
 def _read_grammar(path: Path, lang: Lang) -> tuple[Grammar, int]:
     backoff_word = lang.word_ids[BACKOFF]
     if is_pickle(path):
-        return _from_graph(read_in_child(read_pickled_graph, path), backoff_word, path)
+        return _from_graph(_read_in_child(read_pickled_graph, path), backoff_word, path)
     rest = read_fields(path)
     first = next(rest, None)
     if first is None:
@@ -126,3 +155,35 @@ def _from_graph(graph: Graph, backoff_word: int, path: Path) -> tuple[Grammar, i
         "%s backs off by epsilon, not by #0 as icefall's G does, so the forecast is rough", path
     )
     return grammar, EPSILON
+
+
+def _read_in_child(read: Callable[[Path], T], path: Path) -> T:
+    """Return `read(path)` from a process of its own, which is where pickles are opened."""
+    context = multiprocessing.get_context("spawn")
+    answers, sender = context.Pipe(duplex=False)
+    child = context.Process(target=_answer, args=(sender, read, path))
+    child.start()
+    sender.close()
+    try:
+        answer = answers.recv()
+    except EOFError as error:
+        raise UnavailableError(
+            f"The process that was reading {path} died. If the file is large, free some memory; "
+            "otherwise it is damaged, so make it again."
+        ) from error
+    finally:
+        answers.close()
+        child.kill()
+        child.join()
+    if isinstance(answer, K2ScaleError):
+        raise answer
+    return cast(T, answer)
+
+
+def _answer(sender: Connection, read: Callable[[Path], object], path: Path) -> None:
+    # On Ctrl-C the parent ends this process, without a second traceback.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        sender.send(read(path))
+    except K2ScaleError as error:
+        sender.send(error)

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
-from k2scale.forecast.ceilings import Ceiling
+from k2scale.forecast.recorded import Ceiling
 from k2scale.records import Basis
 from k2scale.units import format_bytes, format_seconds
 

@@ -6,8 +6,7 @@ import os
 from pathlib import Path
 
 from k2scale.graphs.files.fst_text import read_fst_text
-from k2scale.graphs.files.pickled import read_pickled_graph
-from k2scale.graphs.files.stream import is_pickle
+from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
 from k2scale.graphs.graph import Graph
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
 from k2scale.graphs.files.fields import MISSING, Fields
-from k2scale.graphs.files.stream import cut_off
+from k2scale.text import cut_off
 
 _COUNT = re.compile(rb"ngram\s+(\d{1,3})\s*=\s*(\d{1,18})", re.IGNORECASE)
 _SECTION = re.compile(rb"\\(\d{1,3})-grams\s*:", re.IGNORECASE)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import io
 import itertools
 from pathlib import Path
 from typing import Iterator, Mapping
@@ -11,11 +12,15 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import INT32_MAX, Array
-from k2scale.graphs.files.stream import excerpt, read_blocks
+from k2scale.graphs.files.refusals import excerpt, require_text
+from k2scale.text import open_text, to_bytes
 
 MISSING = -(2**31)
 """Stands for a field that is not an int32, or not in a table."""
 
+# Small enough for a block's temporaries to stay in the CPU's cache.
+BLOCK_CHARACTERS = 2**19
+_LONGEST_LINE = 2**24
 _MOST_DIGITS = 16
 # Blanks around the text let any field be read through a window of fixed width.
 _MARGIN = b" " * _MOST_DIGITS
@@ -151,8 +156,31 @@ def _float_or_nan(text: bytes) -> float:
 def read_fields(path: Path) -> Iterator[Fields]:
     """Yield each block of the file that is not all blank."""
     line = 1
-    for block in read_blocks(path):
+    for block in _read_blocks(path):
         fields = Fields(path, block, line)
         line = fields.next_line
         if len(fields.widths):
             yield fields
+
+
+def read_lines(path: Path) -> Iterator[tuple[int, list[bytes]]]:
+    """Yield the number and the fields of each line that is not blank."""
+    lines = itertools.chain.from_iterable(map(io.BytesIO, _read_blocks(path)))
+    for number, line in enumerate(lines, 1):
+        if fields := line.split():
+            yield number, fields
+
+
+def _read_blocks(path: Path) -> Iterator[bytes]:
+    """Yield whole lines, some hundred kilobytes at a time. Only the last may lack its newline."""
+    with open_text(path) as file:
+        block = file.read(BLOCK_CHARACTERS)
+        require_text(path, to_bytes(block))
+        while block:
+            rest = file.readline(_LONGEST_LINE)
+            if "\0" in block or "\0" in rest:
+                raise BadInputError(f"{path} holds NUL bytes: it is binary or damaged. Give text.")
+            if len(rest) == _LONGEST_LINE:
+                raise BadInputError(f"{path} has no line breaks. Is it the right file?")
+            yield to_bytes(block + rest)
+            block = file.read(BLOCK_CHARACTERS)

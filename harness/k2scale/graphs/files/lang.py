@@ -12,7 +12,9 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.files.stream import cut_off, empty, excerpt, read_lines
+from k2scale.graphs.files.fields import read_lines
+from k2scale.graphs.files.refusals import empty, excerpt
+from k2scale.text import cut_off
 
 BACKOFF = b"#0"
 SENTENCE_START, SENTENCE_END = b"<s>", b"</s>"

@@ -18,9 +18,9 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.files.stream import BLOCK_BYTES, open_bytes
-from k2scale.graphs.files.validity import require_valid
+from k2scale.graphs.files.refusals import PICKLE_MARKS, require_valid
 from k2scale.graphs.graph import Graph
+from k2scale.text import open_bytes
 
 _STORAGE_TYPES = {
     "IntStorage": "<i4",
@@ -34,6 +34,7 @@ _STORAGE_TYPES = {
     "FloatStorage": "<f4",
     "DoubleStorage": "<f8",
 }
+_BLOCK_BYTES = 2**19
 _OLD_FORMAT_MARK = 0x1950A86A20F9469CFC6C
 _HOW_TO_SAVE = "Save the graph with torch.save(fsa.as_dict(), path)."
 
@@ -81,6 +82,14 @@ class _WeightsUnpickler(pickle._Unpickler):
         if dtype not in _STORAGE_TYPES.values():
             raise ValueError(dtype)
         return self.storages.setdefault(key, np.zeros(elements, dtype))
+
+
+def is_pickle(path: Path) -> bool:
+    """Tell by content. A pipe is left unread, and taken to be text."""
+    if not path.is_file():
+        return False
+    with open_bytes(path) as file:
+        return bool(file.read(8).startswith(PICKLE_MARKS))
 
 
 def read_pickled_graph(path: Path) -> Graph:
@@ -150,8 +159,8 @@ def _load_stream(file: Any) -> Any:
 
 def _fill(storage: Array, file: Any) -> None:
     content = storage.view(np.uint8)
-    for start in range(0, len(content), BLOCK_BYTES):
-        part = content[start : start + BLOCK_BYTES]
+    for start in range(0, len(content), _BLOCK_BYTES):
+        part = content[start : start + _BLOCK_BYTES]
         if file.readinto(part.data) != len(part):
             raise EOFError
 

@@ -1,11 +1,11 @@
-"""The counts at which a stage overflows, as far as recorded results and int32 tell."""
+"""What the records say of one version: the counts at which a stage overflows, and its costs."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from k2scale.forecast.summary import KnownLimit, Summary, nearest_version
+from k2scale.forecast.summary import Cost, KnownLimit, Summary, nearest_version
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.records import Basis, Options
 
@@ -81,3 +81,24 @@ def _ceiling(known: KnownLimit, count: str) -> Ceiling | None:
 
 def _lowest(*ceilings: Ceiling) -> Ceiling:
     return min(ceilings, key=lambda ceiling: ceiling.count)
+
+
+def recorded_costs(summary: Summary, workload: str, version: str | None) -> list[Cost]:
+    """Those on the CPU, of the nearest version that has any."""
+    costs = (
+        cost
+        for cost in summary.costs
+        if (cost.package, cost.workload, cost.device) == ("k2", workload, "cpu")
+        and is_icefalls(cost.options)
+    )
+    return nearest_version(costs, version)
+
+
+def likest_cost(costs: list[Cost], topo: str) -> Cost:
+    """Prefer an LG shaped like a real one, then the same topology, then the largest run."""
+
+    def likeness(cost: Cost) -> tuple[bool, bool, int]:
+        options = cost.options
+        return options.get("lg") != "dense", options.get("topo", topo) == topo, cost.largest_arcs
+
+    return max(costs, key=likeness)
