@@ -2,7 +2,8 @@
 
 from k2scale.limits.crossings import find_crossings
 from k2scale.limits.observations import Observation
-from k2scale.limits.search import Plan, search_onsets
+from k2scale.limits.plan import Plan
+from k2scale.limits.search import search_onsets
 from k2scale.records import Budget, Outcome
 from k2scale.units import GIB
 
@@ -21,13 +22,15 @@ class Library:
         self.log.append(found if isinstance(found, Observation) else Observation(size, found))
         return self.log[-1]
 
-    def glance(self, size, seconds):
+    probe_again = probe
+
+    def probe_briefly(self, size, seconds):
         slow = getattr(self.behaviour(size), "seconds", 0) > seconds
         return None if slow else self.probe(size)
 
     def search(self, largest=2**33, counts=lambda size: {}, **fields):
         plan = Plan(1, largest, find_crossings(counts, 1, largest), Budget(GIB), **fields)
-        return search_onsets(plan, self.probe, self.probe, self.glance)
+        return search_onsets(plan, self)
 
 
 def failing_from(threshold):

@@ -8,7 +8,7 @@ from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 
 from k2scale.limits.crossings import THRESHOLDS, first_reaching
 from k2scale.limits.observations import Observation
-from k2scale.limits.search import Goal
+from k2scale.limits.plan import Goal
 from k2scale.records import Onset, Outcome
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH

@@ -7,7 +7,7 @@ import pytest
 from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 
 from k2scale.limits.observations import Observation
-from k2scale.limits.search import Goal
+from k2scale.limits.plan import Goal
 from k2scale.records import Onset, Outcome
 
 OK, OVERFLOW, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.CRASH

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from typing import Callable, Mapping
 
 from k2scale.units import MAX_SIZE
 
@@ -64,7 +64,7 @@ def _counter(counts_at: CountsAt, name: str) -> Callable[[int], int]:
 
 # Above a wall there may be time for only a few probes: an int32 count first, then an int32
 # byte offset of 4-byte elements, then the unsigned ends.
-_MOST_TELLING = (2**31, 2**29, 2**32, 2**30)
+_LIKELIEST = (2**31, 2**29, 2**32, 2**30)
 _SAME_CROSSING = 1.001
 
 
@@ -86,10 +86,10 @@ def survey_sizes(crossings: Mapping[int, int], smallest: int, largest: int) -> l
     return sorted({*fixed, *rungs})
 
 
-def most_telling_first(sizes: list[int], crossings: Mapping[int, int]) -> list[int]:
+def likeliest_first(sizes: list[int], crossings: Mapping[int, int]) -> list[int]:
     def rank(size: int) -> tuple[int, int]:
-        if crossings.get(size) in _MOST_TELLING:
-            return _MOST_TELLING.index(crossings[size]), size
-        return len(_MOST_TELLING) + (size not in crossings), size
+        if crossings.get(size) in _LIKELIEST:
+            return _LIKELIEST.index(crossings[size]), size
+        return len(_LIKELIEST) + (size not in crossings), size
 
     return sorted(sizes, key=rank)

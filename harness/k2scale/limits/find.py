@@ -15,14 +15,8 @@ from k2scale.limits.crossings import (
     size_with_count,
 )
 from k2scale.limits.observations import Observation
-from k2scale.limits.search import (
-    DEFAULT_PATIENCE,
-    DEFAULT_TOLERANCE,
-    Findings,
-    Goal,
-    Plan,
-    search_onsets,
-)
+from k2scale.limits.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
+from k2scale.limits.search import Findings, search_onsets
 from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
@@ -35,7 +29,7 @@ _MOST_GUESSES = 6
 
 @dataclass(frozen=True)
 class Effort:
-    """See `search.onsets.Plan`."""
+    """How hard to search. `Plan` explains the first two."""
 
     tolerance: float = DEFAULT_TOLERANCE
     patience: float = DEFAULT_PATIENCE
@@ -67,17 +61,35 @@ def find_limit(
     return limit
 
 
-def observe(probe: Probe) -> Observation:
-    return Observation(
-        probe.size,
-        probe.outcome,
-        in_setup=not probe.operation_ran,
-        seconds=probe.wall_seconds,
-        resident_bytes=probe.resident_bytes or 0,
-        overshoot=probe.evidence.overshoot,
-        probe_id=probe.id,
-        wording=re.sub(r"-?\d[\d,]*", "", probe.evidence.line or ""),
-    )
+class _Observer:
+    """A prober, as the search sees it. It keeps the probes that the observations came from."""
+
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
+        self.probes: dict[str, Probe] = {}
+
+    def probe(self, size: int) -> Observation:
+        return self._observe(self._prober.probe(size))
+
+    def probe_again(self, size: int) -> Observation:
+        return self._observe(self._prober.probe_again(size))
+
+    def probe_briefly(self, size: int, seconds: float) -> Observation | None:
+        probe = self._prober.probe_within(size, seconds)
+        return self._observe(probe) if probe else None
+
+    def _observe(self, probe: Probe) -> Observation:
+        self.probes[probe.id] = probe
+        return Observation(
+            probe.size,
+            probe.outcome,
+            in_setup=not probe.operation_ran,
+            seconds=probe.wall_seconds,
+            resident_bytes=probe.resident_bytes or 0,
+            overshoot=probe.evidence.overshoot,
+            probe_id=probe.id,
+            wording=re.sub(r"-?[0-9][0-9,]*", "", probe.evidence.line or ""),
+        )
 
 
 def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> tuple[int, int]:
@@ -108,8 +120,9 @@ class _Job:
         start = time.monotonic()
         with Prober(self.build, experiment) as prober:
             smallest, largest = resolve_range(prober, smallest, largest)
-            probes: dict[str, Probe] = {}
-            found = self._search(prober, smallest, largest, probes)
+            observer = _Observer(prober)
+            found = search_onsets(self._plan(prober, smallest, largest), observer)
+            probes = observer.probes
             searches, derived = self._derive(prober, found, largest)
             onsets = [
                 replace(
@@ -144,15 +157,9 @@ class _Job:
         )
         return replace(limit, summary=summarize(limit, found, probes))
 
-    def _search(
-        self, prober: Prober, smallest: int, largest: int, probes: dict[str, Probe]
-    ) -> Findings:
-        def keep(probe: Probe) -> Observation:
-            probes[probe.id] = probe
-            return observe(probe)
-
+    def _plan(self, prober: Prober, smallest: int, largest: int) -> Plan:
         guesses = _stored_onsets(prober, own_build=bool(self.depth))
-        plan = Plan(
+        return Plan(
             smallest,
             largest,
             find_crossings(prober.counts, smallest, largest),
@@ -165,14 +172,6 @@ class _Job:
             expected=[onset for onset in guesses if onset.outcome is Outcome.OVERFLOW][:1]
             if self.depth
             else [hint for hint in self.hints if hint.basis is Basis.MEASURED],
-        )
-        return search_onsets(
-            plan,
-            lambda size: keep(prober.probe(size)),
-            lambda size: keep(prober.probe_again(size)),
-            lambda size, seconds: (
-                keep(probe) if (probe := prober.probe_within(size, seconds)) else None
-            ),
         )
 
     def _derive(

@@ -1,94 +1,178 @@
-"""Where to probe next inside a boundary. A wrong guess costs a probe, never the answer."""
+"""Where to probe next. A wrong guess costs a probe, never the answer.
+
+A guesser reads a gap and yields sizes, best first. It starts no probe: the search tries each size
+that lies inside the gap, and narrows the gap before it asks for the next.
+"""
 
 from __future__ import annotations
 
+import itertools
 import math
-from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, field
+from typing import Callable, Iterator
 
 from k2scale.limits.fits import fit_power_law
-from k2scale.limits.observations import Observation, Observations
+from k2scale.limits.observations import Boundary, Observation, Observations
+from k2scale.limits.plan import Plan
 from k2scale.records import Budget, Outcome
 
 # A probe just past a crossing c = 2^k + 1 failed. Onsets cluster at c - 2, c - 1 and c, so the
 # first step goes to the bottom of that cluster, and one more probe settles either usual case.
 _STEPS_DOWN = (2, 3, 5, 17, 257)
-_STEPS_UP = (16,)
+_STEP_UP = 16
 _DECODED_GUESSES = 4
 _WALL_GUESSES = 4
 _WORTH_WEIGHING_SECONDS = 0.5
+_NEAR_THE_WALL = 1.1
+# Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
+_PAST_A_WRAP = (2.5, 1.5)
 
 
+@dataclass
 class Gap:
     """Sizes between `low`, which is outside a regime, and `high`, which is in it."""
 
-    def __init__(self, seen: Observations, low: Observation, high: Observation) -> None:
-        self.seen, self.low, self.high = seen, low, high
+    plan: Plan
+    seen: Observations
+    low: Observation
+    high: Observation
+    decodings: Iterator[int] = field(default_factory=lambda: iter(range(_DECODED_GUESSES)))
+    """Messages can mislead, so all guessers together follow only so many."""
 
     def holds(self, size: int) -> bool:
         return self.low.size < size < self.high.size
 
-    def split(self, size: int) -> None:
-        found = self.seen.at(size)
+    def narrow(self, found: Observation) -> None:
         if found.regime is self.high.regime:
             self.high = found
         else:
             self.low = found
 
+    @property
+    def is_settled(self) -> bool:
+        return Boundary(self.low, self.high).is_settled(self.plan.tolerance)
 
-def exact_guesses(gap: Gap, crossings: Collection[int], known: Collection[int]) -> Iterator[int]:
-    """Sizes to try for an exact boundary, best first. Each takes in the results before it."""
-    for size in known:
-        yield from (size, size - 1) if gap.holds(size) or gap.holds(size - 1) else ()
-    attempts = iter(range(_DECODED_GUESSES))
-    yield from _decoded(gap, attempts)
-    if gap.low.noisy and gap.high.size in crossings:
-        # Behind a wall each size that does not overflow fills the memory, so start at the top.
+
+Guesser = Callable[[Gap], Iterator[int]]
+
+
+def sizes_to_try(gap: Gap, noisy: bool) -> Iterator[int]:
+    """Without end while the gap is open, as each line of guessers ends in bisection."""
+    guessers = _FOR_A_WALL if noisy else _FOR_AN_EXACT_ONSET
+    return filter(gap.holds, itertools.chain.from_iterable(each(gap) for each in guessers))
+
+
+def known_onsets(gap: Gap) -> Iterator[int]:
+    """Both sides of an onset that another search found."""
+    for size in _known_sizes(gap):
+        yield from (size, size - 1)
+
+
+def wrapped_numbers(gap: Gap) -> Iterator[int]:
+    """Follow the wrapped numbers in the failure messages to where they would just fit."""
+    while (size := _decode(gap)) and next(gap.decodings, None) is not None:
+        yield size
+        if gap.low.size == size:
+            yield from (size + 1, size + 2)
+        elif not _decode(gap):
+            yield from (size - 1, size - 2)
+
+
+def top_behind_a_wall(gap: Gap) -> Iterator[int]:
+    """Behind a wall each size that does not overflow fills the memory, so start at the top."""
+    if gap.low.noisy and gap.high.size in gap.plan.crossings:
         yield from [gap.high.size - step for step in _STEPS_DOWN[:2]]
-    # Narrow to one octave, between sizes that are likely boundaries themselves.
-    while True:
-        marks = sorted(filter(gap.holds, [*crossings, *(2**k + 1 for k in range(63))]))
-        if not marks:
-            break
-        yield marks[(len(marks) - 1) // 2]
+
+
+def octaves(gap: Gap) -> Iterator[int]:
+    """Bisect among the sizes that are likely boundaries themselves."""
+    marks = [*gap.plan.crossings, *(2**k + 1 for k in range(63))]
+    while inside := sorted(filter(gap.holds, marks)):
+        yield inside[(len(inside) - 1) // 2]
+
+
+def beside_a_mark(gap: Gap) -> Iterator[int]:
+    """Small steps inward from an end that is a crossing or a power of two."""
     top, bottom = gap.high.size, gap.low.size
     # A size that was expected to be an onset may already lie within the cluster.
-    if mark := next((size for size in range(top, top + 3) if _is_mark(size, crossings)), None):
+    if mark := next((size for size in range(top, top + 3) if _is_mark(gap, size)), None):
         for step in (step for step in _STEPS_DOWN if step**2 <= top - bottom):
             yield mark - step
-            yield from _decoded(gap, attempts)
-    if _is_mark(bottom, crossings) and gap.low.size == bottom:
-        yield from (bottom + step for step in _STEPS_UP if step**2 <= top - bottom)
-    # Each further failure brings a message, which may say more than the first.
+            yield from wrapped_numbers(gap)
+    if _is_mark(gap, bottom) and gap.low.size == bottom and top - bottom >= _STEP_UP**2:
+        yield bottom + _STEP_UP
+
+
+def decoding_bisection(gap: Gap) -> Iterator[int]:
+    """Each further failure brings a message, which may say more than the first."""
     while True:
-        yield from _decoded(gap, attempts)
-        yield middle(gap)
+        yield from wrapped_numbers(gap)
+        yield _middle(gap)
 
 
-def wall_guesses(
-    gap: Gap, limits: Budget, tolerance: float, known: Collection[int]
-) -> Iterator[int]:
-    """Sizes to try for a memory or time wall: a pair that straddles the predicted one."""
-    aims = [float(size) / (1 + tolerance / 2) for size in known if gap.holds(size)][:1]
+def fitted_wall(gap: Gap) -> Iterator[int]:
+    """A pair of sizes that straddles the wall which the passes so far predict."""
+    width, half_width = 1 + gap.plan.tolerance, 1 + gap.plan.tolerance / 2
+    aims = [size / half_width for size in _known_sizes(gap) if gap.holds(size)][:1]
     for _ in range(_WALL_GUESSES):
-        wall = aims.pop() if aims else predict_wall(gap.seen, gap.low, gap.high.regime, limits)
-        if wall is None or not gap.low.size / (1 + tolerance) < wall < gap.high.size * (
-            1 + tolerance
-        ):
+        low, high = gap.low, gap.high
+        wall = aims.pop() if aims else predict_wall(gap.seen, low, high.regime, gap.plan.limits)
+        if wall is None or not low.size / width < wall < high.size * width:
             return
-        closing_up = int(gap.low.size * (1 + tolerance))
-        closing_down = math.ceil(gap.high.size / (1 + tolerance))
+        closing_up, closing_down = int(low.size * width), math.ceil(high.size / width)
         if wall < closing_up:
-            yield max(closing_up, gap.low.size + 1)
+            yield max(closing_up, low.size + 1)
         elif wall > closing_down:
-            yield min(closing_down, gap.high.size - 1)
+            yield min(closing_down, high.size - 1)
         else:
-            size = max(int(wall / (1 + tolerance / 2)), gap.low.size + 1)
+            size = max(int(wall / half_width), low.size + 1)
             yield size
             if gap.high.size == size:
                 return  # Memory jumps here, so the fit has nothing more to say.
 
 
-def middle(gap: Gap) -> int:
+def bisection(gap: Gap) -> Iterator[int]:
+    while True:
+        yield _middle(gap)
+
+
+_FOR_AN_EXACT_ONSET: tuple[Guesser, ...] = (
+    known_onsets,
+    wrapped_numbers,
+    top_behind_a_wall,
+    octaves,
+    beside_a_mark,
+    decoding_bisection,
+)
+_FOR_A_WALL: tuple[Guesser, ...] = (fitted_wall, bisection)
+
+
+def around_the_wall(plan: Plan, seen: Observations, size: int) -> list[int]:
+    """The two sides of the memory wall, if that is expected beside or below `size`."""
+    below = seen.below(size)
+    wall = predict_wall(seen, below, Outcome.OOM, plan.limits)
+    if wall is None or wall > size * _NEAR_THE_WALL:
+        return []
+    under = max(below.size, int(wall / (1 + plan.tolerance / 2)))
+    over = max(under + 1, int(under * (1 + plan.tolerance)))
+    return [min(each, plan.largest) for each in (under, over)]
+
+
+def inside_a_window(seen: Observations, last: int) -> Iterator[int]:
+    """A count that wraps fails in many windows, and two of them must not be taken for one."""
+    start = seen.last_pass_below(last)
+    sizes = (int(start * factor) for factor in _PAST_A_WRAP)
+    return (size for size in sizes if start < size < last and size not in seen)
+
+
+def _known_sizes(gap: Gap) -> list[int]:
+    onsets = [*gap.plan.expected, *gap.plan.guesses]
+    if gap.high.passed:
+        return [onset.until + 1 for onset in onsets if onset.until]
+    return [onset.size for onset in onsets if onset.outcome is gap.high.regime]
+
+
+def _middle(gap: Gap) -> int:
     """Bisect, leaning toward the end at which probes are cheaper."""
     low, high = gap.low, gap.high
     if high.size > 2 * low.size:
@@ -100,18 +184,8 @@ def middle(gap: Gap) -> int:
     return low.size + max(1, (high.size - low.size) * sixths // 6)
 
 
-def _is_mark(size: int, crossings: Collection[int]) -> bool:
-    return size in crossings or (size - 1) & (size - 2) == 0
-
-
-def _decoded(gap: Gap, attempts: Iterator[int]) -> Iterator[int]:
-    """Follow the wrapped numbers in the failure messages to where they would just fit."""
-    while (size := _decode(gap)) and next(attempts, None) is not None:
-        yield size
-        if gap.low.size == size:
-            yield from (size + 1, size + 2)
-        elif not _decode(gap):
-            yield from (size - 1, size - 2)
+def _is_mark(gap: Gap, size: int) -> bool:
+    return size in gap.plan.crossings or (size - 1) & (size - 2) == 0
 
 
 def _decode(gap: Gap) -> int | None:

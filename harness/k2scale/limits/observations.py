@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from k2scale.records import Onset, Outcome
@@ -47,20 +47,12 @@ class Observation:
         )
 
 
-ProbeFunction = Callable[[int], Observation]
-GlanceFunction = Callable[[int, float], Observation | None]
-"""Probes a size, but gives up with None after so many seconds."""
-
-
 class Observations:
-    """One observation a size, in order of size. Only a size in doubt is probed again."""
+    """One observation a size, in order of size. Nothing here starts a probe."""
 
-    def __init__(self, probe: ProbeFunction, repeat: ProbeFunction) -> None:
-        self._probe, self._repeat = probe, repeat
+    def __init__(self) -> None:
         self._by_size: dict[int, Observation] = {}
         self.sizes: list[int] = []
-        self.repeated: set[int] = set()
-        self.flaky: set[int] = set()
 
     def __iter__(self) -> Iterator[Observation]:
         return iter([self._by_size[size] for size in self.sizes])
@@ -68,33 +60,21 @@ class Observations:
     def __contains__(self, size: int) -> bool:
         return size in self._by_size
 
-    def at(self, size: int) -> Observation:
-        if size not in self._by_size:
-            self.add(self._probe(size))
+    def __getitem__(self, size: int) -> Observation:
         return self._by_size[size]
 
     def add(self, observation: Observation) -> None:
+        """It replaces an earlier one of its size."""
+        if observation.size not in self:
+            bisect.insort(self.sizes, observation.size)
         self._by_size[observation.size] = observation
-        bisect.insort(self.sizes, observation.size)
 
     def below(self, size: int) -> Observation:
         """The nearest observation under `size`. The smallest size is always observed first."""
         return self._by_size[self.sizes[bisect.bisect_left(self.sizes, size) - 1]]
 
-    def double_check(self, size: int) -> None:
-        """Probe again. A size with two outcomes is flaky, and only two failures outvote a pass."""
-        first, second = self.at(size), self._repeat(size)
-        self.repeated.add(size)
-        if second.regime is first.regime:
-            return
-        self.flaky.add(size)
-        if first.passed:
-            overturned = self._repeat(size).regime is second.regime
-        else:
-            # An overflow outranks a bare crash or kill: it alone has evidence.
-            overturned = second.passed or second.regime is Outcome.OVERFLOW
-        if overturned:
-            self._by_size[size] = second
+    def last_pass_below(self, size: int) -> int:
+        return max(each.size for each in self if each.passed and each.size < size)
 
 
 @dataclass(frozen=True)
