@@ -2,23 +2,76 @@
 
 from __future__ import annotations
 
-import os
-from typing import TYPE_CHECKING
+import importlib
+from typing import TYPE_CHECKING, Any
 
 from k2scale import aliases
 
 if TYPE_CHECKING:
-    import pandas as pd
+    from k2scale.api import (
+        examine_machine,
+        exec_in_build,
+        find_limit,
+        get_build,
+        get_builds,
+        list_cache,
+        list_versions,
+        list_workloads,
+        load_results,
+        measure_scaling,
+        profile_memory,
+        prune_cache,
+        run_overview,
+        run_probe,
+        sweep_limits,
+        sweep_probes,
+        sweep_scaling,
+        write_report,
+    )
+    from k2scale.builds.sources import Sources
+    from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+    from k2scale.limits.find import Effort
+    from k2scale.progress import Progress
+    from k2scale.records import Outcome
 
 __version__ = "0.1.0"
-__all__ = ["__version__", "load_results"]
+__all__ = [
+    "BadInputError",
+    "Effort",
+    "K2ScaleError",
+    "Outcome",
+    "Progress",
+    "Sources",
+    "UnavailableError",
+    "__version__",
+    "examine_machine",
+    "exec_in_build",
+    "find_limit",
+    "get_build",
+    "get_builds",
+    "list_cache",
+    "list_versions",
+    "list_workloads",
+    "load_results",
+    "measure_scaling",
+    "profile_memory",
+    "prune_cache",
+    "run_overview",
+    "run_probe",
+    "sweep_limits",
+    "sweep_probes",
+    "sweep_scaling",
+    "write_report",
+]
+
+_HOMES = ("api", "errors", "limits.find", "records")
 
 aliases.install()
 
 
-def load_results(store: str | os.PathLike[str] = "results", kind: str = "probe") -> pd.DataFrame:
-    """Return a store's records of one kind (`probe`, `limit` or `bisection`), one a row."""
-    # Imported late: this package is also loaded inside builds, which have no pandas.
-    from k2scale.store.columns import load_frame
-
-    return load_frame(store, kind)
+def __getattr__(name: str) -> Any:
+    # Imported on first use: a probe's process loads this package too, and needs none of the API.
+    for home in _HOMES if name in __all__ else ():
+        if found := getattr(importlib.import_module(f"k2scale.{home}"), name, None):
+            return found
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

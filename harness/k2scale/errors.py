@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import difflib
+import errno
 from pathlib import Path
-from typing import Iterable
+from typing import Iterable, Iterator
+
+_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EFBIG)
 
 
 class K2ScaleError(Exception):
@@ -21,6 +25,18 @@ class UnavailableError(K2ScaleError):
     """A build, a device or another resource cannot be had on this machine."""
 
     exit_status = 3
+
+
+@contextlib.contextmanager
+def own_errors() -> Iterator[None]:
+    """Raise a refusal of the operating system as one of the errors above. It also decorates."""
+    try:
+        yield
+    except OSError as error:
+        cause = f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}"
+        if error.errno in _EXHAUSTED:
+            raise UnavailableError(f"{cause}. Free some space and run it again.") from error
+        raise BadInputError(f"{cause}. Check the path and its rights.") from error
 
 
 def create_folder(folder: Path, flag: str) -> None:

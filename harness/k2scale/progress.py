@@ -8,6 +8,13 @@ from k2scale.records import Probe
 class Progress:
     """Hears about long work. This one says nothing."""
 
+    def __enter__(self) -> Progress:
+        """Work goes on inside the block, and results are shown outside it."""
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        """Clear whatever shows that work is going on."""
+
     def doing(self, activity: str) -> None:
         """Something slow has begun."""
 

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
 from k2scale.builds.cache import Entry, Kind, cache_dir
 from k2scale.builds.candidate import Candidate
+from k2scale.builds.select import select_candidates
+from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import Machine, Outcome
 from k2scale.runner.experiment import Build, Experiment, default_memory, make_budget
-from k2scale.runner.machine import available_memory, require_gpus, this_machine
+from k2scale.runner.machine import available_memory, require_device, require_gpus, this_machine
 from k2scale.runner.prober import Prober
 from k2scale.worker import nvidia
 
@@ -56,6 +58,20 @@ class SmokeTest:
     device: str
     outcome: Outcome
     reason: str
+
+
+def examine(
+    sources: Sources, device: str | None, progress: Progress
+) -> tuple[MachineState, list[SmokeTest]]:
+    """Try the named builds; with none named, the cached k2 builds if there is a card to try."""
+    state = survey()
+    if sources == Sources() and (device or state.cards):
+        sources = Sources(k2=tuple(state.cached_k2))
+    target = require_device(device or ("cuda" if state.cards else "cpu"))
+    if sources == Sources():
+        return state, []
+    candidates = select_candidates(replace(sources, device=target), progress)
+    return state, [test for each in candidates for test in try_build(each, target, progress)]
 
 
 def survey() -> MachineState:

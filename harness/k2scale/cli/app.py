@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import importlib
 import io
 import logging
@@ -14,7 +13,7 @@ import typer
 
 from k2scale import __version__
 from k2scale.cli.output import print_error
-from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.errors import K2ScaleError, own_errors
 
 # Each module's `register` adds its commands, in the order that --help lists them.
 _COMMAND_MODULES = (
@@ -26,7 +25,6 @@ _COMMAND_MODULES = (
     "check",
     "builds",
 )
-_EXHAUSTED = (errno.ENOSPC, errno.EDQUOT, errno.ENOMEM, errno.EFBIG)
 
 
 def _print_version(asked: bool) -> None:
@@ -62,14 +60,9 @@ def run() -> NoReturn:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        make_app()(prog_name="k2scale")
+        with own_errors():
+            make_app()(prog_name="k2scale")
     except K2ScaleError as error:
         print_error(str(error))
         sys.exit(error.exit_status)
-    except OSError as error:
-        place = f": {error.filename}" if error.filename else ""
-        exhausted = error.errno in _EXHAUSTED
-        fix = "Free some space and run it again." if exhausted else "Check the path and its rights."
-        print_error(f"{error.strerror or error}{place}. {fix}")
-        sys.exit((UnavailableError if exhausted else BadInputError).exit_status)
     sys.exit(0)

@@ -4,21 +4,17 @@ from __future__ import annotations
 
 import argparse
 import json
+import logging
 import sys
 from typing import Any
 
+from k2scale import api
 from k2scale.builds.env.own_python import this_build
 from k2scale.errors import BadInputError, K2ScaleError
-from k2scale.limits.find import find_limit
-from k2scale.limits.scale import measure_scaling
 from k2scale.progress import Progress
 from k2scale.records import Budget, Probe
-from k2scale.runner.experiment import Experiment, make_budget, parse_settings
-from k2scale.runner.machine import require_device
-from k2scale.runner.prober import Prober
-from k2scale.store import Store
+from k2scale.runner.experiment import parse_settings
 from k2scale.store.codec import to_json
-from k2scale.units import parse_range, parse_size
 
 
 class _PlainProgress(Progress):
@@ -27,6 +23,7 @@ class _PlainProgress(Progress):
 
 
 def main() -> int:
+    logging.basicConfig(format="warning: %(message)s")
     try:
         print(json.dumps(_run(_parser().parse_args())))
     except K2ScaleError as error:
@@ -49,30 +46,29 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--memory")
     parser.add_argument("--gpu-memory")
     parser.add_argument("--timeout", type=float, default=Budget.timeout_seconds)
-    parser.add_argument("--results", default="results")
+    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
     parser.add_argument("--fresh", action="store_true")
     parser.add_argument("--json", action="store_true", help="the output is always JSON")
     return parser
 
 
 def _run(flags: argparse.Namespace) -> dict[str, Any]:
-    device = require_device(flags.device)
-    experiment = Experiment(
-        flags.workload,
-        make_budget(flags.memory, flags.gpu_memory, flags.timeout, device),
-        parse_settings(flags.set),
-        device,
-        Store(flags.results),
-        flags.fresh,
-        _PlainProgress(),
+    settings = api.RunSettings(
+        options=parse_settings(flags.set),
+        device=flags.device,
+        memory=flags.memory,
+        gpu_memory=flags.gpu_memory,
+        timeout=flags.timeout,
+        results=flags.results,
+        fresh=flags.fresh,
+        progress=_PlainProgress(),
     )
+    build = this_build()
     if flags.command == "probe":
         if flags.size is None:
             raise BadInputError("probe needs --size N.")
-        size = parse_size(flags.size)
-        with Prober(this_build(), experiment) as prober:
-            return to_json(prober.probe(size))
-    bounds = parse_range(flags.smallest, flags.largest)
+        return to_json(api.run_probe(flags.workload, flags.size, build=build, **settings))
+    bounds = {"smallest": flags.smallest, "largest": flags.largest}
     if flags.command == "limit":
-        return to_json(find_limit(this_build(), experiment, *bounds))
-    return measure_scaling(this_build(), experiment, *bounds).to_json()
+        return to_json(api.find_limit(flags.workload, build=build, **bounds, **settings))
+    return api.measure_scaling(flags.workload, build=build, **bounds, **settings).to_json()

@@ -1,24 +1,21 @@
 """The commands about builds and the machine: versions, exec, cache and doctor."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from datetime import datetime, timezone
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from k2scale import api
 from k2scale.builds.sources import Sources
 from k2scale.cli.flags import BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, err, out, outcome_text, print_json, print_table
-from k2scale.errors import BadInputError
-from k2scale.runner.machine import require_device
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
     from k2scale.builds.cache import Item
     from k2scale.builds.doctor import CardState, MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
-
-_DEFAULT_UNUSED_DAYS = 30
 
 
 def register(app: typer.Typer) -> None:
@@ -43,13 +40,9 @@ def versions(
     json: Json = False,
 ) -> None:
     """List published builds, oldest first, with their dates and commits."""
-    from k2scale.builds.index.releases import Catalog
-    from k2scale.builds.requirements import check_sources
-
     links = tuple(find_links or ())
     sources = Sources(package=package, find_links=links, python_version=python_version)
-    check_sources(sources)
-    rows = map(_release_fields, Catalog.read(sources, package, max_age=0).checked().releases)
+    rows = map(_release_fields, api.list_versions(sources))
     if json:
         for row in rows:
             print_json(row)
@@ -91,24 +84,14 @@ def exec_(
     device: Annotated[str, typer.Option(help="With cuda, the build gets CuPy too.")] = "cpu",
 ) -> None:
     """Run a command inside a build, where `python` is the build's interpreter."""
-    from k2scale.builds.env.provision import execute
-    from k2scale.builds.select import select_candidates
-
-    with ConsoleProgress() as progress:
-        candidates = select_candidates(build_flags.sources(require_device(device)), progress)
-        if len(candidates) > 1:
-            raise BadInputError(
-                f"exec runs in one build, but the flags name {len(candidates)}. Keep one of them."
-            )
-        build = candidates[0].provision(progress)
-    execute(build, command)
+    api.exec_in_build(command, build_flags.sources(device), ConsoleProgress())
 
 
 def cache_list(json: Json = False) -> None:
     """List the cached builds, and what they share."""
-    from k2scale.builds.cache import cache_dir, list_cache
+    from k2scale.builds.cache import cache_dir
 
-    items = list_cache()
+    items = api.list_cache()
     _print_items(items, json)
     if not json:
         out.print(f"{format_bytes(sum(item.bytes for item in items))} in {cache_dir()}")
@@ -121,7 +104,7 @@ def cache_prune(
     ] = None,
     older_than: Annotated[
         int, typer.Option(metavar="DAYS", min=0, max=36500, help="Remove what lay unused so long.")
-    ] = _DEFAULT_UNUSED_DAYS,
+    ] = api.DEFAULT_UNUSED_DAYS,
     everything: Annotated[
         bool, typer.Option("--all", help="Remove all that is not in use.")
     ] = False,
@@ -129,9 +112,9 @@ def cache_prune(
     json: Json = False,
 ) -> None:
     """Remove cached builds that have not been used lately. Those in use always stay."""
-    from k2scale.builds.cache import prune
-
-    pruning = prune(0 if everything else older_than, names or (), dry_run)
+    pruning = api.prune_cache(
+        names or (), older_than=0 if everything else older_than, dry_run=dry_run
+    )
     _print_items(pruning.removed, json)
     for item in pruning.kept:
         err.print(f"Kept {item.entry.path.name}: a running process or another build needs it.")
@@ -186,19 +169,8 @@ def doctor(
 
     It tries the builds that the flags name, or else the cached k2 builds.
     """
-    from k2scale.builds.doctor import survey, try_build
-    from k2scale.builds.select import select_candidates
-
-    found = survey()
-    target = require_device(device or ("cuda" if found.cards else "cpu"))
-    is_named = builds != BuildFlags()
-    if not is_named and (device or found.cards):
-        builds = replace(builds, k2=found.cached_k2)
-    trials: list[SmokeTest] = []
-    if is_named or builds.k2:
-        with ConsoleProgress() as progress:
-            for candidate in select_candidates(builds.sources(target), progress):
-                trials += try_build(candidate, target, progress)
+    with ConsoleProgress() as progress:
+        found, trials = api.examine_machine(builds.sources(), device=device, progress=progress)
     if as_json:
         print_json({**asdict(found), "trials": [asdict(trial) for trial in trials]})
     else:

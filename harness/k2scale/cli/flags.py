@@ -10,18 +10,15 @@ from typing import Annotated, Any
 
 import typer
 
+from k2scale import api
+from k2scale.api import DEFAULT_RESULTS as DEFAULT_RESULTS
 from k2scale.builds.sources import Sources
 from k2scale.progress import Progress
-from k2scale.runner.catalog import check_workload
+from k2scale.records import Budget
 from k2scale.runner.experiment import (
-    Experiment,
-    make_budget,
     parse_settings,
-    warn_if_unavailable,
-    with_familiar_budget,
 )
-from k2scale.runner.machine import parse_device, require_device
-from k2scale.store import Store
+from k2scale.sweep.placement import Placement
 from k2scale.units import parse_range
 
 
@@ -54,11 +51,15 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
 WorkloadArgument = Annotated[
     str, typer.Argument(metavar="WORKLOAD", help="A workload's name, or a workload file's path.")
 ]
+Workloads = Annotated[
+    list[str],
+    typer.Argument(metavar="WORKLOAD...", help="Workloads' names, or workload files' paths."),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON only, one object a line.")]
 Results = Annotated[
     Path, typer.Option("--results", metavar="DIR", help="The store. New records go under local/.")
 ]
-DEFAULT_RESULTS = Path("results")
+Size = Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")]
 
 
 def _build_flag(name: str, metavar: str, text: str) -> Any:
@@ -67,6 +68,10 @@ def _build_flag(name: str, metavar: str, text: str) -> Any:
 
 def _probe_flag(name: str, metavar: str | None, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Probes")
+
+
+def _sweep_flag(name: str, metavar: str, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Sweep")
 
 
 @dataclass(frozen=True)
@@ -144,7 +149,7 @@ class BuildFlags(EnvironmentFlags):
 class ProbeFlags:
     """The conditions of each probe."""
 
-    settings: Annotated[
+    assignments: Annotated[
         list[str] | None, _probe_flag("--set", "KEY=VALUE", "A workload option. Repeatable.")
     ] = None
     device: Annotated[str, _probe_flag("--device", "DEVICE", "cpu, cuda or cuda:N.")] = "cpu"
@@ -155,24 +160,25 @@ class ProbeFlags:
     gpu_memory: Annotated[
         str | None, _probe_flag("--gpu-memory", "16GiB", "Imitate a card of this size.")
     ] = None
-    timeout: Annotated[float, _probe_flag("--timeout", "SECONDS", "Deadline of one probe.")] = 600
+    timeout: Annotated[float, _probe_flag("--timeout", "SECONDS", "Deadline of one probe.")] = (
+        Budget.timeout_seconds
+    )
     results: Results = DEFAULT_RESULTS
     fresh: Annotated[
         bool, _probe_flag("--fresh", None, "Measure again; don't reuse stored probes.")
     ] = False
 
-    def experiment(self, workload: str, progress: Progress, *, here: bool = True) -> Experiment:
-        """Check the flags, before anything slow starts. `here`: against this machine too."""
-        options = parse_settings(self.settings or ())
-        check_workload(workload, options)
-        device = require_device(self.device) if here else parse_device(self.device)
-        limits = make_budget(self.memory, self.gpu_memory, self.timeout, device)
-        store = Store(self.results)
-        store.check_format()
-        if here:
-            limits = limits if self.memory else with_familiar_budget(limits, store, device)
-            warn_if_unavailable(limits)
-        return Experiment(workload, limits, options, device, store, self.fresh, progress)
+    def settings(self, progress: Progress) -> api.RunSettings:
+        return api.RunSettings(
+            options=parse_settings(self.assignments or ()),
+            device=self.device,
+            memory=self.memory,
+            gpu_memory=self.gpu_memory,
+            timeout=self.timeout,
+            results=self.results,
+            fresh=self.fresh,
+            progress=progress,
+        )
 
 
 @dataclass(frozen=True)
@@ -191,3 +197,33 @@ class RangeFlags:
 
     def bounds(self) -> tuple[int | None, int | None]:
         return parse_range(self.smallest, self.largest)
+
+
+@dataclass(frozen=True)
+class SweepFlags:
+    """Where the searches run."""
+
+    jobs: Annotated[
+        int | None,
+        _sweep_flag(
+            "--jobs", "N", "Searches at once, as memory allows. Default: 1; on Slurm, all."
+        ),
+    ] = None
+    slurm: Annotated[
+        str | None, _sweep_flag("--slurm", "PARTITION", "Run each search as a Slurm job.")
+    ] = None
+    slurm_time: Annotated[
+        str | None,
+        _sweep_flag(
+            "--slurm-time", "TIME", "Each job's time limit, as for sbatch. Default: 4 hours."
+        ),
+    ] = None
+    slurm_options: Annotated[
+        list[str] | None,
+        _sweep_flag(
+            "--slurm-option", "KEY=VALUE", "An sbatch option, such as account=x. Repeatable."
+        ),
+    ] = None
+
+    def placement(self) -> Placement:
+        return Placement(self.jobs, self.slurm, self.slurm_time, self.slurm_options or ())

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from k2scale import api
 from k2scale.builds.sources import Sources
 from k2scale.cli.flags import (
     EnvironmentFlags,
@@ -72,7 +73,7 @@ def bisect(
     count = None if size is None else parse_size(size)
     question = BisectRequest(good, bad, metric, count, *sizes.bounds(), min_effect)
     with ConsoleProgress() as progress:
-        experiment = flags.experiment(workload, progress)
+        experiment = api.make_experiment(workload, **flags.settings(progress))
         history = open_history(builds.sources(experiment.device), progress)
         result = bisect_history(history, experiment, question)
     print_json(to_json(result)) if as_json else _show_bisection(result)
@@ -110,7 +111,10 @@ def watch(
     if summary and summary.is_dir():
         raise BadInputError(f"--summary {summary} is a folder. Give a file, such as summary.md.")
     bounds, progress, store = sizes.bounds(), ConsoleProgress(), Store(flags.results)
-    experiments = [flags.experiment(each, progress) for each in workloads or _MAIN_WORKLOADS]
+    experiments = [
+        api.make_experiment(each, **flags.settings(progress))
+        for each in workloads or _MAIN_WORKLOADS
+    ]
     sources = builds.sources(experiments[0].device)
     path = summary or watch_folder(store) / "summary.md"
 

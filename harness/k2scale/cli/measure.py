@@ -1,33 +1,30 @@
 """`workloads`, `probe`, `limit` and `scale`."""
 
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from k2scale import api
 from k2scale.cli import show
 from k2scale.cli.flags import (
     BuildFlags,
     Json,
     ProbeFlags,
     RangeFlags,
+    Size,
+    SweepFlags,
     WorkloadArgument,
+    Workloads,
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, print_error, print_json
-from k2scale.cli.sweep import Sweep, SweepFlags, Workloads
 from k2scale.errors import UnavailableError
-from k2scale.limits.find import Effort, find_limit
-from k2scale.limits.scale import Scaling, measure_scaling
-from k2scale.records import Limit, Outcome, Probe
-from k2scale.reproducer.files import Reproduced, ScriptFiles, search_and_reproduce
-from k2scale.runner.catalog import builtin_workloads
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
+from k2scale.limits.find import Effort
+from k2scale.records import Outcome, Probe
 from k2scale.store.codec import to_json
-from k2scale.units import parse_size
+from k2scale.sweep import Failed, R
 
 _GIT_BISECT_SKIP = 125
 
@@ -39,7 +36,7 @@ def register(app: typer.Typer) -> None:
 
 def workloads(as_json: Json = False) -> None:
     """List the built-in workloads, what their size counts, and their options."""
-    found = builtin_workloads()
+    found = api.list_workloads()
     if not as_json:
         show.workloads(found)
         return
@@ -50,7 +47,7 @@ def workloads(as_json: Json = False) -> None:
 
 def probe(
     workload: WorkloadArgument,
-    size: Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")],
+    size: Size,
     builds: BuildFlags,
     flags: ProbeFlags,
     exit_status: Annotated[
@@ -59,13 +56,10 @@ def probe(
     as_json: Json = False,
 ) -> None:
     """Run a workload once, at one size."""
-    count, progress = parse_size(size), ConsoleProgress()
-    experiment = flags.experiment(workload, progress)
-    statuses = [0]
+    progress, statuses = ConsoleProgress(), [0]
+    probes = api.sweep_probes(workload, size, builds.sources(), **flags.settings(progress))
     try:
-        for build in _each_build(builds, experiment, progress):
-            with progress, Prober(build, experiment) as prober:
-                result = prober.probe(count)
+        for result in progress.each(probes):
             print_json(to_json(result)) if as_json else show.probe(result)
             statuses.append(_git_bisect_status(result))
     except UnavailableError as error:
@@ -94,25 +88,20 @@ def limit(
     as_json: Json = False,
 ) -> None:
     """Find every size at which a workload begins to fail."""
-    smallest, largest = sizes.bounds()
-    effort = Effort(tolerance, patience)
-    search = partial(find_limit, smallest=smallest, largest=largest, effort=effort)
-    scripts = ScriptFiles(reproducer, workloads) if reproducer else None
-    sweep = Sweep(workloads, largest, builds, flags, spread)
-
-    def present(result: Limit) -> None:
-        print_json(to_json(result)) if as_json else show.limit(result)
-
-    if scripts is None:
-        sweep.run(search, present)
-        return
-    from k2scale.reproducer import write_reproducer
-
-    def present_and_save(found: Reproduced) -> None:
-        present(found.limit)
-        sweep.progress.note(scripts.save(found, one_of_several=sweep.searches > 1))
-
-    sweep.run(partial(search_and_reproduce, search, write_reproducer), present_and_save)
+    progress = ConsoleProgress()
+    limits = api.sweep_limits(
+        workloads,
+        builds.sources(),
+        smallest=sizes.smallest,
+        largest=sizes.largest,
+        effort=Effort(tolerance, patience),
+        reproducer=reproducer,
+        placement=spread.placement(),
+        **flags.settings(progress),
+    )
+    _print_each(
+        progress.each(limits), (lambda each: print_json(to_json(each))) if as_json else show.limit
+    )
 
 
 def scale(
@@ -124,26 +113,31 @@ def scale(
     as_json: Json = False,
 ) -> None:
     """Measure time and memory over a ladder of sizes, up to the first failure."""
-    smallest, largest = sizes.bounds()
+    progress = ConsoleProgress()
+    scalings = api.sweep_scaling(
+        workloads,
+        builds.sources(),
+        smallest=sizes.smallest,
+        largest=sizes.largest,
+        placement=spread.placement(),
+        **flags.settings(progress),
+    )
+    _print_each(
+        progress.each(scalings),
+        (lambda each: print_json(each.to_json())) if as_json else show.scaling,
+    )
 
-    def present(result: Scaling) -> None:
-        print_json(result.to_json()) if as_json else show.scaling(result)
 
-    sweep = Sweep(workloads, largest, builds, flags, spread)
-    sweep.run(partial(measure_scaling, smallest=smallest, largest=largest), present)
-
-
-def _each_build(
-    flags: BuildFlags, experiment: Experiment, progress: ConsoleProgress
-) -> Iterator[Build]:
-    from k2scale.builds.select import select_candidates
-
-    with progress:
-        candidates = select_candidates(flags.sources(experiment.device), progress)
-    for candidate in candidates:
-        with progress:
-            build = candidate.provision(progress)
-        yield build
+def _print_each(ends: Iterator[R | Failed], print_one: Callable[[R], None]) -> None:
+    """A search that could not be had does not stop the others, but decides the exit status."""
+    status = 0
+    for end in ends:
+        if isinstance(end, Failed):
+            print_error(f"{end.subject}: {end.error}")
+            status = end.error.exit_status
+        else:
+            print_one(end)
+    raise typer.Exit(status)
 
 
 def _git_bisect_status(result: Probe) -> int:

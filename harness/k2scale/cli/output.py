@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from types import TracebackType
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any, TypeVar
 
 from rich import box
 from rich.console import Console
@@ -23,6 +22,8 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 
 _OUTCOME_STYLES = {Outcome.OK: "green", Outcome.OOM: "yellow", Outcome.UNSUPPORTED: "dim"}
 _PIPE_WIDTH = 200
+
+T = TypeVar("T")
 
 
 def print_json(fields: Mapping[str, Any]) -> None:
@@ -67,15 +68,18 @@ class ConsoleProgress(Progress):
     def __enter__(self) -> ConsoleProgress:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
-        """Clear the spinner. Results are printed outside the block."""
+    def __exit__(self, *_: object) -> None:
         if err.is_terminal:
             self._display.stop()
+
+    def each(self, results: Iterator[T]) -> Iterator[T]:
+        """Pass on `results`, with the spinner cleared while each is being printed."""
+        while True:
+            with self:
+                result = next(results, None)
+            if result is None:
+                return
+            yield result
 
     def doing(self, activity: str) -> None:
         self._display.reset(self._task, description=activity)

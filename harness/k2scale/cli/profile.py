@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, WorkloadArgument, expand_groups
+from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, Size, WorkloadArgument, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.errors import create_folder
 from k2scale.profile import SiteChange, compare_sites
 from k2scale.records import Outcome, Phase
 from k2scale.store.codec import to_json
-from k2scale.units import format_bytes, parse_size
+from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
     from k2scale.profile import Profile
@@ -30,7 +30,7 @@ def register(app: typer.Typer) -> None:
 
 def profile(
     workload: WorkloadArgument,
-    size: Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")],
+    size: Size,
     folder: Annotated[
         Path, typer.Option("--out", metavar="DIR", help="Where captures and flame graphs go.")
     ],
@@ -40,26 +40,18 @@ def profile(
     as_json: Json = False,
 ) -> None:
     """Show where an operation's memory goes, with memray. With two builds, show what changed."""
-    from k2scale.builds.select import select_candidates
-    from k2scale.profile import profile_probe
-
-    count, progress = parse_size(size), ConsoleProgress()
-    experiment = flags.experiment(workload, progress)
-    create_folder(folder, "--out")
-    with progress:
-        candidates = select_candidates(builds.sources(experiment.device), progress)
-    done: list[Profile] = []
-    for candidate in candidates:
-        with progress:
-            result = profile_probe(candidate.provision(progress), experiment, count, folder, done)
-        before = done[-1] if done else None
+    progress, before = ConsoleProgress(), None
+    profiles = api.profile_memory(
+        workload, size, folder, builds.sources(), **flags.settings(progress)
+    )
+    for result in progress.each(profiles):
         if as_json:
             print_json(_as_json(result, before, top))
         else:
             _print_profile(result, top)
             if before:
                 _print_changes(before, result, top)
-        done.append(result)
+        before = result
 
 
 def _as_json(result: Profile, before: Profile | None, top: int) -> dict[str, Any]:

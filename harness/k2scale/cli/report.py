@@ -6,10 +6,10 @@ from typing import Annotated
 
 import typer
 
+from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, ProbeFlags, Results, expand_groups
+from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, Results, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json
-from k2scale.limits.overview import WORKLOADS, measure_overview, overview_budget
 
 
 def register(app: typer.Typer) -> None:
@@ -28,18 +28,13 @@ def overview(
     results: Results = DEFAULT_RESULTS,
 ) -> None:
     """Scale compose and index, find where they fail, and write a report."""
-    from k2scale.builds.select import select_builds
-    from k2scale.report import write_report
-
     with ConsoleProgress() as progress:
-        flags = ProbeFlags(memory=memory or str(overview_budget()), results=results)
-        template = flags.experiment(WORKLOADS[0], progress)
         found = [
-            measure_overview(each, template) for each in select_builds(builds.sources(), progress)
+            api.run_overview(build=build, memory=memory, results=results, progress=progress)
+            for build in api.get_builds(builds.sources(), progress)
         ]
         progress.doing("Writing the report")
-        assert template.store
-        page = write_report(template.store, folder)
+        page = api.write_report(folder, results=results)
     for each in found:
         for scaling in each.scalings:
             show.scaling(scaling)
@@ -65,10 +60,7 @@ def report(
     as_json: Json = False,
 ) -> None:
     """Write a page that works offline, with plots and Markdown, CSV and JSON exports."""
-    from k2scale.report import write_report
-    from k2scale.store import existing_store
-
-    page = write_report(existing_store(results), folder, png=plots is PlotFormat.PNG)
+    page = api.write_report(folder, results=results, png=plots is PlotFormat.PNG)
     if as_json:
         print_json({"report": str(page.absolute())})
     else:

@@ -1,0 +1,404 @@
+"""A function for each command (docs/python.md). It returns records, and prints nothing.
+
+Whatever needs more than the standard library is imported late, so that probes and searches also
+run from a bare checkout and inside a build.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import logging
+import os
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence, TypedDict
+
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError, create_folder, own_errors
+from k2scale.limits import find, overview, scale
+from k2scale.progress import Progress
+from k2scale.records import Budget, Limit, Onset, Probe
+from k2scale.runner import catalog
+from k2scale.runner.experiment import (
+    Build,
+    Experiment,
+    make_budget,
+    warn_if_unavailable,
+    with_familiar_budget,
+)
+from k2scale.runner.machine import parse_device, require_device
+from k2scale.runner.prober import Prober
+from k2scale.store import Store, existing_store
+from k2scale.units import parse_range, parse_size
+
+if TYPE_CHECKING:
+    from typing import NoReturn, TypeAlias
+
+    import pandas as pd
+    from typing_extensions import Unpack
+
+    from k2scale.builds.cache import Item, Pruning
+    from k2scale.builds.doctor import MachineState, SmokeTest
+    from k2scale.builds.index.releases import Release
+    from k2scale.profile import Profile
+    from k2scale.runner.declaration import Declaration
+    from k2scale.sweep import Failed, R
+    from k2scale.sweep.placement import Placement
+
+    Amount: TypeAlias = "int | str"
+    """A number, or text as on the command line: `2^31`, `35M`, `6GiB`."""
+    Place: TypeAlias = "str | os.PathLike[str]"
+
+DEFAULT_RESULTS = Path("results")
+DEFAULT_UNUSED_DAYS = 30
+
+_SILENT = Progress()
+_DEFAULT_SOURCES = Sources()
+
+logging.getLogger("k2scale").addHandler(logging.NullHandler())
+
+
+class RunSettings(TypedDict, total=False):
+    """The keywords of every function that runs a workload. `make_experiment` has the defaults."""
+
+    options: Mapping[str, Any] | None
+    device: str
+    memory: Amount | None
+    gpu_memory: Amount | None
+    timeout: float
+    results: Place | Store | None
+    fresh: bool
+    progress: Progress
+
+
+@own_errors()
+def make_experiment(
+    workload: Place,
+    *,
+    options: Mapping[str, Any] | None = None,
+    device: str = "cpu",
+    memory: Amount | None = None,
+    gpu_memory: Amount | None = None,
+    timeout: float = Budget.timeout_seconds,
+    results: Place | Store | None = DEFAULT_RESULTS,
+    fresh: bool = False,
+    progress: Progress = _SILENT,
+    on_this_machine: bool = True,
+) -> Experiment:
+    """Check the settings of a run and fill in their defaults, before anything slow starts."""
+    workload, options = os.fspath(workload), dict(options or {})
+    catalog.check_workload(workload, options)
+    device = require_device(device) if on_this_machine else parse_device(device)
+    budget = make_budget(_text(memory), _text(gpu_memory), timeout, device)
+    store = results if results is None or isinstance(results, Store) else Store(results)
+    if store:
+        store.check_format()
+    if on_this_machine:
+        if store and memory is None:
+            budget = with_familiar_budget(budget, store, device)
+        warn_if_unavailable(budget)
+    return Experiment(workload, budget, options, device, store, fresh, progress)
+
+
+@own_errors()
+def get_build(
+    k2: str | None = None,
+    *,
+    python: Place | None = None,
+    requirement: str | None = None,
+    repo: Place | None = None,
+    commit: str | None = None,
+    needs: str | Sequence[str] = (),
+    find_links: Place | Sequence[Place] = (),
+    progress: Progress = _SILENT,
+    **sources: Any,
+) -> Build:
+    """One build, installed if need be; by default the newest k2. `sources` are as in `Sources`."""
+    chosen = Sources(
+        k2=_texts(k2),
+        pythons=_texts(python),
+        requirements=_texts(requirement),
+        repo=_text(repo),
+        commits=_texts(commit),
+        needs=_texts(needs),
+        find_links=_texts(find_links),
+        **sources,
+    )
+    return _only_build(chosen, progress)
+
+
+def get_builds(sources: Sources, progress: Progress = _SILENT) -> Iterator[Build]:
+    """Each build that `sources` names, installed when its turn comes."""
+    from k2scale.builds.select import select_builds
+
+    with own_errors():
+        yield from select_builds(sources, progress)
+
+
+def list_workloads() -> list[Declaration]:
+    """`workloads`: the built-in ones."""
+    return catalog.builtin_workloads()
+
+
+@own_errors()
+def run_probe(
+    workload: Place, size: Amount, *, build: Build | None = None, **settings: Unpack[RunSettings]
+) -> Probe:
+    """`probe`: run a workload once, at one size."""
+    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    with Prober(build or _default_build(experiment), experiment) as prober:
+        return prober.probe(count)
+
+
+@own_errors()
+def find_limit(
+    workload: Place,
+    *,
+    build: Build | None = None,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    effort: find.Effort | None = None,
+    stop_at_first: bool = False,
+    hints: Iterable[Onset] = (),
+    **settings: Unpack[RunSettings],
+) -> Limit:
+    """`limit`: every size at which a failure begins. `hints` are a neighbouring build's onsets."""
+    bounds, experiment = _bounds(smallest, largest), make_experiment(workload, **settings)
+    build = build or _default_build(experiment)
+    return find.find_limit(
+        build, experiment, *bounds, hints, stop_at_first=stop_at_first, effort=effort
+    )
+
+
+@own_errors()
+def measure_scaling(
+    workload: Place,
+    *,
+    build: Build | None = None,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    **settings: Unpack[RunSettings],
+) -> scale.Scaling:
+    """`scale`: time and memory over a ladder of sizes, up to the first failure."""
+    bounds, experiment = _bounds(smallest, largest), make_experiment(workload, **settings)
+    return scale.measure_scaling(build or _default_build(experiment), experiment, *bounds)
+
+
+def sweep_probes(
+    workload: Place, size: Amount, sources: Sources, **settings: Unpack[RunSettings]
+) -> Iterator[Probe]:
+    """`probe` on each build."""
+    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    for build in get_builds(replace(sources, device=experiment.device), experiment.progress):
+        with own_errors(), Prober(build, experiment) as prober:
+            probe = prober.probe(count)
+        yield probe
+
+
+def sweep_limits(
+    workloads: Sequence[Place],
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    effort: find.Effort | None = None,
+    reproducer: Place | None = None,
+    placement: Placement | None = None,
+    **settings: Unpack[RunSettings],
+) -> Iterator[Limit | Failed]:
+    """`limit` for each build and workload, in that order. `reproducer` is a file for a script."""
+    low, high = _bounds(smallest, largest)
+    search = partial(find.find_limit, smallest=low, largest=high, effort=effort)
+    if reproducer is None:
+        ends = _sweep(search, workloads, sources, high, placement, settings)
+        yield from (end for end, _ in ends)
+        return
+    from k2scale.reproducer import write_reproducer
+    from k2scale.reproducer.files import Reproduced, ScriptFiles, search_and_reproduce
+
+    scripts = ScriptFiles(Path(reproducer), _texts(workloads))
+    reproduce = partial(search_and_reproduce, search, write_reproducer)
+    for end, searches in _sweep(reproduce, workloads, sources, high, placement, settings):
+        if isinstance(end, Reproduced):
+            with own_errors():
+                settings.get("progress", _SILENT).note(scripts.save(end, searches > 1))
+        yield end.limit if isinstance(end, Reproduced) else end
+
+
+def sweep_scaling(
+    workloads: Sequence[Place],
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    placement: Placement | None = None,
+    **settings: Unpack[RunSettings],
+) -> Iterator[scale.Scaling | Failed]:
+    """`scale` for each build and workload, in that order."""
+    low, high = _bounds(smallest, largest)
+    search = partial(scale.measure_scaling, smallest=low, largest=high)
+    return (end for end, _ in _sweep(search, workloads, sources, high, placement, settings))
+
+
+@own_errors()
+def run_overview(
+    *, build: Build | None = None, **settings: Unpack[RunSettings]
+) -> overview.Overview:
+    """`overview`: how compose and index scale on one build, and where they stop."""
+    settings["memory"] = settings.get("memory") or overview.overview_budget()
+    template = make_experiment(overview.WORKLOADS[0], **settings)
+    return overview.measure_overview(build or _default_build(template), template)
+
+
+def profile_memory(
+    workload: Place,
+    size: Amount,
+    out: Place,
+    sources: Sources = _DEFAULT_SOURCES,
+    **settings: Unpack[RunSettings],
+) -> Iterator[Profile]:
+    """`profile`: one probe under memray on each build, with its files in the folder `out`."""
+    from k2scale.profile import profile_probe
+
+    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    create_folder(Path(out), "--out")
+    done: list[Profile] = []
+    for build in get_builds(replace(sources, device=experiment.device), experiment.progress):
+        with own_errors():
+            done.append(profile_probe(build, experiment, count, Path(out), done))
+        yield done[-1]
+
+
+@own_errors()
+def write_report(out: Place, *, results: Place = DEFAULT_RESULTS, png: bool = False) -> Path:
+    """`report`: write a page with its plots and exports into `out`, and return the page's path."""
+    from k2scale import report
+
+    return report.write_report(existing_store(results), Path(out), png=png)
+
+
+@own_errors()
+def load_results(store: Place = DEFAULT_RESULTS, kind: str = Probe.KIND) -> pd.DataFrame:
+    """A store's records of one kind, one a row."""
+    from k2scale.store.columns import load_frame
+
+    return load_frame(store, kind)
+
+
+@own_errors()
+def list_versions(sources: Sources = _DEFAULT_SOURCES) -> list[Release]:
+    """`versions`: the published builds, oldest first."""
+    from k2scale.builds.index.releases import Catalog
+    from k2scale.builds.requirements import check_sources
+
+    check_sources(sources)
+    return Catalog.read(sources, sources.package, max_age=0).checked().releases
+
+
+@own_errors()
+def exec_in_build(
+    command: Sequence[str], sources: Sources = _DEFAULT_SOURCES, progress: Progress = _SILENT
+) -> NoReturn:
+    """`exec`: replace this process with `command`, in which `python` is the build's."""
+    from k2scale.builds.env.provision import execute
+
+    with progress:
+        build = _only_build(replace(sources, device=require_device(sources.device)), progress)
+    execute(build, list(command))
+
+
+@own_errors()
+def examine_machine(
+    sources: Sources = _DEFAULT_SOURCES, *, device: str | None = None, progress: Progress = _SILENT
+) -> tuple[MachineState, list[SmokeTest]]:
+    """`doctor`: what this machine offers, and whether the named or cached builds run on it."""
+    from k2scale.builds.doctor import examine
+
+    return examine(sources, device, progress)
+
+
+@own_errors()
+def list_cache() -> list[Item]:
+    """`cache list`: the cached builds, and what they share."""
+    from k2scale.builds import cache
+
+    return cache.list_cache()
+
+
+@own_errors()
+def prune_cache(
+    names: Sequence[str] = (), *, older_than: int = DEFAULT_UNUSED_DAYS, dry_run: bool = False
+) -> Pruning:
+    """`cache prune`: remove the named entries, or else those unused for `older_than` days."""
+    from k2scale.builds import cache
+
+    return cache.prune(older_than, names, dry_run)
+
+
+def _sweep(
+    search: Callable[[Build, Experiment], R],
+    workloads: Sequence[Place],
+    sources: Sources,
+    largest: int | None,
+    placement: Placement | None,
+    settings: RunSettings,
+) -> Iterator[tuple[R | Failed, int]]:
+    """Each search's end, with the number of searches. All is checked before any build is made."""
+    from k2scale.builds.select import select_candidates
+    from k2scale.sweep import Finished, run_sweep
+    from k2scale.sweep.placement import Placement
+
+    placement = placement or Placement()
+    with own_errors():
+        shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
+        for workload in map(catalog.find_workload, shares):
+            find.check_largest(largest, workload.smallest, workload.name)
+        request = placement.slurm_request()
+        common: RunSettings = {**settings, "options": None}
+        if request and settings.get("memory") is None:
+            common["memory"] = request.default_memory()
+        first = make_experiment(next(iter(shares)), on_this_machine=request is None, **common)
+        experiments = [replace(first, workload=name, options=own) for name, own in shares.items()]
+        candidates = select_candidates(replace(sources, device=first.device), first.progress)
+        searches = len(candidates) * len(experiments)
+        pool = placement.pool(first, searches, request)
+        if first.store:
+            first.store.prepare()
+        # Here, a lone workload is loaded at once anyway. Elsewhere, loading may take the card.
+        check_first = first.device == "cpu" if request else len(shares) > 1
+        ends = run_sweep(candidates, experiments, search, pool, check_first)
+        with contextlib.closing(ends):
+            for end in ends:
+                yield end.result if isinstance(end, Finished) else end, searches
+
+
+def _default_build(experiment: Experiment) -> Build:
+    return _only_build(Sources(device=experiment.device), experiment.progress)
+
+
+def _only_build(sources: Sources, progress: Progress) -> Build:
+    from k2scale.builds.select import select_candidates
+
+    first, *others = select_candidates(sources, progress)
+    if others:
+        raise BadInputError(
+            f"This takes one build, but {len(others) + 1} are named. Keep one of them."
+        )
+    return first.provision(progress)
+
+
+def _bounds(smallest: Amount | None, largest: Amount | None) -> tuple[int | None, int | None]:
+    return parse_range(_text(smallest), _text(largest))
+
+
+def _text(value: object) -> str | None:
+    return None if value is None else str(value)
+
+
+def _texts(values: Place | Sequence[Place] | None) -> tuple[str, ...]:
+    return (
+        (os.fspath(values),)
+        if isinstance(values, (str, os.PathLike))
+        else tuple(map(str, values or ()))
+    )
