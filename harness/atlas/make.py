@@ -19,9 +19,11 @@ from k2scale.builds.select import open_history, select_builds
 from k2scale.builds.sources import Sources
 from k2scale.cli.output import ConsoleProgress, out
 from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.compare import find_regressions
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.scale import measure_scaling
-from k2scale.records import Basis, Bisection, Limit, Onset
+from k2scale.limits.standing import Standing
+from k2scale.records import Bisection, Limit, Onset
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
@@ -77,16 +79,13 @@ def take_timings(entry: Entry) -> None:
 
 
 def changes(entry: Entry) -> Iterator[BisectRequest]:
-    """Where one build fails at a size that its neighbour in the atlas passes."""
-    done = recorded(entry)
+    """Where one build is worse than its neighbour, in a way that probes can follow."""
+    done = {version: Standing.of(limit) for version, limit in recorded(entry).items()}
     for pair in pairwise(version for version in entry.builds if version in done):
         for good, bad in (pair, pair[::-1]):
-            passed = done[good].largest_ok or 0
-            for onset in done[bad].onsets[:1]:
-                if onset.basis is Basis.MEASURED and onset.beyond_noise() <= passed:
-                    # Halfway for a wall, so that neither side is close to its own.
-                    size = (onset.size + passed) // 2 if onset.outcome.is_wall else onset.size
-                    yield BisectRequest(good, bad, size=size)
+            for found in find_regressions(done[good], done[bad]):
+                if found.onset.measured and not found.was.is_wall:
+                    yield BisectRequest(good, bad, size=found.clearest_size)
 
 
 def bisect_changes(entry: Entry) -> None:

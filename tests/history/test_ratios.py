@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 from k2scale.history.boundary import Judgement
-from k2scale.history.ratios import ERROR_RATE, LOOKS, compare, estimate_ratio, nearer_end
+from k2scale.history.ratios import ERROR_RATE, LOOKS, estimate_ratio, find_nearer_end, measure_ratio
 
 
 def noisy(cost, rng):
@@ -30,17 +30,21 @@ def test_too_few_samples_show_nothing():
 
 
 def test_noise_alone_is_no_increase():
-    runs = [compare(noisy(1, rng), noisy(1, rng), 0.1) for rng in map(random.Random, range(100))]
+    runs = [
+        measure_ratio(noisy(1, rng), noisy(1, rng), 0.1) for rng in map(random.Random, range(100))
+    ]
     assert not any(ratio.shows_increase(0.1) for ratio in runs)
 
 
 def test_thirty_percent_is_found_in_the_same_noise():
-    runs = [compare(noisy(1, rng), noisy(1.3, rng), 0.1) for rng in map(random.Random, range(100))]
+    runs = [
+        measure_ratio(noisy(1, rng), noisy(1.3, rng), 0.1) for rng in map(random.Random, range(100))
+    ]
     assert all(ratio.shows_increase(0.1) for ratio in runs)
 
 
 def test_a_sure_but_small_increase_is_below_the_minimum_effect():
-    ratio = compare(lambda: 100, lambda: 105, 0.1)
+    ratio = measure_ratio(lambda: 100, lambda: 105, 0.1)
     assert ratio.rules_out_increase(0.1)
     assert ratio.samples == LOOKS[0]
 
@@ -48,4 +52,4 @@ def test_a_sure_but_small_increase_is_below_the_minimum_effect():
 @pytest.mark.parametrize(("cost", "verdict"), [(1, Judgement.GOOD), (1.3, Judgement.BAD)])
 def test_a_build_is_placed_with_the_end_that_it_costs_like(cost, verdict):
     for rng in map(random.Random, range(50)):
-        assert nearer_end(noisy(1, rng), noisy(1.3, rng), noisy(cost, rng)) is verdict
+        assert find_nearer_end(noisy(1, rng), noisy(1.3, rng), noisy(cost, rng)) is verdict

@@ -150,21 +150,10 @@ class Entry:
                 raise
             return manifest
 
-    @contextlib.contextmanager
-    def changing(self, progress: Progress) -> Iterator[None]:
+    def changing(self, progress: Progress) -> contextlib.AbstractContextManager[None]:
         """Be the only process or thread that writes to the entry."""
-        import filelock  # Slow to import, and a cached build needs none.
-
-        lock = filelock.FileLock(cache_dir() / "locks" / self.path.name)
-        try:
-            lock.acquire(blocking=False)
-        except filelock.Timeout:
-            progress.doing(f"Waiting for another process to finish {self.path.name}")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
+        waiting = f"Waiting for another process to finish {self.path.name}"
+        return hold_lock(cache_dir() / "locks" / self.path.name, progress, waiting)
 
     def claim(self) -> bool:
         """Keep others from using the entry until `release`. False when one already does."""
@@ -327,3 +316,18 @@ def _disk_usage(folder: Path, seen: set[int]) -> int:
                     seen.add(status.st_ino)
                     total += status.st_size
     return total
+
+
+@contextlib.contextmanager
+def hold_lock(path: Path, progress: Progress, waiting: str) -> Iterator[None]:
+    """Hold a file lock, and show `waiting` if another process has it."""
+    import filelock  # Slow to import, and a cached build needs none.
+
+    lock = filelock.FileLock(path)
+    try:
+        held = lock.acquire(blocking=False)
+    except filelock.Timeout:
+        progress.doing(waiting)
+        held = lock.acquire()
+    with held:
+        yield

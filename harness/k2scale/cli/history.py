@@ -1,7 +1,6 @@
 """`bisect` and `watch`."""
 
 import re
-import time
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -19,7 +18,7 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.errors import BadInputError, UnavailableError
+from k2scale.errors import BadInputError
 from k2scale.history.bisect import BisectRequest, Metric
 from k2scale.records import Bisection, Revision
 from k2scale.store import Store
@@ -71,11 +70,11 @@ def bisect(
     from k2scale.history.bisect import bisect_history
 
     count = None if size is None else parse_size(size)
-    question = BisectRequest(good, bad, metric, count, *sizes.bounds(), min_effect)
+    request = BisectRequest(good, bad, metric, count, *sizes.bounds(), min_effect)
     with ConsoleProgress() as progress:
         experiment = api.make_experiment(workload, **flags.settings(progress))
         history = open_history(builds.sources(experiment.device), progress)
-        result = bisect_history(history, experiment, question)
+        result = bisect_history(history, experiment, request)
     print_json(to_json(result)) if as_json else _show_bisection(result)
     raise typer.Exit(0 if result.change else 1)
 
@@ -103,7 +102,7 @@ def watch(
 ) -> None:
     """Measure the builds that are new since the last run, and exit with 1 if a limit shrank."""
     from k2scale.history.summary import markdown
-    from k2scale.history.watch import watch_folder, watch_round
+    from k2scale.history.watch import watch_folder, watch_rounds
 
     pause = None if every is None else _parse_pause(every)
     if keep_going and pause is None:
@@ -124,18 +123,9 @@ def watch(
             path.write_text(markdown(found), encoding="utf-8")
         print_json(_round_json(found, path)) if as_json else _show_round(found, path)
 
-    def regressed() -> bool:
-        with progress:
-            return bool(watch_round(sources, experiments, store, bounds, report).regressions)
-
-    failed = regressed()
-    while pause is not None and (keep_going or not failed):
-        time.sleep(pause)
-        try:
-            failed = regressed()
-        except UnavailableError as error:
-            progress.note(f"This round failed, and the next will try again. {error}")
-    raise typer.Exit(int(failed))
+    with progress:
+        found = watch_rounds(sources, experiments, store, bounds, report, pause, keep_going)
+    raise typer.Exit(int(bool(found.regressions)))
 
 
 def _parse_pause(text: str) -> float:

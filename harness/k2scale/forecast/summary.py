@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import Optional, TypeVar
 
 from k2scale.chronology import build_order
+from k2scale.limits.standing import overrules
 from k2scale.records import Basis, Counts, Limit, Onset, Options, Outcome, Probe
 from k2scale.store import Store
 from k2scale.store.codec import decode
@@ -128,11 +129,13 @@ def _known_limits(search: Limit, rules: dict[str, str | None]) -> list[KnownLimi
 
 
 def _update(older: list[KnownLimit], newer: list[KnownLimit], search: Limit) -> list[KnownLimit]:
-    """A later search overrules an onset only where it looked: a short one erases nothing."""
     onsets = [known for known in newer if known.size is not None]
-    looked_to = search.largest if onsets else search.largest_ok or 0
     onsets += [
-        k for k in older if k.size is not None and not search.smallest <= k.size <= looked_to
+        known
+        for known in older
+        if known.outcome
+        and known.size
+        and not overrules(search, Onset(known.outcome, known.size, known.basis))
     ]
     if onsets:
         return sorted(onsets, key=lambda known: known.size or 0)

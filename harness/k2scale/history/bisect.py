@@ -51,23 +51,23 @@ class BisectRequest:
 _REPOSITORIES = {"k2": "https://github.com/k2-fsa/k2"}
 
 
-def bisect_history(history: History, experiment: Experiment, question: BisectRequest) -> Bisection:
+def bisect_history(history: History, experiment: Experiment, request: BisectRequest) -> Bisection:
     """Find the two neighbours between which good turns bad, and save the answer."""
-    good, bad = history.find(question.good), history.find(question.bad)
+    good, bad = history.find(request.good), history.find(request.bad)
     if good == bad:
         raise BadInputError(
-            f"--good {question.good} and --bad {question.bad} are the same build. "
+            f"--good {request.good} and --bad {request.bad} are the same build. "
             "Give two different ones."
         )
     oldest_first = history.between(good, bad)
     is_fix = oldest_first[0] != good
     span = Span(oldest_first[::-1] if is_fix else oldest_first, experiment)
-    conditions = _try_ends(span, question)
-    finding = _search(span, question)
+    conditions = _try_ends(span, request)
+    finding = _search(span, request)
     spans = [span]
     while branch := _merged_branch(history, span, finding, is_fix):
         spans.append(Span(branch, span.experiment))
-        inner = _search_branch(spans[-1], question, finding.size)
+        inner = _search_branch(spans[-1], request, finding.size)
         if inner is None:
             break
         span, finding = spans[-1], inner
@@ -77,7 +77,7 @@ def bisect_history(history: History, experiment: Experiment, question: BisectReq
         device=conditions.device,
         limits=conditions.limits,
         machine=conditions.machine,
-        metric=question.metric.value,
+        metric=request.metric.value,
         size=finding.size,
         change=None,
         good=None,
@@ -96,19 +96,19 @@ def bisect_history(history: History, experiment: Experiment, question: BisectReq
             skipped=[span.revision(position) for position in between],
             bad_outcome=finding.bad_outcome,
             summary=f"{_headline(span, boundary, is_fix)} {finding.text}",
-            next_command=_command_for_commits(span, boundary, finding, question.metric),
+            next_command=_command_for_commits(span, boundary, finding, request.metric),
         )
     if experiment.store:
         experiment.store.append(bisection)
     return bisection
 
 
-def _search(span: Span, question: BisectRequest) -> Blame:
-    sizes = question.size, question.smallest, question.largest
-    if question.metric is Metric.LIMIT:
+def _search(span: Span, request: BisectRequest) -> Blame:
+    sizes = request.size, request.smallest, request.largest
+    if request.metric is Metric.LIMIT:
         return bisect_failure(span, *sizes)
-    cost = TIME if question.metric is Metric.TIME else MEMORY
-    return bisect_cost(span, cost, question.min_effect, *sizes)
+    cost = TIME if request.metric is Metric.TIME else MEMORY
+    return bisect_cost(span, cost, request.min_effect, *sizes)
 
 
 def _merged_branch(history: History, span: Span, finding: Blame, is_fix: bool) -> list[Candidate]:
@@ -119,11 +119,11 @@ def _merged_branch(history: History, span: Span, finding: Blame, is_fix: bool) -
     return history.merged_branch(bad, good)[::-1] if is_fix else history.merged_branch(good, bad)
 
 
-def _search_branch(span: Span, question: BisectRequest, size: int | None) -> Blame | None:
+def _search_branch(span: Span, request: BisectRequest, size: int | None) -> Blame | None:
     """The merge is an answer already, so a branch whose ends cannot be used is no error."""
     span.progress.note("The change came with a merge; going on inside the merged branch.")
     with contextlib.suppress(K2ScaleError):
-        finding = _search(span, replace(question, size=size, smallest=None, largest=None))
+        finding = _search(span, replace(request, size=size, smallest=None, largest=None))
         if finding.boundary:
             return finding
     span.progress.note("The branch does not show the change by itself, so the merge is the answer.")
@@ -139,10 +139,10 @@ def _bisect_command(experiment: Experiment, *flags: str) -> str:
     return shlex.join([*words, *budget_flags(experiment.limits)])
 
 
-def _try_ends(span: Span, question: BisectRequest) -> Conditions:
+def _try_ends(span: Span, request: BisectRequest) -> Conditions:
     """Fail before any long search if an end cannot run the workload at all."""
     for end in (span.good_end, span.bad_end):
-        with span.needing_end(end), span.prober(end) as prober:
+        with span.needing_end(end), span.open_prober(end) as prober:
             require_runnable(prober.probe(prober.smallest))
     return prober.conditions
 
@@ -162,7 +162,7 @@ def _command_for_commits(
     span: Span, boundary: Bracket, finding: Blame, metric: Metric
 ) -> str | None:
     """Between two releases, the command that goes on in the repository."""
-    good, bad = span.build(boundary.good).info, span.build(boundary.bad).info
+    good, bad = span.provision(boundary.good).info, span.provision(boundary.bad).info
     if bad.source != "release" or not (good.commit and bad.commit) or good.commit == bad.commit:
         return None
     flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]

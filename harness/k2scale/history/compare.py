@@ -1,48 +1,155 @@
-"""Whether one build is worse than another."""
+"""Is build B worse than A? The one rule, for every command, the report and the atlas.
+
+It looks at whole ranges of sizes: a new onset, a window that grew and a change of outcome all
+count. What got better is what it finds with the two builds swapped.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass
 
-from k2scale.records import Basis, Limit, Onset, Outcome
-from k2scale.runner.prober import same_experiment
+from k2scale.limits.standing import Standing, StandingOnset
+from k2scale.records import Basis, Outcome, Probe
 
-OutcomeAt = Callable[[int], Outcome]
+Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
+"""Runs a size on the old build, and on the new one."""
 
-
-def like_with_like(old: Limit, new: Limit) -> bool:
-    """True when two searches differ in nothing but the build."""
-    same_range = (old.smallest, old.largest) == (new.smallest, new.largest)
-    as_if_old = replace(new.conditions, build=old.conditions.build)
-    return same_range and same_experiment(old.conditions, as_if_old)
+# A crash loses the process and says nothing. A wrong result is not even noticed.
+_SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
 
 
-def worse_onset(old: Limit, new: Limit, try_old: OutcomeAt, try_new: OutcomeAt) -> Onset | None:
-    """The first onset of `new` that is a regression. Only a suspect one costs fresh probes."""
-    for onset in new.failures:
-        sure = onset.beyond_noise()
-        before = next((each for each in old.failures if each.outcome is onset.outcome), None)
-        if before and before.size <= sure:
-            continue
-        if onset.basis is Basis.DERIVED:
-            # It cannot be probed, and follows exactly from a stage's measured limit.
-            if before:
-                return onset
-        elif _was_better(try_old(sure), onset, old, new) and try_new(sure) is not Outcome.OK:
-            return onset
+@dataclass(frozen=True)
+class Difference:
+    """A range of sizes in which the new build is worse."""
+
+    onset: StandingOnset
+    """The new build's failure."""
+    size: int
+    """The first size that shows it beyond noise."""
+    was: Outcome
+    now: Outcome
+    passed: int
+    """The largest size that the old build is known to pass, under the same budget."""
+    counterpart: StandingOnset | None
+    """Where the old build began to fail in this way, if the onset only moved."""
+
+    @property
+    def start(self) -> int:
+        return self.onset.size if self.onset.outcome.is_wall else self.size
+
+    @property
+    def clearest_size(self) -> int:
+        """For a wall, one between the two builds' walls and close to neither."""
+        if not self.onset.outcome.is_wall:
+            return self.size
+        return min(2 * self.start, (self.start + self.passed + 1) // 2)
+
+
+def find_regressions(
+    old: Standing, new: Standing, probing: Probing | None = None
+) -> list[Difference]:
+    """One for each onset of `new` that makes it worse somewhere, the gravest outcome first.
+
+    With `probing`, both builds are run wherever the records suspect a regression or cannot tell.
+    """
+    found = [_judge(old, new, onset, probing) for onset in new.onsets]
+    return sorted(filter(None, found), key=lambda each: (-_severity(each.now), each.now.is_wall))
+
+
+def is_worse(was: Outcome, now: Outcome) -> bool:
+    """At one size. A budget that ran out hides what the library would have done."""
+    return not was.is_wall and _severity(now) > _severity(was)
+
+
+def has_verdict(other: Standing, onset: StandingOnset) -> bool:
+    """Whether a build's records say that it has, or is free of, another build's onset."""
+    if onset.outcome.is_wall or not onset.measured:
+        return bool(_alike(other, onset)) or other.largest_pass(onset) >= onset.onset.beyond_noise()
+    outcome = other.outcome_at(onset.size)
+    return outcome is not None and not outcome.is_wall
+
+
+def _severity(outcome: Outcome) -> int:
+    return _SEVERITY.get(outcome, 1)
+
+
+def _judge(
+    old: Standing, new: Standing, onset: StandingOnset, probing: Probing | None
+) -> Difference | None:
+    def counts(was: Outcome, now: Outcome, size: int) -> bool:
+        hidden = was.is_wall and now is onset.outcome and not now.is_wall
+        return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
+
+    for size in _telling_sizes(old, new, onset):
+        was, now = _recorded(old, onset, size), onset.outcome
+        unknown = was is None and size == onset.onset.beyond_noise()
+        if probing and onset.measured and (unknown or (was and counts(was, now, size))):
+            was = probing[0](size).outcome
+            # A search that fails at its first size does not record how.
+            if counts(was, now, size):
+                now = probing[1](size).outcome
+        if was and counts(was, now, size):
+            passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
+            return Difference(onset, size, was, now, passed, _counterpart(old, new, onset, size))
     return None
 
 
-def _was_better(then: Outcome, onset: Onset, old: Limit, new: Limit) -> bool:
-    if (then, onset.outcome) != (Outcome.OOM, Outcome.OVERFLOW):
-        return then is Outcome.OK
-    # An overflow behind the old memory wall. A build that merely needs less memory uncovers one
-    # too, so either the old build overflowed later, or the wall has not moved.
+def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset) -> list[int]:
+    """Where the onset's range begins, and wherever the old build changes within that range."""
+    if onset.onset.basis is Basis.PREDICTED:
+        return []
+    first = onset.onset.beyond_noise()
+    if onset.outcome.is_wall or not onset.measured:
+        return [first]
+    last = new.last_size(onset)
+    changes = {first, *old.passes, *(each.size for each in old.onsets)}
+    return sorted(size for size in changes if first <= size <= last)
+
+
+def _recorded(old: Standing, onset: StandingOnset, size: int) -> Outcome | None:
+    """The old build's outcome at `size`, as far as it can be held against `onset`."""
+    if onset.outcome.is_wall and old.largest_pass(onset) >= size:
+        return Outcome.OK
+    outcome = old.outcome_at(size)
+    if outcome is None and not onset.measured:
+        return next((each.outcome for each in old.onsets if each.outcome.is_wall), None)
+    if outcome is not Outcome.OK or (old.passes_within(size, size) and not onset.outcome.is_wall):
+        return outcome
+    # That pass was under another budget, or is only implied: a search can step over a window
+    # that a lone probe fell into.
+    return outcome if onset.search and not onset.outcome.is_wall else None
+
+
+def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size: int) -> bool:
+    """A build that merely needs less memory uncovers a failure too.
+
+    So either the old build failed that way only later, or the wall has not moved.
+    """
+    if not onset.measured:
+        derived = [each.size for each in _alike(old, onset) if not each.measured]
+        return bool(derived) and min(each.size for each in _alike(old, onset)) > size
+    if alike := _alike(old, onset):
+        return not any(each.size <= size <= (each.onset.until or size) for each in alike)
     return any(
-        each.outcome is Outcome.OVERFLOW
-        or (
-            each.outcome is Outcome.OOM and (new.largest_ok or 0) < each.beyond_noise() < onset.size
-        )
-        for each in old.onsets
+        new.largest_pass(wall) < wall.onset.beyond_noise() < size
+        and old.largest_pass(wall) < same.onset.beyond_noise()
+        for wall in old.onsets
+        if wall.outcome.is_wall
+        for same in _alike(new, wall)
     )
+
+
+def _counterpart(
+    old: Standing, new: Standing, onset: StandingOnset, size: int
+) -> StandingOnset | None:
+    """The old build's next onset of this kind, unless the new build still has that one too."""
+    kept = {each.size for each in _alike(new, onset)}
+    later = next((each for each in _alike(old, onset) if each.size > size), None)
+    moved = later and later.size not in kept and size == onset.onset.beyond_noise()
+    return later if moved else None
+
+
+def _alike(standing: Standing, onset: StandingOnset) -> list[StandingOnset]:
+    kind = onset.outcome, onset.allowance
+    return [each for each in standing.onsets if (each.outcome, each.allowance) == kind]

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Bracket, Judgement, find_boundary
-from k2scale.history.ratios import Ratio, Sampler, compare, nearer_end
+from k2scale.history.ratios import Ratio, Sampler, find_nearer_end, measure_ratio
 from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.records import Outcome, Probe
 from k2scale.runner.prober import Prober
@@ -54,7 +54,7 @@ def bisect_cost(
     smallest: int | None,
     largest: int | None,
 ) -> Blame:
-    size = size or _ample_size(span, cost, smallest, largest or _LARGEST_SIZE)
+    size = size or _find_ample_size(span, cost, smallest, largest or _LARGEST_SIZE)
     span.progress.show_probes = False
     try:
         return _CostSearch(span, cost, min_effect, size).run()
@@ -66,8 +66,8 @@ def bisect_cost(
         ) from None
 
 
-def _ample_size(span: Span, cost: CostMetric, smallest: int | None, largest: int) -> int:
-    with span.prober(span.good_end) as good, span.prober(span.bad_end) as bad:
+def _find_ample_size(span: Span, cost: CostMetric, smallest: int | None, largest: int) -> int:
+    with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
         size = passed = max(smallest or 1, good.smallest)
         while True:
             probes = [good.probe(size), bad.probe(size)]
@@ -130,18 +130,20 @@ class _CostSearch:
 
     def _compare(self, pair: Bracket, min_effect: float) -> Ratio:
         span = self.span
-        with span.prober(pair.good) as good, span.prober(pair.bad) as bad:
-            return compare(self._sampler(pair.good, good), self._sampler(pair.bad, bad), min_effect)
+        with span.open_prober(pair.good) as good, span.open_prober(pair.bad) as bad:
+            return measure_ratio(
+                self._sampler(pair.good, good), self._sampler(pair.bad, bad), min_effect
+            )
 
     def _judge(self, position: int) -> Judgement:
         span = self.span
         try:
             with (
-                span.prober(position) as candidate,
-                span.prober(span.good_end) as good,
-                span.prober(span.bad_end) as bad,
+                span.open_prober(position) as candidate,
+                span.open_prober(span.good_end) as good,
+                span.open_prober(span.bad_end) as bad,
             ):
-                verdict = nearer_end(
+                verdict = find_nearer_end(
                     self._sampler(span.good_end, good),
                     self._sampler(span.bad_end, bad),
                     self._sampler(position, candidate),

@@ -6,10 +6,11 @@ import functools
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
+from k2scale.history.compare import find_regressions, is_worse
 from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.limits.find import find_limit
-from k2scale.records import Basis, Onset, Outcome, Probe
-from k2scale.runner.prober import Prober
+from k2scale.limits.standing import Standing
+from k2scale.records import Outcome, Probe
 
 _MAY_HIDE = (
     " An allocation that fails first can hide an overflow, so the good side may have it too: "
@@ -21,7 +22,7 @@ def bisect_failure(
     span: Span, size: int | None, smallest: int | None, largest: int | None
 ) -> Blame:
     given = size is not None
-    size = size or separating_size(span, smallest, largest)
+    size = size or find_separating_size(span, smallest, largest)
     if size is None:
         return Blame(
             f"No size was found at which {span.end_name(span.bad_end)} fails and "
@@ -29,7 +30,12 @@ def bisect_failure(
             "or --metric time or memory."
         )
     bad, good = (_probe_end(span, end, size) for end in (span.bad_end, span.good_end))
-    behind_oom = not given and (good.outcome, bad.outcome) == (Outcome.OOM, Outcome.OVERFLOW)
+    behind_oom = (
+        not given
+        and good.outcome.is_wall
+        and not bad.outcome.is_wall
+        and bad.outcome is not Outcome.OK
+    )
     if not behind_oom and (objection := _check_ends(span, good, bad)):
         return Blame(objection, size)
 
@@ -64,7 +70,7 @@ def bisect_failure(
 
 
 def _probe(span: Span, position: int, size: int, fresh: bool = False) -> Probe:
-    with span.prober(position) as prober:
+    with span.open_prober(position) as prober:
         return require_runnable(prober.probe(size, fresh=fresh))
 
 
@@ -81,9 +87,9 @@ def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
     """Say why the ends do not differ, if so. Raise if they differ in a way that cannot be used."""
     at = f"At size {good.size:,}"
     good_end, bad_end = span.end_name(span.good_end), span.end_name(span.bad_end)
+    if is_worse(good.outcome, bad.outcome):
+        return None
     if good.outcome is Outcome.OK:
-        if bad.outcome is not Outcome.OK:
-            return None
         return f"{at}, {bad_end} passes too. Give a larger --size, or none to have one found."
     if _same_kind(good, bad):
         return (
@@ -99,56 +105,32 @@ def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
     raise BadInputError(f"{at}, {good_end} {describe(good)}, and {bad_end} {describe(bad)}. {fix}")
 
 
-def separating_size(span: Span, smallest: int | None, largest: int | None) -> int | None:
-    """A size at which the ends differ, for choice one that the good end passes.
+def find_separating_size(span: Span, smallest: int | None, largest: int | None) -> int | None:
+    """A size at which the bad end is worse.
 
-    The good end is only asked about the bad end's onsets, so it is not run up to its own limit
-    unless those settle nothing.
+    The good end is run up to its own limit only if the bad end's first onset settles nothing.
     """
 
-    def search(position: int, hints: list[Onset], first_only: bool) -> list[Onset]:
-        build = span.build(position)
-        limit = find_limit(
-            build, span.experiment, smallest, largest, hints=hints, stop_at_first=first_only
+    def search(position: int, first_only: bool = False) -> Standing:
+        build = span.provision(position)
+        limit = find_limit(build, span.experiment, smallest, largest, stop_at_first=first_only)
+        return Standing.of(limit)
+
+    with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
+        unsearched = Standing(good.conditions)
+        found = find_regressions(
+            unsearched, search(span.bad_end, first_only=True), (good.probe, bad.probe)
         )
-        for onset in limit.onsets:
-            if onset.basis is Basis.DERIVED:
-                span.progress.note(
-                    f"The {onset.outcome} of {span.label(position)} at {onset.size:,} is derived, "
-                    f"so it cannot be probed. To follow it, bisect its stage {onset.stage}."
-                )
-        return [onset for onset in limit.failures if onset.basis is Basis.MEASURED]
-
-    with span.prober(span.good_end) as good:
-        of_bad = search(span.bad_end, [], first_only=True)
-        size = _passed_by(good, of_bad)
-        if size is None and of_bad:
-            of_bad = search(span.bad_end, [], first_only=False)
-            size = _passed_by(good, of_bad) or _overflow_behind_oom(good, of_bad)
-    if size is not None:
-        return size
-    of_good = search(span.good_end, of_bad, first_only=not of_bad)
-    with span.prober(span.bad_end) as bad:
-        # The second shows that the ends were given the wrong way round.
-        return _failed_after_window(bad, of_good) or _passed_by(bad, of_good)
-
-
-def _passed_by(other: Prober, onsets: list[Onset]) -> int | None:
-    for onset in onsets:
-        sure = onset.beyond_noise()
-        if other.probe(sure).outcome is Outcome.OK:
-            # Halfway, so that neither end is close to its own limit.
-            return (onset.size + sure + 1) // 2
-        if onset.until and other.probe(onset.until).outcome is Outcome.OK:
-            return onset.until
+        if not found:
+            of_good, of_bad = search(span.good_end), search(span.bad_end)
+            # The second shows that the ends were given the wrong way round.
+            found = find_regressions(of_good, of_bad, (good.probe, bad.probe))
+            found = found or find_regressions(of_bad, of_good, (bad.probe, good.probe))
+    for each in found:
+        if each.onset.measured:
+            return each.clearest_size
+        span.progress.note(
+            f"The {each.now} at {each.size:,} is derived, so it cannot be probed. "
+            f"To follow it, bisect its stage {each.onset.onset.stage}."
+        )
     return None
-
-
-def _overflow_behind_oom(other: Prober, onsets: list[Onset]) -> int | None:
-    overflows = (onset.size for onset in onsets if onset.outcome is Outcome.OVERFLOW)
-    return next((size for size in overflows if other.probe(size).outcome is Outcome.OOM), None)
-
-
-def _failed_after_window(other: Prober, onsets: list[Onset]) -> int | None:
-    passing = (onset.until + 1 for onset in onsets if onset.until)
-    return next((size for size in passing if other.probe(size).outcome is not Outcome.OK), None)

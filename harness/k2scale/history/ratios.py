@@ -57,7 +57,7 @@ def estimate_ratio(base: Sequence[float], other: Sequence[float]) -> Ratio:
     return Ratio(statistics.median(ratios), low, high, len(other))
 
 
-def compare(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
+def measure_ratio(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
     """Sample until an increase of `min_effect` is shown or ruled out, or the looks run out."""
     for base_samples, other_samples in _interleave(base, other):
         ratio = estimate_ratio(base_samples, other_samples)
@@ -66,7 +66,7 @@ def compare(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
     return ratio
 
 
-def nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Judgement:
+def find_nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Judgement:
     """Which end `candidate` costs like. The ends are sampled again, as the load drifts."""
     for good_samples, bad_samples, samples in _interleave(good, bad, candidate):
         above_good = estimate_ratio(good_samples, samples)

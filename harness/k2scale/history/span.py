@@ -65,14 +65,14 @@ class Span:
     def tried(self) -> set[Candidate]:
         return {self.candidates[each] for each in self._builds.keys() | self._skips.keys()}
 
-    def build(self, position: int) -> Build:
+    def provision(self, position: int) -> Build:
         """Raises UnavailableError."""
         if position not in self._builds:
             self._builds[position] = self.candidates[position].provision(self.progress)
         return self._builds[position]
 
-    def prober(self, position: int) -> Prober:
-        return Prober(self.build(position), self.experiment)
+    def open_prober(self, position: int) -> Prober:
+        return Prober(self.provision(position), self.experiment)
 
     def revision(self, position: int) -> Revision:
         revision = self.candidates[position].revision

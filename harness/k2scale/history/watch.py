@@ -5,30 +5,38 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+import time
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Optional
 
-from filelock import FileLock, Timeout
-
+from k2scale.builds.cache import hold_lock
 from k2scale.builds.candidate import History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
-from k2scale.history.compare import like_with_like, worse_onset
+from k2scale.history.compare import find_regressions
 from k2scale.history.span import require_runnable
 from k2scale.limits.find import find_limit
+from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
-from k2scale.records import Limit, Outcome, Revision
+from k2scale.records import Limit, Outcome, Probe, Revision
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
+from k2scale.runner.prober import Prober, same_experiment
 from k2scale.store import Store
 from k2scale.store.codec import decode
 
 # The store's decoder reads Optional[X], and not X | None.
 # ruff: noqa: UP045
+
+# More broken builds than this at the tip point to the build command, and not to the commits.
+_BASELINE_TRIES = 8
+# A failure may be the network's, but a broken tip must not be compiled anew in every round.
+_ATTEMPTS = 2
+_REMEMBERED_REGRESSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -76,20 +84,6 @@ class StateFile:
         ]
         self.path = watch_folder(store) / f"{_digest(subject)}.json"
 
-    @contextmanager
-    def locked(self, progress: Progress) -> Iterator[None]:
-        self.path.parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path.with_suffix(".lock"))
-        try:
-            lock.acquire(blocking=False)
-        except Timeout:
-            progress.note("Waiting for another `k2scale watch` of the same workload.")
-            lock.acquire()
-        try:
-            yield
-        finally:
-            lock.release()
-
     def load(self) -> State:
         if not self.path.exists():
             return State()
@@ -102,9 +96,9 @@ class StateFile:
             ) from error
 
     def save(self, state: State) -> None:
-        partial = self.path.with_suffix(".partial")
-        partial.write_text(json.dumps(asdict(state), indent=1))
-        partial.replace(self.path)
+        draft = self.path.with_suffix(".partial")
+        draft.write_text(json.dumps(asdict(state), indent=1))
+        draft.replace(self.path)
 
 
 def watch_folder(store: Store) -> Path:
@@ -113,6 +107,12 @@ def watch_folder(store: Store) -> Path:
 
 def environment_of(sources: Sources) -> str:
     return _digest([sorted(sources.needs), sources.python_version, sources.build_command])
+
+
+def _differ_only_in_build(old: Limit, new: Limit) -> bool:
+    same_range = (old.smallest, old.largest) == (new.smallest, new.largest)
+    as_if_old = replace(new.conditions, build=old.conditions.build)
+    return same_range and same_experiment(old.conditions, as_if_old)
 
 
 def _portable(reference: str, store: Store) -> str:
@@ -141,7 +141,7 @@ class Builds:
         self._progress.note(f"{revision.version} has left the history; going on from the newest.")
         return self.revisions[-1:]
 
-    def get(self, revision: Revision) -> Build:
+    def provision(self, revision: Revision) -> Build:
         name = revision.version
         if name not in self._tried:
             try:
@@ -152,13 +152,6 @@ class Builds:
         if isinstance(build, UnavailableError):
             raise build
         return build
-
-
-# More broken builds than this at the tip point to the build command, and not to the commits.
-_BASELINE_TRIES = 8
-# A failure may be the network's, but a broken tip must not be compiled anew in every round.
-_ATTEMPTS = 2
-_REMEMBERED_REGRESSIONS = 20
 
 
 @dataclass(frozen=True)
@@ -194,7 +187,8 @@ def watch_round(
     found = Round()
     with ExitStack() as locks:
         for path in sorted(files):
-            locks.enter_context(files[path].locked(progress))
+            waiting = "Waiting for another `k2scale watch` of the same workload"
+            locks.enter_context(hold_lock(path.with_suffix(".lock"), progress, waiting))
         builds = Builds(open_history(sources, progress), environment_of(sources), progress)
         for file, experiment in watched:
             _Series(builds, file, store, replace(experiment, store=store), bounds, found).catch_up()
@@ -206,6 +200,26 @@ def watch_round(
         for file, state in states.items():
             reported = [*state.reported, *state.unreported][-_REMEMBERED_REGRESSIONS:]
             file.save(replace(state, unreported=[], reported=reported))
+    return found
+
+
+def watch_rounds(
+    sources: Sources,
+    experiments: Sequence[Experiment],
+    store: Store,
+    bounds: tuple[int | None, int | None],
+    report: Callable[[Round], None],
+    pause: float | None = None,
+    keep_going: bool = False,
+) -> Round:
+    """A round after each `pause`, until one finds a regression. Returns the last."""
+    found = watch_round(sources, experiments, store, bounds, report)
+    while pause is not None and (keep_going or not found.regressions):
+        time.sleep(pause)
+        try:
+            found = watch_round(sources, experiments, store, bounds, report)
+        except UnavailableError as error:
+            experiments[0].progress.note(f"This round failed, and the next will try again. {error}")
     return found
 
 
@@ -245,33 +259,31 @@ class _Series:
         """Measure a build, compare it with the baseline, and make it the baseline."""
         state = self.file.load()
         baseline = state.baseline
-        if obstacle := self._obstacle(revision, baseline):
+        if obstacle := self._find_obstacle(revision, baseline):
             self._skip(revision, obstacle)
             return False
         stored = self.store.read(Limit, containing=baseline.limit_id) if baseline else []
         old = stored[0] if stored else None
         new = self._measure(revision, old)
         revision = replace(revision, commit=new.conditions.build.commit)
-        regression = None
-        old = self._comparable(baseline, old, new) if baseline else None
-        if baseline and old:
-            regression = self._compare(baseline.revision, old, revision, new)
+        old = self._measure_baseline(baseline, old, new) if baseline else None
+        found = self._compare(baseline.revision, old, revision, new) if baseline and old else []
         # One write moves the baseline and queues the regression, so an interruption loses neither.
         self.file.save(
             replace(
                 state,
                 baseline=Baseline(revision, new.id, self.builds.environment),
                 failed=[],
-                unreported=[*state.unreported, regression] if regression else state.unreported,
+                unreported=[*state.unreported, *found],
             )
         )
         self.found.measured.append(Measurement(revision, new, is_baseline=old is None))
         return True
 
-    def _obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
+    def _find_obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
         """Why a build cannot be tested. Raises if the workload is at fault, and not the build."""
         try:
-            build = self.builds.get(revision)
+            build = self.builds.provision(revision)
         except UnavailableError as error:
             return str(error)
         try:
@@ -279,7 +291,7 @@ class _Series:
         except K2ScaleError as error:
             if baseline:
                 # Were it skipped, a workload that broke would pass every run from then on.
-                self._try_out(self.builds.get(baseline.revision))
+                self._try_out(self.builds.provision(baseline.revision))
             elif not isinstance(error, UnavailableError):
                 raise
             return str(error)
@@ -291,48 +303,43 @@ class _Series:
 
     def _measure(self, revision: Revision, like: Limit | None) -> Limit:
         hints = like.onsets if like else ()
-        return find_limit(self.builds.get(revision), self.experiment, *self.bounds, hints=hints)
+        return find_limit(
+            self.builds.provision(revision), self.experiment, *self.bounds, hints=hints
+        )
 
-    def _comparable(self, baseline: Baseline, old: Limit | None, new: Limit) -> Limit | None:
+    def _measure_baseline(self, baseline: Baseline, old: Limit | None, new: Limit) -> Limit | None:
         """The baseline's limit under today's conditions; None if that cannot be had."""
-        if old and baseline.environment == self.builds.environment and like_with_like(old, new):
+        if (
+            old
+            and baseline.environment == self.builds.environment
+            and _differ_only_in_build(old, new)
+        ):
             return old
         progress = self.experiment.progress
         progress.note(f"The conditions changed, so {baseline.revision.version} is measured again.")
         try:
-            self._try_out(self.builds.get(baseline.revision))
+            self._try_out(self.builds.provision(baseline.revision))
         except K2ScaleError as error:
             progress.note(f"That failed, so the new build becomes the baseline. {error}")
             return None
         return self._measure(baseline.revision, new)
 
-    def _compare(self, good: Revision, old: Limit, bad: Revision, new: Limit) -> Regression | None:
-        def try_old(size: int) -> Outcome:
-            try:
-                return self._outcome(good, size)
-            except UnavailableError:
-                # The build can no longer be had, so its record must speak for it.
-                return Outcome.OK if size <= (old.largest_ok or 0) else Outcome.UNSUPPORTED
-
-        onset = worse_onset(old, new, try_old, lambda size: self._outcome(bad, size))
-        if onset is None:
-            return None
+    def _compare(self, good: Revision, old: Limit, bad: Revision, new: Limit) -> list[Regression]:
+        try:
+            self.builds.provision(good)
+            probes = partial(self._probe, good), partial(self._probe, bad)
+        except UnavailableError:
+            probes = None  # The build can no longer be had, so its record must speak for it.
         workload = new.conditions.workload
-        return Regression(
-            workload=workload.label,
-            unit=workload.unit,
-            good=good,
-            bad=bad,
-            # A search that fails at its first size does not record how.
-            outcome=onset.outcome if new.onsets else self._outcome(bad, onset.size),
-            size=onset.size,
-            largest_ok_before=old.largest_ok,
-            largest_ok=new.largest_ok,
-        )
+        sides = workload.label, workload.unit, good, bad
+        return [
+            Regression(*sides, each.now, each.start, old.largest_ok, new.largest_ok)
+            for each in find_regressions(Standing.of(old), Standing.of(new), probes)
+        ]
 
-    def _outcome(self, revision: Revision, size: int) -> Outcome:
-        with Prober(self.builds.get(revision), self.experiment) as prober:
-            return prober.probe(size, fresh=True).outcome
+    def _probe(self, revision: Revision, size: int) -> Probe:
+        with Prober(self.builds.provision(revision), self.experiment) as prober:
+            return prober.probe(size, fresh=True)
 
     def _skip(self, revision: Revision, reason: str) -> None:
         skipped = replace(revision, note=reason)

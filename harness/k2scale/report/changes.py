@@ -4,20 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from enum import Enum, auto
 from typing import NamedTuple
 
 from k2scale.chronology import NO_DATE, parse_date
+from k2scale.history.compare import Difference, find_regressions, has_verdict
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
+from k2scale.report.cells import Wall
 from k2scale.report.survey import Column, Row, Survey
 
 REGRESSION, FIX = "regression", "fix"
 
 _SLIGHT = 1.01
 _NEIGHBOURS = 16
-_WALLS_PER_CELL = 8
 
 
 @dataclass(frozen=True)
@@ -73,12 +72,6 @@ class _Identity(NamedTuple):
 
     topic: Hashable
     builds: frozenset[str]
-
-
-class _Verdict(Enum):
-    CLEAR = auto()
-    FAILS = auto()
-    UNKNOWN = auto()
 
 
 def find_changes(survey: Survey) -> list[Change]:
@@ -138,86 +131,70 @@ def _narrows(bisected: Change, seen: Change) -> bool:
 def _row_changes(row: Row) -> Iterator[Change]:
     columns = list(row.cells)
     for place, column in enumerate(columns):
-        for wall in row.cells[column].firm_walls[:_WALLS_PER_CELL]:
-            older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
-            newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
-            if clear := _first_clear(row, column, wall, older):
-                yield _regression(row, wall, clear, column)
-            if clear := _first_clear(row, column, wall, newer):
-                yield _fix(row, wall, column, clear)
+        older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
+        for better, difference in _better_neighbours(row, column, older):
+            yield _regression(row, difference, better, column)
+        newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
+        for better, difference in _better_neighbours(row, column, newer):
+            yield _fix(row, difference, column, better)
 
 
-def _first_clear(row: Row, own: Column, wall: Wall, others: Sequence[Column]) -> Column | None:
-    """The nearest build that has a verdict on `wall`, if it is free of it."""
+def _better_neighbours(
+    row: Row, own: Column, others: Sequence[Column]
+) -> Iterator[tuple[Column, Difference]]:
+    """For each onset, the nearest build that has a verdict on it, if that one does better."""
+    cell = row.cells[own]
+    # An error at every size is a missing feature, and no limit.
+    pending = [o for o in cell.onsets if o.outcome is not Outcome.ERROR or cell.pass_below(o.size)]
     for column in others:
-        if column.age != own.age:
-            judge = _judge_budget if wall.outcome.is_wall else _judge_fault
-            verdict = judge(row.cells[column], wall)
-            if verdict is not _Verdict.UNKNOWN:
-                return column if verdict is _Verdict.CLEAR else None
-    return None
+        if pending and column.age != own.age:
+            other = row.cells[column]
+            for difference in find_regressions(other, cell):
+                if difference.onset in pending:
+                    pending.remove(difference.onset)
+                    yield column, difference
+            pending = [each for each in pending if not has_verdict(other, each)]
 
 
-def _judge_fault(cell: Cell, wall: Wall) -> _Verdict:
-    size = wall.size
-    if cell.passes_within(size, wall.onset.until or size):
-        return _Verdict.CLEAR
-    passed = cell.pass_below(size) or 0
-    for each in cell.firm_walls:
-        if passed < each.size <= size and not each.outcome.is_wall:
-            return _Verdict.FAILS
-    for search in cell.searches:
-        # A search vouches for its range up to its last pass, or up to a later onset of this kind.
-        # One measured behind the memory wall says nothing against one derived below it.
-        alike = wall.outcome, wall.onset.basis
-        later = [each.below or 0 for each in search.onsets if (each.outcome, each.basis) == alike]
-        reach = max(search.largest_ok or 0, min(later, default=0))
-        if wall.search and search.smallest <= size <= reach:
-            return _Verdict.CLEAR
-    return _Verdict.UNKNOWN
-
-
-def _judge_budget(cell: Cell, wall: Wall) -> _Verdict:
-    if cell.largest_pass(wall) >= wall.size * wall.outcome.noise:
-        return _Verdict.CLEAR
-    return _Verdict.FAILS if _counterpart(cell, wall) else _Verdict.UNKNOWN
-
-
-def _counterpart(cell: Cell, wall: Wall) -> Wall | None:
-    kind = wall.outcome, wall.allowance
-    alike = (each for each in cell.firm_walls if (each.outcome, each.allowance) == kind)
-    return next((each for each in alike if each.size >= wall.size or wall.allowance), None)
-
-
-def _regression(row: Row, wall: Wall, before: Column, after: Column) -> Change:
-    later = _counterpart(row.cells[before], wall)
-    statement = f"{after.label} {wall.describe(row.unit)}"
-    if later:
-        statement += f", down from {later.size:,}{later.caveat} in {before.name}."
+def _regression(row: Row, found: Difference, before: Column, after: Column) -> Change:
+    statement = f"{after.label} {_failing(row, found)}"
+    if later := found.counterpart:
+        statement += f", down from {later.size:,}{Wall(**vars(later)).caveat} in {before.name}."
+    elif found.was is Outcome.OK:
+        statement += f"; {before.name} passed {found.passed:,}."
     else:
-        statement += f"; {before.name} passed {row.cells[before].largest_pass(wall):,}."
+        statement += f", where {before.name} {words.VERBS.get(found.was, 'fails')}."
     newest = next(reversed(row.cells))
-    unmended = not wall.budget and _judge_fault(row.cells[newest], wall) is _Verdict.FAILS
+    unmended = not found.now.is_wall and row.cells[newest].outcome_at(found.size) is found.now
     if newest is not after and unmended:
         statement += f" It is still there in {newest.name}."
-    return _change(REGRESSION, statement, row, wall, later, before, after)
+    return _change(REGRESSION, statement, row, found, before, after)
 
 
-def _fix(row: Row, wall: Wall, before: Column, after: Column) -> Change:
-    later = _counterpart(row.cells[after], wall)
-    if later:
-        statement = f"{later.describe(row.unit)}, up from {wall.size:,}{wall.caveat} in"
-        statement += f" {before.name}"
+def _fix(row: Row, found: Difference, before: Column, after: Column) -> Change:
+    wall = Wall(**vars(found.onset))
+    if later := found.counterpart:
+        statement = f"{Wall(**vars(later)).describe(row.unit)}, up from {wall.size:,}{wall.caveat}"
+        statement += f" in {before.name}"
     else:
-        statement = f"passes {row.cells[after].largest_pass(wall):,} {row.unit}, where"
-        statement += f" {before.name} {wall.describe(row.unit)}"
-    return _change(FIX, f"{after.label} {statement}.", row, wall, later, before, after)
+        passes = f"passes {found.passed:,} {row.unit}"
+        statement = passes if found.was is Outcome.OK else words.VERBS.get(found.was, "fails")
+        statement += f", where {before.name} {_failing(row, found)}"
+    return _change(FIX, f"{after.label} {statement}.", row, found, before, after)
+
+
+def _failing(row: Row, found: Difference) -> str:
+    wall = Wall(**vars(found.onset))
+    beyond = found.size > wall.onset.beyond_noise()
+    return wall.describe(row.unit) + f" and still at {found.size:,}" * beyond
 
 
 def _change(
-    kind: str, text: str, row: Row, wall: Wall, later: Wall | None, before: Column, after: Column
+    kind: str, text: str, row: Row, found: Difference, before: Column, after: Column
 ) -> Change:
-    slight = later is not None and later.size < wall.size * _SLIGHT
+    wall, later = Wall(**vars(found.onset)), found.counterpart
+    other_ending = found.now is Outcome.CRASH and found.was in (Outcome.OVERFLOW, Outcome.ERROR)
+    slight = other_ending or (later is not None and later.size < wall.size * _SLIGHT)
     names = before.label, after.label
     return Change(kind, row.title, *names, text, row, after, before, wall, slight=slight)
 
