@@ -1,0 +1,73 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from toy_workloads import overflowing_at, write_workload
+
+import k2scale
+
+CHECKOUT = Path(__file__).parents[2]
+PAGE = (CHECKOUT / "docs" / "python.md").read_text()
+
+
+def test_the_examples_of_the_manual_run_from_an_installed_wheel(tmp_path):
+    uv, site = Path(sys.executable).with_name("uv"), tmp_path / "site"
+    install = [uv, "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site]
+    subprocess.run([*install, "--python", sys.executable, CHECKOUT], check=True)
+    examples = re.findall(r"^```python\n(.*?)^```", PAGE, re.MULTILINE | re.DOTALL)
+    done = subprocess.run(
+        [sys.executable, "-c", "\n".join([*examples, "print(k2scale.__file__)"])],
+        cwd=tmp_path,
+        env={**os.environ, "PYTHONPATH": str(site)},
+        capture_output=True,
+        text=True,
+    )
+    assert (done.returncode, done.stderr) == (0, "")
+    onsets, bytes_each, origin = done.stdout.splitlines()
+    assert "'overflow': 2048" in onsets
+    assert 8 < float(bytes_each.split()[0]) < 40
+    assert site in Path(origin).parents
+
+
+def test_every_function_is_exported_and_documented():
+    from k2scale import api
+
+    functions = {
+        name
+        for name, value in vars(api).items()
+        if getattr(value, "__module__", "") == api.__name__ and name[0].islower()
+    }
+    assert functions - set(k2scale.__all__) == {"make_experiment"}
+    assert [name for name in k2scale.__all__ if not getattr(k2scale, name)] == []
+    assert [name for name in functions if name not in PAGE] == ["make_experiment"]
+
+
+def test_a_search_prints_nothing_and_can_store_nothing(tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    path, build = (
+        write_workload(tmp_path, overflowing_at(77)),
+        k2scale.get_build(python=sys.executable),
+    )
+    limit = k2scale.find_limit(path, build=build, largest=100, memory="1TiB", results=None)
+    assert [(each.outcome, each.size) for each in limit.onsets] == [("overflow", 77)]
+    assert capfd.readouterr() == ("", "")
+    assert list(tmp_path.iterdir()) == [path]
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda: k2scale.run_probe("index-raged", 1), "'index-ragged'"),
+        (lambda: k2scale.run_probe("index-fsa", 0), "not a size"),
+        (lambda: k2scale.find_limit("index-fsa", memory=6), "6GiB"),
+        (lambda: k2scale.find_limit("index-fsa", options={"arc": 3}), "'arcs'"),
+        (lambda: k2scale.get_build("1.23.4", python=sys.executable), "one build"),
+        (lambda: k2scale.write_report("out", results="/no/such/store"), "no store"),
+    ],
+)
+def test_bad_input_raises_an_error_that_names_the_cause(call, cause):
+    with pytest.raises(k2scale.BadInputError, match=cause):
+        call()
