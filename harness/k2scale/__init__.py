@@ -9,6 +9,7 @@ from k2scale import aliases
 
 if TYPE_CHECKING:
     from k2scale.api import (
+        bisect,
         examine_machine,
         exec_in_build,
         find_limit,
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
         sweep_limits,
         sweep_probes,
         sweep_scaling,
+        watch,
         write_report,
     )
     from k2scale.builds.sources import Sources
@@ -44,6 +46,7 @@ __all__ = [
     "Sources",
     "UnavailableError",
     "__version__",
+    "bisect",
     "examine_machine",
     "exec_in_build",
     "find_limit",
@@ -61,6 +64,7 @@ __all__ = [
     "sweep_limits",
     "sweep_probes",
     "sweep_scaling",
+    "watch",
     "write_report",
 ]
 

@@ -16,9 +16,10 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Se
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, create_folder, own_errors
+from k2scale.history import DEFAULT_MIN_EFFECT, DEFAULT_WORKLOADS
 from k2scale.limits import find, overview, scale
 from k2scale.progress import Progress
-from k2scale.records import Budget, Limit, Onset, Probe
+from k2scale.records import Bisection, Budget, Limit, Onset, Probe
 from k2scale.runner import catalog
 from k2scale.runner.experiment import (
     Build,
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from k2scale.builds.cache import Item, Pruning
     from k2scale.builds.doctor import MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
+    from k2scale.history.watch import Round
     from k2scale.profile import Profile
     from k2scale.runner.declaration import Declaration
     from k2scale.sweep import Failed, R
@@ -249,6 +251,56 @@ def run_overview(
     settings["memory"] = settings.get("memory") or overview.overview_budget()
     template = make_experiment(overview.WORKLOADS[0], **settings)
     return overview.measure_overview(build or _default_build(template), template)
+
+
+@own_errors()
+def bisect(
+    workload: Place,
+    good: str,
+    bad: str,
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    metric: str = "limit",
+    size: Amount | None = None,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    **settings: Unpack[RunSettings],
+) -> Bisection:
+    """`bisect`: the release or commit that changed a limit, the time or the memory."""
+    from k2scale.builds.select import open_history
+    from k2scale.history.bisect import BisectRequest, Metric, bisect_history
+
+    count = None if size is None else parse_size(str(size))
+    bounds = _bounds(smallest, largest)
+    request = BisectRequest(good, bad, Metric(metric), count, *bounds, min_effect)
+    experiment = make_experiment(workload, **settings)
+    history = open_history(replace(sources, device=experiment.device), experiment.progress)
+    return bisect_history(history, experiment, request)
+
+
+@own_errors()
+def watch(
+    workloads: Sequence[Place] = (),
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    every: float | str | None = None,
+    keep_going: bool = False,
+    summary: Place | None = None,
+    on_round: Callable[[Round], None] = lambda _round: None,
+    **settings: Unpack[RunSettings],
+) -> Round:
+    """`watch`: compare each build that is new since the last call. Returns the last round."""
+    from k2scale.history.watch import Schedule, watch_rounds
+
+    schedule = Schedule.parse(_text(every), keep_going)
+    names = _texts(workloads) or DEFAULT_WORKLOADS
+    experiments = [make_experiment(each, **settings) for each in names]
+    sources = replace(sources, device=experiments[0].device)
+    file = None if summary is None else Path(summary)
+    return watch_rounds(sources, experiments, _bounds(smallest, largest), schedule, file, on_round)
 
 
 def profile_memory(

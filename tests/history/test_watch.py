@@ -8,7 +8,7 @@ from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
-from k2scale.history.summary import markdown
+from k2scale.history.summary import round_markdown
 from k2scale.history.watch import watch_round
 from k2scale.store import Store
 
@@ -75,7 +75,7 @@ def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):
     repo.commit("raise ImportError('<b>no | module</b>')")
     first = watch()
     assert [each.revision.commit for each in first.measured] == [baseline]
-    assert r"\<b\>no \| module\</b\>" in markdown(first)
+    assert r"\<b\>no \| module\</b\>" in round_markdown(first)
 
     rounds = [watch() for _ in range(3)]
     assert [len(each.skipped) for each in rounds] == [1, 1, 0]

@@ -1,6 +1,5 @@
 """`bisect` and `watch`."""
 
-import re
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -18,18 +17,14 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.errors import BadInputError
+from k2scale.history import DEFAULT_WORKLOADS
 from k2scale.history.bisect import BisectRequest, Metric
+from k2scale.history.summary import headline, tables
 from k2scale.records import Bisection, Revision
-from k2scale.store import Store
 from k2scale.store.codec import to_json
-from k2scale.units import parse_size
 
 if TYPE_CHECKING:
     from k2scale.history.watch import Round
-
-_MAIN_WORKLOADS = ("compose-hlg", "index-fsa", "index-ragged", "index-skewed")
-_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 
 
 @dataclass(frozen=True)
@@ -66,15 +61,19 @@ def bisect(
     as_json: Json = False,
 ) -> None:
     """Find the release or commit that changed a limit, the time or the memory."""
-    from k2scale.builds.select import open_history
-    from k2scale.history.bisect import bisect_history
-
-    count = None if size is None else parse_size(size)
-    request = BisectRequest(good, bad, metric, count, *sizes.bounds(), min_effect)
     with ConsoleProgress() as progress:
-        experiment = api.make_experiment(workload, **flags.settings(progress))
-        history = open_history(builds.sources(experiment.device), progress)
-        result = bisect_history(history, experiment, request)
+        result = api.bisect(
+            workload,
+            good,
+            bad,
+            builds.sources(),
+            metric=metric,
+            size=size,
+            min_effect=min_effect,
+            smallest=sizes.smallest,
+            largest=sizes.largest,
+            **flags.settings(progress),
+        )
     print_json(to_json(result)) if as_json else _show_bisection(result)
     raise typer.Exit(0 if result.change else 1)
 
@@ -85,7 +84,7 @@ def watch(
     flags: ProbeFlags,
     workloads: Annotated[
         list[str] | None,
-        typer.Argument(metavar="[WORKLOAD]...", help=f"Default: {', '.join(_MAIN_WORKLOADS)}."),
+        typer.Argument(metavar="[WORKLOAD]...", help=f"Default: {', '.join(DEFAULT_WORKLOADS)}."),
     ] = None,
     every: Annotated[
         str | None,
@@ -101,40 +100,25 @@ def watch(
     as_json: Json = False,
 ) -> None:
     """Measure the builds that are new since the last run, and exit with 1 if a limit shrank."""
-    from k2scale.history.summary import markdown
-    from k2scale.history.watch import watch_folder, watch_rounds
+    progress = ConsoleProgress()
 
-    pause = None if every is None else _parse_pause(every)
-    if keep_going and pause is None:
-        raise BadInputError("--keep-going has no effect on a single run. Add --every, or drop it.")
-    if summary and summary.is_dir():
-        raise BadInputError(f"--summary {summary} is a folder. Give a file, such as summary.md.")
-    bounds, progress, store = sizes.bounds(), ConsoleProgress(), Store(flags.results)
-    experiments = [
-        api.make_experiment(each, **flags.settings(progress))
-        for each in workloads or _MAIN_WORKLOADS
-    ]
-    sources = builds.sources(experiments[0].device)
-    path = summary or watch_folder(store) / "summary.md"
-
-    def report(found: "Round") -> None:
-        with progress:  # leaving it clears the spinner
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(markdown(found), encoding="utf-8")
-        print_json(_round_json(found, path)) if as_json else _show_round(found, path)
+    def show(found: "Round") -> None:
+        progress.__exit__()  # clears the spinner
+        print_json(_round_json(found)) if as_json else _show_round(found)
 
     with progress:
-        found = watch_rounds(sources, experiments, store, bounds, report, pause, keep_going)
-    raise typer.Exit(int(bool(found.regressions)))
-
-
-def _parse_pause(text: str) -> float:
-    match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *([smhd]?)", text.strip())
-    if not match or not float(match[1]):
-        raise BadInputError(
-            f"--every {text!r} is not a pause. Give one such as 90s, 30m, 6h or 1d."
+        found = api.watch(
+            workloads or (),
+            builds.sources(),
+            every=every,
+            keep_going=keep_going,
+            summary=summary,
+            on_round=show,
+            smallest=sizes.smallest,
+            largest=sizes.largest,
+            **flags.settings(progress),
         )
-    return float(match[1]) * _SECONDS[match[2]]
+    raise typer.Exit(int(bool(found.regressions)))
 
 
 def _show_bisection(result: Bisection) -> None:
@@ -157,7 +141,7 @@ def _show_bisection(result: Bisection) -> None:
         out.print(f"  {result.next_command}")
 
 
-def _round_json(found: "Round", summary: Path) -> dict[str, Any]:
+def _round_json(found: "Round") -> dict[str, Any]:
     return {
         "measured": [
             {
@@ -170,15 +154,13 @@ def _round_json(found: "Round", summary: Path) -> dict[str, Any]:
         ],
         "regressions": [asdict(each) for each in found.regressions],
         "skipped": [asdict(each) for each in found.skipped],
-        "summary_file": str(summary),
+        "summary_file": str(found.summary_file),
     }
 
 
-def _show_round(found: "Round", summary: Path) -> None:
-    from k2scale.history.summary import headline, tables
-
+def _show_round(found: "Round") -> None:
     for table in tables(found):
         out.print(table.title, style="bold")
         print_table(table.columns, table.rows)
         out.print()
-    out.print(f"{headline(found)} Summary: {summary}")
+    out.print(f"{headline(found)} Summary: {found.summary_file}")

@@ -9,6 +9,7 @@ from enum import Enum
 
 from k2scale.builds.candidate import Candidate, History
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.history import DEFAULT_MIN_EFFECT
 from k2scale.history.boundary import Bracket
 from k2scale.history.costs import MEMORY, TIME, bisect_cost
 from k2scale.history.failures import bisect_failure
@@ -22,6 +23,10 @@ class Metric(str, Enum):
     TIME = "time"
     MEMORY = "memory"
 
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise BadInputError(f"{value!r} is no metric. Give one of: {', '.join(cls)}.")
+
 
 @dataclass(frozen=True)
 class BisectRequest:
@@ -33,8 +38,7 @@ class BisectRequest:
     smallest: int | None = None
     largest: int | None = None
     """With no `size`, the range in which one is looked for."""
-    min_effect: float = 0.1
-    """The smallest rise in time or memory that counts, as a fraction."""
+    min_effect: float = DEFAULT_MIN_EFFECT
 
     def __post_init__(self) -> None:
         if self.size and (self.smallest or self.largest):

@@ -5,9 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
-from k2scale.history.watch import Measurement, Regression, Round
+from k2scale.errors import BadInputError, create_folder
 from k2scale.records import Basis, Onset, Revision
+
+if TYPE_CHECKING:
+    from k2scale.history.watch import Measurement, Regression, Round
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$!#]")
 
@@ -17,6 +22,14 @@ class Table:
     title: str
     columns: tuple[str, ...]
     rows: Sequence[tuple[str, ...]]
+
+
+def summary_file(path: Path) -> Path:
+    """Fail before anything slow starts if the summary cannot go there."""
+    if path.is_dir():
+        raise BadInputError(f"--summary {path} is a folder. Give a file, such as summary.md.")
+    create_folder(path.parent, "--summary")
+    return path
 
 
 def headline(found: Round) -> str:
@@ -42,7 +55,7 @@ def tables(found: Round) -> list[Table]:
     return [table for table in every if table.rows]
 
 
-def markdown(found: Round) -> str:
+def round_markdown(found: Round) -> str:
     """The round, and what earlier ones found: a quiet round's file replaces theirs."""
     lines = ["# k2scale watch", "", headline(found)]
     for table in [*tables(found), _regression_table("Reported earlier", found.earlier)]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import json
 import os
+import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
@@ -20,6 +21,7 @@ from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 from k2scale.history.compare import find_regressions
 from k2scale.history.span import require_runnable
+from k2scale.history.summary import round_markdown, summary_file
 from k2scale.limits.find import find_limit
 from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
@@ -32,6 +34,7 @@ from k2scale.store.codec import decode
 # The store's decoder reads Optional[X], and not X | None.
 # ruff: noqa: UP045
 
+_SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # More broken builds than this at the tip point to the build command, and not to the commits.
 _BASELINE_TRIES = 8
 # A failure may be the network's, but a broken tip must not be compiled anew in every round.
@@ -170,6 +173,7 @@ class Round:
     """New builds that could not be tested, each with the reason as its note."""
     earlier: list[Regression] = field(default_factory=list)
     """Regressions that earlier rounds reported."""
+    summary_file: Path | None = None
 
 
 def watch_round(
@@ -203,19 +207,50 @@ def watch_round(
     return found
 
 
+@dataclass(frozen=True)
+class Schedule:
+    pause: float | None
+    """Seconds between rounds; None for a single one."""
+    keep_going: bool
+
+    @staticmethod
+    def parse(every: str | None, keep_going: bool) -> Schedule:
+        if every is None:
+            if keep_going:
+                raise BadInputError(
+                    "--keep-going has no effect on a single run. Add --every, or drop it."
+                )
+            return Schedule(None, keep_going)
+        match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *([smhd]?)", every.strip())
+        if not match or not float(match[1]):
+            raise BadInputError(
+                f"--every {every!r} is not a pause. Give one such as 90s, 30m, 6h or 1d."
+            )
+        return Schedule(float(match[1]) * _SECONDS[match[2]], keep_going)
+
+
 def watch_rounds(
     sources: Sources,
     experiments: Sequence[Experiment],
-    store: Store,
     bounds: tuple[int | None, int | None],
-    report: Callable[[Round], None],
-    pause: float | None = None,
-    keep_going: bool = False,
+    schedule: Schedule,
+    summary: Path | None,
+    on_round: Callable[[Round], None],
 ) -> Round:
-    """A round after each `pause`, until one finds a regression. Returns the last."""
+    """Rounds until one finds a regression, each with its summary written. Returns the last."""
+    store = experiments[0].store
+    if store is None:
+        raise BadInputError("watch keeps its baseline in the store, so it needs `results`.")
+    file = summary_file(summary or watch_folder(store) / "summary.md")
+
+    def report(found: Round) -> None:
+        found.summary_file = file
+        file.write_text(round_markdown(found), encoding="utf-8")
+        on_round(found)
+
     found = watch_round(sources, experiments, store, bounds, report)
-    while pause is not None and (keep_going or not found.regressions):
-        time.sleep(pause)
+    while schedule.pause and (schedule.keep_going or not found.regressions):
+        time.sleep(schedule.pause)
         try:
             found = watch_round(sources, experiments, store, bounds, report)
         except UnavailableError as error:
