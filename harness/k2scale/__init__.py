@@ -10,8 +10,10 @@ from k2scale import aliases
 if TYPE_CHECKING:
     from k2scale.api import (
         bisect,
+        check_graph,
         examine_machine,
         exec_in_build,
+        explain_log,
         find_limit,
         get_build,
         get_builds,
@@ -47,8 +49,10 @@ __all__ = [
     "UnavailableError",
     "__version__",
     "bisect",
+    "check_graph",
     "examine_machine",
     "exec_in_build",
+    "explain_log",
     "find_limit",
     "get_build",
     "get_builds",

@@ -34,7 +34,7 @@ from k2scale.store import Store, existing_store
 from k2scale.units import parse_range, parse_size
 
 if TYPE_CHECKING:
-    from typing import NoReturn, TypeAlias
+    from typing import BinaryIO, NoReturn, TypeAlias
 
     import pandas as pd
     from typing_extensions import Unpack
@@ -42,6 +42,8 @@ if TYPE_CHECKING:
     from k2scale.builds.cache import Item, Pruning
     from k2scale.builds.doctor import MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
+    from k2scale.explain import Explanation
+    from k2scale.forecast.result import Check
     from k2scale.history.watch import Round
     from k2scale.profile import Profile
     from k2scale.runner.declaration import Declaration
@@ -328,6 +330,46 @@ def write_report(out: Place, *, results: Place = DEFAULT_RESULTS, png: bool = Fa
     from k2scale import report
 
     return report.write_report(existing_store(results), Path(out), png=png)
+
+
+@own_errors()
+def explain_log(log: Place | BinaryIO) -> list[Explanation]:
+    """`explain`: what each failure in a log means, and what to do about it."""
+    from k2scale import explain
+
+    return explain.explain_log(log)
+
+
+@own_errors()
+def check_graph(
+    lang_dir: Place | None = None,
+    *,
+    lm: Place | None = None,
+    lg: Place | None = None,
+    tokens: Amount | None = None,
+    topo: str = "standard",
+    silence: str | None = None,
+    memory: Amount | None = None,
+    sources: Sources = _DEFAULT_SOURCES,
+    results: Place = DEFAULT_RESULTS,
+    progress: Progress = _SILENT,
+) -> list[Check]:
+    """`check`: whether an HLG will build on each build, from `lang_dir` and `lm`, or from `lg`."""
+    from k2scale.forecast import check
+
+    answers = check.check_graph(
+        lang_dir,
+        lm=lm,
+        lg=lg,
+        tokens=tokens,
+        topo=topo,
+        silence=silence,
+        memory=memory,
+        sources=sources,
+        store=Store(results),
+        progress=progress,
+    )
+    return list(answers)
 
 
 @own_errors()

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.text import Text
 
+from k2scale import api
 from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.store import Store
 from k2scale.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
@@ -51,23 +51,20 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Tell whether an HLG will build, before building it. Exits with 1 if it won't."""
-    from k2scale.forecast.check import check_graph
     from k2scale.forecast.result import Verdict
 
     with ConsoleProgress() as progress:
-        answers = list(
-            check_graph(
-                lang_dir,
-                lm=lm,
-                lg=lg,
-                tokens=tokens,
-                topo=topo,
-                silence=silence,
-                memory=memory,
-                sources=builds.sources(),
-                store=Store(results),
-                progress=progress,
-            )
+        answers = api.check_graph(
+            lang_dir,
+            lm=lm,
+            lg=lg,
+            tokens=tokens,
+            topo=topo,
+            silence=silence,
+            memory=memory,
+            sources=builds.sources(),
+            results=results,
+            progress=progress,
         )
     for answer in answers:
         print_json(_fields(answer)) if as_json else _show(answer)

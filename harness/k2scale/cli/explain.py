@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 from rich.text import Text
 
+from k2scale import api
 from k2scale.cli.flags import Json
 from k2scale.cli.output import err, out, print_json
 
@@ -27,11 +28,9 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Say what a crash log means: whether size was the cause, and what to do."""
-    from k2scale.explain import explain_log
-
     if log == "-" and sys.stdin.isatty():
         err.print("Paste the log, then press Ctrl-D.")
-    explanations = explain_log(sys.stdin.buffer if log == "-" else log)
+    explanations = api.explain_log(sys.stdin.buffer if log == "-" else log)
     for index, explanation in enumerate(explanations):
         if as_json:
             print_json(asdict(explanation))
