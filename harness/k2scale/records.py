@@ -164,6 +164,9 @@ class Conditions:
     device: str
     limits: Budget
     machine: Machine
+    huge_pages: bool = True
+    """`malloc` asked for huge pages, as a user's process does not. So did every probe that was
+    stored without this field. Times, memory and walls with and without are never compared."""
 
 
 @dataclass(frozen=True)
@@ -228,6 +231,15 @@ class Probe:
     steps: List[Step] = field(default_factory=list)
     gpu: Dict[str, Any] = field(default_factory=dict)
     evidence: Evidence = field(default_factory=Evidence)
+    import_bytes: Optional[int] = None
+    """What a fresh process holds once it has imported the libraries. A probe is a fork of one,
+    and its own figures leave out the libraries' code that it never runs. None on a GPU."""
+    peak_sampled: bool = False
+    """The memory figures come from samples, which can miss a brief peak."""
+    dependencies: List[str] = field(default_factory=list)
+    """Digests of the files and variables that it read. Without any, it is never reused."""
+    replaces_before: Optional[str] = None
+    """Under --fresh, the time at which the command began."""
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=_now)
 
@@ -235,6 +247,11 @@ class Probe:
     def contended(self) -> bool:
         """Other work held the operation up, so its time is no measure of the operation."""
         return self.waited_seconds > max(0.005, 0.1 * (self.seconds or 0))
+
+    @property
+    def unchecked(self) -> bool:
+        """The operation finished, but its check ran out of memory or time: it may be wrong."""
+        return self.outcome is Outcome.OK and self.phase is Phase.CHECK
 
     @property
     def workload_loaded(self) -> bool:
@@ -251,6 +268,23 @@ class Probe:
         """The operation's peak memory on the device that it ran on: the card's, on a GPU."""
         peak = self.peak_bytes if self.conditions.device == "cpu" else self.gpu.get("peak_bytes")
         return peak if isinstance(peak, int) else None
+
+    @property
+    def device_held_bytes(self) -> int | None:
+        """The most that the process held on its device: what `device_budget_bytes` limits."""
+        held = (
+            self.resident_bytes if self.conditions.device == "cpu" else self.gpu.get("held_bytes")
+        )
+        return held if isinstance(held, int) else None
+
+    @property
+    def device_budget_bytes(self) -> int | None:
+        """--memory on the CPU. On a GPU, the card's memory, or --gpu-memory if that is less."""
+        budget = self.conditions.limits
+        if self.conditions.device == "cpu":
+            return budget.memory_bytes
+        bounds = budget.gpu_memory_bytes, self.gpu.get("total_bytes")
+        return min((bound for bound in bounds if bound), default=None)
 
     def _failed_in(self, phase: Phase) -> bool:
         return self.outcome is not Outcome.OK and self.phase is phase

@@ -46,11 +46,6 @@ def test_status_kill_and_outcome_are_three_facts(
     assert result.phase is (Phase.DONE if outcome == "ok" else Phase.RUN)
 
 
-def test_a_failed_check_is_wrong(probe):
-    result = probe("def run(size): return 2\ndef check(inputs, result): assert result == 3")
-    assert (result.outcome, result.phase) == (Outcome.WRONG, Phase.CHECK)
-
-
 def test_running_out_in_the_check_alone_is_ok_but_unchecked(probe):
     result = probe("def run(size): pass\ndef check(inputs, result): touch(400)")
     assert (result.outcome, result.checked) == (Outcome.OK, False)

@@ -29,7 +29,9 @@ def workloads(found: Iterable[Declaration]) -> None:
 
 def probe(result: Probe) -> None:
     _heading(result.conditions)
-    place = "" if result.outcome is Outcome.OK else f" in {result.phase}"
+    place = (
+        ", unchecked" * result.unchecked if result.outcome is Outcome.OK else f" in {result.phase}"
+    )
     out.print(Text.assemble(f"size {result.size:,}: ", outcome_text(result.outcome), place))
     facts = {
         "cause": result.evidence.summary,
@@ -39,7 +41,7 @@ def probe(result: Probe) -> None:
         "set-up": result.setup_seconds is not None and _seconds(result.setup_seconds),
         "memory": result.peak_bytes is not None
         and f"{_bytes(result.peak_bytes)} for the operation, "
-        f"{_bytes(result.resident_bytes)} in all (measured)",
+        f"{_bytes(result.resident_bytes)} in all ({'sampled' if result.peak_sampled else 'measured'})",
         "on the card": result.gpu.get("peak_bytes") and _bytes(result.gpu["peak_bytes"]),
         "counts": _counts(result.counts),
     }

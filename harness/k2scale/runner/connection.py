@@ -5,10 +5,13 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import re
 import selectors
 import subprocess
+import threading
 import time
-from typing import Any
+from dataclasses import replace
+from typing import Any, Sequence
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import Budget, KillReason
@@ -23,6 +26,9 @@ from k2scale.worker.processes import kill_descendants
 _FASTEST_GROWTH = 16 * GIB  # bytes a second; it sets how soon to look again
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.002, 0.05
 _PIPE_BYTES = 2**20
+# PYTHONOPTIMIZE would remove the asserts of a check.
+_NOT_INHERITED = ("PYTHONPATH", "PYTHONHOME", "PYTHONOPTIMIZE")
+_HUGE_PAGES = re.compile(r"glibc\.malloc\.hugetlb=[1-9]")
 # Loading a library is not what the user's limits are meant for, so these are its least.
 _IMPORT_SECONDS = 300.0
 _QUESTION_SECONDS = 30.0
@@ -34,7 +40,8 @@ class CannotRunError(Exception):
 
 
 class Connection:
-    def __init__(self, build: Build) -> None:
+    def __init__(self, build: Build, launcher: Sequence[str] = ()) -> None:
+        """`launcher` is a command that the interpreter runs under."""
         child_commands, commands = os.pipe()
         self._reports, child_reports = os.pipe()
         child_fds = (child_commands, child_reports)
@@ -42,7 +49,7 @@ class Connection:
         try:
             # -u also unbuffers C's stdout, where k2 prints a failed check just before it dies.
             self._process = subprocess.Popen(
-                [str(build.python), "-u", str(boot), *map(str, child_fds)],
+                [*launcher, str(build.python), "-u", str(boot), *map(str, child_fds)],
                 stdin=subprocess.DEVNULL,
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
@@ -68,9 +75,17 @@ class Connection:
         self.alive = True
 
     def exchange(
-        self, command: dict[str, Any], until: str, memory_bytes: int, timeout_seconds: float
+        self,
+        command: dict[str, Any],
+        until: str,
+        memory_bytes: int,
+        timeout_seconds: float,
+        cancel: threading.Event | None = None,
     ) -> Transcript:
-        """Send a command, and watch until the event `until`, or the end of the child."""
+        """Send a command, and watch until the event `until`, or the end of the child.
+
+        Setting `cancel` ends the child as its deadline would.
+        """
         transcript = Transcript()
         start = time.monotonic()
         with contextlib.suppress(BrokenPipeError):
@@ -83,6 +98,7 @@ class Connection:
             self._read(transcript, next_look - time.monotonic())
             if time.monotonic() >= next_look and "exited" not in transcript.last:
                 overdue = time.monotonic() - start > timeout_seconds
+                overdue = overdue or bool(cancel and cancel.is_set())
                 next_look = self._enforce(transcript, memory_bytes, overdue) + time.monotonic()
         self._read(transcript, 0)
         transcript.wall_seconds = time.monotonic() - start
@@ -132,12 +148,19 @@ class Connection:
 
 
 def _environment(build: Build) -> dict[str, str]:
-    inherited = {k: v for k, v in os.environ.items() if k not in ("PYTHONPATH", "PYTHONHOME")}
-    # Huge pages for malloc, as where they are on system-wide: see docs/measurement.md.
-    defaults = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}
-    if build.info.source == "python":
-        defaults["PYTHONDONTWRITEBYTECODE"] = "1"
+    inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
+    defaults = {"PYTHONDONTWRITEBYTECODE": "1"} if build.info.source == "python" else {}
     return {**defaults, **inherited, **build.env}
+
+
+def asks_for_huge_pages(build: Build) -> bool:
+    return bool(_HUGE_PAGES.search(_environment(build).get("GLIBC_TUNABLES", "")))
+
+
+def with_huge_pages(build: Build) -> Build:
+    """Large probes run sooner in this build, but its times and walls are not a user's."""
+    tunables = filter(None, [_environment(build).get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"])
+    return replace(build, env={**build.env, "GLIBC_TUNABLES": ":".join(tunables)})
 
 
 class WorkerHost:

@@ -36,10 +36,11 @@ class Declaration:
         return str(self.constants.get("UNIT", "elements"))
 
     def unit_with(self, options: Options) -> str:
-        """`UNITS` names the settings under which the size counts something else."""
+        """`UNITS` names what the size counts under a setting, or whenever an option is given."""
+        given = {f"{key}={value}".lower() for key, value in options.items()}
+        given |= {key.lower() for key, value in options.items() if value}
         units = dict(self.constants.get("UNITS", {}))
-        settings = (f"{key}={value}" for key, value in options.items())
-        return next((str(units[each]) for each in settings if each in units), self.unit)
+        return next((str(units[each]) for each in units if str(each).lower() in given), self.unit)
 
     @property
     def version(self) -> str:

@@ -25,7 +25,7 @@ from k2scale.runner.catalog import (
     find_workload,
     is_shipped,
 )
-from k2scale.runner.connection import CannotRunError, WorkerHost
+from k2scale.runner.connection import CannotRunError, WorkerHost, asks_for_huge_pages
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
 from k2scale.runner.transcript import anonymize, judge
@@ -59,7 +59,12 @@ class Prober:
             experiment.progress.doing(f"Loading {self._workload.name} in {build.info.label}")
             self._load()
             self.conditions = Conditions(
-                build.info, self._describe(), experiment.device, experiment.limits, machine
+                build.info,
+                self._describe(),
+                experiment.device,
+                experiment.limits,
+                machine,
+                asks_for_huge_pages(build),
             )
             self._history = self._stored_probes()
         except BaseException:
@@ -210,7 +215,14 @@ class Prober:
 
 def same_experiment(first: Conditions, second: Conditions) -> bool:
     def identity(each: Conditions) -> tuple[object, ...]:
-        return each.build.key, each.workload, each.device, each.limits, each.machine.id
+        return (
+            each.build.key,
+            each.workload,
+            each.device,
+            each.limits,
+            each.machine.id,
+            each.huge_pages,
+        )
 
     return identity(first) == identity(second)
 

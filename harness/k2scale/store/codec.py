@@ -20,6 +20,8 @@ _Decoder = Callable[[Any], Any]
 def to_json(record: Record) -> dict[str, Any]:
     """The stored form, which `--json` prints too. The conditions lie at the top level."""
     fields = dataclasses.asdict(record)
+    if isinstance(record, Probe):
+        fields["unchecked"] = record.unchecked
     return {"format": FORMAT, "kind": record.KIND, **fields.pop("conditions", {}), **fields}
 
 

@@ -75,6 +75,7 @@ CONDITIONS = [
     ),
     _field("build_date", TEXT, "conditions.build.date"),
     _field("build_key", TEXT, "conditions.build.key"),
+    _field("huge_pages", FLAG, "conditions.huge_pages"),
 ]
 _IDENTITY = [_field("id", TEXT), _field("time", TIME)]
 
@@ -84,10 +85,12 @@ COLUMNS: dict[str, list[Field]] = {
         _field("size", INTEGER),
         _field("outcome", TEXT, "outcome.value"),
         _field("phase", TEXT, "phase.value"),
-        _field("checked", FLAG),
+        *(_field(name, FLAG) for name in ("checked", "unchecked")),
         *(_field(name, REAL) for name in ("seconds", "setup_seconds", "wall_seconds")),
         _field("contended", FLAG),
         *(_field(name, INTEGER) for name in ("peak_bytes", "resident_bytes", "setup_bytes")),
+        _field("device_peak_bytes", INTEGER),
+        _field("peak_sampled", FLAG),
         _json_field("counts"),
         _json_field("gpu"),
         _field("exit_status", INTEGER),

@@ -210,6 +210,7 @@ class Card:
             if self._input_bytes is not None:
                 facts["peak_bytes"] = max(0, peak - self._input_bytes)
             needed = self._context_bytes + max(peak, self._setup_peak_bytes)
+            facts["held_bytes"] = needed
             facts["over_budget"] = self._budget_bytes is not None and needed > self._budget_bytes
         return facts
 

@@ -35,7 +35,8 @@ def _run_phases(
     module = workload.module
 
     channel.send("phase", name="setup")
-    channel.send("expected", counts=workload.counts(size, options))
+    expected = workload.counts(size, options)
+    channel.send("expected", counts=expected)
     if card:
         tiny = getattr(module, "WARM_UP_SIZE", command["smallest"])
         card.warm_up(lambda: module.run(workload.call("setup", options, tiny, device)))
@@ -64,10 +65,18 @@ def _run_phases(
     # What the operation freed must not count against the check.
     meter.reset_peak()
     channel.send("phase", name="check")
-    channel.send("observed", counts=workload.observed(result))
-    if workload.has("check"):
-        module.check(inputs, result)
+    observed = workload.observed(result)
+    channel.send("observed", counts=observed)
+    # Before the check, which may run out of memory.
+    _compare_counts(observed, expected)
+    workload.check(inputs, result)
     channel.send("phase", name="done", checked=workload.has("check"))
+
+
+def _compare_counts(observed: dict[str, int], expected: dict[str, int]) -> None:
+    for name, count in observed.items():
+        if count != expected.get(name, count):
+            raise AssertionError(f"The result has {count:,} {name}, not {expected[name]:,}.")
 
 
 def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter.ResourceUse:

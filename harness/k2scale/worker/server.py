@@ -67,7 +67,7 @@ def serve(channel: Channel) -> NoReturn:
         faulthandler.enable()
         opening = channel.receive()
         path = Path(opening["path"])
-        code = compile(opening["source"], str(path), "exec", dont_inherit=True)
+        code = compile(opening["source"], str(path), "exec", dont_inherit=True, optimize=0)
         sys.argv[:] = [str(path)]
         sys.path[:0] = opening["search_path"]
         for entry in opening["preload"]:

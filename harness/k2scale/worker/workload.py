@@ -21,6 +21,7 @@ _ARGUMENTS = {
     "check": ("inputs", "result"),
     "observed": ("result",),
 }
+_DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction)
 
 
 class Workload:
@@ -41,9 +42,11 @@ class Workload:
     def check_signatures(self) -> None:
         """A function that cannot be called is the file's fault, and no outcome of a probe."""
         for function in filter(self.has, _ARGUMENTS):
-            arguments = _ARGUMENTS[function]
+            arguments, target = _ARGUMENTS[function], getattr(self.module, function)
+            if function in ("run", "check") and any(test(target) for test in _DEFERRING):
+                raise TypeError(f"`{function}` must not be async or yield, or its body never runs")
             try:
-                signature = inspect.signature(getattr(self.module, function), follow_wrapped=False)
+                signature = inspect.signature(target, follow_wrapped=False)
                 # The further parameters of `setup` are options.
                 (signature.bind_partial if function == "setup" else signature.bind)(*arguments)
             except ValueError:
@@ -76,6 +79,13 @@ class Workload:
 
     def observed(self, result: Any) -> dict[str, int]:
         return _plain(self.module.observed(result)) if self.has("observed") else {}
+
+    def check(self, inputs: Any, result: Any) -> None:
+        """Raises AssertionError, also for a `check` that returns False, or an array with one."""
+        verdict: Any = self.module.check(inputs, result) if self.has("check") else None
+        is_array = "bool" in str(getattr(verdict, "dtype", ""))
+        if verdict is False or (is_array and not verdict.all()):
+            raise AssertionError("`check` returned False.")
 
     def stages(self, size: int, options: Mapping[str, Any]) -> list[tuple[str, Any, int]]:
         stages = self.call("stages", options, size) if self.has("stages") else ()
