@@ -19,8 +19,8 @@ from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.forecast.calibration import Prunings, save_recipe, trial_options
 from k2scale.forecast.check import check_recipe
-from k2scale.forecast.inputs import Recipe, read_recipe
 from k2scale.forecast.summary import load_summary
+from k2scale.graphs.recipe import Recipe, read_recipe
 from k2scale.progress import Progress
 from k2scale.records import Step
 from k2scale.runner.experiment import Build

@@ -6,13 +6,13 @@ import pytest
 from k2scale.errors import BadInputError
 from k2scale.forecast.calibration import Prunings, run_trials
 from k2scale.forecast.check import check_recipe
-from k2scale.forecast.grammar import Pruner
-from k2scale.forecast.inputs import read_recipe
-from k2scale.forecast.lexicon import Lexicon, respell
 from k2scale.forecast.result import Verdict
 from k2scale.forecast.structure import count_stages
 from k2scale.forecast.summary import load_summary
 from k2scale.graphs.files.lang import read_lang
+from k2scale.graphs.recipe import read_recipe
+from k2scale.graphs.recipe.grammar import Pruner
+from k2scale.graphs.recipe.lexicon import Lexicon, respell
 from k2scale.progress import Progress
 from k2scale.records import Basis
 

@@ -12,8 +12,6 @@ from pathlib import Path
 import numpy as np
 
 from k2scale.errors import UnavailableError
-from k2scale.forecast.grammar import Pruner
-from k2scale.forecast.inputs import Recipe
 from k2scale.forecast.recorded import INT32, Ceilings
 from k2scale.forecast.result import (
     ARCS_MARGIN,
@@ -26,6 +24,8 @@ from k2scale.forecast.result import (
 from k2scale.forecast.structure import Sizes, count_stages
 from k2scale.graphs.count import Size
 from k2scale.graphs.graph import EPSILON
+from k2scale.graphs.recipe import Recipe
+from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.progress import Progress
 from k2scale.records import Basis, Budget, Options, Outcome, Probe, Step
 from k2scale.runner.catalog import PACKAGE_FOLDER

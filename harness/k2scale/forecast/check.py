@@ -20,7 +20,7 @@ from k2scale.forecast.calibration import (
     compose_bytes,
     run_trials,
 )
-from k2scale.forecast.inputs import CountedLg, Recipe, count_lg, read_recipe
+from k2scale.forecast.inputs import CountedLg, count_lg, load_recipe
 from k2scale.forecast.recorded import Ceilings, likest_cost, recorded_costs
 from k2scale.forecast.result import (
     BYTES_MARGIN,
@@ -37,6 +37,7 @@ from k2scale.forecast.structure import count_stages
 from k2scale.forecast.summary import Summary, load_summary
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.graphs.count import TOPOLOGIES, Size
+from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
 from k2scale.progress import Progress
 from k2scale.records import Basis
@@ -55,23 +56,23 @@ _SEARCH_PRECISION = 1.03
 
 
 def check_graph(
-    lang_dir: str | os.PathLike[str] | None = None,
+    lang_dir: str | os.PathLike[str] | None,
     *,
-    lm: str | os.PathLike[str] | None = None,
-    lg: str | os.PathLike[str] | None = None,
-    tokens: int | str | None = None,
-    topo: str = "standard",
-    silence: str | None = None,
-    memory: int | str | None = None,
-    sources: Sources | None = None,
-    store: Store | None = None,
-    progress: Progress | None = None,
+    lm: str | os.PathLike[str] | None,
+    lg: str | os.PathLike[str] | None,
+    tokens: int | str | None,
+    topo: str,
+    silence: str | None,
+    memory: int | str | None,
+    sources: Sources,
+    store: Store | None,
+    progress: Progress,
 ) -> Iterator[Check]:
     """Yield an answer for each build. The records in `store` overrule the shipped ones."""
     if topo not in TOPOLOGIES:
         raise unknown("topology", topo, TOPOLOGIES)
     memory_bytes = default_memory() if memory is None else parse_bytes(str(memory))
-    sources, progress, summary = sources or Sources(), progress or Progress(), load_summary(store)
+    summary = load_summary(store)
     if lg and tokens is not None and not (lang_dir or lm or silence):
         highest = _parse_tokens(str(tokens))
         versions = _versions(sources, summary, progress)
@@ -81,7 +82,7 @@ def check_graph(
             yield check_lg(counted, memory_bytes, summary, version)
     elif lang_dir and lm and not lg and tokens is None:
         progress.doing(f"Reading {lang_dir} and {lm}")
-        curve = Prunings(read_recipe(Path(lang_dir), Path(lm), silence), topo)
+        curve = Prunings(load_recipe(Path(lang_dir), Path(lm), silence), topo)
         for candidate in select_candidates(sources, progress):
             yield check_recipe(
                 curve, memory_bytes, summary, candidate.provision(progress), progress

@@ -1,13 +1,11 @@
-"""A finished LG, or a lang folder and a language model, read into what the forecast counts."""
+"""Reads a user's graphs on the host, where pickles are opened only in a child process."""
 
 from __future__ import annotations
 
-import itertools
-import logging
 import multiprocessing
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -15,23 +13,12 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
-from k2scale.forecast.grammar import Grammar, compile_arpa
-from k2scale.forecast.lexicon import Lexicon, respell
+from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.graphs.count import Size, count_hlg
 from k2scale.graphs.files import read_graph
-from k2scale.graphs.files.arpa import parse_arpa
-from k2scale.graphs.files.fields import MISSING, Fields, read_fields
-from k2scale.graphs.files.fst_text import parse_fst_text
-from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, read_lang
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
-from k2scale.graphs.files.refusals import empty
-from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
+from k2scale.graphs.recipe import Recipe, read_recipe
 
-NO_SILENCE = "none"
-_ICEFALL_SILENCE = b"SIL"
-
-_log = logging.getLogger(__name__)
 T = TypeVar("T")
 
 
@@ -56,105 +43,8 @@ def _count(tokens: int, topo: str, path: Path) -> CountedLg:
     return CountedLg(tokens, topo, count_hlg(graph, tokens, topo), graph.nbytes, foreign)
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """All that icefall's HLG build starts from."""
-
-    lexicon: Lexicon
-    grammar: Grammar
-    backoff_label: int
-    """The label of G's back-off arcs: the word `#0`, or epsilon."""
-
-
-def read_recipe(folder: Path, lm: Path, silence: str | None = None) -> Recipe:
-    """`silence` is a token, NO_SILENCE, or None for whatever icefall would do."""
-    lang = _with_silence(_read_folder(folder), silence)
-    lexicon = Lexicon.from_lang(lang)
-    grammar, backoff_label = _read_grammar(lm, lang)
-
-    is_spelled = np.isin(grammar.words, lexicon.words)
-    is_end = grammar.words == FINAL_LABEL
-    usable = grammar.select(is_spelled | is_end).trimmed()
-    if not (usable.words != FINAL_LABEL).any():
-        raise BadInputError(
-            f"No sentence of {lm} can be spelled with the lexicon in {folder}. Check that both use "
-            "the same words in the same case, and that G was made with --disambig-symbol='#0'."
-        )
-    if not (usable.words == FINAL_LABEL).any():
-        raise BadInputError(f"No sentence of {lm} ends. It needs </s>, or a final state.")
-    if lost := grammar.ngrams - usable.ngrams:
-        _log.warning("left out %s n-grams of %s that the lexicon cannot spell", f"{lost:,}", lm)
-    return Recipe(lexicon, usable, backoff_label)
-
-
-def _read_folder(folder: Path) -> Lang:
-    lang = read_lang(folder)
-    lang = replace(lang, silence=lang.token_ids.get(_ICEFALL_SILENCE))
-    saved = folder / "L_disambig.pt"
-    # Without both tables, its ids mean nothing.
-    if not all(path.exists() for path in (saved, folder / "tokens.txt", folder / "words.txt")):
-        return lang
-    respelled = respell(lang, _read_in_child(read_pickled_graph, saved))
-    if respelled is None:
-        _log.warning("%s is not of icefall's form, so L is built from the lexicon's text", saved)
-    return respelled or lang
-
-
-def _with_silence(lang: Lang, silence: str | None) -> Lang:
-    if silence is None:
-        return lang
-    if silence == NO_SILENCE:
-        return replace(lang, silence=None)
-    names = {
-        name.decode(errors="replace"): token
-        for name, token in lang.token_ids.items()
-        if 0 < token <= lang.tokens
-    }
-    if silence not in names:
-        raise unknown("silence token", silence, [*names, NO_SILENCE])
-    return replace(lang, silence=names[silence])
-
-
-def _read_grammar(path: Path, lang: Lang) -> tuple[Grammar, int]:
-    backoff_word = lang.word_ids[BACKOFF]
-    if is_pickle(path):
-        return _from_graph(_read_in_child(read_pickled_graph, path), backoff_word, path)
-    rest = read_fields(path)
-    first = next(rest, None)
-    if first is None:
-        raise empty(path)
-    blocks = itertools.chain([first], rest)
-    if _starts_a_graph(first):
-        return _from_graph(parse_fst_text(path, blocks, lang.word_ids), backoff_word, path)
-    arpa = parse_arpa(path, blocks, lang.word_ids)
-    if arpa.skipped:
-        _log.warning("left out %s n-grams of %s with unknown words", f"{arpa.skipped:,}", path)
-    marks = lang.word_ids[SENTENCE_START], lang.word_ids[SENTENCE_END]
-    return compile_arpa(arpa, *marks), backoff_word
-
-
-def _starts_a_graph(fields: Fields) -> bool:
-    # Any text may stand above an ARPA model's header, numbers too.
-    has_marker = (fields.initials(fields.firsts) == ord("\\")).any()
-    return not has_marker and fields.integers(fields.firsts[:1])[0] != MISSING
-
-
-def _from_graph(graph: Graph, backoff_word: int, path: Path) -> tuple[Grammar, int]:
-    if graph.num_states > 2 * graph.num_arcs + 1:
-        raise BadInputError(f"Most state numbers of {path} are unused. Renumber it: fstconnect.")
-    backs_off = (graph.labels == backoff_word) | (graph.labels == EPSILON)
-    if (np.diff(graph.sources[backs_off]) == 0).any():
-        raise BadInputError(
-            f"{path} is not an n-gram model: a state has several back-off or epsilon arcs. "
-            "Build LG from it, and check that with --lg."
-        )
-    grammar = Grammar.from_graph(graph, backoff_word)
-    if not (graph.labels == EPSILON).any():
-        return grammar, backoff_word
-    _log.warning(
-        "%s backs off by epsilon, not by #0 as icefall's G does, so the forecast is rough", path
-    )
-    return grammar, EPSILON
+def load_recipe(folder: Path, lm: Path, silence: str | None) -> Recipe:
+    return read_recipe(folder, lm, silence, partial(_read_in_child, read_pickled_graph))
 
 
 def _read_in_child(read: Callable[[Path], T], path: Path) -> T:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from k2scale.forecast.grammar import NONE, Grammar
-from k2scale.forecast.lexicon import Lexicon
 from k2scale.graphs.arrays import Array
 from k2scale.graphs.count import Size, distinct, expand_ranges, pair_keys, split_keys
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL
+from k2scale.graphs.recipe.grammar import NONE, Grammar
+from k2scale.graphs.recipe.lexicon import Lexicon
 
 # Far above any model's order. It only bounds the work on a graph with back-off cycles.
 _LONGEST_BACKOFF = 32

@@ -123,7 +123,7 @@ def compile_arpa(arpa: Arpa, sentence_start: int, sentence_end: int) -> Grammar:
         words[~goes_on] = FINAL_LABEL
         columns.append((sources, targets, words, ngrams.scores[rows]))
 
-    sources, targets, words, scores = map(np.concatenate, zip(*columns, strict=True))
+    sources, targets, words, scores = map(np.concatenate, zip(*columns))
     grammar = Grammar(
         sources, targets, words, scores, np.concatenate(backoffs), np.concatenate(backoff_scores)
     )
