@@ -18,6 +18,7 @@ from k2scale.records import Conditions, Outcome, Phase, Probe
 from k2scale.runner.catalog import PACKAGE_FOLDER
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
+from k2scale.symbols import short_name
 
 _READER = PACKAGE_FOLDER / "worker" / "capture.py"
 # Frames that allocate on behalf of their caller.
@@ -27,7 +28,6 @@ _PLUMBING = re.compile(
 )
 _ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
 _METER = "k2scale/worker/meter.py"
-_BRACKETS = re.compile(r"<[^<>]*>|\([^()]*\)|\[[^\[\]]*\]")
 
 PythonFrame = tuple[str, str, int]
 """Function, file and line."""
@@ -151,15 +151,6 @@ def compare_sites(
     old, new = _by_function(before), _by_function(after)
     changes = [SiteChange(name, old[name], new[name]) for name in old | new]
     return sorted((each for each in changes if each.growth), key=lambda each: -abs(each.growth))
-
-
-def short_name(symbol: str) -> str:
-    """`k2::Index` for `k2::Ragged<int> k2::Index<int>(k2::Ragged<int>&, int)`."""
-    name, removed = symbol.replace("(anonymous namespace)::", ""), 1
-    while removed:
-        name, removed = _BRACKETS.subn("", name)
-    words = name.partition("::{lambda")[0].split()
-    return next((word for word in reversed(words) if "::" in word), " ".join(words))
 
 
 def _by_function(sites: Iterable[AllocationSite]) -> Counter[str]:

@@ -68,6 +68,12 @@ class KillReason(_Word):
     KERNEL_OOM = "kernel-oom"
 
 
+class SiteStatus(_Word):
+    PREDICTED = "predicted"
+    CONFIRMED = "confirmed"
+    REFUTED = "refuted"
+
+
 def _new_id() -> str:
     return uuid.uuid4().hex[:16]
 
@@ -291,6 +297,61 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Site:
+    """The instructions of one function whose value grows by one law, and so will overflow."""
+
+    size: int
+    """The first size at which the value reaches 2^31, or 2^16 for 16 bits."""
+    bits: int
+    exact: bool
+    """False where the law, and so the size, is an estimate."""
+    law: str
+    function: str
+    """In a stripped library, its first place."""
+    library: str
+    status: SiteStatus = SiteStatus.PREDICTED
+    other_size: Optional[int] = None
+    """The same at the other signedness: 2^32, or 2^15 for 16 bits."""
+    location: Optional[str] = None
+    """`file:line`, where the library has them."""
+    places: List[str] = field(default_factory=list)
+    """Its instructions, as `library+offset`. In one build, they are alike for every workload."""
+    count: Optional[str] = None
+    """The workload's count that the law depends on; None for the size."""
+    coefficients: List[float] = field(default_factory=list)
+    exponent: float = 1.0
+    """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
+
+
+@dataclass(frozen=True)
+class Trace:
+    """The overflows that small runs predict. They ran on the CPU, whatever the device."""
+
+    KIND: ClassVar[str] = "trace"
+
+    conditions: Conditions
+    traced_sizes: List[int]
+    sites: List[Site]
+    """Smallest size first."""
+    outcome: Outcome = Outcome.OK
+    """`ok` when laws could be fitted; otherwise why too few sizes ran."""
+    summary: str = ""
+    wall_seconds: float = 0.0
+    libraries: List[str] = field(default_factory=list)
+    """The traced files whose integer code the operation ran."""
+    added_libraries: List[str] = field(default_factory=list)
+    """What --library named."""
+    method: int = 0
+    """The version of the tracer."""
+    met_budget: bool = False
+    """Memory or time ran out at some size, so another budget may give another trace."""
+    dependencies: List[str] = field(default_factory=list)
+    """As for a probe."""
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=_now)
+
+
+@dataclass(frozen=True)
 class Onset:
     """The smallest size found with one failing outcome."""
 
@@ -382,7 +443,7 @@ class Bisection:
     time: str = field(default_factory=_now)
 
 
-Record = Union[Probe, Limit, Bisection]
+Record = Union[Probe, Limit, Bisection, Trace]
 
 if not TYPE_CHECKING:
     __getattr__ = released_names(__name__)

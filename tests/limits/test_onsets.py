@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 
-from k2scale.limits.crossings import THRESHOLDS, first_reaching
+from k2scale.growth import first_reaching
+from k2scale.limits.crossings import THRESHOLDS
 from k2scale.limits.observations import Observation
 from k2scale.limits.plan import Goal
 from k2scale.records import Onset, Outcome

@@ -3,7 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from k2scale.profile import AllocationStack, find_sites, short_name
+from k2scale.profile import AllocationStack, find_sites
+from k2scale.symbols import short_name
 
 HOARDER = """
 def setup(size, device, early=False):

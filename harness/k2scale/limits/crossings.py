@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable, Mapping
 
+from k2scale.growth import first_reaching
 from k2scale.units import MAX_SIZE
 
 CountsAt = Callable[[int], Mapping[str, int]]
@@ -12,28 +13,6 @@ TYPE_ENDS = (2**15, 2**16, 2**31, 2**32)
 ELEMENT_BYTES = (1, 2, 4, 8, 16, 32)
 THRESHOLDS = sorted({end // width for end in TYPE_ENDS for width in ELEMENT_BYTES})
 DEFAULT_LARGEST_COUNT = 2**33
-
-
-def first_reaching(value_at: Callable[[int], int], target: int, low: int, high: int) -> int | None:
-    """The smallest size in [low, high] at which a non-decreasing function reaches `target`."""
-    if value_at(low) >= target:
-        return low
-    # Climb, as a workload's counts may be slow or undefined far above the answer.
-    while value_at(min(high, 4 * low)) < target:
-        if 4 * low >= high:
-            return None
-        low *= 4
-    high = min(high, 4 * low)
-    # value_at(low) < target <= value_at(high). Interpolation ends a linear count in two steps,
-    # and halving at every third step bounds any other.
-    step = 0
-    while high - low > 1:
-        step += 1
-        below, above = value_at(low), value_at(high)
-        guess = low - (below - target) * (high - low) // (above - below)
-        middle = min(high - 1, max(low + 1, guess)) if step % 3 else (low + high) // 2
-        low, high = (low, middle) if value_at(middle) >= target else (middle, high)
-    return high
 
 
 def size_with_count(counts_at: CountsAt, count: int, smallest: int) -> int:

@@ -11,7 +11,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Callable, Iterator
 
-from k2scale.limits.fits import fit_power_law
+from k2scale.growth import fit_power_law
 from k2scale.limits.observations import Boundary, Observation, Observations
 from k2scale.limits.plan import Plan
 from k2scale.records import Budget, Outcome

@@ -6,9 +6,9 @@ import math
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 from k2scale.limits.crossings import size_with_count
 from k2scale.limits.find import resolve_range
-from k2scale.limits.fits import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 from k2scale.records import Conditions, Outcome, Probe
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober

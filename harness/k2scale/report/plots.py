@@ -25,7 +25,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from k2scale.limits.fits import PowerLaw
+from k2scale.growth import PowerLaw
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall

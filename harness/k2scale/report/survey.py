@@ -119,7 +119,7 @@ def survey_records(records: Iterable[Record]) -> Survey:
         if isinstance(record, Probe):
             survey.probes.append(record)
             cell.probes.append(record)
-        else:
+        elif isinstance(record, Limit):
             survey.searches.append(record)
             cell.searches.append(record)
     survey.settings.extend(_setting(list(rows.values())) for rows in found.values())

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any, Iterator, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError, create_folder
-from k2scale.records import Bisection, Limit, Probe, Record
+from k2scale.records import Bisection, Limit, Probe, Record, Trace
 from k2scale.store.codec import FORMAT, from_json, to_json
 
-R = TypeVar("R", Probe, Limit, Bisection)
+R = TypeVar("R", Probe, Limit, Bisection, Trace)
 
 _log = logging.getLogger(__name__)
 

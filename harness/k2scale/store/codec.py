@@ -8,10 +8,10 @@ import typing
 from enum import Enum
 from typing import Any, Callable, TypeVar, Union
 
-from k2scale.records import Bisection, Limit, Probe, Record
+from k2scale.records import Bisection, Limit, Probe, Record, Trace
 
 FORMAT = 1
-KINDS: dict[str, type[Record]] = {kind.KIND: kind for kind in (Probe, Limit, Bisection)}
+KINDS: dict[str, type[Record]] = {kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace)}
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]

@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping, Sequence
 import pandas as pd
 
 from k2scale.errors import unknown
-from k2scale.records import Bisection, Limit, Outcome, Probe
+from k2scale.records import Bisection, Limit, Outcome, Probe, Trace
 from k2scale.store import existing_store
 from k2scale.store.codec import KINDS
 
@@ -51,6 +51,12 @@ def _onset_field(outcome: Outcome) -> Field:
         return min((each.size for each in limit.onsets if each.outcome is outcome), default=None)
 
     return Field(f"{outcome}_size", INTEGER, first)
+
+
+def _first_site_field(part: str, dtype: str) -> Field:
+    return Field(
+        f"first_{part}", dtype, lambda trace: getattr(trace.sites[0], part) if trace.sites else None
+    )
 
 
 def _experiment(prefix: str) -> list[Field]:
@@ -108,6 +114,17 @@ COLUMNS: dict[str, list[Field]] = {
         _onset_field(Outcome.OOM),
         _records_field("onsets"),
         *(_field(name, INTEGER) for name in ("setup_fails_at", "probes")),
+        _field("wall_seconds", REAL),
+        _field("summary", TEXT),
+        *_IDENTITY,
+    ],
+    Trace.KIND: [
+        *CONDITIONS,
+        _field("outcome", TEXT, "outcome.value"),
+        Field("traced_sizes", TEXT, lambda trace: _as_json(trace.traced_sizes)),
+        _first_site_field("size", INTEGER),
+        _first_site_field("function", TEXT),
+        _records_field("sites"),
         _field("wall_seconds", REAL),
         _field("summary", TEXT),
         *_IDENTITY,

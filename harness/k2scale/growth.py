@@ -1,10 +1,10 @@
-"""Power laws through measured points."""
+"""Quantities that grow with the size: power laws through points, and where one reaches a bound."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Callable, Sequence
 
 from k2scale.units import MIB
 
@@ -55,3 +55,25 @@ def fit_growth(points: Sequence[tuple[int, float | None]], floor: float) -> Powe
         sizes.append(size)
         values.append(value)
     return fit_power_law(sizes, values) if enough() else None
+
+
+def first_reaching(value_at: Callable[[int], int], target: int, low: int, high: int) -> int | None:
+    """The smallest size in [low, high] at which a non-decreasing function reaches `target`."""
+    if value_at(low) >= target:
+        return low
+    # Climb, as a workload's counts may be slow or undefined far above the answer.
+    while value_at(min(high, 4 * low)) < target:
+        if 4 * low >= high:
+            return None
+        low *= 4
+    high = min(high, 4 * low)
+    # value_at(low) < target <= value_at(high). Interpolation ends a linear count in two steps,
+    # and halving at every third step bounds any other.
+    step = 0
+    while high - low > 1:
+        step += 1
+        below, above = value_at(low), value_at(high)
+        guess = low - (below - target) * (high - low) // (above - below)
+        middle = min(high - 1, max(low + 1, guess)) if step % 3 else (low + high) // 2
+        low, high = (low, middle) if value_at(middle) >= target else (middle, high)
+    return high
