@@ -174,6 +174,11 @@ class Conditions:
     """`malloc` asked for huge pages, as a user's process does not. So did every probe that was
     stored without this field. Times, memory and walls with and without are never compared."""
 
+    @property
+    def subject(self) -> Hashable:
+        """What an overflow depends on. The machine and the budget are no part of it."""
+        return self.build.key, self.workload.key, self.device
+
 
 @dataclass(frozen=True)
 class Evidence:
@@ -321,6 +326,21 @@ class Site:
     coefficients: List[float] = field(default_factory=list)
     exponent: float = 1.0
     """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
+    failed_at: Optional[int] = None
+    """The onset that confirmed it."""
+    passed: List[int] = field(default_factory=list)
+    """Those of its bounds that probes have passed."""
+
+    @property
+    def bounds(self) -> list[int]:
+        """The sizes at which it may fail, as its value is signed or unsigned."""
+        return sorted(size for size in (self.size, self.other_size) if size)
+
+    @property
+    def limit_size(self) -> int | None:
+        """Where it fails, or is still expected to. None once it is refuted."""
+        untested = (size for size in (self.size, self.other_size) if size not in self.passed)
+        return self.failed_at or next(filter(None, untested), None)
 
 
 @dataclass(frozen=True)
@@ -368,6 +388,8 @@ class Onset:
     note: str = ""
     probe_id: Optional[str] = None
     """The failing probe; for a derived onset, the stage's."""
+    function: Optional[str] = None
+    """That of the traced site which explains it."""
 
     def beyond_noise(self) -> int:
         """The size that another build must pass to be surely better than this onset."""
@@ -396,6 +418,14 @@ class Limit:
     """Where the climb stopped because the inputs could not be made."""
     summary: str = ""
     wall_seconds: float = 0.0
+    failure_rate: Optional[float] = None
+    """The share of runs that fail at random, whatever their size."""
+    unchecked_from: Optional[int] = None
+    """The first size at which the result's check did not finish. A pass from here may be wrong."""
+    predicted: List[Site] = field(default_factory=list)
+    """The sites in the range that probes could not test, the first expected to fail first."""
+    sites: List[Site] = field(default_factory=list)
+    """All of the trace's sites in the range, each with its status."""
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=_now)
 

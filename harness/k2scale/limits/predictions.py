@@ -1,0 +1,103 @@
+"""What probes say about the sites of a trace. A site is only predicted until one of them speaks.
+
+An instruction does not tell whether its value is signed, so a site has two bounds. It is confirmed
+where a failure begins at either, and refuted only once probes have passed both.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Iterable, Mapping, Sequence
+
+from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.store import Store
+
+_ESTIMATE_ERROR = 0.15
+# The instructions of one site may trail its first by some elements, as a loop's index does.
+_LONGEST_LAG = 64
+_LAG_SHARE = 1000
+_FEWEST_LAGGING = 2
+# Where a value that grows as the square has not yet wrapped a second time.
+_SURELY_WRAPPED = 1.4
+
+
+def slack(site: Site, bound: int) -> int:
+    """How far from one of its bounds a site's failure may begin."""
+    if site.exact:
+        return max(_FEWEST_LAGGING, min(_LONGEST_LAG, bound // _LAG_SHARE))
+    return math.ceil(bound * _ESTIMATE_ERROR)
+
+
+def refuting_sizes(site: Site, bound: int) -> range:
+    """Where a pass shows that the site does no harm at `bound`. Further up it may wrap back."""
+    first = bound + slack(site, bound)
+    end = next((each for each in site.bounds if each > first), int(bound * _SURELY_WRAPPED))
+    return range(first, max(end, first + 1))
+
+
+def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]:
+    """The sites that best explain an onset at `size`. One that `evidence` names comes first."""
+    near = [
+        ((not site.exact, abs(size - bound)), site)
+        for site in sites
+        for bound in site.bounds
+        if abs(size - bound) <= slack(site, bound)
+    ]
+    best = min((distance for distance, _ in near), default=None)
+    tied = [site for distance, site in near if distance == best]
+    return sorted(tied, key=lambda site: (site.function not in evidence, abs(size - site.size)))
+
+
+def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
+    """The sites with their status. `probes` are of the same build and workload, oldest first."""
+    newest = _newest_by_size(probes)
+    passes = [
+        n for n, probe in newest.items() if probe.outcome is Outcome.OK and not probe.unchecked
+    ]
+    onsets = [
+        (size, sites_at(size, sites))
+        for size, probe in sorted(newest.items())
+        if probe.outcome is not Outcome.OK
+        and not probe.outcome.is_wall
+        and size - 1 in newest
+        and newest[size - 1].outcome is not probe.outcome
+    ]
+
+    def judge(site: Site) -> Site:
+        if failed := [size for size, blamed in onsets if site in blamed]:
+            return replace(site, status=SiteStatus.CONFIRMED, failed_at=failed[0], passed=[])
+        passed = [
+            bound for bound in site.bounds if any(n in refuting_sizes(site, bound) for n in passes)
+        ]
+        status = SiteStatus.REFUTED if passed == site.bounds else SiteStatus.PREDICTED
+        return replace(site, status=status, failed_at=None, passed=passed)
+
+    return [judge(site) for site in sites]
+
+
+def judge_trace(trace: Trace, store: Store | None) -> Trace:
+    """The trace with the status that the stored probes give each site, under any budget."""
+    if store is None:
+        return trace
+    probes = store.read(Probe, containing=trace.conditions.build.key)
+    probes = [each for each in probes if each.conditions.subject == trace.conditions.subject]
+    return replace(trace, sites=judge_sites(trace.sites, probes))
+
+
+def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:
+    """Where an exact law must fail, and the confirmed site of this build that says so."""
+    if not site.exact or site.status is not SiteStatus.PREDICTED:
+        return None
+    for other in confirmed:
+        if other.exact and other.failed_at and not set(site.places).isdisjoint(other.places):
+            size = {other.size: site.size, other.other_size: site.other_size}.get(other.failed_at)
+            if size and size not in site.passed:
+                return size, other
+    return None
+
+
+def _newest_by_size(probes: Iterable[Probe]) -> Mapping[int, Probe]:
+    """A wall says nothing of the library, so it never replaces another outcome."""
+    ran = (probe for probe in probes if probe.operation_ran)
+    return {p.size: p for p in sorted(ran, key=lambda probe: not probe.outcome.is_wall)}

@@ -1,0 +1,67 @@
+from dataclasses import replace
+
+import pytest
+
+from k2scale.limits.predictions import derived_size, judge_sites, sites_at
+from k2scale.records import (
+    Budget,
+    BuildInfo,
+    Conditions,
+    Machine,
+    Outcome,
+    Phase,
+    Probe,
+    Site,
+    WorkloadInfo,
+)
+
+CONDITIONS = Conditions(
+    BuildInfo("k2", "1", "key"), WorkloadInfo("op", "1"), "cpu", Budget(2**30), Machine("m")
+)
+ROW = Site(10**6, 32, True, "4n", "Row", "lib.so", other_size=2 * 10**6, places=["lib.so+0x1"])
+
+
+def probes(outcomes):
+    return [Probe(CONDITIONS, size, Outcome(outcome)) for size, outcome in outcomes.items()]
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "status", "limit_size"),
+    [
+        ({999_999: "ok", 10**6: "overflow"}, "confirmed", 10**6),
+        ({999_999: "oom", 10**6: "crash"}, "confirmed", 10**6),
+        ({10**6: "ok", 10**6 + 1: "ok", 10**6 + 2: "wrong"}, "confirmed", 10**6 + 2),
+        ({1_500_000: "ok", 1_999_999: "ok", 2_000_000: "overflow"}, "confirmed", 2 * 10**6),
+        ({1_000_100: "ok", 2_000_100: "ok"}, "refuted", None),
+        ({1_000_100: "ok", 2_000_100: "oom"}, "predicted", 2 * 10**6),
+        ({10**6: "ok"}, "predicted", 10**6),  # another of its instructions may trail this one
+        ({10**6: "overflow"}, "predicted", 10**6),  # the failure may have begun anywhere below
+        ({999_999: "ok", 10**6: "oom"}, "predicted", 10**6),
+        ({10**8: "ok"}, "predicted", 10**6),  # a window may have closed since
+    ],
+)
+def test_a_site_takes_its_status_from_probes(outcomes, status, limit_size):
+    (site,) = judge_sites([ROW], probes(outcomes))
+    assert (site.status, site.limit_size) == (status, limit_size)
+
+
+def test_a_pass_whose_check_did_not_finish_refutes_nothing():
+    passes = [replace(p, phase=Phase.CHECK) for p in probes({1_000_100: "ok", 2_000_100: "ok"})]
+    assert judge_sites([ROW], passes) == [ROW]
+
+
+def test_the_nearest_exact_site_explains_an_onset_and_the_evidence_breaks_a_tie():
+    near, twin = replace(ROW, size=10**6 + 1, function="Near"), replace(ROW, function="Twin")
+    estimate = replace(ROW, exact=False, function="Estimate")
+    assert sites_at(10**6, [estimate, near, ROW, twin], "in Twin") == [twin, ROW]
+    assert sites_at(1_050_000, [estimate, near, ROW]) == [estimate]
+
+
+def test_an_onset_is_derived_only_by_an_exact_law_of_the_same_instruction():
+    signed, unsigned = replace(ROW, failed_at=10**6), replace(ROW, failed_at=2 * 10**6)
+    own = replace(ROW, size=500, other_size=707)
+    assert derived_size(own, [signed]) == (500, signed)
+    assert derived_size(own, [unsigned]) == (707, unsigned)
+    assert derived_size(replace(own, exact=False), [signed]) is None
+    assert derived_size(replace(own, places=["lib.so+0x2"]), [signed]) is None
+    assert derived_size(replace(own, passed=[500]), [signed]) is None
