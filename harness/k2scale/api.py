@@ -218,11 +218,11 @@ def sweep_limits(
         ends = _sweep(search, workloads, sources, high, placement, settings)
         yield from (end for end, _ in ends)
         return
-    from k2scale.reproducer import write_reproducer
-    from k2scale.reproducer.files import Reproduced, ScriptFiles, search_and_reproduce
+    from k2scale.reproducer import Reproduced, search_and_reproduce
+    from k2scale.reproducer.files import ScriptFiles
 
-    scripts = ScriptFiles(Path(reproducer), _texts(workloads))
-    reproduce = partial(search_and_reproduce, search, write_reproducer)
+    scripts = ScriptFiles(Path(reproducer))
+    reproduce = partial(search_and_reproduce, search)
     for end, searches in _sweep(reproduce, workloads, sources, high, placement, settings):
         if isinstance(end, Reproduced):
             with own_errors():

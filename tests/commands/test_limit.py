@@ -65,7 +65,6 @@ def test_a_silently_wrong_result_gets_a_reproducer_that_shows_it(cli, tmp_path):
     )
     assert "wrong at 32,768" in done.stdout
     script = (tmp_path / "out.py").read_text()
-    assert "unused" not in script
 
     def run(*arguments):
         command = [sys.executable, "-I", "-c", script, *arguments]

@@ -66,6 +66,13 @@ def torchrun(code, name=None):
     return text + (f"  traceback : Signal {-code} ({name}) received by PID 4101\n" if name else "")
 
 
+def interleaved(*pieces, file="intersect_dense_pruned"):
+    """A check that the threads of a kernel print at once."""
+    text = "".join(piece * 32 for piece in ("Check failed: ", *pieces))
+    return f"{text}\n\n/k2/csrc/{file}.cu:90: lambda: block: [3,0,0], thread: [7,0,0] Assertion `Some bad things happened` failed.\n"
+
+
+HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
 SPARSE = ("_mul_sparse_matrix", "scipy/sparse/_compressed.py")
 
 # name: (log, cause, size)
@@ -201,6 +208,36 @@ FAILURES = {
         "overflow",
         None,
     ),
+    "merge map": (
+        k2_failure("t == oarc_idx1 (17 vs. 0)", "intersect_dense_pruned"),
+        "overflow",
+        None,
+    ),
+    "merge map on a card": (interleaved("t", " ", "==", "-911"), "overflow", None),
+    "negative size on a card": (
+        interleaved("n", ">=", "-2000000000", file="fsa"),
+        "overflow",
+        None,
+    ),
+    "32-bit solver": (
+        traceback(
+            "ValueError: Too large a workspace is needed -- this cannot be solved with a 32-bit BLAS."
+        ),
+        "overflow",
+        None,
+    ),
+    "numpy scalars": (
+        traceback("FloatingPointError: overflow encountered in scalar add"),
+        "overflow",
+        None,
+    ),
+    "cuSPARSE product": (
+        traceback(
+            "cupy_backends.cuda.libs.cusparse.CuSparseError: CUSPARSE_STATUS_INSUFFICIENT_RESOURCES"
+        ),
+        "overflow",
+        None,
+    ),
     "host refusal": (traceback(CPU_REFUSAL.format(8585740288)), "oom", None),
     "card refusal": (traceback(cuda_oom("2.00 GiB")), "oom", None),
     "card refusal that was caught": (
@@ -270,9 +307,9 @@ FAILURES = {
         "oom",
         None,
     ),
-    "small row splits": (k2_failure(f"{ROW_SPLITS} (12 vs. 9)"), "not-size", None),
+    "small row splits": (k2_failure(f"{ROW_SPLITS} (12 vs. 9)"), "unknown", None),
     "row splits off by one": (k2_failure(f"{ROW_SPLITS} (5000001 vs. 5000000)"), "not-size", None),
-    "size of minus one": (k2_failure("size >= 0 (-1 vs. 0)"), "not-size", None),
+    "size of minus one": (k2_failure("size >= 0 (-1 vs. 0)"), "unknown", None),
     "vector::at": (
         traceback(
             "IndexError: vector::_M_range_check: __n (which is 7) >= this->size() (which is 5)"
@@ -285,7 +322,7 @@ FAILURES = {
         "not-size",
         None,
     ),
-    "sentinel": (k2_failure("state == kNone (4294967295 vs. -1)"), "not-size", None),
+    "sentinel": (k2_failure("state == kNone (4294967295 vs. -1)"), "unknown", None),
     "bad label": (k2_failure("arc.label >= -1 (-1082130432 vs. -1)"), "not-size", None),
     "float check": (k2_failure("a < b + 2.0 (-10289668.000000 vs. 1.5)"), "not-size", None),
     "index in k2": (k2_failure("i < Dim() (559 vs. 559)"), "not-size", None),
@@ -311,7 +348,7 @@ FAILURES = {
     ),
     "NaN as an index": (
         traceback("IndexError: index -2147483648 is out of bounds for axis 0 with size 100"),
-        "not-size",
+        "unknown",
         None,
     ),
     "index on a card": (
@@ -348,7 +385,7 @@ FAILURES = {
         traceback(
             "ValueError: bad beam", source='fail(code) or MemoryError: "CUDA out of memory."'
         ),
-        "not-size",
+        "unknown",
         None,
     ),
     "static TLS": (
@@ -386,6 +423,19 @@ FAILURES = {
         "slurmstepd: error: *** JOB 77 ON gpu07 CANCELLED AT 2024-03-01T10:00:00 DUE TO TIME "
         "LIMIT ***\nsrun: error: gpu07: task 0: Killed\n",
         "not-size",
+        None,
+    ),
+    "check that no rule knows": (k2_failure("a == b (3 vs. 4)"), "unknown", None),
+    "error that no rule knows": (traceback("RuntimeError: the solver gave up"), "unknown", None),
+    "unreadable check on a card": (interleaved("x", "==", "3", file="fsa"), "unknown", None),
+    "broken pipeline": (
+        "ERROR: Read failed: -\nERROR (tool:main) Could not read its input\n",
+        "unknown",
+        None,
+    ),
+    "large argument": (
+        traceback("TypeError: f(): incompatible arguments. Invoked with: 3000000000"),
+        "unknown",
         None,
     ),
     "segfault": ("Segmentation fault (core dumped)\n", "unknown", None),

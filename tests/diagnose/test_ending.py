@@ -94,6 +94,19 @@ def test_kills_signals_and_exits_are_told_apart(ending, expected):
         (raising("RuntimeError: CUDA error: no kernel image"), "unsupported no-kernel-image"),
         (raising("RuntimeError: CUDA error: an illegal memory access"), "crash illegal-access"),
         (raising("RuntimeError: CUDA error: device-side assert triggered"), "crash device-assert"),
+        (
+            raising("FloatingPointError: overflow encountered in scalar multiply"),
+            "overflow arithmetic",
+        ),
+        (raising("RuntimeWarning: overflow encountered in int_scalars"), "overflow arithmetic"),
+        (raising("FloatingPointError: overflow encountered in exp"), "error exception"),
+        (
+            raising("CuSparseError: CUSPARSE_STATUS_INSUFFICIENT_RESOURCES"),
+            "overflow sparse-resources",
+        ),
+        (failing("t == oarc_idx1 (-35 vs. 0)"), "overflow merge-map"),
+        (raising("AttributeError: module 'numpy' has no attribute 'typeDict'"), "unsupported wrong-numpy"),
+        (raising("AttributeError: module 'numpy' has no attribute 'zeroes'"), "error exception"),
         (raising("ValueError: bad beam"), "error exception"),
         (raising("oddly_named"), "error exception"),
         (failing("a == b (1 vs. 2)"), "error failed-check"),
@@ -177,3 +190,27 @@ def test_the_numbers_give_a_size_and_a_guess_at_the_onset(ending, size, overshoo
 
 def test_the_evidence_quotes_the_failed_check():
     assert diagnose(failing(logs.BYTE_OFFSET))[1].line == check(logs.BYTE_OFFSET).strip()
+
+
+@pytest.mark.parametrize(
+    ("handled", "last", "expected"),
+    [
+        ("OverflowError", "MemoryError", "oom host-out-of-memory"),
+        ("MemoryError", "OverflowError", "overflow integer-range"),
+        ("OverflowError", "NameError: name 'wide' is not defined", "error exception"),
+        ("OverflowError", "RuntimeError: the product failed", "overflow integer-range"),
+    ],
+)
+def test_a_handled_exception_counts_only_if_the_last_one_passes_it_on(handled, last, expected):
+    text = traceback(handled) + logs.HANDLING + traceback(last)
+    assert verdict(Ending(1, exception=text, exception_types=(last.split(":")[0],))) == expected
+
+
+def test_an_overflow_that_was_printed_and_survived_does_not_hide_the_budget():
+    killed = Ending(None, "SIGKILL", KillReason.MEMORY, stderr=traceback("OverflowError"))
+    assert verdict(killed) == "oom over-budget"
+
+
+@pytest.mark.parametrize("ending", [Ending(signal="SIGSEGV"), failing("a == b (1 vs. 2)")])
+def test_one_probe_does_not_rule_out_size(ending):
+    assert "size" not in diagnose(ending)[1].summary

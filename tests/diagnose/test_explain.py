@@ -95,7 +95,7 @@ def test_json_gives_one_finding_a_line_from_stdin(cli):
 def test_text_from_the_log_stays_text(cli, tmp_path):
     (tmp_path / "run.log").write_text(traceback("ValueError: [bold]x[/bold] \x1b[2J\x1bc\x07"))
     done = cli("explain", "run.log")
-    assert done.stdout.startswith("not-size: ")
+    assert done.stdout.startswith("unknown: ")
     assert "line 4: ValueError: [bold]x[/bold]" in done.stdout
     assert "\x1b" not in done.stdout
 

@@ -26,7 +26,7 @@ def findings(log):
 
 
 def causes(log):
-    return [(each.reading.rule.cause.value, each.reading.size) for each in findings(log)]
+    return [(each.reading.cause.value, each.reading.size) for each in findings(log)]
 
 
 def prefixed(prefix):
@@ -112,7 +112,7 @@ def test_a_failure_may_straddle_two_blocks():
     for shift in range(0, 900, 90):
         above = FILLER * 159 + FILLER[shift:]
         (finding,) = findings(above + log + FILLER * 128)
-        assert [finding.reading.rule.cause.value, finding.reading.size] == expected
+        assert [finding.reading.cause.value, finding.reading.size] == expected
         assert finding.first_line == 161
 
 
@@ -226,4 +226,22 @@ def test_a_check_cut_inside_a_bracket_goes_on_past_a_blank_line_or_a_log_prefix(
 
 def test_an_error_record_is_no_part_of_the_exception_above_it():
     log = "MemoryError\nstep 2\n[E] line 4: the header is missing.\n"
-    assert causes(log) == [("oom", None), ("not-size", None)]
+    assert causes(log) == [("oom", None), ("unknown", None)]
+
+
+def test_an_overflow_that_was_handled_is_not_the_cause_of_a_lack_of_memory():
+    log = FAILURES["numpy int32"][0] + logs.HANDLING + FAILURES["numpy refusal"][0]
+    assert causes(log) == [("oom", None)]
+
+
+@pytest.mark.parametrize(
+    ("ending", "rule", "operation"),
+    [
+        (["Determinizing LG"], "unfinished", "determinize"),
+        (["Composing H and LG", "<class 'torch.Tensor'>", ""], "unfinished", "compose"),
+        (["Arc sorting LG", "HLG.shape: (5, None)", "Saving HLG.pt"], "no-failure", None),
+    ],
+)
+def test_a_log_that_just_stops_names_its_last_step(ending, rule, operation):
+    (finding,) = findings(QUIET * 2000 + "".join(f"10:00:01 INFO {line}\n" for line in ending))
+    assert (finding.reading.rule.name, finding.stack.operation) == (rule, operation)

@@ -60,7 +60,7 @@ def test_a_setting_applies_to_the_workloads_that_have_it(cli):
         (["--slurm", "batch", "--slurm-time", "soon"], "not a time limit"),
         (["--slurm", "batch", "--slurm-option", "comment=a\nb"], "KEY=VALUE"),
         (["--slurm", "batch", "--slurm-option", "time=5"], "Use --slurm-time"),
-        (["--reproducer", "./plain.py"], "the workload file itself"),
+        (["--reproducer", "./plain.py"], "k2scale did not write it"),
         (["--reproducer", "missing/script.py"], "Cannot write"),
         (["--reproducer", "."], "Cannot write"),
     ],

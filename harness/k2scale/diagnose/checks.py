@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 from k2scale.diagnose import rules
 from k2scale.diagnose.libraries import negative_request, read_runtime_message
+from k2scale.diagnose.mistakes import read_other_cause
 from k2scale.diagnose.rules import (
     CHECK_FAILED,
     INT32_LIMIT,
+    INTERLEAVED,
     SMALL,
     Diagnosis,
     counted,
@@ -18,7 +21,7 @@ from k2scale.diagnose.rules import (
     signed,
     went_negative,
 )
-from k2scale.diagnose.stack import Mark, Stack
+from k2scale.diagnose.stack import Stack
 
 _SIDES = phrases(r"\( (-?\d{1,20}) vs\.? (-?\d{1,20}) \)")
 _SHORT = phrases(r"int16|\bshort\b")
@@ -28,6 +31,8 @@ _NOT_A_COUNT = phrases(r"label|symbol|score|weight|propert|dtype|magic|nullptr")
 _TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?:keys|arcs)")
 _OVER_MAXIMUM = phrases(r"<=? (?:INT(?:32)?_MAX|(?:std::)?numeric_limits<\w*int)", r"overflow")
 _BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_splits\.Back")
+_MERGE_MAP = phrases(r"t == oarc_idx1")
+_ONLY_T = "t" * 8
 
 _INDEX_BYTES = 4
 _BUCKETS_PER_KEY = 4
@@ -35,8 +40,12 @@ _BUCKETS_PER_KEY = 4
 
 def read_check(text: str, stack: Stack) -> Diagnosis:
     """Read a failed check, or any other fatal message of k2."""
+    if INTERLEAVED.search(text):
+        return _read_interleaved(text, stack)
     start = CHECK_FAILED.search(text)
     statement = text[start.end() :] if start else text
+    if _MERGE_MAP.match(statement):
+        return Diagnosis(rules.MERGE_MAP)
     sides = _SIDES.search(statement)
     if sides:
         condition = "".join(statement[: sides.start()].split())
@@ -52,10 +61,24 @@ def read_check(text: str, stack: Stack) -> Diagnosis:
     wrapped = list(filter(looks_wrapped, integers(statement)))
     if wrapped and _BAD_SHAPE.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
-    # Threads of a GPU kernel print at once, which leaves nothing but the first words.
-    if start and (not statement or CHECK_FAILED.match(statement)):
+    if start and not statement:
         return Diagnosis(rules.UNREAD_CHECK)
-    return read_runtime_message(statement) or Diagnosis(rules.FAILED_CHECK)
+    quoted = text[start.start() :] if start else text
+    return read_runtime_message(statement) or read_other_cause(rules.FAILED_CHECK, quoted)
+
+
+def _read_interleaved(text: str, stack: Stack) -> Diagnosis:
+    """The threads of a GPU kernel print at once, so each piece of the check comes many times."""
+    statement = "".join(text.split())
+    wrapped = [
+        int(each) for each in re.findall(r"-\d{1,10}", statement) if looks_wrapped(int(each))
+    ]
+    # The rest of a long check is often lost, and only one in this file compares a bare `t`.
+    if "intersect_dense_pruned" in stack.operations and _ONLY_T in statement:
+        return Diagnosis(rules.MERGE_MAP)
+    if wrapped and not _NOT_A_COUNT.search(statement):
+        return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+    return Diagnosis(rules.UNREAD_CHECK)
 
 
 def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Diagnosis | None:
@@ -89,15 +112,20 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Diagnosi
     return None
 
 
-def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Diagnosis | None:
+def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Diagnosis:
     """Tell a wrapped offset in `Index` from row splits that the caller got wrong.
 
     The numbers can be tiny at the very onset, such as (2 vs. 1). Then only the stack shows that
     k2 made both sides itself. Builds that hide IndexAxis0 show its caller alone.
     """
     far_apart = abs(elements - last_split) >= SMALL
-    if not far_apart and Mark.INDEX_AXIS0 not in stack.marks:
-        return Diagnosis(rules.SUSPECT_SIZE) if Mark.INDEX in stack.marks else None
+    if not far_apart and "IndexAxis0" not in stack.functions:
+        if "Index" in stack.functions:
+            return Diagnosis(rules.SUSPECT_SIZE)
+        # A wrap gives an odd right side or 0, and so does not explain the others.
+        could_wrap = last_split % 2 or not last_split
+        mistake = None if could_wrap and stack.operation else "row splits that are a little off"
+        return Diagnosis(rules.FAILED_CHECK, other_cause=mistake)
     # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.
     if last_split > 0 and last_split % 2:
         size = (last_split - 1 + 2**30) // 2

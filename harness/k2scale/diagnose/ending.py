@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.failures import Failure, find_failures
+from k2scale.diagnose.failures import Failure, drop_handled, find_failures
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.messages import Form
 from k2scale.diagnose.rules import (
@@ -25,6 +25,7 @@ _KILLS = {
     KillReason.KERNEL_OOM: (Outcome.OOM, rules.KERNEL_OOM.name, rules.KERNEL_OOM.summary),
     KillReason.DEADLINE: (Outcome.TIMEOUT, "deadline", "It passed its deadline and was stopped."),
 }
+_MEMORY_KILLS = (KillReason.MEMORY, KillReason.KERNEL_OOM)
 _RULE_OF_BASE_CLASS = {
     "MemoryError": rules.HOST_MEMORY,
     "OverflowError": rules.INTEGER_RANGE,
@@ -32,7 +33,6 @@ _RULE_OF_BASE_CLASS = {
     "NotImplementedError": rules.NOT_IMPLEMENTED,
 }
 _NEGATIVE_ARRAY = phrases(r"Array[12]<.*::Init\(.*Check failed: size >= 0 \((-\d{1,5}) vs")
-_SIZE_CAUSES = (rules.Cause.OVERFLOW, rules.Cause.OOM)
 # A desktop or an idle context always holds a little of a card.
 _USABLE_SHARE = 0.9
 _LONGEST_SUMMARY = 300
@@ -60,7 +60,7 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
     """Decide the outcome. Each step outranks those below it."""
     raised = _raised(ending)
     wrong = ending.phase is Phase.CHECK and "AssertionError" in ending.exception_types
-    failures = _printed(ending) + ([] if wrong else raised)
+    failures = _printed(ending) + ([] if wrong else list(drop_handled(raised))[-1:])
 
     overflows = _with_outcome(failures, Outcome.OVERFLOW)
     if overflows:
@@ -87,6 +87,7 @@ def _printed(ending: Ending) -> list[Failure]:
     # k2 raises RuntimeError after a check; under any other exception the check was survived.
     fatal_check = not ending.exception or "RuntimeError" in ending.exception_types
     died = not ending.exception and ending.signal != "SIGKILL"
+    out_of_memory = ending.over_budget or ending.kill_reason in _MEMORY_KILLS
     kept = []
     for output in (ending.stdout, ending.stderr):
         for printed in find_failures(plain_lines(output)):
@@ -97,7 +98,7 @@ def _printed(ending: Ending) -> list[Failure]:
             elif failure.form is Form.LAST_WORDS:
                 counts = overflow or died
             else:
-                counts = overflow and not ending.exception
+                counts = overflow and not ending.exception and not out_of_memory
             if counts:
                 kept.append(failure)
     return kept
@@ -121,8 +122,6 @@ def _raised(ending: Ending) -> list[Failure]:
     if not found:
         found = list(find_failures(plain_lines(f"UnnamedError: {text}"))) if text else []
         found = [replace(each, line=text.strip().splitlines()[-1]) for each in found[:1]]
-    # One that was handled can show an overflow or a lack of memory, but nothing else.
-    found = [each for each in found[:-1] if each.reading.rule.cause in _SIZE_CAUSES] + found[-1:]
     if found and found[-1].reading.rule is rules.EXCEPTION:
         for name, rule in _RULE_OF_BASE_CLASS.items():
             # The rules have already judged an exception of the base class itself.
@@ -166,7 +165,7 @@ def _without_size_evidence(
     checks = [failure for failure in failures if failure.form is Form.CHECK]
     if raised is None:
         if ending.signal:
-            summary, rule = f"It died of {ending.signal}, with no sign of a size problem.", "signal"
+            summary, rule = f"It died of {ending.signal}.", "signal"
         else:
             summary = f"It exited with status {ending.exit_status} before it had finished."
             rule = "early-exit"

@@ -12,6 +12,7 @@ from k2scale.diagnose.checks import read_check
 from k2scale.diagnose.libraries import read_library_message
 from k2scale.diagnose.lines import Line
 from k2scale.diagnose.messages import Form, Message, split_messages
+from k2scale.diagnose.mistakes import read_other_cause
 from k2scale.diagnose.rules import CHECK_FAILED, Diagnosis, phrases
 from k2scale.diagnose.stack import Stack, read_frame, read_progress
 from k2scale.diagnose.system import read_system_line
@@ -35,6 +36,11 @@ _QUOTING_CLASS = re.compile(
 # Its text starts on the next line, which another rank's output can push away.
 _K2_EXCEPTION = phrases(r"Some bad things happe", r"RuntimeError: $")
 _CANNOT_LOAD = phrases(r"undefined symbol|cannot open shared object")
+_WRONG_NUMPY = phrases(
+    r"module 'numpy' has no attribute '(?:typeDict|int|float|bool|object|complex|str|long)'",
+    r"numpy\.\w+ size changed|multiarray failed to import|compiled using NumPy 1",
+    r"cannot import name '\w+' from 'numpy|was removed in the NumPy 2",
+)
 _CLASS_FIRST = re.compile(r"\s*[\w.]+(?::|\s*$)")
 # A launcher or another rank may print these between a check and its traceback.
 _INTERJECTIONS = (rules.DIED, rules.BEAM_REDUCED)
@@ -50,8 +56,8 @@ class Failure:
     line: str
     """The lines that decide the reading, joined."""
     stack: Stack
-    chained: bool = False
-    """It was raised while the failure before it was being handled."""
+    link: str = ""
+    """The line that chains it to the failure before it, which was being handled."""
 
 
 def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:
@@ -62,6 +68,29 @@ def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:
     yield from grouper.finish()
 
 
+def drop_handled(failures: Iterable[Failure]) -> Iterator[Failure]:
+    """Of a chain of exceptions keep the last, unless it only passes an earlier one on."""
+    held: Failure | None = None
+    for failure in failures:
+        if held and failure.link and _passes_on(failure, held):
+            continue
+        # A failed check has done its harm, whatever the program went on to do.
+        if held and (not failure.link or held.form is Form.CHECK):
+            yield held
+        held = failure
+    if held:
+        yield held
+
+
+def _passes_on(later: Failure, earlier: Failure) -> bool:
+    if later.reading not in (Diagnosis(rules.EXCEPTION), Diagnosis(rules.DIED)):
+        return False
+    if earlier.reading.cause in (rules.Cause.OVERFLOW, rules.Cause.OOM):
+        return True
+    is_named = "direct" in later.link or later.reading.rule is rules.DIED
+    return is_named and earlier.reading != Diagnosis(rules.EXCEPTION)
+
+
 class _Grouper:
     """Holds a check, an abort or a signal until the stack that is printed after it has come."""
 
@@ -69,7 +98,7 @@ class _Grouper:
         self._waiting: list[tuple[Message, Stack]] = []
         self._traceback: Stack | None = None
         self._early = Stack()  # of k2's exception, when stderr came before stdout
-        self._chained = False
+        self._link = ""
 
     def add(self, message: Message) -> Iterator[Failure]:
         if self._waiting and message.number - self._waiting[-1][0].number > REACH:
@@ -77,10 +106,10 @@ class _Grouper:
         if message.form is Form.TRACEBACK:
             self._traceback = Stack()
         elif message.form is Form.CHAIN:
-            self._chained = True
+            self._link = message.text(1)
         elif message.form is Form.FRAME:
             self._traceback = (self._traceback or Stack()) | read_frame(message.text())
-        elif message.form is Form.NATIVE_FRAME:
+        elif message.form is Form.NATIVE_FRAME or self._ends_a_kernel(message):
             if self._waiting:
                 last, stack = self._waiting.pop()
                 self._waiting.append((last, stack | read_frame(message.text())))
@@ -91,7 +120,8 @@ class _Grouper:
         else:
             if self._waiting and not self._from_another_rank(message):
                 yield from self.finish()
-            self._waiting.append((message, Stack()))
+            own = read_frame(message.text()) if message.form is Form.CHECK else Stack()
+            self._waiting.append((message, own))
 
     def finish(self) -> Iterator[Failure]:
         yield from self._release(self._early | (self._traceback or Stack()))
@@ -104,7 +134,7 @@ class _Grouper:
 
     def _end_traceback(self, message: Message) -> Iterator[Failure]:
         stack = self._traceback or Stack()
-        failure = _failure(message, stack, self._chained)
+        failure = _failure(message, stack, self._link)
         rule = failure.reading.rule
         from_k2 = rule is rules.UNREAD_CHECK or (
             rule is rules.EXCEPTION and "RuntimeError" in failure.line
@@ -117,7 +147,13 @@ class _Grouper:
             yield from self._release(self._early)
             yield failure
             self._early = stack if rule is rules.UNREAD_CHECK else Stack()
-        self._traceback, self._chained = None, False
+        self._traceback, self._link = None, ""
+
+    def _ends_a_kernel(self, message: Message) -> bool:
+        """On a GPU, a failed check ends in an assertion that names its file."""
+        after_check = bool(self._waiting) and self._waiting[-1][0].form is Form.CHECK
+        is_assertion = message.form is Form.LAST_WORDS and _rule(message) is rules.UNREAD_CHECK
+        return after_check and is_assertion
 
     def _from_another_rank(self, message: Message) -> bool:
         """Ranks fail the same check at once, and their tracebacks come after them all."""
@@ -139,16 +175,16 @@ def _rule(message: Message) -> rules.Rule:
     return _read(message.form, message.text(), Stack()).rule
 
 
-def _failure(message: Message, stack: Stack, chained: bool = False) -> Failure:
+def _failure(message: Message, stack: Stack, link: str = "") -> Failure:
     reading = _read(message.form, message.text(), stack)
     # Lines that follow a message look like its wrapped end: quote only those that matter.
     starts = (message.text(count) for count in range(1, len(message.lines) + 1))
     line = next(text for text in starts if _read(message.form, text, stack) == reading)
     if message.form is Form.CHECK and not CHECK_FAILED.search(line):
         line = message.text()
-    if stack == Stack():
-        stack = read_progress(message.before)
-    return Failure(reading, message.form, message.number, _shorten(line.strip()), stack, chained)
+    if not stack.operations and not stack.marks:
+        stack |= read_progress(message.before)
+    return Failure(reading, message.form, message.number, _shorten(line.strip()), stack, link)
 
 
 def _shorten(line: str) -> str:
@@ -166,14 +202,16 @@ def _read(form: Form, text: str, stack: Stack) -> Diagnosis:
         return read_system_line(text) or Diagnosis(rules.DIED)
     if _K2_EXCEPTION.search(text):
         return Diagnosis(rules.UNREAD_CHECK)
+    if _WRONG_NUMPY.search(text):
+        return Diagnosis(rules.WRONG_NUMPY)
     named = _CLASS.search(text) if form is Form.EXCEPTION else None
     name = named[0] if named else ""
     if _QUOTING_CLASS.fullmatch(name):
-        return Diagnosis(rules.EXCEPTION)
+        return read_other_cause(rules.EXCEPTION, text)
     reading = read_library_message(text, stack)
     by_class = _RULE_OF_CLASS.get(name)
     if by_class and not (reading and reading.rule is rules.HOST_MEMORY):
         return Diagnosis(by_class)
     if _CANNOT_LOAD.search(text):
         return Diagnosis(rules.IMPORT_FAILED)
-    return reading or read_system_line(text) or Diagnosis(rules.EXCEPTION)
+    return reading or read_system_line(text) or read_other_cause(rules.EXCEPTION, text)

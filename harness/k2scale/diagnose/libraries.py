@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 
 from k2scale.diagnose import rules
+from k2scale.diagnose.mistakes import BAD_INDEX, LARGE_TENSOR
 from k2scale.diagnose.rules import (
     INT32_LIMIT,
     Diagnosis,
@@ -31,7 +32,6 @@ _ON_GPU = phrases(
     r"cudaSuccess \(2 vs",
     r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|cuMemAlloc failed",
     r"CU[A-Z]{3,6}_(?:STATUS_)?ALLOC(?:ATION)?_FAILED",
-    r"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES",
     r"(?:cupy|cuda|torch)[\w.]{0,20}OutOfMemoryError|\(allocated so far",
 )
 _ON_HOST = phrases(
@@ -44,6 +44,88 @@ _ON_HOST = phrases(
 # No machine has an exbibyte, and torch prints every larger request as "more than 1EB".
 _IMPOSSIBLE_BYTES = 2**60
 _ITEM_BYTES = (1, 4, 8, 16)
+
+_PLAIN_RULES = (
+    (
+        rules.NO_KERNELS,
+        phrases(
+            r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function",
+            r"InvalidDeviceFunction|unsupported toolchain|UNSUPPORTED_PTX|STATUS_ARCH_MISMATCH",
+        ),
+    ),
+    (
+        rules.NO_CUDA,
+        phrases(
+            r"without CUDA support|not compiled with CUDA|no NVIDIA driver|InsufficientDriver",
+            r"no CUDA(?:-capable device| GPUs)|driver version is insufficient|driver .{,20}too old",
+        ),
+    ),
+    (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
+    (
+        rules.ILLEGAL_ACCESS,
+        phrases(r"illegal memory access|Illegal_?Address|misaligned address|launch failure"),
+    ),
+    (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
+    (
+        rules.NEGATIVE_ALLOCATION,
+        phrases(
+            r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append",
+            # pybind11 passes on a length_error as a ValueError, with only the method's name.
+            r"Error: vector::(?:reserve|_M_(?:fill|range|realloc)_(?:insert|append))",
+        ),
+    ),
+    # The caller allocates cuSPARSE's buffers, so a true shortage is the caller's own error.
+    (
+        rules.SPARSE_RESOURCES,
+        phrases(
+            r"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES",
+            r"insufficient resources when calling .?cusparse",
+        ),
+    ),
+    (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
+)
+
+_BOUND = (
+    r"(?:INT(?:32)?_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12])"
+    r"|(?:214748364[78]|429496729[56]|6553[56])\b)"
+)
+_INTEGER = (
+    r"(?:\bu?int(?:eger)?s?\b|u?int(?:16|32|64)|(?:16|32|64)(?:-| )bits?|\bC (?:unsigned )?long"
+    rf"|\bshort\b|size_t|{_BOUND})"
+)
+_EXCESS = (
+    r"(?:overflow|wrap(?:s|ped)|too (?:large|big)|exceed|(?:not|n't|must) fit"
+    r"|out of (?:bounds|range) for)"
+)
+_OUT_OF_RANGE = phrases(
+    rf"{_INTEGER}.{{0,30}}{_EXCESS}",
+    rf"{_EXCESS}.{{0,40}}{_INTEGER}",
+    rf"{_EXCESS}.{{0,100}}(?:(?:16|32)(?:-| )bit|ILP64)",
+    r"(?:needs?|requires?|use|with) 64(?:-| )bit (?:ind|int|LAPACK|BLAS)",
+    rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
+    r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
+    r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",
+    r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
+    r"nnz of the result is too large|could not convert integer scalar|array is too big",
+    r"Maximum allowed (?:dimension|size) exceeded|larger than 4 GiB|argument out of range",
+)
+_NOT_ABOUT_SIZE = phrases(
+    r"math range|result out of range|Result too large|float infinity|convert to float",
+    r"to type (?:at::|c10::)?(?:B?float|half|double)|date value|integer string conversion",
+    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
+)
+_SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
+# numpy checks integers only as scalars, and since 1.24 no longer names their type.
+_SCALAR_OVERFLOW = phrases(
+    r"overflow encountered in (?:scalar [a-z]+|u?(?:byte|short|int|long|longlong)_scalars)"
+)
+_INVALID_SIZE = phrases(
+    r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
+    r"index pointer.{0,60}non-decreasing|Negative size passed",
+)
+_TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
+# A number further past the limit than this belongs to a wider type than the message names.
+_MOST_WRAPS = 2**20
 
 
 def read_allocation(text: str) -> Diagnosis | None:
@@ -87,6 +169,7 @@ def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
         detail,
         overshoot=overshoot if overshoot > 1 else None,
         requested_bytes=requested,
+        had_room=requested <= free,
         crowded=overshoot < 1 and capacity - free - held > capacity / 2,
     )
 
@@ -99,78 +182,6 @@ def _bytes(matches: list[tuple[str, ...]]) -> int | None:
         power = "bkmgtpe".index(unit[0].lower())
         amounts.append(int(Fraction(number.replace(",", "")) * 1024**power))
     return max(amounts, default=None)
-
-
-_PLAIN_RULES = (
-    (
-        rules.NO_KERNELS,
-        phrases(
-            r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function",
-            r"InvalidDeviceFunction|unsupported toolchain|UNSUPPORTED_PTX|STATUS_ARCH_MISMATCH",
-        ),
-    ),
-    (
-        rules.NO_CUDA,
-        phrases(
-            r"without CUDA support|not compiled with CUDA|no NVIDIA driver|InsufficientDriver",
-            r"no CUDA(?:-capable device| GPUs)|driver version is insufficient|driver .{,20}too old",
-        ),
-    ),
-    (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
-    (
-        rules.ILLEGAL_ACCESS,
-        phrases(r"illegal memory access|Illegal_?Address|misaligned address|launch failure"),
-    ),
-    (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
-    (
-        rules.NEGATIVE_ALLOCATION,
-        phrases(
-            r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append",
-            # pybind11 passes on a length_error as a ValueError, with only the method's name.
-            r"Error: vector::(?:reserve|_M_(?:fill|range|realloc)_(?:insert|append))",
-        ),
-    ),
-    (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
-)
-
-_BOUND = (
-    r"(?:INT(?:32)?_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12])"
-    r"|(?:214748364[78]|429496729[56]|6553[56])\b)"
-)
-_INTEGER = (
-    r"(?:\bu?int(?:eger)?s?\b|u?int(?:16|32|64)|(?:16|32|64)(?:-| )bits?|\bC (?:unsigned )?long"
-    rf"|\bshort\b|size_t|{_BOUND})"
-)
-_EXCESS = (
-    r"(?:overflow|wrap(?:s|ped)|too (?:large|big)|exceed|(?:not|n't|must) fit"
-    r"|out of (?:bounds|range) for)"
-)
-_OUT_OF_RANGE = phrases(
-    rf"{_INTEGER}.{{0,30}}{_EXCESS}",
-    rf"{_EXCESS}.{{0,40}}{_INTEGER}",
-    rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
-    r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
-    r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",
-    r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
-    r"nnz of the result is too large|could not convert integer scalar|array is too big",
-    r"Maximum allowed (?:dimension|size) exceeded|larger than 4 GiB|argument out of range",
-)
-_NOT_ABOUT_SIZE = phrases(
-    r"math range|result out of range|Result too large|float infinity|convert to float",
-    r"to type (?:at::|c10::)?(?:B?float|half|double)|date value|integer string conversion",
-    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
-)
-_SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
-_BAD_INDEX = phrases(r"(?:index|indices).{0,40}out of (?:bounds|range)")
-_INVALID_SIZE = phrases(
-    r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
-    r"index pointer.{0,60}non-decreasing|Negative size passed",
-)
-_TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
-# Below this, no product of two of a tensor's own indexes is likely to have wrapped.
-_LARGE_TENSOR = 2**24
-# A number further past the limit than this belongs to a wider type than the message names.
-_MOST_WRAPS = 2**20
 
 
 def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
@@ -189,10 +200,12 @@ def read_runtime_message(text: str) -> Diagnosis | None:
 def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
     numbers = integers(text)
     wrapped = list(filter(looks_wrapped, numbers))
-    if _BAD_INDEX.search(text):
-        if wrapped and max(numbers) >= _LARGE_TENSOR:
+    if BAD_INDEX.search(text):
+        if wrapped and max(numbers) >= LARGE_TENSOR:
             return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
         return None
+    if _SCALAR_OVERFLOW.search(text):
+        return Diagnosis(rules.ARITHMETIC)
     if _OUT_OF_RANGE.search(text) and not _NOT_ABOUT_SIZE.search(text):
         return _out_of_range(text, numbers)
     if wrapped and _SIZE_WORD.search(text):

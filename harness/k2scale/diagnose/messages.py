@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Iterable, Iterator
 
 from k2scale.diagnose.lines import Line, line_has_cue
-from k2scale.diagnose.rules import CHECK_FAILED
+from k2scale.diagnose.rules import CHECK_FAILED, INTERLEAVED
 from k2scale.diagnose.system import read_system_line
 
 
@@ -78,10 +78,15 @@ class Message:
     lines: list[str] = field(default_factory=list)
 
     @property
+    def interleaved(self) -> bool:
+        return self.form is Form.CHECK and INTERLEAVED.search(self.text()) is not None
+
+    @property
     def cut_off(self) -> bool:
         """A check with a bracket still open goes on, whatever its next line looks like."""
         text = "".join(self.lines) if self.form is Form.CHECK else ""
-        return text.count("(") + text.count("[") > text.count(")") + text.count("]")
+        unclosed = text.count("(") + text.count("[") > text.count(")") + text.count("]")
+        return unclosed or self.interleaved
 
     def text(self, lines: int | None = None) -> str:
         """The first lines as one. A wrap may fall inside a word, so nothing is put between them."""
@@ -143,7 +148,9 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
     if start is None:
         return not _LOG_RECORD.search(text) or message.cut_off
     if message.form is Form.CHECK and start[0] is Form.CHECK:
-        return "[F]" not in text and not CHECK_FAILED.search(message.text())
+        return "[F]" not in text and (
+            message.interleaved or not CHECK_FAILED.search(message.text())
+        )
     # The header and the text of one error, on two lines.
     headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
     logged = any(map(_LOG_RECORD.search, (message.lines[0], text)))

@@ -59,6 +59,13 @@ NEGATIVE_ALLOCATION = _overflow(
     "negative-allocation", "A negative size reached the allocator, so more memory would not help."
 )
 INTEGER_RANGE = _overflow("integer-range", "A size does not fit the integer type that holds it.")
+MERGE_MAP = _overflow(
+    "merge-map", "The arcs of one frame times the frames wrapped in a 32-bit index.", True
+)
+ARITHMETIC = _overflow("arithmetic", "Arithmetic on numpy scalars left their type's range.", True)
+SPARSE_RESOURCES = _overflow(
+    "sparse-resources", "cuSPARSE refused the product, as it does past 32-bit counts.", True
+)
 FIXED_CAPACITY = _overflow("fixed-capacity", "The problem is larger than the algorithm can index.")
 
 HOST_MEMORY = _oom("host-out-of-memory", "A request for main memory was refused.")
@@ -71,8 +78,6 @@ KILLED = _oom("killed", "The process was killed, probably by the kernel for lack
 UNINITIALISED_SIZE = _not_size(
     "uninitialised-size", "shortest_path took uninitialised memory for a size; nothing wrapped."
 )
-FAILED_CHECK = _not_size("failed-check", "A check failed, with no sign that size was the cause.")
-EXCEPTION = _not_size("exception", "An error was raised that shows no sign of a size problem.")
 COMPILER = _not_size("compiler-failure", "A compiler failed; no graph was involved.")
 TIME_LIMIT = _not_size("time-limit", "The job was stopped at its time limit.", Outcome.TIMEOUT)
 STOPPED = _not_size("stopped", "The job was cancelled or interrupted.", Outcome.CRASH)
@@ -83,10 +88,17 @@ NO_KERNELS = _not_size(
 )
 CARD_TAKEN = _not_size("card-taken", "Another process has taken the card.", Outcome.UNSUPPORTED)
 IMPORT_FAILED = _not_size("import-failed", "A library could not be loaded.", Outcome.UNSUPPORTED)
+WRONG_NUMPY = _not_size(
+    "wrong-numpy",
+    "A library does not fit this numpy. Choose one of its time, as in --needs 'numpy<1.20'.",
+    Outcome.UNSUPPORTED,
+)
 NOT_IMPLEMENTED = _not_size(
     "not-implemented", "This build or device cannot run the operation.", Outcome.UNSUPPORTED
 )
 
+FAILED_CHECK = _unknown("failed-check", "A check failed.", Outcome.ERROR)
+EXCEPTION = _unknown("exception", "An error was raised.", Outcome.ERROR)
 SUSPECT_SIZE = _unknown(
     "suspect-size", "A size or index was invalid, as after a wrap or a mistake.", Outcome.OVERFLOW
 )
@@ -98,6 +110,9 @@ DEVICE_ASSERT = _unknown("device-assert", "An assertion failed inside a GPU kern
 GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed without saying why.", Outcome.ERROR)
 MEMORY_FAULT = _unknown("memory-fault", "The process touched memory that it does not own.")
 DIED = _unknown("died", "A process failed, and the log does not say why.")
+UNFINISHED = _unknown(
+    "unfinished", "The log stops in this step with no error: it was still running, or was killed."
+)
 NO_FAILURE = _unknown("no-failure", "The log shows no failure that k2scale knows.")
 
 
@@ -120,9 +135,19 @@ class Diagnosis:
     requested_bytes: int | None = None
     crowded: bool = False
     """Most of the card was held by something other than the allocator that failed."""
+    had_room: bool = False
+    """More of the card was free than the request that it refused."""
+    other_cause: str | None = None
+    """What an error is about, where its words show that it is not about size."""
+
+    @property
+    def cause(self) -> Cause:
+        return Cause.NOT_SIZE if self.other_cause else self.rule.cause
 
     @property
     def summary(self) -> str:
+        if self.other_cause:
+            return f"{self.rule.summary[:-1]}, about {self.other_cause}."
         return f"{self.rule.summary[:-1]}: {self.detail}." if self.detail else self.rule.summary
 
 
@@ -162,3 +187,4 @@ def phrases(*patterns: str) -> re.Pattern[str]:
 
 
 CHECK_FAILED = phrases(r"Check failed:? ")
+INTERLEAVED = phrases(r"Check failed: Check")

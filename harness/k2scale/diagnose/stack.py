@@ -11,6 +11,8 @@ from k2scale.diagnose.rules import phrases
 
 # Callers come before the operations that they use, so the first match is what the user asked for.
 _OPERATIONS = (
+    "rnnt_loss",
+    "ctc_loss",
     "shortest_path",
     "remove_epsilon",
     "determinize",
@@ -34,9 +36,12 @@ _CALL = re.compile(
     f"({'|'.join(name.replace('_', '_?') for name in _OPERATIONS)})",
     re.IGNORECASE,
 )
+# A kernel has no stack, and these files hold one operation each.
+_KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?)\.cu")
+_FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
 _ANNOUNCEMENTS = (
     ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),
-    ("determinize", phrases(r"\bdeterminiz")),
+    ("determinize", phrases(r"\b(?:fst)?determiniz")),
     ("compose", phrases(r"\bcompos(?:e|ing)\b|Intersecting L and G")),
     ("connect", phrases(r"Connecting H?LG")),
     ("arc_sort", phrases(r"Arc sorting")),
@@ -46,8 +51,6 @@ _ANNOUNCEMENTS = (
 class Mark(Enum):
     """A telling part of a stack, with the pattern that finds it."""
 
-    INDEX = r"k2::Index\("
-    INDEX_AXIS0 = r"k2::IndexAxis0"
     SPARSE = r"scipy[/\\.]sparse|cusparse"
     GRAPH_SCRIPT = r"compile_h?lg"
     TRAINING = r"train\w*\.py|mmi\w*\.py|_loss\b"
@@ -58,9 +61,15 @@ class Mark(Enum):
 class Stack:
     operations: frozenset[str] = frozenset()
     marks: frozenset[Mark] = frozenset()
+    functions: frozenset[str] = frozenset()
+    """k2's C++ functions, without class or arguments."""
 
     def __or__(self, other: Stack) -> Stack:
-        return Stack(self.operations | other.operations, self.marks | other.marks)
+        return Stack(
+            self.operations | other.operations,
+            self.marks | other.marks,
+            self.functions | other.functions,
+        )
 
     @property
     def operation(self) -> str | None:
@@ -70,8 +79,9 @@ class Stack:
 
 @lru_cache(maxsize=512)
 def read_frame(text: str) -> Stack:
-    names = frozenset(_NAMES[call.replace("_", "").lower()] for call in _CALL.findall(text))
-    return Stack(names, _marks(text))
+    calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
+    names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
+    return Stack(names, _marks(text), frozenset(_FUNCTION.findall(text)))
 
 
 def read_progress(line: str) -> Stack:

@@ -49,7 +49,7 @@ def _explain(finding: Finding, limits: Sequence[KnownLimit]) -> Explanation:
     if reading.rule.cause is Cause.OVERFLOW and in_k2:
         advice += filter(None, [advise_on_builds(reading.rule.name, operation, limits)])
     return Explanation(
-        cause=reading.rule.cause,
+        cause=reading.cause,
         size=reading.size,
         limit=reading.limit,
         overshoot=reading.overshoot,

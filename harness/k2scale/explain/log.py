@@ -6,17 +6,17 @@ import itertools
 import logging
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.diagnose import rules
-from k2scale.diagnose.failures import REACH, Failure, find_failures
+from k2scale.diagnose.failures import REACH, Failure, drop_handled, find_failures
 from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.diagnose.messages import split_messages
 from k2scale.diagnose.rules import Cause, Diagnosis, Rule
-from k2scale.diagnose.stack import Stack
+from k2scale.diagnose.stack import Stack, read_progress
 from k2scale.errors import BadInputError
 from k2scale.text import open_text, to_bytes
 
@@ -33,6 +33,9 @@ MOST_FINDINGS = 100
 
 # A message may begin this many lines before the block that shows it to be new.
 _MARGIN = 20
+# A script may print a line or two after it announces a step.
+_LAST_LINES = 3
+_FINISHED = re.compile(r"(?i)\b(?:after|shape|sav(?:ed|ing)|done|finished|completed?|took)\b")
 _KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
 _GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
 _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
@@ -123,13 +126,20 @@ class Finding:
 def read_log(log: Path | BinaryIO) -> list[Finding]:
     """Find the failures in a log, in order. There is always at least one finding."""
     tally = _Tally()
-    empty = True
+    last: deque[Line] = deque(maxlen=_LAST_LINES)
     for stretch in _stretches(select_blocks(log)):
-        empty = False
-        for failure in _unchained(_new_failures(stretch)):
+        for failure in drop_handled(_new_failures(stretch, last)):
             tally.add(failure)
-    findings = _without_consequences(tally.findings())
-    return findings or [Finding(Diagnosis(rules.NO_FAILURE, "it is empty" if empty else ""))]
+    return _without_consequences(tally.findings()) or [_without_failure(last)]
+
+
+def _without_failure(last: Sequence[Line]) -> Finding:
+    for number, text in reversed(last):
+        if _FINISHED.search(text):
+            break
+        if (stack := read_progress(text)).operation:
+            return Finding(Diagnosis(rules.UNFINISHED), stack, text.strip(), number, number, 1)
+    return Finding(Diagnosis(rules.NO_FAILURE, "" if last else "it is empty"))
 
 
 def _stretches(blocks: Iterable[Block]) -> Iterator[Iterator[Block]]:
@@ -145,36 +155,25 @@ def _stretches(blocks: Iterable[Block]) -> Iterator[Iterator[Block]]:
     return (stretch for _, stretch in itertools.groupby(blocks, gaps_before))
 
 
-def _new_failures(stretch: Iterable[Block]) -> Iterator[Failure]:
-    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two."""
+def _new_failures(stretch: Iterable[Block], last: deque[Line]) -> Iterator[Failure]:
+    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two.
+
+    Each line that is not blank is also added to `last`.
+    """
     new: deque[range] = deque(maxlen=2 * REACH)
 
     def lines() -> Iterator[Line]:
         for block in stretch:
             if block.new:
                 new.append(range(block.first_line - _MARGIN, block.last_line + _MARGIN))
-            yield from plain_lines(block.data.decode(errors="replace"), block.first_line)
+            for line in plain_lines(block.data.decode(errors="replace"), block.first_line):
+                if line.text.strip():
+                    last.append(line)
+                yield line
 
     for failure in find_failures(lines()):
         if any(failure.number in numbers for numbers in reversed(new)):
             yield failure
-
-
-def _unchained(failures: Iterable[Failure]) -> Iterator[Failure]:
-    """Of a chain of exceptions, keep the first that tells more than its class, or else the last."""
-    held: Failure | None = None
-    for failure in failures:
-        if held and failure.chained:
-            rule = failure.reading.rule
-            if held.reading.rule is not rules.EXCEPTION and rule in (rules.EXCEPTION, rules.DIED):
-                continue
-            if held.reading.rule in (rules.EXCEPTION, rule):
-                held = None
-        if held:
-            yield held
-        held = failure
-    if held:
-        yield held
 
 
 class _Tally:
@@ -253,4 +252,8 @@ def _explains(cause: Finding, effect: Finding) -> bool:
     if then in _GPU_FAULTS:
         on_device = "block:" in (cause.line or "") and first is not rules.UNREAD_CHECK
         return overflowed or on_device or (then is rules.GPU_FAILURE and first in _GPU_FAULTS)
+    # Each layer of a C++ tool reports the error of the one below it, on the next line.
+    passed_up = 0 < effect.first_line - cause.last_line <= 2 and "ERROR" in (effect.line or "")
+    if effect.reading == Diagnosis(rules.EXCEPTION) and passed_up:
+        return first is not rules.BEAM_REDUCED
     return then is rules.EXCEPTION and first is rules.COMPILER

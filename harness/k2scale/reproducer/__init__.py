@@ -6,13 +6,15 @@ import json
 import math
 import tempfile
 import textwrap
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from k2scale.limits.find import describe_onset
 from k2scale.progress import Progress
 from k2scale.records import Basis, Limit, Onset, Options, Outcome
 from k2scale.reproducer.bundle import bundle, prune
+from k2scale.reproducer.whole import copy_whole
 from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober, Stage
@@ -20,26 +22,58 @@ from k2scale.units import MAX_SIZE
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
 _PAST_THE_WALL = 1.25
+# A user's functions may be missing, or imported, so the script looks them up as a probe does.
+_VERDICT = """\
+found = globals()
+verdict = check(inputs, result) if "check" in found else None
+if verdict is False or "bool" in str(getattr(verdict, "dtype", "")) and not verdict.all():
+    raise AssertionError("check returned False")
+if "counts" in found and "observed" in found:
+    import inspect
+    taken = inspect.signature(counts).parameters
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    given = inspect.signature(setup).bind(size, device, **{options!r})
+    given.apply_defaults()
+    options = dict(list(given.arguments.items())[2:])
+    if "device" in taken:
+        options["device"] = device
+    expected = counts(size, **{{k: v for k, v in options.items() if takes_any or k in taken}})
+    for name, count in observed(result).items():
+        if expected.get(name, count) != count:
+            raise AssertionError(f"{{count}} {{name}}, where {{expected[name]}} were expected")
+"""
 
 
-def write_reproducer(
-    build: Build, experiment: Experiment, limit: Limit, path: Path
-) -> Onset | None:
-    """Write a script for the first exact onset, or else for the wall. None if there is neither."""
+@dataclass(frozen=True)
+class Reproduced:
+    limit: Limit
+    onset: Onset | None = None
+    script: str = ""
+
+
+def search_and_reproduce(
+    search: Callable[[Build, Experiment], Limit], build: Build, experiment: Experiment
+) -> Reproduced:
+    """Also make a script for the first exact onset, or else for the wall.
+
+    That takes a probe, so it is done where the search has its memory and card.
+    """
+    limit = search(build, experiment)
     if not limit.onsets:
-        return None
+        return Reproduced(limit)
     onset = min(limit.onsets, key=lambda each: (each.outcome.is_wall, each.size))
     case = _failing_case(build, experiment, limit, onset)
     workload = find_workload(case.workload)
-    functions = ["setup", "run", *(["check"] if onset.outcome is Outcome.WRONG else [])]
-    source = bundle(
-        workload.source, functions, None if is_shipped(workload) else workload.path.parent
-    )
+    wrong = onset.outcome is Outcome.WRONG
     if is_shipped(workload):
-        source = _shortened(source, functions, build, experiment, case)
-    parts = (_header(limit, onset), source, _main(limit, onset, case))
-    path.write_text("\n".join(parts), encoding="utf-8", errors="backslashreplace")
-    return onset
+        functions = ["setup", "run", *(["check"] if wrong else [])]
+        source = _shortened(bundle(workload.source, functions), functions, build, experiment, case)
+        verdict = ["check(inputs, result)"] if wrong else []
+    else:
+        source = copy_whole(workload.source, workload.path.parent)
+        verdict = _VERDICT.format(options=case.options).splitlines() if wrong else []
+    parts = (_header(limit, onset), source, _main(limit, onset, case, verdict, source))
+    return Reproduced(limit, onset, "\n".join(parts))
 
 
 def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Onset) -> Stage:
@@ -63,7 +97,7 @@ def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Ons
 def _shortened(
     source: str, functions: list[str], build: Build, experiment: Experiment, case: Stage
 ) -> str:
-    """Leave out the code for other options. A user's own workload is never cut."""
+    """Leave out the code for other options."""
     with tempfile.TemporaryDirectory() as folder:
         script = Path(folder) / "reproducer.py"
         script.write_text(source, encoding="utf-8")
@@ -96,7 +130,7 @@ def _header(limit: Limit, onset: Onset) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-def _main(limit: Limit, onset: Onset, case: Stage) -> str:
+def _main(limit: Limit, onset: Onset, case: Stage, verdict: list[str], source: str) -> str:
     limits = limit.conditions.limits
     guards = {
         Outcome.OOM: [
@@ -111,17 +145,22 @@ def _main(limit: Limit, onset: Onset, case: Stage) -> str:
     }
     arguments = [
         "size",
-        repr(limit.conditions.device),
+        "device",
         *(f"{k}={v!r}" for k, v in case.options.items()),
     ]
     lines = [
         "import sys",
         *(guards.get(onset.outcome, []) if limit.conditions.device == "cpu" else []),
         f"size = int(sys.argv[1]) if len(sys.argv) > 1 else {case.size:_}",
+        f"device = {limit.conditions.device!r}",
         f"inputs = setup({', '.join(arguments)})",
-        "check(inputs, run(inputs))" if onset.outcome is Outcome.WRONG else "run(inputs)",
+        "result = run(inputs)" if verdict else "run(inputs)",
+        *verdict,
         'print("passed at size", size)',
     ]
     # In a function, its names cannot replace the workload's globals.
     body = textwrap.indent("\n".join(lines), "    ")
-    return f'def reproduce():\n{body}\n\nif __name__ == "__main__":\n    reproduce()\n'
+    name = "reproduce"
+    while name in source:
+        name += "_"
+    return f'def {name}():\n{body}\n\nif __name__ == "__main__":\n    {name}()\n'

@@ -1,4 +1,4 @@
-"""Copies a workload's functions, and all that they use and run, into one piece of source."""
+"""Copies a built-in workload's functions, and all that they use and run, into one source."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ import ast
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from k2scale.runner.catalog import PACKAGE_FOLDER
 
+_IMPORTS = ast.Import | ast.ImportFrom
 SCOPES = (ast.FunctionDef, ast.Lambda, ast.ListComp, ast.SetComp, ast.DictComp, ast.GeneratorExp)
 
 
@@ -29,10 +29,9 @@ class Symbol:
 
 
 class Modules:
-    """Loads k2scale's modules, and those beside the workload file. The rest stay imports."""
+    """Loads k2scale's modules. The rest stay imports."""
 
-    def __init__(self, beside: Path | None) -> None:
-        self._beside = beside
+    def __init__(self) -> None:
         self._by_name: dict[str, Module] = {}
         self.in_import_order: list[Module] = []
 
@@ -47,10 +46,9 @@ class Modules:
         return module
 
     def find(self, name: str) -> Module | None:
-        if name not in self._by_name:
-            root = PACKAGE_FOLDER.parent if name.partition(".")[0] == "k2scale" else self._beside
-            stem = root and root.joinpath(*name.split("."))
-            for path in (stem.with_suffix(".py"), stem / "__init__.py") if stem else ():
+        if name not in self._by_name and name.partition(".")[0] == "k2scale":
+            stem = PACKAGE_FOLDER.parent.joinpath(*name.split("."))
+            for path in (stem.with_suffix(".py"), stem / "__init__.py"):
                 if path.is_file():
                     return self.parse(name, path.read_bytes())
         return self._by_name.get(name)
@@ -79,12 +77,8 @@ class _Unlink(ast.NodeTransformer):
             names = [] if node.module == "__future__" else node.names
             return [ast.ImportFrom(node.module, [alias], node.level) for alias in names]
         for alias in node.names:
-            names = (
-                [ast.alias(each) for each in origin.definitions] if alias.name == "*" else [alias]
-            )
-            for each in names:
-                inner = self._modules.find(f"{node.module}.{each.name}")
-                self._module.links[each.asname or each.name] = inner or Symbol(origin, each.name)
+            inner = self._modules.find(f"{node.module}.{alias.name}")
+            self._module.links[alias.asname or alias.name] = inner or Symbol(origin, alias.name)
         return []
 
     def generic_visit(self, node: ast.AST) -> ast.AST:
@@ -119,12 +113,9 @@ def local_names(scope: ast.AST) -> set[str]:
     return {name for child in ast.iter_child_nodes(scope) for name in bound_names(child)} - declared
 
 
-_IMPORTS = ast.Import | ast.ImportFrom
-
-
-def bundle(source: str, wanted: Iterable[str], beside: Path | None = None) -> str:
+def bundle(source: str, wanted: Iterable[str]) -> str:
     """The source that `wanted` needs, without annotations, docstrings or any import of k2scale."""
-    modules = Modules(beside)
+    modules = Modules()
     root = modules.parse("__main__", source)
     collector = _Collector()
     for name in wanted:
@@ -134,33 +125,14 @@ def bundle(source: str, wanted: Iterable[str], beside: Path | None = None) -> st
             alias = ast.parse(f"{name} = {name}").body[0]
             root.body.append(alias)
             collector.keep(root, alias)
-    for module in modules.in_import_order:
-        if module is root or not module.name.startswith("k2scale"):
-            for statement in filter(_acts_on_import, module.body):
-                collector.keep(module, statement)
     collector.rename(root)
     kept = [
-        (module, statement)
+        statement
         for module in modules.in_import_order
         for statement in module.body
         if statement in collector.kept
     ]
-    # The workload's own imports stay in place, as code above them may set them up.
-    opening = next(
-        (s for s in root.body if s in collector.kept and not isinstance(s, _IMPORTS)), None
-    )
-    late = set(root.body[root.body.index(opening) :]) if opening else set()
-    kept.sort(key=lambda each: not isinstance(each[1], _IMPORTS) or each[1] in late)
-    return _layout([statement for _, statement in kept])
-
-
-def _acts_on_import(statement: ast.stmt) -> bool:
-    if isinstance(statement, ast.If) and "__name__" in ast.unparse(statement.test):
-        return False
-    if isinstance(statement, ast.Expr):
-        return not isinstance(statement.value, ast.Constant)
-    is_compound = isinstance(statement, ast.For | ast.If | ast.Try | ast.While | ast.With)
-    return is_compound or not any(bound_names(statement)) or "*" in bound_names(statement)
+    return _layout(sorted(kept, key=lambda statement: not isinstance(statement, _IMPORTS)))
 
 
 def _layout(statements: list[ast.stmt]) -> str:

@@ -5,47 +5,28 @@ from __future__ import annotations
 import itertools
 import re
 import tempfile
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import zlib
 from pathlib import Path
 
 from k2scale.errors import BadInputError
-from k2scale.records import Conditions, Limit, Onset
-from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.records import Conditions
+from k2scale.reproducer import Reproduced
 
-
-@dataclass(frozen=True)
-class Reproduced:
-    limit: Limit
-    onset: Onset | None
-    script: bytes
-
-
-def search_and_reproduce(
-    search: Callable[[Build, Experiment], Limit],
-    write_reproducer: Callable[[Build, Experiment, Limit, Path], Onset | None],
-    build: Build,
-    experiment: Experiment,
-) -> Reproduced:
-    """Making a script takes a probe, so it is done where the search has its memory and card."""
-    limit = search(build, experiment)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "reproducer.py"
-        onset = write_reproducer(build, experiment, limit, path)
-        return Reproduced(limit, onset, path.read_bytes() if onset else b"")
+_LARGEST_SCRIPT = 2**26
+_SEAL = b"# Unedited since k2scale wrote it, so --reproducer may replace it: %08x\n"
 
 
 class ScriptFiles:
-    """Refuses, as it is made, a path that cannot be written or would destroy a workload."""
+    """Refuses, as it is made, a path that cannot be written or holds someone else's file."""
 
-    def __init__(self, path: Path, workloads: Sequence[str]) -> None:
+    def __init__(self, path: Path) -> None:
         self._path = path
-        self._taken = [find_workload(reference).path for reference in workloads]
+        self._written: list[Path] = []
         try:
-            if self._is_taken(path):
+            if _is_foreign(path):
                 raise BadInputError(
-                    f"--reproducer {path} is the workload file itself. Give another path."
+                    f"--reproducer {path} exists, and k2scale did not write it, or it has been "
+                    "edited since. Give another path, or remove the file."
                 )
             with path.open("a") if path.exists() else tempfile.TemporaryFile(dir=path.parent):
                 pass
@@ -61,9 +42,12 @@ class ScriptFiles:
         if onset is None:
             subject = f"{conditions.workload.label} on {conditions.build.label}"
             return f"No reproducer was written: {subject} has no onset to reproduce."
-        path = self._named_for(conditions) if one_of_several else self._path
-        path.write_bytes(found.script)
-        self._taken.append(path)
+        # A search is long, and the path may have been taken since it began.
+        is_free = not one_of_several and not _is_foreign(self._path)
+        path = self._path if is_free else self._named_for(conditions)
+        script = found.script.encode(errors="backslashreplace")
+        path.write_bytes(script + _SEAL % zlib.crc32(script))
+        self._written.append(path)
         return f"Wrote {path}, which reproduces the onset of {onset.outcome} at {onset.size:,}."
 
     def _named_for(self, conditions: Conditions) -> Path:
@@ -72,7 +56,14 @@ class ScriptFiles:
         stem = "-".join([self._path.stem, *re.findall(r"[\w.+]+", words)])
         endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
         paths = (self._path.with_name(f"{stem}{end}{self._path.suffix}") for end in endings)
-        return next(path for path in paths if not self._is_taken(path))
+        return next(path for path in paths if path not in self._written and not _is_foreign(path))
 
-    def _is_taken(self, path: Path) -> bool:
-        return path.exists() and any(each.exists() and path.samefile(each) for each in self._taken)
+
+def _is_foreign(path: Path) -> bool:
+    """Whether writing there would lose anything but an earlier script."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    if path.stat().st_size > _LARGEST_SCRIPT:
+        return True
+    content, length = path.read_bytes(), len(_SEAL % 0)
+    return content[-length:] != _SEAL % zlib.crc32(content[:-length])
