@@ -44,7 +44,11 @@ def test_a_sweep_asks_for_what_it_needs_and_survives_a_cancelled_job(slurm, tmp_
     extras = ("--slurm-time", "0:30:00", "--slurm-option", "comment=it's a test", "--fresh")
     # The submitting node's own memory is far below the budget.
     small = {"SLURM_MEM_PER_NODE": "64"}
-    with Harness(tmp_path, "limit", "a.py", "b.py", *ON_SLURM, *extras, env=small) as harness:
+    # A site's defaults for sbatch give way to what the sweep asks for.
+    site = {"SBATCH_TIMELIMIT": "5", "SBATCH_MEM_PER_NODE": "64", "SBATCH_ARRAY_INX": "1-3"}
+    with Harness(
+        tmp_path, "limit", "a.py", "b.py", *ON_SLURM, *extras, env=small | site
+    ) as harness:
         harness.wait_until_held(2)
         asked = slurm.run("squeue", "-h", "-o", "%m %l %k").splitlines()
         assert asked == ["1280M 30:00 it's a test"] * 2

@@ -5,6 +5,7 @@ submitit asks `sacct`, which not every cluster keeps.
 
 from __future__ import annotations
 
+import contextlib
 import logging
 import math
 import os
@@ -13,7 +14,7 @@ import shlex
 import shutil
 import subprocess
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
 
@@ -22,6 +23,18 @@ from k2scale.units import MIB
 
 _PROGRAMS = ("sbatch", "scancel", "sinfo", "squeue", "srun")
 _DISPLAY_DEFAULTS = ("SCANCEL_", "SINFO_", "SQUEUE_")
+# sbatch lets these variables overrule a script's #SBATCH lines. Most bear their option's name.
+_MEMORY = ("MEM_PER_NODE", "MEM_PER_CPU", "MEM_PER_GPU")
+_GPUS = ("GRES", "GPUS", "GPUS_PER_NODE", "GPUS_PER_SOCKET", "GPUS_PER_TASK")
+_RIVALS = {
+    **dict.fromkeys(("MEM", *_MEMORY), _MEMORY),
+    **dict.fromkeys(_GPUS, _GPUS),
+    "TIME": ("TIMELIMIT",),
+    "SWITCHES": ("REQ_SWITCH",),
+}
+_ALWAYS_OURS = (
+    "ARRAY_INX", "CLUSTERS", "ERROR", "JOB_NAME", "OPEN_MODE", "OUTPUT", "REQUEUE", "SIGNAL", "WAIT"
+)  # fmt: skip
 _ANSWER_SECONDS = 120
 _TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,7}){0,2})")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
@@ -72,6 +85,19 @@ def find_partition(name: str) -> Partition:
         raise unknown("Slurm partition", name, dict.fromkeys(row[0] for row in rows))
     node_mib = min(int(memory.rstrip("+") or 0) for _, _, memory in own)
     return Partition(name, parse_minutes(own[0][1]), node_mib * MIB)
+
+
+@contextlib.contextmanager
+def without_rival_variables(options: Iterable[str]) -> Iterator[None]:
+    """Hide the SBATCH_* variables that would replace these options. The others still hold."""
+    names = [option.upper().replace("-", "_") for option in options]
+    rivals = {*_ALWAYS_OURS, *(rival for name in names for rival in _RIVALS.get(name, [name]))}
+    variables = {f"SBATCH_{rival}" for rival in rivals} & os.environ.keys()
+    hidden = {name: os.environ.pop(name) for name in variables}
+    try:
+        yield
+    finally:
+        os.environ.update(hidden)
 
 
 def try_submission(flags: Sequence[str]) -> None:

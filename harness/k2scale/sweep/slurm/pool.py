@@ -55,9 +55,10 @@ class SlurmPool:
                 "as patterns. Give another --results."
             )
         self._parameters = request.parameters(experiment)
-        commands.try_submission(
-            [f"--{k}" if v is True else f"--{k}={v}" for k, v in self._parameters.items()]
-        )
+        with commands.without_rival_variables(self._parameters):
+            commands.try_submission(
+                [f"--{k}" if v is True else f"--{k}={v}" for k, v in self._parameters.items()]
+            )
         self._most = most
         self._searches: list[_SlurmSearch[Any]] = []
         self.queue = Queue()
@@ -104,7 +105,8 @@ class SlurmPool:
                 for key, value in {**self._parameters, "no-requeue": True}.items()
             },
         )
-        return executor.submit(run_on_node, portable(task), journal, measured)
+        with commands.without_rival_variables(self._parameters):
+            return executor.submit(run_on_node, portable(task), journal, measured)
 
 
 class _SlurmSearch(Generic[R]):
