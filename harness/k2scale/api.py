@@ -387,6 +387,7 @@ def list_versions(sources: Sources = _DEFAULT_SOURCES) -> list[Release]:
     from k2scale.builds.requirements import check_sources
 
     check_sources(sources)
+    sources = replace(sources, device=parse_device(sources.device))
     return Catalog.read(sources, sources.package, max_age=0).checked().releases
 
 

@@ -21,6 +21,9 @@ class MockIndex(ThreadingHTTPServer):
         self.folder = folder
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.uploaded = {}
+        self.yanked = set()
+        self.pages = {}
+        """By path: a body, or a status with its headers."""
         self.faults = []
         self.listing_faults = []
         self.requests = []
@@ -42,6 +45,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         index = self.server
         index.requests.append(self.path)
+        if page := index.pages.get(self.path):
+            status, headers, body = (200, {}, page) if isinstance(page, str) else (*page, "")
+            return self._send(body.encode(), "text/html", status, headers=headers)
         _, kind, name, *_ = self.path.split("/")
         faults = index.faults if kind == "files" else index.listing_faults
         fault = faults.pop(0) if faults else None
@@ -62,6 +68,7 @@ class _Handler(BaseHTTPRequestHandler):
                 "filename": wheel.name,
                 "url": f"../../files/{wheel.name}",
                 "hashes": {"sha256": hashlib.sha256(wheel.read_bytes()).hexdigest()},
+                "yanked": wheel in index.yanked,
                 **({"upload-time": time} if (time := index.uploaded[wheel]) else {}),
             }
             for wheel in wheels
@@ -80,8 +87,10 @@ class _Handler(BaseHTTPRequestHandler):
         body = {"cut": data[:100], "corrupt": data[::-1]}.get(fault, data)
         self._send(body, length=len(data))
 
-    def _send(self, body, kind="application/zip", status=200, length=None):
+    def _send(self, body, kind="application/zip", status=200, length=None, headers=None):
         self.send_response(status)
+        for name, value in (headers or {}).items():
+            self.send_header(name, value)
         self.send_header("Content-Type", kind)
         self.send_header("Content-Length", str(length or len(body)))
         self.end_headers()
@@ -112,6 +121,7 @@ def index(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("UV_HTTP_RETRIES", "0")
     monkeypatch.setenv("PIP_INDEX_URL", f"{server.url}/simple")
     monkeypatch.setenv("K2SCALE_CONDA_CHANNEL", f"{server.url}/conda")
+    monkeypatch.setenv("K2SCALE_WHEEL_PAGES", f"{server.url}/k2")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("k2scale.builds.index.download._FIRST_WAIT", 0)
     yield server

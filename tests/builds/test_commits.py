@@ -1,4 +1,5 @@
 import re
+import shutil
 import subprocess
 import sys
 import time
@@ -155,3 +156,56 @@ def test_pip_wheel_builds_a_project_whose_dependencies_it_also_leaves(cache, tmp
     build = build_tip(repo, "{python} -m pip wheel . -w {wheel_dir}")
     assert (build.info.package, build.info.version) == ("toylib", "4.2")
     assert evaluate(build, "toylib, six", "toylib.LIMIT") == "3"
+
+
+def test_the_standard_build_is_the_default_and_sees_needs(cache, tmp_path, evaluate):
+    repo = ToyRepo(tmp_path / "repo")
+    (repo.path / "setup.py").write_text(
+        "import setuptools, six\nsetuptools.setup(name='toylib', py_modules=['toylib'])\n"
+    )
+    repo.commit(LIMIT=3)
+    assert evaluate(build_tip(repo, None, needs=("six",)), "toylib", "toylib.LIMIT") == "3"
+
+
+def test_commits_are_built_at_one_path_and_one_at_a_time(repo, tmp_path):
+    commits = repo.commit(), repo.commit()
+    trail = tmp_path / "trail"
+    command = f"test ! -e junk && touch junk && echo $PWD {{python}} >> {trail} && sleep 0.5"
+    flags = ["--repo", repo.path, "--build", f"{command} && test -e junk && {BUILD_COMMAND}"]
+    start = [sys.executable, "-m", "k2scale", "exec", *flags, "--commit"]
+    processes = [subprocess.Popen([*start, commit, "--", "true"]) for commit in commits]
+    assert [process.wait() for process in processes] == [0, 0]
+    first, second = trail.read_text().splitlines()
+    assert first == second
+
+
+def test_a_slow_build_shows_its_last_line(repo, monkeypatch):
+    monkeypatch.setattr("k2scale.builds.process._REPORT_SECONDS", 0.05)
+    monkeypatch.setattr("k2scale.builds.git.commits._NOTE_SECONDS", 0.2)
+    repo.commit()
+    notes = []
+    progress = Progress()
+    progress.note = notes.append
+    command = f"echo '[ 45%] Building fsa.o'; sleep 1; {BUILD_COMMAND}"
+    history(repo, command).candidates[-1].provision(progress)
+    assert any(note.endswith("[ 45%] Building fsa.o") for note in notes)
+
+
+@pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
+def test_a_failed_build_shows_the_first_error_of_the_compiler(repo):
+    (repo.path / "bad.c").write_text("int a = first_cause;\n" + "int b = later;\n" * 20)
+    repo.commit()
+    command = "seq 50; cc -c bad.c; seq 50; echo 'error: subprocess-exited-with-error'; exit 1"
+    with pytest.raises(UnavailableError) as failure:
+        build_tip(repo, command)
+    assert re.match(r"  bad\.c:1:.*first_cause", str(failure.value).splitlines()[1])
+
+
+def test_paths_leave_out_the_commits_that_touch_none_of_them(repo):
+    first, idle, second, _, tip = (repo.commit(LIMIT=limit) for limit in (1, 1, 2, 2, 2))
+    commits = history(repo, paths=("toylib.py",))
+    assert hashes(commits.candidates) == [first, second]
+    assert hashes(commits.between(tip, first)) == [first, second, tip]
+    assert hashes(commits.between(idle, second)) == [idle, second]
+    with pytest.raises(BadInputError, match="No commit touches --path 'src'"):
+        history(repo, paths=("toylib.py", "src"))

@@ -62,13 +62,19 @@ def add_files(wheel, files):
 
 
 def test_a_build_for_the_gpu_gets_cupy_and_its_libraries(index, select, evaluate):
-    files = {"torch/version.py": "cuda: str = '12.4'", "nvidia/cublas/lib/libcublas.so.12": ""}
+    files = {
+        "torch/version.py": "cuda: str = '12.4'",
+        "nvidia/cublas/lib/libcublas.so.12": "",
+        "nvidia/cuda_runtime/lib/libcudart.so.12": "",
+        "nvidia/cuda_runtime/include/cuda_runtime.h": "",
+    }
     add_files(index.publish("torch", "2.5.1"), files)
     for name in ("numpy", "cupy_cuda12x", "nvidia_ml_py"):
         index.publish(name)
     build = select("torch", device="cuda:0")
     assert evaluate(build, "cupy_cuda12x, numpy", "numpy.__version__") == "1.0"
     assert "nvidia/cublas/lib" in build.env["LD_LIBRARY_PATH"]
+    assert build.env["CUDA_PATH"].endswith("site-packages/nvidia/cuda_runtime")
     assert build.info.key != select("torch").info.key
 
 

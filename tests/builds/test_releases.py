@@ -143,7 +143,8 @@ def test_a_python_without_a_wheel_names_one_that_has(index, select):
         ({"python_version": "3.7"}, "3.8 or newer"),
         ({"package": "../x"}, "not a package's name"),
         ({"find_links": ("gone",)}, "does not exist"),
-        ({"repo": "."}, "needs --build"),
+        ({"paths": ("src",)}, "needs --repo"),
+        ({"nightly": True, "requirements": ("scipy",)}, "--nightly adds"),
         ({"commits": ("HEAD",)}, "needs --repo"),
         ({"repo": "gone", "build_command": "true"}, "does not exist"),
         ({"pythons": ("gone",)}, "was not found"),
@@ -163,28 +164,6 @@ def test_k2_nightlies_follow_the_release_whose_number_they_keep(index):
     releases = history()
     assert versions(releases.candidates) == ["0.3.5", "1.0", "1.0.dev20210619", "1.1"]
     assert versions(releases.between("1.1", "1.0")) == ["1.0", "1.0.dev20210619", "1.1"]
-
-
-def test_a_history_walks_one_flavour(index, tmp_path):
-    flavours = ("cpu.torch2.0.1", "cpu.torch2.5.1", "cuda11.8.torch2.0.1", "cuda12.1.torch2.0.1")
-    days = ("1.24.4.dev20240101", "1.24.4.dev20241127")
-    for flavour in flavours:
-        for day in days:
-            make_wheel(tmp_path / "wheels", "k2", f"{day}+{flavour}")
-    links = (str(tmp_path / "wheels"),)
-
-    def line(flavour):
-        return [f"{day}+{flavour}" for day in days]
-
-    assert versions(history(find_links=links).candidates) == line(flavours[1])
-    assert versions(history(find_links=links, device="cuda").candidates) == line(flavours[3])
-    for torch, flavour in (("torch==2.0.1", flavours[0]), ("torch==2.0.1+cu118", flavours[2])):
-        assert versions(history(find_links=links, needs=(torch,)).candidates) == line(flavour)
-    releases = history(find_links=links)
-    assert releases.find(days[0]).revision.date == "2024-01-01"
-    assert versions(releases.between(*line(flavours[2]))) == line(flavours[2])
-    with pytest.raises(BadInputError, match="different torch"):
-        releases.between(line(flavours[0])[0], line(flavours[1])[1])
 
 
 def test_versions_works_offline_from_the_cache(index, cli):

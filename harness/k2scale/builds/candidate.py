@@ -32,6 +32,9 @@ class History(Protocol):
     def find(self, name: str) -> Candidate:
         """The one with this version or commit. Raises BadInputError if there is none."""
 
+    def ends(self, one: str, other: str) -> tuple[Candidate, Candidate]:
+        """Two to compare, in that order, with the same torch and Python where that can be."""
+
     def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
         """Both ends and all that lies between them, oldest first whichever end is given first."""
 

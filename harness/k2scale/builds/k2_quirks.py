@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import os
 import shutil
 from collections.abc import Sequence
 from dataclasses import asdict
@@ -15,6 +16,7 @@ from packaging.version import Version
 from k2scale.builds.cache import recall, remember
 from k2scale.builds.env import installed
 from k2scale.builds.env.installed import Origin
+from k2scale.builds.index.settings import as_url
 from k2scale.errors import UnavailableError
 
 KNOWN_WHEELS = Path(__file__).with_name("k2_wheels.json")
@@ -22,7 +24,14 @@ NO_TORCH = "does not say which torch it was built against (name one with --needs
 OPTIONAL_COMPANIONS = ("scipy", "kaldifst", "memray")
 """What some workloads and `profile` need beside k2 and numpy."""
 
+_WHEEL_PAGES = "https://k2-fsa.github.io/k2"
 _PRETEND_CUDA = Path(__file__).with_name("scripts") / "pretend_cuda.py"
+
+
+def nightly_page(device: str) -> str:
+    """The address of k2's own list of wheels for `cpu` or `cuda:N`."""
+    folder = os.environ.get("K2SCALE_WHEEL_PAGES") or _WHEEL_PAGES
+    return f"{as_url(folder).rstrip('/')}/{device.partition(':')[0]}.html"
 
 
 def known_origin(identity: str) -> Origin | None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import re
 import shlex
 import shutil
 import subprocess
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 
 from k2scale.errors import UnavailableError
@@ -23,7 +25,17 @@ WRITE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 _TETHER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _NO_ROOM_BYTES = 2**20
 _TAIL_BYTES = 4096
-_TAIL_LINES = 6
+_EXCERPT_LINES = 6
+_LINE_LENGTH = 300
+_REPORT_SECONDS = 2.0
+# The tools that compile and link, and failing those a build script's exception.
+_ERRORS = (
+    re.compile(
+        r"\.\w+[:(]\d+[\d:)]* (?:fatal )?error\b|^\s*(?:CMake Error|error\[E\d+\]|Error compiling)"
+        r"|: fatal error: |: undefined reference to |\bld: cannot find "
+    ),
+    re.compile(r"^\s*[\w.]*(?:Error|Exception): "),
+)
 _CONTROL = re.compile(r"\x1b\[[0-9;]*[A-Za-z]|[\x00-\x08\x0b-\x1f\x7f]")
 
 
@@ -39,8 +51,12 @@ def run_logged(
     failure: str,
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
+    report: Callable[[float, str], None] | None = None,
 ) -> None:
-    """Append the command's output to `log`. If it fails, raise `failure` with its last lines."""
+    """Append the command's output to `log`. If it fails, raise `failure` with what went wrong.
+
+    `report` is called now and then with the seconds so far and the last line of output.
+    """
     words = [str(word) for word in command]
     with log.open("a+b", buffering=0) as output:
         output.write(os.fsencode(f"$ {redact(shlex.join(words))}\n"))
@@ -54,16 +70,38 @@ def run_logged(
             cwd=cwd or log.parent,
             start_new_session=True,
         ) as process:
-            status = process.wait()
+            status = _wait(process, log, report) if report else process.wait()
         if status == 0:
             return
-        output.seek(max(start, log.stat().st_size - _TAIL_BYTES))
-        text = redact(_CONTROL.sub("", output.read().decode(errors="replace")))
+        output.seek(start)
+        text = redact(_plain(output.read()))
     if "No space left on device" in text or shutil.disk_usage(log.parent).free < _NO_ROOM_BYTES:
         raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
     ending = f"exit status {status}" if status > 0 else f"signal {-status}"
-    lines = [f"  {line}" for line in text.splitlines() if line.strip()][-_TAIL_LINES:]
+    lines = [f"  {line.strip()[:_LINE_LENGTH]}" for line in _excerpt(text)]
     raise CommandError("\n".join([f"{failure} ({ending}). Its log is {log}", *lines]), text)
+
+
+def _wait(process: subprocess.Popen[bytes], log: Path, report: Callable[[float, str], None]) -> int:
+    began = time.monotonic()
+    while True:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return process.wait(_REPORT_SECONDS)
+        with log.open("rb") as file:
+            file.seek(max(0, log.stat().st_size - _TAIL_BYTES))
+            last = _plain(file.read()).strip().rpartition("\n")[2]
+        report(time.monotonic() - began, redact(last).strip()[:_LINE_LENGTH])
+
+
+def _plain(output: bytes) -> str:
+    return _CONTROL.sub("", output.decode(errors="replace").replace("\r", "\n"))
+
+
+def _excerpt(text: str) -> list[str]:
+    """From the first error on or, with none, the end. pip's own last words name no cause."""
+    lines = [line for line in text.splitlines() if line.strip()]
+    errors = (n for kind in _ERRORS for n, line in enumerate(lines) if kind.search(line))
+    return lines[next(errors, -_EXCERPT_LINES) :][:_EXCERPT_LINES]
 
 
 def outside_git() -> dict[str, str]:

@@ -38,6 +38,11 @@ def parse_requirement(text: str, flag: str) -> Requirement:
     return requirement
 
 
+def is_pinned(requirement: Requirement) -> bool:
+    """It admits one version only."""
+    return any(s.operator in ("==", "===") and "*" not in s.version for s in requirement.specifier)
+
+
 def needs_of(sources: Sources) -> list[Requirement]:
     return [parse_requirement(text, "--needs") for text in sources.needs]
 
@@ -51,12 +56,11 @@ def check_sources(sources: Sources) -> None:
         raise BadInputError(
             f"--package {sources.package!r} is not a package's name. Give one such as scipy."
         ) from error
-    if sources.repo and not sources.build_command:
-        raise BadInputError(
-            "--repo needs --build: the command that makes a wheel of a commit, "
-            "such as '{python} -m pip wheel . --no-deps -w {wheel_dir}'."
-        )
+    takes_default = not (sources.repo or sources.pythons or sources.requirements)
+    named = [parse_requirement(text, "--with").name for text in sources.requirements]
+    if sources.nightly and not (sources.k2 or "k2" in [*named, takes_default and sources.package]):
+        raise BadInputError("--nightly adds k2's own wheels, but these flags take none. Drop it.")
     of_repo = {"--build": sources.build_command, "--branch": sources.branch}
-    for flag, value in {**of_repo, "--commit": sources.commits}.items():
+    for flag, value in {**of_repo, "--commit": sources.commits, "--path": sources.paths}.items():
         if value and not sources.repo:
             raise BadInputError(f"{flag} needs --repo: the repository whose commits to build.")

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from datetime import datetime, timedelta, timezone
 
 from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
@@ -11,10 +13,13 @@ from k2scale.builds.candidate import Candidate, History
 from k2scale.builds.env.own_python import own_build
 from k2scale.builds.git.commits import CommitHistory
 from k2scale.builds.index.files import CACHE_ONLY, File
-from k2scale.builds.index.releases import Catalog, Release, ReleaseHistory
+from k2scale.builds.index.flavours import Card
+from k2scale.builds.index.line import ReleaseHistory
+from k2scale.builds.index.releases import Catalog, Release
 from k2scale.builds.index.settings import read_settings
-from k2scale.builds.requirements import check_sources, parse_requirement
+from k2scale.builds.requirements import check_sources, is_pinned, parse_requirement
 from k2scale.builds.sources import Sources
+from k2scale.chronology import NO_DATE, parse_date
 from k2scale.errors import BadInputError
 from k2scale.progress import Progress
 from k2scale.records import Revision
@@ -22,6 +27,7 @@ from k2scale.runner.experiment import Build
 
 _DEFAULT_MAX_AGE = 24 * 3600
 """With no flag at all, the index is asked for a newer k2 once a day."""
+_OLD = timedelta(days=365)
 
 
 def select_builds(sources: Sources, progress: Progress) -> Iterator[Build]:
@@ -45,7 +51,20 @@ def select_candidates(sources: Sources, progress: Progress) -> list[Candidate]:
     if sources.repo:
         history = CommitHistory(sources, progress)
         chosen += [history.find(name) for name in sources.commits or [history.tip]]
-    return chosen or [_required(sources, Requirement(sources.package), _DEFAULT_MAX_AGE)]
+    return chosen or [_default(sources, progress)]
+
+
+def _default(sources: Sources, progress: Progress) -> Candidate:
+    candidate = _required(sources, Requirement(sources.package), _DEFAULT_MAX_AGE)
+    revision = candidate.revision
+    date = parse_date(revision.date)
+    is_old = NO_DATE < date < datetime.now(timezone.utc) - _OLD
+    if candidate.package == "k2" and is_old and not sources.nightly and not candidate.problem:
+        progress.note(
+            f"The default build, k2 {revision.version}, dates from {date:%B %Y}. "
+            "--nightly takes the newest from k2's own wheel page."
+        )
+    return candidate
 
 
 def _own(path: str, package: str) -> Candidate:
@@ -55,23 +74,20 @@ def _own(path: str, package: str) -> Candidate:
 
 
 def _named_k2(sources: Sources, name: str) -> Candidate:
-    return _look_up(
-        sources, "k2", name, lambda catalog: catalog.named(name), CACHE_ONLY
-    ).candidate()
+    return _look_up(sources, "k2", name, lambda catalog: catalog.named(name), CACHE_ONLY)
 
 
 def _required(sources: Sources, requirement: Requirement, max_age: float) -> Candidate:
     if requirement.url:
         return _at_url(sources, requirement.url).candidate(requirement.extras)
-    pinned = any(s.operator == "==" and "*" not in s.version for s in requirement.specifier)
-    release = _look_up(
+    return _look_up(
         sources,
         requirement.name,
         str(requirement.specifier).removeprefix("=="),
         lambda catalog: catalog.satisfying(requirement),
-        CACHE_ONLY if pinned else max_age,
+        CACHE_ONLY if is_pinned(requirement) else max_age,
+        requirement.extras,
     )
-    return release.candidate(requirement.extras)
 
 
 def _look_up(
@@ -80,28 +96,29 @@ def _look_up(
     wanted: str,
     choose: Callable[[Catalog], Release | None],
     max_age: float,
-) -> Release:
+    extras: Iterable[str] = (),
+) -> Candidate:
     """Ask the servers only if what is already known gives no release that installs."""
     if max_age == CACHE_ONLY:
-        release = choose(Catalog.read(sources, package, max_age))
-        if release and not release.problem:
-            return release
+        with contextlib.suppress(BadInputError):
+            release = choose(Catalog.read(sources, package, max_age))
+            if release and not release.problem:
+                return release.candidate(extras)
         max_age = 0
     catalog = Catalog.read(sources, package, max_age).checked()
     release = choose(catalog)
     if release is None:
         raise catalog.not_found(wanted)
-    return release
+    return catalog.candidate(release, extras)
 
 
 def _at_url(sources: Sources, url: str) -> Release:
     address, _, sha256 = url.partition("#sha256=")
     file = File(address, sha256 or None)
     package, version = file.release or ("", "")
+    settings, card = read_settings(sources.find_links), Card.of(sources.device)
     try:
-        return Release(
-            package, Version(version), [file], sources, read_settings(sources.find_links)
-        )
+        return Release(package, Version(version), [file], sources, settings, card)
     except InvalidVersion as error:
         raise BadInputError(
             f"--with {file.name!r} is not a wheel. For a source tree, use --repo and --build."

@@ -22,3 +22,7 @@ class Sources:
     branch: str | None = None
     device: str = "cpu"
     """On `cuda`, a provisioned build also gets the CuPy that matches its CUDA."""
+    nightly: bool = False
+    """Also take k2's wheels from its own page for the device."""
+    paths: tuple[str, ...] = ()
+    """A history of `repo` leaves out the commits that touch none of these."""

@@ -37,11 +37,22 @@ def versions(
     python_version: Annotated[
         str | None, typer.Option(metavar="X.Y", help="Judge each release for this Python only.")
     ] = None,
+    nightly: Annotated[
+        bool, typer.Option("--nightly", help="Also list k2's own wheel page for the device.")
+    ] = False,
+    device: Annotated[
+        str, typer.Option("--device", metavar="DEVICE", help="Judge each release for this device.")
+    ] = "cpu",
     json: Json = False,
 ) -> None:
     """List published builds, oldest first, with their dates and commits."""
-    links = tuple(find_links or ())
-    sources = Sources(package=package, find_links=links, python_version=python_version)
+    sources = Sources(
+        package=package,
+        find_links=tuple(find_links or ()),
+        python_version=python_version,
+        nightly=nightly,
+        device=device,
+    )
     rows = map(_release_fields, api.list_versions(sources))
     if json:
         for row in rows:
@@ -55,7 +66,9 @@ def versions(
                 row["date"] or "",
                 (row["commit"] or "")[:8],
                 row["python"] or "",
-                "yes" if row["installable"] else f"no: it {row['reason']}",
+                "yes" + ", but yanked" * row["yanked"]
+                if row["installable"]
+                else f"no: it {row['reason']}",
             )
             for row in rows
         ),
@@ -73,6 +86,7 @@ def _release_fields(release: "Release") -> dict[str, Any]:
         "python": release.wheel and release.wheel.python,
         "installable": release.problem is None,
         "reason": release.problem,
+        "yanked": release.yanked,
     }
 
 

@@ -62,7 +62,7 @@ Results = Annotated[
 Size = Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")]
 
 
-def _build_flag(name: str, metavar: str, text: str) -> Any:
+def _build_flag(name: str, metavar: str | None, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Build")
 
 
@@ -89,12 +89,15 @@ class EnvironmentFlags:
         list[str] | None,
         _build_flag("--find-links", "DIR_OR_URL", "A further source of wheels, as in pip."),
     ] = None
+    nightly: Annotated[
+        bool, _build_flag("--nightly", None, "Also take today's k2 from its own wheel page.")
+    ] = False
     repo: Annotated[
         str | None, _build_flag("--repo", "PATH_OR_URL", "Use this repository's commits.")
     ] = None
     build_command: Annotated[
         str | None,
-        _build_flag("--build", "CMD", "Builds a commit with {python} into {wheel_dir}."),
+        _build_flag("--build", "CMD", "Builds with {python} into {wheel_dir}. Default: pip wheel."),
     ] = None
     branch: Annotated[
         str | None, _build_flag("--branch", "NAME", "The branch of --repo. Default: its own.")
@@ -105,6 +108,7 @@ class EnvironmentFlags:
             needs=tuple(self.needs or ()),
             python_version=self.python_version,
             find_links=tuple(self.find_links or ()),
+            nightly=self.nightly,
             repo=self.repo,
             build_command=self.build_command,
             branch=self.branch,

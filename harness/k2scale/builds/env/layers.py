@@ -80,7 +80,6 @@ class Installer:
             overrides = entry.scratch / "overrides.txt"
             overrides.write_text(f"{without}; sys_platform == 'never'\n")
             command += ["--overrides", overrides.as_uri()]  # uv splits a plain path at spaces.
-        command += [f"--find-links={link}" for link in self.settings.find_links]
         command += [f"--allow-insecure-host={host}" for host in self.settings.trusted_hosts]
         if not self.settings.first_index_wins:
             command.append("--index-strategy=unsafe-best-match")
@@ -122,6 +121,8 @@ class Installer:
             or str(download_folder("uv", self.progress)),
         }
         # Variables, not flags, since an index's URL may hold a password.
+        if settings.find_links:
+            env["UV_FIND_LINKS"] = ",".join(url.replace(",", "%2C") for url in settings.find_links)
         if settings.indexes:
             env["UV_DEFAULT_INDEX"] = settings.indexes[-1]
         if settings.indexes[:-1]:

@@ -67,9 +67,14 @@ def provision(recipe: InstallPlan, settings: IndexSettings, progress: Progress) 
 
 
 def _environment(libraries: Sequence[Path | str]) -> dict[str, str]:
-    if not libraries:
-        return dict(ISOLATED)
-    return {**ISOLATED, "LD_LIBRARY_PATH": search_path("LD_LIBRARY_PATH", libraries)}
+    env = dict(ISOLATED)
+    if libraries:
+        env["LD_LIBRARY_PATH"] = search_path("LD_LIBRARY_PATH", libraries)
+    # CuPy looks for CUDA's headers in site-packages, where a layer's files are not.
+    for root in (Path(folder).parent for folder in libraries):
+        if (root / "include" / "cuda_runtime.h").exists():
+            env.setdefault("CUDA_PATH", str(root))
+    return env
 
 
 @dataclass

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 import shlex
+import shutil
 import time
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from datetime import datetime, timezone
 from functools import cached_property, partial
@@ -31,6 +34,8 @@ from k2scale.progress import Progress
 from k2scale.records import Revision
 from k2scale.runner.experiment import Build
 
+_STANDARD_BUILD = "{python} -m pip wheel . --no-deps --verbose -w {wheel_dir}"
+_NOTE_SECONDS = 60
 _BUILD_TOOLS = ("pip", "setuptools", "wheel")
 _COSTLY_SECONDS = 60
 """A build that took this long to fail is not tried again while its log is there."""
@@ -46,6 +51,28 @@ def fill_in(command: str, python: Path, wheel_dir: Path) -> str:
         lambda m: f"{m[1]}{values[m[2]]}{m[1]}" if m[1] else shlex.quote(str(values[m[2]])),
         command,
     )
+
+
+def _standard_build(checkout: Path) -> str:
+    """A project that declares no build requirements is built with those of --needs."""
+    project = checkout / "pyproject.toml"
+    declares = project.exists() and b"build-system" in project.read_bytes()
+    return _STANDARD_BUILD if declares else f"{_STANDARD_BUILD} --no-build-isolation"
+
+
+def _reporter(activity: str, log: Path, progress: Progress) -> Callable[[float, str], None]:
+    """Shows a build's last line, and keeps one each minute for those who read a CI's log."""
+    noted = 0
+
+    def report(seconds: float, line: str) -> None:
+        nonlocal noted
+        progress.doing(f"{activity}: {line}")
+        if seconds // _NOTE_SECONDS > noted:
+            where = "" if noted else f" (its log is {log})"
+            noted = int(seconds // _NOTE_SECONDS)
+            progress.note(f"{activity}, {seconds / 60:.0f} min so far{where}: {line}")
+
+    return report
 
 
 def _install_tools(installer: Installer) -> list[Path]:
@@ -80,7 +107,12 @@ class CommitBuilder:
         failed = recall("failure", entry.id)
         if failed and failed["log"] == stamp(entry.log):
             raise UnavailableError(f"{failed['message']}\nDelete that log to build it again.")
-        facts = entry.obtain(lambda: self._build(entry, revision, progress), progress).facts
+
+        def make() -> Manifest:
+            with self._workspace(progress) as folder:
+                return self._build(entry, folder, revision, progress)
+
+        facts = entry.obtain(make, progress).facts
         if self.likely_package() != facts["package"]:
             remember("package", self._clone.source, facts["package"])
         wheel = Wheel(File((entry.path / facts["wheel"]).as_uri(), facts["sha256"]), self._python)
@@ -90,8 +122,23 @@ class CommitBuilder:
         recipe = InstallPlan(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
         return provision(recipe, self._settings, progress)
 
-    def _build(self, entry: Entry, revision: Revision, progress: Progress) -> Manifest:
-        checkout, wheel_dir, environment = (entry.scratch / n for n in ("src", "dist", "python"))
+    @contextlib.contextmanager
+    def _workspace(self, progress: Progress) -> Iterator[Path]:
+        """An empty folder, at one path for all commits: a compiler cache keys on paths."""
+        entry = Entry.named(Kind.REPO, f"{self._clone.name}-workspace", self._clone.source)
+        entry.obtain(Manifest, progress)
+        with entry.changing(progress):
+            shutil.rmtree(entry.scratch, ignore_errors=True)  # Left by a build that was killed.
+            entry.scratch.mkdir()
+            try:
+                yield entry.scratch
+            finally:
+                shutil.rmtree(entry.scratch, ignore_errors=True)
+
+    def _build(
+        self, entry: Entry, folder: Path, revision: Revision, progress: Progress
+    ) -> Manifest:
+        checkout, wheel_dir, environment = (folder / name for name in ("src", "dist", "python"))
         interpreter = find_interpreter(self._python, progress, complete=True)
         installer = Installer(interpreter, self._settings, progress)
         layers = [installer.layer(self._needs).path] if self._needs else []
@@ -101,7 +148,8 @@ class CommitBuilder:
             self._tool_layers = _install_tools(installer)
         layers += self._tool_layers
 
-        progress.doing(f"Building {self._clone.name} {revision.version}")
+        activity = f"Building {self._clone.name} {revision.version}"
+        progress.doing(activity)
         # A new environment each time, so that what one command installs is not seen by the next.
         installer.create(environment, entry.log)
         add_sites(environment, map(site_of, layers))
@@ -115,11 +163,14 @@ class CommitBuilder:
         }
         if self._settings.find_links:
             env["PIP_FIND_LINKS"] = " ".join(self._settings.find_links)
-        command = fill_in(self._command, python_of(environment), wheel_dir)
+        command = fill_in(
+            self._command or _standard_build(checkout), python_of(environment), wheel_dir
+        )
+        report = _reporter(activity, entry.log, progress)
         failure = f"The build of commit {revision.version} failed"
         start = time.monotonic()
         try:
-            run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout)
+            run_logged(["/bin/sh", "-c", command], entry.log, failure, env, checkout, report)
         except CommandError as error:
             if time.monotonic() - start >= _COSTLY_SECONDS:
                 remember("failure", entry.id, {"log": stamp(entry.log), "message": str(error)})
@@ -157,13 +208,19 @@ class CommitHistory:
         self._builder = CommitBuilder(self._clone, sources)
         self._package = self._builder.likely_package()
         self.tip = self._clone.resolve(sources.branch or "HEAD", "branch")
+        self._paths = sources.paths
+        for path in self._paths:
+            self._check_path(path)
 
     @cached_property
     def candidates(self) -> list[Candidate]:
-        return self._list("--first-parent", self.tip)
+        return self._list("--first-parent", self.tip, "--", *self._paths)
 
     def find(self, name: str) -> Candidate:
         return self._list("--no-walk", self._clone.resolve(name))[0]
+
+    def ends(self, one: str, other: str) -> tuple[Candidate, Candidate]:
+        return self.find(one), self.find(other)
 
     def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
         ends = [self.find(end) if isinstance(end, str) else end for end in (one, other)]
@@ -176,10 +233,11 @@ class CommitHistory:
         span = f"{base}..{new.revision.commit}"
         # Where the old end was merged in, the first parents before that merge do not hold it.
         descendants = set(self._clone.git("rev-list", "--ancestry-path", span).split())
-        line = [c for c in self._list("--first-parent", span) if c.revision.commit in descendants]
+        touching = self._list("--first-parent", span, "--", *self._paths)
+        line = [each for each in touching if each.revision.commit in descendants and each != new]
         # Ends on two branches are joined through the commit where the branches parted.
         fork = [] if old.revision.commit == base else [self.find(base)]
-        return [old, *fork, *line]
+        return [old, *fork, *line, new] if old != new else [old]
 
     def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
         parents = self._clone.git("rev-parse", f"{after.revision.commit}^@").split()
@@ -191,6 +249,15 @@ class CommitHistory:
         except GitError:  # The branch has a root of its own.
             return []
         return [] if fork == others[0] else self.between(fork, others[0])
+
+    def _check_path(self, path: str) -> None:
+        """A mistyped path would skip every commit, and so hide every change."""
+        with contextlib.suppress(GitError):
+            if self._clone.git("rev-list", "--max-count=1", "--all", "--", path):
+                return
+        raise BadInputError(
+            f"No commit touches --path {path!r}. Give a path from the repository's top folder."
+        )
 
     def _list(self, *selection: str) -> list[Candidate]:
         candidates = []

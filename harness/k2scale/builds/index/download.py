@@ -7,8 +7,10 @@ import functools
 import hashlib
 import netrc
 import ssl
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import TypeVar
 from urllib.parse import unquote, urlsplit
@@ -24,6 +26,7 @@ from k2scale.errors import UnavailableError
 T = TypeVar("T")
 
 _ATTEMPTS = 5
+_MOST_REDIRECTS = 20
 _FIRST_WAIT = 0.25
 _LONGEST_WAIT = 30.0
 _TIMEOUT = httpx.Timeout(60, connect=5)
@@ -88,14 +91,7 @@ def _get(
     )
     def attempt() -> T:
         try:
-            with (
-                _client(url, settings) as client,
-                client.stream("GET", url, headers=headers) as got,
-            ):
-                if got.status_code in _BUSY:
-                    reason = f"the server answers {got.status_code} {got.reason_phrase}"
-                    raise _PassingError(reason, wait=_retry_after(got))
-                return read(got)
+            return _follow(url, settings, headers, read)
         except (httpx.ConnectError, httpx.TimeoutException, httpx.ProxyError) as error:
             raise _PassingError(f"the server cannot be reached ({error})", attempts=2) from error
         except httpx.TransportError as error:
@@ -112,6 +108,21 @@ def _get(
     )
 
 
+def _follow(
+    url: str, settings: IndexSettings, headers: dict[str, str], read: Callable[[httpx.Response], T]
+) -> T:
+    """Each hop gets a client of its own, as trust and credentials hold for one host only."""
+    for _ in range(_MOST_REDIRECTS):
+        with _client(url, settings) as client, client.stream("GET", url, headers=headers) as got:
+            if got.status_code in _BUSY:
+                reason = f"the server answers {got.status_code} {got.reason_phrase}"
+                raise _PassingError(reason, wait=_retry_after(got))
+            if got.next_request is None:
+                return read(got)
+            url = str(got.next_request.url)
+    raise httpx.TooManyRedirects("it redirects without end")
+
+
 def _failure(state: tenacity.RetryCallState) -> _PassingError:
     error = state.outcome and state.outcome.exception()
     assert isinstance(error, _PassingError)
@@ -119,8 +130,11 @@ def _failure(state: tenacity.RetryCallState) -> _PassingError:
 
 
 def _retry_after(response: httpx.Response) -> float:
-    seconds = response.headers.get("Retry-After", "")
-    return min(float(seconds), _LONGEST_WAIT) if seconds.isdecimal() else 0
+    """The header gives seconds or a date."""
+    text = response.headers.get("Retry-After", "")
+    if date := parsedate_tz(text):
+        return min(mktime_tz(date) - time.time(), _LONGEST_WAIT)
+    return min(float(text), _LONGEST_WAIT) if text.isdecimal() else 0
 
 
 def _client(url: str, settings: IndexSettings) -> httpx.Client:
@@ -132,7 +146,6 @@ def _client(url: str, settings: IndexSettings) -> httpx.Client:
         verify=False if trusted else _certificates(settings.cert),
         proxy=settings.proxy,
         timeout=_TIMEOUT,
-        follow_redirects=True,
     )
 
 
@@ -150,8 +163,8 @@ def _credentials(url: str, settings: IndexSettings) -> httpx.Auth | None:
     server = urlsplit(redact(url))[:2]
     for source in (*settings.indexes, *settings.find_links):
         parts = urlsplit(source)
-        if parts.username and urlsplit(redact(source))[:2] == server:
-            return httpx.BasicAuth(unquote(parts.username), unquote(parts.password or ""))
+        if (parts.username or parts.password) and urlsplit(redact(source))[:2] == server:
+            return httpx.BasicAuth(unquote(parts.username or ""), unquote(parts.password or ""))
     with contextlib.suppress(OSError, netrc.NetrcParseError):
         return httpx.NetRCAuth()
     return None

@@ -7,7 +7,9 @@ import logging
 import math
 import re
 import time
+from collections.abc import Sequence
 from dataclasses import astuple, dataclass
+from functools import cached_property
 from html.parser import HTMLParser
 from pathlib import Path
 from urllib.parse import unquote, urldefrag, urljoin, urlsplit
@@ -36,7 +38,7 @@ class File:
     requires_python: str | None = None
     yanked: bool = False
 
-    @property
+    @cached_property
     def name(self) -> str:
         return Path(unquote(urlsplit(self.url).path)).name
 
@@ -55,14 +57,21 @@ class Listing:
     """Why a source is missing from it."""
 
 
-def list_files(package: str, settings: IndexSettings, max_age: float) -> Listing:
-    """Folders are always read. A server is asked unless its listing is at most `max_age` s old."""
+def list_files(
+    package: str, settings: IndexSettings, max_age: float, pages: Sequence[str] = ()
+) -> Listing:
+    """Folders are always read. A server is asked unless its listing is at most `max_age` s old.
+
+    A source that fails is noted and passed over, unless it is one of the further `pages`.
+    """
     listing = Listing({}, [])
 
-    def add(url: str) -> bool:
+    def add(url: str, is_index: bool = False) -> bool:
         try:
-            offered = _read(url, settings, max_age)
+            offered = _read(url, settings, max_age, is_index)
         except UnavailableError as error:
+            if url in pages:
+                raise
             listing.failures.append(error)
             return False
         found = False
@@ -72,20 +81,22 @@ def list_files(package: str, settings: IndexSettings, max_age: float) -> Listing
                 found = True
         return found
 
-    for link in settings.find_links:
+    for link in (*settings.find_links, *pages):
         add(link)
     for index in settings.indexes:
-        if add(f"{index.rstrip('/')}/{package}/") and settings.first_index_wins:
+        if add(f"{index.rstrip('/')}/{package}/", is_index=True) and settings.first_index_wins:
             break
     return listing
 
 
-def _read(url: str, settings: IndexSettings, max_age: float) -> list[File]:
+def _read(url: str, settings: IndexSettings, max_age: float, is_index: bool) -> list[File]:
     if url.endswith(".whl"):
         return [File(url)]
     path = local_path(url)
     if path is None:
-        return _read_server(url, settings, max_age)
+        return _read_server(url, settings, max_age, is_index)
+    if not is_index and not path.exists():
+        raise UnavailableError(f"{path} does not exist.")
     files = [File(each.as_uri()) for each in sorted(path.glob("*"))] if path.is_dir() else []
     page = path / "index.html" if path.is_dir() else path
     if page.is_file():
@@ -93,7 +104,7 @@ def _read(url: str, settings: IndexSettings, max_age: float) -> list[File]:
     return files
 
 
-def _read_server(url: str, settings: IndexSettings, max_age: float) -> list[File]:
+def _read_server(url: str, settings: IndexSettings, max_age: float, is_index: bool) -> list[File]:
     known = recall("listing", url)
     cached = [File(*fields) for fields in known["files"]] if known else []
     if max_age == CACHE_ONLY or (known and time.time() - known["time"] < max_age):
@@ -102,6 +113,9 @@ def _read_server(url: str, settings: IndexSettings, max_age: float) -> list[File
 
     try:
         page = fetch_page(url, settings)
+        # An index answers so for a package that it does not have.
+        if page is None and not is_index:
+            raise UnavailableError(f"Cannot fetch {redact(url)}: the server answers 404 Not Found.")
         files = _parse(page.url, page.text) if page else []
     except UnavailableError as error:
         if not known:
@@ -136,10 +150,14 @@ def _parse_html(url: str, text: str) -> list[File]:
     files = []
 
     class Links(HTMLParser):
+        base: str | None = None
+
         def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
             values = dict(attrs)
+            if tag == "base" and (href := values.get("href")):
+                self.base = self.base or urljoin(url, href)
             if tag == "a" and (href := values.get("href")):
-                target, fragment = urldefrag(urljoin(url, href))
+                target, fragment = urldefrag(urljoin(self.base or url, href))
                 algorithm, _, value = fragment.partition("=")
                 files.append(
                     File(

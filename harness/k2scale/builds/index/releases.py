@@ -19,9 +19,10 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.env import installed
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
+from k2scale.builds.index.flavours import Card, Flavour, cuda_of_torch
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
-from k2scale.builds.requirements import needs_of
+from k2scale.builds.requirements import is_pinned, needs_of
 from k2scale.builds.sources import Sources
 from k2scale.chronology import build_order, nightly_date
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
@@ -29,40 +30,8 @@ from k2scale.progress import Progress
 from k2scale.records import Revision
 from k2scale.runner.experiment import Build
 
-_LOCAL_VERSION = re.compile(r"(?:cpu|cuda(\d+\.\d+))\.torch(\d+(?:\.\d+)*)")
+_OWN_INSTALLATION = "To run on an installation of your own, give its interpreter as --python."
 _log = logging.getLogger(__name__)
-
-
-@dataclass(frozen=True)
-class Flavour:
-    torch: Version
-    cuda: Version | None
-
-
-def flavour_of(version: Version) -> Flavour | None:
-    match = _LOCAL_VERSION.match(version.local or "")
-    if match is None:
-        return None
-    return Flavour(Version(match[2]), Version(match[1]) if match[1] else None)
-
-
-def best_flavour(versions: Sequence[Version], sources: Sources) -> Flavour | None:
-    """The flavour for the torch of --needs and for the device, and of those the most recent."""
-    torch = [each.specifier for each in needs_of(sources) if each.name == "torch"]
-
-    def merit(version: Version, flavour: Flavour) -> tuple[object, ...]:
-        # A pin such as torch==2.5.1+cu118 names the CUDA too.
-        local = f"cu{flavour.cuda.major}{flavour.cuda.minor}" if flavour.cuda else "cpu"
-        return (
-            all(f"{flavour.torch}+{local}" in specifier for specifier in torch),
-            (flavour.cuda is not None) == sources.device.startswith("cuda"),
-            Version(version.public),
-            flavour.torch,
-            flavour.cuda or Version("0"),
-        )
-
-    flavoured = [(each, flavour) for each in versions if (flavour := flavour_of(each))]
-    return max(flavoured, key=lambda pair: merit(*pair))[1] if flavoured else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,10 +41,20 @@ class Release:
     files: Sequence[File]
     sources: Sources
     settings: IndexSettings
+    card: Card | None
 
     @cached_property
     def wheel(self) -> Wheel | None:
-        return choose_wheel(self.package, self.files, self.sources.python_version)
+        python = self.sources.python_version
+        current = [file for file in self.files if not file.yanked]
+        return choose_wheel(self.package, current, python) or choose_wheel(
+            self.package, self.files, python
+        )
+
+    @property
+    def yanked(self) -> bool:
+        """Its publisher withdrew it, so it is taken only when named exactly (PEP 592)."""
+        return self.wheel.file.yanked if self.wheel else all(file.yanked for file in self.files)
 
     @cached_property
     def origin(self) -> installed.Origin | None:
@@ -89,46 +68,121 @@ class Release:
 
     @cached_property
     def date(self) -> str | None:
-        """When it was published or, where a folder or page does not say, its nightly date."""
+        """When it was published or, where a folder or page does not say, when it was built."""
         chosen = self.wheel.file.uploaded if self.wheel else None
         uploaded = chosen or min(filter(None, (f.uploaded for f in self.files)), default=None)
-        return f"{uploaded[:19]}+00:00" if uploaded else nightly_date(self.version)
+        if uploaded:
+            return f"{uploaded[:19]}+00:00"
+        return nightly_date(self.version) or (self.origin.commit_date if self.origin else None)
+
+    @cached_property
+    def age(self) -> tuple[object, ...]:
+        """Larger is newer. Equal for the flavours of one nightly, whenever each was uploaded."""
+        date = nightly_date(self.version) if self.flavour else None
+        return build_order(self.package, self.version.public, date or self.date)
+
+    @cached_property
+    def order(self) -> tuple[object, ...]:
+        """By age, and within one release by torch and then CUDA."""
+        flavour, none = self.flavour, Version("0")
+        stack = (flavour.torch, flavour.toolkit or none) if flavour else (none, none)
+        return self.age, stack, self.version
+
+    @cached_property
+    def flavour(self) -> Flavour | None:
+        return Flavour.of(self.version)
+
+    @cached_property
+    def built_for(self) -> Flavour | None:
+        """Its flavour, or for an indexed k2 the same facts from its compiled module."""
+        origin = self.origin
+        if self.flavour or not origin or not origin.torch:
+            return self.flavour
+        cuda = Version(origin.cuda) if origin.cuda else None
+        return Flavour("cuda" if cuda else "cpu", cuda, Version(origin.torch))
+
+    @cached_property
+    def torch_cuda(self) -> Version | None:
+        """The CUDA of the torch that it would be installed with."""
+        if self.package == "torch":
+            return cuda_of_torch(self.version)
+        if self.built_for is None:
+            return None
+        return cuda_of_torch(k2_quirks.torch_pin(needs_of(self.sources)) or self.built_for.torch)
+
+    @cached_property
+    def refuses_needs(self) -> bool:
+        """--needs asks for a torch that it cannot load."""
+        built, needs = self.built_for, needs_of(self.sources)
+        if built is None:
+            return False
+        if not self.flavour and (pin := k2_quirks.torch_pin(needs)):
+            return pin.release[:2] != built.torch.release[:2]
+        wanted = [each.specifier for each in needs if each.name == "torch"]
+        return not all(each.contains(built.torch_build, prereleases=True) for each in wanted)
+
+    @property
+    def names_no_torch(self) -> bool:
+        """The earliest wheels have no `version` module, and declare any torch."""
+        return bool(self.origin and not self.origin.commit and not self.built_for)
 
     @cached_property
     def problem(self) -> str | None:
-        """Completes the sentence "This release ...", if it cannot be installed."""
+        """Completes the sentence "This release ...", if it cannot be installed or cannot run."""
         if self.wheel is None:
             return why_no_wheel(self.package, self.files, self.sources.python_version)
-        named = k2_quirks.torch_pin(needs_of(self.sources)) or self.version.local
-        # The earliest wheels have no `version` module, and declare any torch.
-        if self.origin and not self.origin.commit and not self.origin.torch and not named:
+        built, needs = self.built_for, needs_of(self.sources)
+        if self.names_no_torch and not k2_quirks.torch_pin(needs) and not self.version.local:
             return k2_quirks.NO_TORCH
+        if built and self.refuses_needs:
+            return f"was built against torch {built.torch_build}, which --needs rules out"
+        if built and built.torch.is_devrelease and not any(n.name == "torch" for n in needs):
+            return f"pins torch {built.torch}, a nightly build that no index keeps"
+        return self.device_problem
+
+    @cached_property
+    def device_problem(self) -> str | None:
+        built, torch = self.built_for, self.torch_cuda
+        if self.sources.device == "cpu" or (built is None and self.package != "torch"):
+            return None
+        if torch is None or (built and built.cuda is None):
+            return "was built without CUDA"
+        own = (built and built.cuda) or torch
+        if self.card and (objection := self.card.objection(own) or self.card.objection(torch)):
+            return objection
+        if built and own.major != torch.major:
+            return (
+                f"is built for CUDA {own}, but the index's torch {built.torch} for {torch} (give "
+                f"--needs torch=={built.torch_build}, and a page that has it as --find-links)"
+            )
         return None
 
     @property
-    def flavour(self) -> Flavour | None:
-        return flavour_of(self.version)
+    def fit(self) -> tuple[bool, ...]:
+        """Larger for a flavour that suits the device, its torch and the driver better."""
+        flavour = self.flavour
+        cuda = flavour and flavour.cuda
+        return (
+            not self.problem,
+            not flavour or flavour.platform == self.sources.device.partition(":")[0],
+            not flavour or flavour.platform in ("cpu", "cuda"),
+            not cuda or cuda == self.torch_cuda,
+            not cuda or not self.card or cuda <= self.card.driver_cuda,
+        )
 
-    @property
-    def order(self) -> tuple[object, ...]:
-        return build_order(self.package, str(self.version), self.date)
-
-    def candidate(self, extras: Iterable[str] = ()) -> Candidate:
+    def candidate(self, extras: Iterable[str] = (), advice: str = _OWN_INSTALLATION) -> Candidate:
         commit = self.origin.commit if self.origin else None
         revision = Revision(str(self.version), commit, self.date, self.problem or "")
 
         def install(progress: Progress) -> Build:
             if self.problem or self.wheel is None:
-                raise UnavailableError(
-                    f"{self.package} {self.version} {self.problem}. "
-                    "To run on an installation of your own, give its interpreter as --python."
-                )
+                raise UnavailableError(f"{self.package} {self.version} {self.problem}. {advice}")
+            if self.yanked:
+                progress.note(f"{self.package} {self.version} was yanked by its publisher.")
             on_gpu = self.sources.device.startswith("cuda")
             needs = needs_of(self.sources)
-            recipe = InstallPlan(
-                self.package, revision, self.wheel, needs, on_gpu, frozenset(extras)
-            )
-            return provision(recipe, self.settings, progress)
+            plan = InstallPlan(self.package, revision, self.wheel, needs, on_gpu, frozenset(extras))
+            return provision(plan, self.settings, progress)
 
         return Candidate(self.package, revision, install, self.problem)
 
@@ -147,13 +201,16 @@ class Catalog:
     def read(cls, sources: Sources, package: str, max_age: float) -> Catalog:
         package = canonicalize_name(package)
         settings = read_settings(sources.find_links)
-        listing = list_files(package, settings, max_age)
+        nightly = sources.nightly and package == "k2"
+        pages = [k2_quirks.nightly_page(sources.device)] if nightly else []
+        listing = list_files(package, settings, max_age, pages)
         by_version: dict[Version, list[File]] = {}
         for text, files in listing.files.items():
             with contextlib.suppress(InvalidVersion):
                 by_version.setdefault(Version(text), []).extend(files)
+        card = Card.of(sources.device)
         releases = [
-            Release(package, v, files, sources, settings) for v, files in by_version.items()
+            Release(package, v, files, sources, settings, card) for v, files in by_version.items()
         ]
         return cls(package, releases, sources, settings, listing.failures)
 
@@ -175,42 +232,89 @@ class Catalog:
             _log.warning("%s Going on without it.", failure)
         return self
 
-    def named(self, name: str) -> Release | None:
-        """The release with this version, with or without its flavour, or with this commit."""
+    def matching(self, name: str) -> list[Release]:
+        """The releases with this version, in any flavour unless it names one, or this commit."""
         with contextlib.suppress(InvalidVersion):
             version = Version(name)
             same = [each for each in self.unordered if each.version == version]
             if not version.local and all(each.problem for each in same):
                 same = [r for r in self.unordered if Version(r.version.public) == version]
             if same:
-                return self.newest(same)
+                return same
         if not re.fullmatch(r"[0-9a-f]{6,40}", name.lower()):
-            return None
+            return []
         built = [r for r in self.releases if r.origin and r.origin.commit]
         same = [r for r in built if r.origin and str(r.origin.commit).startswith(name.lower())]
-        return self.walk(same)[0] if same else None
+        return [each for each in same if each.version.public == same[0].version.public]
+
+    def named(self, name: str) -> Release | None:
+        same = self.matching(name)
+        return self.newest(same) if same else None
 
     def satisfying(self, requirement: Requirement) -> Release | None:
         """As pip chooses: the newest that installs, and a pre-release only as a last resort."""
         specifier = requirement.specifier
         fitting = [r for r in self.unordered if specifier.contains(r.version, prereleases=True)]
-        current = [r for r in fitting if not all(file.yanked for file in r.files)] or fitting
+        current = [each for each in fitting if not each.yanked]
+        if fitting and not current and not is_pinned(requirement):
+            raise BadInputError(
+                f"Every release that fits {requirement} was yanked. To take one all the same, "
+                f"name it exactly, as in {self.package}=={self.newest(fitting).version}."
+            )
+        current = current or fitting
         nightlies_count = self.package == "k2" or specifier.prereleases
         final = [each for each in current if nightlies_count or not each.version.is_prerelease]
         return self.newest(final or current) if current else None
 
     def newest(self, releases: Sequence[Release]) -> Release:
-        """The last that can be installed or, if none can, the last."""
-        line = self.walk(releases)
-        return next((each for each in reversed(line) if not each.problem), line[-1])
+        """The last that runs here, in the flavour that suits best. If none runs, the nearest."""
+        self.check_needs(releases)
 
-    def walk(self, releases: Sequence[Release]) -> list[Release]:
-        """In order, those with no flavour and those of the one flavour that suits best."""
-        ordered = sorted(releases, key=lambda release: release.order)
-        flavoured = [each for each in ordered if each.flavour]
-        usable = [each for each in flavoured if not each.problem] or flavoured
-        flavour = best_flavour([each.version for each in usable], self.sources)
-        return [each for each in ordered if each.flavour in (None, flavour)]
+        def merit(release: Release) -> tuple[object, ...]:
+            # A wheel that names no torch takes any, and is the last resort for just that reason.
+            return bool(release.wheel), not release.names_no_torch, release.fit, release.order
+
+        return max(releases, key=merit)
+
+    def check_needs(self, releases: Sequence[Release]) -> None:
+        known = [each for each in releases if each.wheel and not each.names_no_torch]
+        if known and all(each.refuses_needs for each in known):
+            torches = sorted({each.built_for.torch for each in known if each.built_for})
+            wanted = " ".join(str(each) for each in needs_of(self.sources) if each.name == "torch")
+            raise BadInputError(
+                f"None of these {self.package} wheels was built for --needs {wanted}. There are "
+                f"wheels for torch {', '.join(map(str, torches))}; `k2scale versions` lists them."
+            )
+
+    def candidate(self, release: Release, extras: Iterable[str] = ()) -> Candidate:
+        """If the device rules it out, its refusal names a build that would run."""
+        if release.problem and release.problem == release.device_problem:
+            return release.candidate(extras, self._what_would_run or _OWN_INSTALLATION)
+        return release.candidate(extras)
+
+    @cached_property
+    def _what_would_run(self) -> str | None:
+        current = [each for each in self.releases if each.wheel and not each.yanked]
+        flag = "--k2 " if self.package == "k2" else f"--with {self.package}=="
+        if usable := [each for each in current if not each.problem]:
+            return f"{flag}{self.newest(usable).version} would run."
+        card = Card.of(self.sources.device)
+        for each in reversed(current):
+            if (
+                card
+                and each.flavour
+                and each.flavour.cuda
+                and not card.objection(each.flavour.cuda)
+            ):
+                return (
+                    f"{flag}{each.version} --needs torch=={each.flavour.torch_build} would run, "
+                    "given a page that has that torch as --find-links."
+                )
+        if self.sources.nightly or self.package != "k2":
+            return None
+        stack = card.newest_torch() if card else None
+        example = ", where one for torch {} and CUDA {} would run".format(*stack) if stack else ""
+        return f"--nightly chooses a build from k2's own wheel page{example}."
 
     def not_found(self, name: str) -> K2ScaleError:
         usable = [each for each in self.releases if not each.problem] or self.releases
@@ -218,7 +322,10 @@ class Catalog:
         error = unknown(f"{self.package} version", name, [str(nearest)])
         if self.failures:
             return UnavailableError(f"{error} The list is incomplete: {self.failures[0]}")
-        return BadInputError(f"{error} `k2scale versions` lists them, and --find-links adds more.")
+        more = "--nightly or " if self.package == "k2" and not self.sources.nightly else ""
+        return BadInputError(
+            f"{error} `k2scale versions` lists them, and {more}--find-links adds more."
+        )
 
 
 def _nearest(name: str, versions: Sequence[Version]) -> Version:
@@ -236,37 +343,3 @@ def _nearest(name: str, versions: Sequence[Version]) -> Version:
         return [abs(given - offered) for given, offered in pairs][: len(wanted)]
 
     return min(reversed(versions), key=distance)
-
-
-class ReleaseHistory:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-
-    @cached_property
-    def candidates(self) -> list[Candidate]:
-        return [each.candidate() for each in self._catalog.walk(self._catalog.releases)]
-
-    def find(self, name: str) -> Candidate:
-        return self._release(name).candidate()
-
-    def between(self, one: Candidate | str, other: Candidate | str) -> list[Candidate]:
-        ends = [self._release(one), self._release(other)]
-        flavours = {end.flavour for end in ends}
-        if len(flavours - {None}) > 1:
-            raise BadInputError(
-                f"{ends[0].version} and {ends[1].version} are built for different torch or CUDA "
-                "versions, so no line of releases joins them. Give both the same part after '+'."
-            )
-        line = [each for each in self._catalog.releases if each.flavour in flavours]
-        first, last = sorted(line.index(end) for end in ends)
-        return [each.candidate() for each in line[first : last + 1]]
-
-    def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
-        return []
-
-    def _release(self, end: Candidate | str) -> Release:
-        name = end if isinstance(end, str) else end.revision.version
-        release = self._catalog.named(name)
-        if release is None:
-            raise self._catalog.not_found(name)
-        return release

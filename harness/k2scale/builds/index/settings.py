@@ -5,12 +5,13 @@ from __future__ import annotations
 import configparser
 import contextlib
 import os
+import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 from k2scale.errors import BadInputError
 
@@ -43,17 +44,19 @@ def read_settings(find_links: Sequence[str] = ()) -> IndexSettings:
         if _is_missing(as_url(link)):
             raise BadInputError(f"--find-links {link!r} does not exist. Give a folder or a URL.")
     pip, uv, env = _pip_options(), _uv_options(), os.environ
-    uv_default = [each["url"] for each in uv.get("index", ()) if each.get("default")]
+    declared = [each for each in uv.get("index", ()) if not each.get("explicit")]
+    flat = [each for each in declared if each.get("format") == "flat"]
+    uv_default = [_address(each) for each in declared if each.get("default") and each not in flat]
     default = (
         env.get("UV_DEFAULT_INDEX")
         or env.get("UV_INDEX_URL")
         or env.get("PIP_INDEX_URL")
         or next(iter(uv_default), uv.get("index-url"))
-        or pip.get("index-url", _DEFAULT_INDEX)
+        or ("" if any(f.get("default") for f in flat) else pip.get("index-url", _DEFAULT_INDEX))
     )
     uv_extra = [
         *f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split(),
-        *(i["url"] for i in uv.get("index", ()) if not (i.get("default") or i.get("explicit"))),
+        *(_address(each) for each in declared if not each.get("default") and each not in flat),
         *uv.get("extra-index-url", ()),
     ]
     pip_extra = pip.get("extra-index-url", "").split()
@@ -61,6 +64,7 @@ def read_settings(find_links: Sequence[str] = ()) -> IndexSettings:
     links = [
         *find_links,
         *env.get("UV_FIND_LINKS", "").split(","),
+        *map(_address, flat),
         *uv.get("find-links", ()),
         *pip.get("find-links", "").split(),
     ]
@@ -100,7 +104,18 @@ def _usable(locations: Sequence[str]) -> tuple[str, ...]:
 def _unnamed(index: str) -> str:
     """uv allows `name=URL`."""
     name, separator, url = index.partition("=")
-    return url if separator and "/" not in name else index
+    return _address({"name": name, "url": url}) if separator and "/" not in name else index
+
+
+def _address(index: Mapping[str, str]) -> str:
+    """The URL of one of uv's indexes, with the credentials that its name's variables hold."""
+    prefix = "UV_INDEX_" + re.sub(r"\W", "_", index.get("name", "")).upper()
+    user, password = (os.environ.get(f"{prefix}_{part}", "") for part in ("USERNAME", "PASSWORD"))
+    parts = urlsplit(index.get("url", ""))
+    if not (user or password) or not parts.netloc:
+        return index.get("url", "")
+    login = f"{quote(user, safe='')}:{quote(password, safe='')}"
+    return parts._replace(netloc=f"{login}@{parts.netloc.rpartition('@')[2]}").geturl()
 
 
 def _config_folders() -> list[Path]:
@@ -111,13 +126,12 @@ def _config_folders() -> list[Path]:
 
 def _pip_options() -> dict[str, str]:
     *system, user = (folder / "pip" / "pip.conf" for folder in _config_folders())
-    files = [*system, Path("/etc/pip.conf"), Path.home() / ".pip" / "pip.conf", user]
-    files.append(Path(sys.prefix, "pip.conf"))
-    if chosen := os.environ.get("PIP_CONFIG_FILE"):
-        files = [] if chosen == os.devnull else [*files, Path(chosen)]
+    chosen = os.environ.get("PIP_CONFIG_FILE", "")
+    own = [] if chosen and Path(chosen).exists() else [Path.home() / ".pip" / "pip.conf", user]
+    files = [*system, Path("/etc/pip.conf"), *own, Path(sys.prefix, "pip.conf"), Path(chosen)]
     parser = configparser.RawConfigParser(strict=False)
     try:
-        parser.read(files)
+        parser.read([] if chosen == os.devnull else files)
     except (configparser.Error, UnicodeError) as error:
         raise BadInputError(f"Your pip configuration cannot be read: {error}") from error
     pairs = [
@@ -138,7 +152,16 @@ def _uv_options() -> dict[str, Any]:
         try:
             with contextlib.suppress(OSError):
                 table = tomllib.loads(file.read_text())
-                options |= table | table.get("pip", {})
+                # A stronger file's indexes come before a weaker one's, and do not replace them.
+                indexes = [_anchored(each, file.parent) for each in table.get("index", ())]
+                indexes += options.get("index", ())
+                options |= table | table.get("pip", {}) | {"index": indexes}
         except ValueError as error:
             raise BadInputError(f"Your uv configuration {file} cannot be read: {error}") from error
     return options
+
+
+def _anchored(index: dict[str, Any], folder: Path) -> dict[str, Any]:
+    """A relative path counts from the file that gives it."""
+    url = index.get("url", "")
+    return index if urlsplit(url).scheme else {**index, "url": str(folder / url)}

@@ -21,9 +21,12 @@ from k2scale.errors import BadInputError, UnavailableError
 
 HOST_PYTHON = f"3.{sys.version_info.minor}"
 
-_NEWEST_MINOR = max(14, sys.version_info.minor)
+_NEWEST_MINOR = 14
+"""Tried even if no tag names it, for a wheel whose Requires-Python is above the host's."""
 _K2_PYTHON = "3.8"
 """The one Python that all of k2's indexed builds have, so they compare like with like."""
+_MINOR = re.compile(r"(?:py|cp)3(\d+)")
+_BUILD_TAG = re.compile(r"[^-]+-[^-]+-(\d+)([^-]*)(?:-[^-]+){3}")
 _K2_FALSE_TAG = re.compile(r"(?:py|cp)3\.?(\d+)-\w+-any")
 
 
@@ -85,21 +88,22 @@ def check_python_version(text: str | None) -> None:
 
 def choose_wheel(package: str, files: Sequence[File], python: str | None) -> Wheel | None:
     """The best wheel for `python`. With None, for the Python nearest the host's that has one."""
-    offered = [(file, _tags(package, file)) for file in files if file.name.endswith(".whl")]
-    pythons = [python] if python else _pythons_by_preference()
-    if not python and package == "k2" and not all(Wheel(f, "").is_pure for f, _ in offered):
-        pythons.insert(0, _K2_PYTHON)
-    for each in pythons:
+    for each in [python] if python else _pythons_by_preference(package, files):
         ranks = _tag_ranks(each)
         fitting = [
-            (local_path(file.url) is None, ranks[tag], position)
-            for position, (file, file_tags) in enumerate(offered)
-            for tag in file_tags
+            ((local_path(file.url) is not None, -ranks[tag], _build_tag(file)), file)
+            for file in files
+            for tag in _tags(package, file)
             if tag in ranks and _admits(file.requires_python, each)
         ]
         if fitting:
-            return Wheel(offered[min(fitting)[-1]][0], each)
+            return Wheel(max(fitting, key=lambda pair: pair[0])[1], each)
     return None
+
+
+def pythons_of(package: str, files: Sequence[File]) -> list[str]:
+    """Each Python that there is a wheel for, the preferred one first."""
+    return [p for p in _pythons_by_preference(package, files) if choose_wheel(package, files, p)]
 
 
 def why_no_wheel(package: str, files: Sequence[File], python: str | None) -> str:
@@ -108,21 +112,32 @@ def why_no_wheel(package: str, files: Sequence[File], python: str | None) -> str
         return "has no wheel, only source"
     if python and (other := choose_wheel(package, files, None)):
         return f"has no wheel for Python {python} (it has one for --python-version {other.python})"
-    platforms = {
-        tag.platform for f in files if f.name.endswith(".whl") for tag in _tags(package, f)
-    }
+    platforms = {tag.platform for file in files for tag in _tags(package, file)}
     if platforms & {"any", *_platforms()}:
         return f"has no wheel for Python 3.{OLDEST_MINOR} or newer on this platform"
     return f"has no wheel for this platform, only for {', '.join(sorted(platforms)[:3])}"
 
 
-def _pythons_by_preference() -> list[str]:
+def _pythons_by_preference(package: str, files: Sequence[File]) -> list[str]:
+    found = {tag for file in files for tag in _tags(package, file)}
+    named = [int(match[1]) for tag in found if (match := _MINOR.fullmatch(tag.interpreter))]
     host = sys.version_info.minor
-    minors = [*range(host, OLDEST_MINOR - 1, -1), *range(host + 1, _NEWEST_MINOR + 1)]
-    return [f"3.{minor}" for minor in minors]
+    newest = max(_NEWEST_MINOR, host, *named)
+    minors = [*range(host, OLDEST_MINOR - 1, -1), *range(host + 1, newest + 1)]
+    compiled_k2 = package == "k2" and any(tag.platform != "any" for tag in found)
+    return [_K2_PYTHON] * compiled_k2 + [f"3.{minor}" for minor in minors]
 
 
+def _build_tag(file: File) -> tuple[int, str]:
+    """Of wheels that fit equally well, the one with the highest is the rebuilt one."""
+    match = _BUILD_TAG.fullmatch(file.name)
+    return (int(match[1]), match[2]) if match else (-1, "")
+
+
+@functools.cache
 def _tags(package: str, file: File) -> frozenset[tags.Tag]:
+    if not file.name.endswith(".whl"):
+        return frozenset()
     text = "-".join(file.name.removesuffix(".whl").split("-")[-3:])
     # k2's Linux binaries are tagged py38-none-any or py3.8-none-any, and those for 3.10 py31.
     if package == "k2" and (match := _K2_FALSE_TAG.fullmatch(text)):
