@@ -78,7 +78,7 @@ def _new_id() -> str:
     return uuid.uuid4().hex[:16]
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="milliseconds")
 
 
@@ -252,7 +252,7 @@ class Probe:
     replaces_before: Optional[str] = None
     """Under --fresh, the time at which the command began."""
     id: str = field(default_factory=_new_id)
-    time: str = field(default_factory=_now)
+    time: str = field(default_factory=now)
 
     @property
     def contended(self) -> bool:
@@ -368,7 +368,7 @@ class Trace:
     dependencies: List[str] = field(default_factory=list)
     """As for a probe."""
     id: str = field(default_factory=_new_id)
-    time: str = field(default_factory=_now)
+    time: str = field(default_factory=now)
 
 
 @dataclass(frozen=True)
@@ -427,7 +427,7 @@ class Limit:
     sites: List[Site] = field(default_factory=list)
     """All of the trace's sites in the range, each with its status."""
     id: str = field(default_factory=_new_id)
-    time: str = field(default_factory=_now)
+    time: str = field(default_factory=now)
 
     @property
     def failures(self) -> list[Onset]:
@@ -470,7 +470,7 @@ class Bisection:
     summary: str = ""
     next_command: Optional[str] = None
     id: str = field(default_factory=_new_id)
-    time: str = field(default_factory=_now)
+    time: str = field(default_factory=now)
 
 
 Record = Union[Probe, Limit, Bisection, Trace]

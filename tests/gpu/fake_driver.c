@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 typedef unsigned long long bytes;
-enum { NO_DEVICE = 100, MISMATCH = 803, NOT_SUPPORTED = 3, WRONG_VERSION = 25 };
+enum { NO_DEVICE = 100, MISMATCH = 803, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, WRONG_VERSION = 25 };
 static const bytes MIB = 1 << 20, RESERVED = 500;
 
 static bytes mib(const char *name) { return getenv(name) ? atoll(getenv(name)) * MIB : 0; }
@@ -36,7 +36,7 @@ int cuDeviceGetPCIBusId(char *id, int length, int card) {
   return 0;
 }
 
-int nvmlInit_v2(void) { return 0; }
+int nvmlInitWithFlags(unsigned flags) { return 0; }
 
 int nvmlSystemGetDriverVersion(char *version, unsigned length) {
   snprintf(version, length, "550.1");
@@ -64,20 +64,15 @@ int nvmlDeviceGetMemoryInfo_v2(void *handle, struct memory_v2 *memory) {
   return 0;
 }
 
-#define LIST_PROCESSES(processes)                                     \
-  processes[0].pid = 1, processes[0].used = mib("FAKE_FOREIGN_MIB");  \
-  processes[1].pid = getpid(), processes[1].used = mib("FAKE_OWN_MIB"); \
+struct process { unsigned pid; bytes used; unsigned gpu_instance, compute_instance; };
+
+int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, struct process *list) {
+  unsigned room = *count;
+  if (!is_new(handle)) return NOT_SUPPORTED;
   *count = getenv("FAKE_CONTAINER") ? 0 : 2;
-
-struct process { unsigned pid; bytes used; };
-struct process_v3 { unsigned pid; bytes used; unsigned gpu_instance, compute_instance; };
-
-int nvmlDeviceGetComputeRunningProcesses(void *handle, unsigned *count, struct process *list) {
-  LIST_PROCESSES(list)
-  return is_new(handle) ? NOT_SUPPORTED : 0;
-}
-
-int nvmlDeviceGetComputeRunningProcesses_v3(void *handle, unsigned *count, struct process_v3 *list) {
-  LIST_PROCESSES(list)
-  return is_new(handle) ? 0 : NOT_SUPPORTED;
+  if (!*count) return 0;
+  if (room < *count) return INSUFFICIENT_SIZE;
+  list[0].pid = 1, list[0].used = mib("FAKE_FOREIGN_MIB");
+  list[1].pid = getpid(), list[1].used = mib("FAKE_OWN_MIB");
+  return 0;
 }

@@ -3,6 +3,7 @@
 import pickle
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from gpu.fake_libraries import hold, make_cupy, make_torch
@@ -140,6 +141,12 @@ def test_a_kernels_late_error_is_the_operations_and_facts_survive_it(start):
 def test_a_torch_without_cuda_is_unsupported(start):
     with pytest.raises(NotImplementedError, match="has no CUDA"):
         start(torch=make_torch(available=False))
+
+
+def test_a_k2_without_cuda_is_unsupported(start, monkeypatch):
+    monkeypatch.setitem(sys.modules, "k2", SimpleNamespace(with_cuda=False))
+    with pytest.raises(NotImplementedError, match="built without CUDA"):
+        start(torch=make_torch())
 
 
 def test_a_workload_with_neither_library_is_unsupported(start):

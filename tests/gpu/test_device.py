@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 
 from k2scale.errors import BadInputError, UnavailableError
@@ -52,8 +54,16 @@ def test_the_error_says_why_there_is_no_card(driver, monkeypatch, name, value, r
         require_device("cuda")
 
 
-@pytest.mark.parametrize("age", ["FAKE_NEW", "FAKE_OLD"])
-def test_usage_leaves_out_the_drivers_reserve_and_finds_this_process(driver, monkeypatch, age):
+@pytest.mark.parametrize(("age", "own"), [("FAKE_NEW", 5000 * MIB), ("FAKE_OLD", None)])
+def test_usage_leaves_out_the_drivers_reserve_and_finds_this_process(driver, monkeypatch, age, own):
     for name, value in {age: "1", "FAKE_OWN_MIB": "5000", "FAKE_FOREIGN_MIB": "30"}.items():
         monkeypatch.setenv(name, value)
-    assert nvidia.usage(nvidia.visible_gpus()[0]) == nvidia.Usage(5030 * MIB, 5000 * MIB)
+    assert nvidia.usage(nvidia.visible_gpus()[0]) == nvidia.Usage(5030 * MIB, own)
+
+
+def test_without_pynvml_the_cards_are_listed_and_a_copy_can_be_borrowed(driver, monkeypatch):
+    file = nvidia.pynvml_file()
+    monkeypatch.setitem(sys.modules, "pynvml", None)
+    assert (nvidia.usage(nvidia.visible_gpus()[0]), nvidia.driver_version()) == (None, None)
+    nvidia.borrow_pynvml(file)
+    assert sys.modules["pynvml"].__file__ == file

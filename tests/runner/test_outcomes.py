@@ -1,3 +1,5 @@
+import tempfile
+
 import pytest
 from toy_workloads import experiment, write_workload
 
@@ -79,6 +81,44 @@ def test_time_and_memory_cover_the_operation_alone(probe):
     assert result.seconds < result.setup_seconds
     assert result.peak_bytes == pytest.approx(40 * MIB, rel=0.15)
     assert result.setup_bytes == result.resident_bytes > 150 * MIB
+
+
+IN_MEMORY = {
+    "unnamed": "tempfile.TemporaryFile(dir='/dev/shm')",
+    "memfd": "open(os.memfd_create('x'), 'wb')",
+}
+
+
+@pytest.mark.parametrize("file", IN_MEMORY.values(), ids=IN_MEMORY)
+def test_a_file_that_is_kept_in_memory_counts(probe, file):
+    body = f"""
+        import os, tempfile, time
+        def run(size):
+            with {file} as file:
+                for _ in range(size):
+                    file.write(touch(1))
+                time.sleep(0.2)
+    """
+    fits, fails = (probe(body, size, memory_mib=128) for size in (60, 200))
+    assert (fits.outcome, fits.peak_sampled, fails.outcome) == (Outcome.OK, True, Outcome.OOM)
+    assert fits.peak_bytes == pytest.approx(60 * MIB, rel=0.15)
+
+
+def test_closed_files_in_memory_count_too_and_mapped_ones_once(probe):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        result = probe(f"""
+            import mmap, pathlib, time
+            def run(size):
+                for number in range(40):
+                    pathlib.Path({folder!r}, str(number)).write_bytes(touch(1))
+                with open({folder!r} + "/mapped", "w+b") as file:
+                    file.truncate(40 * 2**20)
+                    mapped = mmap.mmap(file.fileno(), 0)
+                    for _ in range(40):
+                        mapped.write(touch(1))
+                    time.sleep(0.2)
+        """)
+    assert result.peak_bytes == pytest.approx(80 * MIB, rel=0.15)
 
 
 def test_forks_share_one_budget(probe):

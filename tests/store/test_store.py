@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -43,6 +44,16 @@ def test_a_record_comes_back_as_it_was_saved(tmp_path):
     )
     Store(tmp_path).append(saved)
     assert Store(tmp_path).read(Probe) == [saved]
+
+
+def test_a_subjects_records_are_found_without_reading_the_others(tmp_path, caplog):
+    other = Probe(replace(CONDITIONS, workload=WorkloadInfo("other", "1")), 1, Outcome.OK)
+    own = [probe(1), Probe(replace(CONDITIONS, limits=Budget(1)), 2, Outcome.OK)]
+    (tmp_path / "old.jsonl").write_text(f"damaged\n{json.dumps(to_json(other))}\n")
+    for store in (Store(tmp_path), Store(tmp_path, "copied/here")):
+        for record in (*own, other):
+            store.append(record)
+    assert (Store(tmp_path).about(Probe, CONDITIONS), caplog.text) == (own, "")
 
 
 def test_a_record_is_read_in_any_layout(tmp_path):

@@ -6,7 +6,6 @@ import contextlib
 import errno
 import fcntl
 import functools
-import hashlib
 import json
 import os
 import re
@@ -21,6 +20,8 @@ from typing import Any
 
 from k2scale.errors import UnavailableError, unknown
 from k2scale.progress import Progress
+from k2scale.runner.machine import cache_dir as cache_dir
+from k2scale.store.codec import digest as digest
 
 _LAYOUT = 1
 """Part of every name. Raise it when entries must be made anew."""
@@ -39,17 +40,6 @@ class Kind(str, Enum):
     WHEEL = "wheels"
     REPO = "repos"
     DOWNLOADS = "downloads"
-
-
-def cache_dir() -> Path:
-    import platformdirs  # A bare checkout, which has no cache, uses `digest` and `stamp`.
-
-    chosen = os.environ.get("K2SCALE_CACHE")
-    return Path(chosen or platformdirs.user_cache_path("k2scale")).expanduser().absolute()
-
-
-def digest(*parts: object) -> str:
-    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
 
 
 def stamp(path: Path | str) -> str | None:

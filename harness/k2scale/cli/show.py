@@ -33,15 +33,17 @@ def probe(result: Probe) -> None:
         ", unchecked" * result.unchecked if result.outcome is Outcome.OK else f" in {result.phase}"
     )
     out.print(Text.assemble(f"size {result.size:,}: ", outcome_text(result.outcome), place))
+    basis = "sampled" if result.peak_sampled else "measured"
     facts = {
         "cause": result.evidence.summary,
         "evidence": result.evidence.line,
         "signal": result.signal,
         "time": result.seconds is not None and f"{_seconds(result.seconds)} (measured)",
         "set-up": result.setup_seconds is not None and _seconds(result.setup_seconds),
-        "memory": result.peak_bytes is not None
+        "memory" if result.conditions.device == "cpu" else "on the host": result.peak_bytes
+        is not None
         and f"{_bytes(result.peak_bytes)} for the operation, "
-        f"{_bytes(result.resident_bytes)} in all ({'sampled' if result.peak_sampled else 'measured'})",
+        f"{_bytes(result.resident_bytes)} in all ({basis})",
         "on the card": result.gpu.get("peak_bytes") and _bytes(result.gpu["peak_bytes"]),
         "counts": _counts(result.counts),
     }

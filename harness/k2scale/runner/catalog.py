@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import ast
+import hashlib
 import json
 import math
+import os
 import re
 from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from k2scale.errors import BadInputError, unknown
-from k2scale.records import Options
+from k2scale.records import Options, WorkloadInfo
 from k2scale.runner.declaration import Declaration, read_declaration
 from k2scale.units import MAX_SIZE, parse_count
 
@@ -92,6 +94,37 @@ def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
         if choices and options[key] not in choices:
             raise unknown(f"value of {key}", str(value), map(str, choices))
     return options
+
+
+def describe_workload(workload: Declaration, options: Options) -> WorkloadInfo:
+    """`options` are those that were given, converted."""
+    defaults = workload.options
+    changed = {k: v for k, v in options.items() if k not in defaults or v != defaults[k]}
+    # A user's option may as well name an output.
+    paths = named_paths(workload, changed) if is_shipped(workload) else {}
+    return WorkloadInfo(
+        name=workload.name,
+        version=workload.version,
+        unit=workload.unit_with(options),
+        options=as_stored({**defaults, **options}),
+        changed=sorted(changed),
+        files={key: _fingerprint(path) for key, path in paths.items() if path.exists()},
+    )
+
+
+def named_paths(workload: Declaration, options: Mapping[str, Any]) -> dict[str, Path]:
+    """The options that may name a file or folder. One of a fixed set of words does not."""
+    return {
+        key: Path(os.path.expanduser(value))  # noqa: PTH111 (it leaves an unknown ~user alone)
+        for key, value in options.items()
+        if isinstance(value, (str, Path)) and value and key not in workload.choices
+    }
+
+
+def _fingerprint(path: Path) -> str:
+    files = sorted(path.iterdir()) if path.is_dir() else [path]
+    stamps = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
+    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
 def as_stored(options: Options) -> Options:

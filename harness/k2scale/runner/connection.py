@@ -18,9 +18,11 @@ from k2scale.records import Budget, KillReason
 from k2scale.runner.catalog import PACKAGE_FOLDER, is_shipped
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
-from k2scale.runner.machine import available_memory, sample_below
+from k2scale.runner.machine import available_memory
+from k2scale.runner.sampling import sample_below
 from k2scale.runner.transcript import Transcript
 from k2scale.units import GIB
+from k2scale.worker.nvidia import pynvml_file
 from k2scale.worker.processes import kill_descendants
 
 _FASTEST_GROWTH = 16 * GIB  # bytes a second; it sets how soon to look again
@@ -54,7 +56,7 @@ class Connection:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.PIPE,
                 pass_fds=child_fds,
-                env=_environment(build),
+                env=probe_environment(build),
                 start_new_session=True,
             )
         except OSError as error:
@@ -117,9 +119,12 @@ class Connection:
 
     def _enforce(self, transcript: Transcript, memory_bytes: int, overdue: bool) -> float:
         """Kill a child that is past a limit. Returns the seconds until the next look."""
-        began = time.monotonic()
-        sample = sample_below(self._root)
+        began, position = time.monotonic(), transcript.position
+        sample = sample_below(self._root, transcript.memory_files, transcript.has_high_water)
         cost = time.monotonic() - began
+        self._read(transcript, 0)
+        if transcript.position != position:
+            return 0  # The sample may belong to either phase.
         transcript.add_sample(sample)
         if not transcript.kill_reason and (overdue or sample.bytes > memory_bytes):
             transcript.kill_reason = (
@@ -128,7 +133,9 @@ class Connection:
         if transcript.kill_reason:
             kill_descendants(self._root)
             return _LONGEST_PAUSE
-        safe = (memory_bytes - sample.bytes) / _FASTEST_GROWTH
+        # Where samples are all that is known of the peak, they come as often as they can.
+        unmarked = sample.file_bytes or not transcript.has_high_water
+        safe = 0 if unmarked else (memory_bytes - sample.bytes) / _FASTEST_GROWTH
         return max(_SHORTEST_PAUSE, cost, min(safe, _LONGEST_PAUSE))
 
     def _read(self, transcript: Transcript, wait: float) -> None:
@@ -147,19 +154,21 @@ class Connection:
                 (transcript.stdout if key.fd == self._stdout else transcript.stderr).add(data)
 
 
-def _environment(build: Build) -> dict[str, str]:
+def probe_environment(build: Build) -> dict[str, str]:
     inherited = {k: v for k, v in os.environ.items() if k not in _NOT_INHERITED}
     defaults = {"PYTHONDONTWRITEBYTECODE": "1"} if build.info.source == "python" else {}
     return {**defaults, **inherited, **build.env}
 
 
 def asks_for_huge_pages(build: Build) -> bool:
-    return bool(_HUGE_PAGES.search(_environment(build).get("GLIBC_TUNABLES", "")))
+    return bool(_HUGE_PAGES.search(probe_environment(build).get("GLIBC_TUNABLES", "")))
 
 
 def with_huge_pages(build: Build) -> Build:
     """Large probes run sooner in this build, but its times and walls are not a user's."""
-    tunables = filter(None, [_environment(build).get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"])
+    tunables = filter(
+        None, [probe_environment(build).get("GLIBC_TUNABLES"), "glibc.malloc.hugetlb=1"]
+    )
     return replace(build, env={**build.env, "GLIBC_TUNABLES": ":".join(tunables)})
 
 
@@ -169,6 +178,8 @@ class WorkerHost:
         self._device = device
         self._connection: Connection | None = None
         self._answering = False
+        self.opening = Transcript()
+        """What was seen while the server imported the libraries."""
 
     def ask(self, subject: str, **fields: Any) -> Any:
         """Ask about the workload. One child answers a whole run of questions."""
@@ -202,6 +213,7 @@ class WorkerHost:
             "task": "probe",
             "memory_bytes": limits.memory_bytes,
             "gpu_memory_bytes": limits.gpu_memory_bytes,
+            "pynvml": None if self._device == "cpu" else pynvml_file(),
             **fields,
         }
         return connection.exchange(command, "exited", limits.memory_bytes, seconds)
@@ -226,7 +238,7 @@ class WorkerHost:
             "search_path": [] if is_shipped(workload) else [str(workload.path.parent)],
         }
         budget = max(available_memory(), _QUESTION_BYTES)
-        seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)
+        self.opening = seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)
         if "ready" not in seen.last or not self._connection.alive:
             self.close()
             raise CannotRunError(_reason(seen))

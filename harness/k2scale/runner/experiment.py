@@ -10,7 +10,7 @@ from typing import Any, Iterable, Mapping
 
 from k2scale.errors import BadInputError
 from k2scale.progress import Progress
-from k2scale.records import Budget, BuildInfo, Conditions, Probe
+from k2scale.records import Bisection, Budget, BuildInfo, Conditions
 from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
 from k2scale.units import GIB, MIB, format_bytes, parse_bytes
@@ -71,9 +71,11 @@ def with_familiar_budget(limits: Budget, store: Store, device: str) -> Budget:
     Free memory drifts, and a search resumes only under the very same budget.
     """
     machine = this_machine(device).id
-    for probe in reversed(store.read(Probe, containing=machine)):
-        budget = probe.conditions.limits.memory_bytes
-        if abs(budget - limits.memory_bytes) <= _DRIFT * limits.memory_bytes:
+    for record in reversed(store.latest()):
+        used = record if isinstance(record, Bisection) else record.conditions
+        budget = used.limits.memory_bytes
+        close = abs(budget - limits.memory_bytes) <= _DRIFT * limits.memory_bytes
+        if close and used.machine.id == machine:
             return replace(limits, memory_bytes=budget)
     return limits
 

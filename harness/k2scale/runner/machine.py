@@ -9,14 +9,13 @@ import platform
 import re
 import sys
 import time
-from dataclasses import dataclass
 from pathlib import Path
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import Machine
-from k2scale.units import GIB, KIB, MIB
+from k2scale.units import GIB, MIB
 from k2scale.worker.nvidia import DriverError, Gpu, visible_gpus
-from k2scale.worker.processes import descendants
+from k2scale.worker.processes import kernel_bytes, kernel_numbers, read_text
 
 _JOB_END_SECONDS = 2.0
 _CGROUP_ROOT = Path("/sys/fs/cgroup")
@@ -54,6 +53,11 @@ def this_machine(device: str = "cpu") -> Machine:
     )
 
 
+def cache_dir() -> Path:
+    usual = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "k2scale")
+    return Path(os.environ.get("K2SCALE_CACHE") or usual).expanduser().absolute()
+
+
 def available_memory() -> int:
     """What a new process could use: the least that the machine, its cgroups and Slurm allow."""
     require_linux()
@@ -65,7 +69,7 @@ def cgroup_headroom(folder: Path) -> int | None:
     for limit_file, use_file, cache_entry in _CGROUP_FILES:
         limit, used = read_text(folder / limit_file).strip(), read_text(folder / use_file).strip()
         if limit.isdigit() and used.isdigit():
-            cache = sum(_numbers(read_text(folder / "memory.stat"), cache_entry))
+            cache = sum(kernel_numbers(read_text(folder / "memory.stat"), cache_entry))
             return max(0, int(limit) - max(0, int(used) - cache))
     return None
 
@@ -74,32 +78,15 @@ def oom_kills() -> int:
     """How often the kernel has killed for memory: in our cgroup, or else on the machine."""
     for folder in _memory_cgroups()[:1]:
         for name in ("memory.events", "memory.oom_control"):
-            for count in _numbers(read_text(folder / name), "oom_kill"):
+            for count in kernel_numbers(read_text(folder / name), "oom_kill"):
                 return count
-    return sum(_numbers(read_text("/proc/vmstat"), "oom_kill"))
+    return sum(kernel_numbers(read_text("/proc/vmstat"), "oom_kill"))
 
 
 def await_job_end() -> None:
     """Slurm ends a job's processes one by one. If it is at that now, let it reach this one."""
     if "SLURM_JOB_ID" in os.environ:
         time.sleep(_JOB_END_SECONDS)
-
-
-def read_text(path: str | Path) -> str:
-    """A kernel file's text; empty when it is absent, or its process has gone."""
-    try:
-        return Path(path).read_text(errors="replace")
-    except OSError:
-        return ""
-
-
-def kernel_bytes(text: str, entry: str) -> int:
-    """An entry such as `VmRSS:  1024 kB`, in bytes; 0 when it is missing."""
-    return sum(_numbers(text, f"{entry}:")) * KIB
-
-
-def _numbers(text: str, entry: str) -> list[int]:
-    return [int(number) for number in re.findall(rf"^{entry}\s+(\d+)", text, re.MULTILINE)]
 
 
 def _meminfo(entry: str) -> int:
@@ -170,23 +157,3 @@ def require_gpus() -> list[Gpu]:
 def _restriction() -> str:
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
     return "" if visible is None else f" with CUDA_VISIBLE_DEVICES={visible!r}"
-
-
-@dataclass(frozen=True)
-class ResidentSample:
-    bytes: int
-    processes: int
-
-
-def sample_below(root: int) -> ResidentSample:
-    """The memory of all the processes below `root`.
-
-    Each one's own high-water mark counts, so a spike between two samples is not missed.
-    """
-    pids = descendants(root)
-    peaks = [kernel_bytes(read_text(f"/proc/{pid}/status"), "VmHWM") for pid in pids]
-    if len(pids) < 2:
-        return ResidentSample(sum(peaks), len(pids))
-    # Forks share pages, which a plain sum would count once for each of them.
-    shares = [kernel_bytes(read_text(f"/proc/{pid}/smaps_rollup"), "Pss") for pid in pids]
-    return ResidentSample(max(sum(shares) or sum(peaks), *peaks), len(pids))

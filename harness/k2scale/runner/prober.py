@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import hashlib
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,21 +16,25 @@ from k2scale.records import (
     Outcome,
     Phase,
     Probe,
-    WorkloadInfo,
+    now,
 )
 from k2scale.runner.catalog import (
     PACKAGE_FOLDER,
-    as_stored,
     convert_options,
+    describe_workload,
     find_workload,
     is_shipped,
 )
 from k2scale.runner.connection import CannotRunError, WorkerHost, asks_for_huge_pages
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
-from k2scale.runner.transcript import anonymize, judge
+from k2scale.runner.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
+from k2scale.runner.transcript import Transcript, anonymize, judge
 
-_OUTSIDE_SIGNALS = ("SIGKILL", "SIGTERM", "SIGINT", "SIGHUP")
+_REUSE_NOTE = (
+    "Reusing stored probes: the modules, files and variables that they read through Python are "
+    "unchanged. What compiled code or another program read is not known; --fresh measures again."
+)
 
 
 class Stage(NamedTuple):
@@ -46,6 +50,7 @@ class Prober:
         self.experiment = experiment
         self.probes_run = 0
         self.probes_reused = 0
+        self._began = now()
         machine = this_machine(experiment.device)
         self._workload = find_workload(experiment.workload)
         self._host = WorkerHost(build, self._workload, experiment.device, experiment.limits)
@@ -60,12 +65,13 @@ class Prober:
             self._load()
             self.conditions = Conditions(
                 build.info,
-                self._describe(),
+                describe_workload(self._workload, self._options),
                 experiment.device,
                 experiment.limits,
                 machine,
                 asks_for_huge_pages(build),
             )
+            self.dependencies = Dependencies(build, self._workload, self._options)
             self._history = self._stored_probes()
         except BaseException:
             self.close()
@@ -101,7 +107,7 @@ class Prober:
         ]
 
     def history(self, size: int) -> list[Probe]:
-        """The reusable probes of `size`, oldest first."""
+        """The probes of `size` that still stand, oldest first."""
         return list(self._history.get(size, ()))
 
     def probe(self, size: int, *, fresh: bool = False, capture: Path | None = None) -> Probe:
@@ -125,7 +131,7 @@ class Prober:
         return None if probe.kill_reason is KillReason.DEADLINE else self._keep(probe, save=True)
 
     def _keep(self, probe: Probe, save: bool) -> Probe:
-        if not _is_repeatable(probe):
+        if was_disturbed(probe):
             # A probe that died with its job says nothing about its size, so it is not saved.
             await_job_end()
         self.probes_run += 1
@@ -139,6 +145,8 @@ class Prober:
         return probe
 
     def _reuse(self, probe: Probe) -> Probe:
+        if not (self.probes_reused or is_shipped(self._workload)):
+            self.experiment.progress.note(_REUSE_NOTE)
         self.probes_reused += 1
         self._given.add(probe.id)
         self.experiment.progress.probed(probe, reused=True)
@@ -166,30 +174,18 @@ class Prober:
             self._obstacle = _cannot_load(error)
             return None
 
-    def _describe(self) -> WorkloadInfo:
-        workload, options = self._workload, self._options
-        changed = [
-            k for k in options if k not in workload.options or options[k] != workload.options[k]
-        ]
-        paths = {k: Path(options[k]) for k in changed if isinstance(options[k], str) and options[k]}
-        return WorkloadInfo(
-            name=workload.name,
-            version=workload.version,
-            unit=workload.unit_with(options),
-            options=as_stored({**workload.options, **options}),
-            changed=sorted(changed),
-            files={
-                k: _fingerprint(v) for k, v in paths.items() if is_shipped(workload) and v.exists()
-            },
-        )
-
     def _stored_probes(self) -> dict[int, list[Probe]]:
         store = self.experiment.store
         history: dict[int, list[Probe]] = {}
         if store and not self.experiment.fresh:
-            for probe in store.read(Probe, containing=self.conditions.machine.id):
-                if same_experiment(probe.conditions, self.conditions) and _is_repeatable(probe):
-                    history.setdefault(probe.size, []).append(probe)
+            for probe in not_replaced(
+                probe
+                for probe in store.about(Probe, self.conditions)
+                if same_experiment(probe.conditions, self.conditions)
+                and _is_repeatable(probe)
+                and self.dependencies.unchanged(probe.dependencies)
+            ):
+                history.setdefault(probe.size, []).append(probe)
         return history
 
     def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
@@ -206,11 +202,23 @@ class Prober:
                     options=self._options,
                     capture=capture and str(capture.absolute()),
                 )
-                return judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
+                probe = judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
+                return self._with_origin(probe, seen, saved=not capture)
             except CannotRunError as error:
                 obstacle = _cannot_load(error)
         evidence = Evidence(anonymize(obstacle, self._folders), rule="cannot-run")
         return Probe(self.conditions, size, Outcome.UNSUPPORTED, Phase.IMPORT, evidence=evidence)
+
+    def _with_origin(self, probe: Probe, seen: Transcript, saved: bool) -> Probe:
+        experiment, opening = self.experiment, self._host.opening
+        reusable = saved and experiment.store and not may_be_mended(probe, seen)
+        on_cpu = experiment.device == "cpu"
+        return replace(
+            probe,
+            import_bytes=opening.last["ready"]["resident_bytes"] if on_cpu else None,
+            dependencies=self.dependencies.record(opening, seen) if reusable else [],
+            replaces_before=self._began if experiment.fresh else None,
+        )
 
 
 def same_experiment(first: Conditions, second: Conditions) -> bool:
@@ -228,20 +236,9 @@ def same_experiment(first: Conditions, second: Conditions) -> bool:
 
 
 def _is_repeatable(probe: Probe) -> bool:
-    """False where the machine's state at the time, and not the size, may have decided."""
-    disturbed = probe.signal in _OUTSIDE_SIGNALS and probe.kill_reason in (
-        None,
-        KillReason.KERNEL_OOM,
-    )
-    return not disturbed and probe.outcome is not Outcome.UNSUPPORTED
+    return not was_disturbed(probe) and probe.outcome is not Outcome.UNSUPPORTED
 
 
 def _cannot_load(error: CannotRunError) -> str:
     advice = " --needs adds a package to a provisioned build." * ("No module named" in str(error))
     return f"The workload cannot be loaded in this build: {error}.{advice}"
-
-
-def _fingerprint(path: Path) -> str:
-    files = sorted(path.iterdir()) if path.is_dir() else [path]
-    stamps = [(f.name, f.stat().st_size, f.stat().st_mtime_ns) for f in files if f.is_file()]
-    return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]

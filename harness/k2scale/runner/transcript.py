@@ -6,13 +6,15 @@ import os
 import platform
 import re
 import signal
+import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from k2scale.diagnose.ending import Ending, diagnose
 from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
-from k2scale.runner.machine import ResidentSample
+from k2scale.runner.sampling import ResidentSample, is_in_memory
+from k2scale.worker.reads import WRITTEN
 
 _MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
 _KEPT_BYTES = 32 * 1024
@@ -55,33 +57,59 @@ class Transcript:
     baselines: dict[Phase, int] = field(default_factory=dict)
     readings: dict[Phase, dict[str, Any]] = field(default_factory=dict)
     steps: list[Step] = field(default_factory=list)
+    began_ns: int = field(default_factory=time.time_ns)
+    reads: set[tuple[str, str]] = field(default_factory=set)
+    """The kind and name of each thing that was read or written: see worker/reads.py."""
+    memory_files: list[str] = field(default_factory=list)
+    has_high_water: bool = True
+    _exact: dict[Phase, int] = field(default_factory=dict)
     _sampled: dict[Phase, int] = field(default_factory=dict)
-    _sampled_with_forks: dict[Phase, int] = field(default_factory=dict)
+    _sampled_in_step: dict[str, int] = field(default_factory=dict)
+    _file_bytes: int = 0
 
     def add_event(self, event: dict[str, Any]) -> None:
         kind = event["event"]
         self.last[kind] = event
         if kind == "phase":
             self.phase, self.checked = Phase(event["name"]), event.get("checked", False)
+            self.has_high_water &= not event.get("sampled")
+        elif kind == "read":
+            self.reads.add((event["kind"], event["name"]))
+            if event["kind"] == WRITTEN and is_in_memory(event["name"]):
+                self.memory_files.append(event["name"])
         elif kind == "baseline":
-            self.baselines[Phase(event["phase"])] = event["bytes"]
+            self.baselines[Phase(event["phase"])] = event["bytes"] + self._file_bytes
         elif kind == "reading":
             self.readings[Phase(event["phase"])] = event["reading"]
         elif kind == "step":
             self._add_step(Step(**event["step"]))
 
+    @property
+    def position(self) -> tuple[Phase, int, bool]:
+        """It changes whenever memory begins to count toward something else."""
+        return self.phase, len(self.baselines), "finished" in self.last
+
     def add_sample(self, sample: ResidentSample) -> None:
+        self._file_bytes = sample.file_bytes
         # Until its baseline, a phase still shows the high-water mark of the one before.
         if self.phase is Phase.RUN and Phase.RUN not in self.baselines:
             return
-        peaks = self._sampled_with_forks if sample.processes > 1 else self._sampled
+        peaks = self._exact if sample.exact else self._sampled
         peaks[self.phase] = max(peaks.get(self.phase, 0), sample.bytes)
+        for name in (step.name for step in self.steps if step.seconds is None and not sample.exact):
+            self._sampled_in_step[name] = max(self._sampled_in_step.get(name, 0), sample.bytes)
 
     def resident_peak(self, phase: Phase) -> int:
-        """The child's own exact reading where it lived to give one, and else the samples'."""
+        return max(self._own_peak(phase), self._sampled.get(phase, 0))
+
+    def is_sampled(self, phase: Phase) -> bool:
+        return not self.has_high_water or self._sampled.get(phase, 0) > self._own_peak(phase)
+
+    def _own_peak(self, phase: Phase) -> int:
+        """The child's own reading where it lived to give one, and else its last known mark."""
         reading = self.readings.get(phase)
-        own = reading["resident_bytes"] if reading else self._sampled.get(phase, 0)
-        return max(own, self._sampled_with_forks.get(phase, 0), self.baselines.get(phase, 0))
+        own = reading["resident_bytes"] if reading else self._exact.get(phase, 0)
+        return max(own, self.baselines.get(phase, 0))
 
     def counts(self, kind: str) -> Counts:
         return dict(self.last.get(kind, {}).get("counts", {}))
@@ -90,7 +118,11 @@ class Transcript:
         """A step is announced as it begins, and replaced as it ends."""
         begun = Step(step.name)
         if step.seconds is not None and begun in self.steps:
-            self.steps[self.steps.index(begun)] = step
+            own = step.resident_bytes or 0
+            unseen = max(0, self._sampled_in_step.pop(step.name, 0) - own)
+            self.steps[self.steps.index(begun)] = replace(
+                step, peak_bytes=(step.peak_bytes or 0) + unseen, resident_bytes=own + unseen
+            )
         else:
             self.steps.append(step)
 
@@ -125,6 +157,7 @@ def judge(
         steps=seen.steps,
         gpu=dict(ending.gpu),
         evidence=_with_output(evidence, ending, folders),
+        peak_sampled=any(map(seen.is_sampled, _MEASURED_PHASES)),
     )
 
 

@@ -1,4 +1,8 @@
-"""A store on disk: a folder of `.jsonl` files, one per writer, read with its subfolders."""
+"""A store on disk: a folder of `.jsonl` files, read with its subfolders.
+
+A file has one writer and one subject, which its name ends with. So a probe finds its
+predecessors by name, with no index to keep, however many other records there are.
+"""
 
 from __future__ import annotations
 
@@ -9,14 +13,18 @@ import os
 import threading
 import time
 import uuid
+from operator import attrgetter
 from pathlib import Path
-from typing import Any, Iterator, TypeVar
+from typing import Any, Iterable, Iterator, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError, create_folder
-from k2scale.records import Bisection, Limit, Probe, Record, Trace
-from k2scale.store.codec import FORMAT, from_json, to_json
+from k2scale.records import Bisection, Conditions, Limit, Probe, Record, Trace
+from k2scale.store.codec import FORMAT, digest, from_json, to_json
 
 R = TypeVar("R", Probe, Limit, Bisection, Trace)
+
+_RECENT_FILES = 200
+_TAIL_BYTES = 2**16
 
 _log = logging.getLogger(__name__)
 
@@ -29,10 +37,10 @@ class Store:
         self.subfolder = subfolder
         if self.root.exists() and not self.root.is_dir():
             raise BadInputError(f"The store {root} is a file. Give --results a folder.")
-        self._file: Path | None = None
+        self._writer: str | None = None
         self._lock = threading.Lock()
         self._reported: set[tuple[Path, int]] = set()
-        self._format_checked = False
+        self._latest: list[Record] | None = None
 
     def __reduce__(self) -> tuple[type[Store], tuple[Path, str]]:
         # A copy in another process is another writer.
@@ -40,25 +48,30 @@ class Store:
 
     def read(self, kind: type[R], containing: str = "") -> list[R]:
         """The records of one kind, oldest first. Lines without `containing` are passed over."""
-        return sorted(
-            (record for record in self.records(containing) if isinstance(record, kind)),
-            key=lambda record: record.time,
-        )
+        return _oldest_first(kind, self.records(containing))
+
+    def about(self, kind: type[R], conditions: Conditions) -> list[R]:
+        """The records of one build, workload, device and machine, under any budget, oldest first.
+
+        Those of the first release, and those in a renamed file, are found only by `read`.
+        """
+        paths = self._paths(f"{_subject(conditions)}.jsonl")
+        return _oldest_first(kind, self._records_in(map(Path, paths), b""))
 
     def records(self, containing: str = "") -> Iterator[Record]:
         """Every record once, in no fixed order. A torn one is skipped with a warning."""
-        seen: set[str] = set()
-        for line, path, number in self._lines(containing.encode()):
-            record = self._decode(line, path, number)
-            if record and record.id not in seen:
-                seen.add(record.id)
-                yield record
+        return self._records_in(map(Path, self._paths()), containing.encode())
+
+    def latest(self) -> list[Record]:
+        """The last record of each recent file, oldest first. It costs the same in any store."""
+        if self._latest is None:
+            ends = map(self._last_record, map(Path, self._paths()[-_RECENT_FILES:]))
+            self._latest = sorted(filter(None, ends), key=attrgetter("time"))
+        return self._latest
 
     def check_format(self) -> None:
         """Refuse a store that a newer release wrote to."""
-        if not self._format_checked:
-            for _ in self._lines(b"\0"):
-                pass
+        self.latest()
 
     def prepare(self) -> None:
         """Fail now, and not after a long probe, if records could not be saved."""
@@ -72,11 +85,13 @@ class Store:
         """Save a record. Once this returns, it outlives the process."""
         line = json.dumps(to_json(record), separators=(",", ":")).encode() + b"\n"
         with self._lock:
-            if self._file is None:
+            if self._writer is None:
                 self.prepare()
                 stamp = time.strftime("%Y%m%dT%H%M%S", time.gmtime())
-                self._file = self.root / self.subfolder / f"{stamp}-{uuid.uuid4().hex[:8]}.jsonl"
-            self._write(self._file, line)
+                self._writer = f"{stamp}-{uuid.uuid4().hex[:8]}"
+            subject = record.KIND if isinstance(record, Bisection) else _subject(record.conditions)
+            self._write(self.root / self.subfolder / f"{self._writer}-{subject}.jsonl", line)
+            self._latest = None
 
     def _write(self, path: Path, line: bytes) -> None:
         length = path.stat().st_size if path.exists() else 0
@@ -91,21 +106,45 @@ class Store:
                 "Free some space or choose another --results, and run the command again."
             ) from error
 
-    def _lines(self, wanted: bytes) -> Iterator[tuple[bytes, Path, int]]:
+    def _paths(self, ending: str = ".jsonl") -> list[str]:
+        """In the order of their names, which begin with the time."""
+        found = [
+            (name, folder)
+            for folder, _, names in os.walk(self.root)
+            for name in names
+            if name.endswith(ending)
+        ]
+        return [f"{folder}/{name}" for name, folder in sorted(found)]
+
+    def _records_in(self, paths: Iterable[Path], wanted: bytes) -> Iterator[Record]:
+        seen: set[str] = set()
         own_format = b'{"format":%d,' % FORMAT
-        for path in sorted(self.root.rglob("*.jsonl")):
-            if not path.is_file():
-                continue
+        for path in filter(Path.is_file, paths):
             with path.open("rb") as file:
                 for number, line in enumerate(file, 1):
                     if line.isspace():
                         continue
                     if wanted in line:
-                        yield line, path, number
+                        record = self._decode(line, path, number)
+                        if record and record.id not in seen:
+                            seen.add(record.id)
+                            yield record
                     elif not (line.startswith(own_format) and line.endswith(b"}\n")):
                         # Unwanted, but it may be torn or of a newer format.
                         self._parse(line, path, number)
-        self._format_checked = True
+
+    def _last_record(self, path: Path) -> Record | None:
+        if not path.is_file():
+            return None
+        with path.open("rb") as file:
+            file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
+            line = file.read().rstrip().rpartition(b"\n")[2]
+        with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
+            fields = json.loads(line)
+            if fields["format"] <= FORMAT:
+                return from_json(fields)
+        # Going through the file says what is wrong with it, and where.
+        return next(self._records_in([path], b"\0"), None)
 
     def _decode(self, line: bytes, path: Path, number: int) -> Record | None:
         fields = self._parse(line, path, number)
@@ -134,6 +173,15 @@ class Store:
         if (path, number) not in self._reported:
             self._reported.add((path, number))
             _log.warning("skipped a torn or damaged record at %s, line %d", path, number)
+
+
+def _subject(conditions: Conditions) -> str:
+    build, workload = conditions.build, conditions.workload
+    return digest(build.key, workload.key, conditions.device, conditions.machine.id)
+
+
+def _oldest_first(kind: type[R], records: Iterable[Record]) -> list[R]:
+    return sorted((each for each in records if isinstance(each, kind)), key=attrgetter("time"))
 
 
 def existing_store(root: str | os.PathLike[str]) -> Store:

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import hashlib
+import json
 import typing
 from enum import Enum
 from typing import Any, Callable, TypeVar, Union
@@ -28,6 +30,10 @@ def to_json(record: Record) -> dict[str, Any]:
 def from_json(fields: dict[str, Any]) -> Record:
     """Raises KeyError, TypeError or ValueError for what is not a record."""
     return decode(KINDS[fields["kind"]], {**fields, "conditions": fields})
+
+
+def digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, default=str).encode()).hexdigest()[:16]
 
 
 def decode(kind: type[T], fields: Any) -> T:

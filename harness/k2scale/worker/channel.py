@@ -31,8 +31,14 @@ class Channel:
         return command
 
     def send(self, event: str, **fields: Any) -> None:
-        if self._speaker not in (None, os.getpid()):
-            return
+        if self._speaker in (None, os.getpid()):
+            self._write(event, fields)
+
+    def send_read(self, kind: str, name: str) -> None:
+        """Forks are heard too: the probe depends on what they read."""
+        self._write("read", {"kind": kind, "name": name})
+
+    def _write(self, event: str, fields: dict[str, Any]) -> None:
         # The leading newline ends whatever a killed child left half written.
         data = f"\n{json.dumps({'event': event, **fields}, default=repr)}\n".encode()
         while data:

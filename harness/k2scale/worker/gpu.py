@@ -215,6 +215,9 @@ class Card:
         return facts
 
     def _follow_libraries(self) -> None:
+        # Such a k2 quietly does its work on the CPU. Those too old to say all have CUDA.
+        if not getattr(sys.modules.get("k2"), "with_cuda", True):
+            raise NotImplementedError("this k2 was built without CUDA, so it needs --device cpu")
         for name, allocator in _ALLOCATORS.items():
             if sys.modules.get(name) and name not in self._allocators:
                 self._allocators[name] = allocator(sys.modules[name], self._ordinal)

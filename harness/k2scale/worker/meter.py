@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import functools
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Callable, Iterator
+
+from k2scale.worker.processes import kernel_bytes, read_text
 
 _STATUS = Path("/proc/self/status")
 _CLEAR_REFS = Path("/proc/self/clear_refs")
@@ -35,8 +38,8 @@ _open_readings: list[ResourceUse] = []
 step_listeners: list[Callable[[dict[str, Any]], None]] = []
 
 
-def _status_bytes(name: str) -> int:
-    return int(_STATUS.read_text().partition(f"\n{name}:")[2].split(None, 1)[0]) * 1024
+def resident_bytes() -> int:
+    return kernel_bytes(read_text(_STATUS), "VmRSS")
 
 
 def _waited_seconds() -> float:
@@ -47,16 +50,28 @@ def _waited_seconds() -> float:
 
 
 def _note_peak() -> None:
-    peak = _status_bytes("VmHWM")
+    peak = kernel_bytes(read_text(_STATUS), "VmHWM" if _kernel_keeps_peak() else "VmRSS")
     for reading in _open_readings:
         reading.resident_bytes = max(reading.resident_bytes, peak)
 
 
-def reset_peak() -> None:
-    # The kernel keeps one high-water mark, so enclosing readings take theirs first.
-    _note_peak()
-    with contextlib.suppress(OSError):
+@functools.lru_cache(maxsize=None)
+def _kernel_keeps_peak() -> bool:
+    """gVisor has no high-water mark. There the runner's samples must do."""
+    try:
         _CLEAR_REFS.write_text(_RESET_PEAK)
+    except OSError:
+        return False
+    return kernel_bytes(read_text(_STATUS), "VmHWM") > 0
+
+
+def reset_peak() -> bool:
+    """Returns whether there is a high-water mark to reset."""
+    # The kernel keeps only one, so enclosing readings take theirs first.
+    _note_peak()
+    if _kernel_keeps_peak():
+        _CLEAR_REFS.write_text(_RESET_PEAK)
+    return _kernel_keeps_peak()
 
 
 @contextlib.contextmanager
@@ -66,7 +81,7 @@ def measure(on_start: Callable[[int], None] | None = None) -> Iterator[ResourceU
         # Freed pages that stay resident would hide as much of the block's own use.
         _malloc_trim(0)
     reset_peak()
-    reading = ResourceUse(start_bytes=_status_bytes("VmRSS"))
+    reading = ResourceUse(start_bytes=resident_bytes())
     if on_start:
         on_start(reading.start_bytes)
     _open_readings.append(reading)

@@ -8,19 +8,17 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
+import importlib.util
 import os
-from ctypes import byref, c_int, c_size_t, c_uint, c_ulonglong, c_void_p
+import sys
+from ctypes import byref, c_int, c_size_t
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Iterator
 
 _CUDA_LIBRARY = "libcuda.so.1"
-_NVML_LIBRARY = "libnvidia-ml.so.1"
 _CUDA_ERROR_NO_DEVICE = 100
 _CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76
-_NOT_AVAILABLE = 2**64 - 1
 _TEXT_BYTES = 256
-_MOST_PROCESSES = 1024
 
 
 class DriverError(Exception):
@@ -42,28 +40,6 @@ class Usage:
     """By every process."""
     own_bytes: int | None
     """By this one. None where NVML doesn't list it: in many containers its process ids differ."""
-
-
-class _Memory(ctypes.Structure):
-    _fields_ = (("total", c_ulonglong), ("free", c_ulonglong), ("used", c_ulonglong))
-
-
-class _MemoryV2(ctypes.Structure):
-    _fields_ = (
-        ("version", c_uint),
-        ("total", c_ulonglong),
-        ("reserved", c_ulonglong),
-        ("free", c_ulonglong),
-        ("used", c_ulonglong),
-    )
-
-
-class _Process(ctypes.Structure):
-    _fields_ = (("pid", c_uint), ("used", c_ulonglong))
-
-
-class _ProcessV3(ctypes.Structure):
-    _fields_ = (*_Process._fields_, ("gpu_instance", c_uint), ("compute_instance", c_uint))
 
 
 def _load(name: str) -> ctypes.CDLL:
@@ -91,13 +67,6 @@ def _text(library: ctypes.CDLL, function: str, *arguments: Any) -> str:
     buffer = ctypes.create_string_buffer(_TEXT_BYTES)
     _call(library, function, buffer, _TEXT_BYTES, *arguments)
     return buffer.value.decode(errors="replace")
-
-
-@functools.lru_cache(maxsize=None)
-def _nvml() -> ctypes.CDLL:
-    nvml = _load(_NVML_LIBRARY)
-    _call(nvml, "nvmlInit_v2")
-    return nvml
 
 
 def visible_gpus() -> list[Gpu]:
@@ -131,40 +100,56 @@ def newest_cuda() -> str:
     return f"{version // 1000}.{version % 1000 // 10}"
 
 
+def pynvml_file() -> str | None:
+    spec = importlib.util.find_spec("pynvml")
+    return spec.origin if spec else None
+
+
+def borrow_pynvml(file: str | None) -> None:
+    """Load the harness's copy, a single file, where the build has none."""
+    if file and not pynvml_file():
+        spec = importlib.util.spec_from_file_location("pynvml", file)
+        assert spec and spec.loader
+        sys.modules["pynvml"] = importlib.util.module_from_spec(spec)
+        spec.loader.exec_module(sys.modules["pynvml"])
+
+
 def driver_version() -> str | None:
-    try:
-        return _text(_nvml(), "nvmlSystemGetDriverVersion")
-    except DriverError:
-        return None
+    with contextlib.suppress(DriverError), _nvml() as nvml:
+        return os.fsdecode(nvml.nvmlSystemGetDriverVersion())
+    return None
 
 
 def usage(gpu: Gpu) -> Usage | None:
     """Who holds the card's memory now, or None where NVML won't say."""
-    try:
-        nvml, handle = _nvml(), c_void_p()
-        _call(nvml, "nvmlDeviceGetHandleByPciBusId_v2", gpu.bus_id.encode(), byref(handle))
+    with contextlib.suppress(DriverError), _nvml() as nvml:
+        handle = nvml.nvmlDeviceGetHandleByPciBusId(gpu.bus_id.encode())
         return Usage(_used_bytes(nvml, handle), _own_bytes(nvml, handle))
-    except DriverError:
-        return None
+    return None
 
 
-def _used_bytes(nvml: ctypes.CDLL, handle: c_void_p) -> int:
+@contextlib.contextmanager
+def _nvml() -> Iterator[Any]:
+    try:
+        import pynvml
+    except ImportError:
+        raise DriverError("nvidia-ml-py is not installed") from None
+    try:
+        pynvml.nvmlInit()
+        yield pynvml
+    except pynvml.NVMLError as error:
+        raise DriverError(f"NVML answered with error {error.value}") from None
+
+
+def _used_bytes(nvml: Any, handle: Any) -> int:
     # The first version counts the driver's own reserve as used, so an idle card looks shared.
-    with contextlib.suppress(DriverError):
-        memory_v2 = _MemoryV2(version=ctypes.sizeof(_MemoryV2) | 2 << 24)
-        _call(nvml, "nvmlDeviceGetMemoryInfo_v2", handle, byref(memory_v2))
-        return int(memory_v2.used)
-    memory = _Memory()
-    _call(nvml, "nvmlDeviceGetMemoryInfo", handle, byref(memory))
-    return int(memory.used)
+    with contextlib.suppress(AttributeError, nvml.NVMLError):
+        return int(nvml.nvmlDeviceGetMemoryInfo(handle, version=nvml.nvmlMemory_v2).used)
+    return int(nvml.nvmlDeviceGetMemoryInfo(handle).used)
 
 
-def _own_bytes(nvml: ctypes.CDLL, handle: c_void_p) -> int | None:
-    for suffix, entry in (("_v3", _ProcessV3), ("", _Process)):
-        count, processes = c_uint(_MOST_PROCESSES), (entry * _MOST_PROCESSES)()
-        function = f"nvmlDeviceGetComputeRunningProcesses{suffix}"
-        with contextlib.suppress(DriverError):
-            _call(nvml, function, handle, byref(count), processes)
-            own = (each.used for each in processes[: count.value] if each.pid == os.getpid())
-            return next((int(used) for used in own if used != _NOT_AVAILABLE), None)
+def _own_bytes(nvml: Any, handle: Any) -> int | None:
+    with contextlib.suppress(nvml.NVMLError):
+        processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
+        return next((each.usedGpuMemory for each in processes if each.pid == os.getpid()), None)
     return None

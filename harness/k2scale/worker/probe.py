@@ -6,7 +6,7 @@ import contextlib
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from k2scale.worker import meter
+from k2scale.worker import meter, reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.workload import Workload
 
@@ -19,11 +19,14 @@ def run_probe(channel: Channel, workload: Workload, command: dict[str, Any]) -> 
     card = None
     if command["device"] != "cpu":
         from k2scale.worker.gpu import Card
+        from k2scale.worker.nvidia import borrow_pynvml
 
+        borrow_pynvml(command["pynvml"])
         card = Card(command["device"], command["gpu_memory_bytes"])
     try:
         _run_phases(channel, workload, command, card)
     finally:
+        reads.note_shared_libraries()
         if card:
             channel.send("gpu", facts=card.facts())
 
@@ -34,7 +37,7 @@ def _run_phases(
     size, device, options = command["size"], command["device"], command["options"]
     module = workload.module
 
-    channel.send("phase", name="setup")
+    channel.send("phase", name="setup", sampled=not meter.reset_peak())
     expected = workload.counts(size, options)
     channel.send("expected", counts=expected)
     if card:
@@ -46,6 +49,7 @@ def _run_phases(
     if inputs_reading.resident_bytes > command["memory_bytes"]:
         return
 
+    reads.note_shared_libraries()
     channel.send("phase", name="run")
     meter.step_listeners.append(lambda fields: channel.send("step", step=fields))
     with contextlib.ExitStack() as stack:
@@ -81,10 +85,11 @@ def _compare_counts(observed: dict[str, int], expected: dict[str, int]) -> None:
 
 def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter.ResourceUse:
     """Measure until `stack` closes, and report the reading even if the phase raises."""
-    stack.callback(lambda: channel.send("reading", phase=phase, reading=vars(reading)))
+    ending = stack.enter_context(contextlib.ExitStack())
     reading = stack.enter_context(
         meter.measure(lambda start: channel.send("baseline", phase=phase, bytes=start))
     )
+    ending.callback(channel.send, "reading", phase=phase, reading=vars(reading))
     return reading
 
 

@@ -1,10 +1,11 @@
-"""Finding, tying down and ending a tree of Linux processes."""
+"""Finding, tying down and ending a tree of Linux processes, and reading what /proc says."""
 
 from __future__ import annotations
 
 import contextlib
 import ctypes
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -45,6 +46,23 @@ def end_own_descendants() -> None:
             os.wait()
             while os.waitpid(-1, os.WNOHANG)[0]:
                 pass
+
+
+def read_text(path: str | Path) -> str:
+    """A kernel file's text; empty when it is absent, or its process has gone."""
+    try:
+        return Path(path).read_text(errors="replace")
+    except OSError:
+        return ""
+
+
+def kernel_bytes(text: str, entry: str) -> int:
+    """An entry such as `VmRSS:  1024 kB`, in bytes; 0 when it is missing."""
+    return sum(kernel_numbers(text, f"{entry}:")) * 1024
+
+
+def kernel_numbers(text: str, entry: str) -> list[int]:
+    return [int(number) for number in re.findall(rf"^{entry}\s+(\d+)", text, re.MULTILINE)]
 
 
 def _listed_children(pid: int) -> list[int]:

@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 from typing import Any, NoReturn
 
-from k2scale.worker import processes
+from k2scale.worker import meter, processes, reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.probe import run_probe
 from k2scale.worker.workload import Workload, answer_questions
@@ -70,12 +70,16 @@ def serve(channel: Channel) -> NoReturn:
         code = compile(opening["source"], str(path), "exec", dont_inherit=True, optimize=0)
         sys.argv[:] = [str(path)]
         sys.path[:0] = opening["search_path"]
+        reads.follow(channel.send_read)
         for entry in opening["preload"]:
             module, _, name = entry.partition(":")
             __import__(module, fromlist=[name] if name else [])
+        reads.note_shared_libraries()
+        # Cached bytecode would hide an edit that keeps a file's size, within the same second.
+        sys.dont_write_bytecode |= bool(opening["search_path"])
         # A collection in a child would otherwise touch, and so copy, every imported object.
         gc.freeze()
-        channel.send("ready", pid=os.getpid())
+        channel.send("ready", pid=os.getpid(), resident_bytes=meter.resident_bytes())
         for command in iter(channel.receive, {}):
             child = os.fork()
             if child == 0:

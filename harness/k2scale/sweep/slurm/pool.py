@@ -22,15 +22,16 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.records import Record
+from k2scale.records import Conditions, Probe, Record, now
 from k2scale.runner.experiment import Experiment
-from k2scale.runner.machine import read_text
+from k2scale.store import R as Stored
 from k2scale.store import Store
 from k2scale.sweep import Failed, Finished, R, Run, Task
 from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.sweep.slurm import commands
 from k2scale.sweep.slurm.commands import JobEnding, Queue, is_over, tell_ending
 from k2scale.sweep.slurm.request import Request
+from k2scale.worker.processes import read_text
 
 MOST_RESUBMISSIONS = 3
 # How long a shared file system may take to show what a completed job wrote.
@@ -203,12 +204,14 @@ class _OwnProbes(Store):
 
     def __init__(self, store: Store, ids: set[str]) -> None:
         super().__init__(store.root, store.subfolder)
-        self._ids = ids
+        self._ids, self._began = ids, now()
 
-    def records(self, containing: str = "") -> Iterator[Record]:
-        return (record for record in super().records(containing) if record.id in self._ids)
+    def about(self, kind: type[Stored], conditions: Conditions) -> list[Stored]:
+        return [record for record in super().about(kind, conditions) if record.id in self._ids]
 
     def append(self, record: Record) -> None:
+        if isinstance(record, Probe):
+            record = replace(record, replaces_before=self._began)
         super().append(record)
         self._ids.add(record.id)
 
