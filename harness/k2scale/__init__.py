@@ -29,6 +29,8 @@ if TYPE_CHECKING:
         sweep_limits,
         sweep_probes,
         sweep_scaling,
+        sweep_traces,
+        trace_workload,
         watch,
         write_report,
     )
@@ -68,6 +70,8 @@ __all__ = [
     "sweep_limits",
     "sweep_probes",
     "sweep_scaling",
+    "sweep_traces",
+    "trace_workload",
     "watch",
     "write_report",
 ]

@@ -14,12 +14,13 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence, TypedDict
 
+from k2scale import tracing
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, create_folder, own_errors
 from k2scale.history import DEFAULT_MIN_EFFECT, DEFAULT_WORKLOADS
-from k2scale.limits import find, overview, scale
+from k2scale.limits import find, overview, predictions, scale
 from k2scale.progress import Progress
-from k2scale.records import Bisection, Budget, Limit, Onset, Probe
+from k2scale.records import Bisection, Budget, Limit, Onset, Probe, Trace
 from k2scale.runner import catalog
 from k2scale.runner.experiment import (
     Build,
@@ -187,6 +188,35 @@ def measure_scaling(
     """`scale`: time and memory over a ladder of sizes, up to the first failure."""
     bounds, experiment = _bounds(smallest, largest), make_experiment(workload, **settings)
     return scale.measure_scaling(build or _default_build(experiment), experiment, *bounds)
+
+
+def trace_workload(
+    workload: Place,
+    *,
+    build: Build | None = None,
+    libraries: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Trace:
+    """`trace`: the overflows that small runs predict. `libraries` are traced as well."""
+    with own_errors():
+        experiments = _trace_experiments([workload], settings)
+        build = build or _only_build(_DEFAULT_SOURCES, experiments[0].progress)
+        (trace,) = _traces(build, experiments, libraries)
+    return trace
+
+
+def sweep_traces(
+    workloads: Sequence[Place] = (),
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    libraries: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Iterator[Trace]:
+    """`trace` for each build and workload, in that order; by default for every built-in one."""
+    with own_errors():
+        experiments = _trace_experiments(workloads or [w.name for w in list_workloads()], settings)
+        for build in get_builds(replace(sources, device="cpu"), experiments[0].progress):
+            yield from _traces(build, experiments, libraries)
 
 
 def sweep_probes(
@@ -466,6 +496,22 @@ def _sweep(
         with contextlib.closing(ends):
             for end in ends:
                 yield end.result if isinstance(end, Finished) else end, searches
+
+
+def _trace_experiments(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:
+    """A trace runs on the CPU whatever its device, so that need not be here."""
+    shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
+    common: RunSettings = {**settings, "options": None}
+    on_cpu = parse_device(settings.get("device", "cpu")) == "cpu"
+    first = make_experiment(next(iter(shares)), on_this_machine=on_cpu, **common)
+    return [replace(first, workload=name, options=own) for name, own in shares.items()]
+
+
+def _traces(
+    build: Build, experiments: Sequence[Experiment], libraries: str | Sequence[str]
+) -> Iterator[Trace]:
+    for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
+        yield predictions.judge_trace(trace, experiments[0].store)
 
 
 def _default_build(experiment: Experiment) -> Build:

@@ -105,7 +105,10 @@ def test_kills_signals_and_exits_are_told_apart(ending, expected):
             "overflow sparse-resources",
         ),
         (failing("t == oarc_idx1 (-35 vs. 0)"), "overflow merge-map"),
-        (raising("AttributeError: module 'numpy' has no attribute 'typeDict'"), "unsupported wrong-numpy"),
+        (
+            raising("AttributeError: module 'numpy' has no attribute 'typeDict'"),
+            "unsupported wrong-numpy",
+        ),
         (raising("AttributeError: module 'numpy' has no attribute 'zeroes'"), "error exception"),
         (raising("ValueError: bad beam"), "error exception"),
         (raising("oddly_named"), "error exception"),

@@ -18,6 +18,7 @@ from k2scale.errors import K2ScaleError, own_errors
 # Each module's `register` adds its commands, in the order that --help lists them.
 _COMMAND_MODULES = (
     "measure",
+    "trace",
     "history",
     "profile",
     "report",

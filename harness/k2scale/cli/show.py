@@ -28,7 +28,7 @@ def workloads(found: Iterable[Declaration]) -> None:
 
 
 def probe(result: Probe) -> None:
-    _heading(result.conditions)
+    heading(result.conditions)
     place = (
         ", unchecked" * result.unchecked if result.outcome is Outcome.OK else f" in {result.phase}"
     )
@@ -62,7 +62,7 @@ def probe(result: Probe) -> None:
 
 
 def limit(result: Limit) -> None:
-    _heading(result.conditions)
+    heading(result.conditions)
     if result.onsets:
         passing = (outcome_text(Outcome.OK), f"up to {result.largest_ok:,}", "measured", "")
         print_table(
@@ -105,7 +105,7 @@ def limits(results: Sequence[Limit]) -> None:
 
 
 def scaling(result: Scaling) -> None:
-    _heading(result.conditions)
+    heading(result.conditions)
     unit = result.conditions.workload.unit
     print_table(
         (unit, "time", "peak memory", "counts"),
@@ -128,7 +128,7 @@ def scaling(result: Scaling) -> None:
     out.print()
 
 
-def _heading(conditions: Conditions) -> None:
+def heading(conditions: Conditions) -> None:
     out.print(
         f"{conditions.workload.label} on {conditions.build.label} "
         f"({conditions.device}, {format_bytes(conditions.limits.memory_bytes)} budget)",

@@ -183,7 +183,7 @@ class WorkerHost:
 
     def ask(self, subject: str, **fields: Any) -> Any:
         """Ask about the workload. One child answers a whole run of questions."""
-        seen = self._connect().exchange(
+        seen = self._exchange(
             {"task": "questions", "ask": subject, **fields},
             "answer",
             max(self._limits.memory_bytes, _QUESTION_BYTES),
@@ -195,13 +195,13 @@ class WorkerHost:
         if {"ImportError", "NotImplementedError"} & set(
             seen.last.get("failed", {}).get("types", ())
         ):
-            raise CannotRunError(_reason(seen))
+            raise CannotRunError(why_it_ended(seen))
         action = "loaded" if subject == "describe" else f"asked for its `{subject}`"
         at_size = f" at size {fields['size']:,}" if "size" in fields else ""
         line = seen.last.get("failed", {}).get("line")
         raise BadInputError(
             f"The workload {self._workload.name} failed when it was {action}{at_size}"
-            f"{f', on line {line}' if line else ''}: {_reason(seen)}. Correct the file."
+            f"{f', on line {line}' if line else ''}: {why_it_ended(seen)}. Correct the file."
         )
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
@@ -223,6 +223,11 @@ class WorkerHost:
         if connection:
             connection.close()
 
+    def _exchange(
+        self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float
+    ) -> Transcript:
+        return self._connect().exchange(command, until, memory_bytes, seconds)
+
     def _connect(self) -> Connection:
         if self._connection and self._connection.alive:
             return self._connection
@@ -241,11 +246,11 @@ class WorkerHost:
         self.opening = seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)
         if "ready" not in seen.last or not self._connection.alive:
             self.close()
-            raise CannotRunError(_reason(seen))
+            raise CannotRunError(why_it_ended(seen))
         return self._connection
 
 
-def _reason(seen: Transcript) -> str:
+def why_it_ended(seen: Transcript) -> str:
     if "failed" in seen.last:
         failure = seen.last["failed"]
         return " ".join(f"{failure['types'][0]}: {failure['message']}".split()).rstrip(".")

@@ -26,6 +26,7 @@ from k2scale.runner.catalog import (
     is_shipped,
 )
 from k2scale.runner.connection import CannotRunError, WorkerHost, asks_for_huge_pages
+from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
 from k2scale.runner.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
@@ -46,14 +47,16 @@ class Stage(NamedTuple):
 class Prober:
     """Use it in a `with` block, which ends the worker."""
 
-    def __init__(self, build: Build, experiment: Experiment) -> None:
+    def __init__(
+        self, build: Build, experiment: Experiment, host: WorkerHost | None = None
+    ) -> None:
         self.experiment = experiment
         self.probes_run = 0
         self.probes_reused = 0
         self._began = now()
         machine = this_machine(experiment.device)
         self._workload = find_workload(experiment.workload)
-        self._host = WorkerHost(build, self._workload, experiment.device, experiment.limits)
+        self._host = host or WorkerHost(build, self._workload, experiment.device, experiment.limits)
         self._obstacle: str | None = None
         self._counts: dict[int, Counts] = {}
         self._given: set[str] = set()
@@ -85,6 +88,10 @@ class Prober:
 
     def close(self) -> None:
         self._host.close()
+
+    @property
+    def workload(self) -> Declaration:
+        return self._workload
 
     @property
     def smallest(self) -> int:

@@ -19,10 +19,11 @@ from typing import Any, NoReturn
 from k2scale.worker import meter, processes, reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.probe import run_probe
+from k2scale.worker.trace import run_traces
 from k2scale.worker.workload import Workload, answer_questions
 
 _ENDING_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP}
-_TASKS = {"probe": run_probe, "questions": answer_questions}
+_TASKS = {"probe": run_probe, "questions": answer_questions, "trace": run_traces}
 _FIRST_FOR_THE_OOM_KILLER = "1000"
 
 
@@ -71,9 +72,7 @@ def serve(channel: Channel) -> NoReturn:
         sys.argv[:] = [str(path)]
         sys.path[:0] = opening["search_path"]
         reads.follow(channel.send_read)
-        for entry in opening["preload"]:
-            module, _, name = entry.partition(":")
-            __import__(module, fromlist=[name] if name else [])
+        _preload(opening["preload"], opening.get("shared", False))
         reads.note_shared_libraries()
         # Cached bytecode would hide an edit that keeps a file's size, within the same second.
         sys.dont_write_bytecode |= bool(opening["search_path"])
@@ -91,6 +90,17 @@ def serve(channel: Channel) -> NoReturn:
         channel.send_failure(error)
     finally:
         os._exit(0)
+
+
+def _preload(entries: list[str], shared: bool) -> None:
+    """In a server that workloads share, one that lacks a module meets that in its own child."""
+    for entry in entries:
+        module, _, name = entry.partition(":")
+        try:
+            __import__(module, fromlist=[name] if name else [])
+        except Exception:
+            if not shared:
+                raise
 
 
 def _run_task(channel: Channel, workload: Workload, command: dict[str, Any]) -> NoReturn:

@@ -100,11 +100,11 @@ def load_in_spawned_process() -> None:
 def answer_questions(channel: Channel, workload: Workload, question: dict[str, Any]) -> None:
     workload.load()
     while question.get("ask"):
-        channel.send("answer", value=_answer(workload, question))
+        channel.send("answer", value=answer(workload, question))
         question = channel.receive()
 
 
-def _answer(workload: Workload, question: dict[str, Any]) -> Any:
+def answer(workload: Workload, question: dict[str, Any]) -> Any:
     if question["ask"] == "counts":
         return workload.counts(question["size"], question["options"])
     if question["ask"] == "stages":

@@ -1,0 +1,170 @@
+"""How the values of one instruction depend on the size, or on one of the workload's counts."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from dataclasses import dataclass
+from fractions import Fraction
+from typing import Collection, Iterator, Mapping, Optional, Sequence
+
+from k2scale.growth import fit_power_law
+
+Variables = Mapping[Optional[str], Sequence[int]]
+"""The size (under None) and each count, at each traced size."""
+
+_LINE_TOLERANCE = 0.1
+"""How far a value may lie from an estimated line, as a share of the values' whole rise."""
+_POWER_TOLERANCE = 0.025
+"""How far from a power law, as a share of itself. A slightly wrong exponent is far off at 2^31."""
+_CLEARLY_BETTER = 3
+_NEARLY_LINEAR = 0.9, 1.05
+"""Such an exponent is that of a line with a lesser term, which fades at large sizes."""
+_FEWEST_ESTIMATED = 4
+_ESTIMATED_SPAN = 16
+
+
+@dataclass(frozen=True)
+class Law:
+    """value = c0 + c1 x + c2 x^2, where x is the size or a count, to the power `exponent`."""
+
+    count: str | None
+    coefficients: tuple[Fraction, ...]
+    exact: bool = True
+    exponent: float = 1
+
+    def at(self, amount: int) -> Fraction:
+        x = amount if self.exponent == 1 else Fraction(amount**self.exponent)
+        return sum((c * x**power for power, c in enumerate(self.coefficients)), Fraction())
+
+    def __str__(self) -> str:
+        variable = f" {self.count}" if self.count else "n"
+        if not self.exact:
+            factor = float(f"{float(self.coefficients[1]):.3g}")
+            product = variable.strip() if factor == 1 else f"{factor:,.12g}{variable}"
+            return f"about {product}" + f"^{self.exponent:.3g}" * (self.exponent != 1)
+        below = functools.reduce(_common_denominator, self.coefficients, 1)
+        names = "", variable, f"{variable}^2"
+        terms = [_term(int(c * below), name) for c, name in zip(self.coefficients, names) if c]
+        above = " ".join(reversed(terms)).lstrip("+ ")
+        if below == 1:
+            return above
+        return f"({above})/{below:,}" if len(terms) > 1 else f"{above}/{below:,}"
+
+
+def _common_denominator(known: int, coefficient: Fraction) -> int:
+    return known * (coefficient * known).denominator
+
+
+def _term(factor: int, name: str) -> str:
+    product = name.strip() if name and abs(factor) == 1 else f"{abs(factor):,}{name}"
+    return f"{'+' if factor > 0 else '-'} {product}"
+
+
+def exact_law(
+    variables: Variables, choices: Sequence[Collection[int]], wrap: int, degree: int
+) -> Law | None:
+    """The simplest line or parabola that takes one of the `choices` at each size that has any.
+
+    It need not hold where it would reach `wrap`. It need not hold at the smallest sizes either,
+    where other code or a constant often prevails, if two sizes are then to spare instead of one.
+    """
+    laws = (
+        law
+        for count, amounts in variables.items()
+        for law in _polynomials(count, _points(amounts, choices), degree, wrap)
+    )
+    return min(laws, key=_complexity, default=None)
+
+
+def _complexity(law: Law) -> tuple[object, ...]:
+    """Whole coefficients first, then small ones, then the size. Of parallel laws, the highest."""
+    leading = law.coefficients[-1]
+    return leading.denominator, leading, law.count or "", -law.coefficients[0]
+
+
+def _points(amounts: Sequence[int], choices: Sequence[Collection[int]]) -> dict[int, set[int]]:
+    """Sizes with an equal count are one point, as they test nothing more than one of them does."""
+    points: dict[int, set[int]] = {}
+    for amount, values in zip(amounts, choices):
+        if values:
+            points[amount] = points.get(amount, set(values)).intersection(values)
+    return points
+
+
+def _polynomials(
+    count: str | None, points: Mapping[int, set[int]], degree: int, wrap: int
+) -> Iterator[Law]:
+    amounts = sorted(points, reverse=True)
+    for skipped in range(len(amounts) - degree - 1):
+        wrapped, kept = amounts[:skipped], amounts[skipped:]
+        fixing = kept[: degree + 1]
+        # Only to save time: a value this far below `wrap` cannot reach it by the next size.
+        if wrapped and max(points[kept[0]], default=0) * wrapped[-1] ** 3 < wrap * kept[0] ** 3:
+            continue
+        for values in itertools.product(*(points[amount] for amount in fixing)):
+            if values[0] <= values[1]:
+                continue
+            law = Law(count, _interpolate(fixing, values))
+            tested = kept[degree + 1 :][:2]
+            if (
+                law.coefficients[-1] > 0
+                and all(law.at(amount) in points[amount] for amount in tested)
+                and all(law.at(amount) >= wrap for amount in wrapped)
+            ):
+                yield law
+
+
+def _interpolate(xs: Sequence[int], ys: Sequence[int]) -> tuple[Fraction, ...]:
+    """The line through two points or the parabola through three, by divided differences."""
+    slope = Fraction(ys[1] - ys[0], xs[1] - xs[0])
+    if len(xs) == 2:
+        return ys[0] - slope * xs[0], slope
+    bend = (Fraction(ys[2] - ys[1], xs[2] - xs[1]) - slope) / (xs[2] - xs[0])
+    return ys[0] - slope * xs[0] + bend * xs[0] * xs[1], slope - bend * (xs[0] + xs[1]), bend
+
+
+def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int) -> Law | None:
+    """A line or a power law that the values follow closely. None for constants and noise."""
+    # A hash fills its range at once, so only values well inside the range are fitted.
+    ran = {index: value for index, value in enumerate(values) if value is not None}
+    small = list(itertools.takewhile(lambda index: ran[index] < wrap // 8, ran))
+    if len(small) < _FEWEST_ESTIMATED:
+        return None
+    sizes = variables[None]
+    wide = [index for index in small if sizes[index] * _ESTIMATED_SPAN >= sizes[small[-1]]]
+    for fitted in (small[-max(len(wide), _FEWEST_ESTIMATED) :], small[-_FEWEST_ESTIMATED:]):
+        law = _closest_estimate(variables, {index: ran[index] for index in fitted})
+        if law:
+            later = [(law.at(variables[law.count][i]), ran[i]) for i in ran if i > small[-1]]
+            agrees = all(due >= wrap / 2 or due / 2 < seen < due * 2 for due, seen in later)
+            return law if agrees else None
+    return None
+
+
+def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | None:
+    ys = list(values.values())
+    if ys != sorted(ys) or len(set(ys)) < _FEWEST_ESTIMATED or ys[0] <= 0:
+        return None
+    best, least = None, math.inf
+    for law in _estimates({name: [xs[i] for i in values] for name, xs in variables.items()}, ys):
+        errors = [float(abs(law.at(variables[law.count][i]) - y)) for i, y in values.items()]
+        if law.exponent == 1:
+            close = max(errors) <= _LINE_TOLERANCE * (ys[-1] - ys[0])
+        else:
+            close = all(error <= _POWER_TOLERANCE * y for error, y in zip(errors, ys))
+        if close and max(errors) * _CLEARLY_BETTER < least:
+            best, least = law, max(errors)
+    return best
+
+
+def _estimates(variables: Variables, ys: Sequence[int]) -> Iterator[Law]:
+    """The plainest first."""
+    growing = {count: xs for count, xs in variables.items() if xs[-1] > xs[0]}
+    for count, xs in growing.items():
+        yield Law(count, _interpolate((xs[0], xs[-1]), (ys[0], ys[-1])), exact=False)
+    for count, xs in growing.items():
+        power = fit_power_law(xs, ys)
+        if power and not _NEARLY_LINEAR[0] < power.exponent < _NEARLY_LINEAR[1]:
+            yield Law(count, (Fraction(), Fraction(power.coefficient)), False, power.exponent)

@@ -1,0 +1,47 @@
+"""Which shared libraries are traced, as patterns for their paths."""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import Sequence
+
+from k2scale.errors import BadInputError
+from k2scale.runner.catalog import is_shipped
+from k2scale.runner.declaration import Declaration
+
+# Graph libraries keep their arrays in torch. It counts in 64 bits, and is slow to trace.
+_ONLY_IF_NAMED = ("torch",)
+
+
+def library_patterns(package: str, workload: Declaration, added: Sequence[str]) -> list[str]:
+    """The package under test, numpy, what a user's file imports or lies beside, and `added`."""
+    patterns = [*_named(package.replace("-", "_")), *_installed("numpy")]
+    if not is_shipped(workload):
+        imported = {re.split("[.:]", entry)[0] for entry in workload.preload}
+        patterns += [p for name in imported if name not in _ONLY_IF_NAMED for p in _installed(name)]
+        patterns += [str(path.resolve()) for path in workload.path.parent.glob("*.so*")]
+    return sorted({*patterns, *(pattern for name in added for pattern in _chosen(name))})
+
+
+def _installed(module: str) -> list[str]:
+    return [f"*-packages/{module}/*", f"*-packages/{module}.*so"]
+
+
+def _named(package: str) -> list[str]:
+    """Also outside its folder, where old wheels of k2 and builds from source keep libraries."""
+    # `python` stands for an environment without the package, whose interpreter is not under test.
+    loose = [] if package == "python" else [f"*/_{package}.*so", f"*/lib{package}*.so*"]
+    return [*_installed(package), *loose]
+
+
+def _chosen(name: str) -> list[str]:
+    if "/" not in name:
+        return [f"*/{name}", f"*/{name}.*"] if ".so" in name else _named(name.replace("-", "_"))
+    path = Path(name).expanduser().resolve()
+    if not path.exists():
+        raise BadInputError(
+            f"--library {name} does not exist. Give a package's name, a library's file name, "
+            "or the path of a library or a folder."
+        )
+    return [f"{path}/*" if path.is_dir() else str(path)]

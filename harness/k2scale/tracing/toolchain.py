@@ -1,0 +1,84 @@
+"""Valgrind from conda-forge, and the tool of maxima.c, compiled into the cache on first use."""
+
+from __future__ import annotations
+
+import platform
+import shutil
+from pathlib import Path
+from typing import Iterable
+
+from k2scale.builds.cache import Entry, Kind, Manifest
+from k2scale.builds.env.runtimes import conda_package
+from k2scale.builds.process import run_logged
+from k2scale.errors import UnavailableError
+from k2scale.progress import Progress
+
+# The tool is linked against valgrind's internals, so the version is exact.
+_VALGRIND = "3.27.1"
+_COMPILER = "gcc_impl_linux-64", "13"
+_SOURCE = Path(__file__).with_name("maxima.c")
+_TOOL = f"{_SOURCE.stem}-amd64-linux"
+_PRELOAD = "vgpreload_core-amd64-linux.so"
+
+# As valgrind builds its own tools: without libc, and at an address that no program uses.
+_COMPILE = (
+    "-O2 -std=gnu11 -fno-builtin -fno-pie -fno-stack-protector -fno-strict-aliasing "
+    "-DVGA_amd64=1 -DVGO_linux=1 -DVGP_amd64_linux=1"
+)
+_LINK = (
+    "-static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,-Ttext-segment=0x58000000 "
+    "-Wl,--wrap=vgPlain_di_notify_mmap,--wrap=sanityCheckIRSB "
+    "-lcoregrind-amd64-linux -lvex-amd64-linux -lgcc -lgcc-sup-amd64-linux"
+)
+_OPTIONS = (
+    "--quiet --command-line-only=yes --vgdb=no --run-libc-freeres=no --run-cxx-freeres=no "
+    # A thread that spins must not keep the one that it waits for from running.
+    "--fair-sched=yes "
+    # Most code runs once, while libraries load, so translating it fast beats translating it well.
+    "--smc-check=none --vex-iropt-level=1 --vex-guest-chase=no "
+    "--px-default=sp-at-mem-access --px-file-backed=sp-at-mem-access "
+    "--avg-transtab-entry-size=320 --loader=*/ld-*.so*"
+)
+# Traced runs are on the CPU. Later versions of torch have no such split, and may need their part.
+_GPU_ONLY = ("torch_cuda_c", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl")
+
+
+def tracer_command(patterns: Iterable[str], progress: Progress) -> list[str]:
+    """The words to put before a command, to trace the files that match one of the patterns."""
+    if platform.machine() != "x86_64":
+        raise UnavailableError(f"The tracer needs x86-64, and this is {platform.machine()}.")
+    try:
+        valgrind = conda_package("valgrind", _VALGRIND, progress, alone=True)
+        tool = _build_tool(valgrind, progress)
+    except UnavailableError as error:
+        raise UnavailableError(
+            f"The tracer cannot be built. {error}\nIt needs conda-forge once: "
+            "connect this machine, or name a mirror in K2SCALE_CONDA_CHANNEL."
+        ) from error
+    launcher = ["env", f"VALGRIND_LIB={tool.path}", str(valgrind.path / "bin" / "valgrind")]
+    libraries = [f"--watch={pattern}" for pattern in patterns]
+    libraries += [f"--unused=*/lib{name}*.so*" for name in _GPU_ONLY]
+    return [*launcher, f"--tool={_SOURCE.stem}", *_OPTIONS.split(), *libraries]
+
+
+def _build_tool(valgrind: Entry, progress: Progress) -> Entry:
+    entry = Entry.named(Kind.RUNTIME, "tracer", valgrind.id, _SOURCE.read_text(), _COMPILE, _LINK)
+
+    def make() -> Manifest:
+        compiler = _find_compiler(progress)
+        progress.doing("Compiling the tracer")
+        folders = [f"-I{valgrind.path}/include/valgrind", f"-L{valgrind.path}/lib/valgrind"]
+        files = [str(_SOURCE), "-o", str(entry.path / _TOOL)]
+        command = [compiler, *_COMPILE.split(), *folders, *files, *_LINK.split()]
+        run_logged(command, entry.log, f"{compiler} failed on {_SOURCE.name}")
+        (entry.path / _PRELOAD).symlink_to(valgrind.path / "libexec" / "valgrind" / _PRELOAD)
+        return Manifest(uses=[valgrind.id])
+
+    entry.obtain(make, progress)
+    return entry
+
+
+def _find_compiler(progress: Progress) -> str:
+    """The machine's own where it has one, as conda-forge's takes a gigabyte."""
+    own = shutil.which("gcc") or shutil.which("cc")
+    return own or str(conda_package(*_COMPILER, progress).path / "bin/x86_64-conda-linux-gnu-gcc")
