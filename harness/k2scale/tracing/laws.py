@@ -19,6 +19,7 @@ _LINE_TOLERANCE = 0.1
 _POWER_TOLERANCE = 0.025
 """How far from a power law, as a share of itself. A slightly wrong exponent is far off at 2^31."""
 _CLEARLY_BETTER = 3
+_STEADY_SLOPES = 3
 _NEARLY_LINEAR = 0.9, 1.05
 """Such an exponent is that of a line with a lesser term, which fades at large sizes."""
 _FEWEST_ESTIMATED = 4
@@ -134,13 +135,24 @@ def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int)
         return None
     sizes = variables[None]
     wide = [index for index in small if sizes[index] * _ESTIMATED_SPAN >= sizes[small[-1]]]
-    for fitted in (small[-max(len(wide), _FEWEST_ESTIMATED) :], small[-_FEWEST_ESTIMATED:]):
-        law = _closest_estimate(variables, {index: ran[index] for index in fitted})
-        if law:
-            later = [(law.at(variables[law.count][i]), ran[i]) for i in ran if i > small[-1]]
-            agrees = all(due >= wrap / 2 or due / 2 < seen < due * 2 for due, seen in later)
-            return law if agrees else None
-    return None
+    few = {index: ran[index] for index in small[-_FEWEST_ESTIMATED:]}
+    law = (
+        _closest_estimate(variables, {index: ran[index] for index in wide})
+        or _closest_estimate(variables, few)
+        or _last_slope([sizes[index] for index in few], list(few.values()))
+    )
+    if law is None:
+        return None
+    later = [(law.at(variables[law.count][i]), ran[i]) for i in ran if i > small[-1]]
+    return law if all(due >= wrap / 2 or due / 2 < seen < due * 2 for due, seen in later) else None
+
+
+def _last_slope(sizes: Sequence[int], values: Sequence[int]) -> Law | None:
+    """For values that keep rising but bend, as while a vocabulary fills up."""
+    lines = [_interpolate(sizes[i : i + 2], values[i : i + 2]) for i in range(len(sizes) - 1)]
+    slopes = [slope for _, slope in lines]
+    steady = min(slopes) * _STEADY_SLOPES >= max(slopes) and values[-1] >= 2 * values[0] > 0
+    return Law(None, lines[-1], exact=False) if steady else None
 
 
 def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | None:
