@@ -130,8 +130,13 @@ class WorkloadInfo:
 
     @property
     def key(self) -> Hashable:
-        """Equal for the same workload with the same options and files."""
-        options, files = sorted(self.options.items()), sorted(self.files.items())
+        """Equal for the same workload with the same options and files.
+
+        A built-in workload keeps its defaults for a version, but may gain options.
+        """
+        is_file = self.name.endswith(".py")
+        options = sorted((k, v) for k, v in self.options.items() if is_file or k in self.changed)
+        files = sorted(self.files.items())
         return self.name, self.version, repr(options), tuple(files)
 
 

@@ -1,25 +1,43 @@
 """These tests run inside a build, against its k2. tests/workloads/test_in_build.py starts them."""
 
 import importlib
-import inspect
 from types import SimpleNamespace
 
 import pytest
 
+from k2scale.worker.workload import Workload
+
 
 @pytest.fixture
-def run_workload():
+def count_workload():
+    """A built-in workload's `counts`, called with the defaults of its `setup`."""
+
+    def count(name, size, **options):
+        module = load(name)
+        workload = Workload(module.setup.__code__, "cpu")
+        workload.module = module
+        return workload.counts(size, options)
+
+    return count
+
+
+@pytest.fixture
+def run_workload(count_workload):
     """Run a built-in workload on the CPU, check it, and compare its counts with the result's."""
 
     def run(name, size, **options):
-        workload = importlib.import_module("k2scale.workloads." + name.replace("-", "_"))
+        workload = load(name)
         inputs = workload.setup(size, "cpu", **options)
         result = workload.run(inputs)
         workload.check(inputs, result)
-        observed = workload.observed(result)
-        accepted = inspect.signature(workload.counts).parameters
-        counts = workload.counts(size, **{k: v for k, v in options.items() if k in accepted})
-        assert observed.items() <= counts.items()
+        observed, counts = workload.observed(result), count_workload(name, size, **options)
+        shared = observed.keys() & counts.keys()
+        assert shared
+        assert all(observed[count] == counts[count] for count in shared)
         return SimpleNamespace(workload=workload, inputs=inputs, result=result, counts=observed)
 
     return run
+
+
+def load(name):
+    return importlib.import_module("k2scale.workloads." + name.replace("-", "_"))

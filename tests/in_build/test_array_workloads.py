@@ -21,6 +21,7 @@ SAMPLED = 2**20 + 12345
         ("index-skewed", 500, {"row": 1}, {"indexes": 500}),
         ("index-fsa", 1, {"arcs": 1}, {"arcs": 1}),
         ("index-fsa", 30, {"arcs": 7}, {"arcs": 210}),
+        ("index-fsa", 30, {"arcs": 9, "states": 4}, {"arcs": 270}),
         ("serialize", 1, {}, {"arcs": 1}),
         ("serialize", 1000, {}, {"arcs": 1000}),
         pytest.param("ctc-topo", 1, {}, {"arcs": 6}, marks=needs_ctc_topo),
@@ -78,8 +79,8 @@ def test_a_build_without_ctc_topo_is_unsupported(run_workload, monkeypatch):
 @pytest.mark.parametrize(
     "name", ["index_ragged", "index_skewed", "index_fsa", "serialize", "ctc_topo", "compose_hlg"]
 )
-def test_a_size_past_int32_is_counted_but_not_built(name):
+def test_a_size_past_int32_is_counted_but_not_built(count_workload, name):
     workload = importlib.import_module(f"k2scale.workloads.{name}")
-    assert max(workload.counts(2**40).values()) >= 2**40
+    assert max(count_workload(name, 2**40).values()) >= 2**40
     with pytest.raises(OverflowError, match="int32"):
         workload.setup(2**31, "cpu")

@@ -47,7 +47,9 @@ def load(name):
 
 
 @each_case
-def test_the_result_passes_its_check_and_has_the_promised_counts(name, size, options):
+def test_the_result_passes_its_check_and_has_the_promised_counts(
+    count_workload, name, size, options
+):
     workload = load(name)
     for each in (getattr(workload, "SMALLEST", 1), size):
         inputs = workload.setup(each, "cpu", **options)
@@ -55,7 +57,7 @@ def test_the_result_passes_its_check_and_has_the_promised_counts(name, size, opt
         workload.check(inputs, result)
         observed = workload.observed(result)
         assert min(observed.values()) > 0
-        for count, promised in workload.counts(each, **options).items():
+        for count, promised in count_workload(name, each, **options).items():
             assert observed.get(count, promised) == promised
 
 
@@ -96,9 +98,9 @@ def test_the_input_has_the_exact_size_and_would_not_do_as_the_result(name):
 
 
 @each_case
-def test_counts_never_fall_as_the_size_grows(name, size, options):
+def test_counts_never_fall_as_the_size_grows(count_workload, name, size, options):
     sizes = [*range(2, 140), *(2**power + step for power in range(8, 41, 4) for step in (-1, 0, 1))]
-    counts = [load(name).counts(each, **options) for each in sizes]
+    counts = [count_workload(name, each, **options) for each in sizes]
     for smaller, larger in zip(counts, counts[1:]):
         assert all(smaller[count] <= larger[count] for count in smaller)
 
@@ -185,3 +187,44 @@ def test_dense_intersection_agrees_with_the_hosts_intersection(pruned):
     on_host = k2.intersect(k2.arc_sort(inputs.graph), sausage, treat_epsilons_specially=False)
     expected = k2.top_sort(k2.connect(on_host)).get_tot_scores(True, False)
     assert torch.allclose(workload.run(inputs).get_tot_scores(True, False), expected)
+
+
+LEXICON = "ab a b\nab a a b\nalso a b\nb b\n"
+MODEL = """\\data\\
+ngram 1=5
+ngram 2=2
+\\1-grams:
+-99 <s> -0.3
+-0.8 </s>
+-0.5 ab -0.2
+-0.9 also
+-0.7 b -0.1
+\\2-grams:
+-0.2 <s> ab
+-0.3 ab b
+\\end\\
+"""
+
+
+@pytest.mark.parametrize("silence", ["", "!SIL SIL\n"])
+def test_the_pipeline_builds_and_checks_the_users_own_files(tmp_path, silence):
+    (tmp_path / "lexicon.txt").write_text(silence + LEXICON)
+    (tmp_path / "lm.arpa").write_text(MODEL)
+    workload, files = load("pipeline"), {"lang": str(tmp_path), "lm": str(tmp_path / "lm.arpa")}
+    arcs = []
+    for size, prune in [(2, True), (1, False), (100, True)]:
+        inputs = workload.setup(size, "cpu", prune=prune, **files)
+        result = workload.run(inputs)
+        workload.check(inputs, result)
+        arcs.append(_adapter.num_arcs(result))
+    assert arcs[0] < arcs[1] == arcs[2]
+    result.scores = result.scores + 0.5
+    with pytest.raises(AssertionError):
+        workload.check(inputs, result)
+
+
+@pytest.mark.parametrize(("lm", "words"), [("", "needs both"), ("absent.arpa", "absent.arpa")])
+def test_the_pipeline_refuses_a_missing_model(tmp_path, lm, words):
+    (tmp_path / "lexicon.txt").write_text(LEXICON)
+    with pytest.raises(ValueError, match=words):
+        load("pipeline").check_options(500, 3, str(tmp_path), lm, False)

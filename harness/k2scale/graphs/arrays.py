@@ -86,3 +86,11 @@ def random_scores(counters: Array, seed: int) -> Array:
     """
     steps = (random_bits(counters, seed) >> np.uint32(21)).astype("float32")
     return steps * np.float32(-1 / 256)
+
+
+def make_scores(shape: tuple[int, ...], seed: int, xp: ArrayModule = np) -> Array:
+    """An array of `random_scores`, counted in the order of memory."""
+    scores = xp.empty(shape, dtype="float32")
+    for rows in chunks(scores.size, xp):
+        scores.reshape(-1)[rows] = random_scores(xp.arange(rows.start, rows.stop), seed)
+    return scores

@@ -10,6 +10,11 @@ EPSILON = 0
 FINAL_LABEL = -1
 
 
+def count_shape_elements(states: int, arcs: int) -> int:
+    """A graph's share of an FsaVec's row splits and row ids."""
+    return 1 + 2 * states + arcs
+
+
 @dataclass(frozen=True, eq=False)
 class Graph:
     """State 0 is the start. The last state is final, and only arcs labelled -1 enter it.

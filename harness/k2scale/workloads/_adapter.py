@@ -6,6 +6,7 @@ What has not changed (compose, arc_sort, determinize, index_fsa and so on) is ca
 from __future__ import annotations
 
 import functools
+import operator
 from typing import Any
 
 import torch  # isort: skip (k2's libraries resolve their symbols against torch's)
@@ -116,9 +117,22 @@ def has_property(fsa: Fsa, name: str) -> bool:
     return bool(fsa.properties & getattr(k2.fsa_properties, name))
 
 
+def pick(fsas: Fsa, number: int) -> Fsa:
+    """An FsaVec of one graph of `fsas`."""
+    return k2.index_fsa(fsas, torch.tensor([number], dtype=torch.int32, device=fsas.device))
+
+
+def require(*names: str) -> None:
+    """Call the probe unsupported unless k2 has all of these, such as "Nbest.from_lattice"."""
+    for name in names:
+        try:
+            operator.attrgetter(name)(k2)
+        except AttributeError:
+            raise NotImplementedError(f"This build of k2 has no {name}.") from None
+
+
 def ctc_topo(tokens: int, modified: bool, device: str) -> Fsa:
-    if not hasattr(k2, "ctc_topo"):
-        raise NotImplementedError("This build of k2 has no ctc_topo.")
+    require("ctc_topo")
     return k2.ctc_topo(tokens, modified=modified, device=torch.device(device))
 
 

@@ -16,6 +16,11 @@ _WHOLE_UP_TO = 2**20
 _END = 2**16
 # A prime, so that the sample does not fall in step with a structure of the data.
 _STRIDE = 1021
+_STEPS = 200
+_SCORE_TOLERANCE = 1e-3
+_SENTENCES = 8
+_WALK = 40
+_TOLERANCE = 0.02
 
 
 def sample(count: int) -> list[slice]:
@@ -36,16 +41,21 @@ def assert_same(found: Any, expected: Any, what: str) -> None:
         assert bool((found[rows] == expected[rows]).all()), f"The result's {what} are wrong."
 
 
+def assert_close(found: Any, expected: Any, what: str, slack: float = 0.0) -> None:
+    """Compare numbers or arrays within float32's rounding, and `slack` more. NaN is never close."""
+    close = np.isclose(found, expected, rtol=_SCORE_TOLERANCE, atol=_TOLERANCE + slack)
+    if not close.all():
+        got, wanted = (
+            np.broadcast_to(x, close.shape).flat[close.argmin()] for x in (found, expected)
+        )
+        raise AssertionError(f"The {what} has {got:.3f} in place of {wanted:.3f}.")
+
+
 def require_at_least(minimum: int, **options: int) -> None:
     """Raise the ValueError of `check_options` for the first option below `minimum`."""
     for name, value in options.items():
         if value < minimum:
             raise ValueError(f"{name} must be at least {minimum}, not {value}.")
-
-
-_SENTENCES = 8
-_WALK = 40
-_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -157,10 +167,6 @@ def assert_equivalent(
         assert expected is not None
         found = assert_score(best_path(result, drawn.labels), expected.score)
         assert found.words == expected.words, "The result gives a sentence the wrong words."
-
-
-_STEPS = 200
-_SCORE_TOLERANCE = 1e-3
 
 
 def assert_composition(result: Graph, left: Graph, right: Graph) -> None:

@@ -13,6 +13,7 @@ from k2scale.workloads._checks import assert_count
 
 UNIT = "stored entries"
 VERSION = 1
+LIBRARY = {"cpu": "scipy", "cuda": "CuPy"}
 PRELOAD = ("numpy",)
 WARM_UP_SIZE = 1000
 

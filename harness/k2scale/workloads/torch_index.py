@@ -10,6 +10,7 @@ from k2scale.workloads._checks import assert_count, sample
 
 UNIT = "elements"
 VERSION = 1
+LIBRARY = "torch"
 PRELOAD = ("torch",)
 WARM_UP_SIZE = 1000
 
