@@ -53,7 +53,9 @@ class Lattices:
 
 def make_lattices(n: SimpleNamespace, device: str) -> Lattices:
     total = count_lattices(n)
-    require_int32(max(total.values()), "arcs and states in the lattices")
+    require_int32(
+        max(total["input_arcs"], total["input_states"]), "arcs and states in the lattices"
+    )
     xp = array_module(device)
     kinds = [_adapter.to_fsa(make_lattice(shape, xp), device) for shape in _shapes(n)[: n.batch]]
     picks = torch.ones(n.batch, dtype=torch.int32, device=device)

@@ -12,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 from k2scale.errors import K2ScaleError
-from k2scale.forecast.grammar import Pruner
-from k2scale.forecast.inputs import Recipe, read_recipe
 from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.graphs.lexicon import make_lexicon
+from k2scale.graphs.recipe import Recipe, read_recipe
+from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.workloads import _adapter
 from k2scale.workloads._checks import (
     assert_score,

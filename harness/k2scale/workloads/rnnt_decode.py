@@ -21,7 +21,7 @@ from k2scale.graphs.tiling import Tiling, fan, tile
 from k2scale.workloads import _adapter
 from k2scale.workloads._adapter import Tensor
 from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import assert_close, assert_count, require_at_least
+from k2scale.workloads._checks import assert_count, require_at_least
 
 UNIT = "streams"
 UNITS = {
@@ -110,7 +110,7 @@ def run(inputs: Inputs) -> _adapter.Fsa:
 
 def _decoder(contexts: Tensor) -> Tensor:
     """A score that shows a wrong context, and is too small to change the best path."""
-    return (contexts.sum(dim=1) % 7).float() / -64
+    return (contexts.sum(dim=1) % 61).float() / -1024
 
 
 def check(inputs: Inputs, result: _adapter.Fsa) -> None:
@@ -130,7 +130,9 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
             f"Stream {number:,} has wrong words."
         )
         contexts = torch.cat([said.new_zeros(n.context), said[:-1]]).unfold(0, n.context, 1)
-        assert_close(path.scores[spoken], _decoder(contexts).numpy(), f"score of stream {number:,}")
+        assert np.array_equal(path.scores[spoken], _decoder(contexts)), (
+            f"Stream {number:,} has wrong scores, or gave the decoder wrong contexts."
+        )
 
 
 def _follow(graph: Graph, tokens: list[int], n: SimpleNamespace) -> list[int]:
