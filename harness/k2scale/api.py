@@ -6,7 +6,6 @@ run from a bare checkout and inside a build.
 
 from __future__ import annotations
 
-import contextlib
 import logging
 import os
 from dataclasses import replace
@@ -48,8 +47,8 @@ if TYPE_CHECKING:
     from k2scale.history.watch import Round
     from k2scale.profile import Profile
     from k2scale.runner.declaration import Declaration
-    from k2scale.sweep import Failed, R
-    from k2scale.sweep.placement import Placement
+    from k2scale.sweep import Failed
+    from k2scale.sweep.placement import Placement, Sweep
 
     Amount: TypeAlias = "int | str"
     """A number, or text as on the command line: `2^31`, `35M`, `6GiB`."""
@@ -242,21 +241,22 @@ def sweep_limits(
     **settings: Unpack[RunSettings],
 ) -> Iterator[Limit | Failed]:
     """`limit` for each build and workload, in that order. `reproducer` is a file for a script."""
-    low, high = _bounds(smallest, largest)
-    search = partial(find.find_limit, smallest=low, largest=high, effort=effort)
-    if reproducer is None:
-        ends = _sweep(search, workloads, sources, high, placement, settings)
-        yield from (end for end, _ in ends)
-        return
     from k2scale.reproducer import Reproduced, search_and_reproduce
     from k2scale.reproducer.files import ScriptFiles
 
-    scripts = ScriptFiles(Path(reproducer))
+    low, high = _bounds(smallest, largest)
+    scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
+    sweep = _make_sweep(workloads, sources, high, placement, settings)
+    upcoming = sweep.experiments if sweep.in_turn else ()
+    search = partial(find.find_limit, smallest=low, largest=high, effort=effort, upcoming=upcoming)
+    if scripts is None:
+        yield from sweep.run(search)
+        return
     reproduce = partial(search_and_reproduce, search)
-    for end, searches in _sweep(reproduce, workloads, sources, high, placement, settings):
+    for end in sweep.run(reproduce):
         if isinstance(end, Reproduced):
             with own_errors():
-                settings.get("progress", _SILENT).note(scripts.save(end, searches > 1))
+                settings.get("progress", _SILENT).note(scripts.save(end, sweep.searches > 1))
         yield end.limit if isinstance(end, Reproduced) else end
 
 
@@ -272,7 +272,7 @@ def sweep_scaling(
     """`scale` for each build and workload, in that order."""
     low, high = _bounds(smallest, largest)
     search = partial(scale.measure_scaling, smallest=low, largest=high)
-    return (end for end, _ in _sweep(search, workloads, sources, high, placement, settings))
+    return _make_sweep(workloads, sources, high, placement, settings).run(search)
 
 
 @own_errors()
@@ -461,50 +461,41 @@ def prune_cache(
     return cache.prune(older_than, names, dry_run)
 
 
-def _sweep(
-    search: Callable[[Build, Experiment], R],
+@own_errors()
+def _make_sweep(
     workloads: Sequence[Place],
     sources: Sources,
     largest: int | None,
     placement: Placement | None,
     settings: RunSettings,
-) -> Iterator[tuple[R | Failed, int]]:
-    """Each search's end, with the number of searches. All is checked before any build is made."""
-    from k2scale.builds.select import select_candidates
-    from k2scale.sweep import Finished, run_sweep
-    from k2scale.sweep.placement import Placement
+) -> Sweep:
+    """Check all that can be checked before any build is made."""
+    from k2scale.sweep.placement import Placement, Sweep
 
     placement = placement or Placement()
-    with own_errors():
-        shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
-        for workload in map(catalog.find_workload, shares):
-            find.check_largest(largest, workload.smallest, workload.name)
-        request = placement.slurm_request()
-        common: RunSettings = {**settings, "options": None}
-        if request and settings.get("memory") is None:
-            common["memory"] = request.default_memory()
-        first = make_experiment(next(iter(shares)), on_this_machine=request is None, **common)
-        experiments = [replace(first, workload=name, options=own) for name, own in shares.items()]
-        candidates = select_candidates(replace(sources, device=first.device), first.progress)
-        searches = len(candidates) * len(experiments)
-        pool = placement.pool(first, searches, request)
-        if first.store:
-            first.store.prepare()
-        # Here, a lone workload is loaded at once anyway. Elsewhere, loading may take the card.
-        check_first = first.device == "cpu" if request else len(shares) > 1
-        ends = run_sweep(candidates, experiments, search, pool, check_first)
-        with contextlib.closing(ends):
-            for end in ends:
-                yield end.result if isinstance(end, Finished) else end, searches
+    request = placement.slurm_request()
+    if request and settings.get("memory") is None:
+        settings = {**settings, "memory": request.default_memory()}
+    experiments = _experiments(workloads, settings, on_this_machine=request is None)
+    for workload in (catalog.find_workload(each.workload) for each in experiments):
+        find.check_largest(largest, workload.smallest, workload.name)
+    return Sweep(experiments, sources, placement.jobs, request)
+
+
+def _experiments(
+    workloads: Sequence[Place], settings: RunSettings, on_this_machine: bool = True
+) -> list[Experiment]:
+    """One for each workload, with those of the options that it has."""
+    shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
+    common: RunSettings = {**settings, "options": None}
+    first = make_experiment(next(iter(shares)), on_this_machine=on_this_machine, **common)
+    return [replace(first, workload=name, options=own) for name, own in shares.items()]
 
 
 def _trace_experiments(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:
     """A trace runs on the CPU whatever its device, so that need not be here."""
-    shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
-    common: RunSettings = {**settings, "options": None}
     on_cpu = parse_device(settings.get("device", "cpu")) == "cpu"
-    first = make_experiment(next(iter(shares)), on_this_machine=on_cpu, **common)
-    return [replace(first, workload=name, options=own) for name, own in shares.items()]
+    return _experiments(workloads, settings, on_this_machine=on_cpu)
 
 
 def _traces(

@@ -1,33 +1,23 @@
-"""The search for index-ragged's limit, beside plain doubling and bisection. Needs 12 GiB."""
+"""index-ragged's limit by `trace` and by `limit`, beside plain doubling and bisection.
+
+All three run with huge pages in malloc, which favours the plain search. It needs 12 GiB.
+"""
 
 from __future__ import annotations
 
 import argparse
 import tempfile
 import time
+from collections.abc import Callable
 
-from k2scale.builds.select import select_builds
-from k2scale.builds.sources import Sources
-from k2scale.limits.find import find_limit
-from k2scale.progress import Progress
-from k2scale.records import Budget, Outcome, Probe
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
-from k2scale.store import Store
-from k2scale.units import GIB, parse_size
-
-TARGET = 5
+from k2scale import api
+from k2scale.records import Outcome
+from k2scale.runner.connection import with_huge_pages
+from k2scale.tracing import trace_workloads
+from k2scale.units import parse_size
 
 
-def plain_search(build: Build, experiment: Experiment, largest: int) -> tuple[int, list[Probe]]:
-    """Double, then bisect, with a new process for each probe."""
-    probes: list[Probe] = []
-
-    def passes(size: int) -> bool:
-        with Prober(build, experiment) as prober:
-            probes.append(prober.probe(size))
-        return probes[-1].outcome is Outcome.OK
-
+def plain_search(passes: Callable[[int], bool], largest: int) -> int:
     low, high = 0, 1
     while passes(high):
         if high == largest:
@@ -36,7 +26,15 @@ def plain_search(build: Build, experiment: Experiment, largest: int) -> tuple[in
     while high - low > 1:
         middle = (low + high) // 2
         low, high = (middle, high) if passes(middle) else (low, middle)
-    return high, probes
+    return high
+
+
+def timed(name: str, search: Callable[[], int]) -> tuple[int, float]:
+    start = time.perf_counter()
+    size = search()
+    seconds = time.perf_counter() - start
+    print(f"{name}: {size:,} in {seconds:.1f} s", flush=True)
+    return size, seconds
 
 
 def main() -> None:
@@ -45,27 +43,34 @@ def main() -> None:
     parser.add_argument("--k2", default="1.23.4")
     parser.add_argument("--to", type=parse_size, default=600_000_000)
     flags = parser.parse_args()
-    build = next(select_builds(Sources(k2=(flags.k2,)), Progress()))
-    limits = Budget(12 * GIB)
+    build, probes = with_huge_pages(api.get_build(flags.k2)), []
+
+    def passes(size: int) -> bool:
+        """In a new process, as a script of one's own would."""
+        probe = api.run_probe(flags.workload, size, build=build, memory="12GiB", results=None)
+        probes.append(probe)
+        return probe.outcome is Outcome.OK
 
     with tempfile.TemporaryDirectory() as empty:
-        start = time.perf_counter()
-        ours = find_limit(
-            build, Experiment(flags.workload, limits, store=Store(empty)), 1, flags.to
-        )
-        our_seconds = time.perf_counter() - start
-    print(f"k2scale: onset {ours.onsets[0].size:,}, {ours.probes} probes, {our_seconds:.1f} s")
+        settings = api.RunSettings(memory="12GiB", results=empty)
+        experiment = api.make_experiment(flags.workload, **settings)
 
-    start = time.perf_counter()
-    onset, probes = plain_search(build, Experiment(flags.workload, limits), flags.to)
-    plain_seconds = time.perf_counter() - start
-    print(f"plain:   onset {onset:,}, {len(probes)} probes, {plain_seconds:.1f} s")
+        def limit() -> int:
+            found = api.find_limit(flags.workload, build=build, largest=flags.to, **settings)
+            print(f"  {found.probes} probes")
+            return found.onsets[0].size
 
+        ours = {
+            "trace": timed("trace", lambda: trace_workloads(build, [experiment])[0].sites[0].size),
+            "limit": timed("limit, with the trace stored", limit),
+        }
+    onset, plain_seconds = timed("plain", lambda: plain_search(passes, flags.to))
     floor = sum(probe.wall_seconds for probe in probes if probe.size in (onset - 1, onset))
-    print(f"the two probes at the onset alone: {floor:.1f} s")
-    print(f"measured speed-up: {plain_seconds / our_seconds:.1f} times (target: {TARGET} or more)")
-    if onset != ours.onsets[0].size:
-        raise SystemExit("The two searches disagree.")
+    print(f"  {len(probes)} probes; the two at the onset alone take {floor:.1f} s")
+    for name, (size, seconds) in ours.items():
+        print(f"{name} is {plain_seconds / seconds:.1f} times faster (measured)")
+        if size != onset:
+            raise SystemExit(f"{name} disagrees with the plain search.")
 
 
 if __name__ == "__main__":

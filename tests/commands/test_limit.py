@@ -141,3 +141,44 @@ def test_the_reproducer_of_a_memory_wall_runs_out_of_memory(cli, tmp_path):
     cli("limit", path, *OWN, "--memory", "64MiB", "--to", "1e6", "--reproducer", "out.py")
     done = subprocess.run([sys.executable, tmp_path / "out.py"], capture_output=True, text=True)
     assert "MemoryError" in done.stderr
+
+
+def test_a_check_that_runs_out_of_memory_is_said_in_every_output(cli, tmp_path):
+    body = """
+        def run(size): return size
+        def check(size, result): touch(size / 100)
+    """
+    flags = (write_workload(tmp_path, body), *OWN, "--memory", "64MiB", "--to", "2e4")
+    (limit,) = cli("limit", *flags, "--json").json
+    assert limit["onsets"] == []
+    assert 3000 < limit["unchecked_from"] < 6600
+    assert (
+        f"From {limit['unchecked_from']:,} on, results are unchecked" in cli("limit", *flags).stdout
+    )
+    assert "results are unchecked" in cli("scale", *flags).stdout
+
+
+def test_failures_at_random_are_a_rate_and_no_onset(cli, tmp_path):
+    body = """
+        import os
+        def run(size):
+            with open(os.open("runs", os.O_RDWR | os.O_CREAT | os.O_APPEND), "a") as runs:
+                runs.write(".")
+                if runs.tell() % 4 == 0: runs.flush(); os.abort()
+    """
+    (limit,) = cli("limit", write_workload(tmp_path, body), *OWN, "--to", "1e4", "--json").json
+    assert (limit["onsets"], limit["largest_ok"], limit["failure_rate"]) == ([], 10**4, 0.25)
+    assert "25% of repeated runs failed" in limit["summary"]
+
+
+def test_an_exact_boundary_is_the_sign_of_a_size_limit(cli, tmp_path):
+    body = """
+        import os
+        def counts(size): return {"arcs": size << 20}
+        def run(size):
+            if size >= 4096: os.abort()
+    """
+    (limit,) = cli("limit", write_workload(tmp_path, body), *OWN, "--to", 5000, "--json").json
+    (onset,) = limit["onsets"]
+    assert (onset["outcome"], onset["size"]) == ("crash", 4096)
+    assert "the sign of a size limit. There the count of arcs crosses 2^32." in onset["note"]

@@ -10,7 +10,7 @@ from k2scale.growth import first_reaching
 from k2scale.limits.crossings import THRESHOLDS
 from k2scale.limits.observations import Observation
 from k2scale.limits.plan import Goal
-from k2scale.records import Onset, Outcome
+from k2scale.records import Onset, Outcome, Site
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
 seeded = settings(derandomize=True, max_examples=200, deadline=None)
@@ -227,3 +227,73 @@ def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
     assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
     slow = [each.size for each in library.log if each.seconds > 120]
     assert [size for size in slow if abs(size - 1049) > 21] == [2**31 - 1]
+
+
+def site(size, exact=True):
+    return Site(size, 32, exact, "n", "Row", "lib.so", other_size=2 * size)
+
+
+def timed(threshold):
+    return lambda size: Observation(size, failing_from(threshold)(size), seconds=size * 2e-8)
+
+
+def costly(library):
+    return [each.size for each in library.log if each.seconds > 0.5]
+
+
+def test_with_a_trace_an_onset_costs_its_own_two_probes():
+    limit = 2**29 - 1
+    library = Library(timed(limit), [site(limit), site(limit + 1), site(2 * limit)])
+    assert onsets(library.search(largest=6 * 10**8)) == [(OVERFLOW, limit, None)]
+    assert costly(library) == [limit, limit - 1]
+
+
+def test_a_harmless_site_is_passed_at_both_of_its_bounds():
+    library = Library(timed(2**40), [site(10**8)])
+    found = library.search(largest=10**9)
+    assert (found.onsets, found.largest_ok) == ([], 10**9)
+    assert costly(library) == [10**8, 10**8 + 64, 2 * 10**8 + 64, 10**9]
+
+
+def test_a_trace_finds_a_window_that_the_survey_steps_over():
+    def behaviour(size):
+        return OVERFLOW if 300_000 <= size < 600_000 else OK
+
+    assert Library(behaviour).search().onsets == []
+    assert onsets(Library(behaviour, [site(300_000)]).search()) == [(OVERFLOW, 300_000, 599_999)]
+
+
+@settings(seeded, max_examples=60)
+@given(sizes, st.lists(st.tuples(sizes, st.booleans()), max_size=4), st.booleans())
+def test_a_wrong_trace_is_never_the_answer(threshold, predictions, late):
+    library = Library(timed(threshold), [site(*each) for each in predictions], late)
+    assert onsets(library.search(patience=10**4)) == [(OVERFLOW, threshold, None)]
+
+
+def test_the_search_waits_for_a_trace_only_where_it_can_save_or_add_something():
+    quick = Library(failing_from(5000), [site(5000)], trace_is_late=True)
+    slow = Library(timed(2**29), [site(2**29)], trace_is_late=True)
+    walled = Library(memory_hungry(100), [site(2**29)], trace_is_late=True)
+    for library in (quick, slow, walled):
+        library.search(largest=6 * 10**8)
+    assert quick.waited_after is None
+    assert 0.5 < slow.log[slow.waited_after - 1].seconds < 3
+    assert 2**29 + 64 in [each.size for each in walled.log[walled.waited_after :]]
+
+
+@settings(seeded, max_examples=40)
+@given(st.integers(0, 2**32), st.sampled_from([0.1, 0.25]))
+def test_failures_that_strike_at_random_hide_no_onset_and_make_none(seed, rate):
+    luck = random.Random(seed)
+
+    def behaviour(size):
+        unlucky = size > 1 and luck.random() < rate
+        return CRASH if unlucky else failing_from(123_456)(size)
+
+    found = Library(behaviour).search()
+    assert onsets(found) == [(OVERFLOW, 123_456, None)]
+
+
+def test_the_size_from_which_checks_do_not_finish_is_narrowed():
+    found = Library(lambda size: Observation(size, OK, unchecked=size >= 60_000)).search(10**6)
+    assert 60_000 <= found.unchecked_from <= 1.02 * 60_000

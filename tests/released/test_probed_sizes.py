@@ -1,5 +1,6 @@
 """The sizes that the search probes, in order. A stored search resumes only along the same path."""
 
+import itertools
 import json
 from pathlib import Path
 
@@ -56,6 +57,12 @@ def probed_sizes(name):
     return [each.size for each in library.log]
 
 
+def without_runs(sizes):
+    return [size for size, _ in itertools.groupby(sizes)]
+
+
 @pytest.mark.parametrize("name", SEARCHES)
 def test_the_search_takes_the_released_path(name):
-    assert probed_sizes(name) == RELEASED[name]
+    assert without_runs(probed_sizes(name)) == without_runs(RELEASED[name])
+    # Only a crash may be repeated more often, to tell it from chance.
+    assert "crash" in name or probed_sizes(name) == RELEASED[name]

@@ -59,6 +59,12 @@ Json = Annotated[bool, typer.Option("--json", help="Print JSON only, one object 
 Results = Annotated[
     Path, typer.Option("--results", metavar="DIR", help="The store. New records go under local/.")
 ]
+Libraries = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--library", metavar="NAME", help="Also trace this package, file or folder. Repeatable."
+    ),
+]
 Size = Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")]
 
 

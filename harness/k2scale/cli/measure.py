@@ -11,6 +11,7 @@ from k2scale.cli import show
 from k2scale.cli.flags import (
     BuildFlags,
     Json,
+    Libraries,
     ProbeFlags,
     RangeFlags,
     Size,
@@ -85,6 +86,10 @@ def limit(
     reproducer: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write a standalone script for the onset.")
     ] = None,
+    no_trace: Annotated[
+        bool, typer.Option("--no-trace", help="Search by probes alone, with no predictions.")
+    ] = False,
+    libraries: Libraries = None,
     as_json: Json = False,
 ) -> None:
     """Find every size at which a workload begins to fail."""
@@ -94,7 +99,7 @@ def limit(
         builds.sources(),
         smallest=sizes.smallest,
         largest=sizes.largest,
-        effort=Effort(tolerance, patience),
+        effort=Effort(tolerance, patience, trace=not no_trace, libraries=libraries or ()),
         reproducer=reproducer,
         placement=spread.placement(),
         **flags.settings(progress),

@@ -5,11 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.text import Text
 
 from k2scale.cli.output import out, outcome_text, print_table
-from k2scale.limits.find import describe_sizes
 from k2scale.limits.scale import Scaling
+from k2scale.limits.summary import describe_prediction, describe_sizes
 from k2scale.records import Conditions, Limit, Outcome, Probe
 from k2scale.runner.declaration import Declaration
 from k2scale.units import format_bytes, format_seconds
+
+_PREDICTIONS_SHOWN = 3
 
 
 def workloads(found: Iterable[Declaration]) -> None:
@@ -63,18 +65,9 @@ def probe(result: Probe) -> None:
 
 def limit(result: Limit) -> None:
     heading(result.conditions)
-    if result.onsets:
-        passing = (outcome_text(Outcome.OK), f"up to {result.largest_ok:,}", "measured", "")
-        print_table(
-            ("outcome", result.conditions.workload.unit, "basis", "cause"),
-            [
-                passing,
-                *(
-                    (outcome_text(o.outcome), describe_sizes(o), o.basis.value, o.note)
-                    for o in result.onsets
-                ),
-            ],
-        )
+    if result.onsets or result.predicted:
+        unit = result.conditions.workload.unit
+        print_table(("outcome", unit, "basis", "function", "cause"), _limit_rows(result))
     out.print(result.summary)
     cost = f"{result.probes} probe{'s' * (result.probes != 1)} run and {result.reused} reused"
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
@@ -90,17 +83,14 @@ def limits(results: Sequence[Limit]) -> None:
     rows: list[Sequence[str | Text]] = []
     for result in results:
         workload = result.conditions.workload
+        # An overflow that is known already hides those behind it.
+        known = any(not onset.outcome.is_wall for onset in result.onsets)
+        failures = _limit_rows(result, predictions=0 if known else 1)[1:]
         rows += [
-            (
-                workload.label,
-                outcome_text(o.outcome),
-                describe_sizes(o),
-                workload.unit,
-                o.basis.value,
-            )
-            for o in result.onsets
-        ] or [(workload.label, "", result.summary, "", "")]
-    print_table(("workload", "outcome", "begins", "unit", "basis"), rows)
+            (workload.label, outcome, sizes, workload.unit, basis, function)
+            for outcome, sizes, basis, function, _ in failures
+        ] or [(workload.label, "", result.summary, "", "", "")]
+    print_table(("workload", "outcome", "begins", "unit", "basis", "function"), rows)
     out.print()
 
 
@@ -121,11 +111,42 @@ def scaling(result: Scaling) -> None:
         out.print(f"Fitted to the measured points: {', '.join(growth)}.")
     if any(point.contended for point in result.points):
         out.print("The machine was busy, so some times are too long. --fresh measures them again.")
+    if unchecked := [point.size for point in result.points if point.unchecked]:
+        out.print(f"From {unchecked[0]:,} on, results are unchecked: the check did not finish.")
     if stop := result.stopped_by:
         out.print(
             f"Size {stop.size:,} gives {stop.outcome} in {stop.phase}. {stop.evidence.summary}"
         )
     out.print()
+
+
+def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Sequence[str | Text]]:
+    """The passing sizes, and then onsets and predictions in order of size."""
+    unchecked = f"Unchecked from {result.unchecked_from:,}." if result.unchecked_from else ""
+    rows: list[tuple[int, Sequence[str | Text]]] = [
+        (
+            0,
+            (
+                outcome_text(Outcome.OK),
+                f"up to {result.largest_ok or 0:,}",
+                "measured",
+                "",
+                unchecked,
+            ),
+        )
+    ]
+    for onset in result.onsets:
+        cells = describe_sizes(onset), onset.basis.value, onset.function or "", onset.note
+        rows.append((onset.size, (outcome_text(onset.outcome), *cells)))
+    for site in result.predicted[:predictions]:
+        cells = (
+            describe_prediction(site),
+            "predicted",
+            site.function,
+            f"{site.law}, in {site.bits} bits",
+        )
+        rows.append((site.limit_size or 0, (outcome_text(Outcome.OVERFLOW), *cells)))
+    return [row for _, row in sorted(rows, key=lambda each: each[0])]
 
 
 def heading(conditions: Conditions) -> None:

@@ -6,7 +6,7 @@ import typer
 
 from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, expand_groups
+from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.records import Site, Trace
 from k2scale.store.codec import to_json
@@ -25,12 +25,7 @@ def trace(
         list[str] | None,
         typer.Argument(metavar="[WORKLOAD]...", help="Names or paths. Default: all built-in ones."),
     ] = None,
-    libraries: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--library", metavar="NAME", help="Also trace this package, file or folder. Repeatable."
-        ),
-    ] = None,
+    libraries: Libraries = None,
     show_all: Annotated[
         bool, typer.Option("--all", help=f"List every site, not the first {_SHOWN_SITES}.")
     ] = False,

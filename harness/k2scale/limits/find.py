@@ -1,30 +1,31 @@
-"""Finds a workload's onsets on one build: measured by probes, or derived from a stage's."""
+"""`limit`: a workload's onsets on one build, with the sites of its trace put to the test."""
 
 from __future__ import annotations
 
-import re
+import contextlib
 import time
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Iterable, Mapping, Sequence
 
 from k2scale.errors import BadInputError
-from k2scale.limits.crossings import (
-    DEFAULT_LARGEST_COUNT,
-    find_crossings,
-    first_reaching,
-    size_with_count,
-)
-from k2scale.limits.observations import Observation
+from k2scale.limits import derived
+from k2scale.limits.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
 from k2scale.limits.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
+from k2scale.limits.predictions import judge_sites, sites_at
 from k2scale.limits.search import Findings, search_onsets
-from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe
+from k2scale.limits.subject import BackgroundTrace, ProbedWorkload
+from k2scale.limits.summary import describe_boundary, summarize
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, SiteStatus
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
+from k2scale.runner.prober import Prober, Stage
 from k2scale.units import MAX_SIZE
 
 _DEEPEST_STAGE = 3
 _MOST_GUESSES = 6
+# Where the trace can add only a function's name, a quick search waits no longer than this for it.
+_NAMING_SECONDS = 5.0
+_QUICK_SEARCH_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,9 @@ class Effort:
     patience: float = DEFAULT_PATIENCE
     stage_limits: Budget | None = None
     """For the search of a stage, which may need more memory than is worth spending on the wall."""
+    trace: bool = True
+    libraries: Sequence[str] = ()
+    """Further libraries to trace."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.tolerance <= 1:
@@ -52,44 +56,19 @@ def find_limit(
     *,
     stop_at_first: bool = False,
     effort: Effort | None = None,
+    upcoming: Sequence[Experiment] = (),
 ) -> Limit:
-    """Search a range and save the result. `hints` are a neighbouring build's onsets."""
-    job = _Job(build, effort or Effort(), Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints))
+    """Search a range and save the result. `hints` are a neighbouring build's onsets.
+
+    A search that stops at its first onset uses a stored trace, but starts none. One that starts
+    the tracer has it serve the `upcoming` experiments of this build too.
+    """
+    effort = effort or Effort()
+    job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), upcoming)
     limit = job.run(experiment, smallest, largest)
     if experiment.store:
         experiment.store.append(limit)
     return limit
-
-
-class _Observer:
-    """A prober, as the search sees it. It keeps the probes that the observations came from."""
-
-    def __init__(self, prober: Prober) -> None:
-        self._prober = prober
-        self.probes: dict[str, Probe] = {}
-
-    def probe(self, size: int) -> Observation:
-        return self._observe(self._prober.probe(size))
-
-    def probe_again(self, size: int) -> Observation:
-        return self._observe(self._prober.probe_again(size))
-
-    def probe_briefly(self, size: int, seconds: float) -> Observation | None:
-        probe = self._prober.probe_within(size, seconds)
-        return self._observe(probe) if probe else None
-
-    def _observe(self, probe: Probe) -> Observation:
-        self.probes[probe.id] = probe
-        return Observation(
-            probe.size,
-            probe.outcome,
-            in_setup=not probe.operation_ran,
-            seconds=probe.wall_seconds,
-            resident_bytes=probe.resident_bytes or 0,
-            overshoot=probe.evidence.overshoot,
-            probe_id=probe.id,
-            wording=re.sub(r"-?[0-9][0-9,]*", "", probe.evidence.line or ""),
-        )
 
 
 def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> tuple[int, int]:
@@ -114,48 +93,56 @@ class _Job:
     effort: Effort
     goal: Goal
     hints: Sequence[Onset] = ()
+    upcoming: Sequence[Experiment] = ()
     depth: int = 0
+    stage_searches: list[Limit] = field(default_factory=list)
 
     def run(self, experiment: Experiment, smallest: int | None, largest: int | None) -> Limit:
         start = time.monotonic()
-        with Prober(self.build, experiment) as prober:
+        trace = BackgroundTrace(self.build, experiment, self.effort.libraries)
+        with Prober(self.build, experiment) as prober, contextlib.closing(trace):
             smallest, largest = resolve_range(prober, smallest, largest)
-            observer = _Observer(prober)
-            found = search_onsets(self._plan(prober, smallest, largest), observer)
-            probes = observer.probes
-            searches, derived = self._derive(prober, found, largest)
-            onsets = [
-                replace(
-                    onset,
-                    counts=prober.counts(onset.size),
-                    note=onset.note or probes[onset.probe_id or ""].evidence.summary,
-                )
-                for onset in sorted([*found.onsets, *derived], key=lambda each: each.size)
-            ]
-            # An earlier run may have seen the disagreement.
+            if self.effort.trace and not self.depth:
+                trace.start(self.upcoming) if self.goal is Goal.ALL else trace.load()
+            subject = ProbedWorkload(prober, trace)
+            found = search_onsets(self._plan(prober, smallest, largest), subject)
+            quick = time.monotonic() - start < _QUICK_SEARCH_SECONDS
+            traced = trace.sites((_NAMING_SECONDS if quick else None) if found.onsets else 0)
+            # An earlier run may have seen a disagreement, or refuted a site.
+            stored = [probe for size in prober.known_sizes for probe in prober.history(size)]
+            probes = {probe.id: probe for probe in (*stored, *subject.probes.values())}
             flaky = [
                 each.size
                 for each in found.observations
-                if len({probe.outcome for probe in prober.history(each.size)}) > 1
+                if len({p.outcome for p in prober.history(each.size)}) > 1
             ]
+            standing = [probes[each.probe_id or ""] for each in found.observations]
+            in_range = [site for site in traced or () if site.bounds[0] <= largest]
+            sites = judge_sites(in_range, [*stored, *standing])
+            onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
+            onsets = [_explained(each, prober, probes, sites) for each in onsets]
         first, setup_failure = found.observations[0], found.setup_failure
         limit = Limit(
             prober.conditions,
             smallest,
             largest,
             found.largest_ok,
-            onsets,
+            sorted(onsets, key=lambda each: each.size),
             tried=[each.size for each in found.observations],
-            probes=prober.probes_run + sum(each.probes for each in searches),
+            probes=prober.probes_run + sum(each.probes for each in self.stage_searches),
             outcome=first.outcome
             if first.outcome in (Outcome.OK, Outcome.UNSUPPORTED)
             else Outcome.ERROR,
-            reused=prober.probes_reused + sum(each.reused for each in searches),
+            reused=prober.probes_reused + sum(each.reused for each in self.stage_searches),
             flaky=sorted({*found.flaky, *flaky}),
             setup_fails_at=setup_failure.size if setup_failure else None,
             wall_seconds=time.monotonic() - start,
+            failure_rate=found.failure_rate,
+            unchecked_from=found.unchecked_from,
+            predicted=_untested(sites, onsets, largest),
+            sites=sites,
         )
-        return replace(limit, summary=summarize(limit, found, probes))
+        return replace(limit, summary=summarize(limit, found, probes, trace.note))
 
     def _plan(self, prober: Prober, smallest: int, largest: int) -> Plan:
         guesses = _stored_onsets(prober, own_build=bool(self.depth))
@@ -168,6 +155,7 @@ class _Job:
             self.effort.tolerance,
             self.effort.patience,
             guesses=guesses,
+            stored=set(prober.known_sizes),
             # A stage is searched for one overflow, so a known one is simply tried first.
             expected=[onset for onset in guesses if onset.outcome is Outcome.OVERFLOW][:1]
             if self.depth
@@ -175,52 +163,59 @@ class _Job:
         )
 
     def _derive(
-        self, prober: Prober, found: Findings, largest: int
-    ) -> tuple[list[Limit], list[Onset]]:
-        """Behind a wall, the earliest overflow that follows from a stage's measured one."""
+        self, prober: Prober, found: Findings, sites: Sequence[Site], largest: int
+    ) -> list[Onset]:
+        """Behind a wall, the earliest overflow that follows from a measured one."""
         last_pass = found.last_pass_before_wall
-        if last_pass is None or self.goal is Goal.FIRST or self.depth >= _DEEPEST_STAGE:
-            return [], []
+        if last_pass is None or self.depth >= _DEEPEST_STAGE:
+            return []
         overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
-        low = last_pass + 1
-        high = min([largest, *(size - 1 for size in overflows if size >= low)])
-        searches, derived = [], []
-        for index in range(len(prober.stages(high)) if low <= high else 0):
-            search, onset = self._derive_from_stage(prober, index, low, high)
-            searches.append(search)
-            derived += [onset] if onset else []
-        return searches, sorted(derived, key=lambda each: each.size)[:1]
+        hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
+        onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
+        if hidden and not onsets and self.goal is not Goal.FIRST:
+            onsets += derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
+        return sorted(onsets, key=lambda each: each.size)[:1]
 
-    def _derive_from_stage(
-        self, prober: Prober, index: int, low: int, high: int
-    ) -> tuple[Limit, Onset | None]:
-        def stage_size(size: int) -> int:
-            stages = prober.stages(size)
-            return stages[index].size if index < len(stages) else 0
-
-        stage = prober.stages(high)[index]
+    def _search(self, prober: Prober, stage: Stage) -> Limit:
         experiment = replace(
             prober.experiment,
             workload=stage.workload,
             options=stage.options,
             limits=self.effort.stage_limits or prober.experiment.limits,
         )
-        job = replace(self, goal=Goal.FIRST_OVERFLOW, hints=(), depth=self.depth + 1)
+        job = _Job(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
         largest = max(stage.size, find_workload(stage.workload).smallest)
-        search = job.run(experiment, None, min(MAX_SIZE, largest))
-        name = search.conditions.workload.label
-        for source in search.onsets:
-            size = first_reaching(stage_size, source.size, low - 1, high)
-            # Where the stage's count passed its limit and the whole passed, nothing follows.
-            if source.outcome is not Outcome.OVERFLOW or size is None or size < low:
-                continue
-            note = (
-                f"Its stage {name} then has size {stage_size(size):,}, and overflows from "
-                f"{source.size:,} on ({source.basis}). An earlier stage might fail first."
-            )
-            derived = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=name, note=note)
-            return search, replace(derived, probe_id=source.probe_id)
-        return search, None
+        self.stage_searches.append(job.run(experiment, None, min(MAX_SIZE, largest)))
+        return self.stage_searches[-1]
+
+
+def _explained(
+    onset: Onset, prober: Prober, probes: Mapping[str, Probe], sites: Sequence[Site]
+) -> Onset:
+    """The onset with its counts, its cause and the function of the site that it confirms."""
+    counts, note, words = prober.counts(onset.size), onset.note, ""
+    if onset.basis is Basis.MEASURED:
+        evidence = probes[onset.probe_id or ""].evidence
+        note, words = evidence.summary, f"{evidence.stdout} {evidence.stderr}"
+        if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
+            boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
+            note = f"{note} {boundary}".strip()
+    blamed = [] if onset.outcome.is_wall else sites_at(onset.size, sites, words)
+    function = onset.function or next((site.function for site in blamed), None)
+    return replace(onset, counts=counts, note=note, function=function)
+
+
+def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:
+    taken = {(each.function, each.size) for each in onsets}
+    left = [
+        site
+        for site in sites
+        if site.status is SiteStatus.PREDICTED
+        and site.limit_size is not None
+        and site.limit_size <= largest
+        and (site.function, site.limit_size) not in taken
+    ]
+    return sorted(left, key=lambda site: site.limit_size or 0)
 
 
 def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:
@@ -246,43 +241,3 @@ def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:
         if not onset.outcome.is_wall and onset.basis is Basis.MEASURED
     }
     return list(onsets.values())[:_MOST_GUESSES]
-
-
-def summarize(limit: Limit, found: Findings, probes: Mapping[str, Probe]) -> str:
-    def cause(probe_id: str | None) -> str:
-        probe = probes[probe_id or ""]
-        return f"{probe.outcome} in {probe.phase}. {probe.evidence.summary}".strip()
-
-    first = found.observations[0]
-    if limit.outcome is not Outcome.OK:
-        return f"No search: the smallest size, {first.size:,}, gives {cause(first.probe_id)}"
-    sentences = [f"Onsets: {'; '.join(map(describe_onset, limit.onsets))}."]
-    if not limit.onsets:
-        sentences = [f"Onsets: none up to {limit.largest_ok:,}. Tried: {_listed(limit.tried)}."]
-    if found.setup_failure:
-        size, probe_id = found.setup_failure.size, found.setup_failure.probe_id
-        sentences.append(f"The inputs cannot be made at {size:,}: {cause(probe_id)}")
-    located = {Outcome.OK, None, *(onset.outcome for onset in limit.onsets)}
-    for each in found.observations:
-        if each.regime not in located and not any(map(each.continues, found.observations)):
-            located.add(each.regime)
-            sentences.append(f"Size {each.size:,} gave {each.outcome}; its onset was not sought.")
-    if found.untried:
-        sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
-    if limit.flaky:
-        sentences.append(f"Flaky, with different outcomes on two runs: {_listed(limit.flaky)}.")
-    return " ".join(sentences)
-
-
-def describe_onset(onset: Onset) -> str:
-    return f"{onset.outcome} {describe_sizes(onset)} ({onset.basis})"
-
-
-def describe_sizes(onset: Onset) -> str:
-    exact = onset.below in (None, onset.size - 1)
-    start = f"at {onset.size:,}" if exact else f"between {onset.below:,} and {onset.size:,}"
-    return f"{start}, until {onset.until:,}" if onset.until else start
-
-
-def _listed(sizes: Iterable[int]) -> str:
-    return " ".join(f"{size:,}" for size in sizes)

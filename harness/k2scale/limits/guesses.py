@@ -14,6 +14,7 @@ from typing import Callable, Iterator
 from k2scale.growth import fit_power_law
 from k2scale.limits.observations import Boundary, Observation, Observations
 from k2scale.limits.plan import Plan
+from k2scale.limits.predictions import refuting_sizes
 from k2scale.records import Budget, Outcome
 
 # A probe just past a crossing c = 2^k + 1 failed. Onsets cluster at c - 2, c - 1 and c, so the
@@ -24,6 +25,7 @@ _DECODED_GUESSES = 4
 _WALL_GUESSES = 4
 _WORTH_WEIGHING_SECONDS = 0.5
 _NEAR_THE_WALL = 1.1
+_CLOSE_SITES = 1.2
 # Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
 _PAST_A_WRAP = (2.5, 1.5)
 
@@ -68,6 +70,13 @@ def known_onsets(gap: Gap) -> Iterator[int]:
         yield from (size, size - 1)
 
 
+def traced_bounds(gap: Gap) -> Iterator[int]:
+    """Both sides of each size at which an exact law leaves its integer's range, lowest first."""
+    bounds = {bound for site in gap.plan.sites if site.exact for bound in site.bounds}
+    for bound in () if gap.high.passed else sorted(bounds):
+        yield from (bound, bound - 1)
+
+
 def wrapped_numbers(gap: Gap) -> Iterator[int]:
     """Follow the wrapped numbers in the failure messages to where they would just fit."""
     while (size := _decode(gap)) and next(gap.decodings, None) is not None:
@@ -110,6 +119,12 @@ def decoding_bisection(gap: Gap) -> Iterator[int]:
         yield _middle(gap)
 
 
+def stored_sizes(gap: Gap) -> Iterator[int]:
+    """A wall has many right brackets, and the one that an earlier search found is free."""
+    while inside := sorted(filter(gap.holds, gap.plan.stored)):
+        yield inside[len(inside) // 2]
+
+
 def fitted_wall(gap: Gap) -> Iterator[int]:
     """A pair of sizes that straddles the wall which the passes so far predict."""
     width, half_width = 1 + gap.plan.tolerance, 1 + gap.plan.tolerance / 2
@@ -138,13 +153,32 @@ def bisection(gap: Gap) -> Iterator[int]:
 
 _FOR_AN_EXACT_ONSET: tuple[Guesser, ...] = (
     known_onsets,
+    traced_bounds,
     wrapped_numbers,
     top_behind_a_wall,
     octaves,
     beside_a_mark,
     decoding_bisection,
 )
-_FOR_A_WALL: tuple[Guesser, ...] = (fitted_wall, bisection)
+_FOR_A_WALL: tuple[Guesser, ...] = (stored_sizes, fitted_wall, bisection)
+
+
+def site_tests(plan: Plan) -> list[int]:
+    """Survey sizes at which a pass refutes the traced sites, one for those that lie close."""
+    tests: list[int] = []
+    ranges = [refuting_sizes(site, bound) for site in plan.sites for bound in site.bounds]
+    for each in sorted(ranges, key=lambda each: -each.start):
+        served = tests and tests[-1] in each and tests[-1] < each.start * _CLOSE_SITES
+        if plan.smallest < each.start <= plan.largest and not served:
+            tests.append(each.start)
+    return tests[::-1]
+
+
+def likely_onsets(plan: Plan) -> list[int]:
+    """Where exact laws reach 2^31. If one fails there, a single probe more proves the onset."""
+    sizes = sorted({site.size for site in plan.sites if site.exact and site.bits == 32})
+    firsts = (n for below, n in zip([0, *sizes], sizes) if n >= below * _CLOSE_SITES)
+    return [size for size in firsts if plan.smallest < size <= plan.largest]
 
 
 def around_the_wall(plan: Plan, seen: Observations, size: int) -> list[int]:
@@ -216,7 +250,10 @@ def predict_wall(
     """The size at which memory or time runs out, from the passes up to `last`."""
     use: Callable[[Observation], float]
     if wall is Outcome.OOM:
-        use, limit = (lambda each: each.resident_bytes), float(limits.memory_bytes)
+        use, limit = (
+            (lambda each: each.resident_bytes),
+            float(last.budget_bytes or limits.memory_bytes),
+        )
     elif wall is Outcome.TIMEOUT:
         use, limit = (lambda each: each.seconds), limits.timeout_seconds
     else:

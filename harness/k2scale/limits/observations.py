@@ -23,6 +23,9 @@ class Observation:
     probe_id: str | None = None
     wording: str = ""
     """The failure's message, less its numbers."""
+    unchecked: bool = False
+    budget_bytes: int | None = None
+    """What `resident_bytes` is held against, where only the probe knows: a card's memory."""
 
     @property
     def passed(self) -> bool:

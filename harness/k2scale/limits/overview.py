@@ -3,11 +3,14 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Sequence
 
+from k2scale.errors import UnavailableError
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import Scaling, measure_scaling
 from k2scale.records import Limit
 from k2scale.runner.experiment import Build, Experiment, default_memory
+from k2scale.tracing import trace_workloads
 from k2scale.units import GIB
 
 WORKLOADS = ("compose-hlg", "index-ragged", "index-fsa")
@@ -27,8 +30,10 @@ def overview_budget() -> int:
 
 def measure_overview(build: Build, template: Experiment) -> Overview:
     compose, ragged, batch = (replace(template, workload=name) for name in WORKLOADS)
+    scalings = [measure_scaling(build, each) for each in (compose, ragged, batch)]
+    _trace(build, [compose, ragged, batch])
     return Overview(
-        [measure_scaling(build, each) for each in (compose, ragged, batch)],
+        scalings,
         [
             find_limit(build, compose, stop_at_first=True),
             find_limit(build, ragged, stop_at_first=True),
@@ -36,3 +41,11 @@ def measure_overview(build: Build, template: Experiment) -> Overview:
             find_limit(build, batch),
         ],
     )
+
+
+def _trace(build: Build, experiments: Sequence[Experiment]) -> None:
+    """After the timings, which it would disturb. The searches find the traces in the store."""
+    try:
+        trace_workloads(build, experiments)
+    except UnavailableError as error:
+        experiments[0].progress.note(f"Not traced: {error}")

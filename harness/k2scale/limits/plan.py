@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Mapping, Sequence
+from typing import Collection, Mapping, Sequence
 
 from k2scale.limits.observations import Observation
-from k2scale.records import Budget, Onset, Outcome
+from k2scale.records import Budget, Onset, Outcome, Site
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
@@ -39,3 +39,7 @@ class Plan:
     """Onsets found elsewhere, tried first when a boundary is narrowed."""
     expected: Sequence[Onset] = ()
     """A neighbouring build's onsets. If they hold here, costly survey probes are left out."""
+    stored: Collection[int] = ()
+    """Sizes that cost nothing, as their probes are in the store."""
+    sites: Sequence[Site] = ()
+    """From a trace. The search adds them when they arrive."""

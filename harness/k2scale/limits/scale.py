@@ -33,14 +33,20 @@ class Scaling:
             "seconds",
             "contended",
             "setup_seconds",
-            "peak_bytes",
+            "unchecked",
             "resident_bytes",
             "counts",
         )
         stop = self.stopped_by
         return {
             **asdict(self.conditions),
-            "points": [{name: getattr(each, name) for name in point} for each in self.points],
+            "points": [
+                {
+                    **{name: getattr(each, name) for name in point},
+                    "peak_bytes": each.device_peak_bytes,
+                }
+                for each in self.points
+            ],
             "stopped_by": stop
             and {"size": stop.size, "outcome": stop.outcome, "phase": stop.phase},
             "fits": {

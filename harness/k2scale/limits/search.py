@@ -7,8 +7,9 @@ wrong, as an onset is reported only when both of its sides were observed.
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass
-from typing import Protocol
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Protocol, Sequence
 
 from k2scale.limits import guesses
 from k2scale.limits.cost import BRIEF_SECONDS, CostPolicy, Spend
@@ -21,7 +22,7 @@ from k2scale.limits.observations import (
     read_onsets,
 )
 from k2scale.limits.plan import Goal, Plan
-from k2scale.records import Onset, Outcome
+from k2scale.records import Onset, Outcome, Site
 
 _MOST_BOUNDARIES = 32  # a count that keeps wrapping has no end of them
 
@@ -37,6 +38,9 @@ class Subject(Protocol):
     def probe_briefly(self, size: int, seconds: float) -> Observation | None:
         """None if it takes longer."""
 
+    def traced_sites(self, wait: bool) -> Sequence[Site] | None:
+        """None while a trace is under way, and where there is none."""
+
 
 @dataclass(frozen=True)
 class Findings:
@@ -45,6 +49,7 @@ class Findings:
     flaky: list[int]
     untried: list[int]
     """Survey sizes that were left out for their cost."""
+    failure_rate: float | None = None
 
     @property
     def largest_ok(self) -> int | None:
@@ -57,6 +62,10 @@ class Findings:
         row = self.observations
         ends = [(low, high) for low, high in zip(row, row[1:]) if low.passed]
         return ends[-1][0].size if ends and ends[-1][1].noisy and not row[-1].passed else None
+
+    @property
+    def unchecked_from(self) -> int | None:
+        return next((each.size for each in self.observations if each.unchecked), None)
 
     @property
     def setup_failure(self) -> Observation | None:
@@ -72,28 +81,35 @@ class _Search:
         self.plan, self.subject, self.seen = plan, subject, Observations()
         self.cost = CostPolicy(plan, self.seen)
         self.survey = survey_sizes(plan.crossings, plan.smallest, plan.largest)
-        self.repeated: set[int] = set()
+        self.site_tests: list[int] = []
+        self.repeated: Counter[int] = Counter()
         self.flaky: set[int] = set()
+        self.flukes: Counter[Outcome | None] = Counter()
+        """Failures, walls aside, at sizes that also passed."""
+        self.unlucky: list[int] = []
+        """Those sizes."""
 
     def run(self) -> Findings:
         plan, seen = self.plan, self.seen
         first = self._probe(plan.smallest)
         if not first.passed and self.cost.is_worth_repeating(first):
             self._repeat(plan.smallest)
+            self._outlast_luck(seen[plan.smallest])
         if not seen[plan.smallest].passed:
             return Findings(list(seen), [], sorted(self.flaky), [])
         self.cost.onsets_are_known = self._confirm_expected()
-        # A fluke can end the climb early, so go round until a round adds nothing.
+        # A fluke can end the climb early, and a trace can come late: go round until nothing is new.
         probed = 0
-        while probed < len(seen.sizes):
+        while probed < len(seen.sizes) or self._take_trace(wait=self._has_untested_sizes()):
             probed = len(seen.sizes)
             self._climb()
             self._settle()
             self._look_beyond()
             self._settle()
+            self._find_end_of_checks()
         onsets = read_onsets(self._boundaries(), plan.tolerance)
         untried = sorted(filter(self._is_open, self.cost.left_out))
-        return Findings(list(seen), onsets, sorted(self.flaky), untried)
+        return Findings(list(seen), onsets, sorted(self.flaky), untried, self._measure_luck())
 
     def _confirm_expected(self) -> bool:
         """Two probes for each onset: a limit that has not moved needs no more."""
@@ -106,12 +122,25 @@ class _Search:
             for each in expected
         )
 
+    def _take_trace(self, wait: bool) -> bool:
+        """Add the trace's sites to the plan and the survey, once. Returns whether that was now."""
+        sites = self.subject.traced_sites(wait) if self.cost.site_tests is None else None
+        if sites is None:
+            return False
+        self.plan = replace(self.plan, sites=sites)
+        self.site_tests = guesses.site_tests(self.plan)
+        self.cost.site_tests = {*self.site_tests, *guesses.likely_onsets(self.plan)}
+        return True
+
     def _climb(self) -> None:
         """Afterwards, each survey size below the first failure has passed, or was skipped."""
-        seen = self.seen
-        for size in self.survey[1:]:
+        seen, done = self.seen, self.plan.smallest
+        while size := min((n for n in self._survey_sizes() if n > done), default=None):
             if not seen.below(size).passed:
                 return
+            if self._take_trace(wait=size not in seen and self.cost.is_worth_a_trace(size)):
+                continue
+            done = size
             if self.cost.aims_for_the_wall(size):
                 sides = guesses.around_the_wall(self.plan, seen, size)
                 if not all(self._probe(each).passed for each in sides):
@@ -124,7 +153,10 @@ class _Search:
 
         Above the first failure, a window may end, or an overflow strike before memory fills.
         """
-        for size in filter(self._is_open, likeliest_first(self.survey, self.plan.crossings)):
+        others = likeliest_first(self.survey, self.plan.crossings)
+        # Behind a wall the trace is needed in any case, and says which of these sizes matter.
+        self._take_trace(wait=self._has_untested_sizes())
+        for size in filter(self._is_open, [*self.site_tests, *others]):
             spend = self.cost.beyond(size)
             if spend is Spend.IN_FULL and not self._probe(size).passed:
                 self.cost.charge(self.seen[size])
@@ -139,9 +171,17 @@ class _Search:
         Any probe may show a new boundary or undo one, so each step starts again from the lowest.
         Every step says whether it probed.
         """
-        steps = (self._test_window, self._narrow, self._test_sides)
+        steps = (self._test_luck, self._test_window, self._narrow, self._test_sides)
         while any(step(boundary) for boundary in self._boundaries() for step in steps):
             pass
+
+    def _test_luck(self, boundary: Boundary) -> bool:
+        """Once a failure has struck at random, those of its kind count only if they recur."""
+        return any(
+            self._outlast_luck(side)
+            for side in (boundary.high, boundary.low)
+            if self.flukes[side.regime]
+        )
 
     def _test_window(self, boundary: Boundary) -> bool:
         """A pass above a failure contradicts it: one window, or several, or a fluke."""
@@ -165,7 +205,7 @@ class _Search:
             gap.narrow(found)
             if boundary.shadowed:
                 self.cost.charge(found)
-            if gap.high.continues(gap.low):
+            if gap.high.continues(gap.low) or self.flukes[found.regime] > 1:
                 break
         return probed
 
@@ -180,27 +220,70 @@ class _Search:
         doubted = next((each.size for each in sides if each.size not in self.repeated), None)
         if doubted:
             self._repeat(doubted)
-        return doubted is not None
+        return doubted is not None or self._outlast_luck(high)
+
+    def _find_end_of_checks(self) -> None:
+        """Afterwards, the size from which checks no longer finish is as narrow as is cheap."""
+        while high := next((each.size for each in self.seen if each.unchecked), None):
+            low = self.seen.below(high) if high > self.plan.smallest else self.seen[high]
+            middle = (low.size + high) // 2
+            wide = high - low.size > max(1, self.plan.tolerance * low.size)
+            if not (wide and low.passed and self.cost.may_refine(middle)):
+                return
+            self._probe(middle)
+
+    def _measure_luck(self) -> float | None:
+        """The share of further runs that fail, at the smallest size that both passed and failed."""
+        size = min((size for size in self.unlucky if self.seen[size].passed), default=None)
+        if size is None:
+            return None
+        runs = [self.subject.probe_again(size) for _ in range(self.cost.runs_for_a_rate(size))]
+        failures = sum(not each.passed for each in runs)
+        return failures / len(runs) if failures else None
+
+    def _survey_sizes(self) -> list[int]:
+        return [*self.survey, *(self.cost.site_tests or ())]
+
+    def _has_untested_sizes(self) -> bool:
+        """Some of the range lies behind a wall, where only a trace can say what would happen."""
+        return any(each.noisy for each in self.seen)
 
     def _probe(self, size: int) -> Observation:
         if size not in self.seen:
             self.seen.add(self.subject.probe(size))
         return self.seen[size]
 
+    def _outlast_luck(self, failure: Observation) -> bool:
+        """Repeat a failure until it lets up or cannot be chance. Says whether it probed."""
+        size, runs = (
+            failure.size,
+            self.cost.repeats_to_outlast_luck(failure, self.flukes[failure.regime]),
+        )
+        before = self.repeated[size]
+        while self.seen[size] is failure and self.repeated[size] < runs:
+            self._repeat(size)
+        return before < runs
+
     def _repeat(self, size: int) -> None:
         """A size with two outcomes is flaky, and only two failures outvote a pass."""
         first, second = self.seen[size], self.subject.probe_again(size)
-        self.repeated.add(size)
+        self.repeated[size] += 1
         if second.regime is first.regime:
             return
         self.flaky.add(size)
+        failure = second if first.passed else first
+        if (first.passed or second.passed) and not failure.noisy:
+            self.flukes[failure.regime] += 1
+            self.unlucky.append(size)
         if first.passed:
             overturned = self.subject.probe_again(size).regime is second.regime
         else:
             # An overflow outranks a bare crash or kill: it alone has evidence.
             overturned = second.passed or second.regime is Outcome.OVERFLOW
+            overturned |= self.flukes[first.regime] > 0
         if overturned:
             self.seen.add(second)
+            self.repeated[size] = 1
 
     def _is_open(self, size: int) -> bool:
         """It is unprobed, and nothing below it has ended the search."""

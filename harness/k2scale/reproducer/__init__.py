@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from k2scale.limits.find import describe_onset
+from k2scale.limits.summary import describe_onset
 from k2scale.progress import Progress
 from k2scale.records import Basis, Limit, Onset, Options, Outcome
 from k2scale.reproducer.bundle import bundle, prune

@@ -113,6 +113,11 @@ class Prober:
             for stage in stages
         ]
 
+    @property
+    def known_sizes(self) -> list[int]:
+        """Those with a `history`."""
+        return sorted(self._history)
+
     def history(self, size: int) -> list[Probe]:
         """The probes of `size` that still stand, oldest first."""
         return list(self._history.get(size, ()))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib.util
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 
-from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.experiment import Experiment
-from k2scale.sweep import Pool
+from k2scale.builds.sources import Sources
+from k2scale.errors import BadInputError, UnavailableError, own_errors
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.sweep import Failed, Finished, Pool, R, run_sweep
 from k2scale.sweep.local import local_pool
 from k2scale.sweep.slurm.request import Request
 
@@ -40,9 +42,40 @@ class Placement:
             )
         return Request.checked(self.slurm, self.slurm_time, self.slurm_options)
 
-    def pool(self, common: Experiment, searches: int, request: Request | None) -> Pool:
-        if request is None:
-            return local_pool(common, min(self.jobs or 1, searches))
+
+class Sweep:
+    """A search for each build and experiment. Making it provisions nothing."""
+
+    def __init__(
+        self,
+        experiments: Sequence[Experiment],
+        sources: Sources,
+        jobs: int | None,
+        slurm: Request | None,
+    ) -> None:
+        from k2scale.builds.select import select_candidates
+
+        first = experiments[0]
+        self.experiments, self._jobs, self._slurm = experiments, jobs, slurm
+        self._candidates = select_candidates(replace(sources, device=first.device), first.progress)
+        self.searches = len(self._candidates) * len(experiments)
+        self.in_turn = slurm is None and min(jobs or 1, self.searches) == 1
+
+    def run(self, search: Callable[[Build, Experiment], R]) -> Iterator[R | Failed]:
+        first = self.experiments[0]
+        # Here, a lone workload is loaded at once anyway. Elsewhere, loading may take the card.
+        check_first = first.device == "cpu" if self._slurm else len(self.experiments) > 1
+        with own_errors():
+            pool = self._pool(first)
+            if first.store:
+                first.store.prepare()
+            ends = run_sweep(self._candidates, self.experiments, search, pool, check_first)
+            with contextlib.closing(ends):
+                yield from (end.result if isinstance(end, Finished) else end for end in ends)
+
+    def _pool(self, common: Experiment) -> Pool:
+        if self._slurm is None:
+            return local_pool(common, min(self._jobs or 1, self.searches))
         from k2scale.sweep.slurm.pool import SlurmPool
 
-        return SlurmPool(request, common, self.jobs)
+        return SlurmPool(self._slurm, common, self._jobs)
