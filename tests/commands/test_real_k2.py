@@ -14,7 +14,7 @@ def onsets(limit):
 def test_the_batch_overflow_is_found_behind_the_memory_wall(cli, newest_k2, tmp_path):
     done = cli(
         *("limit", "index-fsa", "--k2", "1.23.4", "--memory", "512MiB", "--to", 3000),
-        *("--json", "--reproducer", "bug.py"),
+        *("--no-trace", "--json", "--reproducer", "bug.py"),
     )
     (limit,) = done.json
     wall, overflow = onsets(limit)
@@ -41,7 +41,9 @@ def test_the_training_crash_of_k2_issue_730_is_an_overflow(cli):
 
 def test_a_window_is_found_with_its_end_and_is_gone_in_the_next_build(cli):
     builds = ("--k2", ISSUE_730, "--k2", "0.3.3.dev20210425")
-    broken, fixed = cli("limit", "index-skewed", *builds, "--to", "4e6", "--json").json
+    broken, fixed = cli(
+        "limit", "index-skewed", *builds, "--to", "4e6", "--no-trace", "--json"
+    ).json
     assert onsets(broken) == [("overflow", 65535, "measured")]
     assert 524_288 <= broken["onsets"][0]["until"] < 1_048_576
     assert (fixed["onsets"], fixed["largest_ok"]) == ([], 4_000_000)
@@ -61,11 +63,13 @@ def test_scale_fits_linear_memory_to_an_index(cli):
 
 
 def test_the_overview_ends_in_a_table_and_a_report(cli, tmp_path):
-    done = cli("overview", "--memory", "320MiB")
+    done = cli("overview", "--memory", "512MiB")
     assert done.status == 0, done.stderr
     assert any(
         line.split()[:4] == ["index-fsa", "overflow", "at", "2,048"]
         for line in done.stdout.splitlines()
     )
+    compose = (line for line in done.stdout.splitlines() if line.startswith("compose-hlg  "))
+    assert any("predicted" in line and "Array2<int>::Row" in line for line in compose)
     assert "index.html" in done.stdout
     assert (tmp_path / "report" / "index.html").exists()

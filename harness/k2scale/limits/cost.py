@@ -87,7 +87,7 @@ class CostPolicy:
         return _RUNS_FOR_A_RATE if self._seen[size].seconds < _CHEAP_SECONDS else 0
 
     def may_refine(self, size: int) -> bool:
-        return not self._is_costly(size)
+        return not self._is_costly(size) or (self._patience > 0 and not self._is_slow(size))
 
     def may_narrow(self, boundary: Boundary, high: Observation) -> bool:
         return not (boundary.shadowed and self._patience <= 0 and self._is_costly(high.size))

@@ -223,14 +223,14 @@ class _Search:
         return doubted is not None or self._outlast_luck(high)
 
     def _find_end_of_checks(self) -> None:
-        """Afterwards, the size from which checks no longer finish is as narrow as is cheap."""
+        """Afterwards, the size from which checks do not finish is as exact as patience allows."""
         while high := next((each.size for each in self.seen if each.unchecked), None):
             low = self.seen.below(high) if high > self.plan.smallest else self.seen[high]
             middle = (low.size + high) // 2
             wide = high - low.size > max(1, self.plan.tolerance * low.size)
             if not (wide and low.passed and self.cost.may_refine(middle)):
                 return
-            self._probe(middle)
+            self.cost.charge(self._probe(middle))
 
     def _measure_luck(self) -> float | None:
         """The share of further runs that fail, at the smallest size that both passed and failed."""

@@ -62,7 +62,7 @@ class BackgroundTrace:
             try:
                 self._take(running.result()[0])
             except K2ScaleError as error:
-                self.note = f"Not traced: {error}"
+                self.note = " ".join(f"Not traced: {error}".split())
         return self._trace.sites if self._trace and self._trace.outcome is Outcome.OK else None
 
     def close(self) -> None:
