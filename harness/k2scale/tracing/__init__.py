@@ -8,22 +8,28 @@ the end of its range (sites.py).
 from __future__ import annotations
 
 import contextlib
+import importlib.util
 import sys
 import threading
 from typing import Iterator, Sequence
+from weakref import WeakKeyDictionary
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.records import Trace
+from k2scale.records import Conditions, Trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import this_machine
 from k2scale.runner.reuse import Dependencies
+from k2scale.store import Store
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import CancelledError, TracedProcess
 from k2scale.tracing.runs import METHOD, run_trace
 from k2scale.tracing.sites import share_of_range
 
 __all__ = ["each_trace", "share_of_range", "stored_trace", "trace_workloads"]
+
+_made: WeakKeyDictionary[Store, list[Trace]] = WeakKeyDictionary()
+"""The traces of each command, which has a Store object of its own."""
 
 
 def trace_workloads(
@@ -49,7 +55,7 @@ def each_trace(
     cancel: threading.Event | None = None,
 ) -> Iterator[Trace]:
     """As `trace_workloads`, one by one. A workload that cannot be loaded is refused at the end."""
-    stored = [stored_trace(build, each, libraries) for each in experiments]
+    stored = [None if each.fresh else stored_trace(build, each, libraries) for each in experiments]
     missing = [each for each, trace in zip(experiments, stored) if not trace]
     if not missing:
         yield from filter(None, stored)
@@ -59,7 +65,7 @@ def each_trace(
     with contextlib.closing(process), contextlib.suppress(CancelledError):
         for experiment, trace in zip(experiments, stored):
             try:
-                yield trace or run_trace(process, experiment, libraries)
+                yield trace or _save(run_trace(process, experiment, libraries), experiment.store)
             except BadInputError as error:
                 refusals.append(str(error))
     if refusals:
@@ -69,15 +75,18 @@ def each_trace(
 def stored_trace(
     build: Build, experiment: Experiment, libraries: Sequence[str] = ()
 ) -> Trace | None:
-    """The newest stored trace that still stands, if any. It starts no process."""
-    if not experiment.store or experiment.fresh:
+    """The newest stored trace that still stands, if any. It starts no process.
+
+    Under `fresh`, only one that this command made stands.
+    """
+    store, workload = experiment.store, find_workload(experiment.workload)
+    if store is None:
         return None
-    workload, machine = find_workload(experiment.workload), this_machine()
     try:
         options = convert_options(workload, experiment.options)
     except BadInputError:  # The loaded file may yet know the option.
         return None
-    wanted = describe_workload(workload, options)
+    asked, machine = describe_workload(workload, options), this_machine()
     dependencies = Dependencies(build, workload, options)
 
     def stands(trace: Trace) -> bool:
@@ -85,17 +94,29 @@ def stored_trace(
         return (
             (was.build.key, was.device, was.machine.id)
             == (build.info.key, experiment.device, machine.id)
+            and (known.name, known.files) == (asked.name, asked.files)
+            and all(known.options.get(key) == asked.options[key] for key in options)
+            and set(known.changed) <= set(options)
             and (trace.method, trace.added_libraries) == (METHOD, sorted(libraries))
             and (not trace.met_budget or was.limits == experiment.limits)
-            # Defaults that the file computes are unknown until it is loaded.
-            and (known.name, known.files) == (wanted.name, wanted.files)
-            and all(known.options.get(key) == wanted.options[key] for key in options)
-            and set(known.changed) <= set(options)
             and dependencies.unchanged(trace.dependencies)
         )
 
-    traces = experiment.store.read(Trace, containing=f'"kind":"{Trace.KIND}"')
+    if experiment.fresh:
+        traces = _made.get(store, [])
+    elif "setup" in workload.functions and set(workload.open_options) <= set(workload.options):
+        conditions = Conditions(build.info, asked, experiment.device, experiment.limits, machine)
+        traces = store.about(Trace, conditions)
+    else:  # Defaults that the file computes are unknown until it is loaded.
+        traces = store.read(Trace, containing=f'"kind":"{Trace.KIND}"')
     return next(filter(stands, reversed(traces)), None)
+
+
+def _save(trace: Trace, store: Store | None) -> Trace:
+    if store:
+        store.append(trace)
+        _made.setdefault(store, []).append(trace)
+    return trace
 
 
 def _make_process(
@@ -111,11 +132,12 @@ def _make_process(
     for experiment in experiments:
         if experiment.store:
             experiment.store.prepare()
-    try:
-        from k2scale.tracing.toolchain import tracer_command
-    except (ImportError, AttributeError) as error:
+    # A bare checkout, or a build's own Python, cannot install valgrind.
+    if not importlib.util.find_spec("rattler"):
         raise UnavailableError(
-            f"The tracer needs an installed k2scale, which {sys.executable} lacks."
-        ) from error
+            f"The tracer needs k2scale installed, and {sys.executable} lacks it."
+        )
+    from k2scale.tracing.toolchain import tracer_command
+
     launcher = tracer_command(sorted(patterns), experiments[0].progress)
     return TracedProcess(build, launcher, workloads, cancel)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import Collection, Iterator, Mapping, Optional, Sequence
@@ -63,12 +64,12 @@ def _term(factor: int, name: str) -> str:
     return f"{'+' if factor > 0 else '-'} {product}"
 
 
-def exact_law(
+def exact_laws(
     variables: Variables, choices: Sequence[Collection[int]], wrap: int, degree: int
-) -> Law | None:
-    """The simplest line or parabola that takes one of the `choices` at each size that has any.
+) -> list[Law]:
+    """The lines or parabolas that take one of the `choices` at each size with any, plainest first.
 
-    It need not hold where it would reach `wrap`. It need not hold at the smallest sizes either,
+    A law need not hold where it would reach `wrap`. It need not hold at the smallest sizes either,
     where other code or a constant often prevails, if two sizes are then to spare instead of one.
     """
     laws = (
@@ -76,13 +77,13 @@ def exact_law(
         for count, amounts in variables.items()
         for law in _polynomials(count, _points(amounts, choices), degree, wrap)
     )
-    return min(laws, key=_complexity, default=None)
+    return sorted(laws, key=_complexity)
 
 
 def _complexity(law: Law) -> tuple[object, ...]:
-    """Whole coefficients first, then small ones, then the size. Of parallel laws, the highest."""
+    """Whole coefficients first, then small ones, then the size."""
     leading = law.coefficients[-1]
-    return leading.denominator, leading, law.count or "", -law.coefficients[0]
+    return leading.denominator, leading, law.count or ""
 
 
 def _points(amounts: Sequence[int], choices: Sequence[Collection[int]]) -> dict[int, set[int]]:
@@ -100,21 +101,29 @@ def _polynomials(
     amounts = sorted(points, reverse=True)
     for skipped in range(len(amounts) - degree - 1):
         wrapped, kept = amounts[:skipped], amounts[skipped:]
-        fixing = kept[: degree + 1]
+        fixing = tuple(kept[: degree + 1])
         # Only to save time: a value this far below `wrap` cannot reach it by the next size.
         if wrapped and max(points[kept[0]], default=0) * wrapped[-1] ** 3 < wrap * kept[0] ** 3:
             continue
+        spare = [(_weights(fixing, amount), points[amount]) for amount in kept[degree + 1 :][:2]]
         for values in itertools.product(*(points[amount] for amount in fixing)):
-            if values[0] <= values[1]:
-                continue
-            law = Law(count, _interpolate(fixing, values))
-            tested = kept[degree + 1 :][:2]
-            if (
-                law.coefficients[-1] > 0
-                and all(law.at(amount) in points[amount] for amount in tested)
-                and all(law.at(amount) >= wrap for amount in wrapped)
-            ):
-                yield law
+            if values[0] > values[1] and all(_leads_to(values, *each) for each in spare):
+                law = Law(count, _interpolate(fixing, values))
+                if law.coefficients[-1] > 0 and all(law.at(amount) >= wrap for amount in wrapped):
+                    yield law
+
+
+@functools.lru_cache(maxsize=4096)
+def _weights(xs: tuple[int, ...], x: int) -> tuple[list[int], int]:
+    """Lagrange's weights at `x`, over one denominator: most candidates then fail in integers."""
+    weights = [math.prod(Fraction(x - b, a - b) for b in xs if b != a) for a in xs]
+    below = functools.reduce(_common_denominator, weights, 1)
+    return [int(weight * below) for weight in weights], below
+
+
+def _leads_to(values: Sequence[int], weights: tuple[list[int], int], choices: set[int]) -> bool:
+    value, rest = divmod(sum(map(operator.mul, values, weights[0])), weights[1])
+    return not rest and value in choices
 
 
 def _interpolate(xs: Sequence[int], ys: Sequence[int]) -> tuple[Fraction, ...]:

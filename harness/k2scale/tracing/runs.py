@@ -19,14 +19,14 @@ from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
 from k2scale.tracing.sites import TracedRun, find_sites
 
-METHOD = 1
+METHOD = 2
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
+_MANY_WRAPS = 8
 
 
 def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequence[str]) -> Trace:
-    """Trace one workload, and save the record."""
     build, workload = process.build, find_workload(experiment.workload)
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
@@ -44,16 +44,13 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
         note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
         trace = replace(trace, summary=f"{note} {trace.summary}")
-    trace = replace(
+    return replace(
         trace,
         conditions=conditions,
         wall_seconds=time.monotonic() - began,
         added_libraries=sorted(libraries),
         method=METHOD,
     )
-    if experiment.store:
-        experiment.store.append(trace)
-    return trace
 
 
 def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
@@ -80,7 +77,7 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
             return trace
     else:
         sites = find_sites(runs, prober.counts)
-        trace = replace(trace, sites=_without_harmless(sites, runs[-1].size, prober, host))
+        trace = replace(trace, sites=_without_hashes(sites, runs[-1].size, prober, host))
         trace = replace(trace, summary=f"{_findings(trace)} {_failure_words(failure)}".strip())
     if failure and was_disturbed(failure):
         return trace
@@ -109,14 +106,14 @@ def _climb(
     return sorted(runs, key=lambda run: run.size), failure
 
 
-def _without_harmless(sites: list[Site], top: int, prober: Prober, host: TracedHost) -> list[Site]:
-    """Drop the sites that have wrapped by the size `top`, if the result is right there: hashes."""
-    unwrapped = [site for site in sites if max(site.size, site.other_size or math.inf) > top]
-    if len(unwrapped) == len(sites) or "check" not in prober.workload.functions:
+def _without_hashes(sites: list[Site], top: int, prober: Prober, host: TracedHost) -> list[Site]:
+    """Drop the sites that have wrapped many times by the size `top`, if its result is right."""
+    others = [site for site in sites if site.bits == 16 or site.size * _MANY_WRAPS > top]
+    if len(others) == len(sites) or "check" not in prober.workload.functions:
         return sites
     host.checking = True
     probe = prober.probe(top, fresh=True)
-    return unwrapped if probe.outcome is Outcome.OK and probe.checked else sites
+    return others if probe.outcome is Outcome.OK and probe.checked else sites
 
 
 def _findings(trace: Trace) -> str:

@@ -6,11 +6,15 @@ import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from typing import Callable, Hashable, Iterator, Mapping, Sequence
+from operator import attrgetter
+from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
 
 from k2scale.growth import first_reaching
 from k2scale.records import Counts, Site
-from k2scale.tracing.laws import Law, Variables, estimated_law, exact_law
+from k2scale.tracing.laws import Law, Variables, estimated_law, exact_laws
+
+Values = Tuple[Optional[int], ...]
+"""An instruction's largest value at each traced size; None where it did not run."""
 
 _BOUNDS = {32: (2**31, 2**32), 16: (2**16, 2**15)}
 """For each width, the bounds behind a site's `size` and its `other_size`."""
@@ -19,7 +23,7 @@ _LOWEST_ADDRESS = 2**26
 """Valgrind maps nothing of the traced program below this."""
 _LAG_ELEMENTS = 64
 """The most that one turn of an unrolled vector loop takes."""
-_TAIL_VALUES = 16
+_SHARED_SIZES = 5
 _SAME_ESTIMATE = 0.1
 
 
@@ -31,10 +35,6 @@ class Instruction:
     function: str
     """Empty in a stripped library."""
     location: str | None = None
-
-    @property
-    def group(self) -> tuple[str, str, int]:
-        return self.library, self.function, self.bits
 
     @property
     def place(self) -> str:
@@ -64,15 +64,14 @@ def find_sites(runs: Sequence[TracedRun], counts_at: Callable[[int], Counts]) ->
         start = next((run.size for run in runs if value_at(run.size) < bound), runs[0].size)
         return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
 
-    groups: dict[Hashable, list[Instruction]] = defaultdict(list)
-    # Code that no longer runs at the largest size is for small inputs only.
-    for each in sorted(runs[-1].maxima, key=lambda each: each.offset):
-        groups[each.group].append(each)
-    reached = [_values_by_group(run) for run in runs]
+    groups: dict[Hashable, dict[Instruction, Values]] = defaultdict(dict)
+    for each in sorted({each for run in runs for each in run.maxima}, key=attrgetter("offset")):
+        values = tuple(run.maxima.get(each) for run in runs)
+        groups[each.library, each.function, each.bits][each] = values
     sites = []
-    for group, instructions in groups.items():
+    for group in groups.values():
         found = []
-        for each, law in _laws(instructions, runs, variables, [run[group] for run in reached]):
+        for each, law in _laws(group, variables):
             size, other_size = (size_reaching(law, bound) for bound in _BOUNDS[each.bits])
             if size:
                 found.append(_site(each, law, size, other_size))
@@ -92,64 +91,57 @@ def share_of_range(site: Site, size: int, counts: Mapping[str, int]) -> float:
     return sum(c * x**power for power, c in enumerate(site.coefficients)) / _BOUNDS[site.bits][0]
 
 
-def _values_by_group(run: TracedRun) -> dict[Hashable, set[int]]:
-    values: dict[Hashable, set[int]] = defaultdict(set)
-    for each, value in run.maxima.items():
-        values[each.group].add(value)
-    return values
-
-
 def _laws(
-    instructions: Sequence[Instruction],
-    runs: Sequence[TracedRun],
-    variables: Variables,
-    reached: Sequence[set[int]],
+    group: Mapping[Instruction, Values], variables: Variables
 ) -> Iterator[tuple[Instruction, Law]]:
-    """Those instructions of one group that grow. `reached` are all the group's values, by run."""
-    wrap = min(_BOUNDS[instructions[0].bits])
+    """Those instructions of one function and width that grow, each with its law."""
+    wrap = min(_BOUNDS[next(iter(group)).bits])
+    growing = {each: values for each, values in group.items() if _may_grow(values)}
+    shared = _shared_laws(list(growing.values()), variables, wrap)
 
     @functools.lru_cache(maxsize=None)
-    def law_of(values: tuple[int | None, ...]) -> Law | None:
-        if not _may_grow([value for value in values if value is not None]):
-            return None
+    def laws_of(values: Values) -> list[Law]:
         own = [() if value is None else (value,) for value in values]
-        if law := exact_law(variables, own, wrap, 1) or exact_law(variables, own, wrap, 2):
-            return law
-        estimate = estimated_law(variables, values, wrap)
-        return estimate and (_shared_law(variables, values, reached, estimate, wrap) or estimate)
+        if exact := exact_laws(variables, own, wrap, 1) or exact_laws(variables, own, wrap, 2):
+            return exact[:1]
+        touched = [law for law in shared if _touches(law, variables[law.count], values, wrap)]
+        highest = max(touched, key=lambda law: law.at(variables[law.count][-1]), default=None)
+        return list(filter(None, [highest, estimated_law(variables, values, wrap)]))
 
-    for each in instructions:
-        if law := law_of(tuple(run.maxima.get(each) for run in runs)):
-            yield each, law
-
-
-def _may_grow(values: Sequence[int]) -> bool:
-    """False for a constant, and for the low half of an address or the bits of a float."""
-    low, high = min(values), max(values)
-    return low < high and high > 0 and (low < _LOWEST_ADDRESS or high >= 2 * low)
+    for each, values in growing.items():
+        # Code that no longer runs at the largest size is for small inputs only.
+        if values[-1] is not None:
+            yield from ((each, law) for law in laws_of(values))
 
 
-def _shared_law(
-    variables: Variables,
-    values: Sequence[int | None],
-    reached: Sequence[set[int]],
-    estimate: Law,
-    wrap: int,
-) -> Law | None:
-    """An exact law that a function's instructions reach between them, close to `values`.
+def _shared_laws(group: Sequence[Values], variables: Variables, wrap: int) -> list[Law]:
+    """The lines that a function's instructions follow between them.
 
-    A vector loop stops a few elements short, and which instruction of its tail takes the last
-    element depends on the size. So none of them follows the law alone.
+    A vector loop stops short, and which instruction of its tail takes the last element depends on
+    the size. Among so many values a line is soon met by chance, so it must hold at more sizes.
     """
-    choices: list[list[int]] = []
-    for amount, value, others in zip(variables[estimate.count], values, reached):
-        lag = _LAG_ELEMENTS * (estimate.at(amount + 1) - estimate.at(amount))
-        if value is None:
-            choices.append([])
-        else:
-            reach = value + min(float(lag), _SAME_ESTIMATE * abs(value))
-            choices.append(sorted(v for v in others if value <= v <= reach)[:_TAIL_VALUES])
-    return exact_law(variables, choices, wrap, degree=1)
+    reached = [{value for value in column if value is not None} for column in zip(*group)]
+    return [
+        law
+        for law in exact_laws(variables, reached, wrap, 1)
+        if sum(law.at(amount) in values for amount, values in zip(variables[law.count], reached))
+        >= min(_SHARED_SIZES, len(reached))
+    ]
+
+
+def _may_grow(values: Values) -> bool:
+    """False for a constant, and for the low half of an address or the bits of a float."""
+    seen = [value for value in values if value is not None]
+    low, high = min(seen), max(seen)
+    return (
+        high > 0 and (low < high or len(seen) == 1) and (low < _LOWEST_ADDRESS or high >= 2 * low)
+    )
+
+
+def _touches(law: Law, amounts: Sequence[int], values: Values, wrap: int) -> bool:
+    """Whether the values meet the law at one of its largest sizes; at small ones, many do."""
+    pairs = [(law.at(amount), value) for amount, value in zip(amounts, values)]
+    return any(due == seen for due, seen in [pair for pair in pairs if pair[0] < wrap][-3:])
 
 
 def _site(instruction: Instruction, law: Law, size: int, other_size: int | None) -> Site:
@@ -172,7 +164,7 @@ def _site(instruction: Instruction, law: Law, size: int, other_size: int | None)
 def _merged(sites: Sequence[Site]) -> list[Site]:
     """One site for each law of a function: the first to overflow, with the places of all."""
     kept: list[Site] = []
-    for site in sorted(sites, key=lambda site: (not site.exact, site.size)):
+    for site in sorted(sites, key=lambda site: (not site.exact, site.size, -site.coefficients[0])):
         same = next((i for i, earlier in enumerate(kept) if _same_growth(earlier, site)), None)
         if same is None:
             kept.append(site)

@@ -7,6 +7,7 @@ import sys
 import tempfile
 from typing import Any
 
+from k2scale.worker import reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.workload import Workload, answer
 
@@ -19,6 +20,7 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     sys.argv[:], sys.path[:0] = [path], search_path
     workload = Workload(compile(source, path, "exec", dont_inherit=True, optimize=0), "cpu")
     workload.load()
+    reads.note_shared_libraries()
     while command:
         if "ask" in command:
             channel.send("answer", value=answer(workload, command))
@@ -35,6 +37,7 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> str
     _order(_CLEAR)
     result = workload.module.run(inputs)
     report = _order(_REPORT)
+    reads.note_shared_libraries()
     if command["check"]:
         channel.send("phase", name="check")
         workload.module.check(inputs, result)

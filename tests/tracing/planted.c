@@ -1,0 +1,25 @@
+/* Integers that grow with n, each by a known law, and some that do no harm. */
+#include <stdint.h>
+
+int32_t scalar(int32_t n) { return n * 1000 + 7; }
+int32_t triangle(int32_t n) { return n * (n + 1); }
+int32_t late(int32_t n) { return n < 5000 ? 0 : n * 77; }
+int64_t wide(int64_t n) { return n * n * 1000; }
+
+/* Vectorized, with a tail whose last instruction depends on n. */
+void lanes(int32_t *values, int32_t n) {
+  for (int32_t i = 0; i < n; i++) values[i] += values[i + n];
+}
+
+void narrow(uint16_t *indexes, int32_t n) {
+  for (int32_t i = 0; i < n; i++) indexes[i] = i;
+}
+
+uint32_t hash(const uint8_t *bytes, int64_t n) {
+  uint32_t state = 2166136261u;
+  for (int64_t i = 0; i < n; i++) state = (state ^ bytes[i]) * 16777619u;
+  return state;
+}
+
+/* It follows a law until it wraps, which changes no result. */
+uint32_t bucket(uint32_t key) { return key * 1000003u; }

@@ -1,0 +1,136 @@
+"""Sizes, laws and names, on made-up values."""
+
+import math
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from k2scale.symbols import short_name
+from k2scale.tracing.ladder import next_size
+from k2scale.tracing.sites import Instruction, TracedRun, find_sites
+
+
+def ladder(cost, smallest=1):
+    costs = {}
+    while size := next_size(smallest, costs):
+        costs[size] = cost(size)
+    return dict(sorted(costs.items()))
+
+
+SIZES = list(ladder(lambda size: size))
+
+
+def sites(*values, bits=32):
+    """Each function gives the true value of one instruction, which wraps as in a register."""
+    half = 2 ** (bits - 1)
+    maxima = {Instruction("lib.so", i, bits, "f"): value for i, value in enumerate(values)}
+    runs = [
+        TracedRun(
+            n, {}, {key: (int(at(n)) + half) % (2 * half) - half for key, at in maxima.items()}
+        )
+        for n in SIZES
+    ]
+    return find_sites(runs, lambda size: {})
+
+
+@settings(deadline=None, max_examples=40)
+@given(st.integers(0, 50), st.integers(1, 10**6), st.integers(-1, 10**6))
+def test_a_polynomial_is_solved_to_the_element_even_if_it_wraps_while_traced(a, b, c):
+    def value(n):
+        return a * n * n + b * n + c
+
+    (site,) = sites(value)
+    assert site.exact
+    assert value(site.size - 1) < 2**31 <= value(site.size)
+    assert value(site.other_size - 1) < 2**32 <= value(site.other_size)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda n: n**3,
+        lambda n: n**1.5,
+        lambda n: n * math.log2(n),
+        *(lambda n, period=period: n // period * 7 for period in (2, 3, 4, 5, 8, 10, 32, 65)),
+    ],
+)
+def test_other_growth_is_an_estimate(value):
+    (site,) = sites(value)
+    assert not site.exact
+    assert value(site.size) == pytest.approx(2**31, rel=0.25)
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        lambda n: 12,
+        lambda n: min(n, 500),
+        lambda n: math.log2(n),
+        lambda n: 0x4A00000 + 4 * n,
+        lambda n: max(i * 2654435761 % 2**20 for i in range(n)),
+    ],
+    ids=["constant", "capped", "logarithm", "address", "masked hash"],
+)
+def test_what_will_never_overflow_is_dropped(value):
+    assert sites(value) == []
+
+
+@pytest.mark.parametrize("bits", [16, 32])
+def test_noise_is_dropped(bits):
+    noise = random.Random(0)
+    assert sites(*[lambda n: noise.getrandbits(bits)] * 300, bits=bits) == []
+
+
+def test_a_law_is_exact_when_the_instructions_of_a_tail_take_turns():
+    tails = [lambda n, turn=turn: 300 * n * (n % 4 == turn) for turn in range(4)]
+    assert [(site.law, site.size) for site in sites(*tails)] == [("300n", 7_158_279)]
+
+
+def test_an_index_is_merged_with_its_bound_but_not_with_another_law():
+    found = sites(lambda n: 4 * n - 4, lambda n: 4 * n + 4, lambda n: n // 8 * 32, lambda n: n)
+    assert [(site.law, len(site.places)) for site in found] == [("4n + 4", 3), ("n", 1)]
+
+
+@pytest.mark.parametrize(
+    ("cost", "tops"),
+    [
+        (lambda n: 100 * n, range(2**16, 100_000)),
+        (lambda n: 10**9 + n, range(2**16, 100_000)),
+        (lambda n: 10**8 * n, range(5, 10)),
+        (lambda n: 10 * n * n, range(1000, 3000)),
+    ],
+    ids=["cheap", "costly at any size", "costly for each element", "quadratic"],
+)
+def test_the_sizes_go_as_high_as_is_cheap(cost, tops):
+    costs = ladder(cost)
+    assert len(costs) >= 4
+    assert max(costs) in tops
+
+
+@pytest.mark.parametrize(
+    ("symbol", "name"),
+    [
+        ("k2::Array2<int>::Row(int)", "k2::Array2<int>::Row"),
+        (
+            "void csr_matmat<int, double>(int, int const*) [clone .isra.0]",
+            "csr_matmat<int, double>",
+        ),
+        ("INT_add_avx2.part.0", "INT_add_avx2"),
+        ("k2::Array1<int>::operator[](int) const", "k2::Array1<int>::operator[]"),
+        ("bool k2::operator<(k2::Arc const&, k2::Arc const&)", "k2::operator<"),
+        (
+            "__nv_hdl_wrapper_t<false, false, __nv_dl_tag<k2::Shape (*)(int), &k2::Stack, 1u>, "
+            "void (int)>::manager<k2::Stack(int)::{lambda(int)#1}>::do_call(void*, int)",
+            "k2::Stack",
+        ),
+        (
+            "void k2::Eval<__nv_dl_wrapper_t<__nv_dl_tag<void (*)(int, int const*), "
+            "&(void k2::IndexAdd<int>(int, int const*)), 2u>, int*> >(int)",
+            "k2::IndexAdd<int>",
+        ),
+    ],
+)
+def test_a_symbol_is_named_as_in_its_source(symbol, name):
+    assert short_name(symbol, templates=True) == name
