@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from k2scale.api import (
         bisect,
         check_graph,
+        compare,
         examine_machine,
         exec_in_build,
         explain_log,
@@ -52,6 +53,7 @@ __all__ = [
     "__version__",
     "bisect",
     "check_graph",
+    "compare",
     "examine_machine",
     "exec_in_build",
     "explain_log",

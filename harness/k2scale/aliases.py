@@ -14,7 +14,7 @@ MOVED = {
     "jobs": {},
     "jobs.bisect": {"bisect_history": "history.bisect:bisect_history"},
     "jobs.bisect_question": {
-        "Metric": "history.bisect:Metric",
+        "Metric": "history:Metric",
         "Question": "history.bisect:BisectRequest",
     },
     "jobs.limit": {"Effort": "limits.find:Effort", "find_limit": "limits.find:find_limit"},

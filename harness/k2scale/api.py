@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Se
 from k2scale import tracing
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, create_folder, own_errors
-from k2scale.history import DEFAULT_MIN_EFFECT, DEFAULT_WORKLOADS
+from k2scale.history import DEFAULT_MIN_EFFECT, Metric
 from k2scale.limits import find, overview, predictions, scale
 from k2scale.progress import Progress
 from k2scale.records import Bisection, Budget, Limit, Onset, Probe, Trace
@@ -44,6 +44,7 @@ if TYPE_CHECKING:
     from k2scale.builds.index.releases import Release
     from k2scale.explain import Explanation
     from k2scale.forecast.result import Check
+    from k2scale.history.gate import BuildComparison
     from k2scale.history.watch import Round
     from k2scale.profile import Profile
     from k2scale.runner.declaration import Declaration
@@ -286,6 +287,39 @@ def run_overview(
 
 
 @own_errors()
+def compare(
+    base: str,
+    head: str,
+    workloads: Sequence[Place] = (),
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    trace: bool = True,
+    summary: Place | None = None,
+    **settings: Unpack[RunSettings],
+) -> BuildComparison:
+    """`compare`: what got worse or better. `summary` is a file for it, in Markdown."""
+    from k2scale.history import gate
+    from k2scale.history.costs import check_min_effect
+    from k2scale.history.summary import digest_comparison, summary_file
+
+    check_min_effect(min_effect)
+    bounds = _bounds(smallest, largest)
+    variants = gate.choose_variants(_texts(workloads), settings.pop("options", None) or {})
+    template = make_experiment(variants[0].workload, **settings)
+    file = None if summary is None else summary_file(Path(summary))
+    builds = gate.find_builds(
+        replace(sources, device=template.device), base, head, template.progress
+    )
+    found = gate.compare_builds(builds, variants, template, bounds, min_effect, trace)
+    if file:
+        file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
+    return found
+
+
+@own_errors()
 def bisect(
     workload: Place,
     good: str,
@@ -301,7 +335,7 @@ def bisect(
 ) -> Bisection:
     """`bisect`: the release or commit that changed a limit, the time or the memory."""
     from k2scale.builds.select import open_history
-    from k2scale.history.bisect import BisectRequest, Metric, bisect_history
+    from k2scale.history.bisect import BisectRequest, bisect_history
 
     count = None if size is None else parse_size(str(size))
     bounds = _bounds(smallest, largest)
@@ -322,17 +356,23 @@ def watch(
     keep_going: bool = False,
     summary: Place | None = None,
     on_round: Callable[[Round], None] = lambda _round: None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    trace: bool = True,
     **settings: Unpack[RunSettings],
 ) -> Round:
     """`watch`: compare each build that is new since the last call. Returns the last round."""
+    from k2scale.history.costs import check_min_effect
+    from k2scale.history.gate import choose_variants
     from k2scale.history.watch import Schedule, watch_rounds
 
-    schedule = Schedule.parse(_text(every), keep_going)
-    names = _texts(workloads) or DEFAULT_WORKLOADS
-    experiments = [make_experiment(each, **settings) for each in names]
-    sources = replace(sources, device=experiments[0].device)
+    check_min_effect(min_effect)
+    schedule, bounds = Schedule.parse(_text(every), keep_going), _bounds(smallest, largest)
+    variants = choose_variants(_texts(workloads), settings.pop("options", None) or {})
+    template = make_experiment(variants[0].workload, **settings)
+    experiments = [each.applied_to(template) for each in variants]
+    sources = replace(sources, device=template.device)
     file = None if summary is None else Path(summary)
-    return watch_rounds(sources, experiments, _bounds(smallest, largest), schedule, file, on_round)
+    return watch_rounds(sources, experiments, bounds, schedule, file, on_round, min_effect, trace)
 
 
 def profile_memory(

@@ -451,6 +451,18 @@ class Revision:
 
 
 @dataclass(frozen=True)
+class BisectionStep:
+    """Two neighbours between which a workload's behaviour changed."""
+
+    good: Revision
+    bad: Revision
+    skipped: List[Revision]
+    size: Optional[int]
+    bad_outcome: Optional[Outcome]
+    summary: str
+
+
+@dataclass(frozen=True)
 class Bisection:
     """Where in a history a workload's behaviour changed."""
 
@@ -462,7 +474,7 @@ class Bisection:
     limits: Budget
     machine: Machine
     metric: str
-    """`limit`, `time` or `memory`."""
+    """`limit`, `overflow`, `time` or `memory`."""
     size: Optional[int]
     change: Optional[str]
     """`regression`, `fix`, or None for no difference."""
@@ -474,6 +486,8 @@ class Bisection:
     probes: int = 0
     summary: str = ""
     next_command: Optional[str] = None
+    steps: List[BisectionStep] = field(default_factory=list)
+    """Every step, the largest first. The fields above repeat that one."""
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=now)
 

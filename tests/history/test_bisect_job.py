@@ -1,18 +1,12 @@
-"""Real probes, on builds that are one interpreter with different environment variables."""
-
-import json
-import sys
-from functools import partial
-from pathlib import Path
+"""Bisections by real probes."""
 
 import pytest
+from history.releases import BROKEN, Releases
 from toy_workloads import experiment, write_workload
 
-from k2scale.builds.select import Candidate
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
-from k2scale.records import Bisection, BuildInfo, Outcome, Revision
-from k2scale.runner.experiment import Build
+from k2scale.records import Bisection, Outcome
 from k2scale.store import Store
 
 WORKLOAD = """
@@ -21,44 +15,23 @@ import os
 import time
 
 TRAITS = json.loads(os.environ["TRAITS"])
+IMPORTED = b"x" * (TRAITS.get("import_mib", 0) << 20)
 
 def run(size):
     if TRAITS.get("error") and size > 1:
         raise KeyError("an unrelated bug")
     if TRAITS.get("limit", 2**62) <= size < TRAITS.get("until", 2**62):
         raise OverflowError("the index does not fit in int32")
+    if size >= TRAITS.get("second", 2**62):
+        raise OverflowError("the offset does not fit in int32")
     if size >= TRAITS.get("wall", 2**62):
         raise MemoryError
     time.sleep(TRAITS.get("seconds", 0))
-    return touch(TRAITS.get("mib", 0))
+    return touch(TRAITS.get("mib", 0) + size * TRAITS.get("mib_each", 0)), size
+
+def check(size, result):
+    assert size < TRAITS.get("wrong", 2**62)
 """
-BROKEN = None
-
-
-class Releases:
-    """Release number n has the nth traits."""
-
-    def __init__(self, traits):
-        self.candidates = [
-            Candidate("toy", Revision(str(n), f"{n:x}" * 40), partial(self.provision, n, each))
-            for n, each in enumerate(traits)
-        ]
-
-    def provision(self, number, traits, _progress):
-        if traits is BROKEN:
-            raise UnavailableError("It does not compile.")
-        info = BuildInfo("toy", str(number), key=str(number), commit=f"{number:x}" * 40)
-        return Build(info, Path(sys.executable), {"TRAITS": json.dumps(traits)})
-
-    def find(self, name):
-        return self.candidates[int(name)]
-
-    def between(self, *ends):
-        first, last = sorted(map(self.candidates.index, ends))
-        return self.candidates[first : last + 1]
-
-    def merged_branch(self, _before, _after):
-        return []
 
 
 @pytest.fixture
@@ -93,6 +66,41 @@ def test_a_newer_good_end_finds_the_fix_of_a_window(bisect, store):
 def test_a_window_that_no_longer_ends_is_a_regression(bisect):
     window, wall = {"limit": 256, "until": 1024}, {"limit": 256}
     assert neighbours(bisect(window, window, wall, largest=4096)) == ("1", "2")
+
+
+def test_a_silent_wrong_result_at_the_same_size_is_a_regression(bisect):
+    result = bisect({"limit": 64}, {"limit": 64}, {"wrong": 64}, largest=256)
+    assert (neighbours(result), result.bad_outcome) == (("1", "2"), Outcome.WRONG)
+
+
+def test_an_overflow_above_a_window_that_stays_is_a_regression(bisect):
+    window = {"limit": 16, "until": 32}
+    result = bisect(window, {**window, "second": 200}, {**window, "second": 200}, largest=256)
+    assert (neighbours(result), result.size) == (("0", "1"), 200)
+
+
+@pytest.mark.parametrize(
+    ("limits", "steps"),
+    [
+        ((1000, 500, 500, 499), [("1", 500), ("3", 499)]),
+        ((1000, 999, 500), [("2", 500), ("1", 999)]),
+    ],
+)
+def test_every_step_is_named_and_the_large_one_first(bisect, limits, steps):
+    result = bisect(*({"limit": each} for each in limits), largest=1024)
+
+    assert [(each.bad.version, each.size) for each in result.steps] == steps
+    assert (result.bad.version, result.size) == steps[0]
+    assert "2 steps" in result.summary
+
+
+def test_a_wall_that_another_torch_moved_is_no_regression(bisect):
+    before = {"mib_each": 1, "torch": "1.12"}
+    after = {**before, "torch": "1.13", "import_mib": 100}
+    result = bisect(before, after, size=200)
+
+    assert result.change is None
+    assert "torch changed from 1.12 to 1.13" in result.summary
 
 
 def test_broken_builds_and_other_failures_are_listed_and_not_blamed(bisect):
@@ -137,7 +145,7 @@ def test_an_end_that_cannot_be_built_is_named(bisect):
 
 def test_a_second_run_repeats_only_the_two_confirming_probes(bisect):
     history = {}, {}, {}, {"limit": 8}, {"limit": 8}
-    first, second = bisect(*history), bisect(*history)
+    first, second = bisect(*history, largest=16), bisect(*history, largest=16)
 
     assert neighbours(first) == neighbours(second) == ("2", "3")
     assert second.probes == 2

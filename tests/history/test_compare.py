@@ -1,11 +1,14 @@
 """The one rule for "is build B worse than A?", on searches of made-up libraries."""
 
+from dataclasses import replace
+
 import pytest
 from report.made_up import on
 
-from k2scale.history.compare import find_regressions
+from k2scale.history.compare import find_earlier_site, find_regressions
 from k2scale.limits.standing import Standing
-from k2scale.records import Basis, Limit, Onset, Outcome, Probe
+from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace
+from k2scale.units import GIB, MIB
 
 LARGEST = 1_000_000
 WINDOW = ("overflow", 32_768, 65_535)
@@ -98,3 +101,82 @@ def test_a_failure_that_does_not_repeat_is_no_regression():
 def test_a_window_that_the_old_search_stepped_over_is_no_regression():
     new = search(WINDOW)
     assert regressions(search(), new, (behaving_like(new), behaving_like(new))) == []
+
+
+def walled(size, idle_mib=200, torch="1.12", huge_pages=False):
+    """Out of memory from `size` on, under 512 MiB."""
+    where = on(gib=0.5)
+    where = replace(where, build=replace(where.build, torch=torch), huge_pages=huge_pages)
+    first = Probe(where, 1, Outcome.OK, resident_bytes=idle_mib * MIB)
+    return Standing.of(replace(search(("oom", size)), conditions=where), first)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "worse"),
+    [
+        pytest.param(walled(1000), walled(880, 235, "1.13"), False, id="torch's import grew"),
+        pytest.param(walled(1000), walled(500, 235, "1.13"), True, id="and the operation too"),
+        pytest.param(walled(1000), walled(800, 262), True, id="the library's own import grew"),
+        pytest.param(walled(1000, 480), walled(800, 486), False, id="a few MiB"),
+        pytest.param(walled(1000, huge_pages=True), walled(500), False, id="another allocator"),
+    ],
+)
+def test_a_wall_counts_only_where_the_library_moved_it(old, new, worse):
+    assert bool(find_regressions(old, new)) is worse
+
+
+def site(size, function="Row", exact=True):
+    return Site(size, 32, exact, "some law", function, "lib.so", other_size=2 * size)
+
+
+def traced(*sites, passing=()):
+    probes = [Probe(on(), size, Outcome.OK) for size in passing]
+    return Standing(on(), probes, traces=[Trace(on(), [1, 2, 3, 4], list(sites))])
+
+
+KEY = site(1000, "hash")
+REFUTING = 1002, 2002
+PREDICTIONS = {
+    "halved": (traced(site(GIB)), traced(site(GIB // 2)), GIB // 2),
+    "halved and renamed": (traced(site(GIB)), traced(site(GIB // 2, "At")), GIB // 2),
+    "a first site": (traced(), traced(site(GIB)), GIB),
+    "renamed": (traced(site(GIB)), traced(site(GIB, "At")), None),
+    "a lagging index": (traced(site(GIB)), traced(site(GIB - 8)), None),
+    "behind the first": (
+        traced(site(MIB), site(GIB, "At")),
+        traced(site(MIB), site(2 * MIB, "At")),
+        None,
+    ),
+    "refuted": (traced(site(GIB)), traced(KEY, site(GIB), passing=REFUTING), None),
+    "halved behind a refuted one": (
+        traced(KEY, site(GIB), passing=REFUTING),
+        traced(KEY, site(MIB), passing=REFUTING),
+        MIB,
+    ),
+    "probed further in one build": (traced(KEY, passing=[1002]), traced(KEY), None),
+    "a rough law appears": (traced(site(GIB)), traced(site(MIB, "At", False), site(GIB)), None),
+    "a rough law wavers": (traced(site(1200, exact=False)), traced(site(1000, exact=False)), None),
+    "a rough law becomes exact": (traced(site(1200, exact=False)), traced(site(1000)), None),
+    "a rough law halves": (traced(site(2000, exact=False)), traced(site(1000, exact=False)), 1000),
+    "halved behind a rough law": (
+        traced(site(1000, "At", False), site(GIB)),
+        traced(site(1000, "At", False), site(MIB)),
+        MIB,
+    ),
+    "not traced": (Standing(on()), traced(site(GIB)), None),
+}
+
+
+@pytest.mark.parametrize("case", PREDICTIONS)
+def test_only_a_sooner_first_site_is_a_predicted_regression(case):
+    old, new, size = PREDICTIONS[case]
+    found = find_earlier_site(old, new)
+    assert (found and found[0].size) == size
+    assert find_earlier_site(new, new) is None
+
+
+def test_a_site_behind_a_measured_failure_limits_nobody():
+    def failing(*sites):
+        return Standing.of(search(("overflow", 500)), trace=traced(*sites).traces[0])
+
+    assert find_earlier_site(failing(site(GIB)), failing(site(MIB))) is None

@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 
@@ -42,7 +43,9 @@ def test_a_shrunken_limit_is_reported_once(cli, repo, workload, tmp_path):
     assert run() == (0, [], [])
     summary = (tmp_path / "results/local/watch/summary.md").read_text()
     assert "Reported earlier" in summary
-    assert "| 511 → 255 | overflow at 256 elements |" in summary
+    assert (
+        "| overflow at 512 elements (measured) | overflow at 256 elements (measured) |" in summary
+    )
 
 
 def test_a_regression_outlives_an_interruption_before_its_report(repo, watch):
@@ -68,6 +71,30 @@ def test_after_a_change_of_workload_the_baseline_is_measured_again(repo, watch, 
     repo.commit(LIMIT=256)
     (regression,) = watch(memory_mib=128).regressions
     assert (regression.largest_ok_before, regression.largest_ok) == (255, 127)
+
+
+def test_a_wall_that_creeps_down_is_reported_against_where_it_began(repo, watch, workload):
+    workload.write_text(re.sub("OverflowError.*", "MemoryError", workload.read_text()))
+    start = repo.commit(LIMIT=1000)
+    watch()
+    repo.commit(LIMIT=940)
+    assert watch().regressions == []
+
+    crept = repo.commit(LIMIT=880)
+    (regression,) = watch().regressions
+    assert (regression.good.commit, regression.bad.commit) == (start, crept)
+
+
+def test_only_commits_that_touch_a_path_are_measured(cli, repo, workload):
+    def measured():
+        flags = *repo.flags, "--path", "toylib.py", "--to", 4, "--memory", "256MiB", "--json"
+        return [each["commit"] for each in cli("watch", workload, *flags).json[0]["measured"]]
+
+    baseline = repo.commit(LIMIT=512)
+    repo.commit()
+    assert measured() == [baseline]
+    _, touching, _ = repo.commit(), repo.commit(LIMIT=513), repo.commit()
+    assert measured() == [touching]
 
 
 def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):

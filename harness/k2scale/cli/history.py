@@ -1,6 +1,6 @@
-"""`bisect` and `watch`."""
+"""`compare`, `bisect` and `watch`."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,20 +17,38 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.history import DEFAULT_WORKLOADS
-from k2scale.history.bisect import BisectRequest, Metric
-from k2scale.history.summary import headline, tables
-from k2scale.records import Bisection, Revision
+from k2scale.history import DEFAULT_MIN_EFFECT, Metric
+from k2scale.history.summary import Digest, digest_comparison, digest_round
+from k2scale.records import Bisection, BisectionStep, Revision
 from k2scale.store.codec import to_json
 
 if TYPE_CHECKING:
+    from k2scale.history.gate import BuildComparison
     from k2scale.history.watch import Round
+
+_Workloads = Annotated[
+    list[str] | None,
+    typer.Argument(metavar="[WORKLOAD]...", help="Default: compose and index, in their variants."),
+]
+_MinEffect = Annotated[
+    float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
+]
+_NoTrace = Annotated[bool, typer.Option("--no-trace", help="Leave out predicted limits.")]
+_Paths = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--path",
+        metavar="PATH",
+        help="Skip the commits of --repo that touch no such path. Repeatable.",
+        rich_help_panel="Build",
+    ),
+]
 
 
 @dataclass(frozen=True)
 class HistoryFlags(EnvironmentFlags):
     package: Annotated[
-        str, typer.Option(metavar="NAME", help="Whose releases to walk.", rich_help_panel="Build")
+        str, typer.Option(metavar="NAME", help="Whose releases are meant.", rich_help_panel="Build")
     ] = "k2"
 
     def sources(self, device: str = "cpu", **choice: Any) -> Sources:
@@ -38,8 +56,45 @@ class HistoryFlags(EnvironmentFlags):
 
 
 def register(app: typer.Typer) -> None:
-    for command in (bisect, watch):
+    for command in (compare, bisect, watch):
         app.command()(expand_groups(command))
+
+
+def compare(
+    base: Annotated[
+        str,
+        typer.Option(
+            metavar="A", help="A release, a wheel, an interpreter, or a revision of --repo."
+        ),
+    ],
+    head: Annotated[str, typer.Option(metavar="B", help="The build to judge, named likewise.")],
+    sizes: RangeFlags,
+    builds: HistoryFlags,
+    flags: ProbeFlags,
+    workloads: _Workloads = None,
+    min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
+    no_trace: _NoTrace = False,
+    summary: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Also write the result as Markdown.")
+    ] = None,
+    as_json: Json = False,
+) -> None:
+    """Compare two builds' limits, memory and time, and exit with 1 if the head is worse."""
+    with ConsoleProgress() as progress:
+        found = api.compare(
+            base,
+            head,
+            workloads or (),
+            builds.sources(),
+            smallest=sizes.smallest,
+            largest=sizes.largest,
+            min_effect=min_effect,
+            trace=not no_trace,
+            summary=summary,
+            **flags.settings(progress),
+        )
+    print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
+    raise typer.Exit(int(bool(found.regressions)))
 
 
 def bisect(
@@ -54,10 +109,11 @@ def bisect(
     size: Annotated[
         str | None, typer.Option(metavar="N", help="The size to test. Default: one is found.")
     ] = None,
-    metric: Annotated[Metric, typer.Option(help="What got worse.")] = Metric.LIMIT,
-    min_effect: Annotated[
-        float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
-    ] = BisectRequest.min_effect,
+    metric: Annotated[
+        Metric, typer.Option(help="What got worse. overflow is the predicted limit.")
+    ] = Metric.LIMIT,
+    min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
+    paths: _Paths = None,
     as_json: Json = False,
 ) -> None:
     """Find the release or commit that changed a limit, the time or the memory."""
@@ -66,7 +122,7 @@ def bisect(
             workload,
             good,
             bad,
-            builds.sources(),
+            builds.sources(paths=tuple(paths or ())),
             metric=metric,
             size=size,
             min_effect=min_effect,
@@ -82,10 +138,7 @@ def watch(
     sizes: RangeFlags,
     builds: HistoryFlags,
     flags: ProbeFlags,
-    workloads: Annotated[
-        list[str] | None,
-        typer.Argument(metavar="[WORKLOAD]...", help=f"Default: {', '.join(DEFAULT_WORKLOADS)}."),
-    ] = None,
+    workloads: _Workloads = None,
     every: Annotated[
         str | None,
         typer.Option(metavar="6h", help="Look again after this long, until there is a regression."),
@@ -93,52 +146,86 @@ def watch(
     keep_going: Annotated[
         bool, typer.Option("--keep-going", help="With --every, go on after a regression too.")
     ] = False,
+    min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
+    no_trace: _NoTrace = False,
+    paths: _Paths = None,
     summary: Annotated[
         Path | None,
         typer.Option(metavar="FILE", help="For the Markdown. Default: local/watch/summary.md."),
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Measure the builds that are new since the last run, and exit with 1 if a limit shrank."""
+    """Compare each build that is new since the last run, and exit with 1 on a regression."""
     progress = ConsoleProgress()
 
     def show(found: "Round") -> None:
-        progress.__exit__()  # clears the spinner
-        print_json(_round_json(found)) if as_json else _show_round(found)
+        with progress:  # leaving it clears the spinner
+            digest = digest_round(found)
+        if as_json:
+            print_json(_round_json(found))
+        else:
+            _show_digest(
+                replace(digest, headline=f"{digest.headline} Summary: {found.summary_file}")
+            )
 
     with progress:
         found = api.watch(
             workloads or (),
-            builds.sources(),
-            every=every,
-            keep_going=keep_going,
-            summary=summary,
-            on_round=show,
+            builds.sources(paths=tuple(paths or ())),
             smallest=sizes.smallest,
             largest=sizes.largest,
+            every=every,
+            keep_going=keep_going,
+            min_effect=min_effect,
+            trace=not no_trace,
+            summary=summary,
+            on_round=show,
             **flags.settings(progress),
         )
     raise typer.Exit(int(bool(found.regressions)))
 
 
+def _show_digest(digest: Digest) -> None:
+    for table in digest.tables:
+        out.print(table.title, style="bold")
+        print_table(table.columns, table.rows)
+        out.print()
+    for note in digest.notes:
+        out.print(note)
+    out.print(digest.headline)
+
+
 def _show_bisection(result: Bisection) -> None:
+    out.print(result.summary)
+    for number, step in enumerate(result.steps):
+        if number:
+            out.print(f"\nAlso: {step.summary}")
+        out.print()
+        _show_step(step, is_fix=result.change == "fix")
+    if not (result.good and result.bad):
+        return
+    out.print(f"\n{result.builds} builds and {result.probes} new probes.")
+    if result.next_command:
+        ends = (result.bad, result.good) if result.change == "fix" else (result.good, result.bad)
+        span = "..".join((revision.commit or "")[:12] for revision in ends)
+        out.print(f"The commits between them are {span}. To go on, with a command that builds one:")
+        out.print(f"  {result.next_command}")
+
+
+def _show_step(step: BisectionStep, is_fix: bool) -> None:
     def row(role: str, revision: Revision) -> list[str]:
         commit, date = (revision.commit or "")[:12], (revision.date or "")[:10]
         return [role, revision.version, commit, date, revision.note.partition("\n")[0]]
 
-    out.print(result.summary)
-    if not (result.good and result.bad):
-        return
-    ends = [("good", result.good), ("bad", result.bad)]
-    older, newer = ends[::-1] if result.change == "fix" else ends
-    rows = [row(*older), *(row("skipped", each) for each in result.skipped), row(*newer)]
-    out.print()
+    ends = [("good", step.good), ("bad", step.bad)]
+    older, newer = ends[::-1] if is_fix else ends
+    rows = [row(*older), *(row("skipped", each) for each in step.skipped), row(*newer)]
     print_table(["", "version", "commit", "date", ""], rows)
-    out.print(f"\n{result.builds} builds and {result.probes} new probes.")
-    if result.next_command:
-        span = "..".join((revision.commit or "")[:12] for _, revision in (older, newer))
-        out.print(f"The commits between them are {span}. To go on, with a command that builds one:")
-        out.print(f"  {result.next_command}")
+
+
+def _comparison_json(found: "BuildComparison") -> dict[str, Any]:
+    searches = [{"base": to_json(base), "head": to_json(head)} for base, head in found.searches]
+    return {**asdict(found), "searches": searches}
 
 
 def _round_json(found: "Round") -> dict[str, Any]:
@@ -154,13 +241,6 @@ def _round_json(found: "Round") -> dict[str, Any]:
         ],
         "regressions": [asdict(each) for each in found.regressions],
         "skipped": [asdict(each) for each in found.skipped],
+        "notes": found.notes,
         "summary_file": str(found.summary_file),
     }
-
-
-def _show_round(found: "Round") -> None:
-    for table in tables(found):
-        out.print(table.title, style="bold")
-        print_table(table.columns, table.rows)
-        out.print()
-    out.print(f"{headline(found)} Summary: {found.summary_file}")

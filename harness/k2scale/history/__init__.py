@@ -1,5 +1,21 @@
-"""What changed from build to build: comparison, bisection and `watch`."""
+"""What changed from build to build: `compare`, `bisect` and `watch`."""
+
+from enum import Enum
+
+from k2scale.errors import BadInputError
 
 DEFAULT_MIN_EFFECT = 0.1
 """The least rise in time or memory that counts, as a fraction."""
-DEFAULT_WORKLOADS = ("compose-hlg", "index-fsa", "index-ragged", "index-skewed")
+
+
+class Metric(str, Enum):
+    """What a bisection follows."""
+
+    LIMIT = "limit"
+    OVERFLOW = "overflow"
+    TIME = "time"
+    MEMORY = "memory"
+
+    @classmethod
+    def _missing_(cls, value: object) -> None:
+        raise BadInputError(f"{value!r} is no metric. Give one of: {', '.join(cls)}.")

@@ -5,27 +5,17 @@ from __future__ import annotations
 import contextlib
 import shlex
 from dataclasses import dataclass, replace
-from enum import Enum
 
-from k2scale.builds.candidate import Candidate, History
+from k2scale.builds.candidate import History
 from k2scale.errors import BadInputError, K2ScaleError
-from k2scale.history import DEFAULT_MIN_EFFECT
-from k2scale.history.boundary import Bracket
-from k2scale.history.costs import MEMORY, TIME, bisect_cost
-from k2scale.history.failures import bisect_failure
-from k2scale.history.span import Blame, Span, require_runnable
-from k2scale.records import Bisection, Conditions
+from k2scale.history import DEFAULT_MIN_EFFECT, Metric
+from k2scale.history.compare import describe_other_changes
+from k2scale.history.costs import MEMORY, TIME, bisect_cost, check_min_effect
+from k2scale.history.failures import bisect_failure, weigh_failure
+from k2scale.history.overflows import bisect_overflow
+from k2scale.history.span import Blame, Span, try_out
+from k2scale.records import Bisection, BisectionStep, Conditions
 from k2scale.runner.experiment import Experiment, budget_flags
-
-
-class Metric(str, Enum):
-    LIMIT = "limit"
-    TIME = "time"
-    MEMORY = "memory"
-
-    @classmethod
-    def _missing_(cls, value: object) -> None:
-        raise BadInputError(f"{value!r} is no metric. Give one of: {', '.join(cls)}.")
 
 
 @dataclass(frozen=True)
@@ -46,18 +36,21 @@ class BisectRequest:
                 "--from and --to bound the search for a size, so they do not go with --size. "
                 "Give one or the other."
             )
-        if not 0 < self.min_effect <= 1:
+        if self.metric is Metric.OVERFLOW and (self.size or self.smallest or self.largest):
             raise BadInputError(
-                "--min-effect is a fraction above 0 and up to 1, such as 0.1 for a rise of 10%."
+                "--metric overflow finds its size by tracing. Drop --size, --from and --to, "
+                "or bisect by probes with --metric limit."
             )
+        check_min_effect(self.min_effect)
 
 
 _REPOSITORIES = {"k2": "https://github.com/k2-fsa/k2"}
+_MOST_STEPS = 8
 
 
 def bisect_history(history: History, experiment: Experiment, request: BisectRequest) -> Bisection:
-    """Find the two neighbours between which good turns bad, and save the answer."""
-    good, bad = history.find(request.good), history.find(request.bad)
+    """Find each pair of neighbours between which it gets worse, and save the answer."""
+    good, bad = history.ends(request.good, request.bad)
     if good == bad:
         raise BadInputError(
             f"--good {request.good} and --bad {request.bad} are the same build. "
@@ -66,15 +59,12 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
     oldest_first = history.between(good, bad)
     is_fix = oldest_first[0] != good
     span = Span(oldest_first[::-1] if is_fix else oldest_first, experiment)
-    conditions = _try_ends(span, request)
-    finding = _search(span, request)
-    spans = [span]
-    while branch := _merged_branch(history, span, finding, is_fix):
-        spans.append(Span(branch, span.experiment))
-        inner = _search_branch(spans[-1], request, finding.size)
-        if inner is None:
-            break
-        span, finding = spans[-1], inner
+    conditions = _try_ends(span)
+    first = _search(span, request)
+    blames = [
+        _follow_merges(history, each, request, is_fix) for each in _steps(span, first, request)
+    ]
+    steps = [_describe_step(each.step, each, is_fix) for each in blames if each.step]
     bisection = Bisection(
         package=conditions.build.package,
         workload=conditions.workload,
@@ -82,56 +72,102 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
         limits=conditions.limits,
         machine=conditions.machine,
         metric=request.metric.value,
-        size=finding.size,
+        size=first.size,
         change=None,
         good=None,
         bad=None,
-        builds=len({candidate for each in spans for candidate in each.tried}),
-        probes=spans[0].progress.probes,
-        summary=f"No difference found. {finding.text}",
+        builds=len(span.tried),
+        probes=span.progress.probes,
+        summary=f"No difference found. {first.text} {_other_changes(span, is_fix)}".strip(),
     )
-    if boundary := finding.boundary:
-        between = boundary.between[::-1] if is_fix else boundary.between
+    if steps:
+        count = f"It changed in {len(steps)} steps, of which this is the largest. "
         bisection = replace(
-            bisection,
+            replace(bisection, **vars(steps[0])),
             change="fix" if is_fix else "regression",
-            good=span.revision(boundary.good),
-            bad=span.revision(boundary.bad),
-            skipped=[span.revision(position) for position in between],
-            bad_outcome=finding.bad_outcome,
-            summary=f"{_headline(span, boundary, is_fix)} {finding.text}",
-            next_command=_command_for_commits(span, boundary, finding, request.metric),
+            summary=count * (len(steps) > 1) + steps[0].summary,
+            steps=steps,
+            next_command=_command_for_commits(blames[0], request.metric),
         )
     if experiment.store:
         experiment.store.append(bisection)
     return bisection
 
 
-def _search(span: Span, request: BisectRequest) -> Blame:
+def _search(span: Span, request: BisectRequest, further: bool = False) -> Blame:
     sizes = request.size, request.smallest, request.largest
     if request.metric is Metric.LIMIT:
-        return bisect_failure(span, *sizes)
+        return bisect_failure(span, *sizes, further)
+    if request.metric is Metric.OVERFLOW:
+        return bisect_overflow(span)
     cost = TIME if request.metric is Metric.TIME else MEMORY
     return bisect_cost(span, cost, request.min_effect, *sizes)
 
 
-def _merged_branch(history: History, span: Span, finding: Blame, is_fix: bool) -> list[Candidate]:
-    """If the finding blames a merge, the commits that it brought, from good to bad."""
-    if not finding.boundary or finding.boundary.between:
-        return []
-    good, bad = span.candidates[finding.boundary.good], span.candidates[finding.boundary.bad]
-    return history.merged_branch(bad, good)[::-1] if is_fix else history.merged_branch(good, bad)
+def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
+    """The first step that was found and, for a limit, those on either side. The largest first."""
+    if not first.step or request.size or request.metric in (Metric.TIME, Metric.MEMORY):
+        return [first] if first.step else []
+    found, parts = [first], span.around(first.step)
+    while parts and len(found) < _MOST_STEPS:
+        part = parts.pop(0)
+        try:
+            blame = _search(part, request, further=True)
+        except K2ScaleError as error:
+            span.progress.note(f"Further steps were not sought in one stretch: {error}")
+            continue
+        if blame.step:
+            found.append(blame)
+            parts += part.around(blame.step)
+    if parts:
+        span.progress.note(f"There may be more steps than these {_MOST_STEPS}.")
+    if len(found) > 1 and request.metric is Metric.LIMIT:
+        found = [weigh_failure(each, request.smallest, request.largest) for each in found]
+    return sorted(found, key=lambda each: each.weight, reverse=True)
 
 
-def _search_branch(span: Span, request: BisectRequest, size: int | None) -> Blame | None:
+def _follow_merges(history: History, blame: Blame, request: BisectRequest, is_fix: bool) -> Blame:
+    """Where a step is a merge, the step inside the branch that it brought."""
+    if request.metric is not Metric.OVERFLOW:
+        request = replace(request, size=blame.size, smallest=None, largest=None)
+    while (step := blame.step) and len(step) == 2:
+        good, bad = step.candidates
+        branch = (
+            history.merged_branch(bad, good)[::-1] if is_fix else history.merged_branch(good, bad)
+        )
+        inner = _search_branch(step.over(branch), request) if branch else None
+        if inner is None:
+            break
+        blame = inner
+    return blame
+
+
+def _search_branch(span: Span, request: BisectRequest) -> Blame | None:
     """The merge is an answer already, so a branch whose ends cannot be used is no error."""
     span.progress.note("The change came with a merge; going on inside the merged branch.")
     with contextlib.suppress(K2ScaleError):
-        finding = _search(span, replace(request, size=size, smallest=None, largest=None))
-        if finding.boundary:
-            return finding
+        blame = _search(span, request)
+        if blame.step:
+            return blame
     span.progress.note("The branch does not show the change by itself, so the merge is the answer.")
     return None
+
+
+def _describe_step(step: Span, blame: Blame, is_fix: bool) -> BisectionStep:
+    skipped = [step.revision(position) for position in range(1, step.bad_end)]
+    return BisectionStep(
+        good=step.revision(step.good_end),
+        bad=step.revision(step.bad_end),
+        skipped=skipped[::-1] if is_fix else skipped,
+        size=blame.size,
+        bad_outcome=blame.bad_outcome,
+        summary=f"{_headline(step, is_fix)} {blame.text} {_other_changes(step, is_fix)}".strip(),
+    )
+
+
+def _other_changes(span: Span, is_fix: bool) -> str:
+    good, bad = span.provision(span.good_end).info, span.provision(span.bad_end).info
+    return describe_other_changes(bad, good) if is_fix else describe_other_changes(good, bad)
 
 
 def _bisect_command(experiment: Experiment, *flags: str) -> str:
@@ -143,18 +179,18 @@ def _bisect_command(experiment: Experiment, *flags: str) -> str:
     return shlex.join([*words, *budget_flags(experiment.limits)])
 
 
-def _try_ends(span: Span, request: BisectRequest) -> Conditions:
+def _try_ends(span: Span) -> Conditions:
     """Fail before any long search if an end cannot run the workload at all."""
     for end in (span.good_end, span.bad_end):
-        with span.needing_end(end), span.open_prober(end) as prober:
-            require_runnable(prober.probe(prober.smallest))
-    return prober.conditions
+        with span.needing_end(end):
+            probe = try_out(span.provision(end), span.experiment)
+    return probe.conditions
 
 
-def _headline(span: Span, boundary: Bracket, is_fix: bool) -> str:
-    good, bad = span.label(boundary.good), span.label(boundary.bad)
+def _headline(step: Span, is_fix: bool) -> str:
+    good, bad = step.label(step.good_end), step.label(step.bad_end)
     change, older, newer = ("fix", bad, good) if is_fix else ("regression", good, bad)
-    if skipped := len(boundary.between):
+    if skipped := len(step) - 2:
         return (
             f"The {change} came after {older} and no later than {newer}; "
             f"{skipped} between them could not be tested."
@@ -162,19 +198,19 @@ def _headline(span: Span, boundary: Bracket, is_fix: bool) -> str:
     return f"The {change} came with {newer}, after {older}."
 
 
-def _command_for_commits(
-    span: Span, boundary: Bracket, finding: Blame, metric: Metric
-) -> str | None:
+def _command_for_commits(blame: Blame, metric: Metric) -> str | None:
     """Between two releases, the command that goes on in the repository."""
-    good, bad = span.provision(boundary.good).info, span.provision(boundary.bad).info
+    step = blame.step
+    assert step
+    good, bad = step.provision(step.good_end).info, step.provision(step.bad_end).info
     if bad.source != "release" or not (good.commit and bad.commit) or good.commit == bad.commit:
         return None
     flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]
-    flags += ["--good", good.commit[:12], "--bad", bad.commit[:12], *finding.next_flags]
+    flags += ["--good", good.commit[:12], "--bad", bad.commit[:12], *blame.next_flags]
     if metric is not Metric.LIMIT:
         flags += ["--metric", metric.value]
     if bad.python:
         flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
     if bad.torch:
         flags += ["--needs", f"torch=={bad.torch.partition('+')[0]}"]
-    return _bisect_command(span.experiment, *flags)
+    return _bisect_command(step.experiment, *flags)

@@ -6,15 +6,22 @@ count. What got better is what it finds with the two builds swapped.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from k2scale.limits.standing import Standing, StandingOnset
-from k2scale.records import Basis, Outcome, Probe
+from k2scale.records import Basis, BuildInfo, Outcome, Probe, Site, SiteStatus
+from k2scale.units import MIB
 
 Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
 """Runs a size on the old build, and on the new one."""
 
+MEMORY_NOISE = 8 * MIB
+"""An allocator's slack moves a process's memory by this much."""
+
+# A loop's last index can lag its bound by a few elements. An estimate is far looser.
+EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.5
 # A crash loses the process and says nothing. A wrong result is not even noticed.
 _SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
 
@@ -39,6 +46,12 @@ class Difference:
         return self.onset.size if self.onset.outcome.is_wall else self.size
 
     @property
+    def gravity(self) -> tuple[float, ...]:
+        """A silent wrong result outweighs all else, and then the factor of sizes that was lost."""
+        lost = (self.counterpart.size if self.counterpart else self.passed) / self.start
+        return self.now is Outcome.WRONG, lost
+
+    @property
     def clearest_size(self) -> int:
         """For a wall, one between the two builds' walls and close to neither."""
         if not self.onset.outcome.is_wall:
@@ -55,6 +68,47 @@ def find_regressions(
     """
     found = [_judge(old, new, onset, probing) for onset in new.onsets]
     return sorted(filter(None, found), key=lambda each: (-_severity(each.now), each.now.is_wall))
+
+
+def find_earlier_site(old: Standing, new: Standing) -> tuple[Site, Site | None] | None:
+    """The first predicted overflow of `new` and of `old`, if that of `new` comes sooner.
+
+    Only a build's first site limits its users, so those behind it may move freely. Sites are
+    matched by size and not by name, so a renamed or inlined function changes nothing. A site that
+    probes refuted does not count, nor one at or behind a measured failure of either build.
+    """
+    if not (old.traced and new.traced):
+        return None
+    before, after = limiting_sites(old), limiting_sites(new)
+    # Whether a rough law is found at all depends on noise, so both builds must have it.
+    shared = {site.function for site in before} & {site.function for site in after}
+    site = next((each for each in after if _is_sooner(each, before, shared)), None)
+    if site is None or any(each.exact for each in after[: after.index(site)]):
+        return None
+    size = predicted_size(site)
+    faults = (o for o in (*old.onsets, *new.onsets) if o.search and not o.outcome.is_wall)
+    if any(o.measured and o.size <= size <= (o.onset.until or size) for o in faults):
+        return None
+    return site, next((each for each in before if each.exact or not site.exact), None)
+
+
+def limiting_sites(standing: Standing) -> list[Site]:
+    """The sites that probes have not refuted, the soonest first."""
+    left = [site for site in standing.sites if site.status is not SiteStatus.REFUTED]
+    return sorted(left, key=predicted_size)
+
+
+def predicted_size(site: Site) -> int:
+    return site.limit_size or site.size
+
+
+def describe_other_changes(old: BuildInfo, new: BuildInfo) -> str:
+    """A sentence on what differs besides the library itself; empty if nothing does."""
+    versions = {"torch": (old.torch, new.torch), "Python": (old.python, new.python)}
+    changed = [
+        f"{name} changed from {a} to {b}" for name, (a, b) in versions.items() if a and b and a != b
+    ]
+    return f"Besides {new.package}, {' and '.join(changed)}." if changed else ""
 
 
 def is_worse(was: Outcome, now: Outcome) -> bool:
@@ -74,6 +128,36 @@ def _severity(outcome: Outcome) -> int:
     return _SEVERITY.get(outcome, 1)
 
 
+def _is_sooner(site: Site, others: list[Site], shared: set[str]) -> bool:
+    size = predicted_size(site)
+
+    def is_later(other: Site) -> bool:
+        margin = EXACT_MARGIN if other.exact and site.exact else _ESTIMATE_MARGIN
+        if 1 / margin <= other.size / site.size <= margin:
+            return False  # The same law, which probes may have taken further in one build.
+        # A rough law far below an exact one is another site, and does not hide it.
+        return (site.exact and not other.exact) or predicted_size(other) > size * margin
+
+    return (site.exact or site.function in shared) and all(map(is_later, others))
+
+
+def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:
+    """The size that the old build must pass to be surely better than `onset`.
+
+    A memory wall also moves with what the process holds before it does any work. A few MiB of
+    that are noise, and with another torch or Python none of it is the library's doing.
+    """
+    sure = onset.onset.beyond_noise()
+    on_host = onset.outcome is Outcome.OOM and onset.conditions.device == "cpu"
+    if not (on_host and old.idle_bytes and new.idle_bytes):
+        return sure
+    excused = max(0, new.idle_bytes - old.idle_bytes)
+    if not describe_other_changes(old.conditions.build, new.conditions.build):
+        excused = min(excused, MEMORY_NOISE)
+    room = max(onset.conditions.limits.memory_bytes - new.idle_bytes, MIB)
+    return math.ceil(sure * (1 + excused / room))
+
+
 def _judge(
     old: Standing, new: Standing, onset: StandingOnset, probing: Probing | None
 ) -> Difference | None:
@@ -81,9 +165,10 @@ def _judge(
         hidden = was.is_wall and now is onset.outcome and not now.is_wall
         return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
 
-    for size in _telling_sizes(old, new, onset):
+    first = _sure_size(old, new, onset)
+    for size in _telling_sizes(old, new, onset, first):
         was, now = _recorded(old, onset, size), onset.outcome
-        unknown = was is None and size == onset.onset.beyond_noise()
+        unknown = was is None and size == first
         if probing and onset.measured and (unknown or (was and counts(was, now, size))):
             was = probing[0](size).outcome
             # A search that fails at its first size does not record how.
@@ -91,15 +176,15 @@ def _judge(
                 now = probing[1](size).outcome
         if was and counts(was, now, size):
             passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
-            return Difference(onset, size, was, now, passed, _counterpart(old, new, onset, size))
+            moved = _counterpart(old, new, onset, size) if size == first else None
+            return Difference(onset, size, was, now, passed, moved)
     return None
 
 
-def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset) -> list[int]:
+def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset, first: int) -> list[int]:
     """Where the onset's range begins, and wherever the old build changes within that range."""
     if onset.onset.basis is Basis.PREDICTED:
         return []
-    first = onset.onset.beyond_noise()
     if onset.outcome.is_wall or not onset.measured:
         return [first]
     last = new.last_size(onset)
@@ -146,8 +231,7 @@ def _counterpart(
     """The old build's next onset of this kind, unless the new build still has that one too."""
     kept = {each.size for each in _alike(new, onset)}
     later = next((each for each in _alike(old, onset) if each.size > size), None)
-    moved = later and later.size not in kept and size == onset.onset.beyond_noise()
-    return later if moved else None
+    return later if later and later.size not in kept else None
 
 
 def _alike(standing: Standing, onset: StandingOnset) -> list[StandingOnset]:

@@ -1,17 +1,20 @@
-"""Bisects a rise in time or memory, from repeated, interleaved probes."""
+"""Time and memory across builds, from repeated, interleaved probes: compared, and bisected."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from statistics import median
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Bracket, Judgement, find_boundary
-from k2scale.history.ratios import Ratio, Sampler, find_nearer_end, measure_ratio
+from k2scale.history.compare import MEMORY_NOISE
+from k2scale.history.ratios import Ratio, Sampler, find_nearer_end, measure_change, measure_ratio
 from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.records import Outcome, Probe
 from k2scale.runner.prober import Prober
-from k2scale.units import MIB
+from k2scale.units import MIB, format_bytes, format_seconds
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,11 @@ MEMORY = CostMetric(
     "peak memory", lambda probe: probe.device_peak_bytes, floor=4 * MIB, ample=64 * MIB
 )
 
+Opener = Callable[[], Prober]
+
+_MEMORY_SAMPLES = 3
+_MOST_TIME_SAMPLES = 26
+_SHORTEST_SECONDS = 0.005
 _ATTEMPTS = 3
 _GROWTH = 4
 _LARGEST_SIZE = 2**33
@@ -41,9 +49,92 @@ _SLOW_PROBE_SECONDS = 5
 
 
 class _FailedProbeError(Exception):
-    def __init__(self, position: int, probe: Probe) -> None:
-        super().__init__(position)
-        self.position, self.probe = position, probe
+    def __init__(self, probe: Probe) -> None:
+        super().__init__(probe.size)
+        self.probe = probe
+
+
+@dataclass(frozen=True)
+class CostChange:
+    """The second build's time or memory, beside the first one's."""
+
+    size: int
+    changed: bool = False
+    ratio: float = 1.0
+    before: str = ""
+    after: str = ""
+    doubt: str = ""
+    """Why a rise is not ruled out, where none was shown."""
+
+
+def check_min_effect(min_effect: float) -> None:
+    if not 0 < min_effect <= 1:
+        raise BadInputError(
+            "--min-effect is a fraction above 0 and up to 1, such as 0.1 for a rise of 10%."
+        )
+
+
+def measure_memory_ratio(
+    open_base: Opener, open_head: Opener, smallest: int, largest: int, min_effect: float
+) -> CostChange:
+    """Memory hardly varies, so a change must show between any two of a few probes."""
+
+    def is_above(lower: list[float], higher: list[float]) -> bool:
+        return min(higher) > max(max(lower) * (1 + min_effect), max(lower) + MEMORY_NOISE)
+
+    with open_base() as base, open_head() as head:
+        size = _find_ample_size(base, head, MEMORY, smallest, largest)
+        old: list[float] = []
+        new: list[float] = []
+        for _ in range(_MEMORY_SAMPLES):
+            try:
+                old.append(_sample(base, MEMORY, size))
+                new.append(_sample(head, MEMORY, size))
+            except _FailedProbeError as failure:
+                return _not_compared(MEMORY, failure.probe)
+            if not (is_above(old, new) or is_above(new, old)):
+                return CostChange(size)
+    before, after = median(old), median(new)
+    return CostChange(size, True, after / before, format_bytes(before), format_bytes(after))
+
+
+def measure_time_ratio(
+    open_base: Opener, open_head: Opener, smallest: int, largest: int, min_effect: float
+) -> CostChange:
+    """A change must show again in new processes: one process can be slower than its twin."""
+    seconds: list[float] = []
+
+    def sample_base(prober: Prober) -> float:
+        seconds.append(_sample(prober, TIME, size))
+        return seconds[-1]
+
+    def measure(effect: float) -> Ratio:
+        with open_base() as base, open_head() as head:
+            samplers = partial(sample_base, base), partial(_sample, head, TIME, size)
+            return measure_change(*samplers, effect, _MOST_TIME_SAMPLES)
+
+    with open_base() as base, open_head() as head:
+        size = _find_ample_size(base, head, TIME, smallest, largest)
+        if max(TIME.read(each.probe(size)) or 0 for each in (base, head)) < _SHORTEST_SECONDS:
+            return CostChange(size, doubt="it is too quick to be timed at the sizes that pass.")
+    try:
+        ratio = first = measure(min_effect)
+        if first.shows_change(min_effect):
+            ratio = measure(min_effect)
+    except _FailedProbeError as failure:
+        return _not_compared(TIME, failure.probe)
+    if ratio.shows_change(min_effect) and (ratio.estimate > 1) == (first.estimate > 1):
+        before = median(seconds)
+        texts = format_seconds(before), format_seconds(before * ratio.estimate)
+        return CostChange(size, True, ratio.estimate, *texts)
+    if ratio.rules_out_increase(min_effect):
+        return CostChange(size)
+    return CostChange(size, doubt=f"its time is too noisy to rule out a rise: {ratio}.")
+
+
+def _not_compared(cost: CostMetric, probe: Probe) -> CostChange:
+    why = f"{probe.conditions.build.label} {describe(probe)} at {probe.size:,}"
+    return CostChange(probe.size, doubt=f"its {cost.name} was not compared, as {why}.")
 
 
 def bisect_cost(
@@ -54,30 +145,43 @@ def bisect_cost(
     smallest: int | None,
     largest: int | None,
 ) -> Blame:
-    size = size or _find_ample_size(span, cost, smallest, largest or _LARGEST_SIZE)
+    if not size:
+        with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
+            size = _find_ample_size(good, bad, cost, smallest, largest or _LARGEST_SIZE)
     span.progress.show_probes = False
     try:
         return _CostSearch(span, cost, min_effect, size).run()
     except _FailedProbeError as failure:
-        position, probe = failure.position, failure.probe
+        probe = failure.probe
         raise BadInputError(
-            f"At size {size:,}, {span.label(position)} {describe(probe)}, so its {cost.name} "
-            "cannot be compared. Give a smaller --size, or bisect the failure with --metric limit."
+            f"At size {size:,}, {probe.conditions.build.label} {describe(probe)}, so its "
+            f"{cost.name} cannot be compared. Give a smaller --size, or bisect the failure with "
+            "--metric limit."
         ) from None
 
 
-def _find_ample_size(span: Span, cost: CostMetric, smallest: int | None, largest: int) -> int:
-    with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
-        size = passed = max(smallest or 1, good.smallest)
-        while True:
-            probes = [good.probe(size), bad.probe(size)]
-            if any(probe.outcome is not Outcome.OK for probe in probes):
-                return passed
-            ample = max(cost.read(probe) or 0 for probe in probes) >= cost.ample
-            slow = max((p.setup_seconds or 0) + (p.seconds or 0) for p in probes)
-            if ample or slow >= _SLOW_PROBE_SECONDS or size >= largest:
-                return size
-            passed, size = size, min(size * _GROWTH, largest)
+def _find_ample_size(
+    one: Prober, other: Prober, cost: CostMetric, smallest: int | None, largest: int
+) -> int:
+    size = passed = max(smallest or 1, one.smallest)
+    while True:
+        probes = [one.probe(size), other.probe(size)]
+        if any(probe.outcome is not Outcome.OK for probe in probes):
+            return passed
+        ample = max(cost.read(probe) or 0 for probe in probes) >= cost.ample
+        slow = max((p.setup_seconds or 0) + (p.seconds or 0) for p in probes)
+        if ample or slow >= _SLOW_PROBE_SECONDS or size >= largest:
+            return size
+        passed, size = size, min(size * _GROWTH, largest)
+
+
+def _sample(prober: Prober, cost: CostMetric, size: int) -> float:
+    # Never a stored probe: it was taken under another load.
+    probe = require_runnable(prober.probe(size, fresh=True))
+    value = cost.read(probe)
+    if probe.outcome is not Outcome.OK or value is None:
+        raise _FailedProbeError(probe)
+    return max(value, cost.floor)
 
 
 @dataclass(frozen=True)
@@ -116,7 +220,7 @@ class _CostSearch:
             f"{step}. From end to end it is ×{overall.estimate:.2f}."
         )
         flags = ("--size", str(self.size), "--min-effect", f"{self.min_effect:g}")
-        return Blame(text, self.size, boundary, next_flags=flags)
+        return Blame(text, self.size, self.span.part(boundary), next_flags=flags)
 
     def _why_not(self, ratio: Ratio) -> str:
         if ratio.high < 1 / (1 + self.min_effect):
@@ -131,9 +235,7 @@ class _CostSearch:
     def _compare(self, pair: Bracket, min_effect: float) -> Ratio:
         span = self.span
         with span.open_prober(pair.good) as good, span.open_prober(pair.bad) as bad:
-            return measure_ratio(
-                self._sampler(pair.good, good), self._sampler(pair.bad, bad), min_effect
-            )
+            return measure_ratio(self._sampler(good), self._sampler(bad), min_effect)
 
     def _judge(self, position: int) -> Judgement:
         span = self.span
@@ -144,26 +246,18 @@ class _CostSearch:
                 span.open_prober(span.bad_end) as bad,
             ):
                 verdict = find_nearer_end(
-                    self._sampler(span.good_end, good),
-                    self._sampler(span.bad_end, bad),
-                    self._sampler(position, candidate),
+                    self._sampler(good),
+                    self._sampler(bad),
+                    self._sampler(candidate),
                 )
         except K2ScaleError as error:
             return span.skip(position, str(error))
         except _FailedProbeError as failure:
-            if failure.position != position:
+            if failure.probe.conditions.build != span.provision(position).info:
                 raise
             return span.skip(position, f"It {describe(failure.probe)}.")
         span.progress.note(f"{span.label(position)} is {verdict.value}.")
         return verdict
 
-    def _sampler(self, position: int, prober: Prober) -> Sampler:
-        def sample() -> float:
-            # Never a stored probe: it was taken under another load.
-            probe = require_runnable(prober.probe(self.size, fresh=True))
-            value = self.cost.read(probe)
-            if probe.outcome is not Outcome.OK or value is None:
-                raise _FailedProbeError(position, probe)
-            return max(value, self.cost.floor)
-
-        return sample
+    def _sampler(self, prober: Prober) -> Sampler:
+        return partial(_sample, prober, self.cost, self.size)

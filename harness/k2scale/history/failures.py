@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import functools
+import math
+from dataclasses import replace
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
-from k2scale.history.compare import find_regressions, is_worse
-from k2scale.history.span import Blame, Span, describe, require_runnable
-from k2scale.limits.find import find_limit
+from k2scale.history.compare import Difference, describe_other_changes, find_regressions, is_worse
+from k2scale.history.span import Blame, Span, describe, require_runnable, try_out
+from k2scale.limits.find import Effort, find_limit, resolve_range
 from k2scale.limits.standing import Standing
 from k2scale.records import Outcome, Probe
+from k2scale.runner.prober import Prober
 
+_QUICK_SECONDS = 3
 _MAY_HIDE = (
     " An allocation that fails first can hide an overflow, so the good side may have it too: "
     "a larger --memory settles that."
@@ -19,10 +23,15 @@ _MAY_HIDE = (
 
 
 def bisect_failure(
-    span: Span, size: int | None, smallest: int | None, largest: int | None
+    span: Span, size: int | None, smallest: int | None, largest: int | None, further: bool = False
 ) -> Blame:
+    """With `further`, the span is what is left beside a step that was already found."""
     given = size is not None
-    size = size or find_separating_size(span, smallest, largest)
+    if further:
+        found = _find_differences(span, smallest, largest)
+        size = _middle_of(found[0]) if found else None
+    else:
+        size = size or _find_separating_size(span, smallest, largest)
     if size is None:
         return Blame(
             f"No size was found at which {span.end_name(span.bad_end)} fails and "
@@ -63,10 +72,18 @@ def bisect_failure(
             "Give a --size farther from its limit.",
             size,
         )
+    step = span.part(boundary)
+    if bad.outcome is Outcome.OOM and _is_only_the_import(step, size):
+        return Blame(
+            f"At size {size:,}, {step.label(step.bad_end)} runs out of memory and "
+            f"{step.label(step.good_end)} does not, but only because more is imported: "
+            "the operation itself takes no more.",
+            size,
+        )
     text = f"At size {size:,} the bad side {describe(bad)}, and the good side {describe(good)}."
     # A given --size must pass on the good end, so behind its memory wall the range is handed on.
     flags = ("--to" if behind_oom else "--size", str(size))
-    return Blame(text + _MAY_HIDE * behind_oom, size, boundary, bad.outcome, flags)
+    return Blame(text + _MAY_HIDE * behind_oom, size, step, bad.outcome, flags)
 
 
 def _probe(span: Span, position: int, size: int, fresh: bool = False) -> Probe:
@@ -105,32 +122,89 @@ def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
     raise BadInputError(f"{at}, {good_end} {describe(good)}, and {bad_end} {describe(bad)}. {fix}")
 
 
-def find_separating_size(span: Span, smallest: int | None, largest: int | None) -> int | None:
+def weigh_failure(blame: Blame, smallest: int | None, largest: int | None) -> Blame:
+    """Say how far a step moved the limit, from searches of its two neighbours."""
+    found = _find_differences(blame.step, smallest, largest) if blame.step else []
+    alike = [each for each in found if each.now is blame.bad_outcome]
+    if not alike:
+        return blame
+    own = min(alike, key=lambda each: abs(math.log(each.size / (blame.size or 1))))
+    if own.counterpart:
+        moved = f"The {own.now} limit goes from {own.counterpart.size:,} to {own.start:,}."
+        blame = replace(blame, text=f"{moved} {blame.text}")
+    if not own.now.is_wall:
+        blame = replace(blame, size=own.start)
+    return replace(blame, weight=own.gravity)
+
+
+def _find_separating_size(span: Span, smallest: int | None, largest: int | None) -> int | None:
     """A size at which the bad end is worse.
 
     The good end is run up to its own limit only if the bad end's first onset settles nothing.
     """
-
-    def search(position: int, first_only: bool = False) -> Standing:
-        build = span.provision(position)
-        limit = find_limit(build, span.experiment, smallest, largest, stop_at_first=first_only)
-        return Standing.of(limit)
-
     with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
-        unsearched = Standing(good.conditions)
-        found = find_regressions(
-            unsearched, search(span.bad_end, first_only=True), (good.probe, bad.probe)
-        )
+        unsearched = Standing(good.conditions, [good.probe(good.smallest)])
+        first = _search(span, span.bad_end, smallest, largest, first_only=True)
+        found = find_regressions(unsearched, first, (good.probe, bad.probe))
         if not found:
-            of_good, of_bad = search(span.good_end), search(span.bad_end)
-            # The second shows that the ends were given the wrong way round.
+            of_good = _search(span, span.good_end, smallest, largest)
+            of_bad = _search(span, span.bad_end, smallest, largest)
             found = find_regressions(of_good, of_bad, (good.probe, bad.probe))
+            # This shows that the ends were given the wrong way round.
             found = found or find_regressions(of_bad, of_good, (bad.probe, good.probe))
     for each in found:
         if each.onset.measured:
             return each.clearest_size
         span.progress.note(
             f"The {each.now} at {each.size:,} is derived, so it cannot be probed. "
-            f"To follow it, bisect its stage {each.onset.onset.stage}."
+            "--metric overflow can follow it."
         )
     return None
+
+
+def _find_differences(span: Span, smallest: int | None, largest: int | None) -> list[Difference]:
+    """Where the bad end is worse. Without `largest`, as far up as the good end is quick."""
+    with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
+        if largest is None:
+            largest = _find_quick_reach(good, smallest)
+        of_good = _search(span, span.good_end, smallest, largest)
+        of_bad = _search(span, span.bad_end, smallest, largest)
+        found = find_regressions(of_good, of_bad, (good.probe, bad.probe))
+    return [each for each in found if each.onset.measured]
+
+
+def _find_quick_reach(prober: Prober, smallest: int | None) -> int:
+    size, largest = resolve_range(prober, smallest, None)
+    while size < largest and prober.probe(size).wall_seconds < _QUICK_SECONDS:
+        size = min(size * 4, largest)
+    if size < largest:
+        prober.experiment.progress.note(
+            f"Further steps are sought up to size {size:,} only; --to sets how far."
+        )
+    return size
+
+
+def _middle_of(found: Difference) -> int:
+    """Of the steps by which an onset moved, a size halfway is the likeliest to find the largest."""
+    if found.counterpart and found.was is Outcome.OK and not found.onset.onset.until:
+        return max(found.size, math.isqrt(found.size * found.counterpart.size))
+    return found.clearest_size
+
+
+def _is_only_the_import(step: Span, size: int) -> bool:
+    """Whether a memory wall moved only by what another torch or Python takes."""
+    ends = step.good_end, step.bad_end
+    if not describe_other_changes(*(step.provision(end).info for end in ends)):
+        return False
+    return not _find_differences(step, None, 2 * size)
+
+
+def _search(
+    span: Span, position: int, smallest: int | None, largest: int | None, first_only: bool = False
+) -> Standing:
+    build, experiment = span.provision(position), span.experiment
+    effort = Effort(trace=False)
+    limit = find_limit(
+        build, experiment, smallest, largest, stop_at_first=first_only, effort=effort
+    )
+    return Standing.of(limit, try_out(build, experiment))

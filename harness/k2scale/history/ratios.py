@@ -40,6 +40,15 @@ class Ratio:
     def rules_out_increase(self, min_effect: float) -> bool:
         return self.high < 1 + min_effect
 
+    @property
+    def inverse(self) -> Ratio:
+        return Ratio(
+            1 / self.estimate, 1 / self.high, 1 / self.low if self.low else math.inf, self.samples
+        )
+
+    def shows_change(self, min_effect: float) -> bool:
+        return self.shows_increase(min_effect) or self.inverse.shows_increase(min_effect)
+
     def __str__(self) -> str:
         return (
             f"×{self.estimate:.2f}, between ×{self.low:.2f} and ×{self.high:.2f}, "
@@ -62,6 +71,16 @@ def measure_ratio(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
     for base_samples, other_samples in _interleave(base, other):
         ratio = estimate_ratio(base_samples, other_samples)
         if ratio.shows_increase(min_effect) or ratio.rules_out_increase(min_effect):
+            break
+    return ratio
+
+
+def measure_change(base: Sampler, other: Sampler, min_effect: float, most_samples: int) -> Ratio:
+    """Sample until a change either way is shown or an increase is ruled out, if that is soon."""
+    for base_samples, other_samples in _interleave(base, other):
+        ratio = estimate_ratio(base_samples, other_samples)
+        level = ratio.rules_out_increase(min_effect) and ratio.inverse.estimate < 1 + min_effect
+        if ratio.shows_change(min_effect) or level or ratio.samples >= most_samples:
             break
     return ratio
 

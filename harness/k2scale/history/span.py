@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -17,14 +18,17 @@ from k2scale.runner.prober import Prober
 
 @dataclass(frozen=True)
 class Blame:
-    """What a bisection saw. Without a boundary, `text` says why nothing is blamed."""
+    """What a bisection saw. Without a step, `text` says why nothing is blamed."""
 
     text: str
     size: int | None = None
-    boundary: Bracket | None = None
+    step: Span | None = None
+    """From the last good build to the first bad one, with only skipped ones between."""
     bad_outcome: Outcome | None = None
     next_flags: tuple[str, ...] = ()
     """The flags with which a bisection of the commits between two releases asks the same."""
+    weight: tuple[float, ...] = ()
+    """Of several steps, the one with the greatest is named first."""
 
 
 class _ProbeCounter(Progress):
@@ -50,48 +54,70 @@ class _ProbeCounter(Progress):
 class Span:
     """Provisions each build when it is first needed, and remembers why one was skipped."""
 
+    good_end = 0
+
     def __init__(self, candidates: Sequence[Candidate], experiment: Experiment) -> None:
-        self.good_end, self.bad_end = 0, len(candidates) - 1
         self.progress = _ProbeCounter(experiment.progress)
         self.experiment = replace(experiment, progress=self.progress)
         self.candidates = candidates
-        self._builds: dict[int, Build] = {}
-        self._skips: dict[int, str] = {}
+        self._builds: dict[Candidate, Build] = {}
+        self._skips: dict[Candidate, str] = {}
 
     def __len__(self) -> int:
         return len(self.candidates)
 
     @property
+    def bad_end(self) -> int:
+        return len(self) - 1
+
+    @property
     def tried(self) -> set[Candidate]:
-        return {self.candidates[each] for each in self._builds.keys() | self._skips.keys()}
+        return self._builds.keys() | self._skips.keys()
+
+    def over(self, candidates: Sequence[Candidate]) -> Span:
+        """Other builds of the same bisection. What was provisioned, skipped or run is shared."""
+        other = copy.copy(self)
+        other.candidates = candidates
+        return other
+
+    def part(self, bracket: Bracket) -> Span:
+        return self.over(self.candidates[bracket.good : bracket.bad + 1])
+
+    def around(self, step: Span) -> list[Span]:
+        """What lies before one of its steps and after it, where that is more than one build."""
+        good, bad = (self.candidates.index(step.candidates[end]) for end in (0, -1))
+        parts = self.part(Bracket(self.good_end, good)), self.part(Bracket(bad, self.bad_end))
+        return [each for each in parts if len(each) > 1]
 
     def provision(self, position: int) -> Build:
         """Raises UnavailableError."""
-        if position not in self._builds:
-            self._builds[position] = self.candidates[position].provision(self.progress)
-        return self._builds[position]
+        candidate = self.candidates[position]
+        if candidate not in self._builds:
+            self._builds[candidate] = candidate.provision(self.progress)
+        return self._builds[candidate]
 
     def open_prober(self, position: int) -> Prober:
         return Prober(self.provision(position), self.experiment)
 
     def revision(self, position: int) -> Revision:
-        revision = self.candidates[position].revision
-        if position in self._builds:
+        candidate = self.candidates[position]
+        revision = candidate.revision
+        if candidate in self._builds:
             # A release may tell its commit only once it is installed.
-            revision = replace(revision, commit=self._builds[position].info.commit)
-        return replace(revision, note=self._skips.get(position, revision.note))
+            revision = replace(revision, commit=self._builds[candidate].info.commit)
+        return replace(revision, note=self._skips.get(candidate, revision.note))
 
     def label(self, position: int) -> str:
-        if position in self._builds:
-            return self._builds[position].info.label
         candidate = self.candidates[position]
+        if candidate in self._builds:
+            return self._builds[candidate].info.label
         return f"{candidate.package} {candidate.revision.version}"
 
     def end_name(self, position: int) -> str:
         return f"the {'good' if position == self.good_end else 'bad'} end ({self.label(position)})"
 
     def skip(self, position: int, reason: str) -> Judgement:
-        self._skips[position] = reason
+        self._skips[self.candidates[position]] = reason
         self.progress.note(f"{self.label(position)} is skipped: {reason}")
         return Judgement.SKIP
 
@@ -121,3 +147,9 @@ def require_runnable(probe: Probe) -> Probe:
     if not probe.workload_loaded:
         raise UnavailableError(f"{probe.conditions.workload.label} {describe(probe)}.")
     return probe
+
+
+def try_out(build: Build, experiment: Experiment) -> Probe:
+    """Probe the smallest size. Raises UnavailableError if the build cannot begin the workload."""
+    with Prober(build, experiment) as prober:
+        return require_runnable(prober.probe(prober.smallest))

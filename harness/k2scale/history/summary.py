@@ -1,4 +1,4 @@
-"""One round of `watch`, as tables and as Markdown."""
+"""A comparison, or a round of `watch`, as tables and as Markdown."""
 
 from __future__ import annotations
 
@@ -9,12 +9,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from k2scale.errors import BadInputError, create_folder
-from k2scale.records import Basis, Onset, Revision
+from k2scale.records import Basis, Limit, Onset, Revision
+from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
+    from k2scale.history.gate import BuildComparison
+    from k2scale.history.pair import Delta
     from k2scale.history.watch import Measurement, Regression, Round
 
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$!#]")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$!#@]")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,62 @@ def summary_file(path: Path) -> Path:
     return path
 
 
-def headline(found: Round) -> str:
+@dataclass(frozen=True)
+class Digest:
+    headline: str
+    tables: list[Table]
+    notes: Sequence[str]
+
+    def markdown(self, title: str, further: Sequence[Table] = ()) -> str:
+        lines = [f"# {title}", "", _escaped(self.headline)]
+        for table in [*self.tables, *(each for each in further if each.rows)]:
+            rule = ("---",) * len(table.columns)
+            lines += ["", f"## {table.title}", ""]
+            lines += (
+                f"| {' | '.join(map(_escaped, row))} |"
+                for row in [table.columns, rule, *table.rows]
+            )
+        if self.notes:
+            lines += ["", "## Notes", "", *(f"- {_escaped(note)}" for note in self.notes)]
+        return "\n".join(lines) + "\n"
+
+
+def digest_comparison(found: BuildComparison) -> Digest:
+    worse, better = len(found.regressions), len(found.improvements)
+    headline = _count(worse, "regression") if worse else "No regression"
+    headline += f" and {_count(better, 'improvement')}" * bool(better)
+    headline += f" from {found.base.label} (base) to {found.head.label} (head)."
+    probed = [
+        (head.conditions.workload.label, _onsets(base), _onsets(head))
+        for base, head in found.searches
+    ]
+    budget = format_bytes(found.searches[0][0].conditions.limits.memory_bytes)
+    every = [
+        _delta_table("Regressions", found.regressions),
+        _delta_table("Improvements", found.improvements),
+        Table(f"Probed within {budget}", ("workload", "base", "head"), probed),
+    ]
+    return Digest(headline, [table for table in every if table.rows], found.notes)
+
+
+def digest_round(found: Round) -> Digest:
+    measured = [_measurement_row(each) for each in found.measured]
+    skipped = [(_name(each), each.note.partition("\n")[0]) for each in found.skipped]
+    every = [
+        _regression_table("Regressions", found.regressions),
+        Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
+        Table("Skipped", ("build", "why"), skipped),
+    ]
+    return Digest(_round_headline(found), [table for table in every if table.rows], found.notes)
+
+
+def round_markdown(found: Round) -> str:
+    """The round, and what earlier ones found: a quiet round's file replaces theirs."""
+    earlier = _regression_table("Reported earlier", found.earlier)
+    return digest_round(found).markdown("k2scale watch", [earlier])
+
+
+def _round_headline(found: Round) -> str:
     if found.regressions:
         return f"{_count(len(found.regressions), 'regression')}."
     builds = len({each.revision for each in found.measured})
@@ -43,51 +101,37 @@ def headline(found: Round) -> str:
     return f"No regression in {_count(builds, 'new build')}."
 
 
-def tables(found: Round) -> list[Table]:
-    """What happened in this round."""
-    measured = [_measurement_row(each) for each in found.measured]
-    skipped = [(_name(each), each.note.partition("\n")[0]) for each in found.skipped]
-    every = [
-        _regression_table("Regressions", found.regressions),
-        Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
-        Table("Skipped", ("build", "why"), skipped),
-    ]
-    return [table for table in every if table.rows]
-
-
-def round_markdown(found: Round) -> str:
-    """The round, and what earlier ones found: a quiet round's file replaces theirs."""
-    lines = ["# k2scale watch", "", headline(found)]
-    for table in [*tables(found), _regression_table("Reported earlier", found.earlier)]:
-        if table.rows:
-            rule = ("---",) * len(table.columns)
-            lines += ["", f"## {table.title}", ""]
-            lines += map(_markdown_row, [table.columns, rule, *table.rows])
-    return "\n".join(lines) + "\n"
+def _delta_table(title: str, deltas: list[Delta]) -> Table:
+    rows = [(d.workload, d.kind.value, d.base, d.head, d.function or "") for d in deltas]
+    return Table(title, ("workload", "kind", "base", "head", "function"), rows)
 
 
 def _regression_table(title: str, regressions: list[Regression]) -> Table:
     rows = [
         (
             each.workload,
+            each.kind.value,
             _name(each.good),
             _name(each.bad),
-            f"{_size(each.largest_ok_before)} → {_size(each.largest_ok)}",
-            f"{each.outcome} at {each.size:,} {each.unit}",
+            each.before or f"passes {_size(each.largest_ok_before)}",
+            each.after or f"{each.outcome} at {each.size:,} {each.unit}",
+            each.function or "",
         )
         for each in regressions
     ]
-    return Table(title, ("workload", "good", "bad", "largest ok", "new onset"), rows)
+    return Table(title, ("workload", "kind", "good", "bad", "before", "after", "function"), rows)
 
 
 def _measurement_row(measurement: Measurement) -> tuple[str, ...]:
     limit = measurement.limit
-    return (
-        _name(measurement.revision) + " (baseline)" * measurement.is_baseline,
-        limit.conditions.workload.label,
-        _size(limit.largest_ok),
-        "; ".join(map(_onset, limit.onsets)) or ("none" if limit.largest_ok else limit.summary),
-    )
+    name = _name(measurement.revision) + " (baseline)" * measurement.is_baseline
+    return name, limit.conditions.workload.label, _size(limit.largest_ok), _onsets(limit)
+
+
+def _onsets(limit: Limit) -> str:
+    none = f"none up to {limit.largest_ok:,}" if limit.largest_ok else limit.summary
+    unchecked = f"; results unchecked from {limit.unchecked_from:,}" if limit.unchecked_from else ""
+    return ("; ".join(map(_onset, limit.onsets)) or none) + unchecked
 
 
 def _onset(onset: Onset) -> str:
@@ -108,6 +152,5 @@ def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
 
 
-def _markdown_row(cells: tuple[str, ...]) -> str:
-    escaped = (_MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(cell.split())) for cell in cells)
-    return f"| {' | '.join(escaped)} |"
+def _escaped(text: str) -> str:
+    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split()))

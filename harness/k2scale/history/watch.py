@@ -1,4 +1,4 @@
-"""`watch`: measure the builds that are new since the last run, and flag a limit that shrank."""
+"""`watch`: compare each build that is new since the last run with the one before."""
 
 from __future__ import annotations
 
@@ -19,15 +19,24 @@ from k2scale.builds.candidate import History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
-from k2scale.history.compare import find_regressions
-from k2scale.history.span import require_runnable
+from k2scale.history import DEFAULT_MIN_EFFECT
+from k2scale.history.compare import describe_other_changes
+from k2scale.history.overflows import Tracer
+from k2scale.history.pair import (
+    Bounds,
+    Delta,
+    DeltaKind,
+    Side,
+    compare_limits,
+    compare_sides,
+    search_side,
+)
+from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
-from k2scale.limits.find import find_limit
-from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
-from k2scale.records import Limit, Outcome, Probe, Revision
+from k2scale.records import Limit, Outcome, Probe, Revision, Trace
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober, same_experiment
+from k2scale.runner.prober import same_experiment
 from k2scale.store import Store
 from k2scale.store.codec import decode
 
@@ -48,16 +57,20 @@ class Regression:
     unit: str
     good: Revision
     bad: Revision
-    outcome: Outcome
+    outcome: Optional[Outcome]
     size: int
-    """Where `bad` begins to fail."""
+    """Where `bad` begins to fail, or the size that was measured."""
     largest_ok_before: Optional[int]
     largest_ok: Optional[int]
+    kind: DeltaKind = DeltaKind.LIMIT
+    before: str = ""
+    after: str = ""
+    function: Optional[str] = None
 
 
 @dataclass(frozen=True)
 class Baseline:
-    """The newest build that was measured."""
+    """A build that was measured, and that later ones are compared with."""
 
     revision: Revision
     limit_id: str
@@ -68,6 +81,9 @@ class Baseline:
 @dataclass(frozen=True)
 class State:
     baseline: Optional[Baseline] = None
+    """The newest."""
+    anchor: Optional[Baseline] = None
+    """The one at which a limit last changed. Against it, steps too small to count add up."""
     failed: list[str] = field(default_factory=list)
     """One entry for each time that a build after the baseline could not be tested."""
     unreported: list[Regression] = field(default_factory=list)
@@ -84,6 +100,7 @@ class StateFile:
             _portable(experiment.workload, store),
             sorted(experiment.options.items()),
             experiment.device,
+            *sorted(sources.paths),
         ]
         self.path = watch_folder(store) / f"{_digest(subject)}.json"
 
@@ -173,6 +190,8 @@ class Round:
     """New builds that could not be tested, each with the reason as its note."""
     earlier: list[Regression] = field(default_factory=list)
     """Regressions that earlier rounds reported."""
+    notes: list[str] = field(default_factory=list)
+    """What could not be compared, and what else changed."""
     summary_file: Path | None = None
 
 
@@ -180,12 +199,16 @@ def watch_round(
     sources: Sources,
     experiments: Sequence[Experiment],
     store: Store,
-    bounds: tuple[int | None, int | None],
+    bounds: Bounds,
     report: Callable[[Round], None],
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    trace: bool = True,
 ) -> Round:
     """Measure what is new. A regression comes up in each round until `report` has taken it."""
     progress = experiments[0].progress
     store.prepare()
+    experiments = [replace(each, store=store) for each in experiments]
+    tracer = Tracer(experiments, trace)
     watched = [(StateFile(store, sources, each), each) for each in experiments]
     files = {file.path: file for file, _ in watched}
     found = Round()
@@ -195,7 +218,8 @@ def watch_round(
             locks.enter_context(hold_lock(path.with_suffix(".lock"), progress, waiting))
         builds = Builds(open_history(sources, progress), environment_of(sources), progress)
         for file, experiment in watched:
-            _Series(builds, file, store, replace(experiment, store=store), bounds, found).catch_up()
+            _Series(builds, file, store, experiment, bounds, min_effect, tracer, found).catch_up()
+        found.notes = list(dict.fromkeys([*found.notes, *tracer.notes * bool(found.measured)]))
         states = {file: file.load() for file in files.values()}
         for state in states.values():
             found.regressions += state.unreported
@@ -232,10 +256,12 @@ class Schedule:
 def watch_rounds(
     sources: Sources,
     experiments: Sequence[Experiment],
-    bounds: tuple[int | None, int | None],
+    bounds: Bounds,
     schedule: Schedule,
     summary: Path | None,
     on_round: Callable[[Round], None],
+    min_effect: float,
+    trace: bool,
 ) -> Round:
     """Rounds until one finds a regression, each with its summary written. Returns the last."""
     store = experiments[0].store
@@ -248,11 +274,12 @@ def watch_rounds(
         file.write_text(round_markdown(found), encoding="utf-8")
         on_round(found)
 
-    found = watch_round(sources, experiments, store, bounds, report)
+    run_round = partial(watch_round, sources, experiments, store, bounds, report, min_effect, trace)
+    found = run_round()
     while schedule.pause and (schedule.keep_going or not found.regressions):
         time.sleep(schedule.pause)
         try:
-            found = watch_round(sources, experiments, store, bounds, report)
+            found = run_round()
         except UnavailableError as error:
             experiments[0].progress.note(f"This round failed, and the next will try again. {error}")
     return found
@@ -266,7 +293,9 @@ class _Series:
     file: StateFile
     store: Store
     experiment: Experiment
-    bounds: tuple[int | None, int | None]
+    bounds: Bounds
+    min_effect: float
+    tracer: Tracer
     found: Round
 
     def catch_up(self) -> None:
@@ -297,23 +326,41 @@ class _Series:
         if obstacle := self._find_obstacle(revision, baseline):
             self._skip(revision, obstacle)
             return False
-        stored = self.store.read(Limit, containing=baseline.limit_id) if baseline else []
-        old = stored[0] if stored else None
-        new = self._measure(revision, old)
-        revision = replace(revision, commit=new.conditions.build.commit)
-        old = self._measure_baseline(baseline, old, new) if baseline else None
-        found = self._compare(baseline.revision, old, revision, new) if baseline and old else []
+        stored = self._stored(baseline) if baseline else None
+        new = self._search(revision, stored)
+        revision = replace(revision, commit=new.limit.conditions.build.commit)
+        newest = Baseline(revision, new.limit.id, self.builds.environment)
+        old = self._search_again(baseline, stored, new) if baseline else None
+        found: list[Regression] = []
+        anchor = newest
+        if baseline and old:
+            found, moved = self._compare(state, baseline, old, revision, new)
+            anchor = newest if moved else state.anchor or baseline
         # One write moves the baseline and queues the regression, so an interruption loses neither.
-        self.file.save(
-            replace(
-                state,
-                baseline=Baseline(revision, new.id, self.builds.environment),
-                failed=[],
-                unreported=[*state.unreported, *found],
-            )
-        )
-        self.found.measured.append(Measurement(revision, new, is_baseline=old is None))
+        self.file.save(State(newest, anchor, [], [*state.unreported, *found], state.reported))
+        self.found.measured.append(Measurement(revision, new.limit, is_baseline=old is None))
         return True
+
+    def _compare(
+        self, state: State, baseline: Baseline, old: Side, bad: Revision, new: Side
+    ) -> tuple[list[Regression], bool]:
+        """The regressions, and whether a limit has moved either way since the anchor."""
+        deltas = compare_sides(old, new, self.min_effect)
+        found = [_regression(each, baseline.revision, old, bad, new) for each in deltas.regressions]
+        others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
+        self.found.notes += [f"{bad.version}: {note}" for note in (others, *deltas.notes) if note]
+        moved = any(each.kind.is_limit for each in (*deltas.regressions, *deltas.improvements))
+        anchor = state.anchor
+        if moved or anchor is None or anchor == baseline:
+            return found, moved
+        earlier = self._search_again(anchor, self._stored(anchor), new)
+        if earlier is None:
+            return found, True
+        crept = compare_limits(earlier, new)
+        found += [
+            _regression(each, anchor.revision, earlier, bad, new) for each in crept.regressions
+        ]
+        return found, bool(crept.regressions or crept.improvements)
 
     def _find_obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
         """Why a build cannot be tested. Raises if the workload is at fault, and not the build."""
@@ -322,62 +369,68 @@ class _Series:
         except UnavailableError as error:
             return str(error)
         try:
-            self._try_out(build)
+            try_out(build, self.experiment)
         except K2ScaleError as error:
             if baseline:
                 # Were it skipped, a workload that broke would pass every run from then on.
-                self._try_out(self.builds.provision(baseline.revision))
+                try_out(self.builds.provision(baseline.revision), self.experiment)
             elif not isinstance(error, UnavailableError):
                 raise
             return str(error)
         return None
 
-    def _try_out(self, build: Build) -> None:
-        with Prober(build, self.experiment) as prober:
-            require_runnable(prober.probe(prober.smallest))
+    def _search(self, revision: Revision, like: Side | None) -> Side:
+        build, hints = self.builds.provision(revision), like.limit.onsets if like else ()
+        return search_side(build, self.experiment, self.bounds, self.tracer, hints)
 
-    def _measure(self, revision: Revision, like: Limit | None) -> Limit:
-        hints = like.onsets if like else ()
-        return find_limit(
-            self.builds.provision(revision), self.experiment, *self.bounds, hints=hints
-        )
+    def _stored(self, baseline: Baseline) -> Side | None:
+        """From the store alone: the build is provisioned only if it has to run."""
+        limit = next(iter(self.store.read(Limit, containing=baseline.limit_id)), None)
+        if limit is None:
+            return None
+        conditions = limit.conditions
+        probes = self.store.about(Probe, conditions)
+        first = next((each for each in reversed(probes) if each.size == limit.smallest), None)
+        trace = next(reversed(self.store.about(Trace, conditions)), None)
+        provision = partial(self.builds.provision, baseline.revision)
+        return Side(provision, self.experiment, limit, first, trace)
 
-    def _measure_baseline(self, baseline: Baseline, old: Limit | None, new: Limit) -> Limit | None:
-        """The baseline's limit under today's conditions; None if that cannot be had."""
+    def _search_again(self, baseline: Baseline, stored: Side | None, new: Side) -> Side | None:
+        """A baseline under today's conditions: as stored, if they hold. None if it is gone."""
         if (
-            old
+            stored
             and baseline.environment == self.builds.environment
-            and _differ_only_in_build(old, new)
+            and _differ_only_in_build(stored.limit, new.limit)
+            and (stored.trace or not new.trace)
         ):
-            return old
+            return stored
         progress = self.experiment.progress
         progress.note(f"The conditions changed, so {baseline.revision.version} is measured again.")
         try:
-            self._try_out(self.builds.provision(baseline.revision))
+            return self._search(baseline.revision, new)
         except K2ScaleError as error:
-            progress.note(f"That failed, so the new build becomes the baseline. {error}")
+            progress.note(f"That failed, so the new build takes its place. {error}")
             return None
-        return self._measure(baseline.revision, new)
-
-    def _compare(self, good: Revision, old: Limit, bad: Revision, new: Limit) -> list[Regression]:
-        try:
-            self.builds.provision(good)
-            probes = partial(self._probe, good), partial(self._probe, bad)
-        except UnavailableError:
-            probes = None  # The build can no longer be had, so its record must speak for it.
-        workload = new.conditions.workload
-        sides = workload.label, workload.unit, good, bad
-        return [
-            Regression(*sides, each.now, each.start, old.largest_ok, new.largest_ok)
-            for each in find_regressions(Standing.of(old), Standing.of(new), probes)
-        ]
-
-    def _probe(self, revision: Revision, size: int) -> Probe:
-        with Prober(self.builds.provision(revision), self.experiment) as prober:
-            return prober.probe(size, fresh=True)
 
     def _skip(self, revision: Revision, reason: str) -> None:
         skipped = replace(revision, note=reason)
         if skipped not in self.found.skipped:
             self.found.skipped.append(skipped)
             self.experiment.progress.note(f"{revision.version} is skipped: {reason}")
+
+
+def _regression(delta: Delta, good: Revision, old: Side, bad: Revision, new: Side) -> Regression:
+    return Regression(
+        workload=delta.workload,
+        unit=delta.unit,
+        good=good,
+        bad=bad,
+        outcome=delta.outcome,
+        size=delta.size,
+        largest_ok_before=old.limit.largest_ok,
+        largest_ok=new.limit.largest_ok,
+        kind=delta.kind,
+        before=delta.base,
+        after=delta.head,
+        function=delta.function,
+    )

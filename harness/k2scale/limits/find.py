@@ -15,7 +15,7 @@ from k2scale.limits.predictions import judge_sites, sites_at
 from k2scale.limits.search import Findings, search_onsets
 from k2scale.limits.subject import BackgroundTrace, ProbedWorkload
 from k2scale.limits.summary import describe_boundary, summarize
-from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, SiteStatus
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, SiteStatus, Trace
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober, Stage
@@ -57,14 +57,16 @@ def find_limit(
     stop_at_first: bool = False,
     effort: Effort | None = None,
     upcoming: Sequence[Experiment] = (),
+    trace: Trace | None = None,
 ) -> Limit:
     """Search a range and save the result. `hints` are a neighbouring build's onsets.
 
     A search that stops at its first onset uses a stored trace, but starts none. One that starts
-    the tracer has it serve the `upcoming` experiments of this build too.
+    the tracer has it serve the `upcoming` experiments of this build too. `trace` spares it that.
     """
     effort = effort or Effort()
-    job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), upcoming)
+    goal = Goal.FIRST if stop_at_first else Goal.ALL
+    job = _Job(build, effort, goal, tuple(hints), upcoming, trace)
     limit = job.run(experiment, smallest, largest)
     if experiment.store:
         experiment.store.append(limit)
@@ -94,6 +96,7 @@ class _Job:
     goal: Goal
     hints: Sequence[Onset] = ()
     upcoming: Sequence[Experiment] = ()
+    given_trace: Trace | None = None
     depth: int = 0
     stage_searches: list[Limit] = field(default_factory=list)
 
@@ -102,7 +105,9 @@ class _Job:
         trace = BackgroundTrace(self.build, experiment, self.effort.libraries)
         with Prober(self.build, experiment) as prober, contextlib.closing(trace):
             smallest, largest = resolve_range(prober, smallest, largest)
-            if self.effort.trace and not self.depth:
+            if self.given_trace:
+                trace.take(self.given_trace)
+            elif self.effort.trace and not self.depth:
                 trace.start(self.upcoming) if self.goal is Goal.ALL else trace.load()
             subject = ProbedWorkload(prober, trace)
             found = search_onsets(self._plan(prober, smallest, largest), subject)

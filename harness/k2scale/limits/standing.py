@@ -12,7 +12,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from k2scale.records import Basis, Budget, Conditions, Limit, Onset, Outcome, Probe
+from k2scale.limits.predictions import judge_sites
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site, Trace
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class StandingOnset:
 
     @property
     def allowance(self) -> tuple[float, ...]:
-        return self.conditions.limits.allowance(self.outcome)
+        return _allowance(self.conditions, self.outcome)
 
 
 def overrules(search: Limit, older: Onset) -> bool:
@@ -78,11 +79,44 @@ class Standing:
     conditions: Conditions
     probes: list[Probe] = field(default_factory=list)
     searches: list[Limit] = field(default_factory=list)
-    """Both are oldest first, and complete before any property is read."""
+    traces: list[Trace] = field(default_factory=list)
+    """All are oldest first, and complete before any property is read."""
 
     @staticmethod
-    def of(search: Limit) -> Standing:
-        return Standing(search.conditions, searches=[replace(search, onsets=search.failures)])
+    def of(search: Limit, first: Probe | None = None, trace: Trace | None = None) -> Standing:
+        """What one search says. `first` is its smallest probe."""
+        probes = [first] if first and first.outcome is Outcome.OK else []
+        searches = [replace(search, onsets=search.failures)]
+        return Standing(search.conditions, probes, searches, [trace] if trace else [])
+
+    @property
+    def traced(self) -> bool:
+        return bool(self.traces) and self.traces[-1].outcome is Outcome.OK
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        """The newest trace's sites, with what probes say of each."""
+        if not self.traced:
+            return []
+        searched = {
+            (site.function, site.size): site
+            for search in self.searches
+            for site in (*search.predicted, *search.sites)
+        }
+        return [
+            site
+            if site.passed or site.failed_at
+            else searched.get((site.function, site.size), site)
+            for site in judge_sites(self.traces[-1].sites, self.probes)
+        ]
+
+    @cached_property
+    def idle_bytes(self) -> int | None:
+        """The least that a probe's process held."""
+        return min(
+            (p.resident_bytes for p in self.probes if p.operation_ran and p.resident_bytes),
+            default=None,
+        )
 
     @cached_property
     def onsets(self) -> list[StandingOnset]:
@@ -103,7 +137,7 @@ class Standing:
     def largest_pass(self, onset: StandingOnset) -> int:
         """The largest size that passed under the budget that `onset` depends on, or 0."""
         given = onset.allowance
-        alike = (size for size, budget in self._passing if budget.allowance(onset.outcome) == given)
+        alike = (size for size, under in self._passing if _allowance(under, onset.outcome) == given)
         return max(alike, default=0)
 
     def pass_below(self, size: int) -> int | None:
@@ -139,7 +173,7 @@ class Standing:
         return [(o.size, self.last_size(o), o.outcome) for o in self.onsets if o.measured]
 
     @cached_property
-    def _passing(self) -> list[tuple[int, Budget]]:
+    def _passing(self) -> list[tuple[int, Conditions]]:
         """Each size that passed, unless a later probe or search took the pass back."""
         found: list[tuple[int, Probe | Limit]]
         found = [(probe.size, probe) for probe in self.probes if probe.outcome is Outcome.OK]
@@ -148,7 +182,7 @@ class Standing:
                 ends = {last} if first == search.smallest else {first, last}
                 found += [(size, search) for size in ends if outcome is Outcome.OK]
         return [
-            (size, record.conditions.limits)
+            (size, record.conditions)
             for size, record in found
             if self._newest.get(size, Outcome.OK) is Outcome.OK
             and not any(_fails_at(each, size, record) for each in self._searches_after(record))
@@ -172,8 +206,16 @@ class Standing:
         """Newest first, and searches before single probes: the order that settles a tie."""
         found: list[tuple[Onset, Probe | Limit]]
         found = [(onset, search) for search in reversed(self.searches) for onset in search.onsets]
+        # Failures at random are a rate, and no onset.
+        by_chance = {
+            size for search in self.searches if search.failure_rate for size in search.tried
+        }
         for probe in reversed(self.probes):
-            if probe.outcome is not Outcome.OK and probe.operation_ran:
+            if (
+                probe.outcome is not Outcome.OK
+                and probe.operation_ran
+                and probe.size not in by_chance
+            ):
                 counts = probe.expected_counts
                 found.append(
                     (Onset(probe.outcome, probe.size, counts=counts, probe_id=probe.id), probe)
@@ -226,11 +268,17 @@ class Standing:
         return (until is not None and until < size) or self.passes_within(start.size + 1, size)
 
 
+def _allowance(conditions: Conditions, outcome: Outcome) -> tuple[float, ...]:
+    """What must be equal for two such outcomes to be compared. The allocator moves walls too."""
+    budget = conditions.limits.allowance(outcome)
+    return (*budget, conditions.huge_pages) if budget else ()
+
+
 def _fails_at(search: Limit, size: int, passed: Probe | Limit) -> bool:
     """Whether a search found that `size` fails, under the budget that it once passed with."""
-    before, now = passed.conditions.limits, search.conditions.limits
+    before, now = passed.conditions, search.conditions
     return any(
         first * outcome.noise <= size <= (search.largest if outcome.is_wall else last)
         for first, last, outcome in _stretches(search)
-        if outcome is not Outcome.OK and before.allowance(outcome) == now.allowance(outcome)
+        if outcome is not Outcome.OK and _allowance(before, outcome) == _allowance(now, outcome)
     )

@@ -33,7 +33,7 @@ class BackgroundTrace:
         """Why there are no sites, in a sentence."""
 
     def load(self) -> None:
-        self._take(tracing.stored_trace(self._build, self._experiment, self._libraries))
+        self.take(tracing.stored_trace(self._build, self._experiment, self._libraries))
 
     def start(self, others: Sequence[Experiment] = ()) -> None:
         """Unless it is stored. `others` are traced in the same process, for later searches."""
@@ -60,7 +60,7 @@ class BackgroundTrace:
         if self._running and wait_for([self._running], seconds).done:
             running, self._running = self._running, None
             try:
-                self._take(running.result()[0])
+                self.take(running.result()[0])
             except K2ScaleError as error:
                 self.note = " ".join(f"Not traced: {error}".split())
         return self._trace.sites if self._trace and self._trace.outcome is Outcome.OK else None
@@ -69,7 +69,7 @@ class BackgroundTrace:
         self._cancel.set()
         self._pool.shutdown()
 
-    def _take(self, trace: Trace | None) -> None:
+    def take(self, trace: Trace | None) -> None:
         self._trace = trace
         self.note = (
             f"Not traced: {trace.summary}" if trace and trace.outcome is not Outcome.OK else ""

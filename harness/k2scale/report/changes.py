@@ -4,16 +4,27 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 from k2scale.chronology import NO_DATE, parse_date
-from k2scale.history.compare import Difference, find_regressions, has_verdict
-from k2scale.records import Bisection, BuildInfo, Outcome, Revision
+from k2scale.history import Metric
+from k2scale.history.compare import (
+    Difference,
+    describe_other_changes,
+    find_earlier_site,
+    find_regressions,
+    has_verdict,
+    predicted_size,
+)
+from k2scale.records import Basis, Bisection, BuildInfo, Onset, Outcome, Revision, Site
 from k2scale.report import words
 from k2scale.report.cells import Wall
 from k2scale.report.survey import Column, Row, Survey
 
 REGRESSION, FIX = "regression", "fix"
+DEPENDENCY = "dependency"
+"""A memory wall moved, and a change of torch or Python may be all that moved it."""
 
 _SLIGHT = 1.01
 _NEIGHBOURS = 16
@@ -22,7 +33,7 @@ _NEIGHBOURS = 16
 @dataclass(frozen=True)
 class Change:
     kind: str
-    """`REGRESSION` or `FIX`."""
+    """`REGRESSION`, `FIX` or `DEPENDENCY`."""
     subject: str
     before: str
     after: str
@@ -39,6 +50,8 @@ class Change:
     def outcome(self) -> Outcome | None:
         if self.wall:
             return self.wall.outcome
+        if self.bisection and self.bisection.metric == Metric.OVERFLOW:
+            return self.bisection.bad_outcome or Outcome.OVERFLOW
         return self.bisection.bad_outcome if self.bisection else None
 
     @property
@@ -48,6 +61,8 @@ class Change:
     @property
     def tag(self) -> str:
         """Beside an overflow, a bare `fix` for a smaller use of memory would mislead."""
+        if self.wall and self.wall.onset.basis is Basis.PREDICTED:
+            return f"predicted {self.kind}"
         if self.of_budget:
             return f"{'memory' if self.outcome is Outcome.OOM else 'time'} {self.kind}"
         return f"slight {self.kind}" if self.slight else self.kind
@@ -81,7 +96,7 @@ def find_changes(survey: Survey) -> list[Change]:
         for change in _row_changes(row) if len(row.cells) > 1 else ():
             changes.setdefault(_identity(change), change)
     several = len({(each.device, each.machine.id) for each in survey.bisections}) > 1
-    for bisection in survey.bisections:
+    for bisection in _steps(survey.bisections):
         if found := _bisected(bisection, several or len(survey.settings) > 1):
             key = _identity(found)
             if key not in changes:
@@ -90,10 +105,33 @@ def find_changes(survey: Survey) -> list[Change]:
             seen = changes.get(key)
             if seen and seen.row:
                 found = replace(seen, before=found.before, after=found.after, bisection=bisection)
+            elif found.outcome is Outcome.OOM:
+                found = _unless_of_dependency(found, survey)
             changes[key] = found
     return sorted(
         changes.values(), key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
     )
+
+
+def _steps(bisections: Sequence[Bisection]) -> Iterator[Bisection]:
+    for each in bisections:
+        yield each
+        yield from (replace(each, **vars(step), next_command=None) for step in each.steps[1:])
+
+
+def _unless_of_dependency(change: Change, survey: Survey) -> Change:
+    """For a bisected wall that the rule did not find between any two builds."""
+    builds = {
+        (c.build.version, c.build.commit): c.build for s in survey.settings for c in s.columns
+    }
+    good, bad = (builds.get((each.version, each.commit)) for each in _sides(change))
+    if not (good and bad):
+        return change
+    others = describe_other_changes(*((good, bad) if change.kind == REGRESSION else (bad, good)))
+    if not others:
+        return change
+    statement = f"{change.statement} {others} Nothing shows that {bad.package} moved the wall."
+    return replace(change, kind=DEPENDENCY, statement=statement)
 
 
 def _identity(change: Change) -> _Identity:
@@ -105,10 +143,11 @@ def _topic(change: Change) -> Hashable:
     if change.wall:
         where = change.wall.conditions
         place = where.machine.id, where.device, where.workload.key, "limit"
-        return place, change.kind, change.outcome, change.wall.allowance
+        return place, change.kind, change.outcome, where.limits.allowance(change.wall.outcome)
     found = change.bisection
     assert found
-    place = found.machine.id, found.device, found.workload.key, found.metric
+    metric = "limit" if found.metric == Metric.OVERFLOW else found.metric
+    place = found.machine.id, found.device, found.workload.key, metric
     return place, change.kind, change.outcome, found.limits.allowance(change.outcome or Outcome.OK)
 
 
@@ -137,6 +176,27 @@ def _row_changes(row: Row) -> Iterator[Change]:
         newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
         for better, difference in _better_neighbours(row, column, newer):
             yield _fix(row, difference, column, better)
+    for before, after in pairwise(each for each in columns if row.cells[each].traced):
+        old, new = row.cells[before], row.cells[after]
+        if before.age != after.age:
+            if sites := find_earlier_site(old, new):
+                yield _predicted(REGRESSION, row, *sites, before, after)
+            elif sites := find_earlier_site(new, old):
+                yield _predicted(FIX, row, *sites, before, after)
+
+
+def _predicted(
+    kind: str, row: Row, site: Site, later: Site | None, before: Column, after: Column
+) -> Change:
+    worse, better = (after, before) if kind == REGRESSION else (before, after)
+    size, function = predicted_size(site), words.clip(site.function, 120)
+    wall = Wall(Onset(Outcome.OVERFLOW, size, Basis.PREDICTED), row.cells[worse].conditions)
+    other = f"at {predicted_size(later):,}" if later else "nowhere"
+    statement = (
+        f"{worse.label} is predicted to overflow at {'about ' * (not site.exact)}{size:,} "
+        f"{row.unit}, in {function}, and {better.name} {other}."
+    )
+    return Change(kind, row.title, before.label, after.label, statement, row, after, before, wall)
 
 
 def _better_neighbours(
@@ -185,7 +245,7 @@ def _fix(row: Row, found: Difference, before: Column, after: Column) -> Change:
 
 def _failing(row: Row, found: Difference) -> str:
     wall = Wall(**vars(found.onset))
-    beyond = found.size > wall.onset.beyond_noise()
+    beyond = found.start > wall.size
     return wall.describe(row.unit) + f" and still at {found.size:,}" * beyond
 
 
@@ -196,6 +256,8 @@ def _change(
     other_ending = found.now is Outcome.CRASH and found.was in (Outcome.OVERFLOW, Outcome.ERROR)
     slight = other_ending or (later is not None and later.size < wall.size * _SLIGHT)
     names = before.label, after.label
+    if wall.outcome.is_wall and (others := describe_other_changes(before.build, after.build)):
+        text += f" {others}"
     return Change(kind, row.title, *names, text, row, after, before, wall, slight=slight)
 
 
@@ -205,7 +267,10 @@ def _bisected(bisection: Bisection, name_machine: bool) -> Change | None:
     good, bad = (_revision(bisection.package, each) for each in (bisection.good, bisection.bad))
     outcome = bisection.bad_outcome or Outcome.OK
     deed = {"time": "is slower", "memory": "takes more memory"}.get(bisection.metric)
-    statement = f"{bad} {deed or words.VERBS.get(outcome, 'fails')}"
+    verb = words.VERBS.get(
+        outcome, "is predicted to overflow" if bisection.metric == Metric.OVERFLOW else "fails"
+    )
+    statement = f"{bad} {deed or verb}"
     if bisection.size is not None:
         statement += f" at {bisection.size:,} {bisection.workload.unit}"
     if budget := words.budget(outcome, bisection.limits):

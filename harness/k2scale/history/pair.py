@@ -1,0 +1,181 @@
+"""Measures two builds on one workload, and lists what differs. `compare` and `watch` share it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum
+
+from k2scale.errors import UnavailableError
+from k2scale.history.compare import Difference, find_earlier_site, find_regressions, predicted_size
+from k2scale.history.costs import measure_memory_ratio, measure_time_ratio
+from k2scale.history.overflows import Tracer, describe_site, probe_sites
+from k2scale.history.span import try_out
+from k2scale.limits.find import Effort, find_limit
+from k2scale.limits.standing import Standing, StandingOnset
+from k2scale.limits.summary import describe_sizes
+from k2scale.records import Limit, Onset, Outcome, Probe, Trace
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.prober import Prober
+
+Bounds = tuple[int | None, int | None]
+
+
+class DeltaKind(str, Enum):
+    LIMIT = "limit"
+    PREDICTED_LIMIT = "predicted-limit"
+    MEMORY = "memory"
+    TIME = "time"
+
+    @property
+    def is_limit(self) -> bool:
+        return self in (DeltaKind.LIMIT, DeltaKind.PREDICTED_LIMIT)
+
+
+@dataclass(frozen=True)
+class Delta:
+    """One way in which two builds differ."""
+
+    workload: str
+    kind: DeltaKind
+    base: str
+    head: str
+    """What each build does, in words."""
+    size: int
+    """Where the worse build fails, or the size that was measured."""
+    unit: str
+    outcome: Outcome | None = None
+    function: str | None = None
+    ratio: float | None = None
+    """The head's time or memory over the base's."""
+
+    def swapped(self) -> Delta:
+        return replace(self, base=self.head, head=self.base)
+
+
+@dataclass
+class Deltas:
+    regressions: list[Delta] = field(default_factory=list)
+    improvements: list[Delta] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    """What could not be compared, and what else changed."""
+
+
+@dataclass(frozen=True)
+class Side:
+    """One build's search of one workload."""
+
+    provision: Callable[[], Build]
+    """Raises UnavailableError where the build can no longer be had."""
+    experiment: Experiment
+    limit: Limit
+    first: Probe | None
+    """Of the smallest size."""
+    trace: Trace | None
+
+    @property
+    def standing(self) -> Standing:
+        return Standing.of(self.limit, self.first, self.trace)
+
+    def open_prober(self) -> Prober:
+        return Prober(self.provision(), self.experiment)
+
+    def probe_afresh(self, size: int) -> Probe:
+        with self.open_prober() as prober:
+            return prober.probe(size, fresh=True)
+
+
+def search_side(
+    build: Build,
+    experiment: Experiment,
+    bounds: Bounds,
+    tracer: Tracer,
+    hints: Sequence[Onset] = (),
+) -> Side:
+    """Raises UnavailableError if the build cannot begin the workload."""
+    first = try_out(build, experiment)
+    trace = tracer.trace(build, experiment)
+    limit = find_limit(build, experiment, *bounds, hints, effort=Effort(trace=False), trace=trace)
+    return Side(lambda: build, experiment, limit, first, trace)
+
+
+def compare_limits(base: Side, head: Side) -> Deltas:
+    """Measured and predicted limits. Only a suspected change costs probes."""
+    improvements = [each.swapped() for each in _worse_limits(head, base)]
+    return Deltas(_worse_limits(base, head), improvements)
+
+
+def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
+    """Limits, memory and time."""
+    found = compare_limits(base, head)
+    workload = head.limit.conditions.workload
+    largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
+    try:
+        base.provision()
+    except UnavailableError as error:
+        found.notes.append(f"{workload.label}: memory and time were not compared. {error}")
+        return found
+    if not largest:
+        found.notes.append(f"{workload.label}: no size passes on both, so no cost was compared.")
+        return found
+    sides, sizes = (base.open_prober, head.open_prober), (head.limit.smallest, largest)
+    measures = {DeltaKind.MEMORY: measure_memory_ratio, DeltaKind.TIME: measure_time_ratio}
+    for kind, measure in measures.items():
+        cost = measure(*sides, *sizes, min_effect)
+        if cost.doubt:
+            found.notes.append(f"{workload.label}: {cost.doubt}")
+        if cost.changed:
+            before = f"{cost.before} at {cost.size:,} {workload.unit}"
+            after = f"{cost.after} (×{cost.ratio:.2f})"
+            delta = Delta(workload.label, kind, before, after, cost.size, workload.unit)
+            listed = found.regressions if cost.ratio > 1 else found.improvements
+            listed.append(replace(delta, ratio=round(cost.ratio, 3)))
+    return found
+
+
+def _worse_limits(old: Side, new: Side) -> list[Delta]:
+    try:
+        return list(_judge(old, new, probing=True))
+    except UnavailableError:
+        # One of the builds can no longer be had, so its record must speak for it.
+        return list(_judge(old, new, probing=False))
+
+
+def _judge(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
+    before, after = old.standing, new.standing
+    probes = (old.probe_afresh, new.probe_afresh) if probing else None
+    differences = find_regressions(before, after, probes)
+    yield from (_limit_delta(each) for each in differences)
+    if probing and find_earlier_site(before, after):
+        with new.open_prober() as prober:
+            after = probe_sites(prober, after)
+    if sites := find_earlier_site(before, after):
+        site, later = sites
+        if not any(each.size == predicted_size(site) for each in differences):
+            workload = after.conditions.workload
+            was = describe_site(later, workload.unit) if later else "no overflow predicted"
+            texts = was, describe_site(site, workload.unit)
+            kind, size = DeltaKind.PREDICTED_LIMIT, predicted_size(site)
+            yield Delta(
+                workload.label, kind, *texts, size, workload.unit, Outcome.OVERFLOW, site.function
+            )
+
+
+def _limit_delta(found: Difference) -> Delta:
+    workload = found.onset.conditions.workload
+    now = _describe_onset(found.onset, found.now)
+    if found.counterpart:
+        was = _describe_onset(found.counterpart, found.counterpart.outcome)
+    elif found.was is Outcome.OK:
+        was = f"passes {found.passed:,} {workload.unit}"
+    else:
+        was = f"{found.was} at {found.size:,} {workload.unit}"
+    if found.start > found.onset.size:
+        now += f", and still at {found.start:,}"
+    facts = found.start, workload.unit, found.now, found.onset.onset.function
+    return Delta(workload.label, DeltaKind.LIMIT, was, now, *facts)
+
+
+def _describe_onset(each: StandingOnset, outcome: Outcome) -> str:
+    unit = each.conditions.workload.unit
+    return f"{outcome} {describe_sizes(each.onset)} {unit} ({each.onset.basis})"

@@ -1,0 +1,77 @@
+"""Predicted limits across builds, with the real tracer on a small C library."""
+
+import subprocess
+
+import pytest
+from history.releases import Releases
+from toy_workloads import experiment
+
+from k2scale.history import Metric
+from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.gate import Variant, compare_builds
+from k2scale.records import Outcome
+from k2scale.store import Store
+
+LIBRARY = """
+int offset(int n, int stride) { return n * stride; }
+unsigned bucket(unsigned n) { return n * 30000u; }
+"""
+WORKLOAD = """
+import ctypes, json, os, pathlib
+
+TRAITS = json.loads(os.environ["TRAITS"])
+lib = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libtoy.so")))
+
+def setup(size, device, bytes_each=1000):
+    return size, bytes_each
+
+def run(inputs):
+    size, bytes_each = inputs
+    if TRAITS.get("hashes"):
+        lib.bucket(size)
+    held = b"x" * (size * bytes_each)
+    if lib.offset(size, TRAITS["stride"]) != size * TRAITS["stride"]:
+        raise OverflowError("the offset does not fit in int32")
+
+def check(inputs, result):
+    pass
+"""
+PLAIN, HASHING, HALVED = range(3)
+HISTORY = Releases([{"stride": 4}, {"stride": 4, "hashes": True}, {"stride": 8, "hashes": True}])
+
+
+@pytest.fixture(scope="module")
+def make_experiment(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("overflows")
+    (folder / "toy.c").write_text(LIBRARY)
+    (folder / "op.py").write_text(WORKLOAD)
+    subprocess.run(
+        ["cc", "-O1", "-shared", "-fPIC", "-o", "libtoy.so", "toy.c"], cwd=folder, check=True
+    )
+    store = Store(folder / "results")
+    return lambda **options: experiment(folder / "op.py", store=store, options=options)
+
+
+@pytest.mark.parametrize(("head", "sizes"), [(HASHING, []), (HALVED, [2**28])])
+def test_a_halved_limit_is_a_regression_and_a_harmless_site_is_none(make_experiment, head, sizes):
+    template, builds = make_experiment(), [HISTORY.find(PLAIN), HISTORY.find(head)]
+    found = compare_builds(builds, [Variant(template.workload)], template, (None, 4), 1, trace=True)
+
+    assert [(d.kind, d.size, d.function) for d in found.regressions] == [
+        ("predicted-limit", size, "offset") for size in sizes
+    ]
+
+
+@pytest.mark.parametrize(
+    ("good", "options", "outcome"),
+    [(PLAIN, {}, None), (HASHING, {"bytes_each": 0}, Outcome.OVERFLOW)],
+)
+def test_an_overflow_is_bisected_and_confirmed_where_it_fits(
+    make_experiment, good, options, outcome
+):
+    request = BisectRequest(str(good), str(HALVED), Metric.OVERFLOW)
+    result = bisect_history(HISTORY, make_experiment(**options), request)
+
+    assert (result.good.version, result.bad.version) == (str(HASHING), str(HALVED))
+    assert (result.size, result.bad_outcome) == (2**28, outcome)
+    assert ("No probe confirms it" in result.summary) is (outcome is None)
