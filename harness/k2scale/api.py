@@ -13,7 +13,7 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence, TypedDict
 
-from k2scale import tracing
+from k2scale import first_run, tracing
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, create_folder, own_errors
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
@@ -57,6 +57,7 @@ if TYPE_CHECKING:
 
 DEFAULT_RESULTS = Path("results")
 DEFAULT_UNUSED_DAYS = 30
+DEFAULT_MINUTES = 20.0
 
 _SILENT = Progress()
 _DEFAULT_SOURCES = Sources()
@@ -373,6 +374,23 @@ def watch(
     sources = replace(sources, device=template.device)
     file = None if summary is None else Path(summary)
     return watch_rounds(sources, experiments, bounds, schedule, file, on_round, min_effect, trace)
+
+
+@own_errors()
+def measure_machine(
+    workloads: Sequence[Place] = (),
+    *,
+    build: Build | None = None,
+    minutes: float = DEFAULT_MINUTES,
+    largest: Amount | None = None,
+    **settings: Unpack[RunSettings],
+) -> first_run.FirstRun:
+    """`bare.py first-run`: checks, then `scale` and `limit` of all that this Python can run."""
+    from k2scale.builds.env.own_python import this_build
+
+    chosen = first_run.choose_workloads(list(_texts(workloads)))
+    high, template = _bounds(None, largest)[1], make_experiment(next(iter(chosen)), **settings)
+    return first_run.measure_all(build or this_build(), template, chosen, minutes, high)
 
 
 def profile_memory(

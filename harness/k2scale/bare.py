@@ -1,4 +1,4 @@
-"""`probe`, `limit` and `scale` from a bare checkout, with nothing installed but the library.
+"""`probe`, `limit`, `scale` and `first-run` from a bare checkout, with only the library installed.
 
     python harness/k2scale/bare.py limit torch-index --device cuda --results DIR
 

@@ -43,7 +43,7 @@ def main() -> None:
         folder = Path(name)
         (folder / "tiny.py").write_text(WORKLOAD)
         model = probe(folder, folder / "first")[1]
-        for files in (1, 2_000, RECORDS):
+        for files in (1, 2_000):
             store = folder / f"in-{files}"
             write_records(store, model, files)
             alone, beside = [], []

@@ -7,7 +7,13 @@ from types import SimpleNamespace
 
 import pytest
 from gpu.fake_libraries import hold, make_cupy, make_torch
+from toy_workloads import experiment
 
+from k2scale.builds.candidate import Candidate
+from k2scale.history.bisect import BisectRequest, Metric, bisect_history
+from k2scale.records import BuildInfo, Probe, Revision
+from k2scale.runner.experiment import Build
+from k2scale.store import Store
 from k2scale.units import GIB, MIB
 from k2scale.worker.gpu import Card
 
@@ -198,3 +204,49 @@ def test_a_probe_is_oom_once_it_passes_the_cards_budget(cli, driver_env, tmp_pat
     )
     assert (fits["outcome"], fits["seconds"], fits["gpu"]["peak_bytes"]) == ("ok", 1.024, GIB)
     assert fails["outcome"] == "oom"
+
+
+@pytest.fixture
+def on_card(cli, driver_env, tmp_path):
+    workload = tmp_path / "fill.py"
+    workload.write_text(WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True))
+    flags = ["--python", sys.executable, "--device", "cuda", "--memory", "256MiB", "--json"]
+    return lambda verb, *more: cli(verb, workload, *flags, *more, env=driver_env).json[0]
+
+
+def test_scale_gives_the_cards_memory(on_card):
+    scaling = on_card("scale", "--from", 64, "--to", 1024)
+    assert [each["peak_bytes"] for each in scaling["points"]] == [MIB << n for n in range(6, 11)]
+    assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1)
+
+
+@pytest.mark.parametrize(("flags", "mib"), [((), 16384), (("--gpu-memory", "3000MiB"), 3000)])
+def test_a_search_aims_at_the_cards_budget(on_card, tmp_path, flags, mib):
+    (wall,) = on_card("limit", "--to", "1M", *flags)["onsets"]
+    assert (wall["outcome"], wall["below"] <= mib < wall["size"]) == ("oom", True)
+    probes = Store(tmp_path / "results").read(Probe)
+    assert {probe.device_budget_bytes for probe in probes} == {mib * MIB}
+    assert all(p.device_held_bytes == p.size * MIB for p in probes if p.outcome == "ok")
+    # Halving the gap would take six probes to get this close.
+    assert wall["size"] < 1.03 * mib and sum(0.7 < p.size / mib < 1.4 for p in probes) <= 5
+
+
+def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path):
+    source = WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True)
+    source = source.replace("return size", "return size * int(__import__('os').getenv('FACTOR'))")
+    (tmp_path / "fill.py").write_text(source)
+
+    def candidate(factor):
+        env = {"FACTOR": factor, **{name: str(value) for name, value in driver_env.items()}}
+        build = Build(BuildInfo("toy", factor, key=factor), Path(sys.executable), env)
+        return Candidate("toy", Revision(factor), lambda _progress: build)
+
+    ends = [candidate("1"), candidate("2")]
+    history = SimpleNamespace(
+        find=lambda name: ends[int(name) - 1],
+        between=lambda *_: ends,
+        merged_branch=lambda *_: [],
+    )
+    plan = experiment(tmp_path / "fill.py", device="cuda:0")
+    found = bisect_history(history, plan, BisectRequest("1", "2", Metric.MEMORY, size=100))
+    assert (found.change, found.bad.version) == ("regression", "2")

@@ -159,8 +159,9 @@ def test_huge_pages_are_asked_for_recorded_and_never_mixed(plain_build):
     assert [each.conditions.huge_pages for each in plan.store.read(Probe)] == [False, True]
 
 
-def test_a_choice_is_no_file_and_a_tilde_is_the_home_folder():
-    write("openfst/README", "")
-    write("HOME/LG.txt", "")
-    info = describe_workload(find_workload("compose-hlg"), {"engine": "openfst", "lg": "~/LG.txt"})
-    assert list(info.files) == ["lg"]
+@pytest.mark.parametrize(("lg", "files"), [("~/LG.txt", ["lg"]), ("dense", [])])
+def test_a_choice_is_no_file_and_a_tilde_is_the_home_folder(lg, files):
+    for name in ("openfst/README", "dense/README", "HOME/LG.txt"):
+        write(name, "")
+    info = describe_workload(find_workload("compose-hlg"), {"engine": "openfst", "lg": lg})
+    assert list(info.files) == files

@@ -10,6 +10,7 @@ from typing import Any
 
 from k2scale import api
 from k2scale.builds.env.own_python import this_build
+from k2scale.cli import first_run
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.progress import Progress
 from k2scale.records import Budget, Probe
@@ -19,12 +20,18 @@ from k2scale.store.codec import to_json
 
 class _PlainProgress(Progress):
     def probed(self, probe: Probe, reused: bool) -> None:
-        print(f"{probe.size:>15,} {probe.outcome}{' (stored)' * reused}", file=sys.stderr)
+        name = probe.conditions.workload.name
+        self.note(f"{name} {probe.size:>15,} {probe.outcome}{' (stored)' * reused}")
+
+    def note(self, text: str) -> None:
+        print(text, file=sys.stderr)
 
 
 def main() -> int:
     logging.basicConfig(format="warning: %(message)s")
     try:
+        if sys.argv[1:2] == ["first-run"]:
+            return first_run.run(sys.argv[2:], _PlainProgress())
         print(json.dumps(_run(_parser().parse_args())))
     except K2ScaleError as error:
         print(f"error: {error}", file=sys.stderr)
@@ -35,7 +42,10 @@ def main() -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(description="The flags are those of the k2scale command.")
+    parser = argparse.ArgumentParser(
+        description="The flags are those of the k2scale command.",
+        epilog="`bare.py first-run` measures all that can run on a GPU: see its --help.",
+    )
     parser.add_argument("command", choices=("probe", "limit", "scale"))
     parser.add_argument("workload")
     parser.add_argument("--size")

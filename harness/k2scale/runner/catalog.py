@@ -113,11 +113,13 @@ def describe_workload(workload: Declaration, options: Options) -> WorkloadInfo:
 
 
 def named_paths(workload: Declaration, options: Mapping[str, Any]) -> dict[str, Path]:
-    """The options that may name a file or folder. One of a fixed set of words does not."""
+    """The options that may name a file or folder. A word that the workload declares does not."""
+    words = workload.constants.get("UNITS", ())
     return {
         key: Path(os.path.expanduser(value))  # noqa: PTH111 (it leaves an unknown ~user alone)
         for key, value in options.items()
-        if isinstance(value, (str, Path)) and value and key not in workload.choices
+        if isinstance(value, (str, Path)) and value
+        if key not in workload.choices and f"{key}={value}" not in words
     }
 
 

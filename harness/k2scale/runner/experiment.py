@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+import math
 import shlex
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -42,6 +43,12 @@ class Experiment:
     """Without one, nothing is saved or reused."""
     fresh: bool = False
     progress: Progress = field(default_factory=Progress)
+    stop_at: float = math.inf
+    """A reading of `time.monotonic` at which probing ends with OutOfTimeError."""
+
+
+class OutOfTimeError(Exception):
+    """The experiment's `stop_at` has come. Every probe that ended before it is saved."""
 
 
 def default_memory(available: int | None = None) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import time
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ from k2scale.runner.catalog import (
 )
 from k2scale.runner.connection import CannotRunError, WorkerHost, asks_for_huge_pages
 from k2scale.runner.declaration import Declaration
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.experiment import Build, Experiment, OutOfTimeError
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
 from k2scale.runner.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
 from k2scale.runner.transcript import Transcript, anonymize, judge
@@ -201,19 +202,24 @@ class Prober:
         return history
 
     def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
+        left = self.experiment.stop_at - time.monotonic()
+        if left <= 0:
+            raise OutOfTimeError
         self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
         obstacle = self._obstacle
         if not obstacle:
             try:
                 kills = oom_kills()
                 seen = self._host.probe(
-                    seconds,
+                    min(seconds, left),
                     size=size,
                     smallest=self.smallest,
                     device=self.experiment.device,
                     options=self._options,
                     capture=capture and str(capture.absolute()),
                 )
+                if left < seconds and seen.kill_reason is KillReason.DEADLINE:
+                    raise OutOfTimeError
                 probe = judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
                 return self._with_origin(probe, seen, saved=not capture)
             except CannotRunError as error:

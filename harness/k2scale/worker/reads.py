@@ -35,7 +35,7 @@ def follow(report: Callable[[str, str], None]) -> None:
     watcher = _Watcher(report)
     _watchers.append(watcher)
     for module in list(sys.modules.values()):
-        watcher.note_path(FILE, vars(module).get("__file__"))
+        watcher.note_path(FILE, getattr(module, "__dict__", {}).get("__file__"))
     sys.addaudithook(watcher.audit)
     sys.meta_path.insert(0, watcher)
     os.stat = watcher.wrap_stat(os.stat)
@@ -108,8 +108,8 @@ class _Watcher:
 
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Finds nothing, but notes where a new file of the user's would change this import."""
-        for folder in sys.path if path is None else path:
-            if not _is_library(str(folder)):
+        for folder in map(str, sys.path if path is None else path):
+            if not _is_library(folder):
                 stem = os.path.join(folder, name.rpartition(".")[2])
                 self.note_path(FILE, f"{stem}.py")
                 self.note_path(FILE, f"{stem}/__init__.py")

@@ -1,0 +1,97 @@
+"""`bare.py first-run`. Like the rest of bare.py, it needs only the standard library."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from typing import Any, Iterable, Sequence
+
+from k2scale import api
+from k2scale.errors import UnavailableError
+from k2scale.first_run import FirstRun, WorkloadRun
+from k2scale.progress import Progress
+from k2scale.store.codec import to_json
+from k2scale.units import format_bytes, format_seconds
+
+_VERDICTS = {True: "passed", False: "FAILED", None: "not tried"}
+_PROBE_SECONDS = 120.0
+
+
+def run(arguments: Sequence[str], progress: Progress) -> int:
+    """Returns the exit status: 1 if a check failed."""
+    flags = vars(_parser().parse_args(arguments))
+    as_json = flags.pop("json")
+    result = api.measure_machine(**flags, progress=progress)
+    print(json.dumps(_to_json(result)) if as_json else _to_text(result))
+    if any(check.passed is False for check in result.checks):
+        return 1
+    if all(each.obstacle for each in result.workloads):
+        raise UnavailableError("No workload can run here. Use a Python with torch, CuPy or k2.")
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="bare.py first-run",
+        description="Check the GPU, then run scale and limit for each workload that can run here. "
+        "The same command resumes.",
+    )
+    parser.add_argument("workloads", nargs="*", help="default: all the built-in ones")
+    parser.add_argument(
+        "--minutes", type=float, default=api.DEFAULT_MINUTES, help="when to stop (%(default)g)"
+    )
+    parser.add_argument("--device", default="cuda", help="cuda (the default), cuda:N or cpu")
+    parser.add_argument("--to", dest="largest", metavar="N")
+    parser.add_argument("--memory")
+    parser.add_argument("--gpu-memory")
+    parser.add_argument("--timeout", type=float, default=_PROBE_SECONDS, help="of one probe")
+    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
+def _to_json(result: FirstRun) -> dict[str, Any]:
+    return {
+        "device": result.device,
+        "checks": [asdict(check) for check in result.checks],
+        "workloads": [
+            {
+                **vars(each),
+                "pending": each.pending,
+                "scaling": each.scaling and each.scaling.to_json(),
+                "limit": each.limit and to_json(each.limit),
+            }
+            for each in result.workloads
+        ],
+    }
+
+
+def _to_text(result: FirstRun) -> str:
+    checks = [(each.name, _VERDICTS[each.passed], each.detail) for each in result.checks]
+    heading = ("workload", f"largest point on {result.device}", "limit")
+    parts = [
+        _table([("check", "result", "detail"), *checks]),
+        _table([heading, *map(_row, result.workloads)]),
+    ]
+    if any(each.pending for each in result.workloads):
+        parts.append("The time ran out. The same command goes on from the saved probes.")
+    return "\n\n".join(parts)
+
+
+def _row(run: WorkloadRun) -> tuple[str, str, str]:
+    if run.obstacle:
+        return run.workload, "not run", run.obstacle
+    curve = "unfinished"
+    if run.scaling:
+        last = run.scaling.points[-1]
+        cost = f"{format_seconds(last.seconds or 0)}, {format_bytes(last.device_peak_bytes or 0)}"
+        sampled = last.peak_sampled and last.conditions.device == "cpu"
+        curve = f"{last.size:,}: {cost}{' (sampled)' * sampled}{' (unchecked)' * last.unchecked}"
+    return run.workload, curve, run.limit.summary if run.limit else "unfinished"
+
+
+def _table(rows: Iterable[tuple[str, str, str]]) -> str:
+    rows = list(rows)
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{a:<{first}}  {b:<{second}}  {c}" for a, b, c in rows)

@@ -1,0 +1,60 @@
+"""`bare.py first-run`, with no site-packages, on the stand-ins for the driver and gVisor."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from gpu.test_card import WORKLOAD
+from toy_workloads import write_workload
+
+from k2scale.records import Limit, Probe
+from k2scale.store import Store
+from k2scale.units import MIB
+
+BARE = Path(__file__).parents[2] / "harness" / "k2scale" / "bare.py"
+
+
+@pytest.fixture
+def first_run(driver_env, gvisor_env, tmp_path):
+    def run(*arguments):
+        return subprocess.run(
+            [sys.executable, "-S", BARE, "first-run", "--memory", "256MiB", *arguments],
+            env={**os.environ, **driver_env, **gvisor_env},
+            cwd=tmp_path,
+            capture_output=True,
+            text=True,
+        )
+
+    return run
+
+
+def test_it_measures_what_can_run_and_says_why_the_rest_cannot(first_run, tmp_path):
+    source = WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True)
+    (tmp_path / "fill.py").write_text(source)
+    arguments = ("torch-index", "index-fsa", "fill.py", "--to", "4096", "--gpu-memory", "1GiB")
+    result = json.loads(first_run(*arguments, "--json").stdout)
+    verdicts = {check["name"]: check["passed"] for check in result["checks"]}
+    assert verdicts == {"card": True, "NVML": None, "torch-index is measured": None}
+    torch, k2, fill = result["workloads"]
+    assert ("torch" in torch["obstacle"], k2["obstacle"]) == (True, "It needs k2.")
+    assert fill["scaling"]["points"][-1]["peak_bytes"] == 1024 * MIB
+    assert fill["limit"]["largest_ok"] <= 1024 < fill["limit"]["onsets"][0]["size"]
+
+    again = first_run(*arguments)
+    assert (again.returncode, "1,024: 1.0 s, 1.0 GiB" in again.stdout) == (0, True)
+    assert Store(tmp_path / "results").read(Limit)[-1].probes == 0
+
+
+def test_it_stops_on_time_and_stores_no_false_timeout(first_run, tmp_path):
+    write_workload(tmp_path, "import time\ndef run(size): time.sleep(100 * (size > 1))")
+    done = first_run("toy.py", "--device", "cpu", "--to", "16", "--minutes", "0.05")
+    assert (done.returncode, "The time ran out" in done.stdout) == (0, True)
+    assert {probe.size for probe in Store(tmp_path / "results").read(Probe)} <= {1}
+
+
+def test_with_nothing_to_run_it_says_so(first_run):
+    done = first_run("index-fsa")
+    assert (done.returncode, "No workload can run here" in done.stderr) == (3, True)
