@@ -13,7 +13,8 @@ from typing import Iterable, Mapping, Sequence
 from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace
 from k2scale.store import Store
 
-_ESTIMATE_ERROR = 0.15
+# An estimate is tested this far above its bound. It explains an onset from three times as far.
+_ESTIMATE_ERROR, _ESTIMATE_REACH = 0.05, 3
 # The instructions of one site may trail its first by some elements, as a loop's index does.
 _LONGEST_LAG = 64
 _LAG_SHARE = 1000
@@ -42,7 +43,7 @@ def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]
         ((not site.exact, abs(size - bound)), site)
         for site in sites
         for bound in site.bounds
-        if abs(size - bound) <= slack(site, bound)
+        if abs(size - bound) <= slack(site, bound) * (1 if site.exact else _ESTIMATE_REACH)
     ]
     best = min((distance for distance, _ in near), default=None)
     tied = [site for distance, site in near if distance == best]
