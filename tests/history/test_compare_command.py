@@ -43,8 +43,11 @@ def kinds(deltas):
 def test_a_lower_limit_exits_with_1_and_a_higher_one_with_0(cli, repo, workload, tmp_path):
     high, low = repo.commit(LIMIT=64), repo.commit(LIMIT=32)
     flags = workload, *repo.flags, "--to", 100, "--memory", "256MiB"
+    # As GitHub checks a pull request out: on no branch.
+    repo.git("switch", "--quiet", "--detach")
+    repo.git("branch", "--quiet", "--delete", "main")
 
-    done = cli("compare", *flags, "--base", high, "--head", "main", "--json", "--summary", "pr.md")
+    done = cli("compare", *flags, "--base", high, "--head", low, "--json", "--summary", "pr.md")
     (regression,) = done.json[0]["regressions"]
     assert (done.status, regression["kind"], regression["size"]) == (1, "limit", 32)
     row = "| limit | overflow at 64 elements (measured) | overflow at 32 elements (measured) |"

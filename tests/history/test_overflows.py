@@ -52,9 +52,11 @@ def make_experiment(tmp_path_factory):
     return lambda **options: experiment(folder / "op.py", store=store, options=options)
 
 
-@pytest.mark.parametrize(("head", "sizes"), [(HASHING, []), (HALVED, [2**28])])
-def test_a_halved_limit_is_a_regression_and_a_harmless_site_is_none(make_experiment, head, sizes):
-    template, builds = make_experiment(), [HISTORY.find(PLAIN), HISTORY.find(head)]
+@pytest.mark.parametrize(
+    ("base", "head", "sizes"), [(PLAIN, HASHING, []), (HASHING, HALVED, [2**28])]
+)
+def test_a_harmless_site_raises_no_alarm_and_hides_none(make_experiment, base, head, sizes):
+    template, builds = make_experiment(), [HISTORY.find(base), HISTORY.find(head)]
     found = compare_builds(builds, [Variant(template.workload)], template, (None, 4), 1, trace=True)
 
     assert [(d.kind, d.size, d.function) for d in found.regressions] == [

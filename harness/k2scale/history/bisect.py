@@ -106,9 +106,11 @@ def _search(span: Span, request: BisectRequest, further: bool = False) -> Blame:
 
 def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
     """The first step that was found and, for a limit, those on either side. The largest first."""
-    if not first.step or request.size or request.metric in (Metric.TIME, Metric.MEMORY):
-        return [first] if first.step else []
-    found, parts = [first], span.around(first.step)
+    found = [first] if first.step else []
+    step = first.step or first.excused
+    if not step or request.size or request.metric in (Metric.TIME, Metric.MEMORY):
+        return found
+    parts = span.around(step)
     while parts and len(found) < _MOST_STEPS:
         part = parts.pop(0)
         try:
@@ -116,9 +118,9 @@ def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
         except K2ScaleError as error:
             span.progress.note(f"Further steps were not sought in one stretch: {error}")
             continue
-        if blame.step:
-            found.append(blame)
-            parts += part.around(blame.step)
+        found += [blame] if blame.step else []
+        if step := blame.step or blame.excused:
+            parts += part.around(step)
     if parts:
         span.progress.note(f"There may be more steps than these {_MOST_STEPS}.")
     if len(found) > 1 and request.metric is Metric.LIMIT:

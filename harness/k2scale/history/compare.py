@@ -92,6 +92,20 @@ def find_earlier_site(old: Standing, new: Standing) -> tuple[Site, Site | None] 
     return site, next((each for each in before if each.exact or not site.exact), None)
 
 
+def first_new_size(old: Standing, new: Standing) -> int | None:
+    """Where `new` first has an exact site and `old` has none. Sites below it may be hiding it."""
+    known = [site.size for site in old.sites]
+    sizes = (site.size for site in limiting_sites(new) if site.exact and old.traced)
+    return min(
+        (
+            n
+            for n in sizes
+            if not any(1 / EXACT_MARGIN <= n / each <= EXACT_MARGIN for each in known)
+        ),
+        default=None,
+    )
+
+
 def limiting_sites(standing: Standing) -> list[Site]:
     """The sites that probes have not refuted, the soonest first."""
     left = [site for site in standing.sites if site.status is not SiteStatus.REFUTED]
@@ -133,8 +147,8 @@ def _is_sooner(site: Site, others: list[Site], shared: set[str]) -> bool:
 
     def is_later(other: Site) -> bool:
         margin = EXACT_MARGIN if other.exact and site.exact else _ESTIMATE_MARGIN
-        if 1 / margin <= other.size / site.size <= margin:
-            return False  # The same law, which probes may have taken further in one build.
+        if other.function == site.function and 1 / margin <= other.size / site.size <= margin:
+            return False  # The same site, which probes may have taken further in one build.
         # A rough law far below an exact one is another site, and does not hide it.
         return (site.exact and not other.exact) or predicted_size(other) > size * margin
 

@@ -76,9 +76,10 @@ def bisect_failure(
     if bad.outcome is Outcome.OOM and _is_only_the_import(step, size):
         return Blame(
             f"At size {size:,}, {step.label(step.bad_end)} runs out of memory and "
-            f"{step.label(step.good_end)} does not, but only because more is imported: "
-            "the operation itself takes no more.",
+            f"{step.label(step.good_end)} does not, but the wall moved no further than what is "
+            "imported beside the library, and noise, explain.",
             size,
+            excused=step,
         )
     text = f"At size {size:,} the bad side {describe(bad)}, and the good side {describe(good)}."
     # A given --size must pass on the good end, so behind its memory wall the range is handed on.

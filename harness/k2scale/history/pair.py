@@ -2,12 +2,19 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 
 from k2scale.errors import UnavailableError
-from k2scale.history.compare import Difference, find_earlier_site, find_regressions, predicted_size
+from k2scale.history.compare import (
+    Difference,
+    find_earlier_site,
+    find_regressions,
+    first_new_size,
+    predicted_size,
+)
 from k2scale.history.costs import measure_memory_ratio, measure_time_ratio
 from k2scale.history.overflows import Tracer, describe_site, probe_sites
 from k2scale.history.span import try_out
@@ -80,6 +87,10 @@ class Side:
     def open_prober(self) -> Prober:
         return Prober(self.provision(), self.experiment)
 
+    def probe_sites(self, standing: Standing, below: float = math.inf) -> Standing:
+        with self.open_prober() as prober:
+            return probe_sites(prober, standing, below)
+
     def probe_afresh(self, size: int) -> Probe:
         with self.open_prober() as prober:
             return prober.probe(size, fresh=True)
@@ -146,9 +157,11 @@ def _judge(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
     probes = (old.probe_afresh, new.probe_afresh) if probing else None
     differences = find_regressions(before, after, probes)
     yield from (_limit_delta(each) for each in differences)
+    if probing and (size := first_new_size(before, after)):
+        # A harmless site that both builds have must not hide the new one.
+        before, after = old.probe_sites(before, below=size), new.probe_sites(after, below=size)
     if probing and find_earlier_site(before, after):
-        with new.open_prober() as prober:
-            after = probe_sites(prober, after)
+        after = new.probe_sites(after)
     if sites := find_earlier_site(before, after):
         site, later = sites
         if not any(each.size == predicted_size(site) for each in differences):

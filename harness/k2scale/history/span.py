@@ -27,6 +27,8 @@ class Blame:
     bad_outcome: Outcome | None = None
     next_flags: tuple[str, ...] = ()
     """The flags with which a bisection of the commits between two releases asks the same."""
+    excused: Span | None = None
+    """A step that was found, and is not the library's doing."""
     weight: tuple[float, ...] = ()
     """Of several steps, the one with the greatest is named first."""
 
