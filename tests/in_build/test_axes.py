@@ -90,7 +90,7 @@ def test_a_build_without_the_operation_is_unsupported(monkeypatch, name):
 def test_a_wrong_last_total_is_caught(run_workload, name, options):
     probe = run_workload(name, 3, **options)
     probe.result[-1] += 0.2
-    assert_caught(probe, r"(total of lattice|loss of utterance) 2")
+    assert_caught(probe, r"total of lattice 2|loss of (an )?utterance")
 
 
 @cases("total_scores", "ctc_loss", "rnnt_loss")

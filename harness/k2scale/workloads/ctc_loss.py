@@ -19,8 +19,9 @@ PRELOAD = ("torch", "k2")
 CHOICES = {"grow": ("batch", "frames", "symbols", "tokens")}
 
 _BEAM = 10.0
-# As in a trained network, one alignment stands out, so the beam loses next to nothing.
-_ALIGNED_SCORE, _BEST_OTHER_SCORE = -0.25, -4.0
+# As in a trained network, each symbol sounds at its frame or the next, so the beam loses next to
+# nothing, and every utterance has the same loss.
+_ALIGNED_SCORE, _LATE_SCORE, _BEST_OTHER_SCORE = -0.25, -2.0, -16.0
 _LOST_PER_SYMBOL = 1e-3
 
 check_options = _transcripts.check_options
@@ -50,6 +51,7 @@ def setup(
     log_probs = to_torch(noise, device).add_(_BEST_OTHER_SCORE)
     alignment = torch.full((n.batch, n.frames), _transcripts.BLANK, dtype=torch.long, device=device)
     alignment[:, times] = transcripts
+    log_probs[:, 1:].scatter_(2, alignment[:, :-1, None], _LATE_SCORE)
     log_probs.scatter_(2, alignment[:, :, None], _ALIGNED_SCORE)
     segments = torch.tensor([[i, 0, n.frames] for i in range(n.batch)], dtype=torch.int32)
     return Inputs(log_probs.requires_grad_(), segments, transcripts.tolist())
@@ -64,7 +66,7 @@ def run(inputs: Inputs) -> _adapter.Tensor:
 
 
 def check(inputs: Inputs, result: _adapter.Tensor) -> None:
-    """The first and the last utterance against torch's own CTC loss."""
+    """All losses, and the first and the last gradient, against torch's own CTC loss."""
     assert_count(len(result), len(inputs.transcripts), "losses")
     for number in sorted({0, len(result) - 1}):
         symbols = inputs.transcripts[number]
@@ -76,7 +78,7 @@ def check(inputs: Inputs, result: _adapter.Tensor) -> None:
         loss = torch.nn.functional.ctc_loss(log_probs, targets[None, 1:], *lengths, reduction="sum")
         loss.backward()
         slack = _LOST_PER_SYMBOL * len(symbols)
-        assert_close(float(result[number]), float(loss), f"loss of utterance {number:,}", slack)
+        assert_close(result.cpu().numpy(), float(loss), "loss of an utterance", slack)
         # torch's gradient includes that of a softmax before the loss.
         expected = (log_probs.grad - log_probs.detach().exp())[:, 0].numpy()
         found = inputs.log_probs.grad[number].cpu()[:, columns].numpy()
