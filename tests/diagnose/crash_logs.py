@@ -213,6 +213,11 @@ FAILURES = {
         "overflow",
         None,
     ),
+    "before shortest path itself": (
+        k2_failure(NEGATIVE_SIZE, "shortest_path", "k2::GetStateBatches(k2::Ragged<k2::Arc>&)"),
+        "overflow",
+        None,
+    ),
     "merge map on a card": (interleaved("t", " ", "==", "-911"), "overflow", None),
     "negative size on a card": (
         interleaved("n", ">=", "-2000000000", file="fsa"),

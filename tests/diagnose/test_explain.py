@@ -1,16 +1,16 @@
 import gzip
 import io
-import re
 from pathlib import Path
 
 import pytest
 from diagnose import crash_logs as logs
 from diagnose.crash_logs import FAILURES, k2_failure, traceback
+from recorder import Recorder
 
 from k2scale.diagnose import rules
 from k2scale.explain import explain_log
-from k2scale.forecast.summary import KnownLimit, Summary
-from k2scale.records import Outcome
+from k2scale.forecast.recorded import Summary
+from k2scale.forecast.summary import summarise
 
 INDEX_TOO_MANY_COPIES = """
 import k2, torch
@@ -20,66 +20,97 @@ k2.index_fsa(graphs, torch.zeros(3000, dtype=torch.int32))
 """
 
 
-def advice(log, limits=()):
-    (explanation,) = explain_log(io.BytesIO(log.encode()), Summary(list(limits)))
+MERGE_MAP = FAILURES["merge map"][0]
+
+
+@pytest.fixture
+def recorder(tmp_path):
+    return Recorder(tmp_path / "records")
+
+
+def advice(log, recorder=None):
+    summary = summarise(recorder.store) if recorder else Summary()
+    (explanation,) = explain_log(io.BytesIO(log.encode()), summary)
     return "\n".join(explanation.advice)
-
-
-def known(version, largest_ok, rule=None):
-    return KnownLimit(
-        workload="index-skewed",
-        options={},
-        version=version,
-        commit=None,
-        date=f"202{version[0]}-01-01",
-        outcome=Outcome.OVERFLOW if rule else None,
-        rule=rule,
-        size=largest_ok + 1 if rule else None,
-        counts={},
-        largest_ok=largest_ok,
-    )
 
 
 def test_advice_says_how_far_to_prune():
     text = advice(k2_failure(logs.BYTE_OFFSET, "compose"))
     assert "Prune G: the count that overflowed must fall by at least 11%" in text
-    assert "modified=True" in text
-
-
-def test_the_modified_topology_is_not_offered_for_a_step_before_h():
-    text = advice(k2_failure(logs.BYTE_OFFSET, "remove_epsilon"))
-    assert "modified topology will not help" in text
-    assert "modified=True" not in text
 
 
 def test_a_full_card_is_told_from_one_that_others_hold():
-    full = advice(traceback(logs.cuda_oom("13.00 GiB"), "intersect_dense"))
+    full = advice(traceback(logs.cuda_oom("2.50 GiB"), "intersect_dense"))
     shared = advice(traceback(logs.cuda_oom("2.00 GiB", held="1.00 GiB"), "intersect_dense"))
-    assert re.search("Shrink the batch.* at least 50%", full)
+    assert "longest utterance" in full
+    assert "%" not in full
     assert "nvidia-smi" in shared
     assert "Shrink" not in shared
+
+
+def test_a_request_that_would_have_fitted_is_remarked():
+    assert "was not full" in advice(traceback(logs.cuda_oom("1.00 GiB", "6.00 GiB", "4.50 GiB")))
+    assert "was not full" not in advice(traceback(logs.cuda_oom("2.00 GiB")))
+
+
+def test_a_determinize_that_never_ended_is_explained():
+    assert "disambiguation symbols" in advice("10:00:01 INFO [run.py:9] Determinizing LG\n")
 
 
 def test_an_unrelated_error_gets_no_advice_on_size():
     assert advice(FAILURES["small tensor"][0]) == ""
 
 
+def test_advice_names_the_versions_with_a_limit_and_the_one_that_moved_it(recorder):
+    for version in ("1.1", "1.2", "1.3", "2.0"):
+        recorder.trace("long", [1000], "k2::Merge", version=version, unit="frames")
+    recorder.onset("long", 1000, MERGE_MAP, version="1.2", unit="frames")
+    recorder.onset("long", 2000, MERGE_MAP, version="2.0", unit="frames")
+    text = advice(MERGE_MAP, recorder)
+    assert "in k2::Merge: `long` fails from 1,000 frames" in text
+    assert "k2 1.1 to 1.3 (builds: measured on 1, predicted by traces on 2)" in text
+    assert "Move to k2 2.0 or later, which passes at that size, and fails from 2,000" in text
+
+
 @pytest.mark.parametrize(
-    ("limits", "expected"),
+    ("version", "passed", "expected"),
     [
-        ([known("3.0", 999), known("1.0", 99, "uint16-cast"), known("2.0", 999)], "Move to 2.0"),
-        ([known("1.0", 999), known("2.0", 99, "uint16-cast")], "older builds .* up to 1.0"),
-        ([known("1.0", 99, "uint16-cast"), known("2.0", 98, "row-splits")], "No .* up to 2.0"),
-        ([known("1.0", 99, "uint16-cast"), known("2.0", 50)], "No recorded build"),
+        ("3.0", 5000, "Move to k2 3.0"),
+        ("1.0", 5000, "The last without it is k2 1.0"),
+        ("3.0", 500, "No recorded build is known to pass"),
     ],
 )
-def test_advice_names_only_a_build_that_was_seen_to_pass(limits, expected):
-    assert re.search(expected, advice(FAILURES["uint16"][0], limits))
+def test_advice_names_only_a_build_that_was_seen_to_pass(recorder, version, passed, expected):
+    recorder.onset("long", 1000, MERGE_MAP, version="2.0")
+    recorder.ending("long", passed, version=version)
+    assert expected in advice(MERGE_MAP, recorder)
 
 
-def test_records_of_k2_are_not_cited_for_another_library():
-    limits = [known("1.0", 99, "negative-size"), known("2.0", 999)]
-    assert "2.0" not in advice(FAILURES["scipy dimension"][0], limits)
+def test_a_common_check_matches_only_in_the_same_function_or_operation(recorder):
+    def failure(operation, function):
+        return k2_failure(logs.NEGATIVE_SIZE, operation, function).replace("Step", "Init")
+
+    recorder.onset("ctc-topo", 1000, failure("ctc_topo", "k2::CtcTopo(int)"))
+    assert "It matches" in advice(failure(None, "k2::CtcTopo(int)"), recorder)
+    assert "has a limit like it" in advice(failure("ctc_topo", "k2::Other(int)"), recorder)
+    assert "ctc-topo" not in advice(failure("connect", "k2::Connect(int)"), recorder)
+    assert "ctc-topo" not in advice(FAILURES["scipy dimension"][0], recorder)
+
+
+@pytest.mark.parametrize(("onset", "offered"), [(None, False), (1001, False), (9000, True)])
+def test_a_remedy_is_offered_only_where_it_was_seen_to_work(recorder, onset, offered):
+    log = k2_failure(logs.BYTE_OFFSET, "compose")
+    recorder.onset("compose-hlg", 1000, log)
+    if onset:
+        recorder.onset("compose-hlg", onset, log, topo="modified")
+    assert ("modified" in advice(log, recorder)) == offered
+
+
+@pytest.mark.parametrize(("old_bytes", "offered"), [(200, True), (60, False)])
+def test_a_version_that_needs_clearly_less_memory_is_advised(recorder, old_bytes, offered):
+    recorder.probe("arc-sort", 10**6, old_bytes, version="1.0")
+    recorder.probe("arc-sort", 10**6, 50, version="2.0")
+    assert ("move to 2.0" in advice(traceback("MemoryError", "arc_sort"), recorder)) == offered
 
 
 def test_json_gives_one_finding_a_line_from_stdin(cli):

@@ -1,52 +1,6 @@
 import numpy as np
 import pytest
-
-from k2scale.records import (
-    Budget,
-    BuildInfo,
-    Conditions,
-    Limit,
-    Machine,
-    Onset,
-    Outcome,
-    Probe,
-    WorkloadInfo,
-)
-from k2scale.store import Store
-
-MIB = 2**20
-
-
-class Recorder:
-    """Writes records of an imaginary k2, newer than any real one, so that they overrule."""
-
-    def __init__(self, root):
-        self.root = root
-        self.store = Store(root)
-
-    def conditions(self, workload, version, options):
-        info = WorkloadInfo(workload, "1", options=options)
-        build = BuildInfo("k2", version, key=version)
-        return Conditions(build, info, "cpu", Budget(2**30), Machine("test"))
-
-    def limit(self, workload, size=None, counts=None, *, to=10**10, version="99.0", **options):
-        onsets = [Onset(Outcome.OVERFLOW, size, counts=counts or {})] if size else []
-        conditions = self.conditions(workload, version, options)
-        self.store.append(Limit(conditions, 1, to, size - 1 if size else to, onsets, [], 1))
-
-    def probe(self, workload, arcs, bytes_per_arc, *, version="99.0", waited=0.0, **options):
-        peak = arcs * bytes_per_arc
-        probe = Probe(
-            self.conditions(workload, version, options),
-            arcs,
-            Outcome.OK,
-            seconds=arcs * 1e-6 + waited,
-            waited_seconds=waited,
-            peak_bytes=peak,
-            resident_bytes=100 * MIB + peak,
-            counts={"arcs": arcs},
-        )
-        self.store.append(probe)
+from recorder import Recorder
 
 
 @pytest.fixture

@@ -65,7 +65,7 @@ def test_a_forecast_brackets_the_true_build_and_its_pruning_fits(
     recipe, truth, newest_k2, recorder
 ):
     onset = truth["compose-hlg"].counts["arcs"] * 4 // 5
-    recorder.limit("index-ragged", onset, {"indexes": onset}, version="1.23.4", axes=2)
+    recorder.limit("index-ragged", onset, {"indexes": onset}, version="1.23.4")
     curve = Prunings(recipe, "standard")
     check = check_recipe(curve, 2**40, load_summary(recorder.store), newest_k2, Progress())
 
@@ -107,10 +107,24 @@ def test_arpa_numbered_text_and_symbolic_text_give_the_same_grammar(tiny):
     assert others == [first, first]
 
 
-def test_a_model_in_another_case_than_the_lexicon_is_refused(tiny):
-    (tiny / "lexicon.txt").write_text("A AH\nB B IY\n")
-    with pytest.raises(BadInputError, match="same case"):
+@pytest.mark.parametrize(
+    ("lexicon", "cause"),
+    [
+        ("A AH\nB B IY\n", "same case"),
+        ("a AH\nB B IY\n", "same case"),
+        ("x AH\ny B IY\n", "share only 0 words"),
+        ("a 1.0 AH\nb B IY\n", "probability for the word 'a'"),
+    ],
+)
+def test_a_lexicon_that_does_not_match_the_model_is_refused(tiny, lexicon, cause):
+    (tiny / "lexicon.txt").write_text(lexicon)
+    with pytest.raises(BadInputError, match=cause):
         read_recipe(tiny, tiny / "lm.arpa")
+
+
+def test_a_lexicon_may_hold_a_part_of_the_models_words(tiny):
+    (tiny / "lexicon.txt").write_text("a AH\n")
+    assert read_recipe(tiny, tiny / "lm.arpa").left_out == 3
 
 
 @pytest.mark.parametrize("silence", [None, 3])

@@ -247,3 +247,13 @@ def test_a_token_that_tokens_txt_lacks_is_named(tmp_path):
     (tmp_path / "tokens.txt").write_text(SYMBOLS)
     with pytest.raises(BadInputError, match="token 'B'"):
         read_lang(tmp_path)
+
+
+@pytest.mark.parametrize("columns", ["1.0", "1", "2.5e-1", "1 0.2 1.31 0.97"])
+def test_kaldis_probabilities_are_no_tokens(file, columns):
+    lines = (line.replace(" ", f" {columns} ", 1) for line in LEXICON.splitlines())
+    assert read_lexicon(file("\n".join(lines))) == read_lexicon(file(LEXICON))
+
+
+def test_numbered_tokens_are_no_probabilities(file):
+    assert read_lexicon(file("a 1 7\nb 2 7\n")) == [(b"a", [b"1", b"7"]), (b"b", [b"2", b"7"])]

@@ -66,4 +66,9 @@ def run() -> NoReturn:
     except K2ScaleError as error:
         print_error(str(error))
         sys.exit(error.exit_status)
+    except SystemExit as stop:
+        # typer and rich answer a closed pipe with 1, which is a verdict of `check` and `compare`.
+        if isinstance(stop.__context__, BrokenPipeError):
+            sys.exit(128 + signal.SIGPIPE)
+        raise
     sys.exit(0)

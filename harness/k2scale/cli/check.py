@@ -34,7 +34,7 @@ def check(
     lm: Annotated[Path | None, _option("--lm", "FILE", "G, as ARPA or OpenFst text.")] = None,
     lg: Annotated[Path | None, _option("--lg", "FILE", "LG, as text or LG.pt.")] = None,
     tokens: Annotated[
-        str | None, _option("--tokens", "V", "With --lg: the tokens, blank not counted.")
+        str | None, _option("--tokens", "V", "With --lg and no LANG_DIR: the tokens, less blank.")
     ] = None,
     topo: Annotated[str, _option("--topo", "NAME", "H: standard or modified.")] = "standard",
     silence: Annotated[

@@ -32,6 +32,7 @@ _TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?
 _OVER_MAXIMUM = phrases(r"<=? (?:INT(?:32)?_MAX|(?:std::)?numeric_limits<\w*int)", r"overflow")
 _BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_splits\.Back")
 _MERGE_MAP = phrases(r"t == oarc_idx1")
+_MERGING = {"intersect_dense_pruned", "rnnt_decode"}
 _ONLY_T = "t" * 8
 
 _INDEX_BYTES = 4
@@ -73,8 +74,8 @@ def _read_interleaved(text: str, stack: Stack) -> Diagnosis:
     wrapped = [
         int(each) for each in re.findall(r"-\d{1,10}", statement) if looks_wrapped(int(each))
     ]
-    # The rest of a long check is often lost, and only one in this file compares a bare `t`.
-    if "intersect_dense_pruned" in stack.operations and _ONLY_T in statement:
+    # The rest of a long check is often lost, and these files have one that compares a bare `t`.
+    if stack.operations & _MERGING and _ONLY_T in statement:
         return Diagnosis(rules.MERGE_MAP)
     if wrapped and not _NOT_A_COUNT.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
@@ -104,7 +105,7 @@ def _read_sides(condition: str, left: int, right: int, stack: Stack) -> Diagnosi
         size = (left + 2**32) // _BUCKETS_PER_KEY
         return counted(rules.HASH_BUCKETS, size, INT32_LIMIT // _BUCKETS_PER_KEY, "keys")
     if looks_wrapped(low) and not _NOT_A_COUNT.search(condition):
-        if "shortest_path" in stack.operations:
+        if stack.in_shortest_path:
             return Diagnosis(rules.UNINITIALISED_SIZE)
         return went_negative(rules.NEGATIVE_SIZE, low)
     if "num_elems==row_splits[num_rows]" in condition:

@@ -17,6 +17,7 @@ from k2scale.diagnose.rules import (
     phrases,
     went_negative,
 )
+from k2scale.diagnose.stack import read_frame
 from k2scale.records import Evidence, KillReason, Outcome, Phase
 from k2scale.units import format_bytes
 
@@ -108,10 +109,11 @@ def _in_a_probe(failure: Failure, traceback: str) -> Failure:
     """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
     # In a log, an array of -1 elements is likelier a slip. Here it is one of 2^32 - 1.
     array = _NEGATIVE_ARRAY.search(failure.line)
-    if array and failure.stack.operation != "shortest_path":
-        failure = replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
-    if failure.reading.rule is rules.NEGATIVE_SIZE and ", in shortest_path" in traceback:
-        return replace(failure, reading=Diagnosis(rules.UNINITIALISED_SIZE))
+    if array or failure.reading.rule is rules.NEGATIVE_SIZE:
+        if (failure.stack | read_frame(traceback)).in_shortest_path:
+            return replace(failure, reading=Diagnosis(rules.UNINITIALISED_SIZE))
+        if array:
+            return replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
     return failure
 
 

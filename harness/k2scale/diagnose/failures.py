@@ -41,6 +41,7 @@ _WRONG_NUMPY = phrases(
     r"numpy\.\w+ size changed|multiarray failed to import|compiled using NumPy 1",
     r"cannot import name '\w+' from 'numpy|was removed in the NumPy 2",
 )
+_CONDITION = phrases(r"Check failed:? (.{1,200}?)\( -?[\d.]+ vs")
 _CLASS_FIRST = re.compile(r"\s*[\w.]+(?::|\s*$)")
 # A launcher or another rank may print these between a check and its traceback.
 _INTERJECTIONS = (rules.DIED, rules.BEAM_REDUCED)
@@ -58,6 +59,12 @@ class Failure:
     stack: Stack
     link: str = ""
     """The line that chains it to the failure before it, which was being handled."""
+
+    @property
+    def check(self) -> str | None:
+        """The condition of a failed check, without its white space and its numbers."""
+        found = _CONDITION.search(self.line)
+        return "".join(found[1].split()) if found else None
 
 
 def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:

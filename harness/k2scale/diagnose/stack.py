@@ -11,6 +11,7 @@ from k2scale.diagnose.rules import phrases
 
 # Callers come before the operations that they use, so the first match is what the user asked for.
 _OPERATIONS = (
+    "rnnt_decode",
     "rnnt_loss",
     "ctc_loss",
     "shortest_path",
@@ -37,8 +38,11 @@ _CALL = re.compile(
     re.IGNORECASE,
 )
 # A kernel has no stack, and these files hold one operation each.
-_KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?)\.cu")
+_KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?|rnnt_decode)\.cu")
 _FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
+# These report or allocate for every operation, and so do not tell one failure from another.
+_UBIQUITOUS = ("Init", "Array1", "GetStackTrace", "NewRegion", "Allocate")
+_MOST_FUNCTIONS = 32
 _ANNOUNCEMENTS = (
     ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),
     ("determinize", phrases(r"\b(?:fst)?determiniz")),
@@ -51,6 +55,7 @@ _ANNOUNCEMENTS = (
 class Mark(Enum):
     """A telling part of a stack, with the pattern that finds it."""
 
+    SCORING = r"state_batches|StateBatches|entering_arc|incoming_arcs|forward_scores|Transposable"
     SPARSE = r"scipy[/\\.]sparse|cusparse"
     GRAPH_SCRIPT = r"compile_h?lg"
     TRAINING = r"train\w*\.py|mmi\w*\.py|_loss\b"
@@ -61,27 +66,30 @@ class Mark(Enum):
 class Stack:
     operations: frozenset[str] = frozenset()
     marks: frozenset[Mark] = frozenset()
-    functions: frozenset[str] = frozenset()
-    """k2's C++ functions, without class or arguments."""
+    functions: tuple[str, ...] = ()
+    """k2's C++ functions, without class or arguments, innermost first."""
 
     def __or__(self, other: Stack) -> Stack:
-        return Stack(
-            self.operations | other.operations,
-            self.marks | other.marks,
-            self.functions | other.functions,
-        )
+        functions = tuple(dict.fromkeys(self.functions + other.functions))[:_MOST_FUNCTIONS]
+        return Stack(self.operations | other.operations, self.marks | other.marks, functions)
 
     @property
     def operation(self) -> str | None:
         """The outermost k2 operation."""
         return next((name for name in _OPERATIONS if name in self.operations), None)
 
+    @property
+    def in_shortest_path(self) -> bool:
+        """In its own code, and not in the scoring that it calls first."""
+        return "shortest_path" in self.operations and Mark.SCORING not in self.marks
+
 
 @lru_cache(maxsize=512)
 def read_frame(text: str) -> Stack:
     calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
     names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
-    return Stack(names, _marks(text), frozenset(_FUNCTION.findall(text)))
+    functions = tuple(each for each in _FUNCTION.findall(text) if each not in _UBIQUITOUS)
+    return Stack(names, _marks(text), functions)
 
 
 def read_progress(line: str) -> Stack:

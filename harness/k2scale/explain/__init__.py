@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.diagnose.rules import Cause
-from k2scale.explain.advice import advise, advise_on_builds
+from k2scale.explain.advice import advise
 from k2scale.explain.log import Finding, read_log
-from k2scale.forecast.summary import KnownLimit, Summary, load_summary
+from k2scale.forecast.recorded import Summary
+from k2scale.forecast.summary import load_summary
 
 
 @dataclass(frozen=True)
@@ -37,17 +37,12 @@ def explain_log(
 ) -> list[Explanation]:
     """One for each failure, and at least one. `summary` stands in for the shipped records."""
     findings = read_log(Path(log) if isinstance(log, str | os.PathLike) else log)
-    limits = (summary or load_summary()).limits
-    return [_explain(finding, limits) for finding in findings]
+    summary = summary or load_summary()
+    return [_explain(finding, summary) for finding in findings]
 
 
-def _explain(finding: Finding, limits: Sequence[KnownLimit]) -> Explanation:
+def _explain(finding: Finding, summary: Summary) -> Explanation:
     reading, operation = finding.reading, finding.stack.operation
-    advice = advise(finding)
-    # Records of k2 say nothing about a failure in another library.
-    in_k2 = operation is not None or "Check failed" in (finding.line or "")
-    if reading.rule.cause is Cause.OVERFLOW and in_k2:
-        advice += filter(None, [advise_on_builds(reading.rule.name, operation, limits)])
     return Explanation(
         cause=reading.cause,
         size=reading.size,
@@ -57,7 +52,7 @@ def _explain(finding: Finding, limits: Sequence[KnownLimit]) -> Explanation:
         rule=reading.rule.name,
         operation=operation,
         summary=reading.summary,
-        advice=advice,
+        advice=list(advise(finding, summary)),
         line=finding.line,
         line_number=finding.first_line or None,
         messages=finding.messages,

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator
 from enum import Enum, auto
 
-from k2scale.chronology import build_order
 from k2scale.diagnose import rules
-from k2scale.diagnose.rules import Cause
+from k2scale.diagnose.rules import Cause, Diagnosis
 from k2scale.diagnose.stack import Mark, Stack
+from k2scale.explain.known import advise_on_limit, advise_on_memory
 from k2scale.explain.log import Finding
-from k2scale.forecast.summary import KnownLimit
-from k2scale.records import Basis
+from k2scale.forecast.recorded import Summary
 
 
 class _Work(Enum):
@@ -25,20 +24,33 @@ class _Work(Enum):
 
 
 _BEFORE_H = ("determinize", "remove_epsilon")
-_ON_BATCHES = ("index_fsa", "intersect_dense", "get_tot_scores", "get_incoming_arcs")
-_SEARCHES = ("intersect_dense_pruned", "intersect_device", "shortest_path")
+_ON_BATCHES = (
+    "index_fsa",
+    "intersect_dense",
+    "get_tot_scores",
+    "get_incoming_arcs",
+    "ctc_loss",
+    "rnnt_loss",
+)
+_SEARCHES = ("intersect_dense_pruned", "intersect_device", "shortest_path", "rnnt_decode")
 _SHRINK = {
     _Work.GRAPH: "Prune G",
     _Work.TOPOLOGY: "Use fewer tokens",
     _Work.BATCH: "Shrink the batch (--max-duration in icefall)",
-    _Work.SEARCH: "Narrow the beams, or shrink the batch",
-    _Work.SPARSE: "Work on blocks of rows, or give the matrices int64 indices",
-    _Work.OTHER: "Shrink the graph or the batch",
+    _Work.SEARCH: "Use a smaller batch, shorter recordings or a smaller graph",
+    _Work.SPARSE: "Use smaller matrices",
+    _Work.OTHER: "Use a smaller input",
 }
 _HALVE_THE_INPUT = "Run it on half the input: a failure that goes away points to size."
 _FIND_THE_KERNEL = "Run it with CUDA_LAUNCH_BLOCKING=1 and K2_SYNC_KERNELS=1, or on the CPU."
 _MATCH_THE_BUILD = "Install a build that matches your torch and CUDA; see `k2scale doctor`."
+_ENDLESS = (
+    "determinize never ends on a graph that cannot be determinized, as when L lacks the "
+    "disambiguation symbols or G backs off by epsilon in place of #0. If a small G fails too, "
+    "look there."
+)
 _BY_RULE = {
+    rules.UNFINISHED: ["See whether the process still runs and grows. A kill shows in `dmesg`."],
     rules.ALLOCATION_CAP: ["If the machine has that much memory, raise K2_MAX_CPU_MEM_ALLOCATE."],
     rules.KILLED: ["Confirm it with `dmesg -T | grep -i oom`, or `sacct -j JOB -o State,MaxRSS`."],
     rules.JOB_OOM: ["Ask for more memory: --mem in Slurm, --memory in Docker."],
@@ -63,24 +75,47 @@ _BY_RULE = {
 }
 
 
-def advise(finding: Finding) -> list[str]:
-    rule = finding.reading.rule
-    advice = list(_BY_RULE.get(rule, ()))
-    if rule.cause not in (Cause.OVERFLOW, Cause.OOM):
-        return advice
-    if finding.reading.crowded:
-        return ["Something else holds most of the card: see who with `nvidia-smi`, and free it."]
+def advise(finding: Finding, summary: Summary) -> Iterator[str]:
+    reading, operation = finding.reading, finding.stack.operation
+    yield from _BY_RULE.get(reading.rule, ())
     work = _work(finding.stack)
-    advice.append(_SHRINK[work] + _how_much(finding))
-    advice += _about_topology(finding.stack, work)
-    if finding.stack.operation == "determinize" and rule.cause is Cause.OOM:
-        advice.append(
-            "determinize grows without end when L lacks disambiguation symbols: "
-            "if a small G fails too, check the lexicon."
+    if reading.cause is Cause.OVERFLOW:
+        yield _SHRINK[work] + _how_much(reading)
+    elif reading.cause is Cause.OOM:
+        yield from _about_memory(reading, work)
+        yield from advise_on_memory(operation, summary)
+    elif reading.cause is Cause.UNKNOWN and reading.rule in (rules.EXCEPTION, rules.FAILED_CHECK):
+        yield f"No rule knows this message. {_HALVE_THE_INPUT}"
+    yield from advise_on_limit(finding, summary)
+    is_size = reading.cause in (Cause.OVERFLOW, Cause.OOM)
+    never_ended = reading.cause is Cause.OOM or reading.rule in (rules.UNFINISHED, rules.TIME_LIMIT)
+    if operation == "determinize" and never_ended:
+        yield _ENDLESS
+    if (
+        work is _Work.GRAPH
+        and (is_size or never_ended)
+        and Mark.DECODING not in finding.stack.marks
+    ):
+        yield "`k2scale check LANG_DIR --lm FILE` says how many n-grams would fit."
+
+
+def _about_memory(reading: Diagnosis, work: _Work) -> Iterator[str]:
+    if reading.crowded:
+        yield "Something else holds most of the card: see who with `nvidia-smi`, and free it."
+        return
+    if reading.had_room:
+        yield (
+            "The request is smaller than what was free, so the card was not full. Look for a cap "
+            "on the process (torch.cuda.set_per_process_memory_fraction), or for another process "
+            "that held the card at that moment."
         )
-    if work is _Work.GRAPH:
-        advice.append("`k2scale check LANG_DIR --lm FILE` says how many n-grams would fit.")
-    return advice
+    if reading.rule is rules.GPU_MEMORY and work in (_Work.BATCH, _Work.SEARCH, _Work.OTHER):
+        yield (
+            "Look at the longest utterance of the failing batch first. A batch is padded to it, "
+            "so one overlong utterance can fill the card, and a smaller batch may not help."
+        )
+    # The request that failed is only the first that did not fit.
+    yield f"{_SHRINK[work]}; the log does not say how much memory the whole step needs."
 
 
 def _work(stack: Stack) -> _Work:
@@ -100,50 +135,8 @@ def _work(stack: Stack) -> _Work:
     return _Work.SEARCH if Mark.DECODING in stack.marks else _Work.OTHER
 
 
-def _how_much(finding: Finding) -> str:
-    reading = finding.reading
+def _how_much(reading: Diagnosis) -> str:
     if reading.overshoot is None:
         return "; the log does not say by how much."
     percent = min(99, max(1, math.ceil(100 * (1 - 1 / reading.overshoot))))
-    what = "memory in use" if reading.rule.cause is Cause.OOM else "count that overflowed"
-    return f": the {what} must fall by at least {percent}% (derived)."
-
-
-def _about_topology(stack: Stack, work: _Work) -> list[str]:
-    modified = "k2.ctc_topo(..., modified=True), whose arcs grow with the tokens, not their square"
-    if work is _Work.TOPOLOGY:
-        return [f"Or use {modified}."]
-    if stack.operation in _BEFORE_H:
-        return ["The modified topology will not help, as this step comes before H is used."]
-    if stack.operation in ("compose", "index_fsa", "intersect_dense", "intersect_dense_pruned"):
-        return [f"If the graph is built on the standard CTC topology, try {modified}."]
-    return []
-
-
-def advise_on_builds(rule: str, operation: str | None, limits: Sequence[KnownLimit]) -> str | None:
-    """Say what the records show for the workload that is most like the failure."""
-    limits = [limit for limit in limits if limit.package == "k2"]
-    failing = [limit for limit in limits if limit.rule == rule and limit.size is not None]
-    if not failing:
-        return None
-    stem = (operation or "").replace("_", "-")
-    related = [limit for limit in failing if stem and limit.workload.startswith(stem)] or failing
-    like = min(related, key=lambda limit: (limit.basis is not Basis.MEASURED, _subject(limit)))
-    history = [limit for limit in limits if _subject(limit) == _subject(like)]
-    history.sort(key=lambda limit: build_order(limit.package, limit.version, limit.date))
-    failed = [limit for limit in history if limit in failing][-1]
-    size = failed.size or 0
-    passing = [limit for limit in history if (limit.largest_ok or 0) >= size]
-    later = [limit for limit in passing if history.index(limit) > history.index(failed)]
-
-    record = f"{_subject(like)} fails this way at {size:,} on {failed.version} ({failed.basis})"
-    if later:
-        return f"Move to {later[0].version} or later: {record}, and passes there."
-    if passing:
-        return f"Only older builds are known to pass, up to {passing[-1].version}: {record}."
-    return f"No recorded build, up to {history[-1].version}, is known to pass: {record}."
-
-
-def _subject(limit: KnownLimit) -> str:
-    settings = [f"{key}={value}" for key, value in sorted(limit.options.items())]
-    return " ".join([limit.workload, *settings]) + ("" if limit.device == "cpu" else " on a GPU")
+    return f": the count that overflowed must fall by at least {percent}% (derived)."

@@ -121,6 +121,7 @@ class Finding:
     last_line: int = 0
     messages: int = 0
     """How many reported it. In a flood of repeats, only some are counted."""
+    check: str | None = None
 
 
 def read_log(log: Path | BinaryIO) -> list[Finding]:
@@ -201,7 +202,15 @@ class _Tally:
                 )
                 return
         group.append(
-            Finding(reading, failure.stack, failure.line, failure.number, failure.number, 1)
+            Finding(
+                reading,
+                failure.stack,
+                failure.line,
+                failure.number,
+                failure.number,
+                1,
+                failure.check,
+            )
         )
 
     def findings(self) -> list[Finding]:

@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import astuple, replace
 from pathlib import Path
 
 from k2scale.builds.select import select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, unknown
+from k2scale.forecast.batch import Batch, largest_batch
 from k2scale.forecast.calibration import (
     PLAIN_ARC_BYTES,
     Calibration,
@@ -21,10 +22,9 @@ from k2scale.forecast.calibration import (
     run_trials,
 )
 from k2scale.forecast.inputs import CountedLg, count_lg, load_recipe
-from k2scale.forecast.recorded import Ceilings, likest_cost, recorded_costs
+from k2scale.forecast.recorded import Ceilings, Cost, Summary, likest_cost
 from k2scale.forecast.result import (
     BYTES_MARGIN,
-    Batch,
     Check,
     Overflow,
     StageForecast,
@@ -34,17 +34,21 @@ from k2scale.forecast.result import (
     overall_verdict,
 )
 from k2scale.forecast.structure import count_stages
-from k2scale.forecast.summary import Summary, load_summary
+from k2scale.forecast.summary import load_summary
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.graphs.count import TOPOLOGIES, Size
+from k2scale.graphs.files.lang import read_highest_token
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
 from k2scale.progress import Progress
 from k2scale.records import Basis
 from k2scale.runner.experiment import Build, default_memory
 from k2scale.store import Store
-from k2scale.units import parse_bytes, parse_count
+from k2scale.units import MIB, parse_bytes, parse_count
 
+# compose frees a small block for each state, which glibc keeps while a later array lies above it.
+# Arrays of a larger graph are mapped, and pin nothing.
+_KEPT_BYTES_PER_STATE, _MOST_KEPT = 64, 96 * MIB
 # A build of up to this many arcs takes about a second, so it is simply run.
 _TINY_ARCS = 500_000
 # The largest pruning: at most this share of the n-grams, and about this many arcs of HLG.
@@ -73,8 +77,11 @@ def check_graph(
         raise unknown("topology", topo, TOPOLOGIES)
     memory_bytes = default_memory() if memory is None else parse_bytes(str(memory))
     summary = load_summary(store)
-    if lg and tokens is not None and not (lang_dir or lm or silence):
-        highest = _parse_tokens(str(tokens))
+    if lg and (lang_dir or tokens is not None) and not (lm or silence):
+        if tokens is None:
+            highest = read_highest_token(Path(lang_dir or ""))
+        else:
+            highest = _parse_tokens(str(tokens))
         versions = _versions(sources, summary, progress)
         progress.doing(f"Reading {lg}")
         counted = count_lg(Path(lg), highest, topo)
@@ -88,7 +95,9 @@ def check_graph(
                 curve, memory_bytes, summary, candidate.provision(progress), progress
             )
     else:
-        raise BadInputError("Give either LANG_DIR --lm FILE, or --lg FILE --tokens V.")
+        raise BadInputError(
+            "Give either LANG_DIR --lm FILE, or --lg FILE with LANG_DIR or --tokens V."
+        )
 
 
 def _parse_tokens(text: str) -> int:
@@ -103,56 +112,68 @@ def _parse_tokens(text: str) -> int:
 
 def _versions(sources: Sources, summary: Summary, progress: Progress) -> list[str | None]:
     """Nothing is installed, and the index is asked only about a version that is not on record."""
-    recorded = {each.version for each in summary.limits} | {each.version for each in summary.costs}
+    recorded = {each.version for each in summary.builds}
     if replace(sources, k2=()) == Sources() and recorded.issuperset(sources.k2):
         return [*dict.fromkeys(sources.k2)] or [None]
     return [candidate.revision.version for candidate in select_candidates(sources, progress)]
 
 
 def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | None) -> Check:
-    ceilings = Ceilings.recorded(summary, version)
-    topology = topology_stage(lg.tokens, lg.topo, summary, version, held=lg.nbytes)
-    overflow = find_overflow(lg.hlg.arcs, "arcs", ceilings.composition)
+    """icefall's last stages, in a script that loads LG and keeps it and H to the end."""
+    version = version or summary.newest_release
+    topology = topology_stage(lg.tokens, lg.topo, summary, version, held=lg.loaded_bytes)
+    overflow = find_overflow(lg.hlg.arcs, "arcs", Ceilings.recorded(summary, version).composition)
     notes = []
     if lg.foreign_arcs:
         notes.append(
             f"{lg.foreign_arcs:,} arcs of LG have labels above {lg.tokens}, and compose drops "
             "them. Is --tokens too low, or does LG still hold disambiguation symbols?"
         )
-
-    costs = recorded_costs(summary, "compose-hlg", version)
-    if costs:
+    if costs := summary.costs_of("compose-hlg", version):
         cost = likest_cost(costs, lg.topo)
-        sorting = recorded_costs(summary, "arc-sort", version) or [cost]
-        held = cost.process_bytes + lg.nbytes + topology.arcs * PLAIN_ARC_BYTES
-        rates = (
-            min(each.bytes_per_arc.low for each in costs),
-            cost.bytes_per_arc.typical,
-            max(each.bytes_per_arc.high for each in costs),
-        )
-        sort_rate = sorting[0].bytes_per_arc.typical
-        peaks = [held + compose_bytes(topology.arcs, sort_rate, r * lg.hlg.arcs) for r in rates]
-        seconds = cost.seconds_per_arc.typical * lg.hlg.arcs
-        composition = _exact_stage("compose-hlg", lg.hlg, overflow, peaks, seconds)
+        stages = _last_stages(lg, topology.arcs, cost, summary, version)
         busy = ", timed on a busy machine" if cost.contended else ""
         notes.append(
-            f"Memory and time are from {cost.probes} probes of compose-hlg on k2 {cost.version}, "
-            f"of up to {cost.largest_arcs:,} arcs{busy}."
+            f"Memory and time are from probes of compose-hlg on k2 {cost.version}, "
+            f"of up to {cost.largest_arcs:,} arcs{busy}. Memory is the whole process's."
         )
     else:
-        composition = _exact_stage("compose-hlg", lg.hlg, overflow)
+        stages = [_exact_stage("compose-hlg", lg.hlg, None)]
         notes.append(
             "No cost is on record, so memory is not checked. Run: k2scale scale compose-hlg"
         )
+    stages[0] = replace(stages[0], overflow=overflow)
     return Check(
-        k2=version or (costs[0].version if costs else None),
+        k2=version,
         memory_bytes=memory_bytes,
         tokens=lg.tokens,
         topo=lg.topo,
-        stages=[topology, composition],
-        mmi_batch=largest_batch(lg.hlg.arcs, memory_bytes, summary, version),
+        stages=[topology, *stages],
+        mmi_batch=_batch(stages[-1], lg.tokens, memory_bytes, summary, version),
         notes=notes,
     )
+
+
+def _last_stages(
+    lg: CountedLg, topology_arcs: int, compose: Cost, summary: Summary, version: str | None
+) -> list[StageForecast]:
+    arcs = lg.hlg.arcs
+    held = summary.import_bytes(version) + lg.loaded_bytes + topology_arcs * PLAIN_ARC_BYTES
+    sorting = (summary.costs_of("arc-sort", version) or [compose])[0].bytes_per_arc.typical
+    added = [
+        compose_bytes(topology_arcs, sorting, r * arcs) for r in astuple(compose.bytes_per_arc)
+    ]
+    peaks = [held + each for each in added]
+    stages = [_exact_stage("compose-hlg", lg.hlg, None, peaks, compose.seconds_per_arc * arcs)]
+    held += min(_KEPT_BYTES_PER_STATE * lg.hlg.states, _MOST_KEPT)
+    for name in ("connect-hlg", "arc-sort-hlg"):
+        if costs := summary.costs_of("pipeline", version, name):
+            cost = likest_cost(costs, lg.topo)
+            peaks = [held + rate * arcs for rate in astuple(cost.bytes_per_arc)]
+            stage = _exact_stage(name, lg.hlg, None, peaks, cost.seconds_per_arc * arcs)
+            # connect drops nothing, unless LG has dead ends.
+            stages.append(replace(stage, basis=Basis.PREDICTED))
+    return stages
 
 
 def topology_stage(
@@ -160,26 +181,20 @@ def topology_stage(
 ) -> StageForecast:
     size = Size(tokens + 2, count_topology(tokens, topo))
     overflow = find_overflow(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
-    costs = recorded_costs(summary, "ctc-topo", version)
+    held += summary.import_bytes(version)
+    costs = summary.costs_of("ctc-topo", version)
     if not costs:
-        # H is at least its arcs, in a process like that of any other workload.
-        others = recorded_costs(summary, "compose-hlg", version)
-        peak = (others[0].process_bytes if others else 0) + held + size.arcs * PLAIN_ARC_BYTES
-        return _exact_stage("ctc-topo", size, overflow, [peak] * 3)
+        return _exact_stage("ctc-topo", size, overflow, [held + size.arcs * PLAIN_ARC_BYTES] * 3)
     cost = likest_cost(costs, topo)
-    rate = cost.bytes_per_arc
-    peaks = [cost.process_bytes + held + r * size.arcs for r in (rate.low, rate.typical, rate.high)]
-    return _exact_stage("ctc-topo", size, overflow, peaks, cost.seconds_per_arc.typical * size.arcs)
+    peaks = [held + rate * size.arcs for rate in astuple(cost.bytes_per_arc)]
+    return _exact_stage("ctc-topo", size, overflow, peaks, cost.seconds_per_arc * size.arcs)
 
 
-def largest_batch(arcs: int, memory_bytes: int, summary: Summary, version: str | None) -> Batch:
-    ceiling, arcs = Ceilings.recorded(summary, version).batch, max(1, arcs)
-    by_memory = None
-    if costs := recorded_costs(summary, "index-fsa", version):
-        cost = max(costs, key=lambda each: each.largest_arcs)
-        free = max(0, memory_bytes - cost.process_bytes - arcs * PLAIN_ARC_BYTES)
-        by_memory = min(int(free / cost.bytes_per_arc.typical), ceiling.count) // arcs
-    return Batch(ceiling.count // arcs, ceiling, by_memory)
+def _batch(
+    hlg: StageForecast, tokens: int, memory_bytes: int, summary: Summary, version: str | None
+) -> Batch:
+    free = memory_bytes - summary.import_bytes(version) - hlg.arcs * PLAIN_ARC_BYTES
+    return largest_batch(Size(hlg.states, hlg.arcs), tokens, free, summary, version)
 
 
 def _exact_stage(
@@ -233,6 +248,10 @@ def check_recipe(
             fitting = _ngrams_that_fit(curve, calibration, memory_bytes, progress)
 
     notes = []
+    if recipe.left_out:
+        notes.append(
+            f"{recipe.left_out:,} n-grams have words that the lexicon lacks, and are left out."
+        )
     if ngrams > curve.countable:
         notes.append(
             f"This machine had the memory to count {curve.countable:,} n-grams. "
@@ -246,7 +265,7 @@ def check_recipe(
         tokens=tokens,
         topo=topo,
         stages=stages,
-        mmi_batch=largest_batch(stages[-1].arcs, memory_bytes, summary, version),
+        mmi_batch=_batch(stages[-1], tokens, memory_bytes, summary, version),
         ngrams=ngrams,
         prunings=prunings,
         ngrams_that_fit=fitting,
@@ -292,7 +311,7 @@ def _calibrate(
         for recipe, trial in zip(recipes, trials, strict=True)
     ]
     calibration = Calibration(samples, topology, Ceilings.recorded(summary, version))
-    if trial_topo != topo and (costs := recorded_costs(summary, "compose-hlg", version)):
+    if trial_topo != topo and (costs := summary.costs_of("compose-hlg", version)):
         rate = likest_cost(costs, topo).bytes_per_arc.typical
         calibration = replace(calibration, compose_bytes_per_arc=rate)
     return calibration, [recipe.grammar.ngrams for recipe in recipes]

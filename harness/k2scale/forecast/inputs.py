@@ -27,7 +27,8 @@ class CountedLg:
     tokens: int
     topo: str
     hlg: Size
-    nbytes: int
+    loaded_bytes: int
+    """What k2 holds for it."""
     foreign_arcs: int
     """Arcs with a label above the tokens, which H cannot match."""
 
@@ -40,7 +41,9 @@ def count_lg(path: Path, tokens: int, topo: str) -> CountedLg:
 def _count(tokens: int, topo: str, path: Path) -> CountedLg:
     graph = read_graph(path)
     foreign = int(np.count_nonzero(graph.labels > min(tokens, int(graph.labels.max()))))
-    return CountedLg(tokens, topo, count_hlg(graph, tokens, topo), graph.nbytes, foreign)
+    # k2 adds row splits for the states, and row ids for the arcs and for their aux_labels.
+    loaded = graph.nbytes + graph.arcs.itemsize * (graph.num_states + 2 * graph.num_arcs)
+    return CountedLg(tokens, topo, count_hlg(graph, tokens, topo), loaded, foreign)
 
 
 def load_recipe(folder: Path, lm: Path, silence: str | None) -> Recipe:

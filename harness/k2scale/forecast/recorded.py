@@ -1,13 +1,173 @@
-"""What the records say of one version: the counts at which a stage overflows, and its costs."""
+"""What recorded results say about k2's limits and costs, and which of them speak for a version."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Optional, TypeVar
 
-from k2scale.forecast.summary import Cost, KnownLimit, Summary, nearest_version
+from k2scale.chronology import build_order
 from k2scale.graphs.arrays import INT32_MAX
-from k2scale.records import Basis, Options
+from k2scale.records import Basis, Counts, Options
+
+# The codec evaluates these annotations, and knows Optional only.
+# ruff: noqa: UP045
+
+
+@dataclass(frozen=True)
+class KnownBuild:
+    version: str
+    date: Optional[str] = None
+    import_bytes: Optional[int] = None
+    """What a script holds once it has imported torch and k2."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    """What a log of a failure shows."""
+
+    rule: str
+    check: Optional[str] = None
+    operation: Optional[str] = None
+    function: Optional[str] = None
+    """The innermost that tells where it failed."""
+    limit: Optional[int] = None
+    """The count at which it begins, where the message tells."""
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A workload with some options, on one version of k2."""
+
+    workload: str
+    options: Options
+    """Those that differ from their defaults."""
+    version: str
+    device: str = "cpu"
+
+    @property
+    def label(self) -> str:
+        settings = [f"{key}={value}" for key, value in sorted(self.options.items())]
+        return " ".join([self.workload, *settings]) + ("" if self.device == "cpu" else " on a GPU")
+
+    @property
+    def is_icefalls(self) -> bool:
+        """Whether it ran k2 on the CPU, with the algorithm that icefall's HLG build takes."""
+        own = self.options.get("engine", "k2") == "k2" and self.options.get("algorithm") != "device"
+        return own and self.device == "cpu"
+
+
+@dataclass(frozen=True)
+class KnownLimit(Variant):
+    """A failure that no budget would cure. With no `size`, only passes are on record."""
+
+    size: Optional[int] = None
+    unit: str = "elements"
+    basis: Basis = Basis.MEASURED
+    counts: Counts = field(default_factory=dict)
+    function: Optional[str] = None
+    """Where a trace places the overflow."""
+    signature: Optional[Signature] = None
+    largest_ok: int = 0
+
+
+@dataclass(frozen=True)
+class Rate:
+    """An amount per arc: the median over the probes, and their range."""
+
+    low: float = 0
+    typical: float = 0
+    high: float = 0
+
+
+@dataclass(frozen=True)
+class Cost(Variant):
+    """For a workload whose result has no arcs, "arc" stands for its own unit of size."""
+
+    step: Optional[str] = None
+    """One that follows `compose-hlg` in a build. Its bytes count from the start of that one."""
+    bytes_per_arc: Rate = Rate()
+    """What the operation adds to its inputs, at its peak."""
+    seconds_per_arc: float = 0
+    contended: bool = False
+    """Other work held up some of the timed probes, so the times are too long."""
+    largest_arcs: int = 0
+    probes: int = 0
+
+
+Entry = TypeVar("Entry", bound=Variant)
+
+
+@dataclass(frozen=True)
+class Summary:
+    builds: list[KnownBuild] = field(default_factory=list)
+    limits: list[KnownLimit] = field(default_factory=list)
+    costs: list[Cost] = field(default_factory=list)
+
+    @property
+    def newest_release(self) -> str | None:
+        """The build that k2scale takes when none is named. A nightly has to be asked for."""
+        versions = [each.version for each in self.builds]
+        return self.nearest([each for each in versions if ".dev" not in each] or versions, None)
+
+    def oldest_first(self, versions: Iterable[str]) -> list[str]:
+        dates = {build.version: build.date for build in self.builds}
+        return sorted(set(versions), key=lambda each: build_order("k2", each, dates.get(each)))
+
+    def nearest(self, versions: Iterable[str], version: str | None) -> str | None:
+        """`version`; failing that, the last one before it, or else the first after.
+
+        With no version, the newest.
+        """
+        ordered = self.oldest_first(versions)
+        if version in ordered:
+            return version
+        if version is None or not ordered:
+            return ordered[-1] if ordered else None
+        place = self.oldest_first([*ordered, version]).index(version)
+        return ordered[max(0, place - 1)]
+
+    def of_nearest(self, entries: Sequence[Entry], version: str | None) -> list[Entry]:
+        nearest = self.nearest((entry.version for entry in entries), version)
+        return [entry for entry in entries if entry.version == nearest]
+
+    def import_bytes(self, version: str | None) -> int:
+        known = {each.version: each.import_bytes for each in self.builds if each.import_bytes}
+        return known.get(self.nearest(known, version) or "", 0)
+
+    def costs_of(self, workload: str, version: str | None, step: str | None = None) -> list[Cost]:
+        costs = [c for c in self.costs if (c.workload, c.step) == (workload, step)]
+        return self.of_nearest([cost for cost in costs if cost.is_icefalls], version)
+
+    def onsets_of(self, workload: str, version: str | None) -> list[KnownLimit]:
+        """For each variant, those of the nearest version that says whether it has any."""
+        own = (each for each in self.limits if each.workload == workload and each.is_icefalls)
+        onsets = []
+        for history in group_by(own, lambda each: each.label):
+            # A derived onset repeats that of its stage, less exactly.
+            for basis in (Basis.MEASURED, Basis.PREDICTED):
+                found = [each for each in history if each.size and each.basis is basis]
+                first = min((each.size or 0 for each in found), default=0)
+                cleared = [each for each in history if not each.size and each.largest_ok >= first]
+                onsets += [k for k in self.of_nearest(found + cleared, version) if k.size]
+        return onsets
+
+
+def group_by(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
+    groups: dict[Hashable, list[Entry]] = {}
+    for entry in entries:
+        groups.setdefault(key(entry), []).append(entry)
+    return list(groups.values())
+
+
+def likest_cost(costs: list[Cost], topo: str) -> Cost:
+    """Prefer an LG shaped like a real one, then the same topology, then the largest run."""
+
+    def likeness(cost: Cost) -> tuple[bool, bool, int]:
+        same_topology = cost.options.get("topo", "standard") == topo
+        return cost.options.get("lg") != "dense", same_topology, cost.largest_arcs
+
+    return max(costs, key=likeness)
 
 
 @dataclass(frozen=True)
@@ -18,13 +178,15 @@ class Ceiling:
     basis: Basis
     source: str
 
+    @staticmethod
+    def below(known: KnownLimit, count: int, unit: str) -> Ceiling:
+        verb = "fails" if known.basis is Basis.MEASURED else "is predicted to fail"
+        where = f", in {known.function}" if known.function else ""
+        source = f"{known.workload} {verb} at {count:,} {unit} on k2 {known.version}{where}"
+        return Ceiling(count - 1, known.basis, source)
 
-INT32 = Ceiling(INT32_MAX, Basis.DERIVED, "k2 numbers arcs in int32")
 
-
-def is_icefalls(options: Options) -> bool:
-    """Whether a workload ran k2 with the algorithm that icefall's HLG build takes."""
-    return options.get("engine", "k2") == "k2" and options.get("algorithm") != "device"
+INT32 = Ceiling(INT32_MAX, Basis.DERIVED, "k2 counts in int32")
 
 
 @dataclass(frozen=True)
@@ -35,70 +197,18 @@ class Ceilings:
     """Rows picked from ragged aux_labels, as every stage after determinize does."""
     composition: Ceiling
     """Arcs in H∘LG."""
-    batch: Ceiling
-    """Arcs in all of a batch's copies of one graph."""
 
     @classmethod
     def recorded(cls, summary: Summary, version: str | None) -> Ceilings:
-        def lowest(workload: str, count: str, applies: Callable[[Options], bool]) -> Ceiling:
-            searches = [
-                known
-                for known in summary.limits
-                if (known.package, known.workload, known.device) == ("k2", workload, "cpu")
-                # A derived onset repeats that of its stage, less exactly.
-                and known.basis is Basis.MEASURED
-                and applies(known.options)
+        def lowest(workload: str, count: str, above: Ceiling = INT32) -> Ceiling:
+            found = [
+                Ceiling.below(known, known.counts[count], count)
+                for known in summary.onsets_of(workload, version)
+                if known.basis is Basis.MEASURED
+                and count in known.counts
+                and known.options.get("axes", 2) == 2
             ]
-            telling = (known for known in searches if _is_telling(known, searches))
-            found = [_ceiling(known, count) for known in nearest_version(telling, version)]
-            return _lowest(*filter(None, found), INT32)
+            return min([*found, above], key=lambda ceiling: ceiling.count)
 
-        index = lowest("index-ragged", "indexes", lambda options: options.get("axes", 2) == 2)
-        composition = _lowest(index, lowest("compose-hlg", "arcs", is_icefalls))
-        return cls(
-            topology=lowest("ctc-topo", "arcs", is_icefalls),
-            ragged_index=index,
-            composition=composition,
-            batch=lowest("index-fsa", "arcs", is_icefalls),
-        )
-
-
-def _is_telling(known: KnownLimit, searches: list[KnownLimit]) -> bool:
-    """An onset is. A search that found none is only if it passed where another version fails."""
-    return known.size is not None or any(
-        other.options == known.options and 0 < (other.size or 0) <= (known.largest_ok or 0)
-        for other in searches
-    )
-
-
-def _ceiling(known: KnownLimit, count: str) -> Ceiling | None:
-    if count not in known.counts:
-        return None
-    failing = known.counts[count]
-    source = f"{known.workload} fails at {failing:,} {count} on k2 {known.version}"
-    return Ceiling(failing - 1, known.basis, source)
-
-
-def _lowest(*ceilings: Ceiling) -> Ceiling:
-    return min(ceilings, key=lambda ceiling: ceiling.count)
-
-
-def recorded_costs(summary: Summary, workload: str, version: str | None) -> list[Cost]:
-    """Those on the CPU, of the nearest version that has any."""
-    costs = (
-        cost
-        for cost in summary.costs
-        if (cost.package, cost.workload, cost.device) == ("k2", workload, "cpu")
-        and is_icefalls(cost.options)
-    )
-    return nearest_version(costs, version)
-
-
-def likest_cost(costs: list[Cost], topo: str) -> Cost:
-    """Prefer an LG shaped like a real one, then the same topology, then the largest run."""
-
-    def likeness(cost: Cost) -> tuple[bool, bool, int]:
-        options = cost.options
-        return options.get("lg") != "dense", options.get("topo", topo) == topo, cost.largest_arcs
-
-    return max(costs, key=likeness)
+        index = lowest("index-ragged", "indexes")
+        return cls(lowest("ctc-topo", "arcs"), index, lowest("compose-hlg", "arcs", index))

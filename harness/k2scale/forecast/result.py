@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 
+from k2scale.forecast.batch import Batch
 from k2scale.forecast.recorded import Ceiling
 from k2scale.records import Basis
 from k2scale.units import format_bytes, format_seconds
@@ -13,6 +14,8 @@ from k2scale.units import format_bytes, format_seconds
 # Intervals reach this far beyond what was seen. docs/check.md has the errors that were measured.
 ARCS_MARGIN = 0.02
 BYTES_MARGIN = 0.2
+# The HLG of a lexicon has about 4, with either topology.
+_DENSE_ARCS_PER_STATE = 16
 
 
 class Verdict(str, Enum):
@@ -48,16 +51,6 @@ class StageForecast:
         if self.overflow:
             return Verdict.OVERFLOW
         return Verdict.OOM if (self.peak_bytes or 0) > memory_bytes else Verdict.FITS
-
-
-@dataclass(frozen=True)
-class Batch:
-    """The most copies of the graph that index_fsa can make for MMI training."""
-
-    by_overflow: int
-    ceiling: Ceiling
-    by_memory: int | None
-    """Predicted, for the copies alone."""
 
 
 @dataclass(frozen=True)
@@ -124,16 +117,27 @@ def advise(check: Check) -> Iterator[str]:
     elif _is_close(check):
         yield "It is close: the top of the range of memory is above what is allowed."
     if check.mmi_batch and check.verdict is not Verdict.OVERFLOW:
-        batch = check.mmi_batch
-        line = f"Largest MMI batch: {batch.by_overflow:,} before overflow ({batch.ceiling.source})"
-        if batch.by_memory is not None:
-            line += f", and {batch.by_memory:,} in {format_bytes(check.memory_bytes)} (predicted)"
-        yield f"{line}."
-    if any(stage.basis is not stage.cost_basis for stage in check.stages):
+        yield _describe_batch(check.mmi_batch, check.memory_bytes)
+    if any(stage.basis is Basis.DERIVED for stage in check.stages):
         yield "Where a size is derived, it is exact, and its memory and time are predicted."
     if check.prunings:
         built = ", ".join(f"{ngrams:,}" for ngrams in check.prunings)
         yield f"Forecast for {check.ngrams:,} n-grams, from building prunings of {built}."
+
+
+def _describe_batch(batch: Batch, memory_bytes: int) -> str:
+    if not batch.by_overflow:
+        line = f"No MMI batch of this graph is safe ({batch.ceiling.source})."
+    else:
+        line = (
+            f"Largest MMI batch: {batch.by_overflow:,} utterances of {batch.frames} frames "
+            f"before overflow ({batch.ceiling.source})."
+        )
+    if batch.by_memory is not None and batch.by_memory < batch.by_overflow:
+        line += (
+            f" In {format_bytes(memory_bytes)} there is room for {batch.by_memory:,} (predicted)."
+        )
+    return f"{line} index_fsa alone can make {batch.by_index_fsa:,} copies."
 
 
 def _failure(stage: StageForecast, check: Check) -> str:
@@ -160,8 +164,14 @@ def _remedies(check: Check, failure: StageForecast) -> Iterator[str]:
     elif failure.name == "compose-hlg" and (overflow := failure.overflow):
         excess = overflow.count - overflow.ceiling.count
         yield f"Prune G until H∘LG has {excess:,} fewer arcs ({excess / overflow.count:.1%})."
-    if check.topo == "standard" and (failure.name == "ctc-topo" or "hlg" in failure.name):
-        yield "The modified topology may be smaller. Check it with --topo modified."
+    if check.topo == "standard" and _is_mostly_h(failure):
+        yield "Most of its arcs come from the standard topology. Check it with --topo modified."
+
+
+def _is_mostly_h(failure: StageForecast) -> bool:
+    """The standard H pairs each token into a state with each out of it. Most states have few."""
+    uses_h = failure.name == "ctc-topo" or "hlg" in failure.name
+    return uses_h and failure.arcs > _DENSE_ARCS_PER_STATE * failure.states
 
 
 def _is_close(check: Check) -> bool:

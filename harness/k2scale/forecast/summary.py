@@ -1,155 +1,324 @@
-"""What recorded results say about limits and costs. Nothing here is known any other way.
+"""Boils a store down to the summary that `check` and `explain` read. They know no other limits.
 
-`python -m k2scale.forecast.summary STORE` regenerates the summary that ships in the package.
+`python -m k2scale.forecast.summary STORE` regenerates the one that ships in the package.
 """
 
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import json
 import statistics
 import sys
-from collections.abc import Hashable, Iterable, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
-from typing import Optional, TypeVar
+from typing import Any
 
-from k2scale.chronology import build_order
-from k2scale.limits.standing import overrules
-from k2scale.records import Basis, Counts, Limit, Onset, Options, Outcome, Probe
+from k2scale.diagnose.failures import find_failures
+from k2scale.diagnose.lines import plain_lines
+from k2scale.diagnose.stack import Stack, read_frame
+from k2scale.forecast.batch import BATCH_WORKLOADS, limiting_count
+from k2scale.forecast.recorded import (
+    Cost,
+    KnownBuild,
+    KnownLimit,
+    Rate,
+    Signature,
+    Summary,
+    Variant,
+    group_by,
+)
+from k2scale.limits.predictions import judge_sites, sites_at
+from k2scale.limits.standing import Standing, overrules
+from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Site, Trace
 from k2scale.store import Store
 from k2scale.store.codec import decode
 from k2scale.units import MIB
-
-# The codec evaluates these annotations, and knows Optional only.
-# ruff: noqa: UP045
 
 SHIPPED = Path(__file__).with_name("summary.json")
 
 # More memory or time cures none of these.
 _OVERFLOW_LIKE = (Outcome.OVERFLOW, Outcome.CRASH, Outcome.WRONG)
+# Below this, the allocator's slack is much of a peak.
+_SMALLEST_PEAK = 16 * MIB
+# Costs per arc drift with size, so only probes within this factor of the largest count.
+_SPAN = 16
+_COMPOSITION = "compose-hlg"
 
-
-@dataclass(frozen=True)
-class KnownLimit:
-    """An overflow-like onset. With no `outcome`, a search found none up to `largest_ok`."""
-
-    workload: str
-    options: Options
-    version: str
-    commit: Optional[str]
-    date: Optional[str]
-    outcome: Optional[Outcome]
-    rule: Optional[str]
-    size: Optional[int]
-    counts: Counts
-    largest_ok: Optional[int]
-    basis: Basis = Basis.MEASURED
-    package: str = "k2"
-    device: str = "cpu"
-
-
-@dataclass(frozen=True)
-class Summary:
-    limits: list[KnownLimit] = field(default_factory=list)
-    costs: list[Cost] = field(default_factory=list)
-
-
-Entry = TypeVar("Entry", "KnownLimit", "Cost")
+_Sample = tuple[Probe, int, float]
+"""A probe, with the bytes and the seconds in question."""
 
 
 def load_summary(store: Store | None = None) -> Summary:
     """The shipped summary, with whatever the user's own store says instead or besides."""
-    shipped = decode(Summary, json.loads(SHIPPED.read_text(encoding="utf-8")))
+    fields = json.loads(SHIPPED.read_text(encoding="utf-8"))
+    builds = [decode(KnownBuild, each) for each in fields["builds"]]
+    limits = []
+    for each in fields["limits"]:
+        known = decode(KnownLimit, {**each, "version": ""})
+        for first, last in each["builds"]:
+            limits += [replace(known, version=b.version) for b in builds[first : last + 1]]
+    shipped = Summary(builds, limits, [decode(Cost, each) for each in fields["costs"]])
     return summarise(store, shipped) if store else shipped
 
 
-def summarise(store: Store, earlier: Summary | None = None) -> Summary:
-    earlier = earlier or Summary()
-    records = sorted(store.records(), key=lambda record: record.time)
-    probes = [record for record in records if isinstance(record, Probe)]
-    rules = {probe.id: probe.evidence.rule for probe in probes}
-
-    limits: dict[Hashable, list[KnownLimit]] = {}
-    for known in earlier.limits:
-        limits.setdefault(_subject(known), []).append(known)
-    for search in records:
-        if isinstance(search, Limit) and (found := _known_limits(search, rules)):
-            subject = _subject(found[0])
-            limits[subject] = _update(limits.get(subject, []), found, search)
-    costs = {_subject(cost): cost for cost in [*earlier.costs, *fit_costs(probes)]}
-    return Summary([known for group in limits.values() for known in group], list(costs.values()))
-
-
-def nearest_version(entries: Iterable[Entry], version: str | None) -> list[Entry]:
-    """Those of `version`; failing that, of the last one before it, or else of the first after.
-
-    With no version, those of the newest.
-    """
-    entries = list(entries)
-    dates = {entry.version: entry.date for entry in entries if isinstance(entry, KnownLimit)}
-
-    def order(each: str) -> tuple[object, ...]:
-        return build_order(entries[0].package, each, dates.get(each))
-
-    versions = sorted({entry.version for entry in entries}, key=order)
-    earlier = [each for each in versions if version is None or order(each) <= order(version)]
-    chosen = [version] if version in versions else earlier[-1:] or versions[:1]
-    return [entry for entry in entries if entry.version in chosen]
-
-
-def _subject(entry: KnownLimit | Cost) -> Hashable:
-    options = json.dumps(entry.options, sort_keys=True)
-    return entry.package, entry.version, entry.commit, entry.workload, options, entry.device
-
-
-def _known_limits(search: Limit, rules: dict[str, str | None]) -> list[KnownLimit]:
-    build, workload = search.conditions.build, search.conditions.workload
-    onsets: Sequence[Onset | None] = [o for o in search.onsets if o.outcome in _OVERFLOW_LIKE]
-    if not onsets and search.largest_ok is not None:
-        onsets = [None]
-    return [
-        KnownLimit(
-            workload=workload.name,
-            options=workload.options,
-            version=build.version,
-            commit=build.commit,
-            date=build.date,
-            outcome=onset.outcome if onset else None,
-            rule=rules.get(onset.probe_id or "") if onset else None,
-            size=onset.size if onset else None,
-            counts=onset.counts if onset else {},
-            largest_ok=search.largest_ok,
-            basis=onset.basis if onset else Basis.MEASURED,
-            package=build.package,
-            device=search.conditions.device,
-        )
-        for onset in onsets
-    ]
-
-
-def _update(older: list[KnownLimit], newer: list[KnownLimit], search: Limit) -> list[KnownLimit]:
-    onsets = [known for known in newer if known.size is not None]
-    onsets += [
-        known
-        for known in older
-        if known.outcome
-        and known.size
-        and not overrules(search, Onset(known.outcome, known.size, known.basis))
-    ]
-    if onsets:
-        return sorted(onsets, key=lambda known: known.size or 0)
-    passes = [known for known in [*newer, *older] if known.size is None]
-    return [max(passes, key=lambda known: known.largest_ok or 0)]
-
-
 def write_summary(summary: Summary, path: Path) -> None:
-    """One entry a line, in a fixed order, so that a change reads well as a diff."""
-    sections = [
-        f'"{name}": [\n' + ",\n".join(sorted(map(json.dumps, entries))) + "\n]"
-        for name, entries in dataclasses.asdict(summary).items()
+    """One entry a line. A limit stands once, with the ranges of builds that have it."""
+    places = {build.version: place for place, build in enumerate(summary.builds)}
+    limits = []
+    for alike in group_by(summary.limits, lambda each: repr(replace(each, version=""))):
+        fields = _brief(replace(alike[0], version=""))
+        del fields["version"]
+        limits.append({**fields, "builds": _ranges({places[each.version] for each in alike})})
+    sections = {
+        "builds": [json.dumps(_brief(each)) for each in summary.builds],
+        "limits": sorted(map(json.dumps, limits)),
+        "costs": sorted(json.dumps(_brief(each)) for each in summary.costs),
+    }
+    parts = (f'"{name}": [\n' + ",\n".join(lines) + "\n]" for name, lines in sections.items())
+    path.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
+
+
+def _brief(entry: Any) -> dict[str, Any]:
+    """Its fields, less those at their defaults."""
+    defaults = {each.name: each.default for each in dataclasses.fields(entry)}
+    return {k: v for k, v in dataclasses.asdict(entry).items() if v != defaults[k]}
+
+
+def _ranges(numbers: set[int]) -> list[tuple[int, int]]:
+    firsts = sorted(each for each in numbers if each - 1 not in numbers)
+    lasts = sorted(each for each in numbers if each + 1 not in numbers)
+    return list(zip(firsts, lasts, strict=True))
+
+
+def summarise(store: Store, earlier: Summary | None = None) -> Summary:
+    """What `store` says of k2, and what it does not contradict of an `earlier` summary."""
+    earlier = earlier or Summary()
+    standings: dict[tuple[str, str], Standing] = {}
+    sites: dict[tuple[str, str], list[Site]] = {}
+    for record in sorted(store.records(), key=lambda record: record.time):
+        if isinstance(record, Bisection):
+            continue
+        conditions = record.conditions
+        if conditions.build.package != "k2" or conditions.workload.files:
+            continue
+        key = _key(Variant(**_variant(conditions)))
+        standing = standings.setdefault(key, Standing(conditions))
+        if isinstance(record, Trace):
+            sites[key] = record.sites
+        elif isinstance(record, Probe):
+            standing.probes.append(record)
+        else:
+            standing.searches.append(record)
+    sites = {key: judge_sites(each, standings[key].probes) for key, each in sites.items()}
+    probes = {probe.id: probe for each in standings.values() for probe in each.probes}
+
+    limits = [each for each in earlier.limits if _still_holds(each, standings.get(_key(each)))]
+    for key, standing in standings.items():
+        limits += _observed(standing, sites.get(key, []), probes)
+    limits += _predicted(limits, standings, sites)
+    costs = [*earlier.costs, *itertools.chain(*map(_costs, standings.values()))]
+    newest = {(*_key(cost), cost.step): cost for cost in costs}
+    return Summary(_builds(standings.values(), earlier), _brief_passes(limits), [*newest.values()])
+
+
+def _variant(conditions: Conditions) -> dict[str, Any]:
+    workload = conditions.workload
+    return {
+        "workload": workload.name,
+        "options": {name: workload.options[name] for name in workload.changed},
+        "version": conditions.build.version,
+        "device": conditions.device,
+    }
+
+
+def _key(variant: Variant) -> tuple[str, str]:
+    return variant.label, variant.version
+
+
+def _builds(standings: Iterable[Standing], earlier: Summary) -> list[KnownBuild]:
+    """Oldest first."""
+    builds = {each.version: each for each in earlier.builds}
+    imports: dict[str, list[int]] = defaultdict(list)
+    for standing in standings:
+        build = standing.conditions.build
+        builds.setdefault(build.version, KnownBuild(build.version, build.date))
+        imports[build.version] += [p.import_bytes for p in standing.probes if p.import_bytes]
+    for version, amounts in imports.items():
+        if amounts:
+            # A workload that runs in another library imports less than k2's do.
+            builds[version] = replace(builds[version], import_bytes=statistics.median_high(amounts))
+    return [builds[each] for each in Summary([*builds.values()]).oldest_first(builds)]
+
+
+def _still_holds(known: KnownLimit, standing: Standing | None) -> bool:
+    if standing is None or known.size is None:
+        return True
+    onset = Onset(Outcome.OVERFLOW, known.size, known.basis)
+    overruled = any(overrules(search, onset) for search in standing.searches)
+    return not overruled and not standing.passes_within(known.size, known.size)
+
+
+def _observed(
+    standing: Standing, sites: Sequence[Site], probes: Mapping[str, Probe]
+) -> Iterator[KnownLimit]:
+    """The onsets, and then the largest pass."""
+    blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
+    for onset in (each.onset for each in standing.onsets):
+        is_exact = standing.pass_below(onset.size) == onset.size - 1
+        if onset.outcome in _OVERFLOW_LIKE or (onset.outcome is Outcome.ERROR and is_exact):
+            probe = probes.get(onset.probe_id or "")
+            traced = (site.function for site in sites_at(onset.size, sites))
+            yield replace(
+                blank,
+                size=onset.size,
+                basis=onset.basis,
+                counts=onset.counts,
+                function=onset.function or next(traced, None),
+                signature=_signature(probe) if probe else None,
+            )
+    if standing.passes:
+        yield replace(blank, largest_ok=standing.passes[-1])
+
+
+def _signature(probe: Probe) -> Signature:
+    """Its output is read again, as a user's log would be, by today's rules."""
+    evidence = probe.evidence
+    # Where the output was not kept, its deciding line still is.
+    is_raised = (evidence.line or "") in (evidence.exception or "")
+    printed = evidence.stdout or ("" if is_raised else evidence.line)
+    output = f"{printed}\n\n{evidence.exception or evidence.stderr}"
+    failure = next(find_failures(plain_lines(output)), None)
+    stack = (failure.stack if failure else Stack()) | read_frame(evidence.stderr)
+    is_read = failure and failure.reading.rule.outcome is Outcome.OVERFLOW
+    return Signature(
+        rule=failure.reading.rule.name if failure and is_read else evidence.rule or "",
+        check=failure.check if failure else None,
+        operation=stack.operation,
+        function=next(iter(stack.functions), None),
+        limit=failure.reading.limit if failure else None,
+    )
+
+
+def _predicted(
+    limits: Sequence[KnownLimit],
+    standings: Mapping[tuple[str, str], Standing],
+    sites: Mapping[tuple[str, str], list[Site]],
+) -> Iterator[KnownLimit]:
+    """The sites at which another build was seen to fail, and those that bound an MMI batch."""
+    onsets = {
+        group[0].label: group
+        for group in group_by((each for each in limits if each.size), lambda each: each.label)
+    }
+    counted: dict[str, dict[int, dict[str, int]]] = defaultdict(dict)
+    for (label, _), standing in standings.items():
+        counted[label].update({p.size: p.expected_counts for p in standing.probes})
+    for (label, version), traced in sites.items():
+        conditions, seen = standings[label, version].conditions, onsets.get(label, [])
+        own = [each.size or 0 for each in seen if each.version == version]
+        named: set[str] = set()
+        for site in sorted(traced, key=lambda site: site.limit_size or 0):
+            size = site.limit_size
+            if not size or any(sites_at(each, [site]) for each in own):
+                continue
+            known = KnownLimit(
+                **_variant(conditions),
+                size=size,
+                unit=conditions.workload.unit,
+                basis=Basis.PREDICTED,
+            )
+            sizes = (each.size for each in seen if each.size)
+            shared = next((each for each in sizes if sites_at(each, [site])), None)
+            if site.exact and conditions.workload.name in BATCH_WORKLOADS:
+                known = replace(known, counts=_counts_at(size, counted[label]))
+            limiting = limiting_count(known) if known.counts else None
+            name = f"at {shared}" if shared else limiting and limiting[0]
+            if name and name not in named:
+                named.add(name)
+                # An estimate differs a little on each build, and says no more than the onset does.
+                yield replace(known, size=size if site.exact else shared)
+
+
+def _counts_at(size: int, counted: Mapping[int, Mapping[str, int]]) -> dict[str, int]:
+    """The counts of a batch's workloads are linear in the size."""
+    sizes = sorted(each for each in counted if counted[each])
+    if len(sizes) < 2:
+        return {}
+    (low, high), (small, large) = sizes[-2:], (counted[each] for each in sizes[-2:])
+    return {
+        name: count + (count - small[name]) * (size - high) // (high - low)
+        for name, count in large.items()
+        if name in small
+    }
+
+
+def _brief_passes(limits: Sequence[KnownLimit]) -> list[KnownLimit]:
+    """Keep each onset once, and a version's largest pass if it clears one of the workload's."""
+    onsets = [*{repr(each): each for each in limits if each.size}.values()]
+    first = {
+        group[0].workload: min(each.size or 0 for each in group)
+        for group in group_by(onsets, lambda each: each.workload)
+    }
+    passes = (e for e in limits if e.workload in first and e.largest_ok >= first[e.workload])
+    return onsets + [max(e, key=lambda known: known.largest_ok) for e in group_by(passes, _key)]
+
+
+def _costs(standing: Standing) -> Iterator[Cost]:
+    probes = [
+        probe
+        for probe in standing.probes
+        if probe.outcome is Outcome.OK
+        and probe.seconds is not None
+        and (probe.device_peak_bytes or 0) >= _SMALLEST_PEAK
     ]
-    path.write_text("{" + ",\n".join(sections) + "}\n", encoding="utf-8")
+    if not probes:
+        return
+    largest = max(map(_arcs, probes))
+    probes = [probe for probe in probes if _arcs(probe) * _SPAN >= largest]
+    yield _fit(None, [(p, p.device_peak_bytes or 0, p.seconds or 0) for p in probes])
+    later = defaultdict(list)
+    for probe in probes:
+        steps = [*itertools.dropwhile(lambda step: step.name != _COMPOSITION, probe.steps)]
+        for step in steps[1:]:
+            start = (steps[0].resident_bytes or 0) - (steps[0].peak_bytes or 0)
+            later[step.name].append((probe, (step.resident_bytes or 0) - start, step.seconds or 0))
+    yield from itertools.starmap(_fit, later.items())
+
+
+def _arcs(probe: Probe) -> int:
+    return probe.counts.get("arcs") or probe.expected_counts.get("arcs") or probe.size
+
+
+def _fit(step: str | None, samples: Sequence[_Sample]) -> Cost:
+    # A user's malloc has no huge pages, and two machines' times do not mix.
+    sized = _newest_series(samples)
+    timed = _newest_series([each for each in samples if not each[0].contended]) or sized
+    rates = [amount / _arcs(probe) for probe, amount, _ in sized]
+    pace = statistics.median(seconds / _arcs(probe) for probe, _, seconds in timed)
+    return Cost(
+        **_variant(samples[0][0].conditions),
+        step=step,
+        bytes_per_arc=Rate(*map(_round, (min(rates), statistics.median(rates), max(rates)))),
+        seconds_per_arc=_round(pace),
+        contended=any(probe.contended for probe, _, _ in timed),
+        largest_arcs=max(_arcs(probe) for probe, _, _ in sized),
+        probes=len(sized),
+    )
+
+
+def _newest_series(samples: Sequence[_Sample]) -> list[_Sample]:
+    def series(probe: Probe) -> tuple[bool, str]:
+        return probe.conditions.huge_pages, probe.conditions.machine.id
+
+    probes = (probe for probe, _, _ in samples)
+    newest = max(probes, key=lambda p: (not p.conditions.huge_pages, p.time), default=None)
+    return [each for each in samples if newest and series(each[0]) == series(newest)]
+
+
+def _round(figure: float) -> float:
+    return float(f"{figure:.4g}")
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -164,94 +333,3 @@ def main(arguments: Sequence[str]) -> None:
 
 if __name__ == "__main__":
     main(sys.argv[1:])
-
-
-# The codec evaluates these annotations, and knows Optional only.
-# ruff: noqa: UP045
-
-# Below this, the allocator's slack is much of a peak.
-_SMALLEST_PEAK = 16 * MIB
-# Costs per arc drift with size, so only probes within this factor of the largest count.
-_SPAN = 16
-
-
-@dataclass(frozen=True)
-class Rate:
-    """An amount per arc: the median over the probes, and their range."""
-
-    typical: float
-    low: float
-    high: float
-
-    @classmethod
-    def of(cls, samples: Sequence[float]) -> Rate:
-        figures = (statistics.median(samples), min(samples), max(samples))
-        return cls(*(float(f"{figure:.4g}") for figure in figures))
-
-
-@dataclass(frozen=True)
-class Cost:
-    """For a workload whose result has no arcs, "arc" stands for its own unit of size."""
-
-    workload: str
-    options: Options
-    version: str
-    commit: Optional[str]
-    package: str
-    device: str
-    bytes_per_arc: Rate
-    """What the operation adds to its inputs, at its peak."""
-    seconds_per_arc: Rate
-    contended: bool
-    """Other work held up some of the timed probes, so the times are too long."""
-    process_bytes: int
-    """The least that any probe of this build held before its operation."""
-    largest_arcs: int
-    probes: int
-
-
-def fit_costs(probes: Iterable[Probe]) -> list[Cost]:
-    """One cost for each build, workload, options and device with large enough probes."""
-    groups: dict[Hashable, list[Probe]] = {}
-    floors: dict[Hashable, int] = {}
-    for probe in probes:
-        if probe.outcome is not Outcome.OK or not probe.resident_bytes or probe.seconds is None:
-            continue
-        workload, peak = probe.conditions.workload, probe.device_peak_bytes or 0
-        process, held = _process(probe), probe.resident_bytes - peak
-        floors[process] = min(held, floors.get(process, held))
-        if peak >= _SMALLEST_PEAK and not workload.files:
-            subject = process, workload.name, json.dumps(workload.options, sort_keys=True)
-            groups.setdefault(subject, []).append(probe)
-    return [_fit(group, floors[_process(group[0])]) for group in groups.values()]
-
-
-def _process(probe: Probe) -> Hashable:
-    build = probe.conditions.build
-    return build.package, build.version, build.commit, probe.conditions.device
-
-
-def _arcs(probe: Probe) -> int:
-    return probe.counts.get("arcs") or probe.expected_counts.get("arcs") or probe.size
-
-
-def _fit(probes: list[Probe], process_bytes: int) -> Cost:
-    largest = max(map(_arcs, probes))
-    probes = [probe for probe in probes if _arcs(probe) * _SPAN >= largest]
-    conditions = probes[0].conditions
-    undisturbed = [probe for probe in probes if not probe.contended]
-    timed = undisturbed if len(undisturbed) >= 2 else probes
-    return Cost(
-        workload=conditions.workload.name,
-        options=conditions.workload.options,
-        version=conditions.build.version,
-        commit=conditions.build.commit,
-        package=conditions.build.package,
-        device=conditions.device,
-        bytes_per_arc=Rate.of([(probe.device_peak_bytes or 0) / _arcs(probe) for probe in probes]),
-        seconds_per_arc=Rate.of([(probe.seconds or 0) / _arcs(probe) for probe in timed]),
-        contended=any(probe.contended for probe in timed),
-        process_bytes=process_bytes,
-        largest_arcs=largest,
-        probes=len(probes),
-    )

@@ -34,6 +34,7 @@ class Arpa:
     orders: list[Ngrams]
     skipped: int
     """How many n-grams were left out for holding an unknown word."""
+    unknown_words: list[bytes]
 
 
 def parse_arpa(path: Path, blocks: Iterable[Fields], word_ids: Mapping[bytes, int]) -> Arpa:
@@ -63,6 +64,7 @@ class _ArpaText:
     declared: dict[int, int] = field(default_factory=dict)
     found: list[int] = field(default_factory=list)
     parts: list[list[Ngrams]] = field(default_factory=list)
+    unknown_words: list[bytes] = field(default_factory=list)
 
     def add_marker(self, fields: Fields, first: int) -> bool:
         """Return whether it ends the model."""
@@ -100,6 +102,8 @@ class _ArpaText:
         at = firsts[:, None] + np.arange(1, order + 1)
         words = fields.look_up(at.ravel(), self.word_ids).reshape(at.shape)
         known = (words != MISSING).all(axis=1)
+        if order == 1:
+            self.unknown_words += map(fields.text, at[~known, 0])
         self.found[-1] += len(firsts)
         self.parts[-1].append(Ngrams(words[known], _ln(scores[known]), _ln(backoffs[known])))
 
@@ -116,7 +120,8 @@ class _ArpaText:
             parts = self.parts.pop(0)
             columns = zip(*((part.words, part.scores, part.backoffs) for part in parts))
             orders.append(Ngrams(*map(np.concatenate, columns)))
-        return Arpa(orders, sum(self.found) - sum(len(order.words) for order in orders))
+        skipped = sum(self.found) - sum(len(order.words) for order in orders)
+        return Arpa(orders, skipped, self.unknown_words)
 
 
 def _ln(log10: Array) -> Array:

@@ -22,6 +22,9 @@ LONGEST_SPELLING = 255
 
 _LEXICONS = ("lexicon_disambig.txt", "lexicon.txt")
 _DISAMBIGUATION = re.compile(rb"#\d+")
+_NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
+_PROBABILITY = re.compile(rb"0\.\d+|1\.0+")
+_MOST_PROBABILITIES = 4
 # Arrays are indexed by id, so ids may not be far sparser than any real table's.
 _HIGHEST_ID = 2**26
 
@@ -79,10 +82,20 @@ def read_lang(folder: Path) -> Lang:
     return Lang(_spell(known, token_ids, path), words, word_ids, token_ids)
 
 
+def read_highest_token(folder: Path) -> int:
+    """That of H. A folder with tokens.txt needs no lexicon for it."""
+    if (folder / "tokens.txt").is_file():
+        return max([1, *_without_disambiguation(read_symbols(folder / "tokens.txt")).values()])
+    return read_lang(folder).tokens
+
+
 def read_lexicon(path: Path) -> list[tuple[bytes, list[bytes]]]:
-    """Read `word token token ...` lines, without any disambiguation symbols."""
+    """Read `word token token ...` lines, without probabilities or disambiguation symbols."""
+    lines = list(read_lines(path))
+    skipped = _probability_columns([fields for _, fields in lines])
     entries = []
-    for number, (word, *tokens) in read_lines(path):
+    for number, (word, *tokens) in lines:
+        del tokens[:skipped]
         while tokens and _DISAMBIGUATION.fullmatch(tokens[-1]):
             tokens.pop()
         if not 0 < len(tokens) <= LONGEST_SPELLING:
@@ -93,7 +106,23 @@ def read_lexicon(path: Path) -> list[tuple[bytes, list[bytes]]]:
         entries.append((word, tokens))
     if not entries:
         raise empty(path)
+    if stray := next((e for e in entries if _PROBABILITY.fullmatch(e[1][0])), None):
+        raise BadInputError(
+            f"{path} gives a probability for the word {excerpt(stray[0])}, but not for every "
+            "word. Give one on each line, or on none."
+        )
     return entries
+
+
+def _probability_columns(lines: list[list[bytes]]) -> int:
+    """Kaldi's lexiconp.txt has one after the word, and its lexiconp_silprob.txt four."""
+    for count in range(_MOST_PROBABILITIES):
+        column = {fields[count + 1] if len(fields) > count + 2 else b"" for fields in lines}
+        # Tokens may be numbered, but not all of the words begin with the token 1.
+        is_numbers = all(map(_NUMBER.fullmatch, column))
+        if not is_numbers or (column != {b"1"} and all(map(bytes.isdigit, column))):
+            return count
+    return _MOST_PROBABILITIES
 
 
 def read_symbols(path: Path) -> dict[bytes, int]:

@@ -11,18 +11,20 @@ from typing import Callable
 import numpy as np
 
 from k2scale.errors import BadInputError, unknown
-from k2scale.graphs.files.arpa import parse_arpa
+from k2scale.graphs.files.arpa import Arpa, parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
 from k2scale.graphs.files.fst_text import parse_fst_text
 from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, read_lang
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
-from k2scale.graphs.files.refusals import empty
+from k2scale.graphs.files.refusals import empty, excerpt
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.graphs.recipe.grammar import Grammar, compile_arpa
 from k2scale.graphs.recipe.lexicon import Lexicon, respell
 
 NO_SILENCE = "none"
 _ICEFALL_SILENCE = b"SIL"
+# For each shared word. Names and acronyms may differ in case without harm.
+_MOST_RECASED = 0.25
 
 _log = logging.getLogger(__name__)
 
@@ -35,6 +37,8 @@ class Recipe:
     grammar: Grammar
     backoff_label: int
     """The label of G's back-off arcs: the word `#0`, or epsilon."""
+    left_out: int = 0
+    """The n-grams of the file that have a word which the lexicon lacks."""
 
 
 def read_recipe(
@@ -46,7 +50,8 @@ def read_recipe(
     """`silence` is a token, NO_SILENCE, or None for whatever icefall would do."""
     lang = _with_silence(_read_folder(folder, unpickle), silence)
     lexicon = Lexicon.from_lang(lang)
-    grammar, backoff_label = _read_grammar(lm, lang, unpickle)
+    grammar, backoff_label, arpa = _read_grammar(lm, lang, unpickle)
+    _require_shared_words(lang, grammar, arpa.unknown_words if arpa else [], f"{lm} and {folder}")
 
     is_spelled = np.isin(grammar.words, lexicon.words)
     is_end = grammar.words == FINAL_LABEL
@@ -58,9 +63,32 @@ def read_recipe(
         )
     if not (usable.words == FINAL_LABEL).any():
         raise BadInputError(f"No sentence of {lm} ends. It needs </s>, or a final state.")
-    if lost := grammar.ngrams - usable.ngrams:
-        _log.warning("left out %s n-grams of %s that the lexicon cannot spell", f"{lost:,}", lm)
-    return Recipe(lexicon, usable, backoff_label)
+    left_out = grammar.ngrams - usable.ngrams + (arpa.skipped if arpa else 0)
+    if left_out:
+        _log.warning("left out %s n-grams of %s with unknown words", f"{left_out:,}", lm)
+    return Recipe(lexicon, usable, backoff_label, left_out)
+
+
+def _require_shared_words(lang: Lang, grammar: Grammar, strangers: list[bytes], files: str) -> None:
+    """Either may hold only some of the other's words. Where neither does, they do not match."""
+    names = {number: name for name, number in lang.word_ids.items()}
+    spelled = {names[word] for word in np.unique(lang.words).tolist() if word in names}
+    modelled = {names[word] for word in np.unique(grammar.words).tolist() if word in names}
+    modelled.update(strangers)
+    shared, lacking = len(spelled & modelled), sorted(modelled - spelled)
+    folded = {word.decode(errors="replace").casefold() for word in spelled - modelled}
+    recased = [word for word in lacking if word.decode(errors="replace").casefold() in folded]
+    if len(recased) > _MOST_RECASED * shared:
+        raise BadInputError(
+            f"{files} differ in the case of {len(recased):,} words, such as "
+            f"{excerpt(recased[-1])}, so the build would drop their n-grams. "
+            "Write the words of both in the same case."
+        )
+    if lacking and 2 * shared < min(len(spelled), len(modelled)):
+        raise BadInputError(
+            f"{files} share only {shared:,} words: the lexicon lacks {len(lacking):,}, such as "
+            f"{excerpt(lacking[-1])}. Give a model and a lexicon of one language and one encoding."
+        )
 
 
 def _read_folder(folder: Path, unpickle: Callable[[Path], Graph]) -> Lang:
@@ -91,22 +119,22 @@ def _with_silence(lang: Lang, silence: str | None) -> Lang:
     return replace(lang, silence=names[silence])
 
 
-def _read_grammar(path: Path, lang: Lang, unpickle: Callable[[Path], Graph]) -> tuple[Grammar, int]:
+def _read_grammar(
+    path: Path, lang: Lang, unpickle: Callable[[Path], Graph]
+) -> tuple[Grammar, int, Arpa | None]:
     backoff_word = lang.word_ids[BACKOFF]
     if is_pickle(path):
-        return _from_graph(unpickle(path), backoff_word, path)
+        return (*_from_graph(unpickle(path), backoff_word, path), None)
     rest = read_fields(path)
     first = next(rest, None)
     if first is None:
         raise empty(path)
     blocks = itertools.chain([first], rest)
     if _starts_a_graph(first):
-        return _from_graph(parse_fst_text(path, blocks, lang.word_ids), backoff_word, path)
+        return (*_from_graph(parse_fst_text(path, blocks, lang.word_ids), backoff_word, path), None)
     arpa = parse_arpa(path, blocks, lang.word_ids)
-    if arpa.skipped:
-        _log.warning("left out %s n-grams of %s with unknown words", f"{arpa.skipped:,}", path)
     marks = lang.word_ids[SENTENCE_START], lang.word_ids[SENTENCE_END]
-    return compile_arpa(arpa, *marks), backoff_word
+    return compile_arpa(arpa, *marks), backoff_word, arpa
 
 
 def _starts_a_graph(fields: Fields) -> bool:

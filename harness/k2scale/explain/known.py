@@ -1,0 +1,167 @@
+"""Matches a failure against the recorded limits, and says what the records show about it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from k2scale.diagnose import rules
+from k2scale.explain.log import Finding
+from k2scale.forecast.recorded import KnownLimit, Summary, group_by
+from k2scale.records import Basis
+
+# Any operation can fail these ways. Older builds of k2 lack the check, and reach the allocator.
+_NEGATIVE = (rules.NEGATIVE_SIZE.name, rules.NEGATIVE_ALLOCATION.name)
+_ROW_SPLITS = (rules.ROW_SPLITS.name, rules.SUSPECT_SIZE.name)
+_OWN_CHECK = (rules.BYTE_OFFSET, rules.HASH_BUCKETS, rules.MERGE_MAP, rules.ROW_SPLITS)
+# A limit that moves by less than this is the same limit.
+_SAME = 1.1
+# An operation that needs less than this share of another version's memory is worth a change.
+_SAVING = 0.75
+
+# What a user does to make the choice that a workload's option makes. None is the default.
+_REMEDIES: dict[tuple[str, object], str] = {
+    ("topo", "modified"): "the modified topology, k2.ctc_topo(..., modified=True)",
+    ("matching", None): "an arc-sorted first graph, with sorted_match_a=True",
+    ("pruned", True): "k2.intersect_dense_pruned",
+    ("engine", "openfst"): "OpenFst for this step",
+}
+
+
+def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
+    matches = [each for each in summary.limits if _matches(each, finding)]
+    observed = [each for each in matches if each.basis is Basis.MEASURED]
+    if not observed:
+        return
+
+    def likeness(known: KnownLimit) -> tuple[object, ...]:
+        assert known.signature
+        return (
+            _shares_function(known, finding),
+            known.signature.limit == finding.reading.limit,
+            _runs(known.workload, finding.stack.operation),
+            -len(known.options),
+            -(known.size or 0),
+        )
+
+    like = max(observed, key=likeness)
+    yield _describe(like, finding)
+    yield from _about_versions(like, summary)
+    # A remedy for the stage is none for the operation that ends in it.
+    operation = finding.stack.operation
+    own = [each for each in matches if _runs(each.workload, operation)]
+    yield from _remedies(own if own or operation else [like], summary)
+
+
+def _matches(known: KnownLimit, finding: Finding) -> bool:
+    """The check must be the same, and the place too unless only one place has that check."""
+    signature, rule = known.signature, finding.reading.rule
+    if signature is None or finding.reading.cause is rules.Cause.NOT_SIZE:
+        return False
+    if rule in (rules.MEMORY_FAULT, rules.DIED):
+        same_check = signature.rule == "signal"
+    elif rule.cause is rules.Cause.OVERFLOW or rule is rules.SUSPECT_SIZE:
+        kin = next((each for each in (_NEGATIVE, _ROW_SPLITS) if rule.name in each), [rule.name])
+        same_check = signature.rule in kin
+    else:
+        same_check = finding.check is not None and finding.check == signature.check
+    is_own = rule in _OWN_CHECK or (finding.check == signature.check and rule is rules.UINT16_CAST)
+    return same_check and (is_own or _same_place(known, finding))
+
+
+def _same_place(known: KnownLimit, finding: Finding) -> bool:
+    operation = finding.stack.operation
+    recorded = known.signature.operation if known.signature else None
+    # Old builds pick graphs from a batch with `k2.index`.
+    same = operation in (recorded, "index" if recorded == "index_fsa" else recorded)
+    return _shares_function(known, finding) or (operation is not None and same)
+
+
+def _shares_function(known: KnownLimit, finding: Finding) -> bool:
+    innermost = known.signature.function if known.signature else None
+    traced = (known.function or "").partition("<")[0].rpartition("::")[2]
+    return innermost in finding.stack.functions or traced in finding.stack.functions
+
+
+def _runs(workload: str, operation: str | None) -> bool:
+    return operation is not None and workload.replace("-", "_").startswith(operation)
+
+
+def _describe(like: KnownLimit, finding: Finding) -> str:
+    is_same = finding.reading.rule in _OWN_CHECK or _shares_function(like, finding)
+    opening = "It matches a recorded limit" if is_same else "This operation has a limit like it"
+    where = f", in {like.function}" if like.function else ""
+    return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} (measured)."
+
+
+def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
+    size = like.size or 0
+    history = [each for each in summary.limits if each.label == like.label]
+    onsets = [each for each in history if each.size]
+    near = [each for each in onsets if size / _SAME <= (each.size or 0) <= size * _SAME]
+    seen = {each.version for each in near if each.basis is not Basis.PREDICTED}
+    passing = {each.version for each in history if each.largest_ok >= size} - seen
+    traced = {each.version for each in near} - seen - passing
+    order = summary.oldest_first(seen | passing | traced)
+    having = summary.oldest_first(seen | traced)
+    span = having[0] if len(having) == 1 else f"{having[0]} to {having[-1]}"
+    bases = f"measured on {len(seen)}" + (
+        f", predicted by traces on {len(traced)}" if traced else ""
+    )
+    yield f"It is on record for k2 {span} (builds: {bases})."
+
+    later = order[order.index(having[-1]) + 1 :]
+    earlier = order[: order.index(having[0])]
+    if later:
+        yield f"Move to k2 {later[0]} or later, {_how_far(later[0], size, onsets)}."
+    elif earlier:
+        older = f"k2 {earlier[-1]}, {_how_far(earlier[-1], size, onsets)}"
+        yield f"No later build is known to fix it. The last without it is {older}."
+    else:
+        yield "No recorded build is known to pass at that size."
+
+
+def _how_far(version: str, size: int, onsets: Sequence[KnownLimit]) -> str:
+    above = [e for e in onsets if e.version == version and (e.size or 0) > size]
+    if not above:
+        return "which passes at that size (measured)"
+    known = min(above, key=lambda each: each.size or 0)
+    return f"which passes at that size, and fails from {known.size:,} ({known.basis})"
+
+
+def _remedies(failing: Sequence[KnownLimit], summary: Summary) -> Iterator[str]:
+    """Those with which a failing variant was seen to pass, on the same version."""
+    for (option, value), remedy in _REMEDIES.items():
+        for known in failing:
+            options = {k: v for k, v in {**known.options, option: value}.items() if v is not None}
+            others = [
+                each
+                for each in summary.limits
+                if (each.workload, each.device, each.version, each.options)
+                == (known.workload, known.device, known.version, options)
+            ]
+            size = known.size or 0
+            fails_too = any(0 < (each.size or 0) <= size * _SAME for each in others)
+            if not fails_too and any(each.largest_ok >= size for each in others):
+                yield f"Or use {remedy}: that passes at {size:,} {known.unit} (measured)."
+                break
+
+
+def advise_on_memory(operation: str | None, summary: Summary) -> Iterator[str]:
+    """Name a version on which the operation was measured to need clearly less."""
+    costs = [
+        cost
+        for cost in summary.costs
+        if _runs(cost.workload, operation) and not cost.options and not cost.step
+    ]
+    for history in group_by(costs, lambda cost: cost.label):
+        by_version = {cost.version: cost for cost in history}
+        *older, newest = (by_version[each] for each in summary.oldest_first(by_version))
+        rate = newest.bytes_per_arc
+        # Small probes cost more for each arc, so only those of a like size are compared.
+        alike = [each for each in older if each.largest_arcs * 4 >= newest.largest_arcs]
+        if worse := [each for each in alike if rate.high < _SAVING * each.bytes_per_arc.low]:
+            saving = 1 - rate.typical / worse[-1].bytes_per_arc.typical
+            yield (
+                f"If your k2 is {worse[-1].version} or older, move to {newest.version}: "
+                f"`{newest.label}` needs {saving:.0%} less memory there (measured)."
+            )
