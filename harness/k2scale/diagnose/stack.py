@@ -41,7 +41,7 @@ _CALL = re.compile(
 _KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?|rnnt_decode)\.cu")
 _FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
 # These report or allocate for every operation, and so do not tell one failure from another.
-_UBIQUITOUS = ("Init", "Array1", "GetStackTrace", "NewRegion", "Allocate")
+_UBIQUITOUS = ("Init", "Array1", "Ragged", "GetStackTrace", "NewRegion", "Allocate")
 _MOST_FUNCTIONS = 32
 _ANNOUNCEMENTS = (
     ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),

@@ -44,7 +44,8 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
         )
 
     like = max(observed, key=likeness)
-    yield _describe(like, finding)
+    functions = (each.function for each in observed if each.label == like.label)
+    yield _describe(like, like.function or next(filter(None, functions), None), finding)
     yield from _about_versions(like, summary)
     # A remedy for the stage is none for the operation that ends in it.
     operation = finding.stack.operation
@@ -86,10 +87,10 @@ def _runs(workload: str, operation: str | None) -> bool:
     return operation is not None and workload.replace("-", "_").startswith(operation)
 
 
-def _describe(like: KnownLimit, finding: Finding) -> str:
+def _describe(like: KnownLimit, function: str | None, finding: Finding) -> str:
     is_same = finding.reading.rule in _OWN_CHECK or _shares_function(like, finding)
     opening = "It matches a recorded limit" if is_same else "This operation has a limit like it"
-    where = f", in {like.function}" if like.function else ""
+    where = f", in {function}" if function else ""
     return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} (measured)."
 
 

@@ -10,7 +10,7 @@ from k2scale.forecast.recorded import INT32, Ceiling, KnownLimit, Summary
 from k2scale.graphs.count import Size
 from k2scale.records import Basis, Counts
 
-BATCH_WORKLOADS = ("index-fsa", "intersect-dense")
+_WORKLOADS = ("index-fsa", "intersect-dense")
 FRAMES = 250
 """Of each utterance: ten seconds, after the usual subsampling."""
 
@@ -38,7 +38,12 @@ def largest_batch(
     # k2 keeps all the row splits and row ids of a batch in one array.
     shape = graph.arcs + 2 * graph.states + 1
     per_copy = {
-        "index-fsa": {"shape_elements": shape, "arcs": graph.arcs, "states": graph.states},
+        "index-fsa": {
+            "copies": 1,
+            "shape_elements": shape,
+            "arcs": graph.arcs,
+            "states": graph.states,
+        },
         "intersect-dense": {
             "shape_elements": shape,
             "input_arcs": graph.arcs,
@@ -52,7 +57,7 @@ def largest_batch(
     def bounds(workload: str) -> Iterator[tuple[int, Ceiling]]:
         counts = per_copy[workload]
         for known in summary.onsets_of(workload, version):
-            if known.options.get("pruned") or not (limiting := limiting_count(known)):
+            if not bounds_a_batch(known) or not (limiting := limiting_count(known)):
                 continue
             name, count = limiting
             ceiling = Ceiling.below(known, count, name.replace("_", " "))
@@ -64,14 +69,22 @@ def largest_batch(
             source = f"{workload.replace('-', '_')} counts its {name.replace('_', ' ')} in int32"
             yield INT32.count // max(1, count), Ceiling(INT32.count, INT32.basis, source)
 
-    copies, dense = (min(bounds(each), key=lambda bound: bound[0]) for each in BATCH_WORKLOADS)
-    most, ceiling = min(copies, dense, key=lambda bound: bound[0])
+    copies, dense = (min(bounds(each), key=_tightness) for each in _WORKLOADS)
+    most, ceiling = min(copies, dense, key=_tightness)
     by_memory = None
     if costs := summary.costs_of("index-fsa", version):
         cost = min(costs, key=lambda each: (len(each.options), -each.largest_arcs))
         copy_bytes = max(1, graph.arcs * cost.bytes_per_arc.typical)
         by_memory = min(most, int(max(0, free_bytes) / copy_bytes))
     return Batch(most, ceiling, by_memory, copies[0])
+
+
+def _tightness(bound: tuple[int, Ceiling]) -> tuple[int, bool]:
+    return bound[0], bound[1].basis is Basis.PREDICTED
+
+
+def bounds_a_batch(known: KnownLimit) -> bool:
+    return known.workload in _WORKLOADS and not known.options.get("pruned")
 
 
 def limiting_count(known: KnownLimit) -> tuple[str, int] | None:

@@ -119,7 +119,7 @@ class Summary:
 
         With no version, the newest.
         """
-        ordered = self.oldest_first(versions)
+        ordered, version = self.oldest_first(versions), version and without_flavour(version)
         if version in ordered:
             return version
         if version is None or not ordered:
@@ -151,6 +151,11 @@ class Summary:
                 cleared = [each for each in history if not each.size and each.largest_ok >= first]
                 onsets += [k for k in self.of_nearest(found + cleared, version) if k.size]
         return onsets
+
+
+def without_flavour(version: str) -> str:
+    """A nightly's wheels for each torch and device are of one source."""
+    return version.partition("+")[0]
 
 
 def group_by(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:

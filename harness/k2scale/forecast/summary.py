@@ -19,7 +19,7 @@ from typing import Any
 from k2scale.diagnose.failures import find_failures
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.stack import Stack, read_frame
-from k2scale.forecast.batch import BATCH_WORKLOADS, limiting_count
+from k2scale.forecast.batch import bounds_a_batch, limiting_count
 from k2scale.forecast.recorded import (
     Cost,
     KnownBuild,
@@ -29,6 +29,7 @@ from k2scale.forecast.recorded import (
     Summary,
     Variant,
     group_by,
+    without_flavour,
 )
 from k2scale.limits.predictions import judge_sites, sites_at
 from k2scale.limits.standing import Standing, overrules
@@ -129,7 +130,7 @@ def _variant(conditions: Conditions) -> dict[str, Any]:
     return {
         "workload": workload.name,
         "options": {name: workload.options[name] for name in workload.changed},
-        "version": conditions.build.version,
+        "version": without_flavour(conditions.build.version),
         "device": conditions.device,
     }
 
@@ -144,8 +145,9 @@ def _builds(standings: Iterable[Standing], earlier: Summary) -> list[KnownBuild]
     imports: dict[str, list[int]] = defaultdict(list)
     for standing in standings:
         build = standing.conditions.build
-        builds.setdefault(build.version, KnownBuild(build.version, build.date))
-        imports[build.version] += [p.import_bytes for p in standing.probes if p.import_bytes]
+        version = without_flavour(build.version)
+        builds.setdefault(version, KnownBuild(version, build.date))
+        imports[version] += [p.import_bytes for p in standing.probes if p.import_bytes]
     for version, amounts in imports.items():
         if amounts:
             # A workload that runs in another library imports less than k2's do.
@@ -231,8 +233,9 @@ def _predicted(
             )
             sizes = (each.size for each in seen if each.size)
             shared = next((each for each in sizes if sites_at(each, [site])), None)
-            if site.exact and conditions.workload.name in BATCH_WORKLOADS:
-                known = replace(known, counts=_counts_at(size, counted[label]))
+            if site.exact and bounds_a_batch(known):
+                counts = _counts_at(size, counted[label])
+                known = replace(known, counts=counts, function=site.function)
             limiting = limiting_count(known) if known.counts else None
             name = f"at {shared}" if shared else limiting and limiting[0]
             if name and name not in named:
