@@ -21,6 +21,8 @@ from k2scale.errors import UnavailableError
 
 KNOWN_WHEELS = Path(__file__).with_name("k2_wheels.json")
 NO_TORCH = "does not say which torch it was built against (name one with --needs torch==X)"
+LINK_THE_DRIVER = ("0.3.0", "0.3.1.dev20210121")
+"""The wheels that need libcuda.so.1 even to be imported."""
 OPTIONAL_COMPANIONS = ("scipy", "kaldifst", "memray")
 """What some workloads and `profile` need beside k2 and numpy."""
 

@@ -134,6 +134,8 @@ class Release:
         built, needs = self.built_for, needs_of(self.sources)
         if self.names_no_torch and not k2_quirks.torch_pin(needs) and not self.version.local:
             return k2_quirks.NO_TORCH
+        if self.origin and str(self.version) in k2_quirks.LINK_THE_DRIVER and not Card.of("cuda"):
+            return "cannot be imported without NVIDIA's driver"
         if built and self.refuses_needs:
             return f"was built against torch {built.torch_build}, which --needs rules out"
         if built and built.torch.is_devrelease and not any(n.name == "torch" for n in needs):
