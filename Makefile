@@ -9,7 +9,7 @@ UV := UV_SYSTEM_CERTS=1 $(if $(PIP_INDEX_URL),UV_DEFAULT_INDEX=$${UV_DEFAULT_IND
 unexport PYTHONDONTWRITEBYTECODE
 
 .DEFAULT_GOAL := help
-.PHONY: help env run test test-gpu lint format bench atlas lock
+.PHONY: help env run test test-gpu lint format bench site atlas lock
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  make %-9s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
@@ -46,6 +46,9 @@ format: env ## Format the code
 bench: env ## Time and memory-profile compose and index through asv
 	$(BIN)/asv run 'HEAD^!' --quick --show-stderr \
 		--bench '^cpu\.(compose_hlg|index_).*\.(time_operation|track_peak_memory)'
+
+site: env ## Publish asv's results, the committed ones included, into .asv/html
+	$(BIN)/asv publish
 
 atlas: env ## Measure k2's limits across its history into results/atlas; resumes
 	$(BIN)/python harness/atlas/make.py

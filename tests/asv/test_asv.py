@@ -23,6 +23,7 @@ def run(size):
     return touch(8)
 """
 TOY = {"workloads": [{"workload": "toy.py", "sizes": [10], "to": 128}]}
+PROBED = "cpu.*(time|memory|heap|limit)"
 
 
 class Asv:
@@ -52,6 +53,14 @@ class Asv:
         assert (done.returncode, done.stderr) == (status, ""), done.stdout
         return done.stdout
 
+    def benchmarks(self, folder="results/asv"):
+        found = json.loads((self.folder / folder / "benchmarks.json").read_text())
+        return {name: each for name, each in found.items() if name != "version"}
+
+    def site(self):
+        self("publish")
+        return json.loads((self.folder / ".asv/html/index.json").read_text())["benchmarks"]
+
     def results(self, commit):
         (path,) = self.folder.glob(f"results/asv/*/{commit[:8]}-*.json")
         return {name: row[0] for name, row in json.loads(path.read_text())["results"].items()}
@@ -75,9 +84,74 @@ def test_continuous_shows_the_limit_that_k2_raised_and_publish_draws_it(tmp_path
         [1 / 65534],
         [1 / 2**17],
     ]
-    asv("publish")
+    assert list(asv.site()) == [name]
     (graph,) = tmp_path.glob(f".asv/html/graphs/summary/{name}.json")
     assert len(json.loads(graph.read_text())) == 2
+
+
+def test_the_shipped_suite_sees_that_3_axes_overflow_at_half_the_size(tmp_path):
+    asv = Asv(tmp_path, cache_dir())
+
+    asv("run", "ddf57ebb^!", "--bench", "cpu.index_ragged.*track_overflow")
+
+    two, three = (f"cpu.index_ragged{axes}.track_overflow" for axes in ("", "_axes_3"))
+    share = 100 * 4 * 10**8 / 2**31
+    assert asv.results("ddf57ebb") == {
+        two: pytest.approx([share], rel=1e-4),
+        three: pytest.approx([2 * share], rel=1e-4),
+    }
+    assert "source.index(indexes, axis=0)" in asv.site()[three]["code"]
+
+
+def test_the_classes_go_on_with_the_history_of_the_released_suite(tmp_path):
+    asv = Asv(tmp_path, cache_dir(), k2scale={"workloads": ["*"], "memory": "1GiB"})
+    asv("run", "1.23.4^!", "--bench", "just-discover")
+    classes = asv.benchmarks()
+    (tmp_path / "old").mkdir()
+    (tmp_path / "old" / "__init__.py").touch()
+    for device in ("cpu", "cuda"):
+        (tmp_path / "old" / f"{device}.py").write_text(
+            "from k2scale.asv_plugin.suite import benchmark_classes\n"
+            f"globals().update(benchmark_classes({device!r}))\n"
+        )
+    asv.configure(benchmark_dir="old")
+    asv("run", "1.23.4^!", "--bench", "just-discover")
+
+    def identities(benchmarks):
+        probed = {n: each for n, each in benchmarks.items() if not n.endswith("track_overflow")}
+        return {n: (each["version"], each["params"], each["unit"]) for n, each in probed.items()}
+
+    assert identities(asv.benchmarks()).items() <= identities(classes).items()
+    limit = classes["cpu.index_ragged.track_limit"]
+    assert limit["version"] == "1 workload=1 from=None to=134217728 budget=1073741824 timeout=120"
+
+
+def test_the_heap_peak_is_what_k2_allocates_and_a_case_has_its_own_unit(tmp_path):
+    cases = [
+        {"workload": "index-ragged", "sizes": ["4M"]},
+        {"workload": "compose-hlg", "set": {"lg": "dense"}},
+    ]
+    asv = Asv(tmp_path, cache_dir(), k2scale={"workloads": cases})
+
+    asv("run", "1.23.4^!", "--bench", "cpu.index_ragged.track_heap_peak")
+
+    [[peak]] = asv.results("62e404dd").values()
+    # k2 holds five int32 for each index. The indexes themselves are inputs, and do not count.
+    assert peak == pytest.approx(5 * 4 * 4_000_000, rel=0.01)
+    assert asv.benchmarks()["cpu.compose_hlg_lg_dense.track_limit"]["unit"] == "1/states"
+
+
+def test_a_few_mib_of_memory_are_noise_and_more_is_a_regression(tmp_path):
+    write_workload(tmp_path, "import toylib\ndef run(size): return touch(toylib.MIB)")
+    for version, mib in {"1.0": 2, "1.1": 6, "1.2": 30}.items():
+        make_wheel(tmp_path / "wheels", version=version, source=f"MIB = {mib}")
+    suite = {**TOY, "find_links": ["wheels"]}
+    asv = Asv(tmp_path, tmp_path / "cache", project="toylib", k2scale=suite)
+    asv.env.update(PIP_NO_INDEX="1", K2SCALE_MACHINE="our runners")
+
+    assert "NOT SIGNIFICANTLY" in asv("continuous", "1.0", "1.1", "--bench", "cpu.*peak_memory")
+    assert "DECREASED" in asv("continuous", "1.1", "1.2", "--bench", "cpu.*peak_memory", status=1)
+    assert (tmp_path / "results/asv/our_runners").is_dir()
 
 
 def test_new_measures_an_added_commit_and_a_failed_build_keeps_its_results(toy_asv, tmp_path):
@@ -85,7 +159,7 @@ def test_new_measures_an_added_commit_and_a_failed_build_keeps_its_results(toy_a
     first = repo.commit(LIMIT=65)
     toy_asv.configure(repo="repo", build_command=BUILD_COMMAND)
 
-    toy_asv("run", "NEW", "--quick", "--bench", "cpu")
+    toy_asv("run", "NEW", "--quick", "--bench", PROBED)
     before = toy_asv.results(first)
     assert before["cpu.toy.time_operation"][0] > 0
     assert before["cpu.toy.track_peak_memory"][0] == pytest.approx(8 * 2**20, rel=0.3)
@@ -119,7 +193,7 @@ def test_releases_with_no_commit_go_by_their_versions(toy_asv, tmp_path):
     [
         ({"k2scale": {"memroy": "1GiB"}}, "Did you mean 'memory'?"),
         ({"k2scale": {"workloads": "index-fsa"}}, '"workloads" must be a list'),
-        ({"repo": "."}, '"build_command"'),
+        ({"build_command": "make"}, '"build_command" needs a repository'),
     ],
 )
 def test_a_wrong_configuration_is_explained(toy_asv, changes, advice):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import uuid
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,8 @@ from asv.console import log
 from asv.environment import Environment
 
 import k2scale
-from k2scale.asv_plugin.plan import SuitePlan
+from k2scale.asv_plugin.overflow import predict_overflows
+from k2scale.asv_plugin.plan import Case, Overflow, SuitePlan
 from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
 from k2scale.asv_plugin.settings import Settings
 from k2scale.builds.process import search_path
@@ -36,11 +38,17 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
         self._requirements = dict.fromkeys(self._settings.sources.needs, "")
         self._current: tuple[str, Build] | None = None
         self._broken: set[str] = set()
+        self._overflows: list[Overflow] = []
         super().__init__(conf, python, self._requirements, env_vars)
 
     @property
     def installed_commit_hash(self) -> str | None:
         return self._current[0] if self._current else None
+
+    @property
+    def requirements(self) -> dict[str, str]:
+        """The site draws a line for each value, apart from older runs with huge pages."""
+        return {**self._requirements, "malloc": "default"}
 
     def create(self) -> None:
         """Link the two packages that a benchmark needs, and none of the host's others."""
@@ -63,14 +71,21 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
             raise util.ProcessError(["k2scale", "provision", commit_hash[:8]], 3, "", "")
         self._set_commit_hash(commit_hash)
 
+    def trace(self, cases: Sequence[Case]) -> None:
+        """Predict these cases' overflows in the current build, for the benchmarks to report."""
+        assert self._current, "asv installs a commit before it runs anything"
+        build, suite = self._current[1], self._settings.suite
+        self._overflows = predict_overflows(build, suite, cases, LogProgress()) if cases else []
+
     def run(self, args: list[str], **kwargs: Any) -> Any:
         assert self._current, "asv installs a commit before it runs anything"
         build = self._current[1]
+        plan = SuitePlan(self._settings.suite, build.info, dict(build.env), self._overflows)
         env = {
             **kwargs.pop("env", os.environ),
             **self._global_env_vars,
             **build.env,
-            **SuitePlan(self._settings.suite, build.info, dict(build.env)).as_environment(),
+            **plan.as_environment(),
             "PATH": search_path("PATH", [build.python.parent]),
             # asv's script drops the first from its path once it has started, unless told twice.
             "PYTHONPATH": self._path,

@@ -3,20 +3,30 @@
 from __future__ import annotations
 
 import logging
+import os
+import re
 from argparse import Namespace
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
-import asv.commands.run
 from asv import runner, util
-from asv.commands import Command
+from asv.benchmarks import Benchmarks
+from asv.commands import Command, asv_profiling, find, publish, run
+from asv.commands.compare import Compare
 from asv.machine import Machine, MachineCollection
 from asv.repo import NoSuchNameError
+from asv.results import iter_results
 
 from k2scale.asv_plugin.environment import BuildEnvironment
+from k2scale.asv_plugin.plan import Case
 from k2scale.asv_plugin.repos import Commits, Releases
 from k2scale.asv_plugin.settings import read_settings
 from k2scale.errors import K2ScaleError
+from k2scale.history.compare import MEMORY_NOISE
+
+REFERENCE = "reference"
+"""The machine name of the results that the checkout comes with."""
 
 _Entry = Callable[[Any, Namespace], Any]
 
@@ -24,8 +34,15 @@ _Entry = Callable[[Any, Namespace], Any]
 def install_hooks() -> None:
     # A plugin is not shown the configuration, so it is caught on its way into the command.
     for command in util.iter_subclasses(Command):
-        command.run_from_conf_args = staticmethod(_configured(command.run_from_conf_args))
-    asv.commands.run.skip_benchmarks = _skip_but_keep_results
+        command.run_from_conf_args = staticmethod(_configured(command, command.run_from_conf_args))
+    for module in (run, find, asv_profiling):
+        module.run_benchmarks = _run_benchmarks
+    run.skip_benchmarks = _skip_but_keep_results
+    run.get_existing_hashes = _own_hashes
+    publish.Benchmarks = _WithResults
+    # The host names of CI runners and cluster nodes change from run to run.
+    if name := os.environ.get("K2SCALE_MACHINE"):
+        Machine.hardcoded_machine_name = re.sub(r"[^\w.-]", "_", name)
     logging.getLogger("httpx").setLevel(logging.WARNING)
     for handler in logging.getLogger().handlers:
         handler.addFilter(_fill_in_message)
@@ -37,11 +54,15 @@ def _fill_in_message(record: logging.LogRecord) -> bool:
     return True
 
 
-def _configured(entry: _Entry) -> _Entry:
-    def run(conf: Any, args: Namespace) -> Any:
+def _configured(command: type, entry: _Entry) -> _Entry:
+    def run_command(conf: Any, args: Namespace) -> Any:
         try:
             _configure(conf)
-            _describe_machine()
+            _describe_machine(Machine.get_unique_machine_name())
+            if command is Compare:
+                args.machine = args.machine or _only_own_machine(conf.results_dir)
+            elif getattr(args, "machine", None) == REFERENCE:
+                _describe_machine(REFERENCE)
             # There is one environment, and its state lives in this process.
             args.parallel = 1
             return entry(conf, args)
@@ -50,7 +71,7 @@ def _configured(entry: _Entry) -> _Entry:
         except NoSuchNameError as error:
             raise util.UserError(f"Unknown commit {error}") from error
 
-    return run
+    return run_command
 
 
 def _configure(conf: Any) -> None:
@@ -62,13 +83,43 @@ def _configure(conf: Any) -> None:
     conf.pythons = [settings.sources.python_version or "auto"]
 
 
-def _describe_machine() -> None:
+def _describe_machine(name: str) -> None:
     """Do what `asv machine --yes` does, where asv would stop to ask."""
-    name = Machine.get_unique_machine_name()
     try:
         MachineCollection.load(name)
     except util.UserError:
-        MachineCollection.save(name, Machine.get_defaults())
+        MachineCollection.save(name, {**Machine.get_defaults(), "machine": name})
+
+
+def _only_own_machine(results: str) -> str | None:
+    names = {path.parent.name for path in Path(results).glob("*/machine.json")} - {REFERENCE}
+    return names.pop() if len(names) == 1 else None
+
+
+def _own_hashes(results: str) -> list[str]:
+    """For NEW and EXISTING, which are about what the user has measured."""
+    own = (each for each in iter_results(results) if each.params["machine"] != REFERENCE)
+    return list({each.commit_hash for each in own})
+
+
+def _run_benchmarks(benchmarks: Any, env: BuildEnvironment, *args: Any, **kwargs: Any) -> Any:
+    traced = filter(None, (each.get("traced_case") for each in benchmarks.values()))
+    env.trace([Case(**fields) for fields in traced])
+    results = runner.run_benchmarks(benchmarks, env, *args, **kwargs)
+    for name in (name for name, each in benchmarks.items() if each.get("is_noisy")):
+        _add_error_bars(results, name)
+    return results
+
+
+def _add_error_bars(results: Any, name: str) -> None:
+    """asv calls two values different only if their intervals part, and a `track_` has none."""
+
+    def statistics(value: float) -> dict[str, float]:
+        low, high = value - MEMORY_NOISE / 2, value + MEMORY_NOISE / 2
+        return {"ci_99_a": low, "ci_99_b": high, "q_25": low, "q_75": high}
+
+    if values := results._results.get(name):
+        results._stats[name] = [None if util.is_na(each) else statistics(each) for each in values]
 
 
 def _skip_but_keep_results(benchmarks: Any, env: Any, results: Any) -> Any:
@@ -78,3 +129,25 @@ def _skip_but_keep_results(benchmarks: Any, env: Any, results: Any) -> Any:
     # The run still counts as failed. Error codes are not saved.
     results.errcode.update(dict.fromkeys(measured, 1))
     return results
+
+
+class _WithResults:
+    """What `asv publish` takes for the list of benchmarks: only those that have a value."""
+
+    @staticmethod
+    def load(conf: Any) -> Any:
+        # Each run rewrites the list, so the reference results have one of their own.
+        folder = Path(conf.results_dir)
+        lists = [each / "benchmarks.json" for each in (folder / REFERENCE, folder)]
+        known: dict[str, Any] = {}
+        for path in filter(Path.exists, lists):
+            known |= util.load_json(str(path), api_version=Benchmarks.api_version)
+        measured = {
+            name
+            for results in iter_results(conf.results_dir)
+            for name in results.get_result_keys(known)
+            if not all(map(util.is_na, results.get_result_value(name, known[name]["params"])))
+        }
+        if not measured:
+            raise util.UserError(f"{folder} holds no results to publish. Do `asv run` first.")
+        return Benchmarks(conf, [each for name, each in known.items() if name in measured])

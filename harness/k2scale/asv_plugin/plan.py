@@ -7,7 +7,8 @@ import os
 from dataclasses import asdict, dataclass
 from typing import Dict, List, Optional
 
-from k2scale.records import BuildInfo, Options
+from k2scale import api
+from k2scale.records import BuildInfo, Options, Outcome
 from k2scale.store.codec import decode
 
 # The annotations here are evaluated when a plan is read, also on Python 3.8.
@@ -27,15 +28,41 @@ class Case:
     smallest: Optional[int]
     largest: Optional[int]
     """The range in which its limit is looked for."""
+    real_size: Optional[int]
+    """Where `track_overflow` is taken. Without one there is no such benchmark."""
 
 
 @dataclass(frozen=True)
 class Suite:
     cases: List[Case]
+    """Those that asv.conf.json spells out."""
+    usual_cases: List[Case]
+    """What `*` stands for in `benchmark_classes`. Empty where the configuration has no `*`."""
     memory_bytes: int
     gpu_memory_bytes: int
     timeout_seconds: float
     store: str
+
+    def settings(self, case: Case, device: str) -> api.RunSettings:
+        # A CUDA context takes gigabytes of the host's memory, which is not what is measured.
+        return api.RunSettings(
+            options=case.options,
+            device=device,
+            memory=self.memory_bytes if device == "cpu" else None,
+            gpu_memory=None if device == "cpu" else self.gpu_memory_bytes,
+            timeout=self.timeout_seconds,
+            results=self.store,
+        )
+
+
+@dataclass(frozen=True)
+class Overflow:
+    """The answer of `track_overflow`, found outside the build, where the tracer is."""
+
+    case: str
+    outcome: Outcome
+    summary: str
+    percent: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -43,6 +70,7 @@ class SuitePlan:
     suite: Suite
     build: BuildInfo
     build_env: Dict[str, str]
+    overflows: List[Overflow]
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

@@ -6,7 +6,7 @@ import functools
 import hashlib
 import re
 from collections.abc import Collection
-from datetime import datetime, timezone
+from dataclasses import replace
 from pathlib import Path
 
 from asv.console import log
@@ -19,6 +19,7 @@ from k2scale.asv_plugin.settings import Settings
 from k2scale.builds.candidate import Candidate, History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
+from k2scale.chronology import parse_date
 from k2scale.errors import unknown
 from k2scale.progress import Progress
 
@@ -29,8 +30,15 @@ _SHORTEST_HASH = 4
 
 
 class LogProgress(Progress):
+    def __init__(self) -> None:
+        self._logged: set[str] = set()
+
     def doing(self, activity: str) -> None:
-        log.info(activity)
+        # A spinner follows each line of a build and each size of a trace. A log should not.
+        subject = re.split(": | at size ", activity)[0]
+        if subject not in self._logged:
+            log.info(activity)
+        self._logged.add(subject)
 
     def note(self, text: str) -> None:
         log.warning(text)
@@ -40,6 +48,15 @@ class LogProgress(Progress):
 def _history(sources: Sources) -> History:
     # One asv command may open its repository several times.
     return open_history(sources, LogProgress())
+
+
+def _runnable(sources: Sources) -> list[Candidate]:
+    """A release that the card cannot run still has its `cpu` benchmarks."""
+    on_cpu = _history(replace(sources, device="cpu")).candidates
+    spare = {each.revision.version: each for each in on_cpu}
+    line = _history(sources).candidates
+    line = [spare.get(each.revision.version, each) if each.problem else each for each in line]
+    return [each for each in line if not each.problem]
 
 
 class Commits(Git):  # type: ignore[misc]
@@ -72,9 +89,7 @@ class Releases(Repo):  # type: ignore[misc]
     def __init__(self, settings: Settings, _project: str) -> None:
         measured = set(iter_existing_hashes(str(settings.results_dir)))
         self._by_hash: dict[str, Candidate] = {}
-        for candidate in _history(settings.sources).candidates:
-            if candidate.problem:
-                continue
+        for candidate in _runnable(settings.sources):
             commit = candidate.revision.commit
             stand_in = _stand_in_hash(f"{candidate.package}=={candidate.revision.version}")
             # A release that was measured before its commit was known keeps its results.
@@ -133,8 +148,8 @@ class Releases(Repo):  # type: ignore[misc]
 
     def get_date(self, commit: str) -> int:
         """In milliseconds. A wheel from a folder may have no date."""
-        date = datetime.fromisoformat(self.candidate(commit).revision.date or "1970-01-01")
-        return int(date.replace(tzinfo=date.tzinfo or timezone.utc).timestamp() * 1000)
+        date = parse_date(self.candidate(commit).revision.date or "1970-01-01")
+        return int(date.timestamp() * 1000)
 
     get_date_from_name = get_date
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -23,6 +23,7 @@ _DEFAULTS = {
     "workloads": [_EVERY_BUILTIN],
     "needs": [],
     "find_links": [],
+    "nightly": False,
     "python_version": "",
     "memory": "1GiB",
     "gpu_memory": "1GiB",
@@ -30,7 +31,42 @@ _DEFAULTS = {
     "results": "results",
 }
 _KINDS: dict[type, str] = {list: "a list", dict: "an object"}
-_CASE_DEFAULTS = {"workload": "", "name": "", "set": {}, "sizes": [], "from": "", "to": ""}
+_CASE_DEFAULTS = {
+    "workload": "",
+    "name": "",
+    "set": {},
+    "sizes": [],
+    "from": "",
+    "to": "",
+    "real_size": "",
+}
+
+# For a configured workload that gives none: the sizes to time, and the top of its search.
+_BUILTIN = {
+    "arc-sort": ([10**4, 10**5, 10**6], 10**7),
+    "compose-hlg": ([10**3, 10**4, 10**5], 10**6),
+    "compose-lg": ([10**3, 10**4, 10**5], 3 * 10**5),
+    "connect": ([10**4, 10**5, 10**6], 10**7),
+    "ctc-loss": ([8, 32, 64], 500),
+    "ctc-topo": ([100, 300, 1000], 3000),
+    "cupy-spgemm": ([10**4, 10**5, 10**6], 10**7),
+    "determinize": ([10**3, 10**4, 10**5], 10**6),
+    "index-fsa": ([1, 4, 8], 2**12),
+    "index-ragged": ([10**5, 10**6, 10**7], 2**27),
+    "index-skewed": ([10**3, 10**4, 5 * 10**4], 2**22),
+    "intersect-dense": ([1, 2, 4], 16),
+    "intersect-device": ([10**3, 10**4, 10**5], 10**6),
+    "nbest": ([8, 32, 64], 500),
+    "pipeline": ([10**2, 10**3, 10**4], 10**5),
+    "remove-epsilon": ([10**3, 10**4, 10**5], 10**6),
+    "rnnt-decode": ([1, 2, 8], 64),
+    "rnnt-loss": ([2, 4, 8], 200),
+    "serialize": ([10**4, 10**5, 10**6], 10**7),
+    "shortest-path": ([16, 64, 256], 2000),
+    "torch-index": ([10**5, 10**6, 10**7], 2**27),
+    "total-scores": ([16, 64, 256], 2000),
+}
+_OTHER = (100, 1000)
 
 
 @dataclass(frozen=True)
@@ -46,24 +82,28 @@ def read_settings(conf: Any) -> Settings:
     own = _with_defaults(getattr(conf, "k2scale", {}), _DEFAULTS, '"k2scale"')
     command = conf.build_command
     repo = None if conf.repo == RELEASES else conf.repo
-    if bool(repo) != bool(command):
+    if command and not repo:
         raise BadInputError(
-            f'In asv.conf.json, give either "repo": "{RELEASES}" alone, or a repository with a '
-            '"build_command" such as "{python} -m pip wheel . --no-deps -w {wheel_dir}".'
+            f'In asv.conf.json, "build_command" needs a repository as "repo", not "{RELEASES}".'
         )
+    if own["nightly"] not in ("True", "False"):
+        raise BadInputError('In asv.conf.json, "nightly" must be true or false.')
     sources = Sources(
         package=conf.project,
         needs=tuple(map(str, own["needs"])),
         python_version=own["python_version"] or None,
         find_links=tuple(map(str, own["find_links"])),
+        nightly=own["nightly"] == "True",
         repo=repo,
         build_command=" && ".join(command) if isinstance(command, list) else command,
         device=_best_device(),
     )
     if not own["timeout"].replace(".", "", 1).isdecimal() or not float(own["timeout"]):
         raise BadInputError('In asv.conf.json, "timeout" must be a number of seconds above 0.')
+    entries = own["workloads"]
     suite = Suite(
-        _read_cases(own["workloads"]),
+        _read_cases(each for each in entries if each != _EVERY_BUILTIN),
+        _read_cases(each.name for each in builtin_workloads() if _EVERY_BUILTIN in entries),
         memory_bytes=parse_bytes(own["memory"]),
         gpu_memory_bytes=parse_bytes(own["gpu_memory"]),
         timeout_seconds=float(own["timeout"]),
@@ -88,26 +128,20 @@ def _with_defaults(given: object, defaults: Mapping[str, Any], place: str) -> di
     return values
 
 
-def _read_cases(entries: list[Any]) -> list[Case]:
-    # A later entry replaces an earlier one of its name, so that one workload of "*" can be tuned.
-    return list({case.name: case for case in map(_read_case, _expand(entries))}.values())
-
-
-def _expand(entries: list[Any]) -> Iterator[object]:
-    for entry in entries:
-        if entry == _EVERY_BUILTIN:
-            yield from ({"workload": each.name} for each in builtin_workloads())
-        else:
-            yield {"workload": entry} if isinstance(entry, str) else entry
+def _read_cases(entries: Iterable[object]) -> list[Case]:
+    # A later entry replaces an earlier one of its name.
+    return list({case.name: case for case in map(_read_case, entries)}.values())
 
 
 def _read_case(entry: object) -> Case:
-    own = _with_defaults(entry, _CASE_DEFAULTS, 'an entry of "workloads"')
+    given = {"workload": entry} if isinstance(entry, str) else entry
+    own = _with_defaults(given, _CASE_DEFAULTS, 'an entry of "workloads"')
     options = {key: str(value) for key, value in own["set"].items()}
     check_workload(own["workload"], options)
     workload = find_workload(own["workload"])
     name = own["name"] or "_".join([workload.path.stem, *map("_".join, options.items())])
-    sizes, largest = usual_sizes(workload)
+    sizes, largest = _usual_sizes(workload)
+    largest = parse_size(own["to"]) if own["to"] else largest
     return Case(
         # asv passes over a class whose name starts with an underscore.
         name=re.sub(r"\W", "_", name).lstrip("_"),
@@ -115,7 +149,8 @@ def _read_case(entry: object) -> Case:
         options=options,
         sizes=[parse_size(str(size)) for size in own["sizes"]] or sizes,
         smallest=parse_size(own["from"]) if own["from"] else None,
-        largest=parse_size(own["to"]) if own["to"] else largest,
+        largest=largest,
+        real_size=parse_size(own["real_size"]) if own["real_size"] else largest,
     )
 
 
@@ -126,30 +161,7 @@ def _best_device() -> str:
         return "cpu"
 
 
-# The sizes to time, and the top of the search for the limit. The first must pass in every build
-# under the default budget, as asv cannot compare a failure. The second keeps a probe to seconds.
-_BUILTIN = {
-    "arc-sort": ([10**4, 10**5, 10**6], 10**7),
-    "compose-hlg": ([10**3, 10**4, 10**5], 10**6),
-    "compose-lg": ([10**3, 10**4, 10**5], 3 * 10**5),
-    "connect": ([10**4, 10**5, 10**6], 10**7),
-    "ctc-topo": ([100, 300, 1000], 3000),
-    "cupy-spgemm": ([10**4, 10**5, 10**6], 10**7),
-    "determinize": ([10**3, 10**4, 10**5], 10**6),
-    "index-fsa": ([1, 4, 8], 2**12),
-    "index-ragged": ([10**5, 10**6, 10**7], 2**27),
-    "index-skewed": ([10**3, 10**4, 5 * 10**4], 2**22),
-    "intersect-dense": ([1, 2, 4], 16),
-    "intersect-device": ([10**3, 10**4, 10**5], 10**6),
-    "pipeline": ([10**2, 10**3, 10**4], 10**5),
-    "remove-epsilon": ([10**3, 10**4, 10**5], 10**6),
-    "serialize": ([10**4, 10**5, 10**6], 10**7),
-    "torch-index": ([10**5, 10**6, 10**7], 2**27),
-}
-_OTHER = (100, 1000)
-
-
-def usual_sizes(workload: Declaration) -> tuple[list[int], int | None]:
+def _usual_sizes(workload: Declaration) -> tuple[list[int], int | None]:
     """Any other workload gets small sizes, and the range that `k2scale limit` would search."""
     if workload.name in _BUILTIN:
         return _BUILTIN[workload.name]

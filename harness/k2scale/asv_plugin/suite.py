@@ -1,26 +1,29 @@
-"""asv benchmarks over the workloads. Every figure comes from a probe, under its budget."""
+"""asv benchmarks over the workloads. Each figure comes from a probe or a trace, under a budget."""
 
 from __future__ import annotations
 
 import atexit
 import functools
 import importlib.util
+import inspect
+import os
 import sys
 import tempfile
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any, Callable, TypeVar
+from typing import Any, Callable, ClassVar, Mapping, Sequence
 
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
+from k2scale import api
 from k2scale.asv_plugin.plan import Case, SuitePlan
 from k2scale.errors import UnavailableError
-from k2scale.limits.find import find_limit
-from k2scale.records import Budget, Outcome, Probe
+from k2scale.limits.find import Effort
+from k2scale.records import Outcome, Probe
 from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build, Experiment, default_memory
+from k2scale.runner.experiment import Build
 from k2scale.runner.machine import require_device
 from k2scale.runner.prober import Prober
-from k2scale.store import Store
 from k2scale.worker.capture import heap_peak
 
 # Raise it when a benchmark comes to mean something else: asv then drops the older results.
@@ -28,60 +31,174 @@ _METHOD_VERSION = 1
 # Each probe has a deadline of its own, and asv's would cut a search short.
 _ASV_TIMEOUT_SECONDS = 86400
 
-F = TypeVar("F", bound=Callable[..., Any])
+Benchmark = Callable[..., Any]
+
+
+class Operation:
+    """A subclass gets the benchmarks `DEVICE.ITS_NAME.MEASURE`. The site shows its source."""
+
+    workload: ClassVar[str | os.PathLike[str]]
+    """A built-in workload's name, or the path of a workload file."""
+    options: ClassVar[Mapping[str, Any]] = {}
+    sizes: ClassVar[Sequence[int]]
+    """For time and memory. The first must pass in every build, as asv cannot compare a failure."""
+    smallest: ClassVar[int | None] = None
+    largest: ClassVar[int | None] = None
+    """The range of the search for `track_limit`."""
+    real_size: ClassVar[int | None] = None
+    """A size that users reach, at which `track_overflow` is predicted. It is never run."""
+
+    def __init_subclass__(cls) -> None:
+        plan = SuitePlan.from_environment()
+        options = {key: str(value) for key, value in cls.options.items()}
+        bounds = cls.smallest, cls.largest, cls.real_size
+        case = Case(cls.__name__, os.fspath(cls.workload), options, list(cls.sizes), *bounds)
+        replaced = any(each.name == case.name for each in plan.suite.cases)
+        is_active = plan.suite.usual_cases and not replaced
+        # Also when there are none, those of a parent class must not show through.
+        for name, benchmark in _on_every_device(plan, case, inspect.getsource(cls)).items():
+            setattr(cls, name, benchmark if is_active else None)
+
+
+def configured_benchmarks() -> type:
+    """One class with the benchmarks of every workload that asv.conf.json spells out."""
+    plan = SuitePlan.from_environment()
+    methods = {
+        f"{case.name}_{name}": benchmark
+        for case in plan.suite.cases
+        for name, benchmark in _on_every_device(plan, case).items()
+    }
+    return type("Configured", (), methods)
 
 
 def benchmark_classes(device: str) -> dict[str, type]:
     """A class for each configured workload that runs on `device` (`cpu` or `cuda`), by name."""
     plan = SuitePlan.from_environment()
+    cases = {case.name: case for case in (*plan.suite.usual_cases, *plan.suite.cases)}
     return {
-        case.name: _benchmark_class(_Bench(plan, case, device))
-        for case in plan.suite.cases
+        name: type(name, (), _Measures(plan, case, device).benchmarks())
+        for name, case in cases.items()
         if device in find_workload(case.workload).devices
     }
 
 
-class _Bench:
+def _on_every_device(plan: SuitePlan, case: Case, source: str = "") -> dict[str, Benchmark]:
+    methods = {}
+    for device in find_workload(case.workload).devices:
+        for name, benchmark in _Measures(plan, case, device).benchmarks(source).items():
+            vars(benchmark)["benchmark_name"] = f"{device}.{case.name}.{name}"
+            methods[f"{name}_on_{device}"] = benchmark
+    return methods
+
+
+class _Measures:
     """One case on one device. Nothing is started until a benchmark asks."""
 
     def __init__(self, plan: SuitePlan, case: Case, device: str) -> None:
-        self.case, self.workload = case, find_workload(case.workload)
-        self.on_gpu = device != "cpu"
-        self.budget = plan.suite.gpu_memory_bytes if self.on_gpu else plan.suite.memory_bytes
-        self.suite, self._device = plan.suite, device
+        self._plan, self._case, self._device = plan, case, device
         self._build = Build(plan.build, Path(sys.executable), plan.build_env)
+        self._clock = 0.0
+
+    def time_operation(self, size: int) -> None:
+        self._clock += self._probe(size).seconds or 0
+
+    def track_peak_memory(self, size: int) -> int | None:
+        return self._probe(size).device_peak_bytes
+
+    def track_heap_peak(self, size: int) -> int:
+        if not importlib.util.find_spec("memray"):
+            raise SkipNotImplemented("memray is not in this build; `needs` adds it")
+        with tempfile.TemporaryDirectory() as folder:
+            capture = Path(folder, "capture.bin")
+            self._probe(size, capture)
+            return heap_peak(capture)
+
+    def track_limit(self) -> float:
+        limit = api.find_limit(
+            self._case.workload,
+            build=self._build,
+            smallest=self._case.smallest,
+            largest=self._case.largest,
+            effort=Effort(trace=False),
+            stop_at_first=True,
+            **self._settings,
+        )
+        _require_ok(limit.outcome, limit.summary)
+        assert limit.largest_ok is not None
+        return 1 / limit.largest_ok  # To asv, lower is always better.
+
+    def track_overflow(self) -> float:
+        (overflow,) = (each for each in self._plan.overflows if each.case == self._case.name)
+        _require_ok(overflow.outcome, overflow.summary)
+        return overflow.percent
+
+    def benchmarks(self, source: str = "") -> dict[str, Benchmark]:
+        """The measures as methods for a class of asv's, with the attributes that it reads."""
+        case, suite, workload = self._case, self._plan.suite, find_workload(self._case.workload)
+        unit = workload.unit_with(case.options)
+        budget = suite.memory_bytes if self._device == "cpu" else suite.gpu_memory_bytes
+        settings = "".join(f" {key}={value}" for key, value in sorted(case.options.items()))
+        version = f"{_METHOD_VERSION} workload={workload.version}{settings}"
+        search = f"from={case.smallest} to={case.largest} budget={budget}"
+        common = {
+            "version": version,
+            "timeout": _ASV_TIMEOUT_SECONDS,
+            "pretty_source": source or workload.source,
+        }
+        sized = {**common, "params": [case.sizes], "param_names": ["size"]}
+        attributes: dict[str, dict[str, Any]] = {
+            # asv's repeats and statistics, on a clock that runs only during the operation itself.
+            "time_operation": {
+                **sized,
+                "timer": lambda: self._clock,
+                "number": 1,
+                "warmup_time": 0,
+                "repeat": (2, 5, 10.0),
+            },
+            "track_peak_memory": {**sized, "unit": "bytes", "is_noisy": True},
+            "track_heap_peak": {**sized, "unit": "bytes"},
+            "track_limit": {
+                **common,
+                "unit": f"1/{unit}",
+                "version": f"{version} {search} timeout={suite.timeout_seconds:g}",
+            },
+        }
+        if case.real_size and self._device == "cpu":
+            attributes["track_overflow"] = {
+                **common,
+                "unit": f"% of the range at {case.real_size:,} {unit}",
+                "version": f"{version} size={case.real_size}",
+                "traced_case": asdict(case),
+            }
+        return {name: _method(getattr(self, name), own) for name, own in attributes.items()}
 
     @functools.cached_property
-    def _experiment(self) -> Experiment:
+    def _settings(self) -> api.RunSettings:
         try:
             device = require_device(self._device)
         except UnavailableError as error:
             raise SkipNotImplemented(str(error)) from error
-        timeout = self.suite.timeout_seconds
-        # A CUDA context takes gigabytes of the host's memory, which is not what is measured.
-        on_card = Budget(default_memory(), timeout, self.budget)
-        limits = on_card if self.on_gpu else Budget(self.budget, timeout)
-        store = Store(self.suite.store)
-        return Experiment(self.case.workload, limits, self.case.options, device, store, fresh=True)
+        return {**self._plan.suite.settings(self._case, device), "fresh": True}
 
     @functools.cached_property
     def _prober(self) -> Prober:
         # It outlives asv's teardown, which comes between any two samples.
-        prober = Prober(self._build, self._experiment)
+        prober = Prober(self._build, api.make_experiment(self._case.workload, **self._settings))
         atexit.register(prober.close)
         return prober
 
-    def probe(self, size: int, capture: Path | None = None) -> Probe:
+    def _probe(self, size: int, capture: Path | None = None) -> Probe:
         probe = self._prober.probe(size, capture=capture)
         _require_ok(probe.outcome, probe.evidence.summary)
         return probe
 
-    def largest_ok(self) -> int:
-        sizes = self.case.smallest, self.case.largest
-        limit = find_limit(self._build, self._experiment, *sizes, stop_at_first=True)
-        _require_ok(limit.outcome, limit.summary)
-        assert limit.largest_ok is not None
-        return limit.largest_ok
+
+def _method(measure: Benchmark, attributes: Mapping[str, Any]) -> Benchmark:
+    def benchmark(_instance: object, *size: int) -> Any:
+        return measure(*size)
+
+    vars(benchmark).update(attributes)
+    return benchmark
 
 
 def _require_ok(outcome: Outcome, why: str) -> None:
@@ -89,63 +206,3 @@ def _require_ok(outcome: Outcome, why: str) -> None:
         raise SkipNotImplemented(why)
     if outcome is not Outcome.OK:
         sys.exit(f"{outcome}: {why}")
-
-
-def _attributes(**attributes: Any) -> Callable[[F], F]:
-    def attach(benchmark: F) -> F:
-        vars(benchmark).update(attributes)
-        return benchmark
-
-    return attach
-
-
-def _benchmark_class(bench: _Bench) -> type:
-    case = bench.case
-    settings = "".join(f" {key}={value}" for key, value in sorted(case.options.items()))
-    identity = f"{_METHOD_VERSION} workload={bench.workload.version}{settings}"
-    search = (
-        f"from={case.smallest} to={case.largest} budget={bench.budget} "
-        f"timeout={bench.suite.timeout_seconds:g}"
-    )
-
-    class Benchmarks:
-        params, param_names = (case.sizes,), ("size",)
-        version = identity
-        timeout = _ASV_TIMEOUT_SECONDS
-        _clock = 0.0
-
-        def _operation_clock(self) -> float:
-            return self._clock
-
-        # asv's repeats and statistics, on a clock that runs only during the operation itself.
-        timer = _operation_clock
-
-        @_attributes(number=1, warmup_time=0, repeat=(2, 5, 10.0))
-        def time_operation(self, size: int) -> None:
-            self._clock += bench.probe(size).seconds or 0
-
-        @_attributes(unit="bytes")
-        def track_peak_memory(self, size: int) -> int | None:
-            return bench.probe(size).device_peak_bytes
-
-        @_attributes(unit="bytes")
-        def track_heap_peak(self, size: int) -> int:
-            if not importlib.util.find_spec("memray"):
-                raise SkipNotImplemented("memray is not in this build; `needs` adds it")
-            with tempfile.TemporaryDirectory() as folder:
-                capture = Path(folder, "capture.bin")
-                bench.probe(size, capture)
-                return heap_peak(capture)
-
-        # To asv, lower is always better.
-        @_attributes(
-            unit=f"1/{bench.workload.unit}",
-            params=(),
-            param_names=(),
-            version=f"{identity} {search}",
-        )
-        def track_limit(self) -> float:
-            return 1 / bench.largest_ok()
-
-    Benchmarks.__name__ = case.name
-    return Benchmarks

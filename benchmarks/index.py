@@ -1,0 +1,71 @@
+"""Picking rows of ragged tensors, and graphs of an FsaVec."""
+
+from k2scale.asv_plugin.suite import Operation
+
+
+class index_ragged(Operation):
+    """The last step of compose, which picks LG's aux_labels for each arc of HLG::
+
+    source = k2.RaggedTensor([[1, 2], []])
+    indexes = [0] + [1] * (size - 1)
+    source.index(indexes, axis=0)
+    """
+
+    workload = "index-ragged"
+    sizes = (10**5, 10**6, 10**7)
+    largest = 2**27
+    real_size = 10**8  # The arcs of a large HLG.
+
+
+class index_ragged_axes_3(Operation):
+    """The same with 3 axes, as in an FsaVec::
+
+    source = k2.RaggedTensor([[[1, 2]], []])
+    indexes = [0] + [1] * (size - 1)
+    source.index(indexes, axis=0)
+    """
+
+    workload = "index-ragged"
+    options = {"axes": 3}
+    sizes = (10**5, 10**6, 10**7)
+    largest = 2**27
+    real_size = 10**8
+
+
+class index_skewed(Operation):
+    """One index picks a long row, and all others an empty one::
+
+    source = k2.RaggedTensor([[1, 2, ..., 10**6], []])
+    indexes = [0] + [1] * (size - 1)
+    source.index(indexes, axis=0)
+    """
+
+    workload = "index-skewed"
+    sizes = (10**3, 10**4, 5 * 10**4)
+    largest = 2**22
+    real_size = 10**6  # The arcs of a small HLG.
+
+
+class index_fsa(Operation):
+    """MMI training copies its denominator graph for each utterance of a batch::
+
+    graphs = ...  # One graph of 2 states and 2**20 arcs.
+    k2.index_fsa(graphs, torch.zeros(size, dtype=torch.int32))
+    """
+
+    workload = "index-fsa"
+    sizes = (1, 4, 8)
+    largest = 2**12
+    real_size = 256  # A large batch.
+
+
+class torch_index(Operation):
+    """torch's own indexing, as a yardstick that k2's commits do not move::
+
+    values = ...  # `size` bytes, with a mask that keeps half of them.
+    values[mask]
+    """
+
+    workload = "torch-index"
+    sizes = (10**5, 10**6, 10**7)
+    largest = 2**27

@@ -1,0 +1,68 @@
+"""`track_overflow`: how much of its integer's range the worst site takes at a real-world size."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from k2scale import api
+from k2scale.asv_plugin.plan import Case, Overflow, Suite
+from k2scale.errors import UnavailableError
+from k2scale.limits.predictions import judge_trace, refuting_sizes
+from k2scale.progress import Progress
+from k2scale.records import Outcome, Site, SiteStatus, Trace
+from k2scale.runner.experiment import Build
+from k2scale.runner.prober import Prober
+from k2scale.tracing import share_of_range, trace_workloads
+
+
+def predict_overflows(
+    build: Build, suite: Suite, cases: Sequence[Case], progress: Progress
+) -> list[Overflow]:
+    """One traced process serves them all, as its start is the cost."""
+    experiments = [
+        replace(
+            api.make_experiment(case.workload, **suite.settings(case, "cpu")), progress=progress
+        )
+        for case in cases
+    ]
+    try:
+        traces = trace_workloads(build, experiments)
+    except UnavailableError as error:
+        progress.note(f"track_overflow is skipped. {error}")
+        return [Overflow(case.name, Outcome.UNSUPPORTED, str(error)) for case in cases]
+    overflows = []
+    for case, experiment, trace in zip(cases, experiments, traces, strict=True):
+        with Prober(build, experiment) as prober:
+            overflows.append(_worst(case, trace, prober))
+        progress.doing(f"{case.name}: {overflows[-1].summary}")
+    return overflows
+
+
+def _worst(case: Case, trace: Trace, prober: Prober) -> Overflow:
+    if trace.outcome is not Outcome.OK:
+        return Overflow(case.name, trace.outcome, trace.summary)
+    size = case.real_size or 0
+    counts = prober.counts(size) if any(site.count for site in trace.sites) else {}
+
+    def percent(site: Site) -> float:
+        return 100 * share_of_range(site, size, counts) / _widening(site)
+
+    # A harmless site must not hide the others, so one within the case's range is probed.
+    tried: set[int] = set()
+    store = prober.experiment.store
+    while standing := [each for each in judge_trace(trace, store).sites if each.limit_size]:
+        site = max(standing, key=percent)
+        tests = {refuting_sizes(site, b).start for b in site.bounds if b not in site.passed}
+        tests = {each for each in tests - tried if each <= (case.largest or 0)}
+        if site.status is SiteStatus.CONFIRMED or not tests:
+            summary = f"{site.function}, {site.law} in {site.bits} bits ({site.status})"
+            return Overflow(case.name, Outcome.OK, summary, round(percent(site), 4))
+        tried.add(prober.probe(min(tests)).size)
+    return Overflow(case.name, Outcome.OK, "no unrefuted site")
+
+
+def _widening(site: Site) -> float:
+    """The range of its integer over the assumed one, where probes showed the other signedness."""
+    nearest = min(site.bounds, key=lambda bound: abs(bound - (site.limit_size or 0)))
+    return 1 if nearest == site.size else 2 if nearest > site.size else 0.5
