@@ -15,6 +15,9 @@ void narrow(uint16_t *indexes, int32_t n) {
   for (int32_t i = 0; i < n; i++) indexes[i] = i;
 }
 
+/* As a compiler may write a structure of 16-bit fields: with no 16-bit store. */
+uint64_t packed(const int32_t *field) { return (uint64_t)(uint16_t)*field << 48 | 1; }
+
 uint32_t hash(const uint8_t *bytes, int64_t n) {
   uint32_t state = 2166136261u;
   for (int64_t i = 0; i < n; i++) state = (state ^ bytes[i]) * 16777619u;

@@ -83,6 +83,13 @@ def test_noise_is_dropped(bits):
     assert sites(*[lambda n: noise.getrandbits(bits)] * 300, bits=bits) == []
 
 
+@pytest.mark.parametrize("values", [(9, 8, 8, 9), (3, 4, 7, 10), (1, 1, 2, 3), (4, 5, 8, 12)])
+def test_few_small_steps_make_no_exact_law(values):
+    instruction = Instruction("lib.so", 0, 32, "f")
+    runs = [TracedRun(n, {}, {instruction: v}) for n, v in zip(SIZES, values, strict=False)]
+    assert not any(site.exact for site in find_sites(runs, lambda size: {}))
+
+
 def test_a_law_is_exact_when_the_instructions_of_a_tail_take_turns():
     tails = [lambda n, turn=turn: 300 * n * (n % 4 == turn) for turn in range(4)]
     assert [(site.law, site.size) for site in sites(*tails)] == [("300n", 7_158_279)]

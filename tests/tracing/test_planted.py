@@ -37,6 +37,7 @@ def run(n):
     values, indexes = array.array("i", bytes(8 * n)), array.array("H", bytes(2 * n))
     values[n - 1], values[-1] = 100 * n, 200 * n
     lib.lanes(address(values), n), lib.narrow(address(indexes), n), lib.hash(address(values), n)
+    lib.packed(ctypes.byref(ctypes.c_int32(3 * n)))
 def check(n, result):
     pass
 """,
@@ -92,6 +93,7 @@ def first(trace, function):
         ("late", 32, "77n", 27_889_399, 55_778_797),
         ("lanes", 32, "300n", 7_158_279, 14_316_558),
         ("narrow", 16, "n - 1", 65_537, 32_769),
+        ("packed", 16, "3n", 21_846, 10_923),
     ],
 )
 def test_a_planted_site_is_found_to_the_element(traces, function, bits, law, size, other_size):
@@ -104,7 +106,7 @@ def test_a_planted_site_is_found_to_the_element(traces, function, bits, law, siz
 
 def test_hashes_and_64_bit_values_are_no_sites(traces):
     found = {site.function for site in traces["planted"].sites}
-    assert found == {"scalar", "triangle", "late", "lanes", "narrow"}
+    assert found == {"scalar", "triangle", "late", "lanes", "narrow", "packed"}
 
 
 def test_a_staircase_is_exact_in_its_count(traces):
@@ -146,8 +148,8 @@ def test_a_trace_is_reused_unless_something_that_shaped_it_differs(
 def test_traces_load_as_a_table(folder, traces):
     table = k2scale.load_results(folder / "results", kind="trace").set_index("workload")
     assert table.loc["planted.py", ["first_size", "first_function"]].tolist() == [
-        46_341,
-        "triangle",
+        21_846,
+        "packed",
     ]
 
 

@@ -55,4 +55,7 @@ def _show(result: Trace, show_all: bool) -> None:
 def _row(site: Site) -> tuple[str, ...]:
     size = f"{site.size:,}" if site.exact else f"about {float(f'{site.size:.3g}'):,.0f}"
     function = f"{site.function} ({site.location})" if site.location else site.function
-    return size, str(site.bits), site.law, function, site.library.partition(".")[0], site.status
+    # Probes may have shown that the value has the other signedness.
+    moved = f" at {site.limit_size:,}" if site.limit_size not in (None, site.size) else ""
+    library = site.library.partition(".")[0]
+    return size, str(site.bits), site.law, function, library, f"{site.status}{moved}"

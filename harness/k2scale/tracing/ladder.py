@@ -40,13 +40,13 @@ def next_size(smallest: int, costs: Mapping[int, int], failing: float = math.inf
 
 
 def _rungs(smallest: int) -> list[int]:
-    """Sizes about 1.6 times apart, whose remainders by 4 take turns at 1, 2 and 3.
+    """Sizes about 1.6 times apart, whose remainders by 4 vary among 1, 2 and 3.
 
     So no period makes a staircase look like a line, and a vector loop always has a tail.
     """
-    rungs = [2, 3, 5, 6, 9]
+    rungs = [2, 3, 5, 7, 10]
     while sum(size >= smallest for size in rungs) <= _WANTED_SIZES or rungs[-1] * 1.6 < _TOP:
-        rungs.append(int(rungs[-1] * 1.6) // 4 * 4 + (len(rungs) - 1) % 3 + 1)
+        rungs.append(int(rungs[-1] * 1.6) // 4 * 4 + (len(rungs) + 1) % 3 + 1)
     return [size for size in rungs if size >= smallest]
 
 

@@ -109,14 +109,22 @@ def _polynomials(
         for values in itertools.product(*(points[amount] for amount in fixing)):
             if values[0] > values[1] and all(_leads_to(values, *each) for each in spare):
                 law = Law(count, _interpolate(fixing, values))
-                if law.coefficients[-1] > 0 and all(law.at(amount) >= wrap for amount in wrapped):
+                if _is_plausible(law, kept[degree + 1]) and all(law.at(x) >= wrap for x in wrapped):
                     yield law
+
+
+def _is_plausible(law: Law, lowest: int) -> bool:
+    """It rises from `lowest` on, and gives whole numbers, as an instruction does."""
+    rises = law.coefficients[-1] > 0 and law.at(lowest + 1) > law.at(lowest)
+    # A count may skip values, so a line in one need not be whole in between.
+    is_line_in_count = law.count is not None and len(law.coefficients) == 2
+    return rises and (is_line_in_count or all(law.at(x).denominator == 1 for x in range(3)))
 
 
 @functools.lru_cache(maxsize=4096)
 def _weights(xs: tuple[int, ...], x: int) -> tuple[list[int], int]:
     """Lagrange's weights at `x`, over one denominator: most candidates then fail in integers."""
-    weights = [math.prod(Fraction(x - b, a - b) for b in xs if b != a) for a in xs]
+    weights = [Fraction(math.prod(Fraction(x - b, a - b) for b in xs if b != a)) for a in xs]
     below = functools.reduce(_common_denominator, weights, 1)
     return [int(weight * below) for weight in weights], below
 

@@ -54,7 +54,8 @@ typedef struct File {
 } File;
 
 static XArray *patterns[OTHER];
-static VgHashTable *sites, *files;
+static VgHashTable *files, *sites_by_address;
+static XArray *sites; /* in the order in which they first ran */
 static ULong blocks_run, blocks_reported;
 
 /* ---- Which file some code belongs to ---- */
@@ -99,13 +100,14 @@ static void forget(Site *site) {
 }
 
 static Site *site_at(Addr address, Int bits) {
-  Site *site = VG_(HT_lookup)(sites, address);
+  Site *site = VG_(HT_lookup)(sites_by_address, address);
   if (!site) {
     site = VG_(calloc)("site", 1, sizeof(Site));
     site->address = address;
     site->bits = bits;
     forget(site);
-    VG_(HT_add_node)(sites, site);
+    VG_(HT_add_node)(sites_by_address, site);
+    VG_(addToXA)(sites, &site);
   }
   return site;
 }
@@ -189,14 +191,14 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
       instruction = statement->Ist.IMark.addr;
       wide = IRTemp_INVALID;
     } else if (statement->tag == Ist_WrTmp) {
+      IRTemp result = statement->Ist.WrTmp.tmp;
       IRExpr *value = statement->Ist.WrTmp.data;
-      if (is_32_bit_arithmetic(value) || is_low_half_of(value, wide))
-        keep_largest(out, instruction, IRExpr_RdTmp(statement->Ist.WrTmp.tmp));
+      /* Not only 16-bit stores: a compiler may pack several such fields into one wide store. */
+      Bool is_16_bit = typeOfIRTemp(in->tyenv, result) == Ity_I16;
+      if (is_16_bit || is_32_bit_arithmetic(value) || is_low_half_of(value, wide))
+        keep_largest(out, instruction, IRExpr_RdTmp(result));
       else if (is_64_bit_arithmetic(value))
-        wide = statement->Ist.WrTmp.tmp;
-    } else if (statement->tag == Ist_Store) {
-      IRExpr *value = statement->Ist.Store.data;
-      if (typeOfIRExpr(in->tyenv, value) == Ity_I16) keep_largest(out, instruction, value);
+        wide = result;
     }
   }
   return out;
@@ -205,8 +207,7 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
 /* ---- Orders from the traced program ---- */
 
 static void clear(void) {
-  VG_(HT_ResetIter)(sites);
-  for (Site *site; (site = VG_(HT_Next)(sites));) forget(site);
+  for (Word i = 0; i < VG_(sizeXA)(sites); i++) forget(*(Site **)VG_(indexXA)(sites, i));
 }
 
 static void describe(XArray *text, Site *site) {
@@ -224,12 +225,13 @@ static void describe(XArray *text, Site *site) {
 
 static void report(Int fd) {
   XArray *text = VG_(newXA)(VG_(malloc), "report", VG_(free), sizeof(HChar));
-  VG_(HT_ResetIter)(sites);
-  for (Site *site; (site = VG_(HT_Next)(sites));) {
+  for (Word i = 0; i < VG_(sizeXA)(sites); i++) {
+    Site *site = *(Site **)VG_(indexXA)(sites, i);
     Int largest = NOT_RUN;
     for (Int lane = 0; lane < LANES; lane++)
       if (site->largest[lane] > largest) largest = site->largest[lane];
-    if (largest == NOT_RUN || role_at(site->address) != WATCHED) continue; /* unloaded */
+    Bool unloaded = role_at(site->address) != WATCHED;
+    if (largest == NOT_RUN || unloaded) continue;
     if (!site->described) describe(text, site);
     VG_(xaprintf)(text, "value\t%lu\t%d\n", site->address, largest);
   }
@@ -272,7 +274,8 @@ static void register_tool(void) {
   VG_(track_stop_client_code)(count_blocks);
   for (Role role = 0; role < OTHER; role++)
     patterns[role] = VG_(newXA)(VG_(malloc), "patterns", VG_(free), sizeof(HChar *));
-  sites = VG_(HT_construct)("sites");
+  sites = VG_(newXA)(VG_(malloc), "sites", VG_(free), sizeof(Site *));
+  sites_by_address = VG_(HT_construct)("sites");
   files = VG_(HT_construct)("files");
 }
 

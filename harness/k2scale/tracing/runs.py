@@ -19,7 +19,7 @@ from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
 from k2scale.tracing.sites import TracedRun, find_sites
 
-METHOD = 2
+METHOD = 3
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50

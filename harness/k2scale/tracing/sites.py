@@ -6,7 +6,6 @@ import functools
 import math
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from operator import attrgetter
 from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
 
 from k2scale.growth import first_reaching
@@ -40,13 +39,17 @@ class Instruction:
     def place(self) -> str:
         return f"{self.library}+{self.offset:#x}"
 
+    @property
+    def short_place(self) -> str:
+        return f"{self.library.partition('.')[0]}+{self.offset:#x}"
+
 
 @dataclass(frozen=True)
 class TracedRun:
     size: int
     counts: Counts
     maxima: Mapping[Instruction, int]
-    """Of every instruction that ran."""
+    """Of every instruction that ran, in the order in which they first did."""
 
 
 def find_sites(runs: Sequence[TracedRun], counts_at: Callable[[int], Counts]) -> list[Site]:
@@ -65,7 +68,7 @@ def find_sites(runs: Sequence[TracedRun], counts_at: Callable[[int], Counts]) ->
         return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
 
     groups: dict[Hashable, dict[Instruction, Values]] = defaultdict(dict)
-    for each in sorted({each for run in runs for each in run.maxima}, key=attrgetter("offset")):
+    for each in dict.fromkeys(each for run in reversed(runs) for each in run.maxima):
         values = tuple(run.maxima.get(each) for run in runs)
         groups[each.library, each.function, each.bits][each] = values
     sites = []
@@ -78,9 +81,9 @@ def find_sites(runs: Sequence[TracedRun], counts_at: Callable[[int], Counts]) ->
         sites += _merged(found)
 
     def order(site: Site) -> tuple[object, ...]:
-        """Of those that overflow at one size, the one that is furthest beyond comes first."""
+        """Of those that overflow at one size, the furthest beyond, and then the first to run."""
         share = share_of_range(site, site.size, counts_at(site.size) if site.count else {})
-        return site.size, not site.exact, -share, site.function
+        return site.size, not site.exact, -share
 
     return sorted(sites, key=order)
 
@@ -150,7 +153,7 @@ def _site(instruction: Instruction, law: Law, size: int, other_size: int | None)
         bits=instruction.bits,
         exact=law.exact,
         law=str(law),
-        function=instruction.function or instruction.place,
+        function=instruction.function or instruction.short_place,
         library=instruction.library,
         other_size=other_size,
         location=instruction.location,
