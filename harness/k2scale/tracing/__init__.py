@@ -11,7 +11,9 @@ import contextlib
 import importlib.util
 import sys
 import threading
-from typing import Iterator, Sequence
+from concurrent.futures import Future, wait
+from functools import partial
+from typing import Callable, Iterator, Sequence, TypeVar
 from weakref import WeakKeyDictionary
 
 from k2scale.errors import BadInputError, UnavailableError
@@ -28,6 +30,9 @@ from k2scale.tracing.sites import share_of_range
 
 __all__ = ["each_trace", "share_of_range", "stored_trace", "trace_workloads"]
 
+T = TypeVar("T")
+
+_CANCEL_SECONDS = 0.05
 _made: WeakKeyDictionary[Store, list[Trace]] = WeakKeyDictionary()
 """The traces of each command, which has a Store object of its own."""
 
@@ -61,8 +66,9 @@ def each_trace(
         yield from filter(None, stored)
         return
     refusals = []
-    process = _make_process(build, missing, libraries, cancel or threading.Event())
-    with contextlib.closing(process), contextlib.suppress(CancelledError):
+    with contextlib.suppress(CancelledError), contextlib.closing(
+        _make_process(build, missing, libraries, cancel)
+    ) as process:
         for experiment, trace in zip(experiments, stored):
             try:
                 yield trace or _save(run_trace(process, experiment, libraries), experiment.store)
@@ -123,7 +129,7 @@ def _make_process(
     build: Build,
     experiments: Sequence[Experiment],
     libraries: Sequence[str],
-    cancel: threading.Event,
+    cancel: threading.Event | None,
 ) -> TracedProcess:
     workloads = [find_workload(each.workload) for each in experiments]
     patterns = {
@@ -139,5 +145,23 @@ def _make_process(
         )
     from k2scale.tracing.toolchain import tracer_command
 
-    launcher = tracer_command(sorted(patterns), experiments[0].progress)
-    return TracedProcess(build, launcher, workloads, cancel)
+    command = partial(tracer_command, sorted(patterns), experiments[0].progress)
+    launcher = _unless_cancelled(command, cancel) if cancel else command()
+    return TracedProcess(build, launcher, workloads, cancel or threading.Event())
+
+
+def _unless_cancelled(work: Callable[[], T], cancel: threading.Event) -> T:
+    """An installation cannot be interrupted, so it is left to end by itself or with the program."""
+    done: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(work())
+        except Exception as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    while not wait([done], _CANCEL_SECONDS).done:
+        if cancel.is_set():
+            raise CancelledError
+    return done.result()

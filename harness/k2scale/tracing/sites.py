@@ -172,7 +172,8 @@ def _merged(sites: Sequence[Site]) -> list[Site]:
         if same is None:
             kept.append(site)
         else:
-            kept[same] = replace(kept[same], places=kept[same].places + site.places)
+            places = dict.fromkeys(kept[same].places + site.places)
+            kept[same] = replace(kept[same], places=list(places))
     return kept
 
 
