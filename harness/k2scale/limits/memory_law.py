@@ -1,0 +1,55 @@
+"""How a whole process's memory grows with the size, and so where it meets a machine's."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from k2scale.units import MIB
+
+# An allocator keeps tens of MiB of freed blocks, which bends a freely fitted exponent by a tenth.
+# Carried to a hundred times the size, that is a large error, so the power is one of these.
+_POWERS = (1.0, 1.5, 2.0, 3.0)
+_LEAST_GROWTH = 64 * MIB
+_WORST_MISFIT = 0.25
+
+
+@dataclass(frozen=True)
+class MemoryLaw:
+    """bytes = fixed + coefficient * size ** power"""
+
+    fixed: float
+    coefficient: float
+    power: float
+
+    def at(self, size: float) -> float:
+        return self.fixed + self.coefficient * math.pow(size, self.power)
+
+    def wall(self, memory_bytes: float) -> int:
+        """The largest size that fits in `memory_bytes`."""
+        return int(math.pow(max(0.0, memory_bytes - self.fixed) / self.coefficient, 1 / self.power))
+
+
+def fit_memory(resident: Mapping[int, float]) -> MemoryLaw | None:
+    """The law through the smallest and the largest size, with the power that suits those between.
+
+    None where memory has hardly grown, or no size between them bears the law out.
+    """
+    if not resident:
+        return None
+    first, last = min(resident), max(resident)
+    growth = resident[last] - resident[first]
+    between = [size for size in resident if 0.05 < (size - first) / max(1, last - first) < 0.8]
+    if growth < _LEAST_GROWTH or not between:
+        return None
+
+    def through_the_ends(power: float) -> MemoryLaw:
+        coefficient = growth / (math.pow(last, power) - math.pow(first, power))
+        return MemoryLaw(resident[first] - coefficient * math.pow(first, power), coefficient, power)
+
+    def misfit(law: MemoryLaw) -> float:
+        return max(abs(law.at(size) - resident[size]) for size in between) / growth
+
+    best = min(map(through_the_ends, _POWERS), key=misfit)
+    return best if misfit(best) <= _WORST_MISFIT else None
