@@ -12,6 +12,8 @@ from k2scale.records import (
     Outcome,
     Phase,
     Probe,
+    Site,
+    Trace,
     WorkloadInfo,
 )
 from k2scale.store import Store
@@ -53,6 +55,14 @@ def searched(conditions, largest_ok, *, smallest=1, until=None, derived=None, **
     probes.append(passed(conditions, largest_ok))
     tried = sorted(probe.size for probe in probes)
     return [*probes, Limit(conditions, smallest, 2**33, largest_ok, found, tried, len(tried))]
+
+
+def traced(conditions, *sizes):
+    sites = [
+        Site(size, 32, True, f"{place}n", f"Function{place}", "lib.so", places=[f"lib.so+{place}"])
+        for place, size in enumerate(sizes, 1)
+    ]
+    return Trace(conditions, [2, 3, 5], sites)
 
 
 def store_of(folder, records):

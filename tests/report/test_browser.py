@@ -1,10 +1,11 @@
 """The page in Chromium, with no network."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 from playwright.sync_api import sync_playwright
-from report.made_up import failed, ladder, on, searched, store_of
+from report.made_up import failed, ladder, on, searched, store_of, traced
 
 from k2scale.report import write_report
 
@@ -15,8 +16,10 @@ def test_the_page_works_offline_wide_and_narrow_and_shows_markup_as_text(tmp_pat
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("Chromium is not on PATH")
+    trace = traced(on(x=MARKUP), 2**20)
     records = [
-        *(r for minor in range(12) for r in searched(on(f"1.{minor}"), minor + 9, oom=minor + 10)),
+        *(r for minor in range(60) for r in searched(on(f"1.{minor}"), minor + 9, oom=minor + 10)),
+        replace(trace, sites=[replace(trace.sites[0], function=MARKUP, law=MARKUP)]),
         *ladder(on(x=MARKUP)),
         failed(on(x=MARKUP), 2**20, summary=MARKUP, line=MARKUP, stderr=MARKUP),
     ]
@@ -34,11 +37,15 @@ def test_the_page_works_offline_wide_and_narrow_and_shows_markup_as_text(tmp_pat
 
         evidence = page.locator("samp", has_text=MARKUP).first
         assert not evidence.is_visible()
-        page.get_by_role("link", name="overflow at 1,048,576").click()
+        page.locator(".band.overflow a").click()
         evidence.wait_for(state="visible")
 
         for width, scheme in ((1440, "light"), (360, "dark")):
             page.set_viewport_size({"width": width, "height": 800})
             page.emulate_media(color_scheme=scheme)
             assert page.evaluate("document.documentElement.scrollWidth") <= width
+            edges = page.locator(".band").evaluate_all(
+                "all => all.map(b => b.getBoundingClientRect())"
+            )
+            assert all(0 <= each["left"] < each["right"] <= width for each in edges)
     assert (messages, requests) == ([], {address})

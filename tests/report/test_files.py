@@ -6,11 +6,12 @@ import shlex
 from xml.etree import ElementTree
 
 import pytest
-from report.made_up import failed, ladder, on, passed, searched, store_of
+from report.made_up import failed, ladder, on, passed, searched, store_of, traced
 
 from k2scale.errors import BadInputError
-from k2scale.records import Outcome
+from k2scale.records import Outcome, Phase, Probe
 from k2scale.report import write_report
+from k2scale.units import GIB
 
 
 @pytest.fixture
@@ -85,15 +86,49 @@ def test_a_formula_stays_text_in_csv(report):
 
 def test_machines_get_a_grid_and_a_series_each(report):
     out = report([passed(on(machine=name), 10) for name in ("m1", "m2")])
-    assert (out / "index.html").read_text().count('<table class="grid">') == 2
+    assert (out / "index.html").read_text().count('<table class="grid"') == 2
     scaling = json.loads((out / "report.json").read_text())["scaling"]
     assert [(each["machine"], len(each["points"])) for each in scaling] == [("m1", 1), ("m2", 1)]
 
 
 def test_the_page_is_bounded_and_the_exports_are_not(report):
-    places = [on(f"1.{build}", name=f"w{number}") for number in range(90) for build in range(18)]
+    places = [on(name=f"w{number}") for number in range(130)]
+    places += [on(f"2.{build}", name="w0") for build in range(89)]
     out = report([failed(where, 7, Outcome.UNSUPPORTED) for where in places])
     page = (out / "index.html").read_text()
     assert "10 more rows" in page
-    assert "16 of 18 builds" in page
+    assert "80 of 90 builds" in page
     assert len((out / "limits.csv").read_text().splitlines()) == len(places) + 1
+
+
+def test_the_walls_leave_the_fixed_cost_apart_and_say_what_comes_first(report):
+    probes = [passed(on(), n, resident_bytes=GIB + 64 * n) for n in (1, 2**21, 2**22)]
+    out = report([*probes, traced(on(), 2**29)])
+    summary = json.loads((out / "report.json").read_text())
+    (capacity,) = summary["capacity"]
+    assert [(wall["size"], wall["first"]) for wall in capacity["walls"]] == [
+        (15 * 2**24, "memory"),
+        (63 * 2**24, "overflow"),
+        (255 * 2**24, "overflow"),
+    ]
+    assert (capacity["bytes_per_element"], capacity["seconds_per_element"]) == (64, 1e-6)
+    assert "536,870,912: overflow (predicted) in Function1" in (out / "report.md").read_text()
+    assert summary["limits"][0]["builds"][0]["onsets"] == []
+    (site,) = csv.DictReader((out / "traces.csv").read_text().splitlines())
+    assert (site["size"], site["status"]) == (str(2**29), "predicted")
+
+
+def test_a_size_whose_check_did_not_finish_is_not_said_to_pass(report):
+    out = report([passed(on(), 10), Probe(on(), 60, Outcome.OK, Phase.CHECK, seconds=1)])
+    for name in ("index.html", "report.md"):
+        text = (out / name).read_text()
+        assert "unchecked from 60" in text
+        assert "passed every size" not in text
+    (row,) = csv.DictReader((out / "limits.csv").read_text().splitlines())
+    assert row["unchecked_from"] == "60"
+
+
+def test_the_library_that_ran_is_the_one_blamed(report):
+    out = report([failed(on(name="cupy-spgemm"), 10), failed(on(name="torch-index"), 10)])
+    findings = json.loads((out / "report.json").read_text())["findings"]
+    assert [each["statement"].split()[0] for each in findings] == ["scipy", "torch"]

@@ -10,7 +10,7 @@ from k2scale.errors import BadInputError
 def test_probes_load_as_flat_rows_with_exact_integers(tmp_path):
     size = 2**55 + 1
     store_of(tmp_path, [passed(on(axes=3), size, counts={"arcs": 2**70 + 1}), failed(on(), 7)])
-    frame = load_results(tmp_path)
+    frame = load_results(tmp_path).sort_values("size", ascending=False)
     assert list(frame.outcome) == ["ok", "overflow"]
     first = frame.iloc[0]
     assert (first.workload, first.version, first.option_axes) == ("index", "1.0", 3)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 import pytest
-from report.made_up import failed, ladder, on, passed, searched
+from report.made_up import failed, ladder, on, passed, searched, traced
 
 from k2scale.records import Bisection, Outcome, Phase, Revision
 from k2scale.report.changes import find_changes
@@ -14,8 +14,8 @@ from k2scale.report.survey import survey_records
 
 def entries(*records):
     (row,) = survey_records(records).rows
-    runs = make_line(row, list(row.cells), [], {}).runs
-    return [(run.passed, *(ending.text for ending in run.endings)) for run in runs]
+    stretches = make_line(row, list(row.cells), [], {}).stretches
+    return [(each.sizes, each.best.text, each.bases) for each in stretches]
 
 
 def changes(*records):
@@ -27,44 +27,89 @@ def curve_of(*records):
     return make_curve(row, next(iter(row.cells)))
 
 
-def test_a_cell_shows_the_budget_that_ran_out_and_the_overflow_behind_it():
+def test_a_cell_shows_the_overflow_and_the_budget_only_for_want_of_one():
     assert entries(*searched(on(gib=6), 290, oom=291, overflow=2048)) == [
-        ("290", "then oom (6 GiB)", "overflow at 2,048")
+        ("2,048", "overflow", "measured")
     ]
+    assert entries(*searched(on(gib=6), 290, oom=291))[0][:2] == (
+        "291",
+        "out of memory under 6 GiB",
+    )
 
 
 def test_a_larger_budget_supersedes_a_smaller_ones_onset():
-    small, large = searched(on(gib=4), 99, oom=100), searched(on(gib=21), 499, overflow=500)
-    assert entries(*large, *small) == [("499", "then overflow")]
+    small, large = searched(on(gib=4), 99, oom=100), searched(on(gib=21), 499, oom=500)
+    assert entries(*large, *small)[0][:2] == ("500", "out of memory under 21 GiB")
 
 
-def test_a_pass_above_a_window_is_not_the_largest_size():
+def test_a_pass_above_a_window_does_not_hide_it():
     window = searched(on(), 99, overflow=100, until=200)
-    assert entries(*window, passed(on(), 5000)) == [("99", "then overflow (until 200)")]
+    assert entries(*window, passed(on(), 5000))[0][:2] == ("100", "overflow until 200")
 
 
 def test_a_measured_onset_replaces_the_derived_one():
     derived = searched(on(), 99, oom=100, derived=500)
-    assert entries(*derived)[0][-1] == "overflow at 500 (derived)"
-    assert entries(*derived, failed(on(), 500))[0][-1] == "overflow at 500"
+    assert entries(*derived) == [("500", "overflow", "derived")]
+    assert entries(*derived, failed(on(), 500)) == [("500", "overflow", "measured")]
 
 
 def test_a_later_pass_takes_a_failure_back():
-    assert entries(failed(on(), 100, Outcome.CRASH), passed(on(), 100)) == [
-        ("100", "largest tried")
-    ]
+    records = failed(on(), 100, Outcome.CRASH), passed(on(), 100)
+    assert entries(*records)[0][:2] == ("100", "largest tried")
 
 
 def test_a_failure_in_set_up_is_no_limit_of_the_operation():
     no_inputs = failed(on("1.1"), 100, Outcome.CRASH, Phase.SETUP)
-    assert entries(passed(on("1.1"), 50), no_inputs) == [("50", "crash in set-up at 100")]
+    assert entries(passed(on("1.1"), 50), no_inputs)[0][:2] == (
+        "50",
+        "passed; crash in set-up at 100",
+    )
     assert changes(passed(on("1.0"), 100), no_inputs) == []
 
 
 def test_builds_that_differ_by_noise_share_a_cell_and_others_do_not():
     sizes = {"1.0": 1000, "1.1": 1020, "1.2": 2000}
-    records = [r for v, size in sizes.items() for r in searched(on(v), size, oom=size + 1)]
+    records = [r for v, size in sizes.items() for r in searched(on(v), size - 1, oom=size)]
     assert [entry[0] for entry in entries(*records)] == ["1,000 to 1,020", "2,000"]
+
+
+def test_predictions_join_a_measured_build_and_stay_distinct():
+    traces = [traced(on(f"1.{minor}"), 500 if minor else 900) for minor in range(4)]
+    probes = passed(on("1.2"), 499), failed(on("1.2"), 500, Outcome.WRONG)
+    assert entries(*traces, *probes) == [
+        ("900", "overflow", "predicted"),
+        ("500", "wrong result", "measured on 1, predicted on 2"),
+    ]
+
+
+def test_two_measured_outcomes_at_one_size_do_not_join():
+    records = failed(on("1.0"), 500, Outcome.CRASH), failed(on("1.1"), 500, Outcome.WRONG)
+    assert [entry[1] for entry in entries(*records)] == ["crash", "wrong result"]
+
+
+def test_a_refuted_site_is_no_limit_on_any_build():
+    traces = [traced(on(version), 500, 9000) for version in ("1.0", "1.1")]
+    assert entries(*traces, passed(on("1.1"), 510))[0] == ("9,000", "overflow", "predicted")
+    assert entries(traced(on(), 500), passed(on(), 510))[0][:2] == ("510", "largest tried")
+
+
+def test_a_site_that_failed_in_one_workload_is_derived_in_another():
+    records = traced(on(), 500), passed(on(), 499), failed(on(), 500), traced(on(name="z"), 70)
+    (cell,) = survey_records(records).rows[1].cells.values()
+    assert (cell.first_overflow.size, str(cell.first_overflow.basis)) == (70, "derived")
+
+
+def test_probes_of_another_machine_confirm_a_site():
+    records = traced(on(), 500), passed(on(machine="m2"), 499), failed(on(machine="m2"), 500)
+    cells = [cell for row in survey_records(records).rows for cell in row.cells.values()]
+    assert [str(cell.first_overflow.basis) for cell in cells] == ["measured"] * 2
+
+
+def test_a_series_holds_one_allocator_setting_and_prefers_a_users():
+    tuned = ladder(replace(on(), huge_pages=True), seconds=1)
+    users = ladder(replace(on(), huge_pages=False), seconds=2)
+    assert {point.seconds for point in curve_of(*tuned, *users[:3]).points} == {2}
+    assert {point.seconds for point in curve_of(*tuned, users[0]).points} == {1}
 
 
 def test_a_lower_onset_is_a_regression_and_a_higher_one_a_fix():

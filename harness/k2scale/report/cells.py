@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from k2scale.limits.predictions import derived_size, sites_at, slack
 from k2scale.limits.standing import Standing, StandingOnset
-from k2scale.records import Probe
+from k2scale.records import Basis, Outcome, Probe, Site, SiteStatus
 from k2scale.report import words
+
+_FUNCTION_LENGTH = 120
 
 
 class Wall(StandingOnset):
@@ -30,7 +34,118 @@ class Wall(StandingOnset):
         return f"{verb} at {self.size:,} {unit}{self.under}{self.caveat}"
 
 
+@dataclass(frozen=True)
+class Overflow:
+    """A failure that no memory would avoid: one that a probe met, or one that a trace predicts."""
+
+    size: int
+    outcome: Outcome
+    basis: Basis
+    site: Site | None
+    wall: Wall | None = None
+
+    @property
+    def function(self) -> str:
+        named = (self.wall and self.wall.onset.function) or (self.site and self.site.function)
+        return words.clip(named or "", _FUNCTION_LENGTH)
+
+    @property
+    def exact(self) -> bool:
+        return self.basis is not Basis.PREDICTED or bool(self.site and self.site.exact)
+
+    @property
+    def figure(self) -> str:
+        return f"{self.size:,}" if self.exact else words.about(self.size)
+
+    @property
+    def noun(self) -> str:
+        until = self.wall and self.wall.onset.until
+        return words.NOUNS[self.outcome] + (f" until {until:,}" if until else "")
+
+
+@dataclass(eq=False)
 class Cell(Standing):
+    witnesses: list[Probe] = field(default_factory=list)
+    """The probes that can confirm or refute its sites: those of other machines too."""
+    confirmed_in_build: list[Site] = field(default_factory=list)
+    """The sites that any workload was measured to fail at, on this build."""
+    tested_in_row: list[Site] = field(default_factory=list)
+    """The sites of this workload that probes passed or failed at, on any build."""
+
+    @cached_property
+    def sites(self) -> list[Site]:
+        return Standing(self.conditions, self.witnesses, self.searches, self.traces).sites
+
+    @cached_property
+    def expected(self) -> Standing:
+        """With the sites taken to be as harmless here as they proved on other builds.
+
+        Otherwise a build that was only traced would seem worse than one that was probed too.
+        """
+        standing = Standing(self.conditions, self.probes, self.searches, self.traces)
+        standing.sites = [self._as_elsewhere(site) for site in self.sites]
+        return standing
+
+    @cached_property
+    def overflows(self) -> list[Overflow]:
+        """By size. A refuted site is none."""
+        found = [
+            Overflow(wall.size, wall.outcome, wall.onset.basis, self._site_at(wall.size), wall)
+            for wall in self.walls
+            if not wall.outcome.is_wall
+        ]
+        explained = [each.site for each in found]
+        for site in self.expected.sites:
+            if not site.limit_size or site in explained:
+                continue
+            if site.failed_at:
+                outcome = self._failure_at(site.failed_at)
+                found.append(Overflow(site.failed_at, outcome, Basis.MEASURED, site))
+            elif derived := derived_size(site, self.confirmed_in_build):
+                found.append(Overflow(derived[0], Outcome.OVERFLOW, Basis.DERIVED, site))
+            else:
+                found.append(Overflow(site.limit_size, Outcome.OVERFLOW, Basis.PREDICTED, site))
+        return sorted(found, key=lambda each: each.size)
+
+    @property
+    def first_overflow(self) -> Overflow | None:
+        return next(iter(self.overflows), None)
+
+    @cached_property
+    def unchecked_from(self) -> int | None:
+        """The smallest size whose check did not finish, where no larger one's did."""
+        checked = max(
+            (p.size for p in self.probes if p.checked and p.outcome is Outcome.OK), default=0
+        )
+        sizes = [probe.size for probe in self.probes if probe.unchecked]
+        sizes += [search.unchecked_from for search in self.searches if search.unchecked_from]
+        return min((size for size in sizes if size > checked), default=None)
+
+    def _as_elsewhere(self, site: Site) -> Site:
+        twins = [each for each in self.tested_in_row if _is_twin(site, each)]
+        if site.status is not SiteStatus.PREDICTED or not twins:
+            return site
+        # An estimate's bounds differ between builds, so they are matched by their order.
+        passed = [
+            bound
+            for place, bound in enumerate(site.bounds)
+            if bound in site.passed
+            or (
+                any(each.bounds[place] in each.passed for each in twins)
+                and not any(_fails_at(each, each.bounds[place]) for each in twins)
+            )
+        ]
+        status = SiteStatus.REFUTED if passed == site.bounds else site.status
+        return replace(site, passed=passed, status=status)
+
+    def _site_at(self, size: int) -> Site | None:
+        return next(iter(sites_at(size, [s for s in self.expected.sites if s.limit_size])), None)
+
+    def _failure_at(self, size: int) -> Outcome:
+        outcomes = (probe.outcome for probe in reversed(self.witnesses) if probe.size == size)
+        faults = (each for each in outcomes if each is not Outcome.OK and not each.is_wall)
+        return next(faults, Outcome.OVERFLOW)
+
     @cached_property
     def walls(self) -> list[Wall]:
         return [Wall(**vars(each)) for each in self.onsets]
@@ -63,3 +178,18 @@ class Cell(Standing):
         passed = self.largest_ok or 0
         stopped = (p for p in reversed(self.probes) if p.size > passed and not p.operation_ran)
         return min(stopped, key=lambda probe: probe.size, default=None)
+
+
+def _is_twin(site: Site, other: Site) -> bool:
+    """Compilers inline differently, so an exact law identifies a site better than its function."""
+    if site.exact:
+        return (site.law, site.bounds) == (other.law, other.bounds)
+    return (site.function, site.bits, len(site.bounds)) == (
+        other.function,
+        other.bits,
+        len(other.bounds),
+    )
+
+
+def _fails_at(site: Site, bound: int) -> bool:
+    return site.failed_at is not None and abs(site.failed_at - bound) <= slack(site, bound)

@@ -177,7 +177,7 @@ def _row_changes(row: Row) -> Iterator[Change]:
         for better, difference in _better_neighbours(row, column, newer):
             yield _fix(row, difference, column, better)
     for before, after in pairwise(each for each in columns if row.cells[each].traced):
-        old, new = row.cells[before], row.cells[after]
+        old, new = row.cells[before].expected, row.cells[after].expected
         if before.age != after.age:
             if sites := find_earlier_site(old, new):
                 yield _predicted(REGRESSION, row, *sites, before, after)
@@ -193,7 +193,7 @@ def _predicted(
     wall = Wall(Onset(Outcome.OVERFLOW, size, Basis.PREDICTED), row.cells[worse].conditions)
     other = f"at {predicted_size(later):,}" if later else "nowhere"
     statement = (
-        f"{worse.label} is predicted to overflow at {'about ' * (not site.exact)}{size:,} "
+        f"{row.ran_in(worse)} is predicted to overflow at {'about ' * (not site.exact)}{size:,} "
         f"{row.unit}, in {function}, and {better.name} {other}."
     )
     return Change(kind, row.title, before.label, after.label, statement, row, after, before, wall)
@@ -217,7 +217,7 @@ def _better_neighbours(
 
 
 def _regression(row: Row, found: Difference, before: Column, after: Column) -> Change:
-    statement = f"{after.label} {_failing(row, found)}"
+    statement = f"{row.ran_in(after)} {_failing(row, found)}"
     if later := found.counterpart:
         statement += f", down from {later.size:,}{Wall(**vars(later)).caveat} in {before.name}."
     elif found.was is Outcome.OK:
@@ -240,7 +240,7 @@ def _fix(row: Row, found: Difference, before: Column, after: Column) -> Change:
         passes = f"passes {found.passed:,} {row.unit}"
         statement = passes if found.was is Outcome.OK else words.VERBS.get(found.was, "fails")
         statement += f", where {before.name} {_failing(row, found)}"
-    return _change(FIX, f"{after.label} {statement}.", row, found, before, after)
+    return _change(FIX, f"{row.ran_in(after)} {statement}.", row, found, before, after)
 
 
 def _failing(row: Row, found: Difference) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import math
 import statistics
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TypeVar
@@ -13,6 +12,7 @@ from typing import TypeVar
 import numpy as np
 
 from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
+from k2scale.limits.memory_law import MemoryLaw, fit_memory
 from k2scale.records import Outcome, Probe
 from k2scale.report import words
 from k2scale.report.cells import Cell
@@ -21,6 +21,7 @@ from k2scale.report.survey import Column, Row, Setting
 T = TypeVar("T")
 
 _POINTS_PER_OCTAVE = 2
+_FEWEST_SIZES = 3
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,10 @@ class Curve:
     memory: PowerLaw | None
     contended: bool
     """The times include some from a busy machine, for want of others."""
+    huge_pages: bool
+    """Every probe of a curve had the same allocator setting. A user's process has none."""
+    law: MemoryLaw | None
+    """Of the whole process."""
 
     @property
     def cell(self) -> Cell:
@@ -55,16 +60,18 @@ class Curve:
         return [point for point in self.points if point.seconds]
 
     @property
-    def quality(self) -> tuple[bool, bool]:
-        """Higher is better to show: one with a fit, and one timed on a quiet machine."""
-        return self.time is not None, not self.contended
+    def quality(self) -> tuple[bool, bool, bool]:
+        """Higher is better to show: with a fit, with a user's allocator, and on a quiet machine."""
+        return self.time is not None, not self.huge_pages, not self.contended
 
 
 def make_curve(row: Row, column: Column) -> Curve | None:
-    repeats: dict[int, list[Probe]] = defaultdict(list)
+    series: dict[bool, dict[int, list[Probe]]] = {False: {}, True: {}}
     for probe in row.cells[column].probes:
         if probe.outcome is Outcome.OK and probe.size > 0 and _is_positive(probe.seconds):
-            repeats[probe.size].append(probe)
+            series[probe.conditions.huge_pages].setdefault(probe.size, []).append(probe)
+    huge_pages = len(series[False]) < min(_FEWEST_SIZES, len(series[True]))
+    repeats = series[huge_pages]
     if not repeats:
         return None
     probes = [probe for alike in repeats.values() for probe in alike]
@@ -85,7 +92,9 @@ def make_curve(row: Row, column: Column) -> Curve | None:
     element = "output arc" if by_arcs else words.one_of(row.unit)
     time = fit_growth([(at.size, at.seconds) for at in points], FLOOR_SECONDS)
     memory = fit_growth([(at.size, at.peak_bytes) for at in points], FLOOR_BYTES)
-    return Curve(row, column, points, element, time, memory, contended)
+    held = {size: _median(p.device_held_bytes for p in alike) for size, alike in repeats.items()}
+    law = fit_memory({size: amount for size, amount in held.items() if amount})
+    return Curve(row, column, points, element, time, memory, contended, huge_pages, law)
 
 
 def spread(items: Sequence[T], most: int) -> list[T]:
@@ -204,6 +213,7 @@ def _newest_pair(usual: Row, alternative: Row) -> tuple[Curve, Curve] | None:
         if column in alternative.cells
         and (first := make_curve(usual, column))
         and (second := make_curve(alternative, column))
+        and first.huge_pages == second.huge_pages
     ]
     return max(pairs, key=lambda pair: min(each.quality for each in pair), default=None)
 

@@ -9,7 +9,8 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from k2scale.records import Probe
+from k2scale.records import Probe, Site
+from k2scale.report.capacity import MEMORIES, Capacity
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Change
 from k2scale.report.curves import Curve
@@ -30,6 +31,7 @@ _ONSET = (
     "gpu_budget_bytes",
     "timeout_seconds",
 )
+_SITE = ("size", "bits", "exact", "law", "function", "library", "status", "other_size", "location")
 
 
 def export_json(contents: Contents) -> dict[str, bytes]:
@@ -40,7 +42,10 @@ def export_tables(survey: Survey) -> dict[str, bytes]:
     fields = COLUMNS[Probe.KIND]
     rows = ([field.read(probe) for field in fields] for probe in survey.probes)
     probes = _csv([field.name for field in fields], rows)
-    files = {"limits.csv": _csv([*_PLACE, *_BUILD, "largest_ok", *_ONSET], _limit_rows(survey))}
+    header = [*_PLACE, *_BUILD, "largest_ok", *_ONSET, "function", "unchecked_from", "library"]
+    files = {"limits.csv": _csv(header, _limit_rows(survey))}
+    if survey.traces:
+        files["traces.csv"] = _csv([*_PLACE, *_BUILD, "traced_sizes", *_SITE], _site_rows(survey))
     if len(survey.probes) > _MOST_PLAIN_PROBES:
         return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=1, mtime=0)}
     return {**files, "probes.csv": probes}
@@ -78,13 +83,36 @@ def _onset(wall: Wall) -> tuple[Any, ...]:
     return *own, limits.memory_bytes, limits.gpu_memory_bytes, limits.timeout_seconds
 
 
-def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
+def _function(cell: Cell, wall: Wall) -> str | None:
+    return next((each.function for each in cell.overflows if each.wall is wall), "") or None
+
+
+def _site(site: Site) -> list[Any]:
+    return [getattr(site, name) for name in _SITE]
+
+
+def _csv_cells(survey: Survey) -> Iterator[tuple[list[Any], Row, Cell]]:
+    """Each cell, after the columns that say whose it is."""
     for row in survey.rows:
         name, options, *rest = _place(row)
         place = name, json.dumps(options, sort_keys=True, ensure_ascii=False), *rest
         for column, cell in row.cells.items():
-            for onset in [_onset(wall) for wall in cell.walls] or [(None,) * len(_ONSET)]:
-                yield [*place, *_build(column), cell.largest_ok, *onset]
+            yield [*place, *_build(column)], row, cell
+
+
+def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
+    for start, row, cell in _csv_cells(survey):
+        onsets = [(*_onset(wall), _function(cell, wall)) for wall in cell.walls]
+        if cell.probes or cell.searches:
+            for onset in onsets or [(None,) * (len(_ONSET) + 1)]:
+                yield [*start, cell.largest_ok, *onset, cell.unchecked_from, row.library]
+
+
+def _site_rows(survey: Survey) -> Iterator[list[Any]]:
+    for start, _, cell in _csv_cells(survey):
+        for trace in cell.traces[-1:]:
+            for site in [_site(each) for each in cell.sites] or [[None] * len(_SITE)]:
+                yield [*start, json.dumps(trace.traced_sizes), *site]
 
 
 def _summary(contents: Contents) -> dict[str, Any]:
@@ -96,9 +124,14 @@ def _summary(contents: Contents) -> dict[str, Any]:
         ],
         "changes": [_change(change) for change in contents.all_changes],
         "limits": [
-            {**_names(_PLACE, _place(row)), "builds": [_cell(*each) for each in row.cells.items()]}
+            {
+                **_names(_PLACE, _place(row)),
+                "library": row.library,
+                "builds": [_cell(*each) for each in row.cells.items()],
+            }
             for row in survey.rows
         ],
+        "capacity": [_capacity(each.capacity) for each in contents.sections.values()],
         "scaling": [
             _curve(curve) for section in contents.sections.values() for curve in section.curves
         ],
@@ -113,8 +146,50 @@ def _names(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
 
 
 def _cell(column: Column, cell: Cell) -> dict[str, Any]:
-    onsets = [_names(_ONSET, _onset(wall)) for wall in cell.walls]
-    return {**_names(_BUILD, _build(column)), "largest_ok": cell.largest_ok, "onsets": onsets}
+    return {
+        **_names(_BUILD, _build(column)),
+        "largest_ok": cell.largest_ok,
+        "unchecked_from": cell.unchecked_from,
+        "onsets": [
+            {**_names(_ONSET, _onset(wall)), "function": _function(cell, wall)}
+            for wall in cell.walls
+        ],
+        "sites": [_names(_SITE, _site(site)) for site in cell.sites],
+    }
+
+
+def _capacity(capacity: Capacity) -> dict[str, Any]:
+    law, curve, first = capacity.law, capacity.curve, capacity.overflow
+    return {
+        **_names(_PLACE, _place(capacity.row)),
+        **_names(_BUILD, _build(capacity.column)),
+        "library": capacity.row.library,
+        "element": capacity.element,
+        "bytes_per_element": law and law.coefficient,
+        "seconds_per_element": capacity.seconds_per_element,
+        "fixed_bytes": law and law.fixed,
+        "power": law and law.power,
+        "cost_version": curve and curve.column.build.version,
+        "walls": [
+            {
+                "memory_bytes": memory,
+                "size": law.wall(memory),
+                "basis": "predicted",
+                "first": capacity.comes_first(memory),
+            }
+            for memory in MEMORIES
+            if law
+        ],
+        "overflow": first
+        and {
+            "size": first.size,
+            "outcome": first.outcome,
+            "basis": first.basis,
+            "exact": first.exact,
+            "function": first.function or None,
+            "memory_bytes": capacity.overflow_bytes,
+        },
+    }
 
 
 def _change(change: Change) -> dict[str, Any]:
@@ -136,5 +211,6 @@ def _curve(curve: Curve) -> dict[str, Any]:
         "memory_exponent": curve.memory and curve.memory.exponent,
         "element": curve.element,
         "contended": curve.contended,
+        "huge_pages": curve.huge_pages,
         "points": [vars(point) for point in curve.points],
     }

@@ -27,6 +27,8 @@ class FailureReport:
     wall: Wall | None
     """None when the operation was never reached."""
     probe: Probe | None
+    adjoins: bool = False
+    """The size just below it passed."""
     columns: list[Column] = field(default_factory=list)
     """The evidence is that of the first."""
     sources: list[Wall | Probe] = field(default_factory=list)
@@ -46,14 +48,11 @@ class FailureReport:
 
     @property
     def builds(self) -> str:
-        names = [column.name for column in sorted(self.columns, key=lambda each: each.age)]
-        if len(names) <= 2:
-            return " and ".join(names)
-        return f"{len(names)} builds, {names[0]} to {names[-1]}"
+        return words.builds([each.name for each in sorted(self.columns, key=lambda c: c.age)])
 
     @property
     def facts(self) -> list[tuple[str, str]]:
-        facts = _wall_facts(self.wall) if self.wall else []
+        facts = _wall_facts(self.wall, self.adjoins) if self.wall else []
         if self.probe:
             facts += _probe_facts(self.probe)
         # An onset's note often repeats its probe's cause.
@@ -100,7 +99,8 @@ def find_failures(
         key: Hashable
         if isinstance(source, Wall):
             probe = probes.get(source.onset.probe_id or "")
-            failure = FailureReport(source.outcome, row.unit, source, probe)
+            adjoins = row.cells[column].pass_below(source.size) == source.size - 1
+            failure = FailureReport(source.outcome, row.unit, source, probe, adjoins)
             onset, rule = source.onset, probe and probe.evidence.rule
             key = onset.outcome, onset.basis, source.budget or (onset.size, onset.until, rule)
         else:
@@ -125,9 +125,11 @@ def _endings(cell: Cell) -> list[Wall | Probe]:
     return [cell.obstacle] if cell.obstacle else [*reversed(cell.ends)]
 
 
-def _wall_facts(wall: Wall) -> list[tuple[str, str]]:
+def _wall_facts(wall: Wall, adjoins: bool) -> list[tuple[str, str]]:
     onset = wall.onset
-    if not wall.search:
+    if not wall.search and adjoins:
+        basis = "measured; the size below it passed"
+    elif not wall.search:
         basis = "measured by a single probe; a smaller size may fail too"
     elif onset.stage:
         basis = f"{onset.basis} from the limit of its stage {onset.stage}"
@@ -138,7 +140,12 @@ def _wall_facts(wall: Wall) -> list[tuple[str, str]]:
     counts = ", ".join(
         f"{count:,} {name}" for name, count in onset.counts.items() if isinstance(count, int)
     )
-    return [("Basis", basis), ("Counts at this size", counts), ("Note", onset.note)]
+    return [
+        ("Basis", basis),
+        ("Function", onset.function or ""),
+        ("Counts at this size", counts),
+        ("Note", onset.note),
+    ]
 
 
 def _probe_facts(probe: Probe) -> list[tuple[str, str]]:

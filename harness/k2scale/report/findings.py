@@ -6,9 +6,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from k2scale.records import Outcome
+from k2scale.records import Basis, Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
+from k2scale.report.cells import Overflow, Wall
 from k2scale.report.changes import REGRESSION, Change
 from k2scale.report.curves import Comparison, Curve
 from k2scale.report.survey import Column, Row
@@ -18,6 +18,8 @@ class Rank(IntEnum):
     WRONG = auto()
     REGRESSION = auto()
     FAULT = auto()
+    UNCHECKED = auto()
+    PREDICTION = auto()
     FIX = auto()
     COMPARISON = auto()
     BUDGET_CHANGE = auto()
@@ -44,8 +46,11 @@ def gather_findings(
     comparisons: Sequence[Comparison],
 ) -> list[Takeaway]:
     findings = [_of_change(change) for change in changes]
-    # Default options first; then, a workload run on many builds is one that its user cares about.
-    for row in sorted(rows, key=lambda row: (len(row.workload.changed), -len(row.cells))):
+    # The main setting and default options first; then, a workload run on many builds is one that
+    # its user cares about.
+    for row in sorted(
+        rows, key=lambda row: (-len(row.setting.rows), len(row.workload.changed), -len(row.cells))
+    ):
         findings += _of_row(row, curves[row])
     findings += [
         Takeaway(
@@ -75,16 +80,6 @@ def unit_cost(curve: Curve) -> str:
     return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
-def headline_cell(row: Row) -> tuple[Column, Cell]:
-    """The newest build that was searched, or else that ran at all."""
-
-    def worth(item: tuple[Column, Cell]) -> tuple[bool, bool]:
-        cell = item[1]
-        return bool(cell.passes or cell.walls), bool(cell.searches or cell.walls)
-
-    return max(reversed(row.cells.items()), key=worth)
-
-
 def _of_change(change: Change) -> Takeaway:
     if change.slight:
         rank = Rank.SLIGHT_CHANGE
@@ -96,31 +91,59 @@ def _of_change(change: Change) -> Takeaway:
 
 
 def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
-    column, cell = headline_cell(row)
-    if cell.ends:
+    column = row.newest
+    cell, first = row.cells[column], row.cells[column].first_overflow
+    if first and not first.wall:
+        yield _of_site(row, column, first)
+    elif cell.ends:
         wall = cell.ends[-1]
         rank = Rank.BUDGET if wall.budget else Rank.FAULT
         rank = Rank.WRONG if wall.outcome is Outcome.WRONG else rank
         yield Takeaway(rank, str(wall.outcome), row.title, _limit(row, column, wall), row)
     elif cell.largest_ok is not None:
         statement = (
-            f"{column.label} passed every size that ran, up to {cell.largest_ok:,} {row.unit}"
+            f"{row.ran_in(column)} {'finished' if cell.unchecked_from else 'passed'} every size "
+            f"that ran, up to {cell.largest_ok:,} {row.unit}"
         )
         curve = next((each for each in curves if each.column is column), None)
         statement += f": {growth(curve)}." if curve else "."
         yield Takeaway(Rank.PASSED, "ok", row.title, statement, row)
+    elif cell.traced:
+        statement = f"A trace of {row.ran_in(column)} predicts no overflow."
+        yield Takeaway(Rank.PASSED, "predicted", row.title, statement, row)
     else:
-        reason = words.clip(cell.obstacle.evidence.summary, 200) if cell.obstacle else ""
+        reasons = [cell.obstacle.evidence] if cell.obstacle else cell.traces[-1:]
+        reason = words.clip("".join(each.summary for each in reasons), 200)
         statement = f"It did not run on {column.label}. {reason}".strip()
         yield Takeaway(Rank.NOT_RUN, "not run", row.title, statement, row)
     silent = next((wall for wall in cell.walls if wall.outcome is Outcome.WRONG), None)
-    if silent and silent is not cell.fault:
+    if silent and not (first and first.wall is silent):
         yield Takeaway(Rank.WRONG, "wrong", row.title, _limit(row, column, silent), row)
+    if cell.unchecked_from:
+        statement = (
+            f"From {cell.unchecked_from:,} {row.unit} the check did not finish within the budget, "
+            f"so the results of {row.ran_in(column)} may be wrong there."
+        )
+        yield Takeaway(Rank.UNCHECKED, "unchecked", row.title, statement, row)
+
+
+def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
+    verb = "should overflow" if overflow.basis is Basis.PREDICTED else words.VERBS[overflow.outcome]
+    statement = (
+        f"{row.ran_in(column)} {verb} at {overflow.figure} {row.unit} ({overflow.basis}), "
+        f"in {overflow.function}."
+    )
+    if overflow.basis is not Basis.MEASURED:
+        return Takeaway(Rank.PREDICTION, str(overflow.basis), row.title, statement, row)
+    rank = Rank.WRONG if overflow.outcome is Outcome.WRONG else Rank.FAULT
+    return Takeaway(rank, str(overflow.outcome), row.title, statement, row)
 
 
 def _limit(row: Row, column: Column, wall: Wall) -> str:
     cell, onset = row.cells[column], wall.onset
-    text = f"{column.label} {wall.describe(row.unit)}{_largest_count(wall)}"
+    text = f"{row.ran_in(column)} {wall.describe(row.unit)}{_largest_count(wall)}"
+    if function := next((each.function for each in cell.overflows if each.wall is wall), ""):
+        text += f", in {function}"
     alike = [
         other
         for other, each in row.cells.items()
@@ -135,10 +158,7 @@ def _limit(row: Row, column: Column, wall: Wall) -> str:
         )
     if onset.until:
         text += f" Sizes above {onset.until:,} pass again."
-    if cell.ends[0] is not cell.ends[-1] and wall is cell.fault:
-        first = cell.ends[0]
-        text += f" Under {first.budget} it {words.VERBS[first.outcome]} first, at {first.size:,}."
-    elif not wall.search and cell.pass_below(wall.size) != wall.size - 1:
+    if not wall.search and cell.pass_below(wall.size) != wall.size - 1 and not function:
         text += " Smaller sizes were not searched."
     return text
 

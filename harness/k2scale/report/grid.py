@@ -1,81 +1,93 @@
-"""The operation-by-version table: the largest size that passes, and what ends it."""
+"""The operation-by-version table: what first stops each operation, on every build."""
 
 from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 
-from k2scale.records import Outcome
+from k2scale.records import Basis, Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
+from k2scale.report.cells import Cell
 from k2scale.report.changes import Change
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
 
-_MOST_COLUMNS = 16
-_ENOUGH_COLUMNS = 8
+_MOST_COLUMNS = 80
+# Estimates of one limit differ by this factor between builds.
+_ESTIMATE_NOISE = 1.1
 
 
 @dataclass(frozen=True)
 class Stop:
+    """What one build says: its first overflow, or else how far its probes got."""
+
+    column: Column
+    outcome: Outcome
+    size: int | None
     text: str
-    outcome: Outcome = Outcome.OK
+    basis: Basis | None = Basis.MEASURED
+    """None where the operation did not run."""
+    noise: float = 1
+    function: str = ""
     anchor: str = ""
 
+    def agrees_with(self, other: Stop) -> bool:
+        if self.size is None or other.size is None:
+            return (self.size, self.outcome) == (other.size, other.outcome)
+        smaller, larger = sorted((self.size, other.size))
+        # A prediction says where, and leaves open how.
+        alike = self.text == other.text or any(
+            guess.basis is not Basis.MEASURED and _is_fault(seen.outcome)
+            for guess, seen in ((self, other), (other, self))
+        )
+        return alike and larger <= smaller * max(self.noise, other.noise)
 
-@dataclass(frozen=True)
-class GridCell:
-    """What one or more neighbouring builds say. The default is a build that was not measured."""
 
-    sizes: tuple[int, ...] = ()
-    """The largest that passed, on each build."""
-    endings: tuple[Stop, ...] = ()
-    changes: tuple[str, ...] = ()
-    first_build: str = ""
-    width: int = 1
+@dataclass
+class Stretch:
+    """Neighbouring builds that agree, and those between them that were not run."""
+
+    start: int
+    """The place of its first column."""
+    places: dict[int, Stop] = field(default_factory=dict)
+    changes: list[str] = field(default_factory=list)
 
     @property
-    def passed(self) -> str:
-        return words.span(self.sizes) if self.sizes else ""
+    def width(self) -> int:
+        return max(self.places) - self.start + 1
 
     @property
-    def outcome(self) -> Outcome:
-        return self.endings[0].outcome if self.endings else Outcome.OK
+    def best(self) -> Stop:
+        """The newest of those that are known best."""
+        order = [*Basis, None]
+        return min(reversed(self.places.values()), key=lambda stop: order.index(stop.basis))
 
-    def agrees_with(self, newer: GridCell) -> bool:
-        """Sizes that a budget ends agree when they differ by no more than noise."""
-        if newer.changes or [e.text for e in self.endings] != [e.text for e in newer.endings]:
-            return False
-        if not self.sizes or not newer.sizes:
-            return self.sizes == newer.sizes
-        sizes = self.sizes + newer.sizes
-        return max(sizes) <= min(sizes) * self.endings[0].outcome.noise
+    @property
+    def sizes(self) -> str:
+        known = [stop.size for stop in self.places.values() if stop.size is not None]
+        if self.best.basis is Basis.MEASURED:
+            known = [s.size for s in self.places.values() if s.size and s.basis is Basis.MEASURED]
+        elif known and self.best.noise > 1:
+            return words.about(known[-1])
+        return words.span(known) if known else ""
+
+    @property
+    def builds(self) -> str:
+        return words.builds([stop.column.name for stop in self.places.values()])
+
+    @property
+    def bases(self) -> str:
+        """`measured`, or `measured on 2, predicted on 30`."""
+        counts = Counter(stop.basis for stop in self.places.values() if stop.basis)
+        known = [basis for basis in Basis if basis in counts]
+        return ", ".join(f"{b} on {counts[b]}" if len(known) > 1 else str(b) for b in known)
 
 
 @dataclass(frozen=True)
 class GridRow:
     row: Row
-    entries: list[GridCell]
-
-    @property
-    def runs(self) -> list[GridCell]:
-        """Neighbours that agree as one entry, so that each edge is a difference."""
-        runs: list[GridCell] = []
-        for entry in self.entries:
-            if runs and runs[-1].agrees_with(entry):
-                run = runs.pop()
-                sizes = run.sizes + entry.sizes
-                entry = replace(run, sizes=sizes, endings=entry.endings, width=run.width + 1)
-            runs.append(entry)
-        return runs
-
-
-@dataclass(frozen=True)
-class Grid:
-    setting: Setting
-    columns: list[Column]
-    lines: list[GridRow]
+    stretches: list[Stretch]
 
 
 def choose_columns(
@@ -85,12 +97,7 @@ def choose_columns(
     filled = Counter(column for row in rows for column in row.cells)
     present = [column for column in setting.columns if column in filled]
     sides = [side for each in changes for side in (each.column, each.previous) if side in filled]
-    # The builds that a bisection only passed through would be nearly empty columns.
-    searched = {column for row in rows for column, cell in row.cells.items() if cell.searches}
-    fullest = sorted(
-        (column for column in present if column in searched or len(searched) < _ENOUGH_COLUMNS),
-        key=lambda column: (-filled[column], -column.age),
-    )
+    fullest = sorted(present, key=lambda column: (-filled[column], -column.age))
     chosen = set(list(dict.fromkeys([present[-1], present[0], *sides, *fullest]))[:_MOST_COLUMNS])
     return [column for column in present if column in chosen]
 
@@ -99,39 +106,48 @@ def make_line(
     row: Row, columns: Sequence[Column], changes: Sequence[Change], anchors: Mapping[int, str]
 ) -> GridRow:
     """`anchors` leads from the `id` of a wall or probe to its evidence on the page."""
+    stretches: list[Stretch] = []
+    for place, column in enumerate(columns):
+        if column not in row.cells:
+            continue
+        stop = _stop(column, row.cells[column], anchors)
+        if not stretches or not stretches[-1].best.agrees_with(stop):
+            tags = {each.tag for each in changes if each.column is column and not each.slight}
+            stretches.append(Stretch(place, changes=sorted(tags)))
+        stretches[-1].places[place] = stop
+    return GridRow(row, stretches)
 
-    def entry(column: Column) -> GridCell:
-        cell = row.cells[column]
-        kinds = {each.tag for each in changes if each.column is column and not each.slight}
-        sizes = () if cell.largest_ok is None else (cell.largest_ok,)
-        return GridCell(sizes, _endings(cell, anchors), tuple(sorted(kinds)), column.name)
 
-    return GridRow(
-        row, [entry(column) if column in row.cells else GridCell() for column in columns]
-    )
-
-
-def _endings(cell: Cell, anchors: Mapping[int, str]) -> tuple[Stop, ...]:
-    if cell.ends:
-        return tuple(
-            Stop(_wall_text(wall, cell.largest_ok), wall.outcome, anchors.get(id(wall), ""))
-            for wall in cell.ends
+def _stop(column: Column, cell: Cell, anchors: Mapping[int, str]) -> Stop:
+    if first := cell.first_overflow:
+        noise, anchor = 1 if first.exact else _ESTIMATE_NOISE, anchors.get(id(first.wall), "")
+        return Stop(
+            column,
+            first.outcome,
+            first.size,
+            first.noun,
+            first.basis,
+            noise,
+            first.function,
+            anchor,
         )
-    if probe := cell.obstacle:
-        # Shown in grey: a failure outside the operation is not its limit.
-        return (Stop(obstacle_headline(probe), Outcome.UNSUPPORTED, anchors.get(id(probe), "")),)
-    if cell.largest_ok is None:
-        outcome = cell.searches[-1].outcome if cell.searches else Outcome.OK
-        return (Stop(words.NOUNS.get(outcome, "no result"), Outcome.UNSUPPORTED),)
-    return (Stop("largest tried"),)
+    unchecked = f", unchecked from {cell.unchecked_from:,}" if cell.unchecked_from else ""
+    if cell.ends:
+        wall = cell.ends[0]
+        text = f"{words.NOUNS[wall.outcome]}{wall.under}{unchecked}"
+        anchor = anchors.get(id(wall), "")
+        return Stop(column, wall.outcome, wall.size, text, noise=wall.outcome.noise, anchor=anchor)
+    probe = cell.obstacle
+    anchor = anchors.get(id(probe), "")
+    if cell.largest_ok is not None:
+        # A failure outside the operation is not its limit.
+        text = f"passed; {obstacle_headline(probe)}" if probe else "largest tried"
+        return Stop(column, Outcome.OK, cell.largest_ok, text + unchecked, anchor=anchor)
+    if cell.traced:
+        return Stop(column, Outcome.OK, None, "no overflow predicted", Basis.PREDICTED)
+    text = obstacle_headline(probe) if probe else "did not run"
+    return Stop(column, Outcome.UNSUPPORTED, None, text, None, anchor=anchor)
 
 
-def _wall_text(wall: Wall, passed: int | None) -> str:
-    adjoins = passed is not None and wall.size - 1 <= passed * wall.outcome.noise
-    text = f"then {wall.outcome}" if adjoins else f"{wall.outcome} at {wall.size:,}"
-    notes = [
-        wall.budget,
-        "" if wall.measured else str(wall.onset.basis),
-        f"until {wall.onset.until:,}" if wall.onset.until else "",
-    ]
-    return f"{text} ({', '.join(filter(None, notes))})" if any(notes) else text
+def _is_fault(outcome: Outcome) -> bool:
+    return outcome is not Outcome.OK and not outcome.is_wall

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import itertools
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
@@ -13,12 +13,14 @@ import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
+from k2scale.records import Site
 from k2scale.report import words
+from k2scale.report.capacity import MEMORIES, Capacity, Cause, find_capacity, find_causes
 from k2scale.report.changes import Change, find_changes
 from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
 from k2scale.report.failures import FailureReport, find_failures
 from k2scale.report.findings import Takeaway, gather_findings, growth, unit_cost
-from k2scale.report.grid import Grid, choose_columns, make_line
+from k2scale.report.grid import GridRow, choose_columns, make_line
 from k2scale.report.plots import (
     MEMORY,
     TIME,
@@ -29,17 +31,19 @@ from k2scale.report.plots import (
     plot_scaling,
     plot_style,
 )
-from k2scale.report.survey import Column, Row, Survey
+from k2scale.report.survey import Column, Row, Setting, Survey
 
 _MOST_SETTINGS = 8
-_MOST_ROWS = 80
+_MOST_ROWS = 120
 _MOST_CHANGES = 60
 _MOST_FAILURES = 400
 _MOST_FAILURES_PER_ROW = 30
 _MOST_COMPARISONS = 6
-_MOST_PLOTTED_ROWS = 20
+_MOST_CURVES = 12
+_MOST_SITES = 12
+_MOST_PLOTTED_ROWS = 24
 _BUILDS_PER_PLOT = 3
-_LEADING_FINDINGS = 9
+_LEADING_FINDINGS = 6
 
 _MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~$#!@]|:(?=//)|(?<=www)\.")
 
@@ -53,7 +57,15 @@ class Section:
     curves: list[Curve]
     """Newest build first."""
     failures: list[FailureReport]
+    capacity: Capacity
     plots: list[Plot] = field(default_factory=list)
+
+    @property
+    def sites(self) -> list[tuple[Site, str]]:
+        """The first few, each with what probes say of it."""
+        cell = self.capacity.cell
+        pairs = zip(cell.sites[:_MOST_SITES], cell.expected.sites, strict=False)
+        return [(expected, _verdict(site, expected)) for site, expected in pairs]
 
     @property
     def digest(self) -> str:
@@ -64,15 +76,33 @@ class Section:
 
 
 @dataclass
+class Panel:
+    """All that is shown about one setting."""
+
+    setting: Setting
+    columns: list[Column]
+    capacities: list[Capacity]
+    lines: dict[Row, GridRow] = field(default_factory=dict)
+    overview: Plot | None = None
+
+    @property
+    def causes(self) -> list[Cause]:
+        return find_causes(self.capacities)
+
+    @property
+    def newest(self) -> Column:
+        """The build that most of the capacities are of."""
+        return Counter(each.column for each in self.capacities).most_common(1)[0][0]
+
+
+@dataclass
 class Contents:
     survey: Survey
     all_changes: list[Change]
-    grids: list[Grid] = field(default_factory=list)
+    panels: list[Panel] = field(default_factory=list)
     sections: dict[Row, Section] = field(default_factory=dict)
     findings: list[Takeaway] = field(default_factory=list)
     comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
-    overviews: dict[int, Plot] = field(default_factory=dict)
-    """By the place of their grid."""
 
     @property
     def changes(self) -> list[Change]:
@@ -95,7 +125,7 @@ class Contents:
     def plots(self) -> list[Plot]:
         groups = [each.plots for each in self.sections.values()]
         groups += [plots for _, plots in self.comparisons]
-        return [*self.overviews.values(), *itertools.chain(*groups)]
+        return [*filter(None, (each.overview for each in self.panels)), *itertools.chain(*groups)]
 
 
 def choose_contents(survey: Survey, png: bool) -> Contents:
@@ -107,14 +137,15 @@ def choose_contents(survey: Survey, png: bool) -> Contents:
     for setting in survey.settings:
         if rows := [row for row in setting.rows if row in shown]:
             columns = choose_columns(setting, rows, [each for row in rows for each in changes[row]])
-            contents.grids.append(Grid(setting, columns, []))
             for row in rows:
                 contents.sections[row] = _section(row, columns, contents)
+            capacities = [contents.sections[row].capacity for row in rows]
+            contents.panels.append(Panel(setting, columns, capacities))
     anchors = _anchor_failures(list(contents.sections.values()))
-    for grid in contents.grids:
-        rows = [row for row in grid.setting.rows if row in shown]
-        grid.lines.extend(make_line(row, grid.columns, changes[row], anchors) for row in rows)
-    found = (each for grid in contents.grids for each in find_comparisons(grid.setting))
+    for panel in contents.panels:
+        rows = [each.row for each in panel.capacities]
+        panel.lines = {row: make_line(row, panel.columns, changes[row], anchors) for row in rows}
+    found = (each for panel in contents.panels for each in find_comparisons(panel.setting))
     comparisons = list(itertools.islice(found, _MOST_COMPARISONS))
     curves = {row: section.curves for row, section in contents.sections.items()}
     contents.findings = gather_findings(list(curves), curves, contents.changes, comparisons)
@@ -126,7 +157,7 @@ def choose_contents(survey: Survey, png: bool) -> Contents:
 def _choose_rows(survey: Survey, changes: dict[Row | None, list[Change]]) -> set[Row]:
     def interest(row: Row) -> tuple[bool, bool, int, int]:
         cells = row.cells.values()
-        searched = any(cell.searches for cell in cells)
+        searched = any(cell.searches or cell.traces for cell in cells)
         return row in changes, searched, len(cells), sum(len(cell.probes) for cell in cells)
 
     # The settings take turns, so that a small one is not lost behind a large one.
@@ -140,7 +171,19 @@ def _section(row: Row, columns: list[Column], contents: Contents) -> Section:
     curves = [curve for column in reversed(present) if (curve := make_curve(row, column))]
     failures = find_failures(row, present, contents.survey.failed_probes)
     anchor = _free_name(row.label, {each.anchor for each in contents.sections.values()})
-    return Section(row, anchor, curves, failures[:_MOST_FAILURES_PER_ROW])
+    capacity = find_capacity(row, curves)
+    return Section(
+        row, anchor, spread(curves, _MOST_CURVES), failures[:_MOST_FAILURES_PER_ROW], capacity
+    )
+
+
+def _verdict(site: Site, expected: Site) -> str:
+    if site.failed_at:
+        return f"confirmed at {site.failed_at:,}"
+    elsewhere = " on another build" if site.passed != expected.passed else ""
+    if expected.passed and expected.limit_size:
+        return f"passed {expected.passed[0]:,}{elsewhere}; predicted at {expected.limit_size:,}"
+    return f"{expected.status}{elsewhere}"
 
 
 def _free_name(label: str, taken: set[str]) -> str:
@@ -165,12 +208,17 @@ def _anchor_failures(sections: Sequence[Section]) -> dict[int, str]:
 
 
 def _draw(contents: Contents, comparisons: Sequence[Comparison], png: bool) -> None:
-    for place, grid in enumerate(contents.grids):
+    for place, panel in enumerate(contents.panels):
         name = f"limits_{place + 1}" if place else "limits"
-        if plot := plot_limits([line.row for line in grid.lines], name, png):
-            contents.overviews[place] = plot
+        panel.overview = plot_limits(panel.capacities, name, png)
     plottable = [each for each in contents.sections.values() if each.curves]
-    plottable.sort(key=lambda each: -max(len(curve.points) for curve in each.curves))
+    plottable.sort(
+        key=lambda each: (
+            -len(each.row.setting.rows),
+            bool(each.row.workload.changed),
+            -max(len(curve.points) for curve in each.curves),
+        )
+    )
     for section in plottable[:_MOST_PLOTTED_ROWS]:
         best = max(curve.quality for curve in section.curves)
         ladders = [curve for curve in section.curves if curve.quality == best]
@@ -225,6 +273,7 @@ def _environment(autoescape: bool) -> jinja2.Environment:
     )
     environment.filters.update(
         amount=words.amount,
+        rounded=words.rounded,
         clip=words.clip,
         counted=words.counted,
         duration=words.duration,
@@ -245,16 +294,19 @@ def _render(
     survey = contents.survey
     packages = {each.package for each in survey.settings} | {b.package for b in survey.bisections}
     library = words.clip(packages.pop(), 40) if len(packages) == 1 else ""
-    times = [each[-1].time for each in (survey.probes, survey.searches, survey.bisections) if each]
+    kinds = survey.probes, survey.traces, survey.searches, survey.bisections
+    times = [each[-1].time for each in kinds if each]
     builds = {column.build.key for setting in survey.settings for column in setting.columns}
     counts = (
         (len(survey.probes), "probe", "probes"),
+        (len(survey.traces), "trace", "traces"),
         (len(survey.searches), "search", "searches"),
         (len(survey.bisections), "bisection", "bisections"),
         (len(builds), "build", "builds"),
     )
     page = environment.get_template(template).render(
         contents=contents,
+        memories=MEMORIES,
         title=f"Size limits of {library}" if library else "Size limits",
         totals=", ".join(words.counted(*count) for count in counts if count[0]),
         last_day=max(times, default="")[:10],
@@ -267,9 +319,9 @@ def _render(
     return page.encode(errors="replace")
 
 
-def _breakable(version: str) -> Markup:
-    """Lets `0.3.3.dev20210421` wrap in a narrow column."""
-    return Markup("<wbr>").join(re.split(r"(?=\.dev|\+)", words.printable(version)))
+def _breakable(name: str) -> Markup:
+    """Lets a long function wrap in a narrow column."""
+    return Markup("<wbr>").join(re.split(r"(?<=::)|(?=[<(])", words.printable(name)))
 
 
 def _escape_markdown(value: object) -> str:

@@ -28,10 +28,10 @@ from matplotlib.patches import Patch
 from k2scale.growth import PowerLaw
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
+from k2scale.report.capacity import MEMORIES, Capacity
+from k2scale.report.cells import Wall
 from k2scale.report.curves import Curve, Point
-from k2scale.report.findings import headline_cell
-from k2scale.report.survey import Row
+from k2scale.units import GIB
 
 PAPER, INK, MUTED, RULE = "#ffffff", "#1c2430", "#5b6675", "#e1e5eb"
 FAULT, BUDGET, BAR = "#b3261e", "#8a5a00", "#b9cfe8"
@@ -74,9 +74,9 @@ _STYLE: dict[Any, Any] = {
 _MOST_TICKS = 6
 _PNG_DPI = 200
 
-_OVERVIEW_WIDTH, _ROW_HEIGHT, _TITLE_HEIGHT, _BOTTOM = 5.8, 0.36, 0.56, 0.8
-_MOST_ROWS = 20
-_LINE_LENGTH = 90
+_OVERVIEW_WIDTH, _ROW_HEIGHT, _TITLE_HEIGHT, _BOTTOM = 8.6, 0.235, 0.9, 0.45
+_MOST_ROWS = 24
+_MEMORY_RANGE = 2**27, 2**40
 
 _WIDTH, _PLOT_HEIGHT, _TOP, _AXIS_HEIGHT, _LEGEND_LINE = 3.9, 1.9, 0.5, 0.46, 0.17
 # A fit is not carried further than this beyond the last measurement.
@@ -192,69 +192,77 @@ def _as_variable(colour: re.Match[str]) -> str:
     return f"var(--{_VARIABLES[colour[0]]})" if colour[0] in _VARIABLES else colour[0]
 
 
-def plot_limits(rows: Sequence[Row], name: str, png: bool) -> Plot | None:
-    """`rows` are of one setting. None if none of them has reached a limit."""
-    told = [(row, *headline_cell(row)) for row in rows]
-    told = [each for each in told if each[2].ends]
-    told.sort(key=lambda each: (each[2].fault is None, -each[2].ends[-1].size))
-    told = told[:_MOST_ROWS]
+def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | None:
+    """The memory that each operation takes to reach its first overflow. All are of one setting."""
+    told = [each for each in capacities if each.overflow or each.cell.ends]
+    told = sorted(told, key=_interest)[:_MOST_ROWS]
     if not told:
         return None
-    usual = Counter(column for _, column, _ in told).most_common(1)[0][0]
-    setting = rows[0].setting
+    told.sort(key=lambda each: each.overflow_bytes or math.inf)
+    usual = Counter(each.column for each in told).most_common(1)[0][0]
     title = f"Where each operation stops in {usual.label}"
-    figure, axes = _frame(len(told), title, f"{setting.device}: {setting.hardware}")
-    for place, (row, column, cell) in enumerate(told):
-        subject = row.label if column is usual else f"{row.label} on {column.name}"
-        _draw_row(axes, place, subject, row.unit, cell)
-    right = math.log10(max(10, *(cell.ends[-1].size for _, _, cell in told))) * 1.03
-    tick_decades(axes.xaxis, 1, 10**right, words.rounded)
-    axes.set(xlim=(0, right), ylim=(len(told) - 0.5, -0.8), yticks=[])
-    _add_legend(figure, {wall.onset.basis for _, _, cell in told for wall in cell.ends})
-    return render(figure, name, f"{title}. The table of limits has its numbers.", png)
-
-
-def _frame(rows: int, title: str, hardware: str) -> tuple[Figure, Axes]:
-    plot_height = (rows + 0.3) * _ROW_HEIGHT
-    height = _BOTTOM + plot_height + _TITLE_HEIGHT
-    figure = Figure(figsize=(_OVERVIEW_WIDTH, height))
-    axes = figure.add_axes((0.03, _BOTTOM / height, 0.94, plot_height / height))
-    figure.text(0.03, 1 - 0.24 / height, label(title, 60), size=11, weight="bold")
-    hardware = label(hardware.rpartition(", machine ")[0] or hardware, 100)
-    figure.text(0.03, 1 - 0.42 / height, hardware, size=7.5, color=MUTED)
-    axes.set_xlabel("size, in each workload's own unit (log scale)")
-    return figure, axes
-
-
-def _draw_row(axes: Axes, place: int, subject: str, unit: str, cell: Cell) -> None:
-    passed = math.log10(max(1, cell.largest_ok or 1))
-    sizes = [math.log10(max(1, wall.size)) for wall in cell.ends]
-    level = place + 0.12
-    axes.plot([passed, sizes[-1]], [level, level], color=RULE, lw=1.5)
-    axes.plot([0, passed], [level, level], color=BAR, lw=6, solid_capstyle="butt")
-    for wall, size in zip(cell.ends, sizes, strict=True):
-        style = MARKS[wall.onset.basis].point(outcome_colour(wall.outcome), 6)
-        axes.plot([size], [level], clip_on=False, **style)
-    ending = "; ".join(
-        f"{wall.outcome} at {words.rounded(wall.size)}"
-        + (f" {label(unit, 16)}" if wall is cell.ends[-1] else "")
-        + (f" ({wall.budget})" if wall.budget else "")
-        for wall in cell.ends
-    )
-    across, colour = axes.get_yaxis_transform(), outcome_colour(cell.ends[-1].outcome)
-    room = max(20, _LINE_LENGTH - len(ending))
-    axes.text(0, place - 0.18, label(subject, room), transform=across)
-    axes.text(1, place - 0.18, ending, transform=across, ha="right", color=colour, size=8)
-
-
-def _add_legend(figure: Figure, bases: set[Basis]) -> None:
+    figure, axes = _frame(len(told), title)
+    for place, each in enumerate(told):
+        subject = each.row.label + ("" if each.column is usual else f" on {each.column.name}")
+        _draw_row(axes, place, subject, each)
+    bases = {each.overflow.basis for each in told if each.overflow}
     keys = [
-        Line2D([], [], label=f"{basis} onset", **MARKS[basis].point(MUTED, 5.5))
+        Line2D([], [], label=f"{basis} overflow", **MARKS[basis].point(MUTED, 5.5))
         for basis in Basis
         if basis in bases
     ]
-    passes = Patch(color=BAR, label="passes")
-    figure.legend(handles=[passes, *keys], loc="lower center", ncols=4, handletextpad=0.4)
+    runs = Patch(color=BAR, label="memory up to it (predicted)")
+    figure.legend(handles=[runs, *keys], loc="lower center", ncols=4, handletextpad=0.4)
+    return render(figure, name, f"{title}. The report's first table has its numbers.", png)
+
+
+def _interest(capacity: Capacity) -> tuple[bool, bool, bool]:
+    """Lower is shown sooner: what can be drawn, default options, and silently wrong results."""
+    silent = capacity.overflow is not None and capacity.overflow.outcome is Outcome.WRONG
+    return capacity.overflow_bytes is None, bool(capacity.row.workload.changed), not silent
+
+
+def _frame(rows: int, title: str) -> tuple[Figure, Axes]:
+    plot_height = rows * _ROW_HEIGHT
+    height = _BOTTOM + plot_height + _TITLE_HEIGHT
+    figure = Figure(figsize=(_OVERVIEW_WIDTH, height))
+    axes = figure.add_axes((0.25, _BOTTOM / height, 0.3, plot_height / height))
+    figure.text(0.01, 1 - 0.24 / height, label(title, 80), size=11, weight="bold")
+    about = "With less memory than its bar shows, an operation runs out of memory first."
+    figure.text(0.01, 1 - 0.44 / height, about, color=MUTED)
+    ticks = (GIB, *MEMORIES)
+    axes.set_xticks([math.log2(each) for each in ticks], [str(each // GIB) for each in ticks])
+    axes.set(xlim=tuple(map(math.log2, _MEMORY_RANGE)), ylim=(rows - 0.5, -0.5), yticks=[])
+    axes.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0)
+    axes.spines["bottom"].set_visible(False)
+    axes.grid(axis="x")
+    for place, heading in ((0, "GiB"), (1.06, "first overflow"), (1.72, "in")):
+        axes.annotate(heading, (place, 1), (0, 3.5), "axes fraction", "offset points", color=MUTED)
+    return figure, axes
+
+
+def _draw_row(axes: Axes, place: int, subject: str, capacity: Capacity) -> None:
+    def write(across: float, text: str, length: int, **style: Any) -> None:
+        transform = axes.get_yaxis_transform()
+        axes.text(across, place, label(text, length), transform=transform, va="center", **style)
+
+    overflow, unit = capacity.overflow, capacity.row.unit
+    write(-0.8, subject, 34, size=8)
+    if not overflow:
+        wall = capacity.cell.ends[0]
+        write(1.06, f"none known; {wall.describe(unit)}", 68, size=8, color=MUTED)
+        return
+    colour = FAULT if overflow.basis is not Basis.PREDICTED else MUTED
+    write(1.06, f"{overflow.figure} {unit}", 28, size=8)
+    silent = "wrong result: " if overflow.outcome is Outcome.WRONG else ""
+    write(1.72, silent + overflow.function, 38, size=7.5, color=FAULT if silent else MUTED)
+    left, right = map(math.log2, _MEMORY_RANGE)
+    if needed := capacity.overflow_bytes:
+        end = min(right, math.log2(max(needed, _MEMORY_RANGE[0])))
+        axes.plot([left, end], [place, place], color=BAR, lw=7, solid_capstyle="butt")
+        axes.plot([end], [place], clip_on=False, **MARKS[overflow.basis].point(colour, 5.5))
+    else:
+        write(0.01, f"{overflow.basis}; memory not fitted", 40, size=7.5, color=MUTED)
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from operator import attrgetter
+from typing import Any
 
 from k2scale.chronology import build_order
 from k2scale.records import (
@@ -17,10 +18,14 @@ from k2scale.records import (
     Outcome,
     Probe,
     Record,
+    Site,
+    SiteStatus,
+    Trace,
     WorkloadInfo,
 )
 from k2scale.report import words
 from k2scale.report.cells import Cell
+from k2scale.runner.catalog import builtin_workloads
 
 _LABEL_LENGTH = 100
 _VERSION_LENGTH = 48
@@ -56,8 +61,36 @@ class Row:
 
     @property
     def title(self) -> str:
-        """The label, and where it ran if the store holds more than one setting."""
+        """The label, and where it ran if that could be in doubt."""
         return f"{self.label} [{self.setting.name}]" if self.setting.name else self.label
+
+    @cached_property
+    def library(self) -> str:
+        """What the operation runs in, which need not be the package that the build is named for."""
+        if self.workload.options.get("engine") == "openfst":
+            return "OpenFst"
+        declared = _declared_libraries().get(self.workload.name)
+        if isinstance(declared, dict):
+            declared = declared.get(self.setting.device.partition(":")[0])
+        return str(declared or self.setting.package)
+
+    @property
+    def newest(self) -> Column:
+        """The newest build that was searched or traced, or else that ran at all."""
+
+        def worth(column: Column) -> tuple[bool, bool]:
+            cell = self.cells[column]
+            examined = bool(cell.searches or cell.walls or cell.traced)
+            return bool(cell.passes or cell.walls or cell.traced), examined
+
+        return max(reversed(self.cells), key=worth)
+
+    def ran_in(self, column: Column) -> str:
+        """Who is to blame: `k2 1.23.4`, or `scipy (beside k2 1.23.4)`."""
+        if self.library.lower() == column.build.package.lower():
+            return column.label
+        version = f" {column.build.torch}" if self.library == "torch" and column.build.torch else ""
+        return f"{self.library}{version} (beside {column.label})"
 
 
 @dataclass(eq=False)
@@ -93,6 +126,7 @@ class Survey:
     probes: list[Probe]
     searches: list[Limit]
     bisections: list[Bisection]
+    traces: list[Trace]
 
     @property
     def rows(self) -> list[Row]:
@@ -104,7 +138,8 @@ class Survey:
 
 
 def survey_records(records: Iterable[Record]) -> Survey:
-    survey = Survey([], [], [], [])
+    survey = Survey([], [], [], [], [])
+    witnesses: dict[Hashable, list[Probe]] = defaultdict(list)
     found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
     for record in sorted(records, key=attrgetter("time")):
         if isinstance(record, Bisection):
@@ -115,11 +150,17 @@ def survey_records(records: Iterable[Record]) -> Survey:
         cells = found.setdefault(place, {}).setdefault(conditions.workload.key, {})
         cell = cells.get(conditions.build.key)
         if cell is None:
-            cell = cells[conditions.build.key] = Cell(conditions)
+            cell = cells[conditions.build.key] = Cell(
+                conditions, witnesses=witnesses[conditions.subject]
+            )
         if isinstance(record, Probe):
             survey.probes.append(record)
             cell.probes.append(record)
-        elif isinstance(record, Limit):
+            cell.witnesses.append(record)
+        elif isinstance(record, Trace):
+            survey.traces.append(record)
+            cell.traces.append(record)
+        else:
             survey.searches.append(record)
             cell.searches.append(record)
     survey.settings.extend(_setting(list(rows.values())) for rows in found.values())
@@ -148,7 +189,24 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
     for row in setting.rows:
         widest[row.workload.name] = max(widest[row.workload.name], len(row.cells))
     setting.rows.sort(key=lambda row: (-widest[row.workload.name], row.workload.name, row.label))
+    _share_verdicts(setting)
     return setting
+
+
+def _share_verdicts(setting: Setting) -> None:
+    """Tell each cell what probes showed of the sites of its build, and of its row."""
+    confirmed: dict[Column, list[Site]] = defaultdict(list)
+    for row in setting.rows:
+        tested: list[Site] = []
+        for column, cell in row.cells.items():
+            confirmed[column] += [s for s in cell.sites if s.status is SiteStatus.CONFIRMED]
+            tested += [site for site in cell.sites if site.passed or site.failed_at]
+            cell.confirmed_in_build, cell.tested_in_row = confirmed[column], tested
+
+
+@cache
+def _declared_libraries() -> dict[str, Any]:
+    return {each.name: each.constants.get("LIBRARY") for each in builtin_workloads()}
 
 
 def _columns(builds: list[BuildInfo]) -> list[Column]:
@@ -191,3 +249,6 @@ def _name_settings(settings: list[Setting]) -> None:
     ]
     for setting, name in zip(settings, _distinct(names), strict=True):
         setting.name = name
+    # Where only the machine differs, the main one goes without saying.
+    if settings and not any(varies[:2]):
+        settings[0].name = ""

@@ -58,6 +58,17 @@ def rounded(number: float) -> str:
     return significant(number)
 
 
+def about(number: float) -> str:
+    return f"about {rounded(number)}"
+
+
+def builds(names: Sequence[str]) -> str:
+    """`names` are oldest first."""
+    if len(names) <= 2:
+        return " and ".join(names)
+    return f"{len(names)} builds, {names[0]} to {names[-1]}"
+
+
 def span(sizes: Sequence[int]) -> str:
     smallest, largest = min(sizes), max(sizes)
     return f"{smallest:,}" if smallest == largest else f"{smallest:,} to {largest:,}"
