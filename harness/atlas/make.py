@@ -1,125 +1,256 @@
-"""Measures the atlas into results/atlas. What this machine has already recorded is not run again.
+"""Measures the atlas into results/atlas. What is already recorded is not run again.
 
-python harness/atlas/make.py [--step limits|timings|changes|pack] [--only REGEX]
+The steps, in order:
+  landmarks  trace every entry on the newest builds, the oldest, and the plan's landmarks
+  costs      run a short ladder of each entry on the newest build, to learn what fits
+  confirm    probe the first sites that fit, on the newest builds and the oldest
+  core       trace the core entries on every other build
+  changes    probe both sides wherever a first site moves
+  rest       trace the remaining entries on every other build
+  timings    time each realistic entry on the newest build; keep the machine quiet
+  pack       make the records small
+  publish    regenerate the summary that ships in the package, and the README's figure
 """
 
 from __future__ import annotations
 
 import argparse
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from itertools import pairwise
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import TypeVar
 
-from pack import pack
-from plan import ENTRIES, LARGE, Entry
+from pack import pack, publish
+from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TINY, Entry, spread_out
 
-from k2scale.builds.select import open_history, select_builds
-from k2scale.builds.sources import Sources
-from k2scale.cli.output import ConsoleProgress, out
-from k2scale.history.bisect import BisectRequest, bisect_history
-from k2scale.history.compare import find_regressions
-from k2scale.limits.find import Effort, find_limit
-from k2scale.limits.scale import measure_scaling
-from k2scale.limits.standing import Standing
-from k2scale.records import Bisection, Limit, Onset
+from k2scale import api
+from k2scale.errors import UnavailableError
+from k2scale.limits.memory_law import fit_memory
+from k2scale.limits.predictions import judge_sites, slack
+from k2scale.records import Budget, Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.report.changes import find_changes
+from k2scale.report.survey import survey_records
+from k2scale.runner.connection import with_huge_pages
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.machine import available_memory, this_machine
+from k2scale.runner.prober import Prober
 from k2scale.store import Store
-from k2scale.units import format_bytes
+from k2scale.units import parse_bytes
 
-STORE = Store(Path(__file__).parents[2] / "results" / "atlas", subfolder="")
-PROGRESS = ConsoleProgress()
-# A wall says little more for being narrow, and a wide one holds for the next build too.
-EFFORT = Effort(tolerance=0.1, patience=10, stage_limits=LARGE)
-# Timings stop well short of the wall, where a ladder's last rungs would take most of the time.
-TIMED_SHARE = 4
-TIMED_DOUBLINGS = 5
-LARGEST_TIMED = 2**25
+R = TypeVar("R", Probe, Trace)
 
-
-def experiment(entry: Entry) -> Experiment:
-    return Experiment(entry.workload, entry.limits, entry.options, store=STORE, progress=PROGRESS)
+ATLAS = Path(__file__).parents[2] / "results" / "atlas"
+TRACING = Budget(2 * SMALL.memory_bytes, 120)
+# The prediction of memory comes from another build, and from small sizes.
+HEADROOM = 1.2
+MOST_SITES_TRIED = 3
 
 
-def builds(entry: Entry) -> Iterator[Build]:
-    return select_builds(Sources(k2=entry.builds), PROGRESS)
+@dataclass
+class Atlas:
+    store: Store
+    entries: list[Entry]
+    wanted_builds: str
+    wheel: Path | None
+    largest: Budget
 
+    def trace_landmarks(self) -> None:
+        for build in self._builds([*self._newest, self._versions[0], *LANDMARKS]):
+            self._trace(build, self.entries)
 
-def is_of(entry: Entry, record: Limit | Bisection) -> bool:
-    own = record.conditions if isinstance(record, Limit) else record
-    options = {key: own.workload.options[key] for key in own.workload.changed}
-    found = own.workload.name, options, own.limits, own.machine.id
-    return found == (entry.workload, entry.options, entry.limits, this_machine().id)
+    def trace_core(self) -> None:
+        for build in self._builds(spread_out(self._versions)):
+            self._trace(build, [each for each in self.entries if each.label in CORE])
 
+    def trace_rest(self) -> None:
+        for build in self._builds(spread_out(self._versions)):
+            self._trace(build, self.entries)
 
-def recorded(entry: Entry) -> dict[str, Limit]:
-    limits = (limit for limit in STORE.read(Limit, '"limit"') if is_of(entry, limit))
-    return {limit.conditions.build.version: limit for limit in limits}
+    def measure_costs(self) -> None:
+        self._climb(self.entries, TINY)
 
+    def take_timings(self) -> None:
+        self._climb([each for each in self.entries if each.timed], SMALL)
 
-def find_limits(entry: Entry) -> None:
-    done = recorded(entry)
-    hints: Sequence[Onset] = ()
-    for build in builds(entry):
-        limit = done.get(build.info.version) or find_limit(
-            build, experiment(entry), largest=entry.largest, hints=hints, effort=EFFORT
+    def confirm_ends(self) -> None:
+        for build in self._builds([*self._newest, self._versions[0]]):
+            for entry in self.entries:
+                self._confirm(build, entry)
+
+    def confirm_changes(self) -> None:
+        """Until none is left untried, as a site that passes uncovers the next."""
+        tried: set[tuple[Entry, str]] = set()
+        while sides := sorted(set(self._sides_of_changes()) - tried, key=str):
+            tried.update(sides)
+            for entry, version in sides:
+                for build in self._builds([version]):
+                    self._confirm(build, entry)
+
+    def _sides_of_changes(self) -> Iterator[tuple[Entry, str]]:
+        for change in find_changes(survey_records(self.store.records())):
+            if change.row and change.previous and change.column:
+                for entry in (each for each in self.entries if each.is_of(change.row.workload)):
+                    yield entry, change.previous.build.version
+                    yield entry, change.column.build.version
+
+    @cached_property
+    def _versions(self) -> list[str]:
+        """Oldest first."""
+        published = [str(each.version) for each in api.list_versions() if not each.problem]
+        return published[published.index(OLDEST) :] + (
+            [self.wheel.name.split("-")[1]] if self.wheel else []
         )
-        out.print(f"{entry.label} on {build.info.label}: {limit.summary}")
-        hints = limit.onsets
+
+    @property
+    def _newest(self) -> list[str]:
+        """The hand-built wheel, and the newest that users can install."""
+        return self._versions[::-1][: 2 if self.wheel else 1]
+
+    def _builds(self, versions: Sequence[str]) -> Iterator[Build]:
+        for version in filter(re.compile(self.wanted_builds).search, versions):
+            own = self.wheel and version == self._versions[-1]
+            try:
+                yield api.get_build(
+                    version, find_links=[self.wheel.parent] if self.wheel and own else []
+                )
+            except UnavailableError as error:
+                print(f"Skipped: {error}")
+
+    def _experiment(self, entry: Entry, budget: Budget) -> Experiment:
+        return api.make_experiment(
+            entry.workload,
+            options=entry.options,
+            memory=budget.memory_bytes,
+            timeout=budget.timeout_seconds,
+            results=self.store,
+        )
+
+    def _recorded(self, kind: type[R], entry: Entry, build: Build | None = None) -> list[R]:
+        return [
+            each
+            for each in self.store.read(kind, f'"name":"{entry.workload}"')
+            if entry.is_of(each.conditions.workload)
+            and (build is None or each.conditions.build.key == build.info.key)
+        ]
+
+    def _trace(self, build: Build, entries: Sequence[Entry]) -> None:
+        done = [each.conditions.workload for each in self.store.read(Trace, build.info.key)]
+        missing = [entry for entry in entries if not any(map(entry.is_of, done))]
+        experiments = [self._experiment(entry, TRACING) for entry in missing]
+        for trace in api.trace_experiments(build, experiments):
+            say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
+
+    def _climb(self, entries: Sequence[Entry], budget: Budget) -> None:
+        for build in self._builds(self._newest[:1]):
+            for entry in entries:
+                earlier = self._recorded(Probe, entry, build)
+                if not any(
+                    p.conditions.limits == budget and p.outcome is not Outcome.OK for p in earlier
+                ):
+                    scaling = api.measure_scaling(
+                        entry.workload,
+                        build=build,
+                        options=entry.options,
+                        memory=budget.memory_bytes,
+                        timeout=budget.timeout_seconds,
+                        results=self.store,
+                    )
+                    if last := scaling.stopped_by:
+                        say(last, f"{last.outcome} at {last.size:,}")
+
+    def _confirm(self, build: Build, entry: Entry) -> None:
+        """Try the sites in order, until one fails or is out of reach."""
+        traces = self._recorded(Trace, entry, build)
+        for _ in range(MOST_SITES_TRIED if traces else 0):
+            probes = self._recorded(Probe, entry, build)
+            site = first_site(traces[-1], probes)
+            if not site or not site.limit_size or site.status is SiteStatus.CONFIRMED:
+                return
+            size, margin = site.limit_size, slack(site, site.limit_size)
+            budget = self._budget_for(entry, size + margin)
+            tried = (p for p in probes if p.size == size and p.outcome is not Outcome.OK)
+            if any(p.conditions.limits.memory_bytes >= budget.memory_bytes for p in tried):
+                return
+            with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
+                last = find_onset(prober.probe, size, margin)
+            say(last, f"{last.outcome} at {last.size:,}, for {site.function}")
+            if last.outcome is not Outcome.OK:
+                return
+
+    def _budget_for(self, entry: Entry, size: int) -> Budget:
+        """A small one where `size` cannot fit, as many overflows come before any allocation."""
+        passed = [p for p in self._recorded(Probe, entry) if p.outcome is Outcome.OK]
+        newest = [p for p in passed if p.conditions.build.version == self._newest[0]]
+        law = fit_memory({probe.size: probe.resident_bytes or 0 for probe in newest})
+        needed = law.at(size) * HEADROOM if law else 0
+        return self.largest if SMALL.memory_bytes < needed <= self.largest.memory_bytes else SMALL
 
 
-def take_timings(entry: Entry) -> None:
-    passed = [limit.largest_ok for limit in recorded(entry).values() if limit.largest_ok]
-    if entry.timed and passed:
-        largest = max(1, min(LARGEST_TIMED, max(passed) // TIMED_SHARE * 2))
-        for build in builds(entry):
-            measure_scaling(build, experiment(entry), max(1, largest >> TIMED_DOUBLINGS), largest)
+def first_site(trace: Trace, probes: Sequence[Probe]) -> Site | None:
+    standing = [site for site in judge_sites(trace.sites, probes) if site.limit_size]
+    return min(standing, key=lambda site: site.limit_size or 0, default=None)
 
 
-def changes(entry: Entry) -> Iterator[BisectRequest]:
-    """Where one build is worse than its neighbour, in a way that probes can follow."""
-    done = {version: Standing.of(limit) for version, limit in recorded(entry).items()}
-    for pair in pairwise(version for version in entry.builds if version in done):
-        for good, bad in (pair, pair[::-1]):
-            for found in find_regressions(done[good], done[bad]):
-                if found.onset.measured and not found.was.is_wall:
-                    yield BisectRequest(good, bad, size=found.clearest_size)
+def find_onset(probe: Callable[[int], Probe], size: int, margin: int) -> Probe:
+    """The first failure within `margin` of `size`, or else the pass above it."""
+    found = probe(size)
+    low, high = size - margin, size
+    if found.outcome is Outcome.OK:
+        low, high, found = size, size + margin, probe(size + margin)
+    if found.outcome is Outcome.OK or found.outcome.is_wall or not found.operation_ran:
+        return found
+
+    def fails(size: int) -> bool:
+        return probe(size).outcome is found.outcome
+
+    if not fails(high - 1) or fails(low):
+        return found
+    return probe(bisect_left(range(high), True, lo=low + 1, key=fails))
 
 
-def bisect_changes(entry: Entry) -> None:
-    done = {each.size for each in STORE.read(Bisection, '"bisection"') if is_of(entry, each)}
-    questions = [each for each in changes(entry) if each.size not in done]
-    if not questions:
-        return
-    history = open_history(Sources(), PROGRESS)
-    for question in questions:
-        if len(history.between(question.good, question.bad)) > 2:
-            out.print(bisect_history(history, experiment(entry), question).summary)
+def say(record: Probe | Trace, text: str) -> None:
+    where = record.conditions
+    print(f"{where.workload.label} on {where.build.label}: {text}", flush=True)
+
+
+STEPS: dict[str, Callable[[Atlas], None]] = {
+    "landmarks": Atlas.trace_landmarks,
+    "costs": Atlas.measure_costs,
+    "confirm": Atlas.confirm_ends,
+    "core": Atlas.trace_core,
+    "changes": Atlas.confirm_changes,
+    "rest": Atlas.trace_rest,
+    "timings": Atlas.take_timings,
+    "pack": lambda atlas: pack(atlas.store),
+    "publish": lambda atlas: publish(atlas.store),
+}
 
 
 def main() -> None:
-    steps = {"limits": find_limits, "changes": bisect_changes, "timings": take_timings}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--step", action="append", choices=[*steps, "pack"])
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("--step", action="append", choices=STEPS)
     parser.add_argument("--only", default="", help="the entries whose label matches")
     parser.add_argument("--builds", default="", help="the builds whose version matches")
+    parser.add_argument("--wheel", type=Path, help="a wheel of k2 that is newer than any published")
+    parser.add_argument(
+        "--memory",
+        type=parse_bytes,
+        default=LARGE.memory_bytes,
+        help="the most that a confirming probe may take",
+    )
+    parser.add_argument("--results", type=Path, default=ATLAS)
     flags = parser.parse_args()
-    if not flags.step and available_memory() < LARGE.memory_bytes:
-        parser.exit(3, f"The atlas needs {format_bytes(LARGE.memory_bytes)} of free memory.\n")
-    entries = [
-        replace(entry, builds=chosen)
-        for entry in ENTRIES
-        if re.search(flags.only, entry.label)
-        and (chosen := tuple(each for each in entry.builds if re.search(flags.builds, each)))
-    ]
-    with PROGRESS:
-        for name, step in steps.items():
-            for entry in entries if name in (flags.step or steps) else ():
-                step(entry)
-    if "pack" in (flags.step or ["pack"]):
-        pack(STORE)
+    if flags.wheel and not (flags.wheel.is_file() and flags.wheel.match("k2-*-*.whl")):
+        parser.error(f"--wheel {flags.wheel} is not a wheel of k2.")
+    entries = [entry for entry in ENTRIES if re.search(flags.only, entry.label)]
+    largest = Budget(flags.memory, LARGE.timeout_seconds)
+    atlas = Atlas(Store(flags.results), entries, flags.builds, flags.wheel, largest)
+    for name in flags.step or STEPS:
+        STEPS[name](atlas)
 
 
 if __name__ == "__main__":

@@ -1,80 +1,156 @@
-"""What the atlas measures: which workloads, on which builds, within which budgets."""
+"""What the atlas covers: which variants of which workloads, on which builds, in which order."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from collections.abc import Sequence
+from dataclasses import dataclass
 
-from k2scale.records import Budget, Options
+from k2scale.records import Budget, WorkloadInfo
+from k2scale.runner.experiment import parse_settings
 from k2scale.units import GIB
 
-# Newest first: each build's onsets are the first guess for the next.
-HISTORY = (
-    "1.23.4",
-    "1.22",
-    "1.19",
-    "1.15.1",
-    "1.12",
-    "1.11",
-    "1.7",
-    "1.4",
-    "1.0",
-    "0.3.3.dev20210425",
-    "0.3.3.dev20210421",
-    "0.3.3.dev20210409",
-)
-SAMPLE = ("1.23.4", "1.11", "0.3.3.dev20210409")
-NEWEST = HISTORY[:1]
+# Filling memory takes time, so only a probe that needs a large budget gets one.
+TINY, SMALL, LARGE = Budget(GIB // 2, 10), Budget(GIB, 30), Budget(21 * GIB, 120)
 
-# Filling memory takes time, so only the searches that need a large budget get one.
-TINY, SMALL, MEDIUM, LARGE = Budget(GIB // 2), Budget(GIB), Budget(2 * GIB), Budget(21 * GIB)
+# The workloads are written for k2 from this build on. Few of them run on an older one.
+OLDEST = "0.3.3.dev20210409"
+# The two sides of the rewrite of indexing, where most limits moved.
+LANDMARKS = ("0.3.3.dev20210421", "0.3.3.dev20210425")
 
 
 @dataclass(frozen=True)
 class Entry:
-    workload: str
-    builds: tuple[str, ...]
-    limits: Budget = SMALL
-    options: Options = field(default_factory=dict)
-    largest: int | None = None
-    timed: bool = True
+    label: str
+    """The workload, and its options as `key=value`."""
+    timed: bool = False
+    """Its inputs are shaped like a real recipe's, so its time is worth a quiet machine."""
 
     @property
-    def label(self) -> str:
-        return " ".join([self.workload, *(f"{key}={value}" for key, value in self.options.items())])
+    def workload(self) -> str:
+        return self.label.split()[0]
+
+    @property
+    def options(self) -> dict[str, str]:
+        return parse_settings(self.label.split()[1:])
+
+    def is_of(self, workload: WorkloadInfo) -> bool:
+        options = {key: str(value).lower() for key, value in workload.options.items()}
+        return (
+            workload.name == self.workload
+            and set(workload.changed) <= self.options.keys()
+            and self.options.items() <= options.items()
+        )
 
 
-# index-ragged comes first, as other workloads derive their overflow from its stored probes.
+def _family(workload: str, *variants: str) -> list[Entry]:
+    """A workload with its default options, and then with others."""
+    return [Entry(workload, timed=True), *(Entry(f"{workload} {each}") for each in variants)]
+
+
 ENTRIES = (
-    Entry("index-ragged", HISTORY, LARGE, largest=600_000_000),
-    Entry("index-ragged", HISTORY[:-1], LARGE, {"axes": 3}, largest=2**28),
-    Entry("index-skewed", HISTORY, largest=4_000_000),
-    Entry("index-fsa", HISTORY),
-    Entry("compose-hlg", HISTORY),
-    Entry("compose-hlg", NEWEST, options={"lg": "dense"}),
-    Entry("compose-hlg", NEWEST, options={"topo": "modified"}),
-    Entry("compose-hlg", NEWEST, options={"engine": "openfst"}),
-    Entry("ctc-topo", ("1.23.4", "1.11", "1.3"), largest=60_000),
-    Entry("serialize", SAMPLE),
-    Entry("arc-sort", SAMPLE),
-    Entry("connect", SAMPLE),
-    Entry("compose-lg", SAMPLE),
-    Entry("compose-lg", NEWEST, TINY, {"engine": "openfst"}),
-    Entry("determinize", SAMPLE, TINY),
-    Entry("determinize", NEWEST, TINY, {"engine": "openfst"}),
-    Entry("remove-epsilon", SAMPLE),
-    Entry("remove-epsilon", NEWEST, options={"engine": "openfst"}),
-    Entry("remove-epsilon", SAMPLE, options={"graph": "word-loop"}, largest=190_000, timed=False),
-    Entry("intersect-device", SAMPLE),
-    Entry("intersect-device", SAMPLE, MEDIUM, {"matching": "unsorted"}, 6_000_000, timed=False),
-    Entry("intersect-dense", SAMPLE, largest=3000),
-    Entry(
-        "intersect-dense",
-        SAMPLE,
-        options={"frames": 4, "tokens": 4, "states": 4},
-        largest=100_000,
-        timed=False,
+    *_family("index-ragged", "axes=3"),
+    *_family("index-skewed"),
+    *_family(
+        "index-fsa",
+        "arcs=900000 states=300001",
+        "grow=arcs batch=64",
+        "grow=states batch=64 arcs=4",
     ),
-    Entry("pipeline", SAMPLE, TINY),
-    Entry("torch-index", NEWEST, timed=False),
-    Entry("cupy-spgemm", NEWEST, timed=False),
+    *_family("compose-hlg", "lg=dense", "topo=modified"),
+    *_family("ctc-topo", "topo=modified"),
+    *_family("serialize"),
+    *_family("arc-sort"),
+    *_family("connect"),
+    *_family("compose-lg"),
+    *_family("determinize"),
+    *_family("remove-epsilon", "graph=word-loop"),
+    *_family("intersect-device", "matching=unsorted"),
+    *_family("pipeline"),
+    *_family(
+        "intersect-dense",
+        "grow=frames tokens=4 states=4",
+        "grow=frames tokens=4 states=1000 batch=64",
+        "grow=states frames=20 tokens=4",
+        "grow=tokens frames=4 states=4",
+        "grow=arcs frames=4 tokens=4 states=4",
+        "pruned=true frames=4 tokens=4 states=4",
+        "pruned=true grow=frames tokens=4 states=4",
+        "pruned=true grow=frames tokens=4 states=3 arcs=100000",
+        "pruned=true grow=states frames=20 tokens=4",
+        "pruned=true grow=tokens frames=4 states=4",
+        "pruned=true grow=arcs frames=1000 tokens=4 states=3",
+        "frames=4 tokens=4 states=4",
+    ),
+    Entry("intersect-dense pruned=true", timed=True),
+    *_family(
+        "ctc-loss",
+        "frames=4 symbols=2 tokens=5",
+        "grow=frames batch=1 symbols=2 tokens=4",
+        "grow=symbols batch=1 frames=1 tokens=4",
+        "grow=tokens batch=1 frames=4 symbols=2",
+    ),
+    *_family(
+        "rnnt-loss",
+        "frames=4 symbols=2 tokens=4",
+        "grow=frames batch=1 symbols=2 tokens=4",
+        "grow=symbols batch=1 frames=1 tokens=4",
+        "grow=tokens batch=1 frames=4 symbols=2",
+    ),
+    Entry("rnnt-loss loss=simple", timed=True),
+    Entry("rnnt-loss loss=smoothed", timed=True),
+    *_family(
+        "rnnt-decode",
+        "frames=4 tokens=4",
+        "grow=frames batch=1 tokens=4",
+        "grow=frames batch=1 tokens=4 states=3 arcs=100000",
+        "grow=states batch=1 frames=4 tokens=4",
+        "grow=arcs batch=1 frames=100 tokens=4 states=3",
+        "grow=tokens batch=1 frames=30",
+    ),
+    *_family(
+        "shortest-path",
+        "frames=1 states=1 arcs=1 longest=1000",
+        "grow=frames batch=1 states=2 arcs=2",
+        "grow=states batch=1 frames=4 arcs=2",
+        "grow=arcs batch=1 frames=4 states=2",
+    ),
+    *_family(
+        "total-scores",
+        "frames=1 states=1 arcs=1 longest=1000",
+        "grow=frames batch=1 states=2 arcs=2",
+        "grow=states batch=1 frames=4 arcs=2",
+        "grow=arcs batch=1 frames=4 states=2",
+    ),
+    Entry("total-scores semiring=tropical", timed=True),
+    *_family(
+        "nbest",
+        "grow=paths batch=1 frames=1000 states=2 arcs=2",
+        "grow=frames batch=1 states=2 arcs=2",
+        "grow=states batch=1 frames=4 arcs=2",
+        "grow=arcs batch=1 frames=4 states=2",
+    ),
+    # These run in other libraries, so one build of k2 is enough.
+    Entry("torch-index", timed=True),
+    Entry("cupy-spgemm", timed=True),
 )
+
+
+# Cheap to trace, and among them they meet the commonest causes. Every build gets these first.
+CORE = (
+    "index-ragged",
+    "index-ragged axes=3",
+    "index-skewed",
+    "index-fsa",
+    "compose-hlg",
+    "ctc-topo",
+    "arc-sort",
+    "serialize",
+    "intersect-dense grow=tokens frames=4 states=4",
+    "intersect-dense pruned=true frames=4 tokens=4 states=4",
+)
+
+
+def spread_out(versions: Sequence[str]) -> list[str]:
+    """Every version, in an order of which any beginning spans the whole history."""
+    strides = (2**power for power in range(len(versions).bit_length(), -1, -1))
+    return list(dict.fromkeys(each for stride in strides for each in versions[::-stride]))

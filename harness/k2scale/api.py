@@ -200,10 +200,19 @@ def trace_workload(
 ) -> Trace:
     """`trace`: the overflows that small runs predict. `libraries` are traced as well."""
     with own_errors():
-        experiments = _trace_experiments([workload], settings)
+        experiments = _experiments_to_trace([workload], settings)
         build = build or _only_build(_DEFAULT_SOURCES, experiments[0].progress)
-        (trace,) = _traces(build, experiments, libraries)
+        (trace,) = trace_experiments(build, experiments, libraries)
     return trace
+
+
+def trace_experiments(
+    build: Build, experiments: Sequence[Experiment], libraries: str | Sequence[str] = ()
+) -> Iterator[Trace]:
+    """`trace` in one process for any mix of workloads and options, from `make_experiment`."""
+    with own_errors():
+        for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
+            yield predictions.judge_trace(trace, experiments[0].store)
 
 
 def sweep_traces(
@@ -215,9 +224,11 @@ def sweep_traces(
 ) -> Iterator[Trace]:
     """`trace` for each build and workload, in that order; by default for every built-in one."""
     with own_errors():
-        experiments = _trace_experiments(workloads or [w.name for w in list_workloads()], settings)
+        experiments = _experiments_to_trace(
+            workloads or [w.name for w in list_workloads()], settings
+        )
         for build in get_builds(replace(sources, device="cpu"), experiments[0].progress):
-            yield from _traces(build, experiments, libraries)
+            yield from trace_experiments(build, experiments, libraries)
 
 
 def sweep_probes(
@@ -550,17 +561,10 @@ def _experiments(
     return [replace(first, workload=name, options=own) for name, own in shares.items()]
 
 
-def _trace_experiments(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:
+def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:
     """A trace runs on the CPU whatever its device, so that need not be here."""
     on_cpu = parse_device(settings.get("device", "cpu")) == "cpu"
     return _experiments(workloads, settings, on_this_machine=on_cpu)
-
-
-def _traces(
-    build: Build, experiments: Sequence[Experiment], libraries: str | Sequence[str]
-) -> Iterator[Trace]:
-    for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
-        yield predictions.judge_trace(trace, experiments[0].store)
 
 
 def _default_build(experiment: Experiment) -> Build:
