@@ -196,3 +196,9 @@ def test_a_build_without_cuda_is_refused_for_a_card(index, page):
     page([NEW], ["cpu.torch2.7.1"])
     links = (f"{index.url}/k2/cpu.html",)
     assert "without CUDA" in chosen(nightly=False, find_links=links, device="cuda:0").problem
+
+
+def test_a_newer_cuda_wheel_serves_the_cpu_too(index, indexed, page):
+    page([NEW], ["cuda12.6.torch2.7.1"])
+    links = (f"{index.url}/k2/cuda.html",)
+    assert versions([chosen(nightly=False, find_links=links)]) == [f"{NEW}+cuda12.6.torch2.7.1"]

@@ -66,7 +66,8 @@ def examine(
     """Try the named builds; with none named, the cached k2 builds if there is a card to try."""
     state = survey()
     if sources == Sources() and (device or state.cards):
-        sources = Sources(k2=tuple(state.cached_k2))
+        # A flavour came from a page or folder that only its own flags would find again.
+        sources = Sources(k2=tuple(each for each in state.cached_k2 if "+" not in each))
     target = require_device(device or ("cuda" if state.cards else "cpu"))
     if sources == Sources():
         return state, []

@@ -271,12 +271,13 @@ class Catalog:
     def newest(self, releases: Sequence[Release]) -> Release:
         """The last that runs here, in the flavour that suits best. If none runs, the nearest."""
         self.check_needs(releases)
-
-        def merit(release: Release) -> tuple[object, ...]:
+        flavoured = [each for each in releases if each.flavour]
+        suited = max(flavoured, key=lambda r: (bool(r.wheel), r.fit, r.order), default=None)
+        return max(
+            (each for each in releases if each is suited or not each.flavour),
             # A wheel that names no torch takes any, and is the last resort for just that reason.
-            return bool(release.wheel), not release.names_no_torch, release.fit, release.order
-
-        return max(releases, key=merit)
+            key=lambda r: (bool(r.wheel), not r.names_no_torch, not r.problem, r.order),
+        )
 
     def check_needs(self, releases: Sequence[Release]) -> None:
         known = [each for each in releases if each.wheel and not each.names_no_torch]
@@ -302,14 +303,10 @@ class Catalog:
             return f"{flag}{self.newest(usable).version} would run."
         card = Card.of(self.sources.device)
         for each in reversed(current):
-            if (
-                card
-                and each.flavour
-                and each.flavour.cuda
-                and not card.objection(each.flavour.cuda)
-            ):
+            flavour = each.flavour
+            if card and flavour and flavour.cuda and not card.objection(flavour.cuda):
                 return (
-                    f"{flag}{each.version} --needs torch=={each.flavour.torch_build} would run, "
+                    f"{flag}{each.version} --needs torch=={flavour.torch_build} would run, "
                     "given a page that has that torch as --find-links."
                 )
         if self.sources.nightly or self.package != "k2":
