@@ -44,6 +44,7 @@ _MOST_TIME_SAMPLES = 26
 _SHORTEST_SECONDS = 0.005
 _ATTEMPTS = 3
 _GROWTH = 4
+_OVER_FIXED_COST = 2
 _LARGEST_SIZE = 2**33
 _SLOW_PROBE_SECONDS = 5
 
@@ -74,56 +75,62 @@ def check_min_effect(min_effect: float) -> None:
         )
 
 
-def measure_memory_ratio(
-    open_base: Opener, open_head: Opener, smallest: int, largest: int, min_effect: float
-) -> CostChange:
+def measure_costs(
+    openers: tuple[Opener, Opener], smallest: int, largest: int, min_effect: float
+) -> tuple[CostChange, CostChange]:
+    """The memory and the time of the second build, beside those of the first."""
+    with openers[0]() as base, openers[1]() as head:
+        size = _find_ample_size(base, head, MEMORY, smallest, largest)
+        memory = _measure_memory(base, head, size, min_effect)
+        size = _find_ample_size(base, head, TIME, smallest, largest)
+        time = _measure_time(base, head, size, min_effect)
+    if not time.changed:
+        return memory, time
+    # One process can be slower than its twin, so the change must show in new ones too.
+    with openers[0]() as base, openers[1]() as head:
+        again = _measure_time(base, head, size, min_effect)
+    agrees = not again.changed or (again.ratio > 1) == (time.ratio > 1)
+    return memory, again if agrees else CostChange(
+        size, doubt="its time changes between processes."
+    )
+
+
+def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) -> CostChange:
     """Memory hardly varies, so a change must show between any two of a few probes."""
 
     def is_above(lower: list[float], higher: list[float]) -> bool:
         return min(higher) > max(max(lower) * (1 + min_effect), max(lower) + MEMORY_NOISE)
 
-    with open_base() as base, open_head() as head:
-        size = _find_ample_size(base, head, MEMORY, smallest, largest)
-        old: list[float] = []
-        new: list[float] = []
-        for _ in range(_MEMORY_SAMPLES):
-            try:
-                old.append(_sample(base, MEMORY, size))
-                new.append(_sample(head, MEMORY, size))
-            except _FailedProbeError as failure:
-                return _not_compared(MEMORY, failure.probe)
-            if not (is_above(old, new) or is_above(new, old)):
-                return CostChange(size)
+    old: list[float] = []
+    new: list[float] = []
+    for repeat in range(_MEMORY_SAMPLES):
+        try:
+            old.append(_sample(base, MEMORY, size, fresh=repeat > 0))
+            new.append(_sample(head, MEMORY, size, fresh=repeat > 0))
+        except _FailedProbeError as failure:
+            return _not_compared(MEMORY, failure.probe)
+        if not (is_above(old, new) or is_above(new, old)):
+            return CostChange(size)
     before, after = median(old), median(new)
-    return CostChange(size, True, after / before, format_bytes(before), format_bytes(after))
+    texts = ("at most " * (each == MEMORY.floor) + format_bytes(each) for each in (before, after))
+    return CostChange(size, True, after / before, *texts)
 
 
-def measure_time_ratio(
-    open_base: Opener, open_head: Opener, smallest: int, largest: int, min_effect: float
-) -> CostChange:
-    """A change must show again in new processes: one process can be slower than its twin."""
+def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> CostChange:
     seconds: list[float] = []
 
-    def sample_base(prober: Prober) -> float:
-        seconds.append(_sample(prober, TIME, size))
+    def sample_base() -> float:
+        seconds.append(_sample(base, TIME, size))
         return seconds[-1]
 
-    def measure(effect: float) -> Ratio:
-        with open_base() as base, open_head() as head:
-            samplers = partial(sample_base, base), partial(_sample, head, TIME, size)
-            return measure_change(*samplers, effect, _MOST_TIME_SAMPLES)
-
-    with open_base() as base, open_head() as head:
-        size = _find_ample_size(base, head, TIME, smallest, largest)
-        if max(TIME.read(each.probe(size)) or 0 for each in (base, head)) < _SHORTEST_SECONDS:
-            return CostChange(size, doubt="it is too quick to be timed at the sizes that pass.")
+    if max(TIME.read(each.probe(size)) or 0 for each in (base, head)) < _SHORTEST_SECONDS:
+        return CostChange(size, doubt="it is too quick to be timed at the sizes that pass.")
     try:
-        ratio = first = measure(min_effect)
-        if first.shows_change(min_effect):
-            ratio = measure(min_effect)
+        sample_head = partial(_sample, head, TIME, size)
+        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES)
     except _FailedProbeError as failure:
         return _not_compared(TIME, failure.probe)
-    if ratio.shows_change(min_effect) and (ratio.estimate > 1) == (first.estimate > 1):
+    if ratio.shows_change(min_effect):
         before = median(seconds)
         texts = format_seconds(before), format_seconds(before * ratio.estimate)
         return CostChange(size, True, ratio.estimate, *texts)
@@ -163,21 +170,26 @@ def bisect_cost(
 def _find_ample_size(
     one: Prober, other: Prober, cost: CostMetric, smallest: int | None, largest: int
 ) -> int:
+    """A size whose cost is ample, and well above what the operation costs at any size."""
     size = passed = max(smallest or 1, one.smallest)
+    fixed = None
     while True:
         probes = [one.probe(size), other.probe(size)]
         if any(probe.outcome is not Outcome.OK for probe in probes):
             return passed
-        ample = max(cost.read(probe) or 0 for probe in probes) >= cost.ample
-        slow = max((p.setup_seconds or 0) + (p.seconds or 0) for p in probes)
+        readings = [cost.read(probe) or 0 for probe in probes]
+        fixed = min(readings) if fixed is None else fixed
+        ample = max(readings) >= cost.ample and min(readings) >= _OVER_FIXED_COST * fixed
+        slow = max((p.setup_seconds or 0) + (_own_seconds(p) or 0) for p in probes)
         if ample or slow >= _SLOW_PROBE_SECONDS or size >= largest:
             return size
-        passed, size = size, min(size * _GROWTH, largest)
+        far_off = (max(readings) - fixed) * _GROWTH**2 < cost.ample
+        passed, size = size, min(size * _GROWTH ** (1 + far_off), largest)
 
 
-def _sample(prober: Prober, cost: CostMetric, size: int) -> float:
-    # Never a stored probe: it was taken under another load.
-    probe = require_runnable(prober.probe(size, fresh=True))
+def _sample(prober: Prober, cost: CostMetric, size: int, fresh: bool = True) -> float:
+    """A time must be fresh: a stored probe ran under another load."""
+    probe = require_runnable(prober.probe(size, fresh=fresh))
     value = cost.read(probe)
     if probe.outcome is not Outcome.OK or value is None:
         raise _FailedProbeError(probe)

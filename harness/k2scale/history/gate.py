@@ -33,9 +33,9 @@ class Variant:
 
 
 DEFAULT_VARIANTS = (
-    Variant("compose-hlg", largest=2**19),
-    Variant("compose-hlg", {"topo": "modified"}, largest=2**19),
-    Variant("compose-hlg", {"algorithm": "device"}, largest=2**19),
+    Variant("compose-hlg", largest=2**18),
+    Variant("compose-hlg", {"topo": "modified"}, largest=2**18),
+    Variant("compose-hlg", {"algorithm": "device"}, largest=2**18),
     Variant("compose-lg", largest=2**20),
     Variant("index-fsa"),
     Variant("index-ragged", largest=2**24),

@@ -15,12 +15,13 @@ from k2scale.history.compare import (
     first_new_size,
     predicted_size,
 )
-from k2scale.history.costs import measure_memory_ratio, measure_time_ratio
+from k2scale.history.costs import measure_costs
 from k2scale.history.overflows import Tracer, describe_site, probe_sites
 from k2scale.history.span import try_out
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing, StandingOnset
 from k2scale.limits.summary import describe_sizes
+from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
@@ -87,6 +88,10 @@ class Side:
     def open_prober(self) -> Prober:
         return Prober(self.provision(), self.experiment)
 
+    def open_quiet_prober(self) -> Prober:
+        """For samples, which are too many to be shown."""
+        return Prober(self.provision(), replace(self.experiment, progress=Progress()))
+
     def probe_sites(self, standing: Standing, below: float = math.inf) -> Standing:
         with self.open_prober() as prober:
             return probe_sites(prober, standing, below)
@@ -121,6 +126,12 @@ def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
     found = compare_limits(base, head)
     workload = head.limit.conditions.workload
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
+    unmade = head.limit.setup_fails_at
+    if unmade and unmade <= (base.limit.largest_ok or 0):
+        found.notes.append(
+            f"{workload.label}: {head.limit.conditions.build.label} cannot make the inputs of size "
+            f"{unmade:,}, which passed before, so larger sizes were not compared."
+        )
     try:
         base.provision()
     except UnavailableError as error:
@@ -129,10 +140,10 @@ def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
     if not largest:
         found.notes.append(f"{workload.label}: no size passes on both, so no cost was compared.")
         return found
-    sides, sizes = (base.open_prober, head.open_prober), (head.limit.smallest, largest)
-    measures = {DeltaKind.MEMORY: measure_memory_ratio, DeltaKind.TIME: measure_time_ratio}
-    for kind, measure in measures.items():
-        cost = measure(*sides, *sizes, min_effect)
+    head.experiment.progress.doing(f"Comparing the memory and time of {workload.label}")
+    openers = base.open_quiet_prober, head.open_quiet_prober
+    costs = measure_costs(openers, head.limit.smallest, largest, min_effect)
+    for kind, cost in zip((DeltaKind.MEMORY, DeltaKind.TIME), costs, strict=True):
         if cost.doubt:
             found.notes.append(f"{workload.label}: {cost.doubt}")
         if cost.changed:
