@@ -67,7 +67,7 @@ jobs:
         if: ${{ !cancelled() && steps.results.outcome == 'success' }}
         timeout-minutes: 90
         working-directory: k2scale
-        run: asv run --skip-existing-commits 'HEAD^!'
+        run: asv run --skip-existing-commits --bench '^cpu\.(compose|index)' 'HEAD^!'
       - name: Keep the results
         if: ${{ always() && steps.results.outcome == 'success' }}
         working-directory: results
