@@ -20,7 +20,7 @@ from k2scale.worker import nvidia
 
 # For torch, CuPy and k2: a size that any card holds, and one that the small budget does not.
 _CHECKED_SIZES = {
-    "torch-index": (10**6, 2 * 10**9),
+    "torch-index": (10**6, 4 * 10**9),
     "cupy-spgemm": (10**5, 10**9),
     "index-ragged": (10**6, 10**9),
 }
@@ -42,6 +42,8 @@ class MachineCheck:
 class WorkloadRun:
     workload: str
     scaling: Scaling | None = None
+    largest_point: Probe | None = None
+    """Of the scaling, also while that is unfinished."""
     limit: Limit | None = None
     obstacle: str = ""
     """Why it cannot run here."""
@@ -92,7 +94,8 @@ def measure_all(
         experiment = replace(template, workload=run.workload, stop_at=time.monotonic() + turn)
         try:
             _measure(build, experiment, run, largest)
-        except OutOfTimeError:
+        except OutOfTimeError as error:
+            run.largest_point = run.largest_point if run.scaling else error.largest_pass
             waiting.append(run)
         except BadInputError as error:
             run.obstacle = str(error)
@@ -154,6 +157,7 @@ def _measure(build: Build, experiment: Experiment, run: WorkloadRun, largest: in
     if run.scaling.stopped_by and not run.scaling.points:
         run.obstacle = _cause(run.scaling.stopped_by)
     else:
+        run.largest_point = run.scaling.points[-1]
         # The tracer runs on the CPU, so it need not use the time with a card.
         run.limit = find_limit(build, experiment, None, largest, effort=Effort(trace=False))
 

@@ -2,6 +2,7 @@
 
 import pickle
 import sys
+from dataclasses import replace
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,9 +12,11 @@ from toy_workloads import experiment
 
 from k2scale.builds.candidate import Candidate
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
-from k2scale.records import BuildInfo, Probe, Revision
-from k2scale.runner.experiment import Build
-from k2scale.store import Store
+from k2scale.limits.guesses import predict_wall
+from k2scale.limits.subject import ProbedWorkload
+from k2scale.records import Budget, BuildInfo, Outcome, Revision
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.prober import Prober
 from k2scale.units import GIB, MIB
 from k2scale.worker.gpu import Card
 
@@ -191,6 +194,7 @@ def run(size):
     torch.stream.pending_ms += size
     torch.pool.free(size)
 """
+FILL = WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True)
 
 
 @pytest.mark.parametrize("can_cap", [True, False])
@@ -206,34 +210,26 @@ def test_a_probe_is_oom_once_it_passes_the_cards_budget(cli, driver_env, tmp_pat
     assert fails["outcome"] == "oom"
 
 
-@pytest.fixture
-def on_card(cli, driver_env, tmp_path):
-    workload = tmp_path / "fill.py"
-    workload.write_text(WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True))
-    flags = ["--python", sys.executable, "--device", "cuda", "--memory", "256MiB", "--json"]
-    return lambda verb, *more: cli(verb, workload, *flags, *more, env=driver_env).json[0]
-
-
-def test_scale_gives_the_cards_memory(on_card):
-    scaling = on_card("scale", "--from", 64, "--to", 1024)
+def test_scale_gives_the_cards_memory(cli, driver_env, tmp_path):
+    (tmp_path / "fill.py").write_text(FILL)
+    flags = ["--python", sys.executable, "--device", "cuda", "--from", 64, "--to", 1024, "--json"]
+    (scaling,) = cli("scale", "fill.py", *flags, env=driver_env).json
     assert [each["peak_bytes"] for each in scaling["points"]] == [MIB << n for n in range(6, 11)]
     assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1)
 
 
-@pytest.mark.parametrize(("flags", "mib"), [((), 16384), (("--gpu-memory", "3000MiB"), 3000)])
-def test_a_search_aims_at_the_cards_budget(on_card, tmp_path, flags, mib):
-    (wall,) = on_card("limit", "--to", "1M", *flags)["onsets"]
-    assert (wall["outcome"], wall["below"] <= mib < wall["size"]) == ("oom", True)
-    probes = Store(tmp_path / "results").read(Probe)
-    assert {probe.device_budget_bytes for probe in probes} == {mib * MIB}
-    assert all(p.device_held_bytes == p.size * MIB for p in probes if p.outcome == "ok")
-    # Halving the gap would take six probes to get this close.
-    assert wall["size"] < 1.03 * mib and sum(0.7 < p.size / mib < 1.4 for p in probes) <= 5
+@pytest.mark.parametrize(("budget", "mib"), [(None, 16384), (3000 * MIB, 3000)])
+def test_a_search_aims_at_the_cards_budget(driver, driver_env, plain_build, tmp_path, budget, mib):
+    (tmp_path / "fill.py").write_text(FILL)
+    build = replace(plain_build, env={name: str(value) for name, value in driver_env.items()})
+    plan = Experiment(str(tmp_path / "fill.py"), Budget(GIB, 60, budget), device="cuda:0")
+    with Prober(build, plan) as prober:
+        seen = [ProbedWorkload(prober, None).probe(size) for size in (1, 500, 1000)]
+    assert predict_wall(seen, seen[-1], Outcome.OOM, plan.limits) == pytest.approx(mib, rel=0.01)
 
 
 def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path):
-    source = WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True)
-    source = source.replace("return size", "return size * int(__import__('os').getenv('FACTOR'))")
+    source = FILL.replace("return size", "return size * int(__import__('os').getenv('FACTOR'))")
     (tmp_path / "fill.py").write_text(source)
 
     def candidate(factor):

@@ -1,4 +1,4 @@
-"""`bare.py first-run`, with no site-packages, on the stand-ins for the driver and gVisor."""
+"""`bare.py first-run`, on the stand-ins for the driver and gVisor."""
 
 import json
 import os
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from gpu.test_card import WORKLOAD
+from gpu.test_card import FILL
 from toy_workloads import write_workload
 
 from k2scale.records import Limit, Probe
@@ -19,10 +19,10 @@ BARE = Path(__file__).parents[2] / "harness" / "k2scale" / "bare.py"
 
 @pytest.fixture
 def first_run(driver_env, gvisor_env, tmp_path):
-    def run(*arguments):
+    def run(*arguments, python=("-S",), **variables):
         return subprocess.run(
-            [sys.executable, "-S", BARE, "first-run", "--memory", "256MiB", *arguments],
-            env={**os.environ, **driver_env, **gvisor_env},
+            [sys.executable, *python, BARE, "first-run", "--memory", "256MiB", *arguments],
+            env={**os.environ, **driver_env, **gvisor_env, **variables},
             cwd=tmp_path,
             capture_output=True,
             text=True,
@@ -32,8 +32,7 @@ def first_run(driver_env, gvisor_env, tmp_path):
 
 
 def test_it_measures_what_can_run_and_says_why_the_rest_cannot(first_run, tmp_path):
-    source = WORKLOAD.format(folder=str(Path(__file__).parent), can_cap=True)
-    (tmp_path / "fill.py").write_text(source)
+    (tmp_path / "fill.py").write_text(FILL)
     arguments = ("torch-index", "index-fsa", "fill.py", "--to", "4096", "--gpu-memory", "1GiB")
     result = json.loads(first_run(*arguments, "--json").stdout)
     verdicts = {check["name"]: check["passed"] for check in result["checks"]}
@@ -46,6 +45,16 @@ def test_it_measures_what_can_run_and_says_why_the_rest_cannot(first_run, tmp_pa
     again = first_run(*arguments)
     assert (again.returncode, "1,024: 1.0 s, 1.0 GiB" in again.stdout) == (0, True)
     assert Store(tmp_path / "results").read(Limit)[-1].probes == 0
+
+
+def test_it_checks_that_a_library_is_measured_on_the_card_and_keeps_a_budget(first_run):
+    folder = Path(__file__).parent
+    path = f"{folder}:{folder / 'stand_in'}"
+    done = first_run("torch-index", "--to", "1", "--json", python=(), PYTHONPATH=path)
+    checks = json.loads(done.stdout)["checks"]
+    assert [check["passed"] for check in checks] == [True] * 4
+    assert "added 1.0 MiB on cuda:0. The host's memory is sampled" in checks[2]["detail"]
+    assert "Under 3.0 GiB: oom" in checks[3]["detail"]
 
 
 def test_it_stops_on_time_and_stores_no_false_timeout(first_run, tmp_path):

@@ -60,6 +60,7 @@ def _to_json(result: FirstRun) -> dict[str, Any]:
                 **vars(each),
                 "pending": each.pending,
                 "scaling": each.scaling and each.scaling.to_json(),
+                "largest_point": each.largest_point and to_json(each.largest_point),
                 "limit": each.limit and to_json(each.limit),
             }
             for each in result.workloads
@@ -82,12 +83,12 @@ def _to_text(result: FirstRun) -> str:
 def _row(run: WorkloadRun) -> tuple[str, str, str]:
     if run.obstacle:
         return run.workload, "not run", run.obstacle
-    curve = "unfinished"
-    if run.scaling:
-        last = run.scaling.points[-1]
+    curve = "none"
+    if last := run.largest_point:
         cost = f"{format_seconds(last.seconds or 0)}, {format_bytes(last.device_peak_bytes or 0)}"
         sampled = last.peak_sampled and last.conditions.device == "cpu"
         curve = f"{last.size:,}: {cost}{' (sampled)' * sampled}{' (unchecked)' * last.unchecked}"
+    curve += "" if run.scaling else ", so far"
     return run.workload, curve, run.limit.summary if run.limit else "unfinished"
 
 

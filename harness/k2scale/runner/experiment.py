@@ -11,7 +11,7 @@ from typing import Any, Iterable, Mapping
 
 from k2scale.errors import BadInputError
 from k2scale.progress import Progress
-from k2scale.records import Bisection, Budget, BuildInfo, Conditions
+from k2scale.records import Bisection, Budget, BuildInfo, Conditions, Probe
 from k2scale.runner.machine import available_memory, this_machine
 from k2scale.store import Store
 from k2scale.units import GIB, MIB, format_bytes, parse_bytes
@@ -49,6 +49,9 @@ class Experiment:
 
 class OutOfTimeError(Exception):
     """The experiment's `stop_at` has come. Every probe that ended before it is saved."""
+
+    def __init__(self, largest_pass: Probe | None) -> None:
+        self.largest_pass = largest_pass
 
 
 def default_memory(available: int | None = None) -> int:

@@ -204,7 +204,7 @@ class Prober:
     def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
         left = self.experiment.stop_at - time.monotonic()
         if left <= 0:
-            raise OutOfTimeError
+            raise self._out_of_time()
         self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
         obstacle = self._obstacle
         if not obstacle:
@@ -219,13 +219,17 @@ class Prober:
                     capture=capture and str(capture.absolute()),
                 )
                 if left < seconds and seen.kill_reason is KillReason.DEADLINE:
-                    raise OutOfTimeError
+                    raise self._out_of_time()
                 probe = judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
                 return self._with_origin(probe, seen, saved=not capture)
             except CannotRunError as error:
                 obstacle = _cannot_load(error)
         evidence = Evidence(anonymize(obstacle, self._folders), rule="cannot-run")
         return Probe(self.conditions, size, Outcome.UNSUPPORTED, Phase.IMPORT, evidence=evidence)
+
+    def _out_of_time(self) -> OutOfTimeError:
+        newest = (probes[-1] for _, probes in sorted(self._history.items(), reverse=True))
+        return OutOfTimeError(next((p for p in newest if p.outcome is Outcome.OK), None))
 
     def _with_origin(self, probe: Probe, seen: Transcript, saved: bool) -> Probe:
         experiment, opening = self.experiment, self._host.opening
