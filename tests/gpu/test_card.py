@@ -8,14 +8,14 @@ from types import SimpleNamespace
 
 import pytest
 from gpu.fake_libraries import hold, make_cupy, make_torch
+from history.test_bisect_job import Releases
 from toy_workloads import experiment
 
-from k2scale.builds.candidate import Candidate
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
 from k2scale.limits.guesses import predict_wall
 from k2scale.limits.subject import ProbedWorkload
-from k2scale.records import Budget, BuildInfo, Outcome, Revision
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.records import Budget, Outcome
+from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.units import GIB, MIB
 from k2scale.worker.gpu import Card
@@ -228,21 +228,11 @@ def test_a_search_aims_at_the_cards_budget(driver, driver_env, plain_build, tmp_
     assert predict_wall(seen, seen[-1], Outcome.OOM, plan.limits) == pytest.approx(mib, rel=0.01)
 
 
-def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path):
-    source = FILL.replace("return size", "return size * int(__import__('os').getenv('FACTOR'))")
+def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path, monkeypatch):
+    for name, value in driver_env.items():
+        monkeypatch.setenv(name, str(value))
+    source = FILL.replace("return size", "return size * int(__import__('os').getenv('TRAITS'))")
     (tmp_path / "fill.py").write_text(source)
-
-    def candidate(factor):
-        env = {"FACTOR": factor, **{name: str(value) for name, value in driver_env.items()}}
-        build = Build(BuildInfo("toy", factor, key=factor), Path(sys.executable), env)
-        return Candidate("toy", Revision(factor), lambda _progress: build)
-
-    ends = [candidate("1"), candidate("2")]
-    history = SimpleNamespace(
-        find=lambda name: ends[int(name) - 1],
-        between=lambda *_: ends,
-        merged_branch=lambda *_: [],
-    )
     plan = experiment(tmp_path / "fill.py", device="cuda:0")
-    found = bisect_history(history, plan, BisectRequest("1", "2", Metric.MEMORY, size=100))
-    assert (found.change, found.bad.version) == ("regression", "2")
+    found = bisect_history(Releases([1, 2]), plan, BisectRequest("0", "1", Metric.MEMORY, size=100))
+    assert (found.change, found.bad.version) == ("regression", "1")

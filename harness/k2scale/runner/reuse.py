@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import gzip
 import hashlib
 import json
 import logging
@@ -12,6 +13,7 @@ import os
 import stat
 import time
 import uuid
+import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
@@ -86,11 +88,11 @@ class Dependencies:
         name = self._digest(reads)
         if any(kind == FILE and _changed_since(path, seen.began_ns) for kind, path in reads):
             return None
-        path, draft = self._folder / f"{name}.json", self._folder / uuid.uuid4().hex
+        path, draft = self._folder / f"{name}.json.gz", self._folder / uuid.uuid4().hex
         try:
             if not path.exists():
                 self._folder.mkdir(parents=True, exist_ok=True)
-                draft.write_text(json.dumps(reads))
+                draft.write_bytes(gzip.compress(json.dumps(reads).encode()))
                 draft.replace(path)
         except OSError as error:
             with contextlib.suppress(OSError):
@@ -101,8 +103,9 @@ class Dependencies:
 
     def _holds(self, name: str) -> bool:
         try:
-            return self._digest(json.loads((self._folder / f"{name}.json").read_text())) == name
-        except (OSError, TypeError, ValueError):
+            packed = (self._folder / f"{name}.json.gz").read_bytes()
+            return self._digest(json.loads(gzip.decompress(packed))) == name
+        except (EOFError, OSError, TypeError, ValueError, zlib.error):
             return False
 
     def _digest(self, reads: Iterable[Sequence[str]]) -> str:
