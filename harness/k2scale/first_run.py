@@ -138,6 +138,7 @@ def _check_library(
     peak, on_cpu = probe.device_peak_bytes or 0, experiment.device == "cpu"
     detail = f"Size {fitting:,} added {format_bytes(peak)} on {experiment.device}."
     detail += " The host's memory is sampled." * probe.peak_sampled
+    detail += f" {probe.evidence.summary}" * probe.unchecked
     # On the CPU a brief peak may fall between two samples. A card's pools count every byte.
     checks.append(MachineCheck(name, probe.checked and (on_cpu or peak > 0), detail))
 

@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 from gpu.fake_libraries import hold, make_cupy, make_torch
-from history.test_bisect_job import Releases
+from history.releases import Releases
 from toy_workloads import experiment
 
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
@@ -231,8 +231,9 @@ def test_a_search_aims_at_the_cards_budget(driver, driver_env, plain_build, tmp_
 def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path, monkeypatch):
     for name, value in driver_env.items():
         monkeypatch.setenv(name, str(value))
-    source = FILL.replace("return size", "return size * int(__import__('os').getenv('TRAITS'))")
-    (tmp_path / "fill.py").write_text(source)
+    source = FILL.replace("return size", "return json.loads(os.environ['TRAITS'])['mib']")
+    (tmp_path / "fill.py").write_text("import json, os" + source)
     plan = experiment(tmp_path / "fill.py", device="cuda:0")
-    found = bisect_history(Releases([1, 2]), plan, BisectRequest("0", "1", Metric.MEMORY, size=100))
+    releases = Releases([{"mib": 100}, {"mib": 200}])
+    found = bisect_history(releases, plan, BisectRequest("0", "1", Metric.MEMORY, size=100))
     assert (found.change, found.bad.version) == ("regression", "1")
