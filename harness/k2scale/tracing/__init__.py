@@ -14,7 +14,6 @@ import threading
 from concurrent.futures import Future, wait
 from functools import partial
 from typing import Callable, Iterator, Sequence, TypeVar
-from weakref import WeakKeyDictionary
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import Conditions, Trace
@@ -22,7 +21,6 @@ from k2scale.runner.catalog import convert_options, describe_workload, find_work
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import this_machine
 from k2scale.runner.reuse import Dependencies
-from k2scale.store import Store
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import CancelledError, TracedProcess
 from k2scale.tracing.runs import METHOD, run_trace
@@ -33,8 +31,6 @@ __all__ = ["each_trace", "share_of_range", "stored_trace", "trace_workloads"]
 T = TypeVar("T")
 
 _CANCEL_SECONDS = 0.05
-_made: WeakKeyDictionary[Store, list[Trace]] = WeakKeyDictionary()
-"""The traces of each command, which has a Store object of its own."""
 
 
 def trace_workloads(
@@ -60,7 +56,7 @@ def each_trace(
     cancel: threading.Event | None = None,
 ) -> Iterator[Trace]:
     """As `trace_workloads`, one by one. A workload that cannot be loaded is refused at the end."""
-    stored = [None if each.fresh else stored_trace(build, each, libraries) for each in experiments]
+    stored = [stored_trace(build, each, libraries) for each in experiments]
     missing = [each for each, trace in zip(experiments, stored) if not trace]
     if not missing:
         yield from filter(None, stored)
@@ -71,7 +67,7 @@ def each_trace(
     ) as process:
         for experiment, trace in zip(experiments, stored):
             try:
-                yield trace or _save(run_trace(process, experiment, libraries), experiment.store)
+                yield trace or run_trace(process, experiment, libraries)
             except BadInputError as error:
                 refusals.append(str(error))
     if refusals:
@@ -81,12 +77,9 @@ def each_trace(
 def stored_trace(
     build: Build, experiment: Experiment, libraries: Sequence[str] = ()
 ) -> Trace | None:
-    """The newest stored trace that still stands, if any. It starts no process.
-
-    Under `fresh`, only one that this command made stands.
-    """
+    """The newest stored trace that still stands, if any. It starts no process."""
     store, workload = experiment.store, find_workload(experiment.workload)
-    if store is None:
+    if store is None or experiment.fresh:
         return None
     try:
         options = convert_options(workload, experiment.options)
@@ -108,21 +101,12 @@ def stored_trace(
             and dependencies.unchanged(trace.dependencies)
         )
 
-    if experiment.fresh:
-        traces = _made.get(store, [])
-    elif "setup" in workload.functions and set(workload.open_options) <= set(workload.options):
+    if "setup" in workload.functions and set(workload.open_options) <= set(workload.options):
         conditions = Conditions(build.info, asked, experiment.device, experiment.limits, machine)
         traces = store.about(Trace, conditions)
     else:  # Defaults that the file computes are unknown until it is loaded.
         traces = store.read(Trace, containing=f'"kind":"{Trace.KIND}"')
     return next(filter(stands, reversed(traces)), None)
-
-
-def _save(trace: Trace, store: Store | None) -> Trace:
-    if store:
-        store.append(trace)
-        _made.setdefault(store, []).append(trace)
-    return trace
 
 
 def _make_process(

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import contextlib
-import re
 import sys
 from pathlib import Path
 from typing import Sequence
@@ -19,11 +18,11 @@ _ONLY_IF_NAMED = ("torch",)
 
 
 def library_patterns(package: str, workload: Declaration, added: Sequence[str]) -> list[str]:
-    """The package under test, numpy, what a user's file imports or lies beside, and `added`."""
+    """The package under test, numpy, what the workload imports or lies beside, and `added`."""
     patterns = [*_named(package.replace("-", "_")), *_installed("numpy")]
+    for name in _imported(workload.path).difference(_ONLY_IF_NAMED):
+        patterns += _installed(name)
     if not is_shipped(workload):
-        imported = {re.split("[.:]", entry)[0] for entry in workload.preload}
-        patterns += [p for name in imported if name not in _ONLY_IF_NAMED for p in _installed(name)]
         patterns += [str(path.resolve()) for path in workload.path.parent.glob("*.so*")]
     return sorted({*patterns, *(pattern for name in added for pattern in _chosen(name))})
 

@@ -172,6 +172,27 @@ static Bool is_low_half_of(const IRExpr *expression, IRTemp wide) {
   return whole->tag == Iex_RdTmp && whole->Iex.RdTmp.tmp == wide;
 }
 
+/* The 16-bit value that `atom` was widened from, if any. */
+static IRExpr *narrow_origin(const IRSB *block, IRExpr *const *definitions, IRExpr *atom) {
+  while (atom->tag == Iex_RdTmp) {
+    if (typeOfIRExpr(block->tyenv, atom) == Ity_I16) return atom;
+    const IRExpr *definition = definitions[atom->Iex.RdTmp.tmp];
+    if (!definition || definition->tag != Iex_Unop) break;
+    atom = definition->Iex.Unop.arg;
+  }
+  return NULL;
+}
+
+/* A compiler may store several 16-bit fields at once, after shifting and or-ing them together. */
+static IRExpr *packed_field(const IRSB *block, IRExpr *const *definitions, const IRExpr *value) {
+  IROp op = value->tag == Iex_Binop ? value->Iex.Binop.op : Iop_INVALID;
+  if (op != Iop_Shl64 && op != Iop_Or64 && op != Iop_Or32) return NULL;
+  IRExpr *left = value->Iex.Binop.arg1, *right = value->Iex.Binop.arg2;
+  Bool by_whole_fields = right->tag == Iex_Const && right->Iex.Const.con->Ico.U8 % 16 == 0;
+  if (op == Iop_Shl64 && !by_whole_fields) return NULL;
+  return narrow_origin(block, definitions, left) ?: narrow_origin(block, definitions, right);
+}
+
 static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayout *layout,
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word) {
@@ -182,6 +203,7 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
   if (role != WATCHED) return in;
 
   IRSB *out = deepCopyIRSBExceptStmts(in);
+  IRExpr **definitions = VG_(calloc)("definitions", in->tyenv->types_used + 1, sizeof(IRExpr *));
   Addr instruction = 0;
   IRTemp wide = IRTemp_INVALID; /* this instruction's latest 64-bit result */
   for (Int i = 0; i < in->stmts_used; i++) {
@@ -193,14 +215,20 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
     } else if (statement->tag == Ist_WrTmp) {
       IRTemp result = statement->Ist.WrTmp.tmp;
       IRExpr *value = statement->Ist.WrTmp.data;
-      /* Not only 16-bit stores: a compiler may pack several such fields into one wide store. */
-      Bool is_16_bit = typeOfIRTemp(in->tyenv, result) == Ity_I16;
-      if (is_16_bit || is_32_bit_arithmetic(value) || is_low_half_of(value, wide))
+      IRExpr *field = packed_field(in, definitions, value);
+      definitions[result] = value;
+      if (field)
+        keep_largest(out, instruction, field);
+      else if (is_32_bit_arithmetic(value) || is_low_half_of(value, wide))
         keep_largest(out, instruction, IRExpr_RdTmp(result));
       else if (is_64_bit_arithmetic(value))
         wide = result;
+    } else if (statement->tag == Ist_Store) {
+      IRExpr *value = statement->Ist.Store.data;
+      if (typeOfIRExpr(in->tyenv, value) == Ity_I16) keep_largest(out, instruction, value);
     }
   }
+  VG_(free)(definitions);
   return out;
 }
 

@@ -19,7 +19,7 @@ from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
 from k2scale.tracing.sites import TracedRun, find_sites
 
-METHOD = 3
+METHOD = 4
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
@@ -27,6 +27,7 @@ _MANY_WRAPS = 8
 
 
 def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequence[str]) -> Trace:
+    """Trace one workload, and save the record."""
     build, workload = process.build, find_workload(experiment.workload)
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
@@ -39,18 +40,24 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
         conditions = replace(prober.conditions, workload=asked, device=experiment.device)
         if experiment.device != "cpu" and "cuda" not in prober.workload.devices:
             trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, "It does not run on a GPU.")
+        elif experiment.device != "cpu" and isinstance(workload.constants.get("LIBRARY"), dict):
+            reason = "On a GPU it runs another library, of which the CPU can say nothing."
+            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
         else:
             trace = _measure(prober, host, experiment.progress)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
         note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
         trace = replace(trace, summary=f"{note} {trace.summary}")
-    return replace(
+    trace = replace(
         trace,
         conditions=conditions,
         wall_seconds=time.monotonic() - began,
         added_libraries=sorted(libraries),
         method=METHOD,
     )
+    if experiment.store:
+        experiment.store.append(trace)
+    return trace
 
 
 def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
