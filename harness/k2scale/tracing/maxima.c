@@ -166,10 +166,11 @@ static Bool is_64_bit_arithmetic(const IRExpr *expression) {
 }
 
 /* A 32-bit `lea` or `shl` arrives as 64-bit arithmetic, whose result is then cut down. */
-static Bool is_low_half_of(const IRExpr *expression, IRTemp wide) {
+static Bool is_low_half_of(const IRExpr *wide, IRExpr *const *definitions,
+                           const IRExpr *expression) {
   if (expression->tag != Iex_Unop || expression->Iex.Unop.op != Iop_64to32) return False;
   const IRExpr *whole = expression->Iex.Unop.arg;
-  return whole->tag == Iex_RdTmp && whole->Iex.RdTmp.tmp == wide;
+  return wide && whole->tag == Iex_RdTmp && definitions[whole->Iex.RdTmp.tmp] == wide;
 }
 
 /* The 16-bit value that `atom` was widened from, if any. */
@@ -203,26 +204,27 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *in, const VexGuestLayo
   if (role != WATCHED) return in;
 
   IRSB *out = deepCopyIRSBExceptStmts(in);
+  /* For each temporary, the expression that gave it its value, seen through plain copies. */
   IRExpr **definitions = VG_(calloc)("definitions", in->tyenv->types_used + 1, sizeof(IRExpr *));
   Addr instruction = 0;
-  IRTemp wide = IRTemp_INVALID; /* this instruction's latest 64-bit result */
+  IRExpr *wide = NULL; /* this instruction's latest 64-bit arithmetic */
   for (Int i = 0; i < in->stmts_used; i++) {
     IRStmt *statement = in->stmts[i];
     addStmtToIRSB(out, statement);
     if (statement->tag == Ist_IMark) {
       instruction = statement->Ist.IMark.addr;
-      wide = IRTemp_INVALID;
+      wide = NULL;
     } else if (statement->tag == Ist_WrTmp) {
       IRTemp result = statement->Ist.WrTmp.tmp;
       IRExpr *value = statement->Ist.WrTmp.data;
       IRExpr *field = packed_field(in, definitions, value);
-      definitions[result] = value;
+      definitions[result] = value->tag == Iex_RdTmp ? definitions[value->Iex.RdTmp.tmp] : value;
       if (field)
         keep_largest(out, instruction, field);
-      else if (is_32_bit_arithmetic(value) || is_low_half_of(value, wide))
+      else if (is_32_bit_arithmetic(value) || is_low_half_of(wide, definitions, value))
         keep_largest(out, instruction, IRExpr_RdTmp(result));
       else if (is_64_bit_arithmetic(value))
-        wide = result;
+        wide = value;
     } else if (statement->tag == Ist_Store) {
       IRExpr *value = statement->Ist.Store.data;
       if (typeOfIRExpr(in->tyenv, value) == Ity_I16) keep_largest(out, instruction, value);
