@@ -1,5 +1,6 @@
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
@@ -297,3 +298,13 @@ def test_failures_that_strike_at_random_hide_no_onset_and_make_none(seed, rate):
 def test_the_size_from_which_checks_do_not_finish_is_narrowed():
     found = Library(lambda size: Observation(size, OK, unchecked=size >= 60_000)).search(10**6)
     assert 60_000 <= found.unchecked_from <= 1.02 * 60_000
+
+
+def test_after_a_jump_to_a_site_the_wall_is_still_aimed_at():
+    def behaviour(size):
+        return replace(memory_hungry(100)(size), seconds=min(size, 10**7) * 1e-4)
+
+    library = Library(behaviour, [site(2**29)])
+    (wall,) = library.search(goal=Goal.FIRST).onsets
+    assert wall.below <= 824 * 2**20 // 100 < wall.size
+    assert sum(wall.size / 2 < each.size < 2**29 for each in library.log) == 2

@@ -125,6 +125,14 @@ def stored_sizes(gap: Gap) -> Iterator[int]:
         yield inside[len(inside) // 2]
 
 
+def toward_a_fit(gap: Gap) -> Iterator[int]:
+    """Bisect until a pass uses enough of the budget to predict the wall from."""
+    while predict_wall(gap.seen, gap.low, gap.high.regime, gap.plan.limits) is None:
+        if any(map(gap.holds, _known_sizes(gap))):
+            return
+        yield _middle(gap)
+
+
 def fitted_wall(gap: Gap) -> Iterator[int]:
     """A pair of sizes that straddles the wall which the passes so far predict."""
     width, half_width = 1 + gap.plan.tolerance, 1 + gap.plan.tolerance / 2
@@ -160,7 +168,7 @@ _FOR_AN_EXACT_ONSET: tuple[Guesser, ...] = (
     beside_a_mark,
     decoding_bisection,
 )
-_FOR_A_WALL: tuple[Guesser, ...] = (stored_sizes, fitted_wall, bisection)
+_FOR_A_WALL: tuple[Guesser, ...] = (stored_sizes, toward_a_fit, fitted_wall, bisection)
 
 
 def site_tests(plan: Plan) -> list[int]:
