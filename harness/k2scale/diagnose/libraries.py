@@ -101,7 +101,7 @@ _OUT_OF_RANGE = phrases(
     rf"{_INTEGER}.{{0,30}}{_EXCESS}",
     rf"{_EXCESS}.{{0,40}}{_INTEGER}",
     rf"{_EXCESS}.{{0,100}}(?:(?:16|32)(?:-| )bit|ILP64)",
-    r"(?:needs?|requires?|use|with) 64(?:-| )bit (?:ind|int|LAPACK|BLAS)",
+    r"(?:needs?|requires?) (?:an? )?(?:64(?:-| )bit|ILP64) (?:LAPACK|BLAS)",
     rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
     r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
     r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",

@@ -26,7 +26,8 @@ _SUBJECTS = {
         r"(?:Get)?DeviceType\(\) ==|\.is_(?:cpu|cuda)\(\)",
     ),
     "a type": phrases(
-        r"expected (?:scalar type|dtype|object of)|dtype(?:\(\))? ==|scalar_type\(\) ==",
+        r"(?:expected|to have) (?:scalar type|dtype|object of)",
+        r"dtype(?:\(\))? ==|scalar_type\(\) ==",
         r"not implemented for '|invalid literal|could not convert string|is_contiguous",
     ),
     "a floating-point value": phrases(
