@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import contextlib
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from k2scale import api
@@ -11,8 +13,9 @@ from k2scale.errors import UnavailableError
 from k2scale.limits.predictions import judge_trace, refuting_sizes
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Site, SiteStatus, Trace
-from k2scale.runner.experiment import Build
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
+from k2scale.store import Store
 from k2scale.tracing import share_of_range, trace_workloads
 
 
@@ -33,24 +36,32 @@ def predict_overflows(
         return [Overflow(case.name, Outcome.UNSUPPORTED, str(error)) for case in cases]
     overflows = []
     for case, experiment, trace in zip(cases, experiments, traces, strict=True):
-        with Prober(build, experiment) as prober:
-            overflows.append(_worst(case, trace, prober))
+        with contextlib.ExitStack() as stack:
+            overflows.append(
+                _worst(case, trace, experiment.store, _on_demand(stack, build, experiment))
+            )
         progress.doing(f"{case.name}: {overflows[-1].summary}")
     return overflows
 
 
-def _worst(case: Case, trace: Trace, prober: Prober) -> Overflow:
+def _on_demand(
+    stack: contextlib.ExitStack, build: Build, experiment: Experiment
+) -> Callable[[], Prober]:
+    """Loading a workload takes seconds, and most traces need neither its counts nor a probe."""
+    return functools.cache(lambda: stack.enter_context(Prober(build, experiment)))
+
+
+def _worst(case: Case, trace: Trace, store: Store | None, prober: Callable[[], Prober]) -> Overflow:
     if trace.outcome is not Outcome.OK:
         return Overflow(case.name, trace.outcome, trace.summary)
     size = case.real_size or 0
-    counts = prober.counts(size) if any(site.count for site in trace.sites) else {}
+    counts = prober().counts(size) if any(site.count for site in trace.sites) else {}
 
     def percent(site: Site) -> float:
         return 100 * share_of_range(site, size, counts) / _widening(site)
 
     # A harmless site must not hide the others, so one within the case's range is probed.
     tried: set[int] = set()
-    store = prober.experiment.store
     while standing := [each for each in judge_trace(trace, store).sites if each.limit_size]:
         site = max(standing, key=percent)
         tests = {refuting_sizes(site, b).start for b in site.bounds if b not in site.passed}
@@ -58,7 +69,7 @@ def _worst(case: Case, trace: Trace, prober: Prober) -> Overflow:
         if site.status is SiteStatus.CONFIRMED or not tests:
             summary = f"{site.function}, {site.law} in {site.bits} bits ({site.status})"
             return Overflow(case.name, Outcome.OK, summary, round(percent(site), 4))
-        tried.add(prober.probe(min(tests)).size)
+        tried.add(prober().probe(min(tests)).size)
     return Overflow(case.name, Outcome.OK, "no unrefuted site")
 
 
