@@ -30,6 +30,7 @@ from k2scale.runner.experiment import (
 )
 from k2scale.runner.machine import parse_device, require_device
 from k2scale.runner.prober import Prober
+from k2scale.runner.reuse import Dependencies
 from k2scale.store import Store, existing_store
 from k2scale.units import parse_range, parse_size
 
@@ -211,8 +212,12 @@ def trace_experiments(
 ) -> Iterator[Trace]:
     """`trace` in one process for any mix of workloads and options, from `make_experiment`."""
     with own_errors():
+        asked = (catalog.find_workload(each.workload) for each in experiments)
         for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
-            yield predictions.judge_trace(trace, experiments[0].store)
+            workload = next(each for each in asked if each.name == trace.conditions.workload.name)
+            # A user's file may load a library that is no part of the build, and was rebuilt since.
+            inputs = None if catalog.is_shipped(workload) else Dependencies(build, workload, {})
+            yield predictions.judge_trace(trace, experiments[0].store, inputs)
 
 
 def sweep_traces(

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import Iterable, Mapping, Sequence
 
 from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.runner.reuse import Dependencies
 from k2scale.store import Store
 
 # An estimate is tested this far above its bound. It explains an onset from three times as far.
@@ -77,12 +78,16 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
     return [judge(site) for site in sites]
 
 
-def judge_trace(trace: Trace, store: Store | None) -> Trace:
-    """The trace with the status that the stored probes give each site, under any budget."""
+def judge_trace(trace: Trace, store: Store | None, inputs: Dependencies | None = None) -> Trace:
+    """The trace with the status that the stored probes give each site, under any budget.
+
+    With `inputs`, a probe counts only while the files that it read are unchanged.
+    """
     if store is None:
         return trace
     probes = store.read(Probe, containing=trace.conditions.build.key)
     probes = [each for each in probes if each.conditions.subject == trace.conditions.subject]
+    probes = [each for each in probes if not inputs or inputs.unchanged(each.dependencies)]
     return replace(trace, sites=judge_sites(trace.sites, probes))
 
 
