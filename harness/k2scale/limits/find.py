@@ -23,7 +23,7 @@ from k2scale.units import MAX_SIZE
 
 _DEEPEST_STAGE = 3
 _MOST_GUESSES = 6
-# Where the trace can add only a function's name, a quick search waits no longer than this for it.
+# A quick search that found an onset, and no wall, waits no longer than this for the trace.
 _NAMING_SECONDS = 5.0
 _QUICK_SEARCH_SECONDS = 15.0
 
@@ -110,9 +110,13 @@ class _Job:
             elif self.effort.trace and not self.depth:
                 trace.start(self.upcoming) if self.goal is Goal.ALL else trace.load()
             subject = ProbedWorkload(prober, trace)
-            found = search_onsets(self._plan(prober, smallest, largest), subject)
-            quick = time.monotonic() - start < _QUICK_SEARCH_SECONDS
-            traced = trace.sites((_NAMING_SECONDS if quick else None) if found.onsets else 0)
+
+            def await_trace() -> None:
+                quick = time.monotonic() - start < _QUICK_SEARCH_SECONDS
+                trace.sites(_NAMING_SECONDS if quick else None)
+
+            found = search_onsets(self._plan(prober, smallest, largest), subject, await_trace)
+            traced = trace.sites(0)
             # An earlier run may have seen a disagreement, or refuted a site.
             stored = [probe for size in prober.known_sizes for probe in prober.history(size)]
             probes = {probe.id: probe for probe in (*stored, *subject.probes.values())}

@@ -9,7 +9,7 @@ from __future__ import annotations
 import itertools
 from collections import Counter
 from dataclasses import dataclass, replace
-from typing import Protocol, Sequence
+from typing import Callable, Protocol, Sequence
 
 from k2scale.limits import guesses
 from k2scale.limits.cost import BRIEF_SECONDS, CostPolicy, Spend
@@ -72,13 +72,17 @@ class Findings:
         return next((each for each in self.observations if each.in_setup), None)
 
 
-def search_onsets(plan: Plan, subject: Subject) -> Findings:
-    return _Search(plan, subject).run()
+def search_onsets(
+    plan: Plan, subject: Subject, await_trace: Callable[[], object] = lambda: None
+) -> Findings:
+    """`await_trace` gives a trace its last chance, once a failure is known and all else is done."""
+    return _Search(plan, subject, await_trace).run()
 
 
 class _Search:
-    def __init__(self, plan: Plan, subject: Subject) -> None:
+    def __init__(self, plan: Plan, subject: Subject, await_trace: Callable[[], object]) -> None:
         self.plan, self.subject, self.seen = plan, subject, Observations()
+        self.await_trace = await_trace
         self.cost = CostPolicy(plan, self.seen)
         self.survey = survey_sizes(plan.crossings, plan.smallest, plan.largest)
         self.site_tests: list[int] = []
@@ -100,7 +104,7 @@ class _Search:
         self.cost.onsets_are_known = self._confirm_expected()
         # A fluke can end the climb early, and a trace can come late: go round until nothing is new.
         probed = 0
-        while probed < len(seen.sizes) or self._take_trace(wait=self._has_untested_sizes()):
+        while probed < len(seen.sizes) or self._take_late_trace():
             probed = len(seen.sizes)
             self._climb()
             self._settle()
@@ -131,6 +135,11 @@ class _Search:
         self.site_tests = guesses.site_tests(self.plan)
         self.cost.site_tests = {*self.site_tests, *guesses.likely_onsets(self.plan)}
         return True
+
+    def _take_late_trace(self) -> bool:
+        if not all(each.passed for each in self.seen):
+            self.await_trace()
+        return self._take_trace(wait=self._has_untested_sizes())
 
     def _climb(self) -> None:
         """Afterwards, each survey size below the first failure has passed, or was skipped."""
