@@ -10,13 +10,14 @@ from dataclasses import replace
 from typing import Sequence
 
 from k2scale import tracing
-from k2scale.errors import K2ScaleError
+from k2scale.errors import K2ScaleError, own_errors
 from k2scale.limits.observations import Observation
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Probe, Site, Trace
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
+from k2scale.runner.transcript import anonymize
 from k2scale.tracing.libraries import may_run_compiled_code
 
 
@@ -60,9 +61,12 @@ class BackgroundTrace:
         if self._running and wait_for([self._running], seconds).done:
             running, self._running = self._running, None
             try:
-                self.take(running.result()[0])
+                with own_errors():
+                    self.take(running.result()[0])
             except K2ScaleError as error:
-                self.note = " ".join(f"Not traced: {error}".split())
+                self.load()  # The error may be that of another workload, traced after this one.
+                if not self._trace:
+                    self.note = " ".join(anonymize(f"Not traced: {error}", []).split())
         return self._trace.sites if self._trace and self._trace.outcome is Outcome.OK else None
 
     def close(self) -> None:
