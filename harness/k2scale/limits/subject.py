@@ -18,7 +18,7 @@ from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.runner.transcript import anonymize
-from k2scale.tracing.libraries import may_run_compiled_code
+from k2scale.tracing.libraries import library_patterns, may_run_compiled_code
 
 
 class BackgroundTrace:
@@ -40,10 +40,10 @@ class BackgroundTrace:
         """Unless it is stored. `others` are traced in the same process, for later searches."""
         self.load()
         build, libraries = self._build, self._libraries
-        if self._trace or not may_run_compiled_code(
-            build, find_workload(self._experiment.workload), libraries
-        ):
+        workload = find_workload(self._experiment.workload)
+        if self._trace or not may_run_compiled_code(build, workload, libraries):
             return
+        library_patterns(build.info.package, workload, libraries)  # Refuses a wrong path now.
         own = self._experiment
         kept = [
             each for each in others if each.workload != own.workload and own.store and not own.fresh
