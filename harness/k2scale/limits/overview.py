@@ -8,7 +8,7 @@ from typing import Sequence
 from k2scale.errors import UnavailableError
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import Scaling, measure_scaling
-from k2scale.records import Limit
+from k2scale.records import Limit, Trace
 from k2scale.runner.experiment import Build, Experiment, default_memory
 from k2scale.tracing import trace_workloads
 from k2scale.units import GIB
@@ -31,21 +31,22 @@ def overview_budget() -> int:
 def measure_overview(build: Build, template: Experiment) -> Overview:
     compose, ragged, batch = (replace(template, workload=name) for name in WORKLOADS)
     scalings = [measure_scaling(build, each) for each in (compose, ragged, batch)]
-    _trace(build, [compose, ragged, batch])
+    of_compose, of_ragged, of_batch = _trace(build, [compose, ragged, batch])
     return Overview(
         scalings,
         [
-            find_limit(build, compose, stop_at_first=True),
-            find_limit(build, ragged, stop_at_first=True),
+            find_limit(build, compose, stop_at_first=True, trace=of_compose),
+            find_limit(build, ragged, stop_at_first=True, trace=of_ragged),
             # Its overflow strikes before memory is touched, so a small budget can reach it.
-            find_limit(build, batch),
+            find_limit(build, batch, trace=of_batch),
         ],
     )
 
 
-def _trace(build: Build, experiments: Sequence[Experiment]) -> None:
-    """After the timings, which it would disturb. The searches find the traces in the store."""
+def _trace(build: Build, experiments: Sequence[Experiment]) -> Sequence[Trace | None]:
+    """After the timings, which it would disturb."""
     try:
-        trace_workloads(build, experiments)
+        return trace_workloads(build, experiments)
     except UnavailableError as error:
         experiments[0].progress.note(f"Not traced: {error}")
+        return [None] * len(experiments)
