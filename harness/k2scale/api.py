@@ -560,6 +560,8 @@ def _experiments(
     workloads: Sequence[Place], settings: RunSettings, on_this_machine: bool = True
 ) -> list[Experiment]:
     """One for each workload, with those of the options that it has."""
+    if not workloads:
+        raise BadInputError("Name at least one workload.")
     shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
     common: RunSettings = {**settings, "options": None}
     first = make_experiment(next(iter(shares)), on_this_machine=on_this_machine, **common)
