@@ -1,5 +1,6 @@
 import gzip
 import io
+import re
 from pathlib import Path
 
 import pytest
@@ -70,6 +71,13 @@ def test_advice_names_the_versions_with_a_limit_and_the_one_that_moved_it(record
     assert "in k2::Merge: `long` fails from 1,000 frames" in text
     assert "k2 1.1 to 1.3 (builds: measured on 1, predicted by traces on 2)" in text
     assert "Move to k2 2.0 or later, which passes at that size, and fails from 2,000" in text
+
+
+def test_the_operation_decides_between_limits_and_traces_show_older_builds(recorder):
+    recorder.onset("other", 500, k2_failure("t == oarc_idx1 (1 vs. 0)", "connect"), version="2.0")
+    recorder.onset("long", 2000, MERGE_MAP, version="2.0")
+    recorder.trace("long", [1000], version="1.5")
+    assert re.search("k2 1.5 fails sooner, from 1,000 .* to k2 2.0", advice(MERGE_MAP, recorder))
 
 
 @pytest.mark.parametrize(

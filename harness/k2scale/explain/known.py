@@ -38,7 +38,7 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
         return (
             _shares_function(known, finding),
             known.signature.limit == finding.reading.limit,
-            _runs(known.workload, finding.stack.operation),
+            known.signature.operation == finding.stack.operation,
             -len(known.options),
             -(known.size or 0),
         )
@@ -119,6 +119,18 @@ def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
         yield f"No later build is known to fix it. The last without it is {older}."
     else:
         yield "No recorded build is known to pass at that size."
+    sooner = {
+        each.version: each.size
+        for each in onsets
+        if each.basis is Basis.PREDICTED and (each.size or 0) * _SAME < size
+    }
+    versions = summary.oldest_first([*sooner, having[0]])
+    if before := versions[: versions.index(having[0])]:
+        last = before[-1]
+        yield (
+            f"Traces predict that k2 {last} fails sooner, from {sooner[last]:,} {like.unit}: "
+            f"from there, move to k2 {having[0]} or later."
+        )
 
 
 def _how_far(version: str, size: int, onsets: Sequence[KnownLimit]) -> str:
