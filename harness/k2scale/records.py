@@ -331,6 +331,8 @@ class Site:
     coefficients: List[float] = field(default_factory=list)
     exponent: float = 1.0
     """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
+    library_digest: Optional[str] = None
+    """It tells a library from a rebuilt one, in which the same place holds other code."""
     failed_at: Optional[int] = None
     """The onset that confirmed it."""
     passed: List[int] = field(default_factory=list)

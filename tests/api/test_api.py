@@ -40,9 +40,9 @@ def test_every_function_is_exported_and_documented():
         for name, value in vars(api).items()
         if getattr(value, "__module__", "") == api.__name__ and name[0].islower()
     }
-    assert functions - set(k2scale.__all__) == {"make_experiment"}
+    assert functions - set(k2scale.__all__) == set()
     assert [name for name in k2scale.__all__ if not getattr(k2scale, name)] == []
-    assert [name for name in functions if name not in PAGE] == ["make_experiment"]
+    assert [name for name in functions if name not in PAGE] == []
 
 
 def test_a_search_prints_nothing_and_can_store_nothing(tmp_path, monkeypatch, capfd):

@@ -65,3 +65,10 @@ def test_an_onset_is_derived_only_by_an_exact_law_of_the_same_instruction():
     assert derived_size(replace(own, exact=False), [signed]) is None
     assert derived_size(replace(own, places=["lib.so+0x2"]), [signed]) is None
     assert derived_size(replace(own, passed=[500]), [signed]) is None
+
+
+def test_nothing_is_derived_from_a_rebuilt_library_or_from_one_of_several_suspects():
+    failed, own = replace(ROW, failed_at=10**6, library_digest="a"), replace(ROW, size=500)
+    assert derived_size(replace(own, library_digest="a"), [failed]) == (500, failed)
+    assert derived_size(replace(own, library_digest="b"), [failed]) is None
+    assert derived_size(own, [failed, replace(failed, function="Twin", places=[])]) is None

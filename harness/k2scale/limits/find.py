@@ -111,9 +111,9 @@ class _Job:
                 trace.start(self.upcoming) if self.goal is Goal.ALL else trace.load()
             subject = ProbedWorkload(prober, trace)
 
-            def await_trace() -> None:
+            def await_trace(failed: bool) -> None:
                 quick = time.monotonic() - start < _QUICK_SEARCH_SECONDS
-                trace.sites(_NAMING_SECONDS if quick else None)
+                trace.sites(_NAMING_SECONDS * failed if quick else None)
 
             found = search_onsets(self._plan(prober, smallest, largest), subject, await_trace)
             traced = trace.sites(0)
@@ -181,7 +181,7 @@ class _Job:
         overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
         hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
         onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
-        if hidden and not onsets and self.goal is not Goal.FIRST:
+        if hidden and self.goal is not Goal.FIRST:
             onsets += derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
         return sorted(onsets, key=lambda each: each.size)[:1]
 

@@ -95,12 +95,24 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
     """Where an exact law must fail, and the confirmed site of this build that says so."""
     if not site.exact or site.status is not SiteStatus.PREDICTED:
         return None
+    confirmed = [each for each in confirmed if each.failed_at]
     for other in confirmed:
-        if other.exact and other.failed_at and not set(site.places).isdisjoint(other.places):
+        # Where several functions overflow at one size, it is not known which of them did the harm.
+        alone = all(
+            each.function == other.function
+            for each in confirmed
+            if each.failed_at == other.failed_at
+        )
+        if other.exact and alone and _same_code(site, other):
             size = {other.size: site.size, other.other_size: site.other_size}.get(other.failed_at)
             if size and size not in site.passed:
                 return size, other
     return None
+
+
+def _same_code(one: Site, other: Site) -> bool:
+    rebuilt = len({one.library_digest, other.library_digest} - {None}) > 1
+    return not rebuilt and not set(one.places).isdisjoint(other.places)
 
 
 def _newest_by_size(probes: Iterable[Probe]) -> Mapping[int, Probe]:

@@ -73,14 +73,14 @@ class Findings:
 
 
 def search_onsets(
-    plan: Plan, subject: Subject, await_trace: Callable[[], object] = lambda: None
+    plan: Plan, subject: Subject, await_trace: Callable[[bool], object] = lambda failed: None
 ) -> Findings:
-    """`await_trace` gives a trace its last chance, once a failure is known and all else is done."""
+    """`await_trace` gives a trace its last chance, when all else is done, and is told of a failure."""
     return _Search(plan, subject, await_trace).run()
 
 
 class _Search:
-    def __init__(self, plan: Plan, subject: Subject, await_trace: Callable[[], object]) -> None:
+    def __init__(self, plan: Plan, subject: Subject, await_trace: Callable[[bool], object]) -> None:
         self.plan, self.subject, self.seen = plan, subject, Observations()
         self.await_trace = await_trace
         self.cost = CostPolicy(plan, self.seen)
@@ -137,8 +137,7 @@ class _Search:
         return True
 
     def _take_late_trace(self) -> bool:
-        if not all(each.passed for each in self.seen):
-            self.await_trace()
+        self.await_trace(not all(each.passed for each in self.seen))
         return self._take_trace(wait=self._has_untested_sizes())
 
     def _climb(self) -> None:

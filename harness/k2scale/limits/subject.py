@@ -52,7 +52,10 @@ class BackgroundTrace:
         self._running = self._pool.submit(
             tracing.trace_workloads, build, quiet, libraries=libraries, cancel=self._cancel
         )
-        self.note = "Not traced, as the search ended first: `k2scale trace` names the functions."
+        self.note = (
+            "Not traced, as the search ended first. After `k2scale trace`, it also names functions "
+            "and tests the sizes that only a trace would point to."
+        )
 
     def sites(self, seconds: float | None) -> list[Site] | None:
         """None unless there is a trace within `seconds`, where None waits for it."""

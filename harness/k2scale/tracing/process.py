@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
+import functools
+import hashlib
 import threading
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Mapping, Sequence
 
 from k2scale.errors import UnavailableError
@@ -152,8 +154,20 @@ class TracedHost(WorkerHost):
             function = short_name(symbol, templates=True)
             location = f"{PurePath(file).name}:{line}" if file else None
             self._instructions[address] = Instruction(
-                PurePath(path).name, int(offset), int(bits), function, location
+                PurePath(path).name, int(offset), int(bits), function, location, _digest(path)
             )
+
+
+def _digest(path: str) -> str | None:
+    try:
+        return _content_digest(path, Path(path).stat().st_mtime_ns)
+    except OSError:  # A workload may load a library from a file that it then removes.
+        return None
+
+
+@functools.lru_cache(maxsize=None)
+def _content_digest(path: str, modified: int) -> str:
+    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]
 
 
 def _search_path(workload: Declaration) -> list[str]:

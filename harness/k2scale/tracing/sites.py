@@ -34,6 +34,7 @@ class Instruction:
     function: str
     """Empty in a stripped library."""
     location: str | None = None
+    library_digest: str | None = None
 
     @property
     def place(self) -> str:
@@ -158,6 +159,7 @@ def _site(instruction: Instruction, law: Law, size: int, other_size: int | None)
         other_size=other_size,
         location=instruction.location,
         places=[instruction.place],
+        library_digest=instruction.library_digest,
         count=law.count,
         coefficients=[float(each) for each in law.coefficients],
         exponent=law.exponent,
