@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 from toy_workloads import experiment, write_workload
 
+from k2scale.builds.env.runtimes import find_interpreter
 from k2scale.limits.find import find_limit
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Probe
@@ -42,6 +43,11 @@ def own_folders(tmp_path, monkeypatch):
         monkeypatch.setenv(name, str(tmp_path / name))
     monkeypatch.setenv("LIMIT", "1000")
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="module")
+def k2s_python():
+    return find_interpreter("3.8", Progress(), complete=True).path
 
 
 def plan_for(limit, folder=None, **fields):
@@ -82,6 +88,11 @@ def test_a_changed_or_new_file_is_followed(plain_build, limit, file, before, aft
         write(file, before)
     plan = plan_for(limit, options={"data": "~/LG.txt"})
     assert_follows(plain_build, plan, lambda: write(file, after))
+
+
+def test_a_file_that_an_old_pathlib_looked_for_is_followed(plain_build, k2s_python):
+    plan = plan_for("500 if __import__('pathlib').Path('in/n').exists() else 1000")
+    assert_follows(replace(plain_build, python=k2s_python), plan, lambda: write("in/n", ""))
 
 
 @pytest.mark.parametrize("limit", ["os.getenv('LIMIT')", "dict(os.environ)['LIMIT']"])

@@ -10,9 +10,9 @@ import contextlib
 import functools
 import importlib.util
 import os
+import pathlib
 import sys
 import sysconfig
-from pathlib import Path
 from types import FrameType
 from typing import Any, Callable, Iterator, Sequence
 
@@ -39,13 +39,16 @@ def follow(report: Callable[[str, str], None]) -> None:
     sys.addaudithook(watcher.audit)
     sys.meta_path.insert(0, watcher)
     os.stat = watcher.wrap_stat(os.stat)
+    # Up to Python 3.10, pathlib keeps its own reference to os.stat.
+    if accessor := getattr(pathlib, "_normal_accessor", None):
+        accessor.stat = os.stat
     os.environ.__class__ = _WatchedEnviron
 
 
 def note_shared_libraries() -> None:
     for watcher in _watchers:
         with contextlib.suppress(OSError):
-            lines = os.fsdecode(Path("/proc/self/maps").read_bytes()).splitlines()
+            lines = os.fsdecode(pathlib.Path("/proc/self/maps").read_bytes()).splitlines()
             for path in {line[line.find("/") :] for line in lines if ".so" in line}:
                 watcher.note_path(FILE, path)
 
