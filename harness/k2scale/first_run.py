@@ -86,6 +86,9 @@ def measure_all(
                 _check_library(build, experiment, run, result.checks)
             except OutOfTimeError:
                 result.checks.append(MachineCheck(run.workload, None, "The time ran out."))
+            except BadInputError as error:
+                run.obstacle = str(error)
+                result.checks.append(MachineCheck(f"{run.workload} loads", False, run.obstacle))
     # Workloads take turns, so that no slow one uses up the time of all those after it.
     waiting = [run for run in runs if run.pending]
     while waiting and (left := end - time.monotonic()) > 0:

@@ -57,6 +57,16 @@ def test_it_checks_that_a_library_is_measured_on_the_card_and_keeps_a_budget(fir
     assert "Under 3.0 GiB: oom" in checks[3]["detail"]
 
 
+def test_a_broken_library_fails_its_check_and_the_rest_still_runs(first_run, tmp_path):
+    (tmp_path / "torch.py").write_text("raise OSError('libcudnn.so.9: cannot open')")
+    (tmp_path / "fill.py").write_text(FILL)
+    arguments = ("torch-index", "fill.py", "--to", "1", "--json")
+    done = first_run(*arguments, python=(), PYTHONPATH=str(tmp_path))
+    torch, fill = json.loads(done.stdout)["workloads"]
+    assert (done.returncode, "libcudnn" in torch["obstacle"]) == (1, True)
+    assert fill["limit"]["largest_ok"] == 1
+
+
 def test_it_stops_on_time_and_stores_no_false_timeout(first_run, tmp_path):
     write_workload(tmp_path, "import time\ndef run(size): time.sleep(100 * (size > 1))")
     done = first_run("toy.py", "--device", "cpu", "--to", "16", "--minutes", "0.05")
