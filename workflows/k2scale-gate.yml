@@ -1,8 +1,6 @@
 # Fails a pull request that lowers a size limit, or takes more memory or time.
-# Copy it to .github/workflows/ in the library's repository, and set these repository variables:
-#   K2SCALE_REPOSITORY  owner/name of k2scale on GitHub
-#   K2SCALE_NEEDS       the torch that both sides are built and run with, such as torch==2.5.1
-#   K2SCALE_BUILD       optional: a command for --build, if a standard wheel build won't do
+# Copy it to .github/workflows/ in the library's repository, and edit `env`. Repository variables
+# would not do: a pull request from a fork gets none.
 name: k2scale gate
 on:
   pull_request:
@@ -11,6 +9,12 @@ permissions:
 concurrency:
   group: k2scale-gate-${{ github.ref }}
   cancel-in-progress: true
+env:
+  K2SCALE_REPOSITORY: OWNER/k2scale
+  # The torch that every commit is built and run with.
+  NEEDS: torch==2.5.1
+  # A command for --build, if a standard wheel build won't do.
+  BUILD: ""
 jobs:
   compare:
     runs-on: ubuntu-24.04
@@ -24,7 +28,7 @@ jobs:
           persist-credentials: false
       - uses: actions/checkout@v4
         with:
-          repository: ${{ vars.K2SCALE_REPOSITORY }}
+          repository: ${{ env.K2SCALE_REPOSITORY }}
           path: k2scale
           persist-credentials: false
       - uses: actions/setup-python@v5
@@ -38,9 +42,6 @@ jobs:
           key: k2scale-builds-${{ github.run_id }}
           restore-keys: k2scale-builds-
       - name: Compare with the base
-        env:
-          NEEDS: ${{ vars.K2SCALE_NEEDS }}
-          BUILD: ${{ vars.K2SCALE_BUILD }}
         run: >
           k2scale compare --repo library
           --base "$(git -C library rev-parse HEAD^)" --head "$(git -C library rev-parse HEAD)"

@@ -1,7 +1,7 @@
 # Measures the new commits, keeps the results on the branch k2scale-results, and publishes asv's
 # site and the report to GitHub Pages. It fails after a regression, once.
-# Copy it to .github/workflows/ in the library's repository, set the variables that
-# k2scale-gate.yml names, and choose "GitHub Actions" as the source of Pages.
+# Copy it to .github/workflows/ in the library's repository, edit `env`, and choose "GitHub
+# Actions" as the source of Pages.
 name: k2scale nightly
 on:
   schedule:
@@ -10,6 +10,12 @@ on:
 permissions:
   contents: read
 concurrency: k2scale-nightly
+env:
+  K2SCALE_REPOSITORY: OWNER/k2scale
+  # The torch that every commit is built and run with.
+  NEEDS: torch==2.5.1
+  # A command for --build, if a standard wheel build won't do.
+  BUILD: ""
 jobs:
   measure:
     runs-on: ubuntu-24.04
@@ -21,8 +27,6 @@ jobs:
     env:
       # Identical runners count as one machine, so their results form one series.
       K2SCALE_MACHINE: github-ubuntu-24.04
-      NEEDS: ${{ vars.K2SCALE_NEEDS }}
-      BUILD: ${{ vars.K2SCALE_BUILD }}
     steps:
       - uses: actions/checkout@v4
         with:
@@ -30,7 +34,7 @@ jobs:
           fetch-depth: 0
       - uses: actions/checkout@v4
         with:
-          repository: ${{ vars.K2SCALE_REPOSITORY }}
+          repository: ${{ env.K2SCALE_REPOSITORY }}
           path: k2scale
           persist-credentials: false
       - uses: actions/setup-python@v5

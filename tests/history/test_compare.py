@@ -6,6 +6,7 @@ import pytest
 from report.made_up import on
 
 from k2scale.history.compare import find_earlier_site, find_regressions
+from k2scale.history.pair import Side, compare_limits
 from k2scale.limits.standing import Standing
 from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace
 from k2scale.units import GIB, MIB
@@ -180,3 +181,17 @@ def test_a_site_behind_a_measured_failure_limits_nobody():
         return Standing.of(search(("overflow", 500)), trace=traced(*sites).traces[0])
 
     assert find_earlier_site(failing(site(GIB)), failing(site(MIB))) is None
+
+
+def test_a_wrong_result_is_no_worse_than_one_that_was_not_checked():
+    assert regressions(replace(search(), unchecked_from=100), search(("wrong", 500))) == []
+
+
+def test_a_head_that_fails_at_random_is_a_regression():
+    def side(limit):
+        return Side(None, None, limit, None, None)
+
+    steady, random = side(search()), side(replace(search(), failure_rate=0.25, flaky=[17]))
+    (regression,) = compare_limits(steady, random).regressions
+    assert "in 25% of runs" in regression.head
+    assert compare_limits(random, random).regressions == []

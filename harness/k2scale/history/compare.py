@@ -182,13 +182,16 @@ def _judge(
     first = _sure_size(old, new, onset)
     for size in _telling_sizes(old, new, onset, first):
         was, now = _recorded(old, onset, size), onset.outcome
+        unchecked = any((each.unchecked_from or math.inf) <= size for each in old.searches)
         unknown = was is None and size == first
         if probing and onset.measured and (unknown or (was and counts(was, now, size))):
-            was = probing[0](size).outcome
+            probe = probing[0](size)
+            was, unchecked = probe.outcome, probe.unchecked
             # A search that fails at its first size does not record how.
             if counts(was, now, size):
                 now = probing[1](size).outcome
-        if was and counts(was, now, size):
+        # A result that was not checked may have been just as wrong.
+        if was and counts(was, now, size) and not (unchecked and now is Outcome.WRONG):
             passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
             moved = _counterpart(old, new, onset, size) if size == first else None
             return Difference(onset, size, was, now, passed, moved)

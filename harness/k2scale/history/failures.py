@@ -53,6 +53,8 @@ def bisect_failure(
             probe = _probe(span, position, size, fresh)
         except K2ScaleError as error:
             return span.skip(position, str(error))
+        if probe.unchecked and bad.outcome is Outcome.WRONG:
+            return span.skip(position, "Its check did not finish, so its result may be wrong too.")
         if probe.outcome is Outcome.OK or _same_kind(probe, good):
             verdict = Judgement.GOOD
         elif _same_kind(probe, bad):
@@ -105,6 +107,8 @@ def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
     """Say why the ends do not differ, if so. Raise if they differ in a way that cannot be used."""
     at = f"At size {good.size:,}"
     good_end, bad_end = span.end_name(span.good_end), span.end_name(span.bad_end)
+    if good.unchecked and bad.outcome is Outcome.WRONG:
+        return f"{at}, the check of {good_end} did not finish. Give more --memory or --timeout."
     if is_worse(good.outcome, bad.outcome):
         return None
     if good.outcome is Outcome.OK:

@@ -68,7 +68,7 @@ def probe_sites(prober: Prober, standing: Standing, below: float = math.inf) -> 
     """Probe the first exact site and, while they are refuted, the next, as long as they fit."""
     tried = set()
     while site := next((each for each in limiting_sites(standing) if each.exact), None):
-        bound = predicted_size(site)
+        bound = next(each for each in site.bounds if each not in site.passed)
         settled = site.status is SiteStatus.CONFIRMED or (bound, site.function) in tried
         if settled or bound >= below or not _probe_fits(prober, bound):
             break
@@ -125,14 +125,15 @@ def _blame(step: Span, site: Site, later: Site | None, unit: str) -> Blame:
     text = f"The bad side has an {describe_site(site, unit)} in {site.function}; "
     text += f"the good side has {before}. "
     outcome = None
-    if site.status is SiteStatus.CONFIRMED:
-        with step.open_prober(step.good_end) as good, step.open_prober(step.bad_end) as bad:
-            passing, failing = good.probe(size), bad.probe(size)
-        outcome = failing.outcome
-        text += f"Probed there, the bad side {describe(failing)}, and the good side "
-        text += f"{describe(passing)}."
-    else:
+    with step.open_prober(step.bad_end) as bad:
+        probe = bad.probe(size) if _probe_fits(bad, size) else None
+    if probe is None or probe.outcome.is_wall:
         text += "No probe confirms it: one of that size needs a larger --memory or --timeout."
+    else:
+        with step.open_prober(step.good_end) as good:
+            other = good.probe(size)
+        outcome = None if probe.outcome is Outcome.OK else probe.outcome
+        text += f"There the bad side {describe(probe)}, and the good side {describe(other)}."
     lost = predicted_size(later) / size if later else math.inf
     return Blame(text, size, step, outcome, weight=(lost,))
 

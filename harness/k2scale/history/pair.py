@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
+from functools import partial
 
 from k2scale.errors import UnavailableError
 from k2scale.history.compare import (
@@ -13,6 +14,7 @@ from k2scale.history.compare import (
     find_earlier_site,
     find_regressions,
     first_new_size,
+    is_worse,
     predicted_size,
 )
 from k2scale.history.costs import measure_costs
@@ -126,12 +128,6 @@ def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
     found = compare_limits(base, head)
     workload = head.limit.conditions.workload
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
-    unmade = head.limit.setup_fails_at
-    if unmade and unmade <= (base.limit.largest_ok or 0):
-        found.notes.append(
-            f"{workload.label}: {head.limit.conditions.build.label} cannot make the inputs of size "
-            f"{unmade:,}, which passed before, so larger sizes were not compared."
-        )
     try:
         base.provision()
     except UnavailableError as error:
@@ -168,6 +164,7 @@ def _judge(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
     probes = (old.probe_afresh, new.probe_afresh) if probing else None
     differences = find_regressions(before, after, probes)
     yield from (_limit_delta(each) for each in differences)
+    yield from _other_failures(old, new, probing)
     if probing and (size := first_new_size(before, after)):
         # A harmless site that both builds have must not hide the new one.
         before, after = old.probe_sites(before, below=size), new.probe_sites(after, below=size)
@@ -183,6 +180,21 @@ def _judge(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
             yield Delta(
                 workload.label, kind, *texts, size, workload.unit, Outcome.OVERFLOW, site.function
             )
+
+
+def _other_failures(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
+    """Those that are no onset: at random, or while the library makes the inputs."""
+    workload, passed = new.limit.conditions.workload, old.limit.largest_ok or 0
+    delta = partial(Delta, workload.label, DeltaKind.LIMIT, unit=workload.unit)
+    if (rate := new.limit.failure_rate) and not old.limit.failure_rate:
+        size = min(new.limit.flaky, default=new.limit.smallest)
+        yield delta("no random failure seen", f"fails at random, in {rate:.0%} of runs", size)
+    size = new.limit.setup_fails_at
+    if probing and size and size <= passed:
+        outcome = new.probe_afresh(size).outcome
+        if is_worse(Outcome.OK, outcome) and not outcome.is_wall:
+            texts = f"passes {passed:,}", f"{outcome} in set-up at {size:,} {workload.unit}"
+            yield delta(*texts, size, outcome=outcome)
 
 
 def _limit_delta(found: Difference) -> Delta:

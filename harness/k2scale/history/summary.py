@@ -130,8 +130,9 @@ def _measurement_row(measurement: Measurement) -> tuple[str, ...]:
 
 def _onsets(limit: Limit) -> str:
     none = f"none up to {limit.largest_ok:,}" if limit.largest_ok else limit.summary
+    rate = f"; {limit.failure_rate:.0%} of runs fail at random" if limit.failure_rate else ""
     unchecked = f"; results unchecked from {limit.unchecked_from:,}" if limit.unchecked_from else ""
-    return ("; ".join(map(_onset, limit.onsets)) or none) + unchecked
+    return ("; ".join(map(_onset, limit.onsets)) or none) + unchecked + rate
 
 
 def _onset(onset: Onset) -> str:
