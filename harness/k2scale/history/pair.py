@@ -187,8 +187,8 @@ def _other_failures(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
     workload, passed = new.limit.conditions.workload, old.limit.largest_ok or 0
     delta = partial(Delta, workload.label, DeltaKind.LIMIT, unit=workload.unit)
     if (rate := new.limit.failure_rate) and not old.limit.failure_rate:
-        size = min(new.limit.flaky, default=new.limit.smallest)
-        yield delta("no random failure seen", f"fails at random, in {rate:.0%} of runs", size)
+        first = min(new.limit.flaky, default=new.limit.smallest)
+        yield delta("no random failure seen", f"fails at random, in {rate:.0%} of runs", first)
     size = new.limit.setup_fails_at
     if probing and size and size <= passed:
         outcome = new.probe_afresh(size).outcome
