@@ -75,7 +75,7 @@ class Findings:
 def search_onsets(
     plan: Plan, subject: Subject, await_trace: Callable[[bool], object] = lambda failed: None
 ) -> Findings:
-    """`await_trace` gives a trace its last chance, when all else is done, and is told of a failure."""
+    """`await_trace` gives a trace its last chance. It is told whether any size failed."""
     return _Search(plan, subject, await_trace).run()
 
 
