@@ -4,7 +4,7 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class intersect_dense_pruned(Operation):
-    """The beam search of CTC and HLG decoding::
+    """The beam search of CTC and HLG decoding:
 
     graph = ...  # 4,096 states, with 4 arcs each.
     outputs = ...  # `size` utterances of 250 frames and 500 tokens.
@@ -19,7 +19,7 @@ class intersect_dense_pruned(Operation):
 
 
 class rnnt_decode(Operation):
-    """The search behind icefall's fast_beam_search::
+    """The search behind icefall's fast_beam_search:
 
     streams = k2.RnntDecodingStreams([k2.RnntDecodingStream(graph)] * size, config)
     for log_probs in frames:  # 250 of them, over 500 tokens.
@@ -34,7 +34,7 @@ class rnnt_decode(Operation):
 
 
 class shortest_path(Operation):
-    """One-best decoding::
+    """One-best decoding:
 
     lattices = ...  # `size` of them, with 250 frames of 20 states.
     k2.shortest_path(lattices, use_double_scores=True)
@@ -47,7 +47,7 @@ class shortest_path(Operation):
 
 
 class nbest(Operation):
-    """Drawing the paths for n-best rescoring::
+    """Drawing the paths for n-best rescoring:
 
     lattices = ...  # `size` of them, with 250 frames of 20 states.
     k2.Nbest.from_lattice(lattices, num_paths=100)
@@ -60,7 +60,7 @@ class nbest(Operation):
 
 
 class intersect_device(Operation):
-    """Rescoring them::
+    """Rescoring them:
 
     G, sentences = ...  # A model of 1,000 words, and sentences with `size` arcs in all.
     k2.intersect_device(G, sentences, b_to_a_map, sorted_match_a=True)

@@ -4,7 +4,7 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class compose_hlg(Operation):
-    """The last and largest step of icefall's HLG build::
+    """The last and largest step of icefall's HLG build:
 
     H = k2.ctc_topo(500)
     LG = ...  # `size` arcs, shaped like a lexicon with an n-gram model.
@@ -18,7 +18,7 @@ class compose_hlg(Operation):
 
 
 class compose_lg(Operation):
-    """Its first step::
+    """Its first step:
 
     L, G = ...  # A lexicon of 500 tokens, and a 3-gram model of `size` arcs.
     k2.compose(L, G)
@@ -31,7 +31,7 @@ class compose_lg(Operation):
 
 
 class determinize(Operation):
-    """The step after that::
+    """The step after that:
 
     LG = ...  # `size` arcs, whose words share their first tokens.
     k2.determinize(LG)
@@ -44,7 +44,7 @@ class determinize(Operation):
 
 
 class remove_epsilon(Operation):
-    """Removing the back-off arcs::
+    """Removing the back-off arcs:
 
     LG = ...  # `size` arcs.
     k2.remove_epsilon(LG)
@@ -57,7 +57,7 @@ class remove_epsilon(Operation):
 
 
 class connect(Operation):
-    """The trimming that follows each step::
+    """The trimming that follows each step:
 
     graph = ...  # `size` arcs, some of them dead ends or unreachable.
     k2.connect(graph)
@@ -70,7 +70,7 @@ class connect(Operation):
 
 
 class arc_sort(Operation):
-    """The sorting that precedes each compose::
+    """The sorting that precedes each compose:
 
     graph = ...  # `size` arcs with scrambled labels and ragged aux_labels.
     k2.arc_sort(graph)
@@ -83,7 +83,7 @@ class arc_sort(Operation):
 
 
 class ctc_topo(Operation):
-    """H, whose arcs grow as the square of the tokens::
+    """H, whose arcs grow as the square of the tokens:
 
     k2.ctc_topo(size)
     """
@@ -95,7 +95,7 @@ class ctc_topo(Operation):
 
 
 class serialize(Operation):
-    """Saving and loading a graph::
+    """Saving and loading a graph:
 
     graph = ...  # `size` arcs.
     k2.Fsa.from_dict(graph.as_dict())
@@ -108,7 +108,7 @@ class serialize(Operation):
 
 
 class pipeline(Operation):
-    """The whole build, from a lexicon and a model of `size` n-grams::
+    """The whole build, from a lexicon and a model of `size` n-grams:
 
     LG = k2.connect(k2.compose(L, G))
     LG = k2.connect(k2.determinize(LG))
@@ -122,7 +122,7 @@ class pipeline(Operation):
 
 
 class cupy_spgemm(Operation):
-    """A sparse product in scipy or CuPy, as a yardstick for compose::
+    """A sparse product in scipy or CuPy, as a yardstick for compose:
 
     left, right = ...  # CSR matrices, the left with `size` stored entries.
     left @ right

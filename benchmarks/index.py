@@ -4,7 +4,7 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class index_ragged(Operation):
-    """The last step of compose, which picks LG's aux_labels for each arc of HLG::
+    """The last step of compose, which picks LG's aux_labels for each arc of HLG:
 
     source = k2.RaggedTensor([[1, 2], []])
     indexes = [0] + [1] * (size - 1)
@@ -18,7 +18,7 @@ class index_ragged(Operation):
 
 
 class index_ragged_axes_3(Operation):
-    """The same with 3 axes, as in an FsaVec::
+    """The same with 3 axes, as in an FsaVec:
 
     source = k2.RaggedTensor([[[1, 2]], []])
     indexes = [0] + [1] * (size - 1)
@@ -33,7 +33,7 @@ class index_ragged_axes_3(Operation):
 
 
 class index_skewed(Operation):
-    """One index picks a long row, and all others an empty one::
+    """One index picks a long row, and all others an empty one:
 
     source = k2.RaggedTensor([[1, 2, ..., 10**6], []])
     indexes = [0] + [1] * (size - 1)
@@ -47,7 +47,7 @@ class index_skewed(Operation):
 
 
 class index_fsa(Operation):
-    """MMI training copies its denominator graph for each utterance of a batch::
+    """MMI training copies its denominator graph for each utterance of a batch:
 
     graphs = ...  # One graph of 2 states and 2**20 arcs.
     k2.index_fsa(graphs, torch.zeros(size, dtype=torch.int32))
@@ -60,7 +60,7 @@ class index_fsa(Operation):
 
 
 class torch_index(Operation):
-    """torch's own indexing, as a yardstick that k2's commits do not move::
+    """torch's own indexing, as a yardstick that k2's commits do not move:
 
     values = ...  # `size` bytes, with a mask that keeps half of them.
     values[mask]

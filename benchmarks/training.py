@@ -4,7 +4,7 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class intersect_dense(Operation):
-    """The lattices of MMI training::
+    """The lattices of MMI training:
 
     graphs = ...  # 4,096 states, with 4 arcs each.
     outputs = ...  # `size` utterances of 250 frames and 500 tokens.
@@ -18,7 +18,7 @@ class intersect_dense(Operation):
 
 
 class total_scores(Operation):
-    """The sum over a lattice's paths, and its gradient::
+    """The sum over a lattice's paths, and its gradient:
 
     lattices = ...  # `size` of them, with 250 frames of 20 states.
     lattices.get_tot_scores(True, log_semiring=True).sum().backward()
@@ -31,7 +31,7 @@ class total_scores(Operation):
 
 
 class ctc_loss(Operation):
-    """The CTC loss, and its gradient::
+    """The CTC loss, and its gradient:
 
     outputs = ...  # `size` utterances of 250 frames and 500 tokens, with 50 symbols each.
     k2.ctc_loss(k2.ctc_graph(transcripts), outputs).backward()
@@ -44,7 +44,7 @@ class ctc_loss(Operation):
 
 
 class rnnt_loss(Operation):
-    """The pruned RNN-T loss, and its gradient::
+    """The pruned RNN-T loss, and its gradient:
 
     am, lm = ...  # `size` utterances of 250 frames and 50 symbols, over 500 tokens.
     simple, gradients = k2.rnnt_loss_smoothed(lm, am, symbols, return_grad=True, ...)

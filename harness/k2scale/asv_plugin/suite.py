@@ -166,7 +166,7 @@ class _Measures:
         if case.real_size and self._device == "cpu":
             attributes["track_overflow"] = {
                 **common,
-                "unit": f"% of the range at {case.real_size:,} {unit}",
+                "unit": f"% of range at {case.real_size:.3g}",
                 "version": f"{version} size={case.real_size}",
                 "traced_case": asdict(case),
             }
@@ -198,6 +198,7 @@ def _method(measure: Benchmark, attributes: Mapping[str, Any]) -> Benchmark:
         return measure(*size)
 
     vars(benchmark).update(attributes)
+    benchmark.__qualname__ = measure.__name__  # Or the site puts "class <locals>" over its source.
     return benchmark
 
 
