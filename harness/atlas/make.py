@@ -24,11 +24,11 @@ from pathlib import Path
 from typing import TypeVar
 
 from pack import pack, publish
-from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TINY, Entry, spread_out
+from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, Entry, spread_out
 
 from k2scale import api
 from k2scale.errors import UnavailableError
-from k2scale.limits.memory_law import fit_memory
+from k2scale.limits.memory_law import MemoryLaw, fit_memory
 from k2scale.limits.predictions import judge_sites, slack
 from k2scale.records import Budget, Outcome, Probe, Site, SiteStatus, Trace
 from k2scale.report.changes import find_changes
@@ -37,15 +37,16 @@ from k2scale.runner.connection import with_huge_pages
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
-from k2scale.units import parse_bytes
+from k2scale.units import MIB, parse_bytes
 
 R = TypeVar("R", Probe, Trace)
 
 ATLAS = Path(__file__).parents[2] / "results" / "atlas"
-TRACING = Budget(2 * SMALL.memory_bytes, 120)
+TRACING = Budget(2 * SMALL.memory_bytes)
 # The prediction of memory comes from another build, and from small sizes.
 HEADROOM = 1.2
 MOST_SITES_TRIED = 3
+ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
 
 
 @dataclass
@@ -69,10 +70,26 @@ class Atlas:
             self._trace(build, self.entries)
 
     def measure_costs(self) -> None:
-        self._climb(self.entries, TINY)
+        for build in self._builds(self._newest[:1]):
+            for entry in self.entries:
+                if not self._memory_law(entry):
+                    with Prober(build, self._experiment(entry, SMALL)) as prober:
+                        last = climb(prober)
+                    say(last, f"{last.outcome} at {last.size:,}")
 
     def take_timings(self) -> None:
-        self._climb([each for each in self.entries if each.timed], SMALL)
+        for build in self._builds(self._newest[:1]):
+            for entry in (each for each in self.entries if each.timed):
+                scaling = api.measure_scaling(
+                    entry.workload,
+                    build=build,
+                    options=entry.options,
+                    memory=TIMED.memory_bytes,
+                    timeout=TIMED.timeout_seconds,
+                    results=self.store,
+                )
+                for last in scaling.points[-1:]:
+                    say(last, f"{last.seconds:.2f} s at {last.size:,}")
 
     def confirm_ends(self) -> None:
         for build in self._builds([*self._newest, self._versions[0]]):
@@ -142,24 +159,6 @@ class Atlas:
         for trace in api.trace_experiments(build, experiments):
             say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
 
-    def _climb(self, entries: Sequence[Entry], budget: Budget) -> None:
-        for build in self._builds(self._newest[:1]):
-            for entry in entries:
-                earlier = self._recorded(Probe, entry, build)
-                if not any(
-                    p.conditions.limits == budget and p.outcome is not Outcome.OK for p in earlier
-                ):
-                    scaling = api.measure_scaling(
-                        entry.workload,
-                        build=build,
-                        options=entry.options,
-                        memory=budget.memory_bytes,
-                        timeout=budget.timeout_seconds,
-                        results=self.store,
-                    )
-                    if last := scaling.stopped_by:
-                        say(last, f"{last.outcome} at {last.size:,}")
-
     def _confirm(self, build: Build, entry: Entry) -> None:
         """Try the sites in order, until one fails or is out of reach."""
         traces = self._recorded(Trace, entry, build)
@@ -181,11 +180,31 @@ class Atlas:
 
     def _budget_for(self, entry: Entry, size: int) -> Budget:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
-        passed = [p for p in self._recorded(Probe, entry) if p.outcome is Outcome.OK]
-        newest = [p for p in passed if p.conditions.build.version == self._newest[0]]
-        law = fit_memory({probe.size: probe.resident_bytes or 0 for probe in newest})
+        law = self._memory_law(entry)
         needed = law.at(size) * HEADROOM if law else 0
         return self.largest if SMALL.memory_bytes < needed <= self.largest.memory_bytes else SMALL
+
+    def _memory_law(self, entry: Entry) -> MemoryLaw | None:
+        """On the newest build, with a user's allocator settings."""
+        resident = {
+            probe.size: probe.resident_bytes or 0
+            for probe in self._recorded(Probe, entry)
+            if probe.outcome is Outcome.OK
+            and probe.conditions.build.version == self._newest[0]
+            and not probe.conditions.huge_pages
+        }
+        return fit_memory(resident)
+
+
+def climb(prober: Prober) -> Probe:
+    """The last of a few long steps up, which end once memory has grown enough for a law."""
+    first = last = prober.probe(prober.smallest)
+    while last.outcome is Outcome.OK and last.size < LARGEST_CLIMBED:
+        growth = (last.resident_bytes or 0) - (first.resident_bytes or 0)
+        if growth > ENOUGH_GROWTH or (last.seconds or 0) - last.waited_seconds > LONGEST_CLIMBED:
+            break
+        last = prober.probe(last.size * (2 if growth > ENOUGH_GROWTH / 2 else 4))
+    return last
 
 
 def first_site(trace: Trace, probes: Sequence[Probe]) -> Site | None:

@@ -10,7 +10,9 @@ from k2scale.runner.experiment import parse_settings
 from k2scale.units import GIB
 
 # Filling memory takes time, so only a probe that needs a large budget gets one.
-TINY, SMALL, LARGE = Budget(GIB // 2, 10), Budget(GIB, 30), Budget(21 * GIB, 120)
+SMALL, LARGE = Budget(GIB), Budget(21 * GIB)
+# The deadline ends the ladder of an operation that takes much time and little memory.
+TIMED = Budget(GIB, 10)
 
 # The workloads are written for k2 from this build on. Few of them run on an older one.
 OLDEST = "0.3.3.dev20210409"
