@@ -90,15 +90,15 @@ def _packed_trace(trace: Trace, cell: Cell) -> Trace:
     untested = [each.site for each in cell.overflows if each.site and not each.site.failed_at][
         :_UNTESTED_SITES
     ]
-    proven = {place for site in cell.confirmed_in_build for place in site.places}
+    tested = {place for site in cell.tested_in_build for place in site.places}
     kept = [
-        _packed_site(site, proven)
+        _packed_site(site, tested)
         for site, expected in zip(cell.sites, cell.expected.sites, strict=True)
         if expected in untested or expected.passed or expected.failed_at
     ]
     return replace(trace, sites=kept, dependencies=[])
 
 
-def _packed_site(site: Site, proven: Collection[str]) -> Site:
-    """Its places serve to match it with a confirmed site."""
-    return replace(site, places=[each for each in site.places if each in proven] or site.places[:1])
+def _packed_site(site: Site, tested: Collection[str]) -> Site:
+    """Its places serve to match it with a site that probes tested."""
+    return replace(site, places=[each for each in site.places if each in tested] or site.places[:1])

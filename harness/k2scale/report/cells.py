@@ -67,10 +67,10 @@ class Overflow:
 class Cell(Standing):
     witnesses: list[Probe] = field(default_factory=list)
     """The probes that can confirm or refute its sites: those of other machines too."""
-    confirmed_in_build: list[Site] = field(default_factory=list)
-    """The sites that any workload was measured to fail at, on this build."""
+    tested_in_build: list[Site] = field(default_factory=list)
+    """The sites that probes of any workload passed or failed at, on this build."""
     tested_in_row: list[Site] = field(default_factory=list)
-    """The sites of this workload that probes passed or failed at, on any build."""
+    """The same of this workload, on any build."""
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -78,7 +78,7 @@ class Cell(Standing):
 
     @cached_property
     def expected(self) -> Standing:
-        """With the sites taken to be as harmless here as they proved on other builds.
+        """With the sites taken to be as harmless here as they proved in other builds or workloads.
 
         Otherwise a build that was only traced would seem worse than one that was probed too.
         """
@@ -101,7 +101,7 @@ class Cell(Standing):
             if site.failed_at:
                 outcome = self._failure_at(site.failed_at)
                 found.append(Overflow(site.failed_at, outcome, Basis.MEASURED, site))
-            elif derived := derived_size(site, self.confirmed_in_build):
+            elif derived := derived_size(site, self.tested_in_build):
                 found.append(Overflow(derived[0], Outcome.OVERFLOW, Basis.DERIVED, site))
             else:
                 found.append(Overflow(site.limit_size, Outcome.OVERFLOW, Basis.PREDICTED, site))
@@ -123,9 +123,11 @@ class Cell(Standing):
 
     def _as_elsewhere(self, site: Site) -> Site:
         twins = [each for each in self.tested_in_row if _is_twin(site, each)]
+        twins += [each for each in self.tested_in_build if set(each.places) & set(site.places)]
+        twins = [each for each in twins if len(each.bounds) == len(site.bounds)]
         if site.status is not SiteStatus.PREDICTED or not twins:
             return site
-        # An estimate's bounds differ between builds, so they are matched by their order.
+        # Bounds differ between workloads, and an estimate's between builds, so match their order.
         passed = [
             bound
             for place, bound in enumerate(site.bounds)
@@ -184,11 +186,7 @@ def _is_twin(site: Site, other: Site) -> bool:
     """Compilers inline differently, so an exact law identifies a site better than its function."""
     if site.exact:
         return (site.law, site.bounds) == (other.law, other.bounds)
-    return (site.function, site.bits, len(site.bounds)) == (
-        other.function,
-        other.bits,
-        len(other.bounds),
-    )
+    return (site.function, site.bits) == (other.function, other.bits)
 
 
 def _fails_at(site: Site, bound: int) -> bool:

@@ -59,9 +59,13 @@ class Change:
         return self.outcome is not None and self.outcome.is_wall
 
     @property
+    def predicted(self) -> bool:
+        return self.wall is not None and self.wall.onset.basis is Basis.PREDICTED
+
+    @property
     def tag(self) -> str:
         """Beside an overflow, a bare `fix` for a smaller use of memory would mislead."""
-        if self.wall and self.wall.onset.basis is Basis.PREDICTED:
+        if self.predicted:
             return f"predicted {self.kind}"
         if self.of_budget:
             return f"{'memory' if self.outcome is Outcome.OOM else 'time'} {self.kind}"
@@ -108,9 +112,18 @@ def find_changes(survey: Survey) -> list[Change]:
             elif found.outcome is Outcome.OOM:
                 found = _unless_of_dependency(found, survey)
             changes[key] = found
+    seen_in_probes = {_step(each) for each in changes.values() if not each.predicted}
+    kept = [c for c in changes.values() if not (c.predicted and _step(c) in seen_in_probes)]
     return sorted(
-        changes.values(), key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
+        kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
     )
+
+
+def _step(change: Change) -> Hashable:
+    """Equal for one move of an overflow, whichever machine saw it."""
+    builds = [each.build.key for each in (change.previous, change.column) if each]
+    subject = change.row and (change.row.workload.key, change.row.setting.device)
+    return subject, change.kind, change.of_budget or change.slight, *builds
 
 
 def _steps(bisections: Sequence[Bisection]) -> Iterator[Bisection]:
@@ -191,9 +204,12 @@ def _predicted(
     worse, better = (after, before) if kind == REGRESSION else (before, after)
     size, function = predicted_size(site), words.clip(site.function, 120)
     wall = Wall(Onset(Outcome.OVERFLOW, size, Basis.PREDICTED), row.cells[worse].conditions)
+    verb = "overflows" if site.failed_at else "is predicted to overflow"
     other = f"at {predicted_size(later):,}" if later else "nowhere"
+    if site.failed_at:
+        other += " (measured)" if later and later.failed_at else " (predicted)"
     statement = (
-        f"{row.ran_in(worse)} is predicted to overflow at {'about ' * (not site.exact)}{size:,} "
+        f"{row.ran_in(worse)} {verb} at {'about ' * (not site.exact)}{size:,} "
         f"{row.unit}, in {function}, and {better.name} {other}."
     )
     return Change(kind, row.title, before.label, after.label, statement, row, after, before, wall)

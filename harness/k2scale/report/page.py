@@ -180,7 +180,7 @@ def _section(row: Row, columns: list[Column], contents: Contents) -> Section:
 def _verdict(site: Site, expected: Site) -> str:
     if site.failed_at:
         return f"confirmed at {site.failed_at:,}"
-    elsewhere = " on another build" if site.passed != expected.passed else ""
+    elsewhere = " elsewhere" if site.passed != expected.passed else ""
     if expected.passed and expected.limit_size:
         return f"passed {expected.passed[0]:,}{elsewhere}; predicted at {expected.limit_size:,}"
     return f"{expected.status}{elsewhere}"

@@ -19,7 +19,6 @@ from k2scale.records import (
     Probe,
     Record,
     Site,
-    SiteStatus,
     Trace,
     WorkloadInfo,
 )
@@ -80,7 +79,7 @@ class Row:
 
         def worth(column: Column) -> tuple[bool, bool]:
             cell = self.cells[column]
-            examined = bool(cell.searches or cell.walls or cell.traced)
+            examined = bool(cell.searches or cell.fault or cell.traced)
             return bool(cell.passes or cell.walls or cell.traced), examined
 
         return max(reversed(self.cells), key=worth)
@@ -195,13 +194,14 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
 
 def _share_verdicts(setting: Setting) -> None:
     """Tell each cell what probes showed of the sites of its build, and of its row."""
-    confirmed: dict[Column, list[Site]] = defaultdict(list)
+    in_build: dict[Column, list[Site]] = defaultdict(list)
     for row in setting.rows:
-        tested: list[Site] = []
+        in_row: list[Site] = []
         for column, cell in row.cells.items():
-            confirmed[column] += [s for s in cell.sites if s.status is SiteStatus.CONFIRMED]
-            tested += [site for site in cell.sites if site.passed or site.failed_at]
-            cell.confirmed_in_build, cell.tested_in_row = confirmed[column], tested
+            tested = [site for site in cell.sites if site.passed or site.failed_at]
+            in_build[column] += tested
+            in_row += tested
+            cell.tested_in_build, cell.tested_in_row = in_build[column], in_row
 
 
 @cache
