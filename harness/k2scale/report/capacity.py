@@ -55,8 +55,13 @@ class Capacity:
 
     @property
     def overflow_bytes(self) -> float | None:
-        """The memory that it takes to get as far as the overflow."""
-        return self.law.at(self.overflow.size) if self.law and self.overflow else None
+        """The memory that it takes to get as far as the overflow: measured if possible."""
+        if not self.overflow:
+            return None
+        for probe in self.cell.witnesses:
+            if probe.size == self.overflow.size - 1 and probe.outcome is Outcome.OK:
+                return probe.device_held_bytes
+        return self.law.at(self.overflow.size) if self.law else None
 
     def comes_first(self, memory_bytes: int) -> str | None:
         """`overflow` or `memory`, on a machine with that much. None unless both are known."""

@@ -77,13 +77,24 @@ class Cell(Standing):
         return Standing(self.conditions, self.witnesses, self.searches, self.traces).sites
 
     @cached_property
+    def sites_in_build(self) -> list[Site]:
+        """With what other workloads showed of the same instructions."""
+        return [
+            _as_proved(site, [s for s in self.tested_in_build if set(s.places) & set(site.places)])
+            for site in self.sites
+        ]
+
+    @cached_property
     def expected(self) -> Standing:
         """With the sites taken to be as harmless here as they proved in other builds or workloads.
 
         Otherwise a build that was only traced would seem worse than one that was probed too.
         """
         standing = Standing(self.conditions, self.probes, self.searches, self.traces)
-        standing.sites = [self._as_elsewhere(site) for site in self.sites]
+        standing.sites = [
+            _as_proved(site, [each for each in self.tested_in_row if _is_twin(site, each)])
+            for site in self.sites_in_build
+        ]
         return standing
 
     @cached_property
@@ -94,18 +105,21 @@ class Cell(Standing):
             for wall in self.walls
             if not wall.outcome.is_wall
         ]
-        explained = [each.site for each in found]
         for site in self.expected.sites:
-            if not site.limit_size or site in explained:
+            measured = [each for each in found if each.wall or each.basis is Basis.MEASURED]
+            if not site.limit_size or any(
+                site == o.site or site.failed_at == o.size for o in measured
+            ):
                 continue
-            if site.failed_at:
-                outcome = self._failure_at(site.failed_at)
-                found.append(Overflow(site.failed_at, outcome, Basis.MEASURED, site))
+            if size := site.failed_at:
+                probe = self._failure_at(size)
+                outcome = probe.outcome if probe else Outcome.OVERFLOW
+                found.append(Overflow(size, outcome, Basis.MEASURED, self._site_at(size)))
             elif derived := derived_size(site, self.tested_in_build):
                 found.append(Overflow(derived[0], Outcome.OVERFLOW, Basis.DERIVED, site))
             else:
                 found.append(Overflow(site.limit_size, Outcome.OVERFLOW, Basis.PREDICTED, site))
-        return sorted(found, key=lambda each: each.size)
+        return sorted(found, key=lambda each: (each.size, list(Basis).index(each.basis)))
 
     @property
     def first_overflow(self) -> Overflow | None:
@@ -120,33 +134,6 @@ class Cell(Standing):
         sizes = [probe.size for probe in self.probes if probe.unchecked]
         sizes += [search.unchecked_from for search in self.searches if search.unchecked_from]
         return min((size for size in sizes if size > checked), default=None)
-
-    def _as_elsewhere(self, site: Site) -> Site:
-        twins = [each for each in self.tested_in_row if _is_twin(site, each)]
-        twins += [each for each in self.tested_in_build if set(each.places) & set(site.places)]
-        twins = [each for each in twins if len(each.bounds) == len(site.bounds)]
-        if site.status is not SiteStatus.PREDICTED or not twins:
-            return site
-        # Bounds differ between workloads, and an estimate's between builds, so match their order.
-        passed = [
-            bound
-            for place, bound in enumerate(site.bounds)
-            if bound in site.passed
-            or (
-                any(each.bounds[place] in each.passed for each in twins)
-                and not any(_fails_at(each, each.bounds[place]) for each in twins)
-            )
-        ]
-        status = SiteStatus.REFUTED if passed == site.bounds else site.status
-        return replace(site, passed=passed, status=status)
-
-    def _site_at(self, size: int) -> Site | None:
-        return next(iter(sites_at(size, [s for s in self.expected.sites if s.limit_size])), None)
-
-    def _failure_at(self, size: int) -> Outcome:
-        outcomes = (probe.outcome for probe in reversed(self.witnesses) if probe.size == size)
-        faults = (each for each in outcomes if each is not Outcome.OK and not each.is_wall)
-        return next(faults, Outcome.OVERFLOW)
 
     @cached_property
     def walls(self) -> list[Wall]:
@@ -180,6 +167,36 @@ class Cell(Standing):
         passed = self.largest_ok or 0
         stopped = (p for p in reversed(self.probes) if p.size > passed and not p.operation_ran)
         return min(stopped, key=lambda probe: probe.size, default=None)
+
+    def _site_at(self, size: int) -> Site | None:
+        """Where several overflow at one size, the failure's output may name the one to blame."""
+        probe = self._failure_at(size)
+        said = probe and (probe.evidence.line, probe.evidence.exception, probe.evidence.stdout)
+        standing = [site for site in self.expected.sites if site.limit_size]
+        return next(iter(sites_at(size, standing, "".join(filter(None, said or ())))), None)
+
+    def _failure_at(self, size: int) -> Probe | None:
+        failed = (p for p in self.witnesses[::-1] if p.size == size and p.outcome is not Outcome.OK)
+        return next((probe for probe in failed if not probe.outcome.is_wall), None)
+
+
+def _as_proved(site: Site, twins: list[Site]) -> Site:
+    """The site, with the bounds that its twins passed and none of them failed at."""
+    twins = [each for each in twins if len(each.bounds) == len(site.bounds)]
+    if site.status is not SiteStatus.PREDICTED or not twins:
+        return site
+    # Bounds differ between workloads, and an estimate's between builds, so match their order.
+    passed = [
+        bound
+        for place, bound in enumerate(site.bounds)
+        if bound in site.passed
+        or (
+            any(each.bounds[place] in each.passed for each in twins)
+            and not any(_fails_at(each, each.bounds[place]) for each in twins)
+        )
+    ]
+    status = SiteStatus.REFUTED if passed == site.bounds else site.status
+    return replace(site, passed=passed, status=status)
 
 
 def _is_twin(site: Site, other: Site) -> bool:

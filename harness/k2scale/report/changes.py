@@ -114,9 +114,7 @@ def find_changes(survey: Survey) -> list[Change]:
             changes[key] = found
     seen_in_probes = {_step(each) for each in changes.values() if not each.predicted}
     kept = [c for c in changes.values() if not (c.predicted and _step(c) in seen_in_probes)]
-    return sorted(
-        kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION)
-    )
+    return sorted(kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION))
 
 
 def _step(change: Change) -> Hashable:

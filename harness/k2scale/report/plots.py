@@ -75,8 +75,9 @@ _MOST_TICKS = 6
 _PNG_DPI = 200
 
 _OVERVIEW_WIDTH, _ROW_HEIGHT, _TITLE_HEIGHT, _BOTTOM = 8.6, 0.235, 0.9, 0.45
-_MOST_ROWS = 24
-_MEMORY_RANGE = 2**27, 2**40
+_MOST_ROWS = 28
+_SUBJECT_LENGTH = 32
+_MEMORY_RANGE = 2**26, 2**40
 
 _WIDTH, _PLOT_HEIGHT, _TOP, _AXIS_HEIGHT, _LEGEND_LINE = 3.9, 1.9, 0.5, 0.46, 0.17
 # A fit is not carried further than this beyond the last measurement.
@@ -203,7 +204,9 @@ def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | 
     title = f"Where each operation stops in {usual.label}"
     figure, axes = _frame(len(told), title)
     for place, each in enumerate(told):
-        subject = each.row.label + ("" if each.column is usual else f" on {each.column.name}")
+        short = len(each.row.label) <= _SUBJECT_LENGTH
+        subject = each.row.label if short else f"{each.row.workload.name}, a variant"
+        subject += "" if each.column is usual else f" on {each.column.name}"
         _draw_row(axes, place, subject, each)
     bases = {each.overflow.basis for each in told if each.overflow}
     keys = [
@@ -211,7 +214,7 @@ def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | 
         for basis in Basis
         if basis in bases
     ]
-    runs = Patch(color=BAR, label="memory up to it (predicted)")
+    runs = Patch(color=BAR, label="memory to get there (mostly predicted)")
     figure.legend(handles=[runs, *keys], loc="lower center", ncols=4, handletextpad=0.4)
     return render(figure, name, f"{title}. The report's first table has its numbers.", png)
 
@@ -219,14 +222,18 @@ def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | 
 def _interest(capacity: Capacity) -> tuple[bool, bool, bool]:
     """Lower is shown sooner: what can be drawn, default options, and silently wrong results."""
     silent = capacity.overflow is not None and capacity.overflow.outcome is Outcome.WRONG
-    return capacity.overflow_bytes is None, bool(capacity.row.workload.changed), not silent
+    return (
+        capacity.overflow_bytes is None,
+        bool(capacity.row.workload.changed) and not silent,
+        not silent,
+    )
 
 
 def _frame(rows: int, title: str) -> tuple[Figure, Axes]:
     plot_height = rows * _ROW_HEIGHT
     height = _BOTTOM + plot_height + _TITLE_HEIGHT
     figure = Figure(figsize=(_OVERVIEW_WIDTH, height))
-    axes = figure.add_axes((0.25, _BOTTOM / height, 0.3, plot_height / height))
+    axes = figure.add_axes((0.245, _BOTTOM / height, 0.24, plot_height / height))
     figure.text(0.01, 1 - 0.24 / height, label(title, 80), size=11, weight="bold")
     about = "With less memory than its bar shows, an operation runs out of memory first."
     figure.text(0.01, 1 - 0.44 / height, about, color=MUTED)
@@ -236,8 +243,8 @@ def _frame(rows: int, title: str) -> tuple[Figure, Axes]:
     axes.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0)
     axes.spines["bottom"].set_visible(False)
     axes.grid(axis="x")
-    for place, heading in ((0, "GiB"), (1.06, "first overflow"), (1.72, "in")):
-        axes.annotate(heading, (place, 1), (0, 3.5), "axes fraction", "offset points", color=MUTED)
+    for place, heading in ((-0.04, "GiB"), (1.06, "first overflow"), (1.9, "in")):
+        axes.annotate(heading, (place, 1), (0, 5.5), "axes fraction", "offset points", color=MUTED)
     return figure, axes
 
 
@@ -247,15 +254,22 @@ def _draw_row(axes: Axes, place: int, subject: str, capacity: Capacity) -> None:
         axes.text(across, place, label(text, length), transform=transform, va="center", **style)
 
     overflow, unit = capacity.overflow, capacity.row.unit
-    write(-0.8, subject, 34, size=8)
+    write(-0.98, subject, _SUBJECT_LENGTH, size=8)
     if not overflow:
         wall = capacity.cell.ends[0]
         write(1.06, f"none known; {wall.describe(unit)}", 68, size=8, color=MUTED)
         return
     colour = FAULT if overflow.basis is not Basis.PREDICTED else MUTED
     write(1.06, f"{overflow.figure} {unit}", 28, size=8)
-    silent = "wrong result: " if overflow.outcome is Outcome.WRONG else ""
-    write(1.72, silent + overflow.function, 38, size=7.5, color=FAULT if silent else MUTED)
+    silent = overflow.outcome is Outcome.WRONG
+    function = overflow.function.removeprefix(f"{capacity.row.library}::")
+    write(
+        1.9,
+        "silently wrong" if silent else function,
+        40,
+        size=7.5,
+        color=FAULT if silent else MUTED,
+    )
     left, right = map(math.log2, _MEMORY_RANGE)
     if needed := capacity.overflow_bytes:
         end = min(right, math.log2(max(needed, _MEMORY_RANGE[0])))

@@ -187,21 +187,33 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
     widest: Counter[str] = Counter()
     for row in setting.rows:
         widest[row.workload.name] = max(widest[row.workload.name], len(row.cells))
-    setting.rows.sort(key=lambda row: (-widest[row.workload.name], row.workload.name, row.label))
+    setting.rows.sort(
+        key=lambda row: (
+            -widest[row.workload.name],
+            row.workload.name,
+            len(row.workload.changed),
+            row.label,
+        )
+    )
     _share_verdicts(setting)
     return setting
 
 
 def _share_verdicts(setting: Setting) -> None:
     """Tell each cell what probes showed of the sites of its build, and of its row."""
+
+    def tested(sites: list[Site]) -> list[Site]:
+        return [site for site in sites if site.passed or site.failed_at]
+
     in_build: dict[Column, list[Site]] = defaultdict(list)
     for row in setting.rows:
-        in_row: list[Site] = []
         for column, cell in row.cells.items():
-            tested = [site for site in cell.sites if site.passed or site.failed_at]
-            in_build[column] += tested
-            in_row += tested
-            cell.tested_in_build, cell.tested_in_row = in_build[column], in_row
+            cell.tested_in_build = in_build[column]
+            cell.tested_in_build += tested(cell.sites)
+    for row in setting.rows:
+        in_row = [site for cell in row.cells.values() for site in tested(cell.sites_in_build)]
+        for cell in row.cells.values():
+            cell.tested_in_row = in_row
 
 
 @cache
@@ -212,8 +224,10 @@ def _declared_libraries() -> dict[str, Any]:
 def _columns(builds: list[BuildInfo]) -> list[Column]:
     orders = [build_order(build.package, build.version, build.date) for build in builds]
     ages = {each: age for age, each in enumerate(sorted(set(orders)))}
+    versions = [build.label[len(build.package) + 1 :] for build in builds]
     names = _distinct(
-        [words.clip(build.label[len(build.package) + 1 :], _VERSION_LENGTH) for build in builds],
+        [words.clip(version.partition("+")[0], _VERSION_LENGTH) for version in versions],
+        [version.partition("+")[2][:_VERSION_LENGTH] or "plain" for version in versions],
         [f"torch {build.torch[:16]}" if build.torch else "no torch" for build in builds],
         [f"Python {(build.python or '?')[:16]}" for build in builds],
         [(build.commit or build.key)[:8] for build in builds],
