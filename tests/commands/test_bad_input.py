@@ -103,3 +103,9 @@ def test_defaults_that_json_lacks_keep_their_types_and_allow_reuse(cli, tmp_path
     (first,), (second,) = cli(*command, *flags).json, cli(*command, *flags).json
     assert (first["outcome"], first["workload"]["options"]["beam"]) == ("ok", "Infinity")
     assert second["id"] == first["id"]
+
+
+def test_the_help_gives_no_type_to_a_flag_that_takes_no_value(cli):
+    shown = cli("limit", "--help").stdout
+    assert "--no-trace" in shown
+    assert "bool" not in shown

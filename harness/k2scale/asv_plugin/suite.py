@@ -125,7 +125,8 @@ class _Measures:
         )
         _require_ok(limit.outcome, limit.summary)
         assert limit.largest_ok is not None
-        return 1 / limit.largest_ok  # To asv, lower is always better.
+        checked = min(limit.largest_ok, limit.unchecked_from or limit.largest_ok)
+        return 1 / checked  # To asv, lower is always better.
 
     def track_overflow(self) -> float:
         (overflow,) = (each for each in self._plan.overflows if each.case == self._case.name)

@@ -10,6 +10,7 @@ import sys
 from typing import Annotated, NoReturn
 
 import typer
+from typer.core import TyperOption
 
 from k2scale import __version__
 from k2scale.cli.output import print_error
@@ -50,6 +51,14 @@ def make_app() -> typer.Typer:
     return app
 
 
+def _hide_types_of_switches() -> None:
+    """Recent versions of Typer print `<bool>` after a flag that takes no value."""
+    if shown := getattr(TyperOption, "display_type_rich", None):
+        TyperOption.display_type_rich = (  # type: ignore[method-assign]
+            lambda self, ctx: None if self.is_flag else shown(self, ctx)
+        )
+
+
 def _terminate(number: int, _frame: object) -> NoReturn:
     # Unwinding ends the probe and releases the locks, as it does for Ctrl-C.
     raise SystemExit(128 + number)
@@ -58,6 +67,7 @@ def _terminate(number: int, _frame: object) -> NoReturn:
 def run() -> NoReturn:
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
     signal.signal(signal.SIGTERM, _terminate)
+    _hide_types_of_switches()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -91,7 +91,7 @@ def _describe(like: KnownLimit, function: str | None, finding: Finding) -> str:
     is_same = finding.reading.rule in _OWN_CHECK or _shares_function(like, finding)
     opening = "It matches a recorded limit" if is_same else "This operation has a limit like it"
     where = f", in {function}" if function else ""
-    return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} (measured)."
+    return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} ({like.basis})."
 
 
 def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
@@ -105,9 +105,9 @@ def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
     order = summary.oldest_first(seen | passing | traced)
     having = summary.oldest_first(seen | traced)
     span = having[0] if len(having) == 1 else f"{having[0]} to {having[-1]}"
-    bases = f"measured on {len(seen)}" + (
-        f", predicted by traces on {len(traced)}" if traced else ""
-    )
+    measured = {each.version for each in near if each.basis is Basis.MEASURED}
+    kinds = {"measured": measured, "derived": seen - measured, "predicted by traces": traced}
+    bases = ", ".join(f"{basis} on {len(builds)}" for basis, builds in kinds.items() if builds)
     yield f"It is on record for k2 {span} (builds: {bases})."
 
     later = order[order.index(having[-1]) + 1 :]

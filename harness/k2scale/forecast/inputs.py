@@ -52,7 +52,8 @@ def load_recipe(folder: Path, lm: Path, silence: str | None) -> Recipe:
 
 def _read_in_child(read: Callable[[Path], T], path: Path) -> T:
     """Return `read(path)` from a process of its own, which is where pickles are opened."""
-    context = multiprocessing.get_context("spawn")
+    # A spawned process would run the calling script again, unless that guards against it.
+    context = multiprocessing.get_context("fork")
     answers, sender = context.Pipe(duplex=False)
     child = context.Process(target=_answer, args=(sender, read, path))
     child.start()

@@ -181,8 +181,9 @@ def _observed(
                 function=onset.function or next(traced, None),
                 signature=_signature(probe) if probe else None,
             )
-    if standing.passes:
-        yield replace(blank, largest_ok=standing.passes[-1])
+    unchecked = {probe.size for probe in standing.probes if probe.unchecked}
+    if checked := [size for size in standing.passes if size not in unchecked]:
+        yield replace(blank, largest_ok=checked[-1])
 
 
 def _signature(probe: Probe) -> Signature:
