@@ -12,7 +12,7 @@ from k2scale.units import GIB
 # Filling memory takes time, so only a probe that needs a large budget gets one.
 SMALL, LARGE = Budget(GIB), Budget(21 * GIB)
 # The deadline ends the ladder of an operation that takes much time and little memory.
-TIMED = Budget(GIB, 10)
+TIMED = Budget(GIB, 6)
 
 # The workloads are written for k2 from this build on. Few of them run on an older one.
 OLDEST = "0.3.3.dev20210409"

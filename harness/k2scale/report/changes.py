@@ -189,11 +189,13 @@ def _row_changes(row: Row) -> Iterator[Change]:
             yield _fix(row, difference, column, better)
     for before, after in pairwise(each for each in columns if row.cells[each].traced):
         old, new = row.cells[before].expected, row.cells[after].expected
-        if before.age != after.age:
-            if sites := find_earlier_site(old, new):
-                yield _predicted(REGRESSION, row, *sites, before, after)
-            elif sites := find_earlier_site(new, old):
-                yield _predicted(FIX, row, *sites, before, after)
+        kind, sites = REGRESSION, find_earlier_site(old, new)
+        if not sites:
+            kind, sites = FIX, find_earlier_site(new, old)
+        # Two versions of the tracer agree on an exact law, but not on an estimate.
+        same_method = old.traces[-1].method == new.traces[-1].method
+        if sites and before.age != after.age and (sites[0].exact or same_method):
+            yield _predicted(kind, row, *sites, before, after)
 
 
 def _predicted(

@@ -22,6 +22,7 @@ class Rank(IntEnum):
     PREDICTION = auto()
     FIX = auto()
     COMPARISON = auto()
+    PREDICTED_CHANGE = auto()
     BUDGET_CHANGE = auto()
     BUDGET = auto()
     SLIGHT_CHANGE = auto()
@@ -83,6 +84,8 @@ def unit_cost(curve: Curve) -> str:
 def _of_change(change: Change) -> Takeaway:
     if change.slight:
         rank = Rank.SLIGHT_CHANGE
+    elif change.predicted:
+        rank = Rank.PREDICTED_CHANGE
     elif change.of_budget:
         rank = Rank.BUDGET_CHANGE
     else:
