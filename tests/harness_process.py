@@ -34,8 +34,9 @@ def hold(size):
 
 
 def holding_then_overflowing_at(threshold):
+    """Small probes do not look for `hold`, so they are still reused once it has gone."""
     return (
-        f"{HOLDING}\ndef run(size):\n    hold(size)\n"
+        f"{HOLDING}\ndef run(size):\n    if size >= 100: hold(size)\n"
         f"    if size >= {threshold}:\n        raise OverflowError('not an int32')\n"
     )
 

@@ -99,9 +99,9 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     earlier = earlier or Summary()
     standings: dict[tuple[str, str], Standing] = {}
     sites: dict[tuple[str, str], list[Site]] = {}
-    for record in sorted(store.records(), key=lambda record: record.time):
-        if isinstance(record, Bisection):
-            continue
+    records = (record for record in store.records() if not isinstance(record, Bisection))
+    # The version settles a tie, which the random names of files would do otherwise.
+    for record in sorted(records, key=lambda each: (each.time, each.conditions.build.version)):
         conditions = record.conditions
         if conditions.build.package != "k2" or conditions.workload.files:
             continue
