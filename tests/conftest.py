@@ -64,3 +64,9 @@ def oldest_k2():
 def plain_build():
     """The interpreter of the tests, for workloads that need no k2."""
     return Build(BuildInfo("python", "3", key="tests", source="python"), Path(sys.executable))
+
+
+@pytest.fixture
+def huge_pages(monkeypatch):
+    """For searches that fill their budget many times: it saves most of their page faults."""
+    monkeypatch.setenv("GLIBC_TUNABLES", "glibc.malloc.hugetlb=1")

@@ -13,6 +13,7 @@ CHECKOUT = Path(__file__).parents[2]
 PAGE = (CHECKOUT / "docs" / "python.md").read_text()
 
 
+@pytest.mark.usefixtures("huge_pages")
 def test_the_examples_of_the_manual_run_from_an_installed_wheel(tmp_path):
     uv, site = Path(sys.executable).with_name("uv"), tmp_path / "site"
     install = [uv, "pip", "install", "-q", "--no-deps", "--no-build-isolation", "--target", site]

@@ -11,6 +11,7 @@ def onsets(limit):
     return [(onset["outcome"], onset["size"], onset["basis"]) for onset in limit["onsets"]]
 
 
+@pytest.mark.usefixtures("huge_pages")
 def test_the_batch_overflow_is_found_behind_the_memory_wall(cli, newest_k2, tmp_path):
     done = cli(
         *("limit", "index-fsa", "--k2", "1.23.4", "--memory", "512MiB", "--to", 3000),
@@ -62,6 +63,7 @@ def test_scale_fits_linear_memory_to_an_index(cli):
     assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1, abs=0.15)
 
 
+@pytest.mark.usefixtures("huge_pages")
 def test_the_overview_ends_in_a_table_and_a_report(cli, tmp_path):
     done = cli("overview", "--memory", "512MiB")
     assert done.status == 0, done.stderr
