@@ -308,3 +308,14 @@ def test_after_a_jump_to_a_site_the_wall_is_still_aimed_at():
     (wall,) = library.search(goal=Goal.FIRST).onsets
     assert wall.below <= 824 * 2**20 // 100 < wall.size
     assert sum(wall.size / 2 < each.size < 2**29 for each in library.log) == 2
+
+
+def test_a_failure_of_setup_above_the_wall_is_not_narrowed():
+    def behaviour(size):
+        found = replace(memory_hungry(100)(size), seconds=min(size, 10**7) * 1e-5)
+        return replace(found, in_setup=size > 10**8)
+
+    library = Library(behaviour, [site(2**30)])
+    (wall,) = library.search(goal=Goal.FIRST).onsets
+    assert wall.below <= 824 * 2**20 // 100 < wall.size
+    assert sum(each.size > 2 * wall.size for each in library.log) <= 4

@@ -213,7 +213,9 @@ class _Search:
             gap.narrow(found)
             if boundary.shadowed:
                 self.cost.charge(found)
-            if gap.high.continues(gap.low) or self.flukes[found.regime] > 1:
+            # Above the operation's own failure, the size at which set-up fails limits nobody.
+            moot = gap.high.in_setup and not gap.low.passed
+            if moot or gap.high.continues(gap.low) or self.flukes[found.regime] > 1:
                 break
         return probed
 
