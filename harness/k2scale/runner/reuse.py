@@ -162,10 +162,14 @@ def _file_state(name: str) -> object:
     found = os.stat(name)  # noqa: PTH116 (thousands of them)
     if not stat.S_ISREG(found.st_mode):
         return stat.S_IFMT(found.st_mode)
-    stamp = found.st_size, found.st_mtime_ns
     if found.st_size > _LARGEST_HASHED:
-        return stamp
-    return _hash(name, (*stamp, found.st_ctime_ns, found.st_ino))
+        return found.st_size, found.st_mtime_ns
+    return content_hash(name, found)
+
+
+def content_hash(name: str, found: os.stat_result) -> str:
+    """A file's SHA-256. It is read again only when `found`, its status, has changed."""
+    return _hash(name, (found.st_size, found.st_mtime_ns, found.st_ctime_ns, found.st_ino))
 
 
 @functools.lru_cache(maxsize=2**16)

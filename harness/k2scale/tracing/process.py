@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import fnmatch
-import functools
-import hashlib
 import threading
 from dataclasses import replace
 from pathlib import Path, PurePath
@@ -17,6 +15,7 @@ from k2scale.runner.connection import Connection, WorkerHost, why_it_ended
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
 from k2scale.runner.machine import available_memory
+from k2scale.runner.reuse import content_hash
 from k2scale.runner.transcript import Transcript
 from k2scale.symbols import short_name
 from k2scale.tracing.sites import Instruction
@@ -160,14 +159,9 @@ class TracedHost(WorkerHost):
 
 def _digest(path: str) -> str | None:
     try:
-        return _content_digest(path, Path(path).stat().st_mtime_ns)
+        return content_hash(path, Path(path).stat())[:12]
     except OSError:  # A workload may load a library from a file that it then removes.
         return None
-
-
-@functools.lru_cache(maxsize=None)
-def _content_digest(path: str, modified: int) -> str:
-    return hashlib.sha256(Path(path).read_bytes()).hexdigest()[:12]
 
 
 def _search_path(workload: Declaration) -> list[str]:
