@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+import re
 import uuid
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Dict, Hashable, List, Optional, Union
+from typing import TYPE_CHECKING, Any, ClassVar, Dict, Hashable, Iterable, List, Optional, Union
 
 from k2scale.aliases import released_names
 
@@ -72,6 +73,18 @@ class SiteStatus(_Word):
     PREDICTED = "predicted"
     CONFIRMED = "confirmed"
     REFUTED = "refuted"
+
+
+class Verdict(_Word):
+    """What is known of a site, the surest harm first."""
+
+    CONFIRMED = "confirmed"
+    REHEARSED = "rehearsed"
+    UNDECIDED = "undecided"
+    HARMLESS = "harmless"
+
+
+_STATUS = {Verdict.CONFIRMED: SiteStatus.CONFIRMED, Verdict.HARMLESS: SiteStatus.REFUTED}
 
 
 def _new_id() -> str:
@@ -201,6 +214,11 @@ class Evidence:
     stdout: str = ""
     stderr: str = ""
 
+    @property
+    def wording(self) -> str:
+        """The failure's message, less its numbers."""
+        return re.sub(r"-?[0-9][0-9,]*", "", self.line or "")
+
 
 @dataclass(frozen=True)
 class Step:
@@ -307,11 +325,41 @@ class Probe:
 
 
 @dataclass(frozen=True)
+class Rehearsal:
+    """A small run in which a site's uses saw its value wrapped, judged as a probe is."""
+
+    size: int
+    outcome: Outcome
+    evidence: Evidence = field(default_factory=Evidence)
+    stack: List[str] = field(default_factory=list)
+    """The function with the use that did the harm, and then its callers."""
+    locations: List[Optional[str]] = field(default_factory=list)
+    """The `file:line` of each, where the library has them."""
+    signal: Optional[str] = None
+    checked: bool = False
+
+
+@dataclass(frozen=True)
+class Guard:
+    """A branch that turns before a site fails, and may keep larger sizes away from it."""
+
+    size: int
+    function: str
+    refusal: Optional[str] = None
+    """The `wording` of the exception that a rehearsal raised with the branch turned."""
+    held: bool = False
+    """A run at its real size raised that exception too, so the site is never reached."""
+
+    def refused(self, probe: Probe) -> bool:
+        return probe.size >= self.size and probe.evidence.wording == self.refusal
+
+
+@dataclass(frozen=True)
 class Site:
     """The instructions of one function whose value grows by one law, and so will overflow."""
 
     size: int
-    """The first size at which the value reaches 2^31, or 2^16 for 16 bits."""
+    """The first size at which the value reaches 2^31; for fewer bits, 2^16 or 2^8."""
     bits: int
     exact: bool
     """False where the law, and so the size, is an estimate."""
@@ -321,7 +369,7 @@ class Site:
     library: str
     status: SiteStatus = SiteStatus.PREDICTED
     other_size: Optional[int] = None
-    """The same at the other signedness: 2^32, or 2^15 for 16 bits."""
+    """The same at the other signedness: 2^32, 2^15 or 2^7."""
     location: Optional[str] = None
     """`file:line`, where the library has them."""
     places: List[str] = field(default_factory=list)
@@ -337,6 +385,10 @@ class Site:
     """The onset that confirmed it."""
     passed: List[int] = field(default_factory=list)
     """Those of its bounds that probes have passed."""
+    bound: Optional[int] = None
+    """`size` or `other_size`, where its uses show whether it is signed."""
+    rehearsal: Optional[Rehearsal] = None
+    guard: Optional[Guard] = None
 
     @property
     def bounds(self) -> list[int]:
@@ -344,10 +396,42 @@ class Site:
         return sorted(size for size in (self.size, self.other_size) if size)
 
     @property
-    def limit_size(self) -> int | None:
-        """Where it fails, or is still expected to. None once it is refuted."""
-        untested = (size for size in (self.size, self.other_size) if size not in self.passed)
-        return self.failed_at or next(filter(None, untested), None)
+    def open_bounds(self) -> list[int]:
+        """Those that neither its uses nor probes have ruled out, the likelier first."""
+        likely = (self.bound,) if self.bound else (self.size, self.other_size)
+        return [size for size in likely if size and size not in self.passed]
+
+    @property
+    def verdict(self) -> Verdict:
+        """A probe outranks a rehearsal. `Standing` fills in what the probes say."""
+        rehearsal = self.rehearsal
+        if self.failed_at:
+            return Verdict.CONFIRMED
+        if not self.open_bounds or (self.guard and self.guard.held):
+            return Verdict.HARMLESS
+        if rehearsal and rehearsal.outcome is Outcome.OK:
+            return Verdict.HARMLESS if rehearsal.checked else Verdict.UNDECIDED
+        return Verdict.REHEARSED if rehearsal and not self.guard else Verdict.UNDECIDED
+
+    @property
+    def fails_from(self) -> int | None:
+        """Where it fails, or is expected to. None if it is harmless."""
+        if self.verdict is Verdict.HARMLESS:
+            return None
+        return self.failed_at or self.open_bounds[0]
+
+    limit_size = fails_from
+
+    def judged(self, **facts: Any) -> Site:
+        """The site with these fields replaced, and the `status` that follows."""
+        site = replace(self, **facts)
+        return replace(site, status=_STATUS.get(site.verdict, SiteStatus.PREDICTED))
+
+
+def limiting(sites: Iterable[Site]) -> list[Site]:
+    """The sites that are not harmless, the first to fail first. Of equals, the surest leads."""
+    left = [site for site in sites if site.fails_from]
+    return sorted(left, key=lambda site: (site.fails_from, list(Verdict).index(site.verdict)))
 
 
 @dataclass(frozen=True)

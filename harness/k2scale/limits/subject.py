@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 from concurrent.futures import wait as wait_for
@@ -43,7 +42,7 @@ class BackgroundTrace:
         workload = find_workload(self._experiment.workload)
         if self._trace or not may_run_compiled_code(build, workload, libraries):
             return
-        library_patterns(build.info.package, workload, libraries)  # Refuses a wrong path now.
+        library_patterns(build, workload, libraries)  # Refuses a wrong path now.
         own = self._experiment
         kept = [
             each for each in others if each.workload != own.workload and own.store and not own.fresh
@@ -113,7 +112,7 @@ class ProbedWorkload:
             resident_bytes=probe.device_held_bytes or 0,
             overshoot=probe.evidence.overshoot,
             probe_id=probe.id,
-            wording=re.sub(r"-?[0-9][0-9,]*", "", probe.evidence.line or ""),
+            wording=probe.evidence.wording,
             unchecked=probe.unchecked,
             budget_bytes=probe.device_budget_bytes,
         )

@@ -86,7 +86,8 @@ class Connection:
     ) -> Transcript:
         """Send a command, and watch until the event `until`, or the end of the child.
 
-        Setting `cancel` ends the child as its deadline would.
+        Setting `cancel` ends the child as its deadline would. A child that announces itself as a
+        `parent` does the work in a fork, and only that is held to the limits.
         """
         transcript = Transcript()
         start = time.monotonic()
@@ -120,7 +121,8 @@ class Connection:
     def _enforce(self, transcript: Transcript, memory_bytes: int, overdue: bool) -> float:
         """Kill a child that is past a limit. Returns the seconds until the next look."""
         began, position = time.monotonic(), transcript.position
-        sample = sample_below(self._root, transcript.memory_files, transcript.has_high_water)
+        root = transcript.last.get("parent", {}).get("pid", self._root)
+        sample = sample_below(root, transcript.memory_files, transcript.has_high_water)
         cost = time.monotonic() - began
         self._read(transcript, 0)
         if transcript.position != position:
@@ -131,7 +133,7 @@ class Connection:
                 KillReason.MEMORY if sample.bytes > memory_bytes else KillReason.DEADLINE
             )
         if transcript.kill_reason:
-            kill_descendants(self._root)
+            kill_descendants(root)
             return _LONGEST_PAUSE
         # Where samples are all that is known of the peak, they come as often as they can.
         unmarked = sample.file_bytes or not transcript.has_high_water

@@ -85,9 +85,9 @@ class Transcript:
             self._add_step(Step(**event["step"]))
 
     @property
-    def position(self) -> tuple[Phase, int, bool]:
+    def position(self) -> tuple[Phase, int, bool, bool]:
         """It changes whenever memory begins to count toward something else."""
-        return self.phase, len(self.baselines), "finished" in self.last
+        return self.phase, len(self.baselines), "finished" in self.last, "parent" in self.last
 
     def add_sample(self, sample: ResidentSample) -> None:
         self._file_bytes = sample.file_bytes

@@ -24,6 +24,9 @@ def to_json(record: Record) -> dict[str, Any]:
     fields = dataclasses.asdict(record)
     if isinstance(record, Probe):
         fields["unchecked"] = record.unchecked
+    for name in {"sites", "predicted"} & set(fields):
+        for site, own in zip(getattr(record, name), fields[name]):
+            own.update(verdict=site.verdict, fails_from=site.fails_from)
     return {"format": FORMAT, "kind": record.KIND, **fields.pop("conditions", {}), **fields}
 
 

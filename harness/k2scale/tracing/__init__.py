@@ -116,9 +116,7 @@ def _make_process(
     cancel: threading.Event | None,
 ) -> TracedProcess:
     workloads = [find_workload(each.workload) for each in experiments]
-    patterns = {
-        p for each in workloads for p in library_patterns(build.info.package, each, libraries)
-    }
+    patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
     for experiment in experiments:
         if experiment.store:
             experiment.store.prepare()

@@ -6,16 +6,19 @@ Costs are counts of executed code blocks. Unlike times, they choose the same siz
 from __future__ import annotations
 
 import math
-from typing import Mapping
+from typing import Collection, Mapping
+
+from k2scale.growth import fit_power_law
 
 FEWEST_SIZES = 3
 """A line, and a size to spare."""
-_WANTED_SIZES = 4
+WANTED_SIZES = 4
 """A parabola, and a size to spare."""
 _TOP = 100_000
 _LONGEST_STEP = 11
-_RUN_BLOCKS = 60_000_000
+RUN_BLOCKS = 60_000_000
 _ALL_BLOCKS = 150_000_000
+_FLAT = 1.5
 
 
 def next_size(smallest: int, costs: Mapping[int, int], failing: float = math.inf) -> int | None:
@@ -25,18 +28,39 @@ def next_size(smallest: int, costs: Mapping[int, int], failing: float = math.inf
         return min(free, default=None)
     top = max(costs)
     # Climb as far as one run stays cheap: some code runs, and some laws prevail, only up there.
-    allowance = max(_RUN_BLOCKS, 2 * min(costs.values()))
+    allowance = max(RUN_BLOCKS, 2 * min(costs.values()))
     above = [size for size in free if top < size <= top * _LONGEST_STEP]
     affordable = [size for size in above if _likely_cost(size, costs) <= allowance]
     if affordable:
         return max(affordable)
     # Then fill in from the top down, as laws are fitted there. Low rungs serve sites that wrap.
     below = [size for size in free if size < top]
-    if len(costs) < _WANTED_SIZES:
+    if len(costs) < WANTED_SIZES:
         return max(below) if below else min(free)
     near_top = sum(size * _LONGEST_STEP >= top for size in costs)
-    wanted = near_top < _WANTED_SIZES or sum(costs.values()) < _ALL_BLOCKS
+    wanted = near_top < WANTED_SIZES or sum(costs.values()) < _ALL_BLOCKS
     return max(below) if below and wanted else None
+
+
+def sizes_beyond(turn: int, traced: Collection[int]) -> list[int]:
+    """With those `traced`, they are enough for a law in the code that runs from `turn` on."""
+    known = [size for size in traced if size >= turn]
+    sizes = (int(max([turn, *known]) * 1.1**step) // 4 * 4 + 4 + step for step in (1, 2, 3))
+    return [*([] if known else [turn]), *sizes][: max(0, WANTED_SIZES - len(known))]
+
+
+def is_cheap(size: int, costs: Mapping[int, int]) -> bool:
+    """Going by the growth among the largest traced sizes."""
+    top = max(costs)
+    if size <= top:
+        return True
+    below = max((each for each in costs if each * 2 <= top), default=min(costs))
+    fixed = min(costs.values())
+    growth = fit_power_law([below, top], [costs[below] - fixed, costs[top] - fixed])
+    # Work that grows by less than the noise of the interpreter's own is taken to be flat.
+    varying = costs[top] - fixed if costs[top] > _FLAT * fixed else 0
+    exponent = max(1.0, growth.exponent) if growth else 1.0
+    return fixed + varying * (size / top) ** exponent <= RUN_BLOCKS
 
 
 def _rungs(smallest: int) -> list[int]:
@@ -45,7 +69,7 @@ def _rungs(smallest: int) -> list[int]:
     So no period makes a staircase look like a line, and a vector loop always has a tail.
     """
     rungs = [2, 3, 5, 7, 10]
-    while sum(size >= smallest for size in rungs) <= _WANTED_SIZES or rungs[-1] * 1.6 < _TOP:
+    while sum(size >= smallest for size in rungs) <= WANTED_SIZES or rungs[-1] * 1.6 < _TOP:
         rungs.append(int(rungs[-1] * 1.6) // 4 * 4 + (len(rungs) + 1) % 3 + 1)
     return [size for size in rungs if size >= smallest]
 

@@ -25,6 +25,8 @@ _NEARLY_LINEAR = 0.9, 1.05
 """Such an exponent is that of a line with a lesser term, which fades at large sizes."""
 _FEWEST_ESTIMATED = 4
 _ESTIMATED_SPAN = 16
+_DOUBLING_SPAN = 1024
+_FEWEST_LEVELS = 10
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,13 @@ class Law:
     coefficients: tuple[Fraction, ...]
     exact: bool = True
     exponent: float = 1
+    logarithmic: bool = False
+    """The value is x (c0 + c1 log2 x) instead."""
 
     def at(self, amount: int) -> Fraction:
+        if self.logarithmic:
+            first, second = self.coefficients
+            return amount * (first + second * Fraction(math.log2(max(amount, 1))))
         x = amount if self.exponent == 1 else Fraction(amount**self.exponent)
         return sum((c * x**power for power, c in enumerate(self.coefficients)), Fraction())
 
@@ -45,7 +52,8 @@ class Law:
         if not self.exact:
             factor = float(f"{float(self.coefficients[1]):.3g}")
             product = variable.strip() if factor == 1 else f"{factor:,.12g}{variable}"
-            return f"about {product}" + f"^{self.exponent:.3g}" * (self.exponent != 1)
+            power = f"^{self.exponent:.3g}" * (self.exponent != 1)
+            return f"about {product}{power}" + " log2 n" * self.logarithmic
         below = functools.reduce(_common_denominator, self.coefficients, 1)
         names = "", variable, f"{variable}^2"
         terms = [_term(int(c * below), name) for c, name in zip(self.coefficients, names) if c]
@@ -153,8 +161,11 @@ def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int)
     sizes = variables[None]
     wide = [index for index in small if sizes[index] * _ESTIMATED_SPAN >= sizes[small[-1]]]
     few = {index: ran[index] for index in small[-_FEWEST_ESTIMATED:]}
+    by_size = {sizes[index]: ran[index] for index in small if ran[index] > 0}
     law = (
-        _closest_estimate(variables, {index: ran[index] for index in wide})
+        _doubling(by_size)
+        or _with_logarithm(by_size)
+        or _closest_estimate(variables, {index: ran[index] for index in wide})
         or _closest_estimate(variables, few)
         or _last_slope([sizes[index] for index in few], list(few.values()))
     )
@@ -162,6 +173,37 @@ def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int)
         return None
     later = [(law.at(variables[law.count][i]), ran[i]) for i in ran if i > small[-1]]
     return law if all(due >= wrap / 2 or due / 2 < seen < due * 2 for due, seen in later) else None
+
+
+def _doubling(values: Mapping[int, int]) -> Law | None:
+    """For a capacity that doubles. It passes a bound once what it must hold passes half of that."""
+    top = {size: y for size, y in values.items() if size * _DOUBLING_SPAN >= max(values)}
+    if len(set(top.values())) < _FEWEST_ESTIMATED or any(y & (y - 1) for y in top.values()):
+        return None
+    ratios = [Fraction(y, size) for size, y in top.items()]
+    held = min(ratios)
+    if max(ratios) > 2 * held:
+        return None
+    # Few sizes fill a capacity to the brim, so the plainest factor that they allow is the likeliest.
+    plain = (Fraction(math.floor(held * below), below) for below in (1, 2, 3, 4))
+    factor = next((each for each in plain if 2 * each > max(ratios)), held)
+    return Law(None, (Fraction(), 2 * factor), exact=False)
+
+
+def _with_logarithm(values: Mapping[int, int]) -> Law | None:
+    """For work in levels, as in a sort: the value for each element rises with each doubling."""
+    if len(values) < _FEWEST_LEVELS:
+        return None
+    levels = [math.log2(size) for size in values]
+    shares = [y / size for size, y in values.items()]
+    mean_level, mean_share = sum(levels) / len(levels), sum(shares) / len(shares)
+    step = sum((x - mean_level) * (y - mean_share) for x, y in zip(levels, shares))
+    step /= sum((x - mean_level) ** 2 for x in levels)
+    base = mean_share - step * mean_level
+    on_course = all(abs(base + step * x - y) <= 0.6 * step for x, y in zip(levels, shares))
+    if not (on_course and shares[-1] >= 2 * shares[0] and shares[-1] > shares[-3]):
+        return None
+    return Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
 
 
 def _last_slope(sizes: Sequence[int], values: Sequence[int]) -> Law | None:

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import fnmatch
 import threading
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any, Mapping, Sequence
+from typing import Any, Sequence
 
 from k2scale.errors import UnavailableError
-from k2scale.records import Budget
+from k2scale.records import Budget, KillReason, Outcome, Probe
 from k2scale.runner.catalog import is_shipped
 from k2scale.runner.connection import Connection, WorkerHost, why_it_ended
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
 from k2scale.runner.machine import available_memory
-from k2scale.runner.reuse import content_hash
+from k2scale.runner.prober import Prober
 from k2scale.runner.transcript import Transcript
-from k2scale.symbols import short_name
-from k2scale.tracing.sites import Instruction
+from k2scale.tracing.exchange import Exchange, Log, Point, Report, Script
+from k2scale.tracing.libraries import is_traced
 
 # Valgrind runs one thread at a time, and a loop that is not split up has plainer laws.
 _ENVIRONMENT = {
@@ -29,6 +27,8 @@ _ENVIRONMENT = {
     "PYTHONHASHSEED": "0",
 }
 _IMPORT_SECONDS = 1800.0
+# A run has hung once it has taken this long, and this many times the slowest one before it.
+_HANG_SECONDS, _HANG_FACTOR = 60, 50
 
 
 class CancelledError(Exception):
@@ -49,13 +49,14 @@ class TracedProcess:
         self.opening = Transcript()
         self._launcher, self._workloads, self._cancel = launcher, workloads, cancel
         self._connection: Connection | None = None
+        self.file = Exchange()
 
     def start(self) -> None:
         if self._connection and self._connection.alive:
             return
-        self.close()
+        self._hang_up()
         build = replace(self.build, env={**self.build.env, **_ENVIRONMENT})
-        self._connection = Connection(build, self._launcher)
+        self._connection = Connection(build, [*self._launcher, f"--exchange={self.file.path}"])
         opening = {
             "path": "",
             "source": "",
@@ -80,33 +81,66 @@ class TracedProcess:
         return seen
 
     def close(self) -> None:
+        self._hang_up()
+        self.file.close()
+
+    def _hang_up(self) -> None:
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
 
 
 class TracedHost(WorkerHost):
-    """Makes a Prober's probes traced runs. All of them share a fork, until one fails."""
+    """Makes a Prober's probes traced runs or rehearsals. They share a fork, until a run fails."""
 
     def __init__(
         self, process: TracedProcess, workload: Declaration, limits: Budget, patterns: Sequence[str]
     ) -> None:
         super().__init__(process.build, workload, "cpu", limits)
-        self.checking = False
-        """Whether a run ends with the workload's check."""
         self.transcripts: list[Transcript] = []
         """Those that tell what the workload has read."""
-        self.maxima: Mapping[Instruction, int] = {}
-        self.blocks = 0
-        """With `maxima`, what the latest run that passed gave."""
+        self.points: dict[int, Point] = {}
+        """By key, in the order in which they first ran."""
         self._process, self._patterns = process, patterns
-        self._instructions: dict[str, Instruction] = {}
+        self._script: Script | None = None
+        self._checking, self._slowest = False, 0.0
+        self._traced_sizes: set[int] = set()
+
+    def trace(self, prober: Prober, size: int) -> tuple[Probe, Report | None]:
+        """One run. There is a report if the operation finished."""
+        self._script = None
+        probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
+        if probe.outcome is Outcome.OK:
+            self._traced_sizes.add(size)
+            self._slowest = max(self._slowest, probe.wall_seconds)
+            if report is None:
+                raise UnavailableError(
+                    f"{self._process.build.python} starts another program, which is not traced. "
+                    "Give --python the interpreter itself, as `sys.executable` names it."
+                )
+        for point in report.new_points if report else ():
+            # The process also watches the libraries of the other workloads.
+            if not point.code.path or is_traced(point.code.path, tuple(self._patterns)):
+                self.points[point.key] = point
+        return probe, report
+
+    def rehearse(
+        self, prober: Prober, size: int, script: Script, check: bool = True
+    ) -> tuple[Probe, Log]:
+        self._script, self._checking = script, check
+        return prober.probe(size, fresh=True), self._process.file.read_log()
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
-        command = {**fields, "check": self.checking}
-        seen = self._exchange(command, "maxima", self._limits.memory_bytes, seconds)
-        if "maxima" in seen.last:
-            self._read_report(seen.last.pop("maxima")["report"])
+        if self._slowest:
+            seconds = min(seconds, max(_HANG_SECONDS, _HANG_FACTOR * self._slowest))
+        self._process.start()
+        self._process.file.begin(self._script)
+        command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
+        # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
+        command["stage"] = fields["size"] in self._traced_sizes
+        seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
+        if self._script and self._process.file.read_log().overdue:
+            seen.kill_reason = KillReason.DEADLINE
         return seen
 
     def close(self) -> None:
@@ -123,45 +157,11 @@ class TracedHost(WorkerHost):
         source = str(workload.path), workload.source, _search_path(workload)
         command = {**command, "task": "trace", "workload": source}
         seen = self._process.exchange(command, until, memory_bytes, seconds)
-        self._answering = until in seen.last and "exited" not in seen.last
+        ending = seen.last.get("exited")
+        self._answering = ending.get("parent_lives", False) if ending else until in seen.last
         if seen.reads or not self.transcripts:
             self.transcripts.append(seen)
         return seen
-
-    def _read_report(self, report: str) -> None:
-        if not report:
-            raise UnavailableError(
-                f"{self._process.build.python} starts another program, which is not traced. "
-                "Give --python the interpreter itself, as `sys.executable` names it."
-            )
-        maxima = {}
-        for kind, number, *fields in (line.split("\t") for line in report.splitlines()):
-            if kind == "blocks":
-                self.blocks = int(number)
-            elif kind == "site":
-                self._describe(number, *fields)
-            elif number in self._instructions:
-                maxima[self._instructions[number]] = int(fields[0])
-        self.maxima = maxima
-
-    def _describe(
-        self, address: str, bits: str, path: str, offset: str, symbol: str, file: str, line: str
-    ) -> None:
-        self._instructions.pop(address, None)
-        # The process also watches the libraries of the other workloads.
-        if any(fnmatch.fnmatchcase(path, pattern) for pattern in self._patterns):
-            function = short_name(symbol, templates=True)
-            location = f"{PurePath(file).name}:{line}" if file else None
-            self._instructions[address] = Instruction(
-                PurePath(path).name, int(offset), int(bits), function, location, _digest(path)
-            )
-
-
-def _digest(path: str) -> str | None:
-    try:
-        return content_hash(path, Path(path).stat())[:12]
-    except OSError:  # A workload may load a library from a file that it then removes.
-        return None
 
 
 def _search_path(workload: Declaration) -> list[str]:

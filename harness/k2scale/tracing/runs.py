@@ -2,27 +2,29 @@
 
 from __future__ import annotations
 
-import math
+import re
 import time
 from dataclasses import replace
+from pathlib import PurePath
 from typing import Sequence
 
 from k2scale.progress import Progress
-from k2scale.records import Outcome, Probe, Site, Trace
+from k2scale.records import Outcome, Probe, Trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.runner.reuse import was_disturbed
-from k2scale.tracing.ladder import FEWEST_SIZES, next_size
+from k2scale.tracing.ladder import FEWEST_SIZES
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
-from k2scale.tracing.sites import TracedRun, find_sites
+from k2scale.tracing.rehearsals import Rehearser
+from k2scale.tracing.sites import find_cohorts
+from k2scale.tracing.survey import Survey
 
-METHOD = 4
+METHOD = 5
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
-# A run has hung once it has taken this long, and this many times the slowest one before it.
-_HANG_SECONDS, _HANG_FACTOR = 60, 50
+_UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
 _MANY_WRAPS = 8
 
 
@@ -32,7 +34,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
     began = time.monotonic()
-    patterns = library_patterns(build.info.package, workload, libraries)
+    patterns = library_patterns(build, workload, libraries)
     host = TracedHost(process, workload, experiment.limits, patterns)
     with Prober(build, _on_cpu(experiment, workload), host) as prober:
         options = convert_options(prober.workload, experiment.options)
@@ -70,21 +72,28 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
 
 
 def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
-    runs, failure = _climb(prober, host, progress)
-    trace = Trace(
-        prober.conditions,
-        traced_sizes=[run.size for run in runs],
-        sites=[],
-        libraries=sorted({each.library for run in runs for each in run.maxima}),
-        met_budget=bool(failure and failure.outcome.is_wall),
-    )
-    if failure and len(runs) < FEWEST_SIZES:
+    survey = Survey(prober, host, progress)
+    survey.climb()
+    runs, failure = survey.runs, survey.failure
+    trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
+    if failure and _lacks_instruction(failure):
+        trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=_failure_words(failure))
+    elif failure and len(runs) < FEWEST_SIZES:
         trace = replace(trace, outcome=failure.outcome, summary=_failure_words(failure))
         if not failure.operation_ran:
             return trace
     else:
-        sites = find_sites(runs, prober.counts)
-        trace = replace(trace, sites=_without_hashes(sites, runs[-1].size, prober, host))
+        growths, turns = survey.fit()
+        if __import__("os").environ.get("DBG"): print("   turns", len(host.points), [(t.size, t.limit, t.point.code.function[:40]) for t in turns][:8], file=__import__("sys").stderr)
+        rehearser = Rehearser(prober, host, survey.costs, turns, progress)
+        sites = sorted(rehearser.settle(find_cohorts(growths)), key=lambda site: site.size)
+        # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
+        sites = [s for s in sites if s.fails_from or s.size * _MANY_WRAPS > runs[-1].size]
+        trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
+    ran = (host.points[key] for run in runs for key in run.ranges if key in host.points)
+    libraries = sorted({PurePath(path).name for path in {each.code.path for each in ran} if path})
+    trace = replace(trace, traced_sizes=sorted(survey.costs), libraries=libraries)
+    if trace.outcome is Outcome.OK:
         trace = replace(trace, summary=f"{_findings(trace)} {_failure_words(failure)}".strip())
     if failure and was_disturbed(failure):
         return trace
@@ -92,35 +101,8 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     return replace(trace, dependencies=list(dict.fromkeys(read)))
 
 
-def _climb(
-    prober: Prober, host: TracedHost, progress: Progress
-) -> tuple[list[TracedRun], Probe | None]:
-    """The runs that passed, in order of size, and the smallest that failed."""
-    runs: list[TracedRun] = []
-    costs: dict[int, int] = {}
-    failure, slowest = None, 0.0
-    while size := next_size(prober.smallest, costs, failure.size if failure else math.inf):
-        progress.doing(f"Tracing {prober.conditions.workload.name} at size {size:,}")
-        patience = max(_HANG_SECONDS, _HANG_FACTOR * slowest) if runs else math.inf
-        probe = prober.probe_within(size, patience) or Probe(
-            prober.conditions, size, Outcome.TIMEOUT
-        )
-        if probe.outcome is Outcome.OK:
-            runs.append(TracedRun(size, prober.counts(size), host.maxima))
-            costs[size], slowest = host.blocks, max(slowest, probe.wall_seconds)
-        else:
-            failure = probe
-    return sorted(runs, key=lambda run: run.size), failure
-
-
-def _without_hashes(sites: list[Site], top: int, prober: Prober, host: TracedHost) -> list[Site]:
-    """Drop the sites that have wrapped many times by the size `top`, if its result is right."""
-    others = [site for site in sites if site.bits == 16 or site.size * _MANY_WRAPS > top]
-    if len(others) == len(sites) or "check" not in prober.workload.functions:
-        return sites
-    host.checking = True
-    probe = prober.probe(top, fresh=True)
-    return others if probe.outcome is Outcome.OK and probe.checked else sites
+def _lacks_instruction(failure: Probe) -> re.Match[str] | None:
+    return _UNKNOWN_INSTRUCTION.search(failure.evidence.stderr)
 
 
 def _findings(trace: Trace) -> str:
@@ -136,6 +118,12 @@ def _failure_words(failure: Probe | None) -> str:
         return ""
     if failure.outcome is Outcome.UNSUPPORTED:
         return failure.evidence.summary
+    if unknown := _lacks_instruction(failure):
+        kind = "AVX-512" if unknown[1] == "0x62" else "an instruction"
+        return (
+            f"Valgrind lacks {kind}, which the library ran at size {failure.size:,}. "
+            "Build it for an older processor, as with -march=haswell."
+        )
     advice = {
         Outcome.OOM: "Traced runs need more memory than probes: raise --memory.",
         Outcome.TIMEOUT: "Traced runs are about 15 times slower than probes.",

@@ -1,4 +1,4 @@
-"""Valgrind from conda-forge, and the tool of maxima.c, compiled into the cache on first use."""
+"""Valgrind from conda-forge, and the tool in tool/, compiled into the cache on first use."""
 
 from __future__ import annotations
 
@@ -16,8 +16,8 @@ from k2scale.progress import Progress
 # The tool is linked against valgrind's internals, so the version is exact.
 _VALGRIND = "3.27.1"
 _COMPILER = "gcc_impl_linux-64", "13"
-_SOURCE = Path(__file__).with_name("maxima.c")
-_TOOL = f"{_SOURCE.stem}-amd64-linux"
+_SOURCES = sorted(Path(__file__).with_name("tool").glob("*.[ch]"))
+_NAME = "maxima"
 _PRELOAD = "vgpreload_core-amd64-linux.so"
 
 # As valgrind builds its own tools: without libc, and at an address that no program uses.
@@ -27,11 +27,12 @@ _COMPILE = (
 )
 _LINK = (
     "-static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,-Ttext-segment=0x58000000 "
-    "-Wl,--wrap=vgPlain_di_notify_mmap,--wrap=sanityCheckIRSB "
+    "-Wl,--wrap=vgPlain_di_notify_mmap,--wrap=sanityCheckIRSB,--wrap=do_minimal_initial_iropt_BB "
     "-lcoregrind-amd64-linux -lvex-amd64-linux -lgcc -lgcc-sup-amd64-linux"
 )
 _OPTIONS = (
     "--quiet --command-line-only=yes --vgdb=no --run-libc-freeres=no --run-cxx-freeres=no "
+    "--enable-debuginfod=no --sigill-diagnostics=yes "
     # A thread that spins must not keep the one that it waits for from running.
     "--fair-sched=yes "
     # Most code runs once, while libraries load, so translating it fast beats translating it well.
@@ -58,19 +59,21 @@ def tracer_command(patterns: Iterable[str], progress: Progress) -> list[str]:
     launcher = ["env", f"VALGRIND_LIB={tool.path}", str(valgrind.path / "bin" / "valgrind")]
     libraries = [f"--watch={pattern}" for pattern in patterns]
     libraries += [f"--unused=*/lib{name}*.so*" for name in _GPU_ONLY]
-    return [*launcher, f"--tool={_SOURCE.stem}", *_OPTIONS.split(), *libraries]
+    return [*launcher, f"--tool={_NAME}", *_OPTIONS.split(), *libraries]
 
 
 def _build_tool(valgrind: Entry, progress: Progress) -> Entry:
-    entry = Entry.named(Kind.RUNTIME, "tracer", valgrind.id, _SOURCE.read_text(), _COMPILE, _LINK)
+    texts = (path.read_text() for path in _SOURCES)
+    entry = Entry.named(Kind.RUNTIME, "tracer", valgrind.id, *texts, _COMPILE, _LINK)
 
     def make() -> Manifest:
         compiler = _find_compiler(progress)
         progress.doing("Compiling the tracer")
         folders = [f"-I{valgrind.path}/include/valgrind", f"-L{valgrind.path}/lib/valgrind"]
-        files = [str(_SOURCE), "-o", str(entry.path / _TOOL)]
+        files = [str(path) for path in _SOURCES if path.suffix == ".c"]
+        files += ["-o", str(entry.path / f"{_NAME}-amd64-linux")]
         command = [compiler, *_COMPILE.split(), *folders, *files, *_LINK.split()]
-        run_logged(command, entry.log, f"{compiler} failed on {_SOURCE.name}")
+        run_logged(command, entry.log, f"{compiler} failed on the tracer")
         (entry.path / _PRELOAD).symlink_to(valgrind.path / "libexec" / "valgrind" / _PRELOAD)
         return Manifest(uses=[valgrind.id])
 

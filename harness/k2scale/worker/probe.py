@@ -68,6 +68,12 @@ def _run_phases(
 
     # What the operation freed must not count against the check.
     meter.reset_peak()
+    check_result(channel, workload, inputs, result, expected)
+
+
+def check_result(
+    channel: Channel, workload: Workload, inputs: Any, result: Any, expected: dict[str, int]
+) -> None:
     channel.send("phase", name="check")
     observed = workload.observed(result)
     channel.send("observed", counts=observed)

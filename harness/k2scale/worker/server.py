@@ -13,18 +13,19 @@ import resource
 import select
 import signal
 import sys
+from functools import partial
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NoReturn
 
 from k2scale.worker import meter, processes, reads
 from k2scale.worker.channel import Channel
+from k2scale.worker.forks import run_in_fork
 from k2scale.worker.probe import run_probe
 from k2scale.worker.trace import run_traces
 from k2scale.worker.workload import Workload, answer_questions
 
 _ENDING_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP}
 _TASKS = {"probe": run_probe, "questions": answer_questions, "trace": run_traces}
-_FIRST_FOR_THE_OOM_KILLER = "1000"
 
 
 def guard(command_fd: int, report_fd: int) -> NoReturn:
@@ -80,12 +81,8 @@ def serve(channel: Channel) -> NoReturn:
         gc.freeze()
         channel.send("ready", pid=os.getpid(), resident_bytes=meter.resident_bytes())
         for command in iter(channel.receive, {}):
-            child = os.fork()
-            if child == 0:
-                _run_task(channel, Workload(code, opening["device"]), command)
-            status = os.waitpid(child, 0)[1]
-            processes.end_own_descendants()
-            channel.send("exited", status=status)
+            task = partial(_TASKS[command["task"]], channel, Workload(code, opening["device"]))
+            channel.send("exited", status=run_in_fork(channel, partial(task, command)))
     except BaseException as error:
         channel.send_failure(error)
     finally:
@@ -101,22 +98,3 @@ def _preload(entries: list[str], shared: bool) -> None:
         except Exception:
             if not shared:
                 raise
-
-
-def _run_task(channel: Channel, workload: Workload, command: dict[str, Any]) -> NoReturn:
-    status = 1
-    try:
-        processes.die_with_parent()
-        os.setpgid(0, 0)
-        channel.claim()
-        with contextlib.suppress(OSError):
-            Path("/proc/self/oom_score_adj").write_text(_FIRST_FOR_THE_OOM_KILLER)
-        _TASKS[command["task"]](channel, workload, command)
-        status = 0
-    except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-    except BaseException as error:
-        channel.send_failure(error)
-    finally:
-        # No destructors: freeing gigabytes one object at a time is slow, and proves nothing.
-        os._exit(status)

@@ -1,17 +1,25 @@
-"""Runs of a workload under the tool of tracing/maxima.c, as their own process sees them."""
+"""Runs of a workload under the tool of tracing/tool, as their own process sees them."""
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
 import os
 import sys
-import tempfile
+from functools import partial
+from pathlib import Path
 from typing import Any
 
-from k2scale.worker import reads
+from k2scale.worker import processes, reads
 from k2scale.worker.channel import Channel
+from k2scale.worker.forks import run_in_fork
+from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
-_CLEAR, _REPORT = 0x6B320001, 0x6B320002
+_ORDERS = range(0x6B320001, 0x6B32000A)
+_COUNT, _CLEAR, _REPORT, _LIMIT, _ARM, _DISARM, _COMPARISON, _CONSTRUCTOR, _SIGN_BITS = _ORDERS
+_C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
+_RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
 
 
 def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> None:
@@ -21,35 +29,77 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     workload = Workload(compile(source, path, "exec", dont_inherit=True, optimize=0), "cpu")
     workload.load()
     reads.note_shared_libraries()
+    processes.adopt_orphans()
+    _name_integer_functions()
+    staged: dict[int, Any] = {}
     while command:
         if "ask" in command:
             channel.send("answer", value=answer(workload, command))
+        elif not command["rehearse"]:
+            staged.clear()
+            _trace(channel, workload, command)
         else:
-            channel.send("maxima", report=_trace(channel, workload, command))
+            # Only forks run on these inputs, so they serve every rehearsal of their size.
+            if command["stage"] and command["size"] not in staged:
+                staged = {command["size"]: _set_up(channel, workload, command)}
+            rehearse = partial(_rehearse, channel, workload, command, staged)
+            if not _can_fork():
+                return rehearse()
+            channel.send("parent", pid=os.getpid())
+            channel.send("exited", status=run_in_fork(channel, rehearse), parent_lives=True)
         command = channel.receive()
 
 
-def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> str:
+def _set_up(channel: Channel, workload: Workload, command: dict[str, Any]) -> Any:
     channel.send("phase", name="setup")
-    _order(_CLEAR, _REPORT)  # The cost of a run counts from here.
-    inputs = workload.call("setup", command["options"], command["size"], "cpu")
+    return workload.call("setup", command["options"], command["size"], "cpu")
+
+
+def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
+    _order(_COUNT)
+    inputs = _set_up(channel, workload, command)
     channel.send("phase", name="run")
     _order(_CLEAR)
     result = workload.module.run(inputs)
-    report = _order(_REPORT)
+    _order(_REPORT)
     reads.note_shared_libraries()
+    channel.send("phase", name="done")
+    channel.send("traced")
+
+
+def _rehearse(
+    channel: Channel, workload: Workload, command: dict[str, Any], staged: dict[int, Any]
+) -> None:
+    _order(_LIMIT)
+    size = command["size"]
+    inputs = staged[size] if size in staged else _set_up(channel, workload, command)
+    channel.send("phase", name="run")
+    _order(_ARM)
+    result = workload.module.run(inputs)
+    _order(_DISARM)
+    reads.note_shared_libraries()
+    channel.send("finished")
     if command["check"]:
-        channel.send("phase", name="check")
-        workload.module.check(inputs, result)
-    channel.send("phase", name="done", checked=command["check"])
-    return report
+        check_result(channel, workload, inputs, result, workload.counts(size, command["options"]))
+    else:
+        channel.send("phase", name="done")
 
 
-def _order(*orders: int) -> str:
-    """Give the tool orders, and return what it wrote. With no tool, that is nothing."""
-    with tempfile.TemporaryFile(buffering=0) as file:
-        for order in orders:
-            file.seek(0)
-            file.seek(order)
-        file.seek(0)
-        return os.fsdecode(file.read())
+def _can_fork() -> bool:
+    """A fork would wait for ever for a pool of threads or processes that earlier runs started."""
+    threads = list(Path("/proc/self/task").iterdir())
+    return len(threads) == 1 and not processes.descendants(os.getpid())
+
+
+def _name_integer_functions() -> None:
+    _order(_SIGN_BITS, 3 if sys.version_info >= (3, 12) else 0)
+    _order(_COMPARISON, ctypes.c_void_p.from_address(id(int) + _RICHCOMPARE_OFFSET).value)
+    for name in _C_TYPES:
+        function = getattr(ctypes.pythonapi, f"PyLong_From{name}")
+        _order(_CONSTRUCTOR, ctypes.cast(function, ctypes.c_void_p).value)
+
+
+def _order(order: int, argument: int | None = None) -> None:
+    """The tool sees the call, which then fails, as there is no such file."""
+    with contextlib.suppress(OSError):
+        os.lseek(order, argument or 0, os.SEEK_SET)

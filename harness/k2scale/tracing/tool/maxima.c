@@ -1,0 +1,286 @@
+/* A valgrind tool that keeps the range of each narrow integer, and rehearses its overflow.
+
+   SPDX-License-Identifier: GPL-2.0-or-later
+   It links valgrind's core, hence the licence. It is a separate program, which toolchain.py
+   compiles on the user's machine. This file takes its options and orders, and writes its reports.
+
+     --watch=PATTERN    the paths of the code that is traced; like the next two, it may be repeated
+     --unused=PATTERN   libraries that are loaded but never called, and so need no initializing
+     --loader=PATTERN   the dynamic loader
+     --exchange=PATH    the file that reports go to, and that a rehearsal's script comes from
+
+   The traced program gives an order by seeking a file whose number is that order, which Python can
+   do with no extension. The offset is the order's argument.
+*/
+
+#include "tool.h"
+
+/* as in worker/trace.py */
+enum { COUNT = 0x6b320001, CLEAR, REPORT, LIMIT, ARM, DISARM, COMPARISON, CONSTRUCTOR, SIGN_BITS };
+
+#define LONG_MAX 0x7fffffffffffffffLL
+#define INT_MAX 0x7fffffff
+
+typedef struct File {
+  struct File *next;
+  UWord identity;
+  Role role;
+} File;
+
+static XArray *patterns[OTHER];
+static const HChar *exchange_path;
+static VgHashTable *files, *points_by_key;
+static XArray *points; /* in the order in which they first ran */
+static ULong blocks_run, blocks_uncounted;
+
+/* ---- Which file some code belongs to ---- */
+
+static UWord mix(UWord a, UWord b) {
+  UWord product = (a ^ a >> 29) * 0x9e3779b97f4a7c15ULL;
+  return (product ^ product >> 32) + b;
+}
+
+static Role role_of_path(const HChar *path) {
+  for (Role role = 0; role < OTHER; role++)
+    for (Word i = 0; i < VG_(sizeXA)(patterns[role]); i++)
+      if (VG_(string_match)(ITEM(const HChar *, patterns[role], i), path)) return role;
+  return OTHER;
+}
+
+/* This is asked for every block of code, so each file is matched only once. */
+Role role_at(Addr address) {
+  const NSegment *segment = VG_(am_find_nsegment)(address);
+  const HChar *path = segment ? VG_(am_get_filename)(segment) : NULL;
+  if (!path) return OTHER;
+  UWord identity = mix(segment->dev, segment->ino);
+  File *file = VG_(HT_lookup)(files, identity);
+  if (!file) {
+    file = VG_(malloc)("file", sizeof(File));
+    *file = (File){.identity = identity, .role = role_of_path(path)};
+    VG_(HT_add_node)(files, file);
+  }
+  return file->role;
+}
+
+static ULong offset_in_file(const NSegment *segment, Addr address) {
+  return address - segment->start + segment->offset;
+}
+
+/* ---- Points ---- */
+
+UWord key_at(Addr address, Int bits, Use use, Side side) {
+  const NSegment *segment = VG_(am_find_nsegment)(address);
+  UWord place = mix(mix(segment->dev, segment->ino), offset_in_file(segment, address));
+  return mix(place, bits << 8 | use << 2 | side);
+}
+
+static void forget(Point *point) {
+  point->low = LONG_MAX, point->high = -LONG_MAX;
+  for (Int lane = 0; lane < LANES; lane++)
+    point->lane_lows[lane] = INT_MAX, point->lane_highs[lane] = -INT_MAX;
+}
+
+Point *find_point(UWord key) { return VG_(HT_lookup)(points_by_key, key); }
+
+Point *point_number(Word number) {
+  return number < VG_(sizeXA)(points) ? ITEM(Point *, points, number) : NULL;
+}
+
+static void gather(Point *point) {
+  for (Int lane = 0; lane < LANES && point->lane_lows[lane] <= point->lane_highs[lane]; lane++) {
+    point->low = VG_MIN(point->low, point->lane_lows[lane]);
+    point->high = VG_MAX(point->high, point->lane_highs[lane]);
+  }
+  if (!point->source) return;
+  gather(point->source);
+  point->low = VG_MIN(point->low, point->source->low);
+  point->high = VG_MAX(point->high, point->source->high);
+}
+
+Long high_of(Point *point) {
+  gather(point);
+  union { Long bits; double real; } high = {point->high};
+  if (!point->is_float) return point->high;
+  return high.real > 0 && high.real < LONG_MAX ? high.real : 0;
+}
+
+Long limit_of(Point *point) { return point->rival ? high_of(point->rival) : point->limit; }
+
+Point *point_of(UWord key, Addr address, Int bits, Use use) {
+  Point *point = find_point(key);
+  if (!point) {
+    point = VG_(malloc)("point", sizeof(Point));
+    *point = (Point){.key = key, .bits = bits, .use = use};
+    forget(point);
+    VG_(HT_add_node)(points_by_key, point);
+    VG_(addToXA)(points, &point);
+  }
+  point->address = address;
+  return point;
+}
+
+/* ---- The linker's --wrap sends these calls of the core here. ---- */
+
+/* Reading the symbols and unwind tables of every library takes longer than all traced runs. */
+ULong __real_vgPlain_di_notify_mmap(Addr address, Bool allow_own_files, Int fd);
+ULong __wrap_vgPlain_di_notify_mmap(Addr address, Bool allow_own_files, Int fd) {
+  if (role_at(address) != WATCHED) return 0;
+  return __real_vgPlain_di_notify_mmap(address, allow_own_files, fd);
+}
+
+/* A type check of each translation, which only serves those who change a tool. */
+void __wrap_sanityCheckIRSB(void) {}
+
+/* A tool's own turn comes after the optimizer's, which blurs what each instruction did. */
+IRSB *__real_do_minimal_initial_iropt_BB(IRSB *block);
+IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
+  Int first = 0;
+  while (block->stmts[first]->tag != Ist_IMark) first++;
+  Addr address = block->stmts[first]->Ist.IMark.addr;
+  if (!checking && role_at(address) == WATCHED) block = watch_uses(block);
+  return __real_do_minimal_initial_iropt_BB(watch_python(block, address));
+}
+
+/* ---- Work that the program is spared ---- */
+
+/* A block that only returns to its caller. */
+static IRSB *just_return(IRSB *original) {
+  IRSB *block = deepCopyIRSBExceptStmts(original);
+  IRExpr *top = assign(block, IRExpr_Get(REGISTER(RSP), Ity_I64));
+  IRExpr *popped = assign(block, IRExpr_Binop(Iop_Add64, top, mkIRExpr_HWord(8)));
+  block->next = assign(block, IRExpr_Load(Iend_LE, Ity_I64, top));
+  block->jumpkind = Ijk_Ret;
+  addStmtToIRSB(block, IRStmt_Put(REGISTER(RSP), popped));
+  return block;
+}
+
+/* What the loader calls is an initializer. Those of GPU libraries are a third of the start. */
+static IRSB *skip_unused(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
+                         const VexGuestExtents *extents, const VexArchInfo *host,
+                         IRType guest_word, IRType host_word) {
+  Bool is_unused = role_at(closure->readdr) == UNUSED;
+  if (is_unused && role_at(*(Addr *)VG_(get_SP)(closure->tid)) == LOADER) return just_return(block);
+  return block;
+}
+
+/* ---- Reports. Each field of text ends in a NUL, the one character that no name can hold. ---- */
+
+Int open_exchange(Int flags) { return VG_(fd_open)(exchange_path, flags, 0); }
+
+void send(XArray *text) {
+  Int fd = open_exchange(VKI_O_WRONLY | VKI_O_APPEND);
+  if (VG_(sizeXA)(text)) VG_(write)(fd, VG_(indexXA)(text, 0), VG_(sizeXA)(text));
+  VG_(close)(fd);
+  VG_(deleteXA)(text);
+}
+
+void add_field(XArray *text, const HChar *field) {
+  VG_(addBytesToXA)(text, field, VG_(strlen)(field) + 1);
+}
+
+static void add_number(XArray *text, Long number) {
+  VG_(xaprintf)(text, "%lld", number);
+  add_field(text, "");
+}
+
+/* Five fields: library, offset, function, file and line. */
+void add_code(XArray *text, Addr address) {
+  const NSegment *segment = address ? VG_(am_find_nsegment)(address) : NULL;
+  const HChar *function, *file;
+  UInt line;
+  DiEpoch now = VG_(current_DiEpoch)();
+  add_field(text, segment ? VG_(am_get_filename)(segment) : "");
+  add_number(text, segment ? offset_in_file(segment, address) : 0);
+  add_field(text, VG_(get_fnname)(now, address, &function) ? function : "");
+  if (!VG_(get_filename_linenum)(now, address, &file, NULL, &line)) file = "", line = 0;
+  add_field(text, file);
+  add_number(text, line);
+}
+
+static void describe(XArray *text, Point *point) {
+  add_number(text, point->key);
+  add_number(text, point->bits);
+  add_number(text, point->use);
+  add_number(text, point->made);
+  add_code(text, point->address);
+  point->described = True;
+}
+
+/* The blocks run and the number of rows; a row for each point that ran; the new points as text. */
+static void report(void) {
+  XArray *numbers = VG_(newXA)(VG_(malloc), "numbers", VG_(free), sizeof(HChar));
+  XArray *text = VG_(newXA)(VG_(malloc), "text", VG_(free), sizeof(HChar));
+  Long head[] = {blocks_run - blocks_uncounted, 0};
+  VG_(addBytesToXA)(numbers, head, sizeof head);
+  for (Word i = 0; i < VG_(sizeXA)(points); i++) {
+    Point *point = ITEM(Point *, points, i);
+    gather(point);
+    if (point->high == -LONG_MAX) continue;
+    if (point->address && role_at(point->address) != WATCHED) continue; /* It was unloaded. */
+    if (!point->described) describe(text, point);
+    Long row[] = {point->key, point->low, high_of(point), limit_of(point)};
+    VG_(addBytesToXA)(numbers, row, sizeof row);
+    head[1]++;
+  }
+  VG_(memcpy)(VG_(indexXA)(numbers, 0), head, sizeof head);
+  send(numbers);
+  send(text);
+}
+
+/* ---- Orders from the traced program ---- */
+
+static void clear(void) {
+  for (Word i = 0; i < VG_(sizeXA)(points); i++) forget(ITEM(Point *, points, i));
+}
+
+static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count) {
+  switch (number == __NR_lseek ? (Int)arguments[0] : 0) {
+    case COUNT: blocks_uncounted = blocks_run; break;
+    case CLEAR: clear(); break;
+    case REPORT: report(); break;
+    case LIMIT: limit_work(blocks_run); break;
+    case ARM: clear(), arm(); break;
+    case DISARM: disarm(); break;
+    case COMPARISON: note_comparison(arguments[1]); break;
+    case CONSTRUCTOR: note_constructor(arguments[1]); break;
+    case SIGN_BITS: note_sign_bits(arguments[1]); break;
+  }
+}
+
+static void count_blocks(ThreadId thread, ULong blocks) {
+  blocks_run = blocks;
+  end_if_overdue(blocks);
+}
+
+/* ---- Registration ---- */
+
+static Bool take_option(const HChar *option) {
+  const HChar *pattern;
+  if VG_STR_CLO(option, "--watch", pattern) VG_(addToXA)(patterns[WATCHED], &pattern);
+  else if VG_STR_CLO(option, "--unused", pattern) VG_(addToXA)(patterns[UNUSED], &pattern);
+  else if VG_STR_CLO(option, "--loader", pattern) VG_(addToXA)(patterns[LOADER], &pattern);
+  else return VG_STR_CLO(option, "--exchange", exchange_path);
+  return True;
+}
+
+static void nothing(void) {}
+static void at_exit(Int status) {}
+static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes r) {}
+
+static void register_tool(void) {
+  VG_(details_name)("maxima");
+  VG_(details_description)("the range of each narrow integer, and rehearsals of its overflow");
+  VG_(details_copyright_author)("Part of k2scale. GPL-2.0-or-later.");
+  VG_(details_bug_reports_to)("k2scale's issue tracker");
+  VG_(basic_tool_funcs)(nothing, skip_unused, at_exit);
+  VG_(needs_command_line_options)(take_option, nothing, nothing);
+  VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
+  VG_(track_stop_client_code)(count_blocks);
+  for (Role role = 0; role < OTHER; role++)
+    patterns[role] = VG_(newXA)(VG_(malloc), "patterns", VG_(free), sizeof(HChar *));
+  points = VG_(newXA)(VG_(malloc), "points", VG_(free), sizeof(Point *));
+  points_by_key = VG_(HT_construct)("points");
+  files = VG_(HT_construct)("files");
+}
+
+VG_DETERMINE_INTERFACE_VERSION(register_tool)

@@ -1,0 +1,80 @@
+/* The two places at which CPython's own integers matter: a guard, and a value that is read.
+
+   SPDX-License-Identifier: GPL-2.0-or-later
+
+   The interpreter is not traced, so the program names the functions to follow.
+*/
+
+#include "tool.h"
+
+enum { DIGIT_BITS = 30, MOST_CONSTRUCTORS = 8 };
+
+typedef struct { UWord references, type; Long length; UInt digits[]; } Integer;
+
+static Addr comparison, constructors[MOST_CONSTRUCTORS];
+static Int constructor_count;
+static Bool constructors_followed;
+static Int sign_bits; /* From Python 3.12 on, the lowest bits of the length hold the sign. */
+
+void note_sign_bits(Int bits) { sign_bits = bits; }
+
+void note_comparison(Addr function) {
+  comparison = function;
+  VG_(discard_translations)(function, 1, "comparison");
+}
+
+void note_constructor(Addr function) {
+  if (constructor_count < MOST_CONSTRUCTORS) constructors[constructor_count++] = function;
+}
+
+/* Only a rehearsal pays for these. */
+void follow_constructors(void) {
+  constructors_followed = True;
+  for (Int i = 0; i < constructor_count; i++)
+    VG_(discard_translations)(constructors[i], 1, "constructor");
+}
+
+/* 0 unless it is positive, with one digit or two. */
+static Long value_of(const Integer *integer) {
+  Long length = sign_bits && integer->length & 3 ? 0 : integer->length >> sign_bits;
+  if (length != 1 && length != 2) return 0;
+  return integer->digits[0] + (length == 2 ? (Long)integer->digits[1] << DIGIT_BITS : 0);
+}
+
+static Bool ends_a_range(Long value) {
+  Long power = value + (value & 1);
+  return power == 1LL << 15 || power == 1LL << 16 || power == 1LL << 31 || power == 1LL << 32;
+}
+
+/* The line of Python is not known, so all comparisons with one limit are one point. */
+static void compare(VexGuestAMD64State *registers) {
+  const Integer *left = (Integer *)registers->guest_RDI, *right = (Integer *)registers->guest_RSI;
+  if (left->type != right->type) return;
+  Long a = value_of(left), b = value_of(right), value = VG_MIN(a, b), limit = VG_MAX(a, b);
+  if (!ends_a_range(limit) || ends_a_range(value)) return;
+  Point *point = point_of(limit, 0, 64, GUARD);
+  point->limit = limit;
+  point->high = VG_MAX(point->high, value);
+  Armed *armed = find_armed(limit);
+  if (!armed) return;
+  armed->point = point;
+  armed->value.i64 = value;
+  rehearse(armed, 1, 0);
+  /* With its operands swapped, the comparison gives what it will once the value is the larger. */
+  if (armed->value.i64 != value)
+    registers->guest_RDI = (Addr)right, registers->guest_RSI = (Addr)left;
+}
+
+IRSB *watch_python(IRSB *in, Addr address) {
+  IRDirty *call = address == comparison ? call_with_registers("compare", compare) : NULL;
+  for (Int i = 0; constructors_followed && i < constructor_count; i++)
+    if (address == constructors[i]) call = call_with_registers("read_as_integer", read_as_integer);
+  if (!call) return in;
+  IRSB *out = deepCopyIRSBExceptStmts(in);
+  for (Int i = 0; i < in->stmts_used; i++) {
+    addStmtToIRSB(out, in->stmts[i]);
+    if (in->stmts[i]->tag == Ist_IMark && in->stmts[i]->Ist.IMark.addr == address)
+      addStmtToIRSB(out, IRStmt_Dirty(call));
+  }
+  return out;
+}

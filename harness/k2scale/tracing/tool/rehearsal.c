@@ -1,0 +1,227 @@
+/* Makes armed points behave as they will at the real size, and logs which of them came into play.
+
+   SPDX-License-Identifier: GPL-2.0-or-later
+
+   A wrap does harm only where its width shows, so the value is changed at its uses. One that
+   leaves the traced code, in memory or as a function's result, has no use that can be seen. It is
+   changed as that code returns, when every wrap that cancels has done so.
+*/
+
+#include "tool.h"
+
+enum { DEEPEST_STACK = 12, MOST_NEGATED = 256, CHECK_ALLOWANCE = 8 };
+
+typedef struct { Armed *armed; Addr address; } Cell;
+typedef struct { Armed *armed; Long value; } Negated;
+
+/* The script is this, and then the five numbers of each armed point, from its key on. */
+static struct { Long most_blocks, on_leaving, points; } script;
+
+static VgHashTable *armed_points;
+static XArray *cells;     /* where armed values were stored since the traced code last returned */
+static Armed *in_result;  /* the last that put its value where a result goes */
+static XArray *negated;   /* the values that left with their top bit set */
+static ULong deadline;
+static Bool on_stage;
+Bool leaving, checking;
+
+/* ---- The log: a word and two keys, and the code of each frame; then an empty field ---- */
+
+static void log_event(const HChar *word, UWord key, UWord other_key, Bool with_stack) {
+  XArray *text = VG_(newXA)(VG_(malloc), "log", VG_(free), sizeof(HChar));
+  VG_(xaprintf)(text, "%s %lld %lld", word, (Long)key, (Long)other_key);
+  add_field(text, "");
+  Addr frames[DEEPEST_STACK];
+  Int depth = with_stack ? VG_(get_StackTrace)(VG_(get_running_tid)(), frames, DEEPEST_STACK,
+                                               NULL, NULL, 0) : 0;
+  /* Other code has no unwind tables here, so what lies beyond it is a guess. */
+  for (Int i = 0; i < depth && role_at(frames[i]) == WATCHED; i++) add_code(text, frames[i]);
+  add_field(text, "");
+  send(text);
+}
+
+static void note_change(Armed *armed) {
+  if (!armed->changed) log_event("changed", armed->key, 0, False);
+  armed->changed = True;
+}
+
+/* ---- Orders ---- */
+
+Armed *find_armed(UWord key) { return armed_points ? VG_(HT_lookup)(armed_points, key) : NULL; }
+
+void limit_work(ULong blocks_so_far) {
+  Int fd = open_exchange(VKI_O_RDONLY);
+  VG_(read)(fd, &script, sizeof script);
+  VG_(close)(fd);
+  deadline = blocks_so_far + script.most_blocks;
+}
+
+/* Unlike a clock, this ends the same rehearsals on every machine. */
+void end_if_overdue(ULong blocks_so_far) {
+  if (!deadline || blocks_so_far < deadline) return;
+  log_event("overdue", 0, 0, False);
+  VG_(kill)(VG_(getpid)(), VKI_SIGKILL);
+}
+
+void arm(void) {
+  armed_points = VG_(HT_construct)("armed");
+  cells = VG_(newXA)(VG_(malloc), "cells", VG_(free), sizeof(Cell));
+  negated = VG_(newXA)(VG_(malloc), "negated", VG_(free), sizeof(Negated));
+  Int fd = open_exchange(VKI_O_RDONLY);
+  VG_(lseek)(fd, sizeof script, VKI_SEEK_SET);
+  for (Long i = 0; i < script.points; i++) {
+    Armed *armed = VG_(calloc)("armed", 1, sizeof(Armed));
+    VG_(read)(fd, &armed->key, 5 * sizeof(Long));
+    VG_(HT_add_node)(armed_points, armed);
+    armed->point = find_point(armed->key);
+    if (armed->point && armed->point->address)
+      VG_(discard_translations)(armed->point->address, 1, "arm");
+  }
+  VG_(close)(fd);
+  follow_constructors();
+  on_stage = True;
+}
+
+/* ---- Wrapped values ---- */
+
+static Long read_value(const void *cell, Int bits) {
+  return bits == 8 ? *(Char *)cell : bits == 16 ? *(Short *)cell
+       : bits == 32 ? *(Int *)cell : *(Long *)cell;
+}
+
+static Bool in_range(const Armed *armed, Long value) {
+  return armed->from <= value && value <= armed->to;
+}
+
+static Long half_range(const Armed *armed) { return 1LL << (armed->point->bits - 1); }
+
+static void wrap(Armed *armed, Effect effect, void *cell) {
+  Int bits = armed->point->bits;
+  Long value = read_value(cell, bits);
+  value = effect == NEGATE ? value ^ half_range(armed) : value - armed->from;
+  VG_(memcpy)(cell, &value, bits / 8);
+  note_change(armed);
+}
+
+/* Other callers may have this instruction compare the same value with something else. */
+static void turn(Armed *armed, Long rival) {
+  const Point *point = armed->point;
+  union { Long bits; double real; } other = {rival};
+  if (point->rival && (point->is_float ? (Long)other.real : rival) != armed->beyond - 1) return;
+  if (point->is_float)
+    armed->value.f64 = armed->beyond;
+  else if (point->use == GUARD && point->bits < 64)
+    armed->correction = 1; /* It flips the condition. */
+  else
+    armed->value.i64 = armed->beyond;
+  note_change(armed);
+}
+
+static void play(Armed *armed, void *operand, Long value, Addr cell) {
+  if (!armed->seen) log_event("seen", armed->key, 0, True);
+  armed->seen = True;
+  switch (armed->effect) {
+    case WITNESS:
+      return;
+    case TURN:
+      turn(armed, cell);
+      return;
+    case NEGATE: /* Widened, it then lies a whole range from the truth, as the real one will. */
+      armed->correction = value < 0 ? half_range(armed) : -half_range(armed);
+      /* fall through */
+    case ZERO:
+      wrap(armed, armed->effect, operand);
+      return;
+    case WIDEN:
+      armed->correction = -2 * half_range(armed);
+      note_change(armed);
+      break;
+  }
+  if (cell) VG_(addToXA)(cells, &(Cell){armed, cell});
+  if (armed->point->returned) in_result = armed;
+  leaving |= cell || in_result;
+}
+
+/* `cell` is where a store puts the value, and for a comparison its other operand. */
+void rehearse(Armed *armed, UWord lanes, Addr cell) {
+  Int bits = armed->point->bits;
+  armed->correction = 0;
+  for (UWord lane = 0; on_stage && lane < lanes; lane++) {
+    void *operand = &armed->value.i32[lane];
+    Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
+    if (in_range(armed, value)) play(armed, operand, value, cell ? cell + 4 * lane : 0);
+  }
+}
+
+/* ---- Values that leave ---- */
+
+static void let_out(Armed *armed, void *cell) {
+  Long value = read_value(cell, armed->point->bits);
+  if (!in_range(armed, value)) return;
+  wrap(armed, script.on_leaving, cell);
+  Bool is_new = script.on_leaving == NEGATE && value > 0;
+  for (Word i = 0; is_new && i < VG_(sizeXA)(negated); i++)
+    is_new = ITEM(Negated, negated, i).value != value;
+  if (is_new && VG_(sizeXA)(negated) < MOST_NEGATED) VG_(addToXA)(negated, &(Negated){armed, value});
+}
+
+static void let_cells_out(void) {
+  for (Word i = 0; i < VG_(sizeXA)(cells); i++) {
+    Cell cell = ITEM(Cell, cells, i);
+    if (VG_(am_is_valid_for_client)(cell.address, cell.armed->point->bits / 8, VKI_PROT_WRITE))
+      let_out(cell.armed, (void *)cell.address);
+  }
+  VG_(dropTailXA)(cells, VG_(sizeXA)(cells));
+  in_result = NULL, leaving = False;
+}
+
+void leave_library(VexGuestAMD64State *registers) {
+  if (role_at(registers->guest_RIP) == WATCHED) return;
+  if (in_result) {
+    ULong *result = &registers->guest_RAX, own_bits = 2 * half_range(in_result) - 1;
+    /* WIDEN marks its value with upper bits. On any other, they show that it is a wider one. */
+    Bool is_own = (*result > own_bits) == (in_result->effect == WIDEN);
+    if (is_own && in_range(in_result, read_value(result, in_result->point->bits))) {
+      *result &= own_bits;
+      let_out(in_result, result);
+    }
+  }
+  let_cells_out();
+}
+
+/* Python makes an integer of a value that left, and so shows at last whether it has a sign. */
+void read_as_integer(VexGuestAMD64State *registers) {
+  Long *argument = (Long *)&registers->guest_RDI;
+  for (Word i = 0; i < VG_(sizeXA)(negated); i++) {
+    Negated left = ITEM(Negated, negated, i);
+    Long half = half_range(left.armed);
+    Bool has_sign = *argument == left.value - half;
+    if (!has_sign && *argument != left.value + half) continue;
+    /* Without a sign it is still right. With one, it lies a whole range from the truth. */
+    *argument -= half;
+    if (has_sign) log_event("signed", left.armed->key, 0, False);
+    return;
+  }
+}
+
+/* ---- The end of the operation ---- */
+
+/* The path behind a turned branch may test the same value again, in code that no run had reached. */
+static void log_twins(const Armed *turn) {
+  Point *point;
+  for (Word i = 0; (point = point_number(i)); i++)
+    if (limit_of(point) == turn->beyond - 1 && in_range(turn, high_of(point)) &&
+        !find_armed(point->key))
+      log_event("twin", point->key, turn->key, False);
+}
+
+/* The check runs on what the operation left, and its own arithmetic is not rehearsed. */
+void disarm(void) {
+  let_cells_out();
+  on_stage = False, checking = True;
+  deadline += CHECK_ALLOWANCE * script.most_blocks;
+  UInt count;
+  Armed **all = (Armed **)VG_(HT_to_array)(armed_points, &count);
+  for (UInt i = 0; i < count; i++)
+    if (all[i]->effect == TURN) log_twins(all[i]);
+}

@@ -1,0 +1,120 @@
+/* What the parts of the valgrind tool share. exchange.py holds the other side of each layout.
+
+   SPDX-License-Identifier: GPL-2.0-or-later
+*/
+
+#include "pub_tool_basics.h"
+
+#include "libvex_guest_amd64.h"
+#include "pub_tool_aspacemgr.h"
+#include "pub_tool_debuginfo.h"
+#include "pub_tool_hashtable.h"
+#include "pub_tool_libcbase.h"
+#include "pub_tool_libcfile.h"
+#include "pub_tool_libcprint.h"
+#include "pub_tool_libcproc.h"
+#include "pub_tool_machine.h"
+#include "pub_tool_mallocfree.h"
+#include "pub_tool_options.h"
+#include "pub_tool_seqmatch.h"
+#include "pub_tool_stacktrace.h"
+#include "pub_tool_threadstate.h"
+#include "pub_tool_tooliface.h"
+#include "pub_tool_vki.h"
+#include "pub_tool_vkiscnums.h"
+#include "pub_tool_xarray.h"
+
+/* The core has these, but does not offer them to tools. */
+void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
+Int VG_(kill)(Int process, Int signal);
+
+#define REGISTER(name) offsetof(VexGuestAMD64State, guest_##name)
+#define ITEM(type, array, index) (*(type *)VG_(indexXA)(array, index))
+
+enum { LANES = 8 };
+
+typedef enum {
+  HELD,     /* written to a register, whose upper bits become 0 */
+  STORED,   /* written to memory */
+  SIGNED,   /* widened, compared, divided or converted, with its sign */
+  UNSIGNED, /* compared, divided or shifted right, without one */
+  GUARD,    /* only tested against a limit: it is wide, or the test is for an overflow */
+} Use;
+
+typedef enum { ALONE, LEFT, RIGHT } Side;
+
+/* One value of one instruction. */
+typedef struct Point {
+  struct Point *next; /* A VgHashTable's node starts with its link and its key. */
+  UWord key;          /* It is the same in every process that loads the file. */
+  Long low, high;     /* Signed, so that a -1 hides nothing. */
+  Int lane_lows[LANES], lane_highs[LANES];
+  Long limit;          /* The constant that it is compared with, or 0. */
+  struct Point *rival; /* The variable that it is compared with. */
+  struct Point *source; /* An earlier one in straight-line code, whose range it shares. */
+  Addr address;        /* 0 for a comparison in Python */
+  Int bits;
+  Use use;
+  Bool made;     /* The instruction computes the value, and does not merely pass it on. */
+  Bool returned; /* It goes to the register in which a function returns its result. */
+  Bool is_float, described;
+} Point;
+
+/* What a rehearsal does to a value within the armed range. */
+typedef enum {
+  WITNESS, /* nothing */
+  NEGATE,  /* as past the signed bound */
+  ZERO,    /* as past the unsigned bound */
+  WIDEN,   /* the same, but only its upper bits show it, so that wraps which cancel still cancel */
+  TURN,    /* it passes its limit */
+  LEAVE,   /* nothing until it leaves the traced code, which WIDEN allows too */
+} Effect;
+
+typedef struct Armed {
+  struct Armed *next;
+  UWord key;
+  Long effect, from, to;
+  Long beyond; /* what a value that turns becomes */
+  Point *point;
+  union { Char i8; Short i16; Int i32[LANES]; Long i64; double f64; } value;
+  Long correction; /* to add to the value once it is widened */
+  Bool seen, changed;
+} Armed;
+
+typedef enum { WATCHED, UNUSED, LOADER, OTHER } Role;
+
+/* maxima.c */
+Role role_at(Addr address);
+UWord key_at(Addr address, Int bits, Use use, Side side);
+Point *find_point(UWord key);
+Point *point_number(Word number);
+Long high_of(Point *point);
+Long limit_of(Point *point);
+Point *point_of(UWord key, Addr address, Int bits, Use use);
+void add_field(XArray *text, const HChar *field);
+void add_code(XArray *text, Addr address);
+void send(XArray *text);
+Int open_exchange(Int flags);
+
+/* uses.c */
+IRSB *watch_uses(IRSB *block);
+IRExpr *assign(IRSB *block, IRExpr *value);
+IRDirty *call_with_registers(const HChar *name, void *function);
+
+/* rehearsal.c */
+extern Bool leaving, checking;
+Armed *find_armed(UWord key);
+void limit_work(ULong blocks_so_far);
+void end_if_overdue(ULong blocks_so_far);
+void arm(void);
+void disarm(void);
+void rehearse(Armed *armed, UWord lanes, Addr cell);
+void leave_library(VexGuestAMD64State *registers);
+void read_as_integer(VexGuestAMD64State *registers);
+
+/* python.c */
+void note_comparison(Addr function);
+void note_constructor(Addr function);
+void note_sign_bits(Int bits);
+void follow_constructors(void);
+IRSB *watch_python(IRSB *block, Addr address);
