@@ -29,7 +29,8 @@ from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, Entry, s
 from k2scale import api
 from k2scale.errors import UnavailableError
 from k2scale.limits.memory_law import MemoryLaw, fit_memory
-from k2scale.limits.predictions import judge_sites, slack
+from k2scale.limits.predictions import slack
+from k2scale.limits.standing import Standing
 from k2scale.records import Budget, Outcome, Probe, Site, SiteStatus, Trace
 from k2scale.report.changes import find_changes
 from k2scale.report.survey import survey_records
@@ -165,9 +166,9 @@ class Atlas:
         for _ in range(MOST_SITES_TRIED if traces else 0):
             probes = self._recorded(Probe, entry, build)
             site = first_site(traces[-1], probes)
-            if not site or not site.limit_size or site.status is SiteStatus.CONFIRMED:
+            if not site or not site.fails_from or site.status is SiteStatus.CONFIRMED:
                 return
-            size, margin = site.limit_size, slack(site, site.limit_size)
+            size, margin = site.fails_from, slack(site, site.fails_from)
             budget = self._budget_for(entry, size + margin)
             tried = (p for p in probes if p.size == size and p.outcome is not Outcome.OK)
             if any(p.conditions.limits.memory_bytes >= budget.memory_bytes for p in tried):
@@ -208,8 +209,7 @@ def climb(prober: Prober) -> Probe:
 
 
 def first_site(trace: Trace, probes: Sequence[Probe]) -> Site | None:
-    standing = [site for site in judge_sites(trace.sites, probes) if site.limit_size]
-    return min(standing, key=lambda site: site.limit_size or 0, default=None)
+    return next(iter(Standing(trace.conditions, list(probes), traces=[trace]).limiting), None)
 
 
 def find_onset(probe: Callable[[int], Probe], size: int, margin: int) -> Probe:

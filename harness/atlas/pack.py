@@ -59,7 +59,7 @@ def _packed(survey: Survey) -> Iterator[Record]:
             at_onsets = named | {w.onset.probe_id for w in cell.walls if not w.outcome.is_wall}
             yield from (_packed_probe(probe, probe.id in at_onsets) for probe in cell.probes)
             yield from map(_packed_search, cell.searches)
-            yield from (_packed_trace(trace, cell) for trace in cell.traces[-1:])
+            yield from (_packed_trace(trace, cell) for trace in filter(None, [cell.trace]))
 
 
 def _packed_probe(probe: Probe, at_onset: bool) -> Probe:
@@ -90,11 +90,11 @@ def _packed_trace(trace: Trace, cell: Cell) -> Trace:
     untested = [each.site for each in cell.overflows if each.site and not each.site.failed_at][
         :_UNTESTED_SITES
     ]
-    tested = {place for site in cell.tested_in_build for place in site.places}
+    tested = {place for site in cell.confirmed_in_build for place in site.places}
     kept = [
         _packed_site(site, tested)
-        for site, expected in zip(cell.sites, cell.expected.sites, strict=True)
-        if expected in untested or expected.passed or expected.failed_at
+        for site in cell.sites
+        if site in untested or site.passed or site.failed_at
     ]
     return replace(trace, sites=kept, dependencies=[])
 

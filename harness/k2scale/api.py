@@ -17,7 +17,8 @@ from k2scale import first_run, tracing
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, create_folder, own_errors
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.limits import find, overview, predictions, scale
+from k2scale.limits import find, overview, scale
+from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Bisection, Budget, Limit, Onset, Probe, Trace
 from k2scale.runner import catalog
@@ -30,7 +31,6 @@ from k2scale.runner.experiment import (
 )
 from k2scale.runner.machine import parse_device, require_device
 from k2scale.runner.prober import Prober
-from k2scale.runner.reuse import Dependencies
 from k2scale.store import Store, existing_store
 from k2scale.units import parse_range, parse_size
 
@@ -48,6 +48,7 @@ if TYPE_CHECKING:
     from k2scale.history.gate import BuildComparison
     from k2scale.history.watch import Round
     from k2scale.profile import Profile
+    from k2scale.reproducer.files import ScriptFiles
     from k2scale.runner.declaration import Declaration
     from k2scale.sweep import Failed
     from k2scale.sweep.placement import Placement, Sweep
@@ -212,12 +213,11 @@ def trace_experiments(
 ) -> Iterator[Trace]:
     """`trace` in one process for any mix of workloads and options, from `make_experiment`."""
     with own_errors():
-        asked = (catalog.find_workload(each.workload) for each in experiments)
+        asked = iter(experiments)
         for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
-            workload = next(each for each in asked if each.name == trace.conditions.workload.name)
-            # A user's file may load a library that is no part of the build, and was rebuilt since.
-            inputs = None if catalog.is_shipped(workload) else Dependencies(build, workload, {})
-            yield predictions.judge_trace(trace, experiments[0].store, inputs)
+            name = trace.conditions.workload.name
+            own = next(each for each in asked if catalog.find_workload(each.workload).name == name)
+            yield replace(trace, sites=Standing.of_trace(trace, build, own).sites)
 
 
 def sweep_traces(
@@ -225,15 +225,27 @@ def sweep_traces(
     sources: Sources = _DEFAULT_SOURCES,
     *,
     libraries: str | Sequence[str] = (),
+    reproducer: Place | None = None,
     **settings: Unpack[RunSettings],
 ) -> Iterator[Trace]:
     """`trace` for each build and workload, in that order; by default for every built-in one."""
     with own_errors():
+        scripts = None if reproducer is None else _script_files(reproducer)
         experiments = _experiments_to_trace(
             workloads or [w.name for w in list_workloads()], settings
         )
         for build in get_builds(replace(sources, device="cpu"), experiments[0].progress):
-            yield from trace_experiments(build, experiments, libraries)
+            traces = trace_experiments(build, experiments, libraries)
+            # A workload that is refused has no trace, and ends the sweep after the others.
+            asked = {catalog.find_workload(each.workload).name: each for each in experiments}
+            for trace in traces:
+                if scripts:
+                    from k2scale.reproducer import reproduce_trace
+
+                    own = asked[trace.conditions.workload.name]
+                    found = reproduce_trace(trace, build, own)
+                    own.progress.note(scripts.save(found, len(experiments) > 1))
+                yield trace
 
 
 def sweep_probes(
@@ -259,11 +271,10 @@ def sweep_limits(
     **settings: Unpack[RunSettings],
 ) -> Iterator[Limit | Failed]:
     """`limit` for each build and workload, in that order. `reproducer` is a file for a script."""
-    from k2scale.reproducer import Reproduced, search_and_reproduce
-    from k2scale.reproducer.files import ScriptFiles
+    from k2scale.reproducer import search_and_reproduce
 
     low, high = _bounds(smallest, largest)
-    scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
+    scripts = None if reproducer is None else _script_files(reproducer)
     sweep = _make_sweep(workloads, sources, high, placement, settings)
     upcoming = sweep.experiments if sweep.in_turn else ()
     search = partial(find.find_limit, smallest=low, largest=high, effort=effort, upcoming=upcoming)
@@ -272,10 +283,10 @@ def sweep_limits(
         return
     reproduce = partial(search_and_reproduce, search)
     for end in sweep.run(reproduce):
-        if isinstance(end, Reproduced):
+        if isinstance(end, tuple):
             with own_errors():
-                settings.get("progress", _SILENT).note(scripts.save(end, sweep.searches > 1))
-        yield end.limit if isinstance(end, Reproduced) else end
+                settings.get("progress", _SILENT).note(scripts.save(end[1], sweep.searches > 1))
+        yield end[0] if isinstance(end, tuple) else end
 
 
 def sweep_scaling(
@@ -315,9 +326,14 @@ def compare(
     min_effect: float = DEFAULT_MIN_EFFECT,
     trace: bool = True,
     summary: Place | None = None,
+    libraries: str | Sequence[str] = (),
+    accept: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> BuildComparison:
-    """`compare`: what got worse or better. `summary` is a file for it, in Markdown."""
+    """`compare`: what got worse or better. `summary` is a file for it, in Markdown.
+
+    With no regression, but only one side traced, it raises UnavailableError.
+    """
     from k2scale.history import gate
     from k2scale.history.costs import check_min_effect
     from k2scale.history.summary import digest_comparison, summary_file
@@ -330,9 +346,12 @@ def compare(
     builds = gate.find_builds(
         replace(sources, device=template.device), base, head, template.progress
     )
-    found = gate.compare_builds(builds, variants, template, bounds, min_effect, trace)
+    rules = min_effect, trace, _texts(libraries), _texts(accept)
+    found = gate.compare_builds(builds, variants, template, bounds, *rules)
     if file:
         file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
+    if found.untraced and not found.regressions:
+        raise gate.UntracedError(found.untraced, found)
     return found
 
 
@@ -348,6 +367,7 @@ def bisect(
     smallest: Amount | None = None,
     largest: Amount | None = None,
     min_effect: float = DEFAULT_MIN_EFFECT,
+    libraries: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Bisection:
     """`bisect`: the release or commit that changed a limit, the time or the memory."""
@@ -356,7 +376,9 @@ def bisect(
 
     count = None if size is None else parse_size(str(size))
     bounds = _bounds(smallest, largest)
-    request = BisectRequest(good, bad, Metric(metric), count, *bounds, min_effect)
+    request = BisectRequest(
+        good, bad, Metric(metric), count, *bounds, min_effect, _texts(libraries)
+    )
     experiment = make_experiment(workload, **settings)
     history = open_history(replace(sources, device=experiment.device), experiment.progress)
     return bisect_history(history, experiment, request)
@@ -375,6 +397,8 @@ def watch(
     on_round: Callable[[Round], None] = lambda _round: None,
     min_effect: float = DEFAULT_MIN_EFFECT,
     trace: bool = True,
+    libraries: str | Sequence[str] = (),
+    accept: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Round:
     """`watch`: compare each build that is new since the last call. Returns the last round."""
@@ -389,7 +413,8 @@ def watch(
     experiments = [each.applied_to(template) for each in variants]
     sources = replace(sources, device=template.device)
     file = None if summary is None else Path(summary)
-    return watch_rounds(sources, experiments, bounds, schedule, file, on_round, min_effect, trace)
+    rules = min_effect, trace, _texts(libraries), _texts(accept)
+    return watch_rounds(sources, experiments, bounds, schedule, file, on_round, *rules)
 
 
 @own_errors()
@@ -572,6 +597,12 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
     """A trace runs on the CPU whatever its device, so that need not be here."""
     on_cpu = parse_device(settings.get("device", "cpu")) == "cpu"
     return _experiments(workloads, settings, on_this_machine=on_cpu)
+
+
+def _script_files(path: Place) -> ScriptFiles:
+    from k2scale.reproducer.files import ScriptFiles
+
+    return ScriptFiles(Path(path))
 
 
 def _default_build(experiment: Experiment) -> Build:

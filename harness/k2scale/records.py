@@ -402,6 +402,11 @@ class Site:
         return [size for size in likely if size and size not in self.passed]
 
     @property
+    def failed_rehearsal(self) -> Rehearsal | None:
+        failed = self.rehearsal and self.rehearsal.outcome is not Outcome.OK
+        return self.rehearsal if failed else None
+
+    @property
     def verdict(self) -> Verdict:
         """A probe outranks a rehearsal. `Standing` fills in what the probes say."""
         rehearsal = self.rehearsal
@@ -420,7 +425,7 @@ class Site:
             return None
         return self.failed_at or self.open_bounds[0]
 
-    limit_size = fails_from
+    limit_size = fails_from  # as it was released
 
     def judged(self, **facts: Any) -> Site:
         """The site with these fields replaced, and the `status` that follows."""

@@ -10,12 +10,12 @@ from dataclasses import replace
 from k2scale import api
 from k2scale.asv_plugin.plan import Case, Overflow, Suite
 from k2scale.errors import UnavailableError
-from k2scale.limits.predictions import judge_trace, refuting_sizes
+from k2scale.limits.confirm import probe_sites
+from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
-from k2scale.records import Outcome, Site, SiteStatus, Trace
+from k2scale.records import Outcome, Site, Trace
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
-from k2scale.store import Store
 from k2scale.tracing import share_of_range, trace_workloads
 
 
@@ -37,9 +37,8 @@ def predict_overflows(
     overflows = []
     for case, experiment, trace in zip(cases, experiments, traces, strict=True):
         with contextlib.ExitStack() as stack:
-            overflows.append(
-                _worst(case, trace, experiment.store, _on_demand(stack, build, experiment))
-            )
+            standing = Standing.of_trace(trace, build, experiment)
+            overflows.append(_worst(case, trace, standing, _on_demand(stack, build, experiment)))
         progress.doing(f"{case.name}: {overflows[-1].summary}")
     return overflows
 
@@ -51,29 +50,27 @@ def _on_demand(
     return functools.cache(lambda: stack.enter_context(Prober(build, experiment)))
 
 
-def _worst(case: Case, trace: Trace, store: Store | None, prober: Callable[[], Prober]) -> Overflow:
+def _worst(case: Case, trace: Trace, standing: Standing, prober: Callable[[], Prober]) -> Overflow:
     if trace.outcome is not Outcome.OK:
         return Overflow(case.name, trace.outcome, trace.summary)
+    # A site that may yet be harmless must not hide the others, so one within the range is probed.
+    reach = (case.largest or 0) + 1
+    if any((site.fails_from or 0) < reach for site in standing.limiting):
+        standing = probe_sites(prober(), standing, reach)
     size = case.real_size or 0
-    counts = prober().counts(size) if any(site.count for site in trace.sites) else {}
+    counts = prober().counts(size) if any(site.count for site in standing.limiting) else {}
 
     def percent(site: Site) -> float:
         return 100 * share_of_range(site, size, counts) / _widening(site)
 
-    # A harmless site must not hide the others, so one within the case's range is probed.
-    tried: set[int] = set()
-    while standing := [each for each in judge_trace(trace, store).sites if each.limit_size]:
-        site = max(standing, key=percent)
-        tests = {refuting_sizes(site, b).start for b in site.bounds if b not in site.passed}
-        tests = {each for each in tests - tried if each <= (case.largest or 0)}
-        if site.status is SiteStatus.CONFIRMED or not tests:
-            summary = f"{site.function}, {site.law} in {site.bits} bits ({site.status})"
-            return Overflow(case.name, Outcome.OK, summary, round(percent(site), 4))
-        tried.add(prober().probe(min(tests)).size)
-    return Overflow(case.name, Outcome.OK, "no unrefuted site")
+    site = max(standing.limiting, key=percent, default=None)
+    if site is None:
+        return Overflow(case.name, Outcome.OK, "no harmful site")
+    summary = f"{site.function}, {site.law} in {site.bits} bits ({site.verdict})"
+    return Overflow(case.name, Outcome.OK, summary, round(percent(site), 4))
 
 
 def _widening(site: Site) -> float:
-    """The range of its integer over the assumed one, where probes showed the other signedness."""
-    nearest = min(site.bounds, key=lambda bound: abs(bound - (site.limit_size or 0)))
+    """The range of its integer over the assumed one, where it has the other signedness."""
+    nearest = min(site.bounds, key=lambda bound: abs(bound - (site.fails_from or 0)))
     return 1 if nearest == site.size else 2 if nearest > site.size else 0.5

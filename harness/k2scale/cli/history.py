@@ -11,6 +11,7 @@ from k2scale.builds.sources import Sources
 from k2scale.cli.flags import (
     EnvironmentFlags,
     Json,
+    Libraries,
     ProbeFlags,
     RangeFlags,
     WorkloadArgument,
@@ -34,6 +35,10 @@ _MinEffect = Annotated[
     float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
 ]
 _NoTrace = Annotated[bool, typer.Option("--no-trace", help="Leave out predicted limits.")]
+_Accept = Annotated[
+    list[str] | None,
+    typer.Option(metavar="FUNCTION", help="List its sites, but count none of them. Repeatable."),
+]
 _Paths = Annotated[
     list[str] | None,
     typer.Option(
@@ -74,26 +79,39 @@ def compare(
     workloads: _Workloads = None,
     min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
     no_trace: _NoTrace = False,
+    libraries: Libraries = None,
+    accept: _Accept = None,
     summary: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Also write the result as Markdown.")
     ] = None,
     as_json: Json = False,
 ) -> None:
     """Compare two builds' limits, memory and time, and exit with 1 if the head is worse."""
-    with ConsoleProgress() as progress:
-        found = api.compare(
-            base,
-            head,
-            workloads or (),
-            builds.sources(),
-            smallest=sizes.smallest,
-            largest=sizes.largest,
-            min_effect=min_effect,
-            trace=not no_trace,
-            summary=summary,
-            **flags.settings(progress),
-        )
-    print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
+    from k2scale.history.gate import UntracedError
+
+    def show(found: "BuildComparison") -> None:
+        print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
+
+    try:
+        with ConsoleProgress() as progress:
+            found = api.compare(
+                base,
+                head,
+                workloads or (),
+                builds.sources(),
+                smallest=sizes.smallest,
+                largest=sizes.largest,
+                min_effect=min_effect,
+                trace=not no_trace,
+                summary=summary,
+                libraries=libraries or (),
+                accept=accept or (),
+                **flags.settings(progress),
+            )
+    except UntracedError as error:
+        show(error.found)
+        raise
+    show(found)
     raise typer.Exit(int(bool(found.regressions)))
 
 
@@ -113,6 +131,7 @@ def bisect(
         Metric, typer.Option(help="What got worse. overflow is the predicted limit.")
     ] = Metric.LIMIT,
     min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
+    libraries: Libraries = None,
     paths: _Paths = None,
     as_json: Json = False,
 ) -> None:
@@ -126,6 +145,7 @@ def bisect(
             metric=metric,
             size=size,
             min_effect=min_effect,
+            libraries=libraries or (),
             smallest=sizes.smallest,
             largest=sizes.largest,
             **flags.settings(progress),
@@ -148,6 +168,8 @@ def watch(
     ] = False,
     min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
     no_trace: _NoTrace = False,
+    libraries: Libraries = None,
+    accept: _Accept = None,
     paths: _Paths = None,
     summary: Annotated[
         Path | None,
@@ -180,6 +202,8 @@ def watch(
             trace=not no_trace,
             summary=summary,
             on_round=show,
+            libraries=libraries or (),
+            accept=accept or (),
             **flags.settings(progress),
         )
     raise typer.Exit(int(bool(found.regressions)))
@@ -240,6 +264,8 @@ def _round_json(found: "Round") -> dict[str, Any]:
             for each in found.measured
         ],
         "regressions": [asdict(each) for each in found.regressions],
+        "accepted": [asdict(each) for each in found.accepted],
+        "untraced": found.untraced,
         "skipped": [asdict(each) for each in found.skipped],
         "notes": found.notes,
         "summary_file": str(found.summary_file),

@@ -6,7 +6,7 @@ from rich.text import Text
 
 from k2scale.cli.output import out, outcome_text, print_table
 from k2scale.limits.scale import Scaling
-from k2scale.limits.summary import describe_prediction, describe_sizes
+from k2scale.limits.summary import describe_failure, describe_prediction, describe_sizes
 from k2scale.records import Conditions, Limit, Outcome, Probe
 from k2scale.runner.declaration import Declaration
 from k2scale.units import format_bytes, format_seconds
@@ -81,6 +81,7 @@ def limits(results: Sequence[Limit]) -> None:
         f"Limits of {conditions.build.label} ({conditions.device}, {budget} budget)", style="bold"
     )
     rows: list[Sequence[str | Text]] = []
+    expected: list[str] = []
     for result in results:
         workload = result.conditions.workload
         # An overflow that is known already hides those behind it.
@@ -90,7 +91,15 @@ def limits(results: Sequence[Limit]) -> None:
             (workload.label, outcome, sizes, workload.unit, basis, function)
             for outcome, sizes, basis, function, _ in failures
         ] or [(workload.label, "", result.summary, "", "", "")]
+        expected += (
+            f"{workload.label} {describe_prediction(site)} {workload.unit} should end with "
+            f"{describe_failure(site)} in {site.function} ({site.verdict})."
+            for site in result.predicted[: not known]
+            if site.failed_rehearsal
+        )
     print_table(("workload", "outcome", "begins", "unit", "basis", "function"), rows)
+    for sentence in expected:
+        out.print(sentence)
     out.print()
 
 
@@ -139,13 +148,10 @@ def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Se
         cells = describe_sizes(onset), onset.basis.value, onset.function or "", onset.note
         rows.append((onset.size, (outcome_text(onset.outcome), *cells)))
     for site in result.predicted[:predictions]:
-        cells = (
-            describe_prediction(site),
-            "predicted",
-            site.function,
-            f"{site.law}, in {site.bits} bits",
-        )
-        rows.append((site.limit_size or 0, (outcome_text(Outcome.OVERFLOW), *cells)))
+        cause = f"{site.verdict.capitalize()}: {describe_failure(site)}. "
+        cause += f"The value is {site.law}, in {site.bits} bits."
+        cells = describe_prediction(site), "predicted", site.function, cause
+        rows.append((site.fails_from or 0, (outcome_text(Outcome.OVERFLOW), *cells)))
     return [row for _, row in sorted(rows, key=lambda each: each[0])]
 
 

@@ -1,5 +1,7 @@
 """`trace`."""
 
+import itertools
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -8,10 +10,12 @@ from k2scale import api
 from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.records import Site, Trace
+from k2scale.errors import UnavailableError
+from k2scale.limits.summary import describe_doubt, describe_failure
+from k2scale.records import Outcome, Site, Trace, limiting
 from k2scale.store.codec import to_json
 
-_SHOWN_SITES = 12
+_SHOWN_SITES = 5
 
 
 def register(app: typer.Typer) -> None:
@@ -27,35 +31,78 @@ def trace(
     ] = None,
     libraries: Libraries = None,
     show_all: Annotated[
-        bool, typer.Option("--all", help=f"List every site, not the first {_SHOWN_SITES}.")
+        bool, typer.Option("--all", help="List every site, the harmless ones too.")
     ] = False,
+    reproducer: Annotated[
+        Path | None,
+        typer.Option(metavar="FILE", help="Write a standalone script for the first overflow."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Predict every overflow from small runs, and name its function."""
-    progress = ConsoleProgress()
+    """Predict each overflow from small runs, and rehearse it to show how it will fail."""
+    progress, outcomes = ConsoleProgress(), []
     traces = api.sweep_traces(
-        workloads or (), builds.sources(), libraries=libraries or (), **flags.settings(progress)
+        workloads or (),
+        builds.sources(),
+        libraries=libraries or (),
+        reproducer=reproducer,
+        **flags.settings(progress),
     )
     for each in progress.each(traces):
         print_json(to_json(each)) if as_json else _show(each, show_all)
+        outcomes.append(each.outcome is Outcome.OK)
+    # An old build may lack some of the built-in workloads, which nobody asked for by name.
+    if not (all if workloads else any)(outcomes):
+        raise typer.Exit(UnavailableError.exit_status)
 
 
 def _show(result: Trace, show_all: bool) -> None:
     show.heading(result.conditions)
-    out.print(result.summary)
-    shown = result.sites if show_all else result.sites[:_SHOWN_SITES]
+    failing, unit = limiting(result.sites), result.conditions.workload.unit
+    harmless = [site for site in result.sites if not site.fails_from]
+    shown = [*failing, *harmless] if show_all else failing[:_SHOWN_SITES]
     if shown:
-        unit = result.conditions.workload.unit
-        columns = (unit, "bits", "law", "function", "library", "status")
+        columns = (unit, "verdict", "failure", "law", "bits", "function")
         print_table(columns, map(_row, shown), right=(unit, "bits"))
-    if rest := result.sites[len(shown) :]:
-        out.print(f"{len(rest):,} more, from {rest[0].size:,} on. --all lists them.")
+    if failing:
+        _show_first(failing[0])
+    unlisted = [] if show_all else failing[_SHOWN_SITES:]
+    sentences = [result.summary]
+    if result.sites and not failing:
+        sentences.append("No site does harm.")
+    if unlisted:
+        sentences.append(f"Further sites: {len(unlisted):,}, from {unlisted[0].fails_from:,} on.")
+    if harmless:
+        sentences.append(f"Harmless sites: {len(harmless):,}.")
+    if (unlisted or harmless) and not show_all:
+        sentences.append("--all lists them.")
+    out.print(" ".join(sentences) + "\n")
 
 
 def _row(site: Site) -> tuple[str, ...]:
-    size = f"{site.size:,}" if site.exact else f"about {float(f'{site.size:.3g}'):,.0f}"
-    function = f"{site.function} ({site.location})" if site.location else site.function
-    # Probes may have shown that the value has the other signedness.
-    moved = f" at {site.limit_size:,}" if site.limit_size not in (None, site.size) else ""
-    library = site.library.partition(".")[0]
-    return size, str(site.bits), site.law, function, library, f"{site.status}{moved}"
+    size = site.fails_from or site.bound or site.size
+    is_exact = site.exact or site.failed_at
+    figure = f"{size:,}" if is_exact else f"about {float(f'{size:.3g}'):,.0f}"
+    failure = describe_failure(site) if site.fails_from else "none"
+    function = _located(site.function, site.location)
+    return figure, str(site.verdict), failure, site.law, str(site.bits), function
+
+
+def _show_first(site: Site) -> None:
+    """What a maintainer needs to fix it."""
+    out.print(
+        f"The first is computed in {_located(site.function, site.location)}, in {site.library}."
+    )
+    if rehearsal := site.failed_rehearsal:
+        for depth, frame in enumerate(itertools.zip_longest(rehearsal.stack, rehearsal.locations)):
+            out.print(f"  {'called by' if depth else 'used in':<9} {_located(*frame)}")
+        evidence = rehearsal.evidence.line or rehearsal.evidence.summary
+        out.print(
+            f"Rehearsed at size {rehearsal.size:,}, it ended with {rehearsal.outcome}: {evidence}"
+        )
+    if doubt := describe_doubt(site):
+        out.print(f"{doubt} A probe at that size may settle it.")
+
+
+def _located(function: str, location: str | None) -> str:
+    return f"{function} ({location})" if location else function

@@ -31,9 +31,9 @@ from k2scale.forecast.recorded import (
     group_by,
     without_flavour,
 )
-from k2scale.limits.predictions import judge_sites, sites_at
+from k2scale.limits.predictions import sites_at
 from k2scale.limits.standing import Standing, overrules
-from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Site, Trace
+from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Trace
 from k2scale.store import Store
 from k2scale.store.codec import decode
 from k2scale.units import MIB
@@ -98,7 +98,6 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     """What `store` says of k2, and what it does not contradict of an `earlier` summary."""
     earlier = earlier or Summary()
     standings: dict[tuple[str, str], Standing] = {}
-    sites: dict[tuple[str, str], list[Site]] = {}
     records = (record for record in store.records() if not isinstance(record, Bisection))
     # The version settles a tie, which the random names of files would do otherwise.
     for record in sorted(records, key=lambda each: (each.time, each.conditions.build.version)):
@@ -108,18 +107,17 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
         key = _key(Variant(**_variant(conditions)))
         standing = standings.setdefault(key, Standing(conditions))
         if isinstance(record, Trace):
-            sites[key] = record.sites
+            standing.traces.append(record)
         elif isinstance(record, Probe):
             standing.probes.append(record)
         else:
             standing.searches.append(record)
-    sites = {key: judge_sites(each, standings[key].probes) for key, each in sites.items()}
     probes = {probe.id: probe for each in standings.values() for probe in each.probes}
 
     limits = [each for each in earlier.limits if _still_holds(each, standings.get(_key(each)))]
-    for key, standing in standings.items():
-        limits += _observed(standing, sites.get(key, []), probes)
-    limits += _predicted(limits, standings, sites)
+    for standing in standings.values():
+        limits += _observed(standing, probes)
+    limits += _predicted(limits, standings)
     costs = [*earlier.costs, *itertools.chain(*map(_costs, standings.values()))]
     newest = {(*_key(cost), cost.step): cost for cost in costs}
     return Summary(_builds(standings.values(), earlier), _brief_passes(limits), [*newest.values()])
@@ -163,16 +161,14 @@ def _still_holds(known: KnownLimit, standing: Standing | None) -> bool:
     return not overruled and not standing.passes_within(known.size, known.size)
 
 
-def _observed(
-    standing: Standing, sites: Sequence[Site], probes: Mapping[str, Probe]
-) -> Iterator[KnownLimit]:
+def _observed(standing: Standing, probes: Mapping[str, Probe]) -> Iterator[KnownLimit]:
     """The onsets, and then the largest pass."""
     blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
     for onset in (each.onset for each in standing.onsets):
         is_exact = standing.pass_below(onset.size) == onset.size - 1
         if onset.outcome in _OVERFLOW_LIKE or (onset.outcome is Outcome.ERROR and is_exact):
             probe = probes.get(onset.probe_id or "")
-            traced = (site.function for site in sites_at(onset.size, sites))
+            traced = (site.function for site in sites_at(onset.size, standing.sites))
             yield replace(
                 blank,
                 size=onset.size,
@@ -208,7 +204,6 @@ def _signature(probe: Probe) -> Signature:
 def _predicted(
     limits: Sequence[KnownLimit],
     standings: Mapping[tuple[str, str], Standing],
-    sites: Mapping[tuple[str, str], list[Site]],
 ) -> Iterator[KnownLimit]:
     """The sites at which another build was seen to fail, and those that bound an MMI batch."""
     onsets = {
@@ -218,12 +213,12 @@ def _predicted(
     counted: dict[str, dict[int, dict[str, int]]] = defaultdict(dict)
     for (label, _), standing in standings.items():
         counted[label].update({p.size: p.expected_counts for p in standing.probes})
-    for (label, version), traced in sites.items():
-        conditions, seen = standings[label, version].conditions, onsets.get(label, [])
+    for (label, version), standing in standings.items():
+        conditions, seen = standing.conditions, onsets.get(label, [])
         own = [each.size or 0 for each in seen if each.version == version]
         named: set[str] = set()
-        for site in sorted(traced, key=lambda site: site.limit_size or 0):
-            size = site.limit_size
+        for site in standing.limiting:
+            size = site.fails_from
             if not size or any(sites_at(each, [site]) for each in own):
                 continue
             known = KnownLimit(

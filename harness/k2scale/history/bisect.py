@@ -29,6 +29,8 @@ class BisectRequest:
     largest: int | None = None
     """With no `size`, the range in which one is looked for."""
     min_effect: float = DEFAULT_MIN_EFFECT
+    libraries: tuple[str, ...] = ()
+    """Further libraries to trace."""
 
     def __post_init__(self) -> None:
         if self.size and (self.smallest or self.largest):
@@ -41,6 +43,8 @@ class BisectRequest:
                 "--metric overflow finds its size by tracing. Drop --size, --from and --to, "
                 "or bisect by probes with --metric limit."
             )
+        if self.libraries and self.metric is not Metric.OVERFLOW:
+            raise BadInputError("--library names what to trace, so it needs --metric overflow.")
         check_min_effect(self.min_effect)
 
 
@@ -87,7 +91,7 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
             change="fix" if is_fix else "regression",
             summary=count * (len(steps) > 1) + steps[0].summary,
             steps=steps,
-            next_command=_command_for_commits(blames[0], request.metric),
+            next_command=_command_for_commits(blames[0], request),
         )
     if experiment.store:
         experiment.store.append(bisection)
@@ -99,7 +103,7 @@ def _search(span: Span, request: BisectRequest, further: bool = False) -> Blame:
     if request.metric is Metric.LIMIT:
         return bisect_failure(span, *sizes, further)
     if request.metric is Metric.OVERFLOW:
-        return bisect_overflow(span)
+        return bisect_overflow(span, request.libraries)
     cost = TIME if request.metric is Metric.TIME else MEMORY
     return bisect_cost(span, cost, request.min_effect, *sizes)
 
@@ -200,7 +204,7 @@ def _headline(step: Span, is_fix: bool) -> str:
     return f"The {change} came with {newer}, after {older}."
 
 
-def _command_for_commits(blame: Blame, metric: Metric) -> str | None:
+def _command_for_commits(blame: Blame, request: BisectRequest) -> str | None:
     """Between two releases, the command that goes on in the repository."""
     step = blame.step
     assert step
@@ -209,8 +213,9 @@ def _command_for_commits(blame: Blame, metric: Metric) -> str | None:
         return None
     flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]
     flags += ["--good", good.commit[:12], "--bad", bad.commit[:12], *blame.next_flags]
-    if metric is not Metric.LIMIT:
-        flags += ["--metric", metric.value]
+    if request.metric is not Metric.LIMIT:
+        flags += ["--metric", request.metric.value]
+    flags += (word for name in request.libraries for word in ("--library", name))
     if bad.python:
         flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
     if bad.torch:

@@ -7,11 +7,12 @@ count. What got better is what it finds with the two builds swapped.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from k2scale.limits.standing import Standing, StandingOnset
-from k2scale.records import Basis, BuildInfo, Outcome, Probe, Site, SiteStatus
+from k2scale.records import Basis, BuildInfo, Outcome, Probe, Site, Trace
+from k2scale.symbols import short_name
 from k2scale.units import MIB
 
 Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
@@ -21,7 +22,7 @@ MEMORY_NOISE = 8 * MIB
 """An allocator's slack moves a process's memory by this much."""
 
 # A loop's last index can lag its bound by a few elements. An estimate is far looser.
-EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.5
+EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.25
 # A crash loses the process and says nothing. A wrong result is not even noticed.
 _SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
 
@@ -70,50 +71,50 @@ def find_regressions(
     return sorted(filter(None, found), key=lambda each: (-_severity(each.now), each.now.is_wall))
 
 
-def find_earlier_site(old: Standing, new: Standing) -> tuple[Site, Site | None] | None:
+def find_earlier_site(
+    old: Standing, new: Standing, accepted: Collection[str] = ()
+) -> tuple[Site, Site | None] | None:
     """The first predicted overflow of `new` and of `old`, if that of `new` comes sooner.
 
-    Only a build's first site limits its users, so those behind it may move freely. Sites are
-    matched by size and not by name, so a renamed or inlined function changes nothing. A site that
-    probes refuted does not count, nor one at or behind a measured failure of either build.
+    Only a build's first failure limits its users, so the sites behind it may move freely. Sites are
+    matched by size and not by name, so a renamed or inlined function changes nothing. A harmless
+    site does not count, nor an `accepted` function's, nor one at or behind a measured failure.
     """
     if not (old.traced and new.traced):
         return None
-    before, after = limiting_sites(old), limiting_sites(new)
-    # Whether a rough law is found at all depends on noise, so both builds must have it.
-    shared = {site.function for site in before} & {site.function for site in after}
-    site = next((each for each in after if _is_sooner(each, before, shared)), None)
-    if site is None or any(each.exact for each in after[: after.index(site)]):
+    before, after = _telling_sites(old, new, accepted), _telling_sites(new, old, accepted)
+    later = next(iter(before), None)
+    if not after or (later and not _is_sooner(after[0], later)):
         return None
-    size = predicted_size(site)
+    size = predicted_size(after[0])
     faults = (o for o in (*old.onsets, *new.onsets) if o.search and not o.outcome.is_wall)
-    if any(o.measured and o.size <= size <= (o.onset.until or size) for o in faults):
+    measured = (o for o in faults if o.measured and not is_accepted(o.onset.function, accepted))
+    if any(o.size <= size <= (o.onset.until or size) for o in measured):
         return None
-    return site, next((each for each in before if each.exact or not site.exact), None)
+    return after[0], later
+
+
+def is_accepted(function: str | None, accepted: Collection[str]) -> bool:
+    """A function may be named without its namespace, or without its template arguments."""
+    spellings = (f"::{function}", f"::{short_name(function)}") if function else ()
+    return any(each.endswith(f"::{name}") for each in spellings for name in accepted)
 
 
 def first_new_size(old: Standing, new: Standing) -> int | None:
-    """Where `new` first has an exact site and `old` has none. Sites below it may be hiding it."""
-    known = [site.size for site in old.sites]
-    sizes = (site.size for site in limiting_sites(new) if site.exact and old.traced)
-    return min(
-        (
-            n
-            for n in sizes
-            if not any(1 / EXACT_MARGIN <= n / each <= EXACT_MARGIN for each in known)
-        ),
-        default=None,
-    )
-
-
-def limiting_sites(standing: Standing) -> list[Site]:
-    """The sites that probes have not refuted, the soonest first."""
-    left = [site for site in standing.sites if site.status is not SiteStatus.REFUTED]
-    return sorted(left, key=predicted_size)
+    """Where `new` first has a site and `old` has none. Sites below it may be hiding it."""
+    fresh = (site for site in new.limiting if not any(_is_same(site, o) for o in old.sites))
+    return next(map(predicted_size, fresh), None) if old.traced else None
 
 
 def predicted_size(site: Site) -> int:
-    return site.limit_size or site.size
+    return site.fails_from or site.size
+
+
+def traced_alike(old: Trace | None, new: Trace | None) -> bool:
+    """Another method, or other libraries, would show other sites in the very same build."""
+    if old is None or new is None:
+        return False
+    return (old.method, old.added_libraries) == (new.method, new.added_libraries)
 
 
 def describe_other_changes(old: BuildInfo, new: BuildInfo) -> str:
@@ -142,17 +143,38 @@ def _severity(outcome: Outcome) -> int:
     return _SEVERITY.get(outcome, 1)
 
 
-def _is_sooner(site: Site, others: list[Site], shared: set[str]) -> bool:
-    size = predicted_size(site)
+def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) -> list[Site]:
+    """Those of one build's limiting sites that can tell it from another."""
 
-    def is_later(other: Site) -> bool:
-        margin = EXACT_MARGIN if other.exact and site.exact else _ESTIMATE_MARGIN
-        if other.function == site.function and 1 / margin <= other.size / site.size <= margin:
-            return False  # The same site, which probes may have taken further in one build.
-        # A rough law far below an exact one is another site, and does not hide it.
-        return (site.exact and not other.exact) or predicted_size(other) > size * margin
+    def tells(site: Site) -> bool:
+        twins = [each for each in other.sites if _is_same(site, each)]
+        if is_accepted(site.function, accepted):
+            return False
+        if site.failed_at:
+            return True
+        # Probes that cleared the same site went further on the other build than on this one.
+        if any(each.passed and each.function == site.function for each in twins):
+            return False
+        if site.failed_rehearsal:
+            return True
+        # It may be harmless, so it must hide nothing. An unrehearsed estimate may be mere noise.
+        is_steady = site.exact or site.rehearsal or site.function in functions
+        return bool(is_steady) and not any(each.fails_from for each in twins)
 
-    return (site.exact or site.function in shared) and all(map(is_later, others))
+    functions = {site.function for site in other.limiting}
+    return list(filter(tells, own.limiting))
+
+
+def _margin(one: Site, other: Site) -> float:
+    return EXACT_MARGIN if one.exact and other.exact else _ESTIMATE_MARGIN
+
+
+def _is_same(one: Site, other: Site) -> bool:
+    return 1 / _margin(one, other) <= one.size / other.size <= _margin(one, other)
+
+
+def _is_sooner(site: Site, other: Site) -> bool:
+    return predicted_size(site) * _margin(site, other) < predicted_size(other)
 
 
 def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from k2scale.builds.candidate import Candidate
 from k2scale.builds.select import open_history, select_candidates
@@ -12,7 +13,7 @@ from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.history.compare import describe_other_changes
 from k2scale.history.overflows import Tracer
-from k2scale.history.pair import Bounds, Delta, Side, compare_sides, search_side
+from k2scale.history.pair import Bounds, Delta, Side, compare_sides, lone_untraced, search_side
 from k2scale.progress import Progress
 from k2scale.records import BuildInfo, Limit
 from k2scale.runner.catalog import share_options
@@ -53,6 +54,22 @@ class BuildComparison:
     notes: list[str]
     searches: list[tuple[Limit, Limit]]
     """The base's and the head's, for each workload that both run."""
+    accepted: list[Delta] = field(default_factory=list)
+    """What would be regressions, but for --accept."""
+    untraced: list[str] = field(default_factory=list)
+    """Why one side could not be traced, for each workload where the other was."""
+
+
+class UntracedError(UnavailableError):
+    """Nothing got worse in what was compared, but one side's overflows are unknown."""
+
+    def __init__(self, reasons: Sequence[str], found: Any) -> None:
+        super().__init__(
+            f"This is no pass, as only one side could be traced. {reasons[0]}\n"
+            "Mend that, or leave out predicted limits with --no-trace."
+        )
+        self.found = found
+        """The comparison, or the round of `watch`."""
 
 
 def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[Variant]:
@@ -86,6 +103,8 @@ def compare_builds(
     bounds: Bounds,
     min_effect: float,
     trace: bool,
+    libraries: Sequence[str] = (),
+    accept: Sequence[str] = (),
 ) -> BuildComparison:
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
     base, head = (each.provision(template.progress) for each in candidates)
@@ -93,7 +112,7 @@ def compare_builds(
     found = BuildComparison(base.info, head.info, [], [], [], [])
     if others := describe_other_changes(base.info, head.info):
         found.notes.append(others)
-    tracer = Tracer(experiments, trace)
+    tracer = Tracer(experiments, trace, libraries)
     for variant, experiment in zip(variants, experiments, strict=True):
         smallest, largest = bounds
         sizes = smallest, largest or (variant.largest and max(variant.largest, smallest or 0))
@@ -103,10 +122,12 @@ def compare_builds(
             found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
             continue
         new = _search_head(head, old, sizes, tracer)
-        deltas = compare_sides(old, new, min_effect)
+        deltas = compare_sides(old, new, min_effect, accept)
         found.regressions.extend(deltas.regressions)
         found.improvements.extend(deltas.improvements)
         found.notes.extend(deltas.notes)
+        found.accepted.extend(deltas.accepted)
+        found.untraced.extend(filter(None, [lone_untraced(old, new)]))
         found.searches.append((old.limit, new.limit))
     if not any(limit.largest_ok for pair in found.searches for limit in pair):
         reason = found.searches[0][0].summary if found.searches else found.notes[-1]

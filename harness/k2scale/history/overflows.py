@@ -5,94 +5,76 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from k2scale import tracing
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.history.boundary import Judgement, find_boundary
-from k2scale.history.compare import EXACT_MARGIN, find_earlier_site, limiting_sites, predicted_size
+from k2scale.history.compare import EXACT_MARGIN, find_earlier_site, predicted_size
 from k2scale.history.span import Blame, Span, describe, try_out
-from k2scale.limits.predictions import refuting_sizes
+from k2scale.limits.confirm import probe_sites
 from k2scale.limits.standing import Standing
-from k2scale.records import Outcome, Site, SiteStatus, Trace
+from k2scale.limits.summary import describe_failure
+from k2scale.records import Outcome, Site, Trace
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
-from k2scale.tracing.libraries import may_run_compiled_code
-from k2scale.units import MIB
-
-# A probe with this much memory or time is enough to extrapolate from.
-_TELLING_BYTES = 64 * MIB
-_TELLING_SECONDS = 3
-_GROWTH = 8
+from k2scale.tracing.libraries import library_patterns, may_run_compiled_code
 
 
 class Tracer:
     """Traces each build once, for all workloads: most of a trace's time is its process's start."""
 
-    def __init__(self, experiments: Sequence[Experiment], enabled: bool) -> None:
-        self._experiments, self._enabled = experiments, enabled
-        self._traces: dict[str, list[tuple[Experiment, Trace]]] = {}
+    def __init__(
+        self, experiments: Sequence[Experiment], enabled: bool, libraries: Sequence[str] = ()
+    ) -> None:
+        self._experiments, self._enabled, self._libraries = experiments, enabled, libraries
+        self._traces: dict[str, list[tuple[Experiment, Trace | str]]] = {}
         self.notes = [] if enabled else ["Predicted limits were not compared, for --no-trace."]
         """Why predicted limits were not compared."""
 
-    def trace(self, build: Build, experiment: Experiment) -> Trace | None:
+    def trace(self, build: Build, experiment: Experiment) -> tuple[Trace | None, str]:
+        """The trace, or why it could not be had. Plain Python needs none, and has neither."""
         if not self._enabled:
-            return None
+            return None, ""
         if build.info.key not in self._traces:
             self._traces[build.info.key] = self._trace_all(build)
-        trace = next((t for each, t in self._traces[build.info.key] if each is experiment), None)
-        if trace and trace.outcome is not Outcome.OK:
-            self._note(f"{trace.conditions.workload.label} on {build.info.label}: {trace.summary}")
-            return None
-        return trace
-
-    def _trace_all(self, build: Build) -> list[tuple[Experiment, Trace]]:
-        try:
-            traced = [
-                each
-                for each in self._experiments
-                if may_run_compiled_code(build, find_workload(each.workload), ())
-            ]
-            return list(zip(traced, tracing.trace_workloads(build, traced), strict=True))
-        except K2ScaleError as error:
-            self._note(str(error))
-            return []
-
-    def _note(self, reason: str) -> None:
-        if (note := f"Predicted limits were not compared. {reason}") not in self.notes:
+        found = next((t for each, t in self._traces[build.info.key] if each is experiment), "")
+        if isinstance(found, Trace):
+            if found.outcome is Outcome.OK:
+                return found, ""
+            found = f"{found.conditions.workload.label} on {build.info.label}: {found.summary}"
+        if found and (note := f"Predicted limits were not compared. {found}") not in self.notes:
             self.notes.append(note)
+        return None, found
 
-
-def probe_sites(prober: Prober, standing: Standing, below: float = math.inf) -> Standing:
-    """Probe the first exact site and, while they are refuted, the next, as long as they fit."""
-    tried = set()
-    while site := next((each for each in limiting_sites(standing) if each.exact), None):
-        bound = next(each for each in site.bounds if each not in site.passed)
-        settled = site.status is SiteStatus.CONFIRMED or (bound, site.function) in tried
-        if settled or bound >= below or not _probe_fits(prober, bound):
-            break
-        tried.add((bound, site.function))
-        probes = [prober.probe(bound)]
-        if probes[0].outcome is Outcome.OK:
-            probes.append(prober.probe(refuting_sizes(site, bound)[0]))
-        elif not probes[0].outcome.is_wall and bound > prober.smallest:
-            probes.append(prober.probe(bound - 1))
-        standing = replace(standing, probes=[*standing.probes, *probes])
-    return standing
+    def _trace_all(self, build: Build) -> list[tuple[Experiment, Trace | str]]:
+        traced = [
+            each
+            for each in self._experiments
+            if may_run_compiled_code(build, find_workload(each.workload), self._libraries)
+        ]
+        for each in traced:  # A wrong --library is the user's to mend, and no trait of the build.
+            library_patterns(build, find_workload(each.workload), self._libraries)
+        try:
+            traces = tracing.trace_workloads(build, traced, libraries=self._libraries)
+        except K2ScaleError as error:
+            return [(each, str(error)) for each in traced]
+        return list(zip(traced, traces, strict=True))
 
 
 def describe_site(site: Site, unit: str) -> str:
     where = f"{'about ' * (not site.exact)}{predicted_size(site):,} {unit}"
-    return f"overflow at {where} ({site.status}: {site.law})"
+    harm = f", {describe_failure(site)}" if site.failed_rehearsal and not site.failed_at else ""
+    return f"overflow at {where} ({site.verdict}: {site.law}{harm})"
 
 
-def bisect_overflow(span: Span) -> Blame:
-    """Between the ends, only a site that would hide the bad end's is probed."""
+def bisect_overflow(span: Span, libraries: Sequence[str]) -> Blame:
+    """Between the ends, only a site that is the bad end's, or would hide it, is probed."""
     with span.needing_end(span.bad_end):
-        bad = _predict(span, span.bad_end)
-    first = min((predicted_size(s) for s in limiting_sites(bad) if s.exact), default=math.inf)
-    predict = functools.cache(functools.partial(_predict, span, below=first / EXACT_MARGIN))
+        bad = _predict(span, libraries, span.bad_end)
+    first = min(map(predicted_size, bad.limiting), default=math.inf)
+    predict = functools.cache(
+        functools.partial(_predict, span, libraries, below=first * EXACT_MARGIN)
+    )
     with span.needing_end(span.good_end):
         good = predict(span.good_end)
     ends = find_earlier_site(good, bad)
@@ -112,7 +94,7 @@ def bisect_overflow(span: Span) -> Blame:
         return verdict
 
     boundary = find_boundary(len(span), judge)
-    after = _predict(span, boundary.bad)
+    after = _predict(span, libraries, boundary.bad)
     sites = find_earlier_site(predict(boundary.good), after) or find_earlier_site(good, after)
     if sites is None:
         return Blame(f"Probes refute the overflow that {span.label(boundary.bad)} seemed to bring.")
@@ -126,7 +108,7 @@ def _blame(step: Span, site: Site, later: Site | None, unit: str) -> Blame:
     text += f"the good side has {before}. "
     outcome = None
     with step.open_prober(step.bad_end) as bad:
-        probe = bad.probe(size) if _probe_fits(bad, size) else None
+        probe = bad.probe(size) if probe_fits(bad, size) else None
     if probe is None or probe.outcome.is_wall:
         text += "No probe confirms it: one of that size needs a larger --memory or --timeout."
     else:
@@ -141,7 +123,7 @@ def _blame(step: Span, site: Site, later: Site | None, unit: str) -> Blame:
 def _why_not(span: Span, good: Standing, bad: Standing) -> str:
     if find_earlier_site(bad, good):
         return "The bad end's overflow comes later: swap --good and --bad to find where it moved."
-    firsts = [next(iter(limiting_sites(each)), None) for each in (good, bad)]
+    firsts = [next(iter(each.limiting), None) for each in (good, bad)]
     unit = good.conditions.workload.unit
     of_good, of_bad = (f"an {describe_site(s, unit)}" if s else "no site" for s in firsts)
     return (
@@ -150,27 +132,13 @@ def _why_not(span: Span, good: Standing, bad: Standing) -> str:
     )
 
 
-def _predict(span: Span, position: int, below: float = math.inf) -> Standing:
+def _predict(
+    span: Span, libraries: Sequence[str], position: int, below: float = math.inf
+) -> Standing:
     build = span.provision(position)
     try_out(build, span.experiment)
-    (trace,) = tracing.trace_workloads(build, [span.experiment])
+    (trace,) = tracing.trace_workloads(build, [span.experiment], libraries=libraries)
     if trace.outcome is not Outcome.OK:
         raise UnavailableError(f"It cannot be traced: {trace.summary}")
     with span.open_prober(position) as prober:
         return probe_sites(prober, Standing(prober.conditions, traces=[trace]), below)
-
-
-def _probe_fits(prober: Prober, size: int) -> bool:
-    """Whether `size` should stay within the budget, going by smaller probes."""
-    first = last = prober.probe(prober.smallest)
-    idle, grown = first.device_held_bytes or 0, 0
-    while last.size * _GROWTH < size and grown < _TELLING_BYTES:
-        if (last.seconds or 0) >= _TELLING_SECONDS:
-            break
-        last = prober.probe(last.size * _GROWTH)
-        if last.outcome.is_wall:
-            return False
-        grown = (last.device_held_bytes or idle) - idle
-    factor = size / last.size
-    in_time = (last.seconds or 0) * factor <= prober.conditions.limits.timeout_seconds
-    return in_time and idle + grown * factor <= (last.device_budget_bytes or math.inf)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum
 from functools import partial
@@ -14,12 +14,14 @@ from k2scale.history.compare import (
     find_earlier_site,
     find_regressions,
     first_new_size,
+    is_accepted,
     is_worse,
     predicted_size,
 )
 from k2scale.history.costs import measure_costs
-from k2scale.history.overflows import Tracer, describe_site, probe_sites
+from k2scale.history.overflows import Tracer, describe_site
 from k2scale.history.span import try_out
+from k2scale.limits.confirm import probe_sites
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing, StandingOnset
 from k2scale.limits.summary import describe_sizes
@@ -69,6 +71,8 @@ class Deltas:
     improvements: list[Delta] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     """What could not be compared, and what else changed."""
+    accepted: list[Delta] = field(default_factory=list)
+    """What would be regressions, but for --accept."""
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,8 @@ class Side:
     first: Probe | None
     """Of the smallest size."""
     trace: Trace | None
+    untraced: str = ""
+    """Why the trace that was wanted could not be had."""
 
     @property
     def standing(self) -> Standing:
@@ -112,20 +118,32 @@ def search_side(
 ) -> Side:
     """Raises UnavailableError if the build cannot begin the workload."""
     first = try_out(build, experiment)
-    trace = tracer.trace(build, experiment)
+    trace, untraced = tracer.trace(build, experiment)
     limit = find_limit(build, experiment, *bounds, hints, effort=Effort(trace=False), trace=trace)
-    return Side(lambda: build, experiment, limit, first, trace)
+    return Side(lambda: build, experiment, limit, first, trace, untraced)
 
 
-def compare_limits(base: Side, head: Side) -> Deltas:
+def lone_untraced(base: Side, head: Side) -> str:
+    """Why one side could not be traced, where the other was. Such a pair is never a pass."""
+    return (head.untraced if base.trace else "") or (base.untraced if head.trace else "")
+
+
+def compare_limits(base: Side, head: Side, accept: Collection[str] = ()) -> Deltas:
     """Measured and predicted limits. Only a suspected change costs probes."""
-    improvements = [each.swapped() for each in _worse_limits(head, base)]
-    return Deltas(_worse_limits(base, head), improvements)
+    worse = _worse_limits(base, head, ())
+    accepted = [each for each in worse if is_accepted(each.function, accept)]
+    if accept:  # Another site may lie behind an accepted one.
+        worse = _worse_limits(base, head, accept)
+    regressions = [each for each in worse if not is_accepted(each.function, accept)]
+    improvements = [each.swapped() for each in _worse_limits(head, base, ())]
+    return Deltas(regressions, improvements, accepted=accepted)
 
 
-def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
+def compare_sides(
+    base: Side, head: Side, min_effect: float, accept: Collection[str] = ()
+) -> Deltas:
     """Limits, memory and time."""
-    found = compare_limits(base, head)
+    found = compare_limits(base, head, accept)
     workload = head.limit.conditions.workload
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
     try:
@@ -151,26 +169,26 @@ def compare_sides(base: Side, head: Side, min_effect: float) -> Deltas:
     return found
 
 
-def _worse_limits(old: Side, new: Side) -> list[Delta]:
+def _worse_limits(old: Side, new: Side, accept: Collection[str]) -> list[Delta]:
     try:
-        return list(_judge(old, new, probing=True))
+        return list(_judge(old, new, accept, probing=True))
     except UnavailableError:
         # One of the builds can no longer be had, so its record must speak for it.
-        return list(_judge(old, new, probing=False))
+        return list(_judge(old, new, accept, probing=False))
 
 
-def _judge(old: Side, new: Side, probing: bool) -> Iterator[Delta]:
+def _judge(old: Side, new: Side, accept: Collection[str], probing: bool) -> Iterator[Delta]:
     before, after = old.standing, new.standing
     probes = (old.probe_afresh, new.probe_afresh) if probing else None
     differences = find_regressions(before, after, probes)
     yield from (_limit_delta(each) for each in differences)
     yield from _other_failures(old, new, probing)
     if probing and (size := first_new_size(before, after)):
-        # A harmless site that both builds have must not hide the new one.
+        # A site that both builds have may yet prove harmless, and must not hide the new one.
         before, after = old.probe_sites(before, below=size), new.probe_sites(after, below=size)
-    if probing and find_earlier_site(before, after):
+    if probing and find_earlier_site(before, after, accept):
         after = new.probe_sites(after)
-    if sites := find_earlier_site(before, after):
+    if sites := find_earlier_site(before, after, accept):
         site, later = sites
         if not any(each.size == predicted_size(site) for each in differences):
             workload = after.conditions.workload

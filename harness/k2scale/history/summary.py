@@ -58,6 +58,7 @@ class Digest:
 def digest_comparison(found: BuildComparison) -> Digest:
     worse, better = len(found.regressions), len(found.improvements)
     headline = _count(worse, "regression") if worse else "No regression"
+    headline += " in what could be compared" * bool(found.untraced and not worse)
     headline += f" and {_count(better, 'improvement')}" * bool(better)
     headline += f" from {found.base.label} (base) to {found.head.label} (head)."
     probed = [
@@ -67,6 +68,7 @@ def digest_comparison(found: BuildComparison) -> Digest:
     budget = format_bytes(found.searches[0][0].conditions.limits.memory_bytes)
     every = [
         _delta_table("Regressions", found.regressions),
+        _delta_table("Accepted", found.accepted),
         _delta_table("Improvements", found.improvements),
         Table(f"Probed within {budget}", ("workload", "base", "head"), probed),
     ]
@@ -78,6 +80,7 @@ def digest_round(found: Round) -> Digest:
     skipped = [(_name(each), each.note.partition("\n")[0]) for each in found.skipped]
     every = [
         _regression_table("Regressions", found.regressions),
+        _regression_table("Accepted", found.accepted),
         Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
         Table("Skipped", ("build", "why"), skipped),
     ]

@@ -20,7 +20,8 @@ from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 from k2scale.history import DEFAULT_MIN_EFFECT
-from k2scale.history.compare import describe_other_changes
+from k2scale.history.compare import describe_other_changes, traced_alike
+from k2scale.history.gate import UntracedError
 from k2scale.history.overflows import Tracer
 from k2scale.history.pair import (
     Bounds,
@@ -29,10 +30,12 @@ from k2scale.history.pair import (
     Side,
     compare_limits,
     compare_sides,
+    lone_untraced,
     search_side,
 )
 from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
+from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Limit, Outcome, Probe, Revision, Trace
 from k2scale.runner.experiment import Build, Experiment
@@ -193,6 +196,10 @@ class Round:
     notes: list[str] = field(default_factory=list)
     """What could not be compared, and what else changed."""
     summary_file: Path | None = None
+    accepted: list[Regression] = field(default_factory=list)
+    """What would be regressions, but for --accept."""
+    untraced: list[str] = field(default_factory=list)
+    """Why one of two builds could not be traced, where the other was."""
 
 
 def watch_round(
@@ -203,12 +210,14 @@ def watch_round(
     report: Callable[[Round], None],
     min_effect: float = DEFAULT_MIN_EFFECT,
     trace: bool = True,
+    libraries: Sequence[str] = (),
+    accept: Sequence[str] = (),
 ) -> Round:
     """Measure what is new. A regression comes up in each round until `report` has taken it."""
     progress = experiments[0].progress
     store.prepare()
     experiments = [replace(each, store=store) for each in experiments]
-    tracer = Tracer(experiments, trace)
+    tracer = Tracer(experiments, trace, libraries)
     watched = [(StateFile(store, sources, each), each) for each in experiments]
     files = {file.path: file for file, _ in watched}
     found = Round()
@@ -218,7 +227,8 @@ def watch_round(
             locks.enter_context(hold_lock(path.with_suffix(".lock"), progress, waiting))
         builds = Builds(open_history(sources, progress), environment_of(sources), progress)
         for file, experiment in watched:
-            _Series(builds, file, store, experiment, bounds, min_effect, tracer, found).catch_up()
+            rules = bounds, min_effect, accept
+            _Series(builds, file, store, experiment, *rules, tracer, found).catch_up()
         found.notes = list(dict.fromkeys([*found.notes, *tracer.notes * bool(found.measured)]))
         states = {file: file.load() for file in files.values()}
         for state in states.values():
@@ -262,6 +272,8 @@ def watch_rounds(
     on_round: Callable[[Round], None],
     min_effect: float,
     trace: bool,
+    libraries: Sequence[str] = (),
+    accept: Sequence[str] = (),
 ) -> Round:
     """Rounds until one finds a regression, each with its summary written. Returns the last."""
     store = experiments[0].store
@@ -274,7 +286,8 @@ def watch_rounds(
         file.write_text(round_markdown(found), encoding="utf-8")
         on_round(found)
 
-    run_round = partial(watch_round, sources, experiments, store, bounds, report, min_effect, trace)
+    rules = min_effect, trace, libraries, accept
+    run_round = partial(watch_round, sources, experiments, store, bounds, report, *rules)
     found = run_round()
     while schedule.pause and (schedule.keep_going or not found.regressions):
         time.sleep(schedule.pause)
@@ -282,6 +295,8 @@ def watch_rounds(
             found = run_round()
         except UnavailableError as error:
             experiments[0].progress.note(f"This round failed, and the next will try again. {error}")
+    if found.untraced and not found.regressions:
+        raise UntracedError(found.untraced, found)
     return found
 
 
@@ -295,6 +310,7 @@ class _Series:
     experiment: Experiment
     bounds: Bounds
     min_effect: float
+    accept: Sequence[str]
     tracer: Tracer
     found: Round
 
@@ -336,6 +352,11 @@ class _Series:
         if baseline and old:
             found, moved = self._compare(state, baseline, old, revision, new)
             anchor = newest if moved else state.anchor or baseline
+            self.found.untraced += filter(None, [lone_untraced(old, new)])
+            if old.trace and new.untraced and not found:
+                # As the baseline, it would let its own overflows and the next build's slip by.
+                self._skip(revision, f"It could not be traced. {new.untraced}")
+                return False
         # One write moves the baseline and queues the regression, so an interruption loses neither.
         self.file.save(State(newest, anchor, [], [*state.unreported, *found], state.reported))
         self.found.measured.append(Measurement(revision, new.limit, is_baseline=old is None))
@@ -345,18 +366,21 @@ class _Series:
         self, state: State, baseline: Baseline, old: Side, bad: Revision, new: Side
     ) -> tuple[list[Regression], bool]:
         """The regressions, and whether a limit has moved either way since the anchor."""
-        deltas = compare_sides(old, new, self.min_effect)
-        found = [_regression(each, baseline.revision, old, bad, new) for each in deltas.regressions]
+        deltas = compare_sides(old, new, self.min_effect, self.accept)
+        between = partial(_regression, good=baseline.revision, old=old, bad=bad, new=new)
+        found = list(map(between, deltas.regressions))
+        self.found.accepted += map(between, deltas.accepted)
         others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
         self.found.notes += [f"{bad.version}: {note}" for note in (others, *deltas.notes) if note]
-        moved = any(each.kind.is_limit for each in (*deltas.regressions, *deltas.improvements))
+        changes = *deltas.regressions, *deltas.improvements, *deltas.accepted
+        moved = any(each.kind.is_limit for each in changes)
         anchor = state.anchor
         if moved or anchor is None or anchor == baseline:
             return found, moved
         earlier = self._search_again(anchor, self._stored(anchor), new)
         if earlier is None:
             return found, True
-        crept = compare_limits(earlier, new)
+        crept = compare_limits(earlier, new, self.accept)
         found += [
             _regression(each, anchor.revision, earlier, bad, new) for each in crept.regressions
         ]
@@ -391,7 +415,7 @@ class _Series:
         conditions = limit.conditions
         probes = self.store.about(Probe, conditions)
         first = next((each for each in reversed(probes) if each.size == limit.smallest), None)
-        trace = next(reversed(self.store.about(Trace, conditions)), None)
+        trace = Standing(conditions, traces=self.store.about(Trace, conditions)).trace
         provision = partial(self.builds.provision, baseline.revision)
         return Side(provision, self.experiment, limit, first, trace)
 
@@ -401,7 +425,7 @@ class _Series:
             stored
             and baseline.environment == self.builds.environment
             and _differ_only_in_build(stored.limit, new.limit)
-            and (stored.trace or not new.trace)
+            and (traced_alike(stored.trace, new.trace) or not new.trace)
         ):
             return stored
         progress = self.experiment.progress

@@ -6,14 +6,16 @@ from dataclasses import replace
 from typing import Callable, Iterator, Sequence
 
 from k2scale.growth import first_reaching
-from k2scale.limits.predictions import derived_size, judge_sites
-from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.limits.predictions import derived_size, sites_at
+from k2scale.limits.standing import Standing
+from k2scale.limits.summary import describe_failure
+from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
 from k2scale.runner.prober import Prober, Stage
 
 
 def from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | None:
     """The first exact site in `hidden` that was measured to fail in another workload."""
-    within = [site for site in sites if site.exact and site.size < hidden.stop]
+    within = [site for site in sites if site.exact and site.bounds[0] < hidden.stop]
     onsets = [
         Onset(
             Outcome.OVERFLOW,
@@ -23,7 +25,7 @@ def from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | 
             stage=trace.conditions.workload.label,
             note=f"Its value is {site.law}, and the same instruction was measured to fail in "
             f"{trace.conditions.workload.label} at {found[1].failed_at:,}. "
-            "Another might fail first.",
+            f"Its rehearsal ended with {describe_failure(site)}. Another might fail first.",
             probe_id=next(p.id for p in reversed(probes) if p.size == found[1].failed_at),
             function=site.function,
         )
@@ -59,6 +61,12 @@ def from_stages(prober: Prober, hidden: range, search: Callable[[Stage], Limit])
                 break
 
 
+def is_borne_out(onset: Onset, sites: Sequence[Site]) -> bool:
+    """Where the workload's own trace has a site at a stage's overflow, its rehearsal must fail."""
+    own = sites_at(onset.size, sites)
+    return not own or any(site.verdict is Verdict.REHEARSED for site in own)
+
+
 def _confirmed_traces(prober: Prober) -> Iterator[tuple[Trace, list[Probe]]]:
     """This build's stored traces with their confirmed sites alone, and the probes behind them."""
     store, own = prober.experiment.store, prober.conditions
@@ -70,6 +78,6 @@ def _confirmed_traces(prober: Prober) -> Iterator[tuple[Trace, list[Probe]]]:
                 for each in records
                 if isinstance(each, Probe) and each.conditions.subject == trace.conditions.subject
             ]
-            judged = judge_sites(trace.sites, probes)
-            sites = [site for site in judged if site.status is SiteStatus.CONFIRMED]
+            judged = Standing(trace.conditions, probes, traces=[trace]).sites
+            sites = [site for site in judged if site.failed_at]
             yield replace(trace, sites=sites), probes

@@ -11,11 +11,12 @@ from k2scale.errors import BadInputError
 from k2scale.limits import derived
 from k2scale.limits.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
 from k2scale.limits.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
-from k2scale.limits.predictions import judge_sites, sites_at
+from k2scale.limits.predictions import sites_at
 from k2scale.limits.search import Findings, search_onsets
+from k2scale.limits.standing import Standing
 from k2scale.limits.subject import BackgroundTrace, ProbedWorkload
 from k2scale.limits.summary import describe_boundary, summarize
-from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, Trace, limiting
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober, Stage
@@ -116,7 +117,7 @@ class _Job:
                 trace.sites(_NAMING_SECONDS * failed if quick else None)
 
             found = search_onsets(self._plan(prober, smallest, largest), subject, await_trace)
-            traced = trace.sites(0)
+            trace.sites(0)
             # An earlier run may have seen a disagreement, or refuted a site.
             stored = [probe for size in prober.known_sizes for probe in prober.history(size)]
             probes = {probe.id: probe for probe in (*stored, *subject.probes.values())}
@@ -126,8 +127,8 @@ class _Job:
                 if len({p.outcome for p in prober.history(each.size)}) > 1
             ]
             standing = [probes[each.probe_id or ""] for each in found.observations]
-            in_range = [site for site in traced or () if site.bounds[0] <= largest]
-            sites = judge_sites(in_range, [*stored, *standing])
+            judged = Standing(prober.conditions, [*stored, *standing], traces=trace.finished)
+            sites = [site for site in judged.sites if site.bounds[0] <= largest]
             onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
             onsets = [_explained(each, prober, probes, sites) for each in onsets]
         first, setup_failure = found.observations[0], found.setup_failure
@@ -182,7 +183,8 @@ class _Job:
         hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
         onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
         if hidden and self.goal is not Goal.FIRST:
-            onsets += derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
+            staged = derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
+            onsets += (each for each in staged if derived.is_borne_out(each, sites))
         return sorted(onsets, key=lambda each: each.size)[:1]
 
     def _search(self, prober: Prober, stage: Stage) -> Limit:
@@ -216,15 +218,13 @@ def _explained(
 
 def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:
     taken = {(each.function, each.size) for each in onsets}
-    left = [
+    return [
         site
-        for site in sites
-        if site.status is SiteStatus.PREDICTED
-        and site.limit_size is not None
-        and site.limit_size <= largest
-        and (site.function, site.limit_size) not in taken
+        for site in limiting(sites)
+        if not site.failed_at
+        and (site.fails_from or 0) <= largest
+        and (site.function, site.fails_from) not in taken
     ]
-    return sorted(left, key=lambda site: site.limit_size or 0)
 
 
 def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:

@@ -15,7 +15,7 @@ from k2scale.growth import fit_power_law
 from k2scale.limits.observations import Boundary, Observation, Observations
 from k2scale.limits.plan import Plan
 from k2scale.limits.predictions import refuting_sizes
-from k2scale.records import Budget, Outcome
+from k2scale.records import Budget, Outcome, limiting
 
 # A probe just past a crossing c = 2^k + 1 failed. Onsets cluster at c - 2, c - 1 and c, so the
 # first step goes to the bottom of that cluster, and one more probe settles either usual case.
@@ -174,17 +174,22 @@ _FOR_A_WALL: tuple[Guesser, ...] = (stored_sizes, toward_a_fit, fitted_wall, bis
 def site_tests(plan: Plan) -> list[int]:
     """Survey sizes at which a pass refutes the traced sites, one for those that lie close."""
     tests: list[int] = []
-    ranges = [refuting_sizes(site, bound) for site in plan.sites for bound in site.bounds]
+    ranges = [
+        refuting_sizes(site, bound) for site in limiting(plan.sites) for bound in site.open_bounds
+    ]
     for each in sorted(ranges, key=lambda each: -each.start):
         served = tests and tests[-1] in each and tests[-1] < each.start * _CLOSE_SITES
         if plan.smallest < each.start <= plan.largest and not served:
             tests.append(each.start)
-    return tests[::-1]
+    # A guard that refuses an input does so at once.
+    guards = (site.guard.size for site in limiting(plan.sites) if site.guard)
+    return sorted({*tests, *(size for size in guards if plan.smallest < size <= plan.largest)})
 
 
 def likely_onsets(plan: Plan) -> list[int]:
-    """Where exact laws reach 2^31. If one fails there, a single probe more proves the onset."""
-    sizes = sorted({site.size for site in plan.sites if site.exact and site.bits == 32})
+    """Where exact laws should fail. If one does, a single probe more proves the onset."""
+    likely = (site for site in plan.sites if site.exact and (site.bits == 32 or site.bound))
+    sizes = sorted({site.fails_from for site in likely if site.fails_from})
     firsts = (n for below, n in zip([0, *sizes], sizes) if n >= below * _CLOSE_SITES)
     return [size for size in firsts if plan.smallest < size <= plan.largest]
 

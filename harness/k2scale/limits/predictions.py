@@ -1,7 +1,7 @@
-"""What probes say about the sites of a trace. A site is only predicted until one of them speaks.
+"""What probes say about the sites of a trace. They outrank its rehearsals.
 
-An instruction does not tell whether its value is signed, so a site has two bounds. It is confirmed
-where a failure begins at either, and refuted only once probes have passed both.
+A site is confirmed where a failure begins at one of its bounds. It is cleared at a bound by a pass
+just beyond it, if that was checked.
 """
 
 from __future__ import annotations
@@ -10,9 +10,7 @@ import math
 from dataclasses import replace
 from typing import Iterable, Mapping, Sequence
 
-from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace
-from k2scale.runner.reuse import Dependencies
-from k2scale.store import Store
+from k2scale.records import Outcome, Probe, Site, Verdict
 
 # An estimate is tested this far above its bound. It explains an onset from three times as far.
 _ESTIMATE_ERROR, _ESTIMATE_REACH = 0.05, 3
@@ -41,59 +39,61 @@ def refuting_sizes(site: Site, bound: int) -> range:
 def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]:
     """The sites that best explain an onset at `size`. One that `evidence` names comes first."""
     near = [
-        ((not site.exact, abs(size - bound)), site)
+        (suspicion, site)
         for site in sites
         for bound in site.bounds
-        if abs(size - bound) <= slack(site, bound) * (1 if site.exact else _ESTIMATE_REACH)
+        if (suspicion := _suspicion(site, bound, size))
     ]
-    best = min((distance for distance, _ in near), default=None)
-    tied = [site for distance, site in near if distance == best]
+    best = min((suspicion for suspicion, _ in near), default=None)
+    tied = [site for suspicion, site in near if suspicion == best]
     return sorted(tied, key=lambda site: (site.function not in evidence, abs(size - site.size)))
 
 
+def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
+    """The lower, the better the site explains the onset. None if it does not."""
+    rehearsed = replace(site, failed_at=None, passed=[])
+    unexpected = rehearsed.verdict is Verdict.HARMLESS or bound not in rehearsed.open_bounds
+    reach = slack(site, bound) * (1 if site.exact else _ESTIMATE_REACH)
+    if abs(size - bound) > reach or (unexpected and not site.exact):
+        return None
+    return unexpected, not site.exact, not site.failed_rehearsal, abs(size - bound)
+
+
 def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
-    """The sites with their status. `probes` are of the same build and workload, oldest first."""
+    """Only `Standing` calls this. `probes` are of the same build and workload, oldest first."""
     newest = _newest_by_size(probes)
-    passes = [
-        n for n, probe in newest.items() if probe.outcome is Outcome.OK and not probe.unchecked
+    passes = [n for n, probe in newest.items() if probe.outcome is Outcome.OK and probe.checked]
+    failures = [
+        probe
+        for _, probe in sorted(newest.items())
+        if probe.outcome is not Outcome.OK and not probe.outcome.is_wall
     ]
     onsets = [
-        (size, sites_at(size, sites))
-        for size, probe in sorted(newest.items())
-        if probe.outcome is not Outcome.OK
-        and not probe.outcome.is_wall
-        and size - 1 in newest
-        and newest[size - 1].outcome is not probe.outcome
+        (probe, sites_at(probe.size, sites))
+        for probe in failures
+        if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
     ]
 
     def judge(site: Site) -> Site:
-        if failed := [size for size, blamed in onsets if site in blamed]:
-            return replace(site, status=SiteStatus.CONFIRMED, failed_at=failed[0], passed=[])
+        guard = site.guard
+        if guard and (guard.held or any(map(guard.refused, failures))):
+            return site.judged(guard=replace(guard, held=True), failed_at=None, passed=[])
+        if failed := [probe.size for probe, blamed in onsets if site in blamed]:
+            return site.judged(failed_at=failed[0], passed=[])
         passed = [
             bound for bound in site.bounds if any(n in refuting_sizes(site, bound) for n in passes)
         ]
-        status = SiteStatus.REFUTED if passed == site.bounds else SiteStatus.PREDICTED
-        return replace(site, status=status, failed_at=None, passed=passed)
+        return site.judged(failed_at=None, passed=passed)
 
     return [judge(site) for site in sites]
 
 
-def judge_trace(trace: Trace, store: Store | None, inputs: Dependencies | None = None) -> Trace:
-    """The trace with the status that the stored probes give each site, under any budget.
-
-    With `inputs`, a probe counts only while the files that it read are unchanged.
-    """
-    if store is None:
-        return trace
-    probes = store.read(Probe, containing=trace.conditions.build.key)
-    probes = [each for each in probes if each.conditions.subject == trace.conditions.subject]
-    probes = [each for each in probes if not inputs or inputs.unchanged(each.dependencies)]
-    return replace(trace, sites=judge_sites(trace.sites, probes))
-
-
 def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:
-    """Where an exact law must fail, and the confirmed site of this build that says so."""
-    if not site.exact or site.status is not SiteStatus.PREDICTED:
+    """Where an exact law must fail, and the confirmed site of this build that says so.
+
+    Workloads may share a helper and use its result differently, so its own rehearsal must fail too.
+    """
+    if not site.exact or site.verdict is not Verdict.REHEARSED:
         return None
     confirmed = [each for each in confirmed if each.failed_at]
     for other in confirmed:
@@ -105,7 +105,7 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
         )
         if other.exact and alone and _same_code(site, other):
             size = {other.size: site.size, other.other_size: site.other_size}.get(other.failed_at)
-            if size and size not in site.passed:
+            if size and size in site.open_bounds:
                 return size, other
     return None
 

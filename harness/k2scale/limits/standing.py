@@ -13,7 +13,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from k2scale.limits.predictions import judge_sites
-from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site, Trace
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site, Trace, limiting
+from k2scale.runner.catalog import find_workload, is_shipped
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.reuse import Dependencies
 
 
 @dataclass(frozen=True)
@@ -89,26 +92,59 @@ class Standing:
         searches = [replace(search, onsets=search.failures)]
         return Standing(search.conditions, probes, searches, [trace] if trace else [])
 
+    @staticmethod
+    def of_trace(trace: Trace, build: Build, experiment: Experiment) -> Standing:
+        """A trace with the stored probes that judge it: those of any budget and machine."""
+        store, subject = experiment.store, trace.conditions.subject
+        stored = store.read(Probe, containing=build.info.key) if store else []
+        probes = [each for each in stored if each.conditions.subject == subject]
+        workload = find_workload(experiment.workload)
+        if not is_shipped(workload):
+            # A user's file may load a library that is no part of the build, and was rebuilt since.
+            inputs = Dependencies(build, workload, {})
+            probes = [each for each in probes if inputs.unchanged(each.dependencies)]
+        return Standing(trace.conditions, probes, traces=[trace])
+
+    @property
+    def trace(self) -> Trace | None:
+        """The newest good one of the newest method."""
+        good = (each for each in reversed(self.traces) if each.outcome is Outcome.OK)
+        return max(good, key=lambda each: each.method, default=None)
+
     @property
     def traced(self) -> bool:
-        return bool(self.traces) and self.traces[-1].outcome is Outcome.OK
+        return self.trace is not None
+
+    @property
+    def witnesses(self) -> list[Probe]:
+        """The probes that judge its sites."""
+        return self.probes
 
     @cached_property
     def sites(self) -> list[Site]:
-        """The newest trace's sites, with what probes say of each."""
-        if not self.traced:
-            return []
+        """The trace's sites, each with its verdict. Nothing else decides one."""
         searched = {
             (site.function, site.size): site
             for search in self.searches
             for site in (*search.predicted, *search.sites)
         }
-        return [
-            site
-            if site.passed or site.failed_at
-            else searched.get((site.function, site.size), site)
-            for site in judge_sites(self.traces[-1].sites, self.probes)
-        ]
+
+        def with_search(site: Site) -> Site:
+            """A search remembers what its probes showed, also where those are not at hand."""
+            other = searched.get((site.function, site.size))
+            if not other or site.passed or site.failed_at:
+                return site
+            held = other.guard and other.guard.held
+            guard = other.guard if held else site.guard
+            return site.judged(passed=other.passed, failed_at=other.failed_at, guard=guard)
+
+        sites = judge_sites(self.trace.sites if self.trace else [], self.witnesses)
+        return list(map(with_search, sites))
+
+    @property
+    def limiting(self) -> list[Site]:
+        """Those that are not harmless, the first to fail first."""
+        return limiting(self.sites)
 
     @cached_property
     def idle_bytes(self) -> int | None:

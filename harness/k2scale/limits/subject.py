@@ -71,6 +71,10 @@ class BackgroundTrace:
                     self.note = " ".join(anonymize(f"Not traced: {error}", []).split())
         return self._trace.sites if self._trace and self._trace.outcome is Outcome.OK else None
 
+    @property
+    def finished(self) -> list[Trace]:
+        return [self._trace] if self._trace else []
+
     def close(self) -> None:
         self._cancel.set()
         self._pool.shutdown()

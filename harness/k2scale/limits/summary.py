@@ -2,13 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from typing import Iterable, Iterator, Mapping
 
 from k2scale.limits.search import Findings
-from k2scale.records import Counts, Limit, Onset, Outcome, Probe, Site, SiteStatus
+from k2scale.records import Counts, Limit, Onset, Outcome, Probe, Site, Verdict
 
 # Smaller powers of two are the end of no integer type.
 _SMALLEST_TYPE_BITS = 7
+_FAILED_CHECK = re.compile(r"Check failed:? (.+?)(?:\(\s*\S+ vs\.|$)")
+_SILENT_FAILURES = {
+    Outcome.WRONG: "a silently wrong result",
+    Outcome.OOM: "it asks for far too much memory",
+    Outcome.TIMEOUT: "it hangs",
+}
 
 
 def summarize(limit: Limit, found: Findings, probes: Mapping[str, Probe], trace_note: str) -> str:
@@ -60,7 +67,27 @@ def describe_sizes(onset: Onset) -> str:
 
 
 def describe_prediction(site: Site) -> str:
-    return f"at {'' if site.exact else 'about '}{site.limit_size:,}"
+    return f"at {'' if site.exact else 'about '}{site.fails_from:,}"
+
+
+def describe_failure(site: Site) -> str:
+    """What will happen at a site, as far as its rehearsal showed."""
+    rehearsal = site.failed_rehearsal
+    if rehearsal is None:
+        return "not rehearsed" if site.rehearsal is None else "unknown, as no check saw the result"
+    check = _FAILED_CHECK.search(rehearsal.evidence.line or "")
+    if check:  # Its numbers are those of the small run.
+        return f"Check failed: {check[1].strip()}"
+    if rehearsal.signal and not rehearsal.outcome.is_wall:
+        return rehearsal.signal
+    return _SILENT_FAILURES.get(rehearsal.outcome) or rehearsal.evidence.line or "an early exit"
+
+
+def describe_doubt(site: Site) -> str:
+    """Empty unless a branch may keep the operation away from the site."""
+    if not site.guard or site.verdict is not Verdict.UNDECIDED:
+        return ""
+    return f"A branch in {site.guard.function} turns at {site.guard.size:,}, and may prevent it."
 
 
 def describe_boundary(size: int, before: Counts, after: Counts) -> str:
@@ -85,9 +112,10 @@ def _about_sites(limit: Limit, trace_note: str) -> Iterator[str]:
         others = f", and {more} more above it" if more else ""
         yield (
             f"Predicted, and not tested: an overflow {describe_prediction(first)} in "
-            f"{first.function}{others}."
-        )
-    refuted = dict.fromkeys(s.function for s in limit.sites if s.status is SiteStatus.REFUTED)
+            f"{first.function} ({first.verdict}: {describe_failure(first)}){others}. "
+            f"{describe_doubt(first)}"
+        ).strip()
+    refuted = dict.fromkeys(s.function for s in limit.sites if s.passed and not s.fails_from)
     if refuted:
         yield f"Predicted, and refuted by probes: {', '.join(refuted)}."
     if trace_note:

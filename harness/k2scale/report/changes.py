@@ -16,6 +16,7 @@ from k2scale.history.compare import (
     find_regressions,
     has_verdict,
     predicted_size,
+    traced_alike,
 )
 from k2scale.records import Basis, Bisection, BuildInfo, Onset, Outcome, Revision, Site
 from k2scale.report import words
@@ -188,13 +189,11 @@ def _row_changes(row: Row) -> Iterator[Change]:
         for better, difference in _better_neighbours(row, column, newer):
             yield _fix(row, difference, column, better)
     for before, after in pairwise(each for each in columns if row.cells[each].traced):
-        old, new = row.cells[before].expected, row.cells[after].expected
+        old, new = row.cells[before], row.cells[after]
         kind, sites = REGRESSION, find_earlier_site(old, new)
         if not sites:
             kind, sites = FIX, find_earlier_site(new, old)
-        # Two versions of the tracer agree on an exact law, but not on an estimate.
-        same_method = old.traces[-1].method == new.traces[-1].method
-        if sites and before.age != after.age and (sites[0].exact or same_method):
+        if sites and before.age != after.age and traced_alike(old.trace, new.trace):
             yield _predicted(kind, row, *sites, before, after)
 
 

@@ -31,7 +31,10 @@ _ONSET = (
     "gpu_budget_bytes",
     "timeout_seconds",
 )
-_SITE = ("size", "bits", "exact", "law", "function", "library", "status", "other_size", "location")
+_SITE = (
+    *("size", "bits", "exact", "law", "function", "library", "status", "other_size", "location"),
+    *("verdict", "fails_from"),
+)
 
 
 def export_json(contents: Contents) -> dict[str, bytes]:
@@ -110,7 +113,7 @@ def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
 
 def _site_rows(survey: Survey) -> Iterator[list[Any]]:
     for start, _, cell in _csv_cells(survey):
-        for trace in cell.traces[-1:]:
+        for trace in [cell.trace] if cell.trace else cell.traces[-1:]:
             for site in [_site(each) for each in cell.sites] or [[None] * len(_SITE)]:
                 yield [*start, json.dumps(trace.traced_sizes), *site]
 

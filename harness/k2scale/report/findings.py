@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
+from k2scale.limits.summary import describe_failure
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.cells import Overflow, Wall
@@ -136,6 +137,10 @@ def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
         f"{row.ran_in(column)} {verb} at {overflow.figure} {row.unit} ({overflow.basis}), "
         f"in {overflow.function}."
     )
+    if overflow.basis is not Basis.MEASURED and overflow.site and overflow.site.failed_rehearsal:
+        statement += (
+            f" Its rehearsal ended with {words.clip(describe_failure(overflow.site), 120)}."
+        )
     if overflow.basis is not Basis.MEASURED:
         return Takeaway(Rank.PREDICTION, str(overflow.basis), row.title, statement, row)
     rank = Rank.WRONG if overflow.outcome is Outcome.WRONG else Rank.FAULT

@@ -13,6 +13,7 @@ import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
+from k2scale.limits.summary import describe_failure
 from k2scale.records import Site
 from k2scale.report import words
 from k2scale.report.capacity import MEMORIES, Capacity, Cause, find_capacity, find_causes
@@ -62,10 +63,12 @@ class Section:
 
     @property
     def sites(self) -> list[tuple[Site, str]]:
-        """The first few, each with what probes say of it."""
-        cell = self.capacity.cell
-        pairs = zip(cell.sites[:_MOST_SITES], cell.expected.sites, strict=False)
-        return [(expected, _verdict(site, expected)) for site, expected in pairs]
+        """The first few to fail, each with its verdict."""
+        return [(site, _verdict(site)) for site in self.capacity.cell.limiting[:_MOST_SITES]]
+
+    @property
+    def harmless_sites(self) -> int:
+        return len(self.capacity.cell.sites) - len(self.capacity.cell.limiting)
 
     @property
     def digest(self) -> str:
@@ -177,13 +180,10 @@ def _section(row: Row, columns: list[Column], contents: Contents) -> Section:
     )
 
 
-def _verdict(site: Site, expected: Site) -> str:
-    if site.failed_at:
-        return f"confirmed at {site.failed_at:,}"
-    elsewhere = " elsewhere" if site.passed != expected.passed else ""
-    if expected.passed and expected.limit_size:
-        return f"passed {expected.passed[0]:,}{elsewhere}; predicted at {expected.limit_size:,}"
-    return f"{expected.status}{elsewhere}"
+def _verdict(site: Site) -> str:
+    if site.failed_at or not site.rehearsal:
+        return str(site.verdict)
+    return f"{site.verdict}: {words.clip(describe_failure(site), 120)}"
 
 
 def _free_name(label: str, taken: set[str]) -> str:

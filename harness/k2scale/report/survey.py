@@ -150,12 +150,12 @@ def survey_records(records: Iterable[Record]) -> Survey:
         cell = cells.get(conditions.build.key)
         if cell is None:
             cell = cells[conditions.build.key] = Cell(
-                conditions, witnesses=witnesses[conditions.subject]
+                conditions, probes_anywhere=witnesses[conditions.subject]
             )
         if isinstance(record, Probe):
             survey.probes.append(record)
             cell.probes.append(record)
-            cell.witnesses.append(record)
+            cell.probes_anywhere.append(record)
         elif isinstance(record, Trace):
             survey.traces.append(record)
             cell.traces.append(record)
@@ -195,25 +195,16 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
             row.label,
         )
     )
-    _share_verdicts(setting)
+    _share_confirmed_sites(setting)
     return setting
 
 
-def _share_verdicts(setting: Setting) -> None:
-    """Tell each cell what probes showed of the sites of its build, and of its row."""
-
-    def tested(sites: list[Site]) -> list[Site]:
-        return [site for site in sites if site.passed or site.failed_at]
-
+def _share_confirmed_sites(setting: Setting) -> None:
     in_build: dict[Column, list[Site]] = defaultdict(list)
     for row in setting.rows:
         for column, cell in row.cells.items():
-            cell.tested_in_build = in_build[column]
-            cell.tested_in_build += tested(cell.sites)
-    for row in setting.rows:
-        in_row = [site for cell in row.cells.values() for site in tested(cell.sites_in_build)]
-        for cell in row.cells.values():
-            cell.tested_in_row = in_row
+            cell.confirmed_in_build = in_build[column]
+            cell.confirmed_in_build += (site for site in cell.sites if site.failed_at)
 
 
 @cache

@@ -10,14 +10,15 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from k2scale.limits.summary import describe_onset
+from k2scale.limits.summary import describe_failure, describe_onset
 from k2scale.progress import Progress
-from k2scale.records import Basis, Limit, Onset, Options, Outcome
+from k2scale.records import Basis, Conditions, Limit, Onset, Options, Outcome, Site, Trace, limiting
 from k2scale.reproducer.bundle import bundle, prune
 from k2scale.reproducer.whole import copy_whole
 from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober, Stage
+from k2scale.tracing.fits import surely_past
 from k2scale.units import MAX_SIZE
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
@@ -46,37 +47,70 @@ if "counts" in found and "observed" in found:
 
 @dataclass(frozen=True)
 class Reproduced:
-    limit: Limit
+    conditions: Conditions
     onset: Onset | None = None
     script: str = ""
 
 
 def search_and_reproduce(
     search: Callable[[Build, Experiment], Limit], build: Build, experiment: Experiment
-) -> Reproduced:
-    """Also make a script for the first exact onset, or else for the wall.
+) -> tuple[Limit, Reproduced]:
+    """Also make a script for the first overflow, met or rehearsed, or else for the wall.
 
     That takes a probe, so it is done where the search has its memory and card.
     """
     limit = search(build, experiment)
-    if not limit.onsets:
-        return Reproduced(limit)
-    onset = min(limit.onsets, key=lambda each: (each.outcome.is_wall, each.size))
-    case = _failing_case(build, experiment, limit, onset)
+    onsets = [
+        *limit.onsets,
+        *(_expected(each) for each in limit.predicted if each.failed_rehearsal),
+    ]
+    onset = min(onsets, key=lambda each: (each.outcome.is_wall, each.size), default=None)
+    return limit, _reproduce(limit.conditions, onset, build, experiment)
+
+
+def reproduce_trace(trace: Trace, build: Build, experiment: Experiment) -> Reproduced:
+    """A script for the first site that is not harmless."""
+    onset = next(map(_expected, limiting(trace.sites)), None)
+    return _reproduce(trace.conditions, onset, build, experiment)
+
+
+def _expected(site: Site) -> Onset:
+    size = site.fails_from or site.size
+    return Onset(
+        Outcome.OVERFLOW,
+        size if site.exact or site.failed_at else surely_past(size, site.exact),
+        Basis.MEASURED if site.failed_at else Basis.PREDICTED,
+        note=f"The value is {site.law}, in {site.bits} bits. The site is {site.verdict}: "
+        f"{describe_failure(site)}. This size may need more memory than the machine has.",
+        function=site.function,
+    )
+
+
+def _reproduce(
+    conditions: Conditions, onset: Onset | None, build: Build, experiment: Experiment
+) -> Reproduced:
+    if onset is None:
+        return Reproduced(conditions)
+    case = _failing_case(build, experiment, conditions, onset)
     workload = find_workload(case.workload)
-    wrong = onset.outcome is Outcome.WRONG
+    # Where no probe has seen the failure, it may be a silent one.
+    wrong = onset.outcome is Outcome.WRONG or not onset.probe_id
     if is_shipped(workload):
         functions = ["setup", "run", *(["check"] if wrong else [])]
-        source = _shortened(bundle(workload.source, functions), functions, build, experiment, case)
+        source = bundle(workload.source, functions)
+        if onset.probe_id:  # Only then are its inputs known to fit.
+            source = _shortened(source, functions, build, experiment, case)
         verdict = ["check(inputs, result)"] if wrong else []
     else:
         source = copy_whole(workload.source, workload.path.parent)
         verdict = _VERDICT.format(options=case.options).splitlines() if wrong else []
-    parts = (_header(limit, onset), source, _main(limit, onset, case, verdict, source))
-    return Reproduced(limit, onset, "\n".join(parts))
+    parts = (_header(conditions, onset), source, _main(conditions, onset, case, verdict, source))
+    return Reproduced(conditions, onset, "\n".join(parts))
 
 
-def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Onset) -> Stage:
+def _failing_case(
+    build: Build, experiment: Experiment, conditions: Conditions, onset: Onset
+) -> Stage:
     """For a derived onset that is the stage, which fails within the memory at hand."""
     if onset.basis is Basis.DERIVED and onset.stage:
         with Prober(build, replace(experiment, store=None)) as prober:
@@ -86,7 +120,7 @@ def _failing_case(build: Build, experiment: Experiment, limit: Limit, onset: Ons
             with Prober(build, own) as prober:
                 if prober.conditions.workload.label == onset.stage:
                     return stage
-    workload = limit.conditions.workload
+    workload = conditions.workload
     options: Options = {key: workload.options[key] for key in workload.changed}
     size = onset.size
     if onset.outcome.is_wall:
@@ -118,20 +152,22 @@ def _shortened(
     return bundle(prune(source, lines_run), functions)
 
 
-def _header(limit: Limit, onset: Onset) -> str:
-    build = limit.conditions.build
+def _header(conditions: Conditions, onset: Onset) -> str:
+    build = conditions.build
     versions = {"commit": build.commit, "Python": build.python, "torch": build.torch}
     known = ", ".join(f"{name} {value}" for name, value in versions.items() if value)
     paragraphs = [
-        f"{limit.conditions.workload.label}: {describe_onset(onset)}. {onset.note}",
+        f"{conditions.workload.label}: {describe_onset(onset)}. {onset.note}",
         f"Found by k2scale on {build.label} ({known}). An argument sets another size.",
     ]
     lines = (line for text in paragraphs for line in textwrap.wrap(text.replace("\0", ""), 98))
     return "".join(f"# {line}\n" for line in lines)
 
 
-def _main(limit: Limit, onset: Onset, case: Stage, verdict: list[str], source: str) -> str:
-    limits = limit.conditions.limits
+def _main(
+    conditions: Conditions, onset: Onset, case: Stage, verdict: list[str], source: str
+) -> str:
+    limits = conditions.limits
     guards = {
         Outcome.OOM: [
             "import resource",
@@ -150,9 +186,9 @@ def _main(limit: Limit, onset: Onset, case: Stage, verdict: list[str], source: s
     ]
     lines = [
         "import sys",
-        *(guards.get(onset.outcome, []) if limit.conditions.device == "cpu" else []),
+        *(guards.get(onset.outcome, []) if conditions.device == "cpu" else []),
         f"size = int(sys.argv[1]) if len(sys.argv) > 1 else {case.size:_}",
-        f"device = {limit.conditions.device!r}",
+        f"device = {conditions.device!r}",
         f"inputs = setup({', '.join(arguments)})",
         "result = run(inputs)" if verdict else "run(inputs)",
         *verdict,

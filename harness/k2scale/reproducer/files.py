@@ -9,7 +9,7 @@ import zlib
 from pathlib import Path
 
 from k2scale.errors import BadInputError
-from k2scale.records import Conditions
+from k2scale.records import Basis, Conditions
 from k2scale.reproducer import Reproduced
 
 _LARGEST_SCRIPT = 2**26
@@ -38,7 +38,7 @@ class ScriptFiles:
 
     def save(self, found: Reproduced, one_of_several: bool) -> str:
         """Returns a sentence on what was done."""
-        conditions, onset = found.limit.conditions, found.onset
+        conditions, onset = found.conditions, found.onset
         if onset is None:
             subject = f"{conditions.workload.label} on {conditions.build.label}"
             return f"No reproducer was written: {subject} has no onset to reproduce."
@@ -48,7 +48,8 @@ class ScriptFiles:
         script = found.script.encode(errors="backslashreplace")
         path.write_bytes(script + _SEAL % zlib.crc32(script))
         self._written.append(path)
-        return f"Wrote {path}, which reproduces the onset of {onset.outcome} at {onset.size:,}."
+        verb = "should reproduce" if onset.basis is Basis.PREDICTED else "reproduces"
+        return f"Wrote {path}, which {verb} the onset of {onset.outcome} at {onset.size:,}."
 
     def _named_for(self, conditions: Conditions) -> Path:
         """The path with the build and the workload in its name, and a number where they recur."""

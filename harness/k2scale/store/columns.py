@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping, Sequence
 import pandas as pd
 
 from k2scale.errors import unknown
-from k2scale.records import Bisection, Limit, Outcome, Probe, Trace
+from k2scale.records import Bisection, Limit, Outcome, Probe, Trace, limiting
 from k2scale.store import existing_store
 from k2scale.store.codec import KINDS
 
@@ -57,6 +57,13 @@ def _first_site_field(part: str, dtype: str) -> Field:
     return Field(
         f"first_{part}", dtype, lambda trace: getattr(trace.sites[0], part) if trace.sites else None
     )
+
+
+def _first_failure_field(name: str, dtype: str, part: str) -> Field:
+    def first(trace: Trace) -> Any:
+        return next((getattr(site, part) for site in limiting(trace.sites)), None)
+
+    return Field(name, dtype, first)
 
 
 def _experiment(prefix: str) -> list[Field]:
@@ -124,6 +131,8 @@ COLUMNS: dict[str, list[Field]] = {
         Field("traced_sizes", TEXT, lambda trace: _as_json(trace.traced_sizes)),
         _first_site_field("size", INTEGER),
         _first_site_field("function", TEXT),
+        _first_failure_field("fails_from", INTEGER, "fails_from"),
+        _first_failure_field("fails_in", TEXT, "function"),
         _records_field("sites"),
         _field("wall_seconds", REAL),
         _field("summary", TEXT),

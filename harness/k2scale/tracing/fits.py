@@ -94,7 +94,7 @@ class Fitter:
 
     def growths(self) -> list[Growth]:
         """In the order in which their points first ran."""
-        groups: dict[Hashable, dict[Point, Values]] = defaultdict(dict)
+        groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
         for point in (each for each in self._points if each.use is not Use.GUARD):
             low, high, _ = self._runs[-1].ranges[point.key]
             for falls in (False, True)[: 1 + (low < -1)]:
@@ -103,7 +103,7 @@ class Fitter:
                     groups[point.code.scope, point.bits, falls][point] = values
         found = [
             growth
-            for (_, bits, falls), group in groups.items()  # type: ignore[misc]
+            for (_, bits, falls), group in groups.items()
             for point, law, own in self._laws(group, 2 ** (bits - 1))
             if (growth := self._growth(point, group[point], law, falls, own))
         ]

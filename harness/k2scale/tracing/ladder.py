@@ -60,7 +60,7 @@ def is_cheap(size: int, costs: Mapping[int, int]) -> bool:
     # Work that grows by less than the noise of the interpreter's own is taken to be flat.
     varying = costs[top] - fixed if costs[top] > _FLAT * fixed else 0
     exponent = max(1.0, growth.exponent) if growth else 1.0
-    return fixed + varying * (size / top) ** exponent <= RUN_BLOCKS
+    return fixed + varying * math.pow(size / top, exponent) <= RUN_BLOCKS
 
 
 def _rungs(smallest: int) -> list[int]:

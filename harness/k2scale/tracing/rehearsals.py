@@ -5,7 +5,9 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os, sys, time
+import os
+import sys
+import time
 from dataclasses import dataclass, replace
 from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
@@ -147,7 +149,7 @@ class Rehearser:
         for cohort in cohorts:
             may_rehearse = self._may_rehearse(cohort[0].signed_size)
             for site in self._rehearse(cohort) if may_rehearse else unblamed_sites(cohort):
-                if site.rehearsal and site.rehearsal.outcome is not Outcome.OK:
+                if site.failed_rehearsal:
                     self._first_failure = min(self._first_failure, site.fails_from or math.inf)
                 yield site.judged()
 
@@ -234,7 +236,9 @@ class Rehearser:
 
         last = max(map(rank, take.changed))
         ranks = sorted({rank(each) for each in take.armed if rank(each) <= last})
-        take = _first_failing([[m for m in take.armed if rank(m) <= r] for r in ranks], attempt, take)
+        take = _first_failing(
+            [[m for m in take.armed if rank(m) <= r] for r in ranks], attempt, take
+        )
         functions = by_function(take.changed)
         scopes = [group[0].point.code.scope for group in functions]
         prefixes = [
@@ -245,7 +249,10 @@ class Rehearser:
         own = by_function(take.changed)[-1]
         culprit = max(own, key=rank)
         maker = self._maker(scene, take, culprit)
-        members = [maker, *(m for m in scene.cohort if m.point.code.scope == maker.point.code.scope)]
+        members = [
+            maker,
+            *(m for m in scene.cohort if m.point.code.scope == maker.point.code.scope),
+        ]
         shows_sign = take.log.read_as_signed or culprit.point.use is Use.SIGNED
         site = make_site(culprit, members, (shows_sign or None) if scene.signed else False)
         return replace(site, rehearsal=take.record(culprit)), take, culprit, maker
@@ -322,7 +329,11 @@ class Rehearser:
         script = replace(script, cues=list(cues.values()))
         t0 = time.time()
         take = _Take(armed, *self._host.rehearse(self._prober, scene.size, script))
-        if os.environ.get("DBG"): print(f"    play {time.time()-t0:.2f}s n={scene.size} {armed[0].law} b{armed[0].point.bits} falls={armed[0].falls} @{scene.bound(armed[0])} {'S' if wrap is _NEGATIVE else 'A' if wrap is _ZERO_WHERE_SHOWN else 'B'} armed={len(armed)} turns={len(turns)} [{script.cues[0].low},{script.cues[0].high}] -> {take.probe.outcome} seen={len(take.log.stacks)} {[(g[0].point.code.function[:40], g[0].point.use.name) for g in by_function(take.changed)][:5]} {(take.probe.evidence.line or '')[-110:]}", file=sys.stderr)
+        if os.environ.get("DBG"):
+            print(
+                f"    play {time.time() - t0:.2f}s n={scene.size} {armed[0].law} b{armed[0].point.bits} falls={armed[0].falls} @{scene.bound(armed[0])} {'S' if wrap is _NEGATIVE else 'A' if wrap is _ZERO_WHERE_SHOWN else 'B'} armed={len(armed)} turns={len(turns)} [{script.cues[0].low},{script.cues[0].high}] -> {take.probe.outcome} seen={len(take.log.stacks)} {[(g[0].point.code.function[:40], g[0].point.use.name) for g in by_function(take.changed)][:5]} {(take.probe.evidence.line or '')[-110:]}",
+                file=sys.stderr,
+            )
         self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
         if take.failed and not self._passes_unarmed(scene.size, take.probe.phase is Phase.CHECK):
             raise _FailsUnarmedError
@@ -342,7 +353,10 @@ class Rehearser:
         self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")
         t0 = time.time()
         take = _Take((), *self._host.rehearse(self._prober, size, Script(2 * RUN_BLOCKS, cues)))
-        if os.environ.get("DBG"): print(f"    real {time.time()-t0:.2f}s n={size} {take.probe.outcome}", file=sys.stderr)
+        if os.environ.get("DBG"):
+            print(
+                f"    real {time.time() - t0:.2f}s n={size} {take.probe.outcome}", file=sys.stderr
+            )
         return take
 
 

@@ -84,7 +84,13 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
             return trace
     else:
         growths, turns = survey.fit()
-        if __import__("os").environ.get("DBG"): print("   turns", len(host.points), [(t.size, t.limit, t.point.code.function[:40]) for t in turns][:8], file=__import__("sys").stderr)
+        if __import__("os").environ.get("DBG"):
+            print(
+                "   turns",
+                len(host.points),
+                [(t.size, t.limit, t.point.code.function[:40]) for t in turns][:8],
+                file=__import__("sys").stderr,
+            )
         rehearser = Rehearser(prober, host, survey.costs, turns, progress)
         sites = sorted(rehearser.settle(find_cohorts(growths)), key=lambda site: site.size)
         # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
