@@ -389,6 +389,8 @@ class Site:
     """`size` or `other_size`, where its uses show whether it is signed."""
     rehearsal: Optional[Rehearsal] = None
     guard: Optional[Guard] = None
+    failed_with: Optional[Outcome] = None
+    """The outcome at `failed_at`."""
 
     @property
     def bounds(self) -> list[int]:

@@ -8,7 +8,7 @@ from report.made_up import on
 from k2scale.history.compare import find_earlier_site, find_regressions
 from k2scale.history.pair import Side, compare_limits
 from k2scale.limits.standing import Standing
-from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace
+from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Rehearsal, Site, Trace
 from k2scale.units import GIB, MIB
 
 LARGEST = 1_000_000
@@ -126,15 +126,20 @@ def test_a_wall_counts_only_where_the_library_moved_it(old, new, worse):
     assert bool(find_regressions(old, new)) is worse
 
 
-def site(size, function="Row", exact=True):
-    return Site(size, 32, exact, "some law", function, "lib.so", other_size=2 * size)
+def site(size, function="Row", exact=True, outcome=Outcome.CRASH, checked=True):
+    rehearsal = outcome and Rehearsal(17, outcome, checked=checked)
+    known = {"other_size": 2 * size, "rehearsal": rehearsal}
+    return Site(size, 32, exact, "some law", function, "lib.so", **known)
 
 
 def traced(*sites, passing=()):
-    probes = [Probe(on(), size, Outcome.OK) for size in passing]
+    probes = [Probe(on(), size, Outcome.OK, checked=True) for size in passing]
     return Standing(on(), probes, traces=[Trace(on(), [1, 2, 3, 4], list(sites))])
 
 
+HARMLESS = site(1000, "hash", outcome=Outcome.OK)
+UNDECIDED = site(1000, "hash", outcome=Outcome.OK, checked=False)
+ROUGH = site(1000, "At", exact=False, outcome=None)
 KEY = site(1000, "hash")
 REFUTING = 1002, 2002
 PREDICTIONS = {
@@ -155,15 +160,16 @@ PREDICTIONS = {
         MIB,
     ),
     "probed further in one build": (traced(KEY, passing=[1002]), traced(KEY), None),
-    "a rough law appears": (traced(site(GIB)), traced(site(MIB, "At", False), site(GIB)), None),
+    "harmless": (traced(site(GIB)), traced(HARMLESS, site(GIB)), None),
+    "halved behind a harmless one": (traced(HARMLESS, site(GIB)), traced(HARMLESS, site(MIB)), MIB),
+    "undecided": (traced(site(GIB)), traced(UNDECIDED, site(GIB)), 1000),
+    "new behind an undecided one": (traced(UNDECIDED), traced(UNDECIDED, site(MIB)), MIB),
+    "an estimate appears": (traced(site(GIB)), traced(site(MIB, "At", False), site(GIB)), MIB),
+    "an unrehearsed estimate appears": (traced(site(GIB)), traced(ROUGH, site(GIB)), None),
     "a rough law wavers": (traced(site(1200, exact=False)), traced(site(1000, exact=False)), None),
     "a rough law becomes exact": (traced(site(1200, exact=False)), traced(site(1000)), None),
     "a rough law halves": (traced(site(2000, exact=False)), traced(site(1000, exact=False)), 1000),
-    "halved behind a rough law": (
-        traced(site(1000, "At", False), site(GIB)),
-        traced(site(1000, "At", False), site(MIB)),
-        MIB,
-    ),
+    "halved behind a rough law": (traced(ROUGH, site(GIB)), traced(ROUGH, site(MIB)), MIB),
     "not traced": (Standing(on()), traced(site(GIB)), None),
 }
 
@@ -174,6 +180,13 @@ def test_only_a_sooner_first_site_is_a_predicted_regression(case):
     found = find_earlier_site(old, new)
     assert (found and found[0].size) == size
     assert find_earlier_site(new, new) is None
+
+
+@pytest.mark.parametrize("name", ["k2::Array2<int>::Row", "Array2::Row", "Row"])
+def test_an_accepted_function_is_no_regression_and_hides_none(name):
+    known = site(1000, "k2::Array2<int>::Row")
+    assert find_earlier_site(traced(), traced(known), [name]) is None
+    assert find_earlier_site(traced(), traced(known, site(MIB, "Arrow")), [name])[0].size == MIB
 
 
 def test_a_site_behind_a_measured_failure_limits_nobody():

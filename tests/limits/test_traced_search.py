@@ -31,6 +31,13 @@ def check(n, key): assert key == 5000 * n
 def run(n):
     if n > 200_000: raise MemoryError
     return lib.row_offset(4 * n)
+def check(n, result): assert result == 4000 * n + 7
+""",
+    "guarded": """
+def run(n):
+    if n > 200_000: raise MemoryError
+    return 4000 * n + 7 if 4000 * n + 7 > 2**31 - 1 else lib.row_offset(4 * n)
+def check(n, result): assert result == 4000 * n + 7
 """,
 }
 
@@ -55,6 +62,7 @@ def limits(folder):
     )
     found = dict(zip(reversed(WORKLOADS), first, strict=True))
     (found["whole again"],) = k2scale.sweep_limits([folder / "whole.py"], sources, **settings)
+    (found["guarded"],) = k2scale.sweep_limits([folder / "guarded.py"], sources, **settings)
     return found
 
 
@@ -80,6 +88,21 @@ def test_behind_the_wall_a_site_is_predicted_until_it_was_measured_to_fail(limit
     derived = after.onsets[-1]
     assert (derived.size, derived.basis, derived.function) == (536_871, "derived", "row_offset")
     assert (after.predicted, after.probes) == ([], 0)
+
+
+def test_nothing_is_derived_for_a_workload_that_only_shares_the_function(limits):
+    assert [onset.outcome for onset in limits["guarded"].onsets] == ["oom"]
+    assert limits["guarded"].predicted == []
+
+
+def test_the_reproducer_is_of_the_overflow_behind_the_wall(cli, folder, tmp_path):
+    flags = "--python", sys.executable, "--memory", "1GiB", "--results", folder / "own"
+    for command in (("limit", "--to", "1M"), ("trace",)):
+        done = cli(*command, folder / "whole.py", *flags, "--reproducer", "bug.py")
+        assert "should reproduce the onset of overflow at 536,871" in done.stderr
+        script = (tmp_path / "bug.py").read_text()
+        assert "else 536_871" in script
+        assert "a silently wrong result" in " ".join(script.replace("#", "").split())
 
 
 def test_a_stored_trace_shows_what_the_probes_found(limits, folder):

@@ -12,6 +12,7 @@ from k2scale.records import (
     Outcome,
     Phase,
     Probe,
+    Rehearsal,
     Site,
     Trace,
     WorkloadInfo,
@@ -57,11 +58,13 @@ def searched(conditions, largest_ok, *, smallest=1, until=None, derived=None, **
     return [*probes, Limit(conditions, smallest, 2**33, largest_ok, found, tried, len(tried))]
 
 
-def traced(conditions, *sizes):
-    sites = [
-        Site(size, 32, True, f"{place}n", f"Function{place}", "lib.so", places=[f"lib.so+{place}"])
-        for place, size in enumerate(sizes, 1)
-    ]
+def traced(conditions, *sizes, harmless=()):
+    def site(place, size):
+        rehearsal = Rehearsal(5, Outcome.OK if size in harmless else Outcome.WRONG, checked=True)
+        known = {"places": [f"lib.so+{place}"], "rehearsal": rehearsal}
+        return Site(size, 32, True, f"{place}n", f"Function{place}", "lib.so", **known)
+
+    sites = [site(place, size) for place, size in enumerate(sizes, 1)]
     return Trace(conditions, [2, 3, 5], sites)
 
 

@@ -87,10 +87,20 @@ def test_two_measured_outcomes_at_one_size_do_not_join():
     assert [entry[1] for entry in entries(*records)] == ["crash", "wrong result"]
 
 
-def test_a_refuted_site_is_no_limit_on_any_build():
-    traces = [traced(on(version), 500, 9000) for version in ("1.0", "1.1")]
-    assert entries(*traces, passed(on("1.1"), 510))[0] == ("9,000", "overflow", "predicted")
+def test_a_harmless_site_is_no_limit():
+    assert entries(traced(on(), 500, 9000, harmless=[500]))[0] == ("9,000", "overflow", "predicted")
+    assert entries(traced(on(), 500, 9000), passed(on(), 510))[0][0] == "9,000"
     assert entries(traced(on(), 500), passed(on(), 510))[0][:2] == ("510", "largest tried")
+
+
+def test_traces_of_other_libraries_show_no_regression():
+    wider = replace(traced(on("1.1"), 500, 9000), added_libraries=["torch"])
+    assert changes(traced(on("1.0"), 9000), wider) == []
+
+
+def test_a_trace_that_failed_hides_no_good_one():
+    broken = replace(traced(on()), outcome=Outcome.OOM)
+    assert entries(traced(on(), 500), broken)[0][0] == "500"
 
 
 def test_a_site_that_failed_in_one_workload_is_derived_in_another():

@@ -8,8 +8,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k2scale.symbols import short_name
-from k2scale.tracing.ladder import next_size
-from k2scale.tracing.sites import Instruction, TracedRun, find_sites
+from k2scale.tracing import fits, laws
+from k2scale.tracing.exchange import Code, Point, Use
+from k2scale.tracing.ladder import is_cheap, next_size, sizes_beyond
+from k2scale.tracing.sites import find_cohorts, unblamed_sites
 
 
 def ladder(cost, smallest=1):
@@ -22,17 +24,24 @@ def ladder(cost, smallest=1):
 SIZES = list(ladder(lambda size: size))
 
 
-def sites(*values, bits=32):
+def fitter(values, bits=32, sizes=SIZES, use=Use.HELD, limit=0):
     """Each function gives the true value of one instruction, which wraps as in a register."""
     half = 2 ** (bits - 1)
-    maxima = {Instruction("lib.so", i, bits, "f"): value for i, value in enumerate(values)}
-    runs = [
-        TracedRun(
-            n, {}, {key: (int(at(n)) + half) % (2 * half) - half for key, at in maxima.items()}
-        )
-        for n in SIZES
-    ]
-    return find_sites(runs, lambda size: {})
+    points = {
+        key: Point(key, bits, use, True, False, Code("/lib.so", str(key), "f", "", "0"))
+        for key in range(len(values))
+    }
+
+    def ranges(n):
+        held = [(int(at(n)) + half) % (2 * half) - half for at in values]
+        return {key: (value, value, limit) for key, value in enumerate(held)}
+
+    return fits.Fitter([fits.TracedRun(n, {}, 0, ranges(n)) for n in sizes], points, lambda n: {})
+
+
+def sites(*values, **settings):
+    cohorts = find_cohorts(fitter(values, **settings).growths())
+    return [site for cohort in cohorts for site in unblamed_sites(cohort)]
 
 
 @settings(deadline=None, max_examples=40)
@@ -53,6 +62,7 @@ def test_a_polynomial_is_solved_to_the_element_even_if_it_wraps_while_traced(a, 
         lambda n: n**3,
         lambda n: n**1.5,
         lambda n: n * math.log2(n),
+        lambda n: n * n.bit_length(),
         *(lambda n, period=period: n // period * 7 for period in (2, 3, 4, 5, 8, 10, 32, 65)),
     ],
 )
@@ -68,7 +78,7 @@ def test_other_growth_is_an_estimate(value):
         lambda n: 12,
         lambda n: min(n, 500),
         lambda n: math.log2(n),
-        lambda n: 0x4A00000 + 4 * n,
+        lambda n: 0x4A00000 + 4 * n + n % 5 * 4096,
         lambda n: max(i * 2654435761 % 2**20 for i in range(n)),
     ],
     ids=["constant", "capped", "logarithm", "address", "masked hash"],
@@ -85,9 +95,52 @@ def test_noise_is_dropped(bits):
 
 @pytest.mark.parametrize("values", [(9, 8, 8, 9), (3, 4, 7, 10), (1, 1, 2, 3), (4, 5, 8, 12)])
 def test_few_small_steps_make_no_exact_law(values):
-    instruction = Instruction("lib.so", 0, 32, "f")
-    runs = [TracedRun(n, {}, {instruction: v}) for n, v in zip(SIZES, values, strict=False)]
-    assert not any(site.exact for site in find_sites(runs, lambda size: {}))
+    by_size = dict(zip(SIZES, values, strict=False))
+    assert not any(site.exact for site in sites(by_size.get, sizes=list(by_size)))
+
+
+@pytest.mark.parametrize(
+    ("value", "law", "size"),
+    [
+        (lambda n: -64 * n, "-(64n)", 2**25 + 1),
+        (lambda n: 2_000_000_000 + n, "n + 2,000,000,000", 147_483_648),
+        (lambda n: 1 << (5 * n - 1).bit_length(), "about 10n", 214_748_365),
+    ],
+    ids=["falls", "starts high", "doubles"],
+)
+def test_a_value_need_not_rise_steadily_from_zero(value, law, size):
+    assert [(site.law, site.size) for site in sites(value)] == [(law, size)]
+
+
+def test_the_work_of_fitting_grows_with_the_sites_of_a_function_and_no_faster(monkeypatch):
+    def candidates(count):
+        tried = []
+        with monkeypatch.context() as patch:
+            patch.setattr(laws, "_leads_to", lambda *given: tried.append(1) or leads_to(*given))
+            steps = [lambda n, k=k: n // 8 * 8 * (k + 3) for k in range(count)]
+            lines = [lambda n, k=k: n * (k + 1000) for k in range(count)]
+            assert len({site.size for site in sites(*steps, *lines) if site.exact}) >= count
+        return len(tried)
+
+    leads_to = laws._leads_to
+    assert candidates(200) <= 15 * candidates(20)
+
+
+def test_a_comparison_with_a_constant_turns_where_its_law_passes_that():
+    (turn,) = fitter([lambda n: 8 * n], bits=64, use=Use.GUARD, limit=2**31 - 1).turns()
+    assert (turn.size, turn.exact) == (2**28, True)
+
+
+def test_the_sizes_beyond_a_turn_only_add_what_a_law_lacks():
+    assert len(sizes_beyond(200_000, SIZES)) == 4
+    assert len(sizes_beyond(SIZES[-2], SIZES)) == 2
+    assert sizes_beyond(SIZES[-4], SIZES) == []
+
+
+def test_a_size_is_cheap_while_its_work_stays_small():
+    linear, flat = ladder(lambda n: 10**5 + 100 * n), ladder(lambda n: 10**5 + n % 7)
+    assert (is_cheap(400_000, linear), is_cheap(4_000_000, linear)) == (True, False)
+    assert is_cheap(2**33, flat)
 
 
 def test_a_law_is_exact_when_the_instructions_of_a_tail_take_turns():

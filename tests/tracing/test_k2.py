@@ -1,6 +1,9 @@
 """Traces of published k2 builds. The expected sizes are k2's real limits."""
 
-from k2scale.records import Budget
+import pytest
+
+from k2scale.limits.summary import describe_failure
+from k2scale.records import Budget, limiting
 from k2scale.runner.experiment import Experiment
 from k2scale.tracing import trace_workloads
 from k2scale.units import GIB
@@ -10,31 +13,72 @@ def experiment(workload, device="cpu", **options):
     return Experiment(workload, Budget(2 * GIB), options, device)
 
 
-def first_site(trace):
-    site = trace.sites[0]
-    assert site.exact
-    return site.size, site.bits, site.law, site.function
+def first_failure(trace):
+    site = limiting(trace.sites)[0]
+    assert (site.exact, site.verdict) == (True, "rehearsed")
+    return site
 
 
-def test_the_limits_of_the_newest_release_are_predicted_to_the_element(newest_k2):
-    two_axes, three_axes, copies, on_card, host_only = trace_workloads(
-        newest_k2,
-        [
-            experiment("index-ragged"),
-            experiment("index-ragged", axes=3),
-            experiment("index-fsa", arcs=1000),
-            experiment("compose-hlg", "cuda:0", tokens=20),
-            experiment("determinize", "cuda:0"),
-        ],
-    )
-    assert first_site(two_axes) == (536_870_911, 32, "4n + 4", "k2::Array2<int>::Row")
-    assert two_axes.sites[1].size == 1_073_741_824
-    assert first_site(three_axes) == (268_435_455, 32, "8n + 8", "k2::Array2<int>::Row")
-    assert first_site(copies)[::3] == (2_136_800, "k2::RaggedShapeFromTotSizes")
-    assert any("DeviceIntersector" in site.function for site in on_card.sites)
-    assert host_only.outcome == "unsupported"
+def described(site):
+    return site.fails_from, site.bits, site.law, site.function
 
 
-def test_a_16_bit_limit_is_predicted_in_the_oldest_release(oldest_k2):
-    (trace,) = trace_workloads(oldest_k2, [experiment("index-skewed")])
-    assert first_site(trace) == (65_535, 16, "n + 1", "k2::GetTaskRedirect")
+SMALL = {"frames": 4, "tokens": 4, "states": 4}
+NEWEST = {
+    "two axes": experiment("index-ragged"),
+    "three axes": experiment("index-ragged", axes=3),
+    "copies": experiment("index-fsa", arcs=1000),
+    "on a card": experiment("compose-hlg", "cuda:0", tokens=20),
+    "host only": experiment("determinize", "cuda:0"),
+    "pruned": experiment("intersect-dense", pruned=True, **SMALL),
+    "graphs": experiment("intersect-dense", **SMALL),
+    "tokens": experiment("intersect-dense", grow="tokens", frames=4, states=4),
+    "lattices": experiment("total-scores"),
+}
+
+
+@pytest.fixture(scope="module")
+def traces(newest_k2):
+    return dict(zip(NEWEST, trace_workloads(newest_k2, list(NEWEST.values())), strict=True))
+
+
+def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
+    row = "k2::Array2<int>::Row"
+    assert described(first_failure(traces["two axes"])) == (536_870_911, 32, "4n + 4", row)
+    assert limiting(traces["two axes"].sites)[1].fails_from == 1_073_741_824
+    assert described(first_failure(traces["three axes"])) == (268_435_455, 32, "8n + 8", row)
+    copies = first_failure(traces["copies"])
+    assert (copies.fails_from, copies.function) == (2_136_800, "k2::RaggedShapeFromTotSizes")
+    assert any("DeviceIntersector" in site.function for site in traces["on a card"].sites)
+    assert traces["host only"].outcome == "unsupported"
+
+
+def test_a_rehearsal_names_the_signal_and_the_callers(traces):
+    rehearsal = first_failure(traces["two axes"]).rehearsal
+    assert (rehearsal.outcome, rehearsal.signal) == ("crash", "SIGSEGV")
+    assert rehearsal.stack[:2] == ["k2::Array2<int>::Row", "k2::IndexAxis0"]
+
+
+def test_harmless_sites_give_way_to_the_check_that_will_fail(traces):
+    site = first_failure(traces["pruned"])
+    assert (site.fails_from, describe_failure(site)) == (53_688, "Check failed: n >= 0")
+    earlier = [each for each in traces["pruned"].sites if each.size < 53_688]
+    assert 42_950 in [each.size for each in earlier]
+    assert {each.verdict for each in earlier} == {"harmless"}
+    (transpose,) = (each for each in traces["lattices"].sites if each.size == 2_919)
+    assert (transpose.function, transpose.verdict) == ("k2::Transpose", "harmless")
+
+
+@pytest.mark.parametrize(("case", "size"), [("graphs", 65_537), ("tokens", 65_535)])
+def test_a_16_bit_field_gives_a_wrong_result(traces, case, size):
+    site = first_failure(traces[case])
+    assert (site.fails_from, site.bits, site.rehearsal.outcome) == (size, 16, "wrong")
+    assert site.function.endswith("InitCompressedArcs")
+
+
+def test_the_oldest_release_fails_the_checks_that_its_users_met(oldest_k2):
+    experiments = [experiment("index-skewed"), experiment("compose-hlg")]
+    skewed, compose = map(first_failure, trace_workloads(oldest_k2, experiments))
+    assert described(skewed) == (65_535, 16, "n + 1", "k2::GetTaskRedirect")
+    assert compose.fails_from == 143_346_685
+    assert "byte_offset" in describe_failure(compose)

@@ -1,5 +1,6 @@
 """The real tracer on a small C library. Most workloads share one traced process."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -167,6 +168,75 @@ def test_a_library_elsewhere_is_traced_when_named_and_followed(cli, folder, tmp_
     assert cli(*named, "--json").json[0]["id"] == trace["id"]
     library.write_bytes(library.read_bytes() + b"rebuilt")
     assert cli(*named, "--json").json[0]["id"] != trace["id"]
+
+
+@pytest.mark.parametrize("name", ["br[ack]et", "with\ta tab", "line\nbreak"])
+def test_a_library_is_traced_under_any_name(plain_build, folder, tmp_path, name):
+    (tmp_path / name).mkdir()
+    shutil.copy(folder / "libplanted.so", tmp_path / name / f"{name}.so")
+    path = write(tmp_path / name, "steps", f"{name}.so")
+    (trace,) = trace_workloads(plain_build, [Experiment(path, Budget(GIB))])
+    assert [(site.function, site.library) for site in trace.sites] == [("scalar", f"{name}.so")]
+
+
+def test_a_library_that_does_not_exist_is_refused(cli, experiments):
+    flags = "--python", sys.executable, "--library", "nosuchpkg"
+    done = cli("trace", experiments["steps"].workload, *flags)
+    assert done.status == 2
+    assert "--library nosuchpkg does not exist" in done.stderr
+
+
+def test_a_workload_that_could_not_be_traced_exits_with_3(cli, experiments):
+    done = cli("trace", experiments["lacks"].workload, "--python", sys.executable)
+    assert (done.status, "no_such_module" in done.stdout) == (3, True)
+
+
+def test_a_workload_that_loads_only_without_valgrind_is_not_called_faulty(cli, tmp_path):
+    source = "import os\nassert 'vgpreload' not in os.environ.get('LD_PRELOAD', '')\n"
+    (tmp_path / "shy.py").write_text(source + "def setup(size, device): pass\ndef run(n): pass")
+    done = cli("trace", "shy.py", "--python", sys.executable)
+    assert (done.status, "loads, but not under valgrind" in done.stderr) == (3, True)
+
+
+def test_no_server_is_asked_for_symbols(cli, tmp_path):
+    asker = tmp_path / "debuginfod-find"
+    asker.write_text(f"#!/bin/sh\ntouch {tmp_path}/asked\nexit 1\n")
+    asker.chmod(0o755)
+    source = Path(__file__).with_name("planted.c")
+    flags = ["-O1", "-s", "-Wl,--build-id", "-shared", "-fPIC", "-o", tmp_path / "libplanted.so"]
+    subprocess.run(["cc", *flags, source], check=True)
+    env = {"DEBUGINFOD_URLS": tmp_path.as_uri(), "PATH": f"{tmp_path}:{os.environ['PATH']}"}
+    done = cli("trace", write(tmp_path, "steps"), "--python", sys.executable, env=env)
+    assert ("scalar" in done.stdout, (tmp_path / "asked").exists()) == (True, False)
+
+
+def test_files_with_one_inode_on_two_file_systems_are_told_apart(folder, tmp_path):
+    """The first file of each fresh tmpfs has the same number. Only the second is to be traced."""
+    if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "x", tmp_path]).returncode:
+        pytest.skip("No file system can be mounted here.")
+    path = Path(write(tmp_path, "steps", "b/libplanted.so"))
+    first = f"import ctypes\nctypes.CDLL({str(tmp_path / 'a/libplanted.so')!r}).scalar(1)\n"
+    path.write_text(first + path.read_text())
+    script = """for each in a b; do mkdir $each; mount -t tmpfs x $each; cp "$1" $each; done
+    "$2" -m k2scale trace steps.py --python "$2" --library ./b"""
+    command = [
+        "unshare",
+        "-rm",
+        "sh",
+        "-ec",
+        script,
+        "sh",
+        folder / "libplanted.so",
+        sys.executable,
+    ]
+    assert b"1,000 blocks + 7" in subprocess.check_output(command, cwd=tmp_path)
+
+
+def test_a_trace_of_an_older_method_is_made_anew(plain_build, experiments, traces, tmp_path):
+    asked = replace(experiments["steps"], store=Store(tmp_path))
+    asked.store.append(replace(traces["steps"], method=4))
+    (trace,) = trace_workloads(plain_build, [asked])
+    assert (trace.method > 4, trace.id != traces["steps"].id) == (True, True)
 
 
 def test_a_file_that_cannot_load_is_refused_after_the_others(plain_build, folder, tmp_path):

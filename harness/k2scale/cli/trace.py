@@ -70,6 +70,8 @@ def _show(result: Trace, show_all: bool) -> None:
     sentences = [result.summary]
     if result.sites and not failing:
         sentences.append("No site does harm.")
+    if guard := next((each.guard for each in harmless if each.guard and each.guard.held), None):
+        sentences.append(f"From {guard.size:,} on, {guard.function} refuses the input.")
     if unlisted:
         sentences.append(f"Further sites: {len(unlisted):,}, from {unlisted[0].fails_from:,} on.")
     if harmless:
@@ -83,9 +85,8 @@ def _row(site: Site) -> tuple[str, ...]:
     size = site.fails_from or site.bound or site.size
     is_exact = site.exact or site.failed_at
     figure = f"{size:,}" if is_exact else f"about {float(f'{size:.3g}'):,.0f}"
-    failure = describe_failure(site) if site.fails_from else "none"
     function = _located(site.function, site.location)
-    return figure, str(site.verdict), failure, site.law, str(site.bits), function
+    return figure, str(site.verdict), describe_failure(site), site.law, str(site.bits), function
 
 
 def _show_first(site: Site) -> None:

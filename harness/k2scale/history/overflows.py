@@ -11,7 +11,7 @@ from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.history.boundary import Judgement, find_boundary
 from k2scale.history.compare import EXACT_MARGIN, find_earlier_site, predicted_size
 from k2scale.history.span import Blame, Span, describe, try_out
-from k2scale.limits.confirm import probe_sites
+from k2scale.limits.confirm import probe_fits, probe_sites
 from k2scale.limits.standing import Standing
 from k2scale.limits.summary import describe_failure
 from k2scale.records import Outcome, Site, Trace

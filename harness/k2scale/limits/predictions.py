@@ -78,8 +78,8 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
         guard = site.guard
         if guard and (guard.held or any(map(guard.refused, failures))):
             return site.judged(guard=replace(guard, held=True), failed_at=None, passed=[])
-        if failed := [probe.size for probe, blamed in onsets if site in blamed]:
-            return site.judged(failed_at=failed[0], passed=[])
+        if first := next((probe for probe, blamed in onsets if site in blamed), None):
+            return site.judged(failed_at=first.size, failed_with=first.outcome, passed=[])
         passed = [
             bound for bound in site.bounds if any(n in refuting_sizes(site, bound) for n in passes)
         ]

@@ -136,7 +136,8 @@ class Standing:
                 return site
             held = other.guard and other.guard.held
             guard = other.guard if held else site.guard
-            return site.judged(passed=other.passed, failed_at=other.failed_at, guard=guard)
+            failure = {"failed_at": other.failed_at, "failed_with": other.failed_with}
+            return site.judged(passed=other.passed, guard=guard, **failure)
 
         sites = judge_sites(self.trace.sites if self.trace else [], self.witnesses)
         return list(map(with_search, sites))

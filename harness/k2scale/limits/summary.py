@@ -71,8 +71,14 @@ def describe_prediction(site: Site) -> str:
 
 
 def describe_failure(site: Site) -> str:
-    """What will happen at a site, as far as its rehearsal showed."""
+    """What happens at a site, as far as a probe or its rehearsal showed."""
     rehearsal = site.failed_rehearsal
+    if site.guard and site.guard.held:
+        return f"none, as inputs are refused from {site.guard.size:,}"
+    if site.verdict is Verdict.HARMLESS:
+        return "none"
+    if site.failed_with and not (rehearsal and rehearsal.outcome is site.failed_with):
+        return _SILENT_FAILURES.get(site.failed_with, str(site.failed_with))
     if rehearsal is None:
         return "not rehearsed" if site.rehearsal is None else "unknown, as no check saw the result"
     check = _FAILED_CHECK.search(rehearsal.evidence.line or "")

@@ -77,6 +77,8 @@ class Point(NamedTuple):
     use: Use
     made: bool
     """The instruction computes the value, and does not merely pass it on."""
+    of_set_up: bool
+    """It is a guard that the set-up ran, such as one that chooses the inputs' type."""
     code: Code
 
 
@@ -96,6 +98,8 @@ class Cue(NamedTuple):
     low: int
     high: int
     beyond: int = 0
+    """What a value that turns becomes."""
+    of_set_up: bool = False
 
 
 @dataclass(frozen=True)
@@ -148,8 +152,10 @@ class Exchange:
         end = _HEAD.size + rows * _ROW.size
         ranges = {row[0]: row[1:] for row in _ROW.iter_unpack(data[_HEAD.size : end])}
         points = [
-            Point(int(key), int(bits), Use(int(use)), made == "1", Code(*code))
-            for key, bits, use, made, *code in zip(*[_fields(data[end:])] * (4 + _CODE_FIELDS))
+            Point(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
+            for key, bits, use, made, early, *code in zip(
+                *[_fields(data[end:])] * (5 + _CODE_FIELDS)
+            )
         ]
         return Report(blocks, ranges, points)
 

@@ -55,7 +55,7 @@ class Growth:
 
 @dataclass(frozen=True)
 class Turn:
-    """A comparison of a growing value with a constant, which gives another answer from `size` on."""
+    """A comparison of a growing value with a constant, whose answer changes at `size`."""
 
     point: Point
     size: int
@@ -96,7 +96,7 @@ class Fitter:
         """In the order in which their points first ran."""
         groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
         for point in (each for each in self._points if each.use is not Use.GUARD):
-            low, high, _ = self._runs[-1].ranges[point.key]
+            low = self._runs[-1].ranges[point.key][_LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
                 values = self._values(point, _LOW if falls else _HIGH)
                 if _varies(values):
@@ -224,7 +224,7 @@ def _varies(values: Values, alone: bool = True) -> bool:
 
 
 def _starts_low(values: Values) -> bool:
-    """False for the low half of an address and the bits of a float: only an exact law tells those."""
+    """False for the low half of an address and a float's bits, which need an exact law."""
     seen = [value for value in values if value is not None]
     return max(seen) > 0 and (min(seen) < _LOWEST_ADDRESS or max(seen) >= 2 * min(seen))
 

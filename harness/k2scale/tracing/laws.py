@@ -184,7 +184,7 @@ def _doubling(values: Mapping[int, int]) -> Law | None:
     held = min(ratios)
     if max(ratios) > 2 * held:
         return None
-    # Few sizes fill a capacity to the brim, so the plainest factor that they allow is the likeliest.
+    # Few sizes fill a capacity to the brim, so the plainest factor that fits is the likeliest.
     plain = (Fraction(math.floor(held * below), below) for below in (1, 2, 3, 4))
     factor = next((each for each in plain if 2 * each > max(ratios)), held)
     return Law(None, (Fraction(), 2 * factor), exact=False)

@@ -137,7 +137,8 @@ class TracedHost(WorkerHost):
         self._process.file.begin(self._script)
         command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
         # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
-        command["stage"] = fields["size"] in self._traced_sizes
+        arms_set_up = self._script and any(cue.of_set_up for cue in self._script.cues)
+        command["stage"] = fields["size"] in self._traced_sizes and not arms_set_up
         seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._script and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE

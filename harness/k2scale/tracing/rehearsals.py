@@ -5,9 +5,6 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-import os
-import sys
-import time
 from dataclasses import dataclass, replace
 from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
@@ -25,7 +22,7 @@ T = TypeVar("T")
 # A larger size is safer, as fewer constants lie near the armed values. This much of it is free.
 _FREE_BLOCKS = 2_000_000
 _FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
-"""What a rehearsal costs besides its work, in blocks that take as long. It grows with the library."""
+"""What a rehearsal costs besides its work, in blocks that take as long."""
 _SPARE_BLOCKS = 100_000_000
 """For the sites behind the first failure, which cannot end the operation."""
 _FEW_MAKERS = 4
@@ -142,14 +139,21 @@ class Rehearser:
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
         self._twins: dict[int, list[int]] = {each.point.key: [] for each in turns}
         self._first_failure, self._spent = math.inf, 0
+        self._harmless: list[Cohort] = []
+        self._refusal: Guard | None = None
         self.met_budget = False
 
     def settle(self, cohorts: Sequence[Cohort]) -> Iterator[Site]:
         """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
         for cohort in cohorts:
+            if self._refusal and self._refusal.size <= cohort[0].signed_size:
+                yield from (site.judged(guard=self._refusal) for site in unblamed_sites(cohort))
+                continue
             may_rehearse = self._may_rehearse(cohort[0].signed_size)
             for site in self._rehearse(cohort) if may_rehearse else unblamed_sites(cohort):
-                if site.failed_rehearsal:
+                if site.guard and site.guard.held:
+                    self._refusal = site.guard
+                elif site.failed_rehearsal:
                     self._first_failure = min(self._first_failure, site.fails_from or math.inf)
                 yield site.judged()
 
@@ -181,17 +185,23 @@ class Rehearser:
         take = self._at_real_size(size) if is_cheap(size, self._costs) else None
         if take is None or take.probe.outcome.is_wall:
             return site
-        # A failure there may as well be another site's.
-        return site if take.failed else replace(site, rehearsal=take.record())
+        # A failure there is this site's only if nothing fails below it.
+        below = max((each for each in self._costs if each < site.bounds[0]), default=None)
+        if take.failed and not (
+            below and size < self._first_failure and self._passes_unarmed(below, True)
+        ):
+            return site
+        return replace(site, rehearsal=take.record())
 
     def _settle(self, cohort: Cohort, size: int) -> Iterator[Site]:
         """Each function that does harm gets a site. What is then left passed at both bounds."""
         left, blamed, passed = cohort, set(), None
         for signed in _bounds_to_rehearse(cohort):
-            scene = _Scene(cohort, size, signed)
+            scene, cleared = _Scene(cohort, size, signed), None
             while (take := self._attempt(scene, left)).failed and take.changed:
                 site, take, culprit, maker = self._blame(scene, take)
-                if cleared := self._passes_at_real_size(scene, culprit):
+                cleared = self._passes_at_real_size(scene, culprit)
+                if cleared := cleared or self._passes_after_wraps(scene, take, culprit):
                     take = cleared
                     break
                 if maker.point.code.scope not in blamed:
@@ -208,11 +218,12 @@ class Rehearser:
                 if not self._may_rehearse(scene.bound(culprit)):
                     yield from unblamed_sites(left, signed)
                     return
-            if take.failed or not (take.log.stacks or take.probe.size != size):
+            if take.failed or not (cleared or take.log.stacks):
                 # It failed by itself, or no armed value came up: the rehearsal tells nothing.
                 yield from unblamed_sites(left, None if signed else False)
                 return
             passed = take.record() if passed is None or passed.checked else passed
+        self._harmless.append(left)
         yield from (replace(site, rehearsal=passed) for site in unblamed_sites(left))
 
     def _attempt(self, scene: _Scene, armed: Cohort, turns: Sequence[Turn] = ()) -> _Take:
@@ -231,14 +242,13 @@ class Rehearser:
         def attempt(armed: Cohort) -> _Take:
             return self._attempt(scene, armed)
 
-        def rank(member: Growth) -> tuple[bool, int]:
-            return not member.law.exact, scene.bound(member)
+        def rank(member: Growth) -> float:
+            return scene.bound(member) if member.law.exact else math.inf
 
-        last = max(map(rank, take.changed))
-        ranks = sorted({rank(each) for each in take.armed if rank(each) <= last})
-        take = _first_failing(
-            [[m for m in take.armed if rank(m) <= r] for r in ranks], attempt, take
-        )
+        ranks = sorted(set(map(rank, take.armed)))
+        prefixes = [[each for each in take.armed if rank(each) <= last] for last in ranks]
+        take = _first_failing(prefixes, attempt, take)
+        edge = max(take.armed, key=rank)
         functions = by_function(take.changed)
         scopes = [group[0].point.code.scope for group in functions]
         prefixes = [
@@ -248,6 +258,9 @@ class Rehearser:
         take = _first_failing(prefixes, attempt, take)
         own = by_function(take.changed)[-1]
         culprit = max(own, key=rank)
+        # A helper that is shared has the law of its largest value, but may fail at a lesser one.
+        if rank(culprit) < rank(edge):
+            culprit = replace(edge, point=culprit.point)
         maker = self._maker(scene, take, culprit)
         members = [
             maker,
@@ -258,15 +271,17 @@ class Rehearser:
         return replace(site, rehearsal=take.record(culprit)), take, culprit, maker
 
     def _maker(self, scene: _Scene, take: _Take, culprit: Growth) -> Growth:
-        """The first instruction to compute what the culprit used; or else the culprit itself."""
+        """The first instruction to compute what the culprit used, or else to hold it."""
         by_key = {each.point.key: each for each in scene.cohort}
         seen = [by_key[key] for key in take.log.stacks if key in by_key]
-        makers = [each for each in seen[: seen.index(culprit) + 1] if each.point.made]
+        seen = seen[: seen.index(by_key[culprit.point.key]) + 1]
+        makers = [each for each in seen if each.point.made] or seen
         equal = [m for m in makers if m.peaks.get(scene.size) == culprit.peaks.get(scene.size)]
-        functions = by_function(equal or makers[-1:] or [culprit])
+        functions = by_function(equal or makers[-1:])
         # Where a value is spoilt as it is made, its use no longer sees it.
         for own in functions[:-1][:_FEW_MAKERS]:
-            if culprit.point.key not in self._play(scene, _ZERO_EVERYWHERE, own).log.stacks:
+            script = scene.script(_ZERO_EVERYWHERE, own, self._most_blocks(scene.size))
+            if culprit.point.key not in self._run(scene, own, script, check=False).log.stacks:
                 return own[0]
         return functions[-1][0]
 
@@ -280,17 +295,18 @@ class Rehearser:
 
         def is_kept_away(again: _Take) -> bool:
             is_turned = any(each.point.key == culprit.point.key for each in turns)
-            return is_turned or not (again.failed and culprit in again.changed)
+            return is_turned or not (again.failed and culprit.point.key in again.log.changed)
 
         if not turns or not is_kept_away(again := attempt(turns)):
             return site
-        if not again.failed and again.probe.checked and culprit not in again.changed:
+        if not again.failed and again.probe.checked and culprit.point.key not in again.log.changed:
             return replace(site, rehearsal=again.record())
         prefixes = [turns[: count + 1] for count in range(len(turns))]
         count, again = _first(prefixes, attempt, is_kept_away, again)
         turn, refusal = turns[count], again.probe.evidence
-        # A cap on memory is a wall like any other, and guards nothing.
-        if again.probe.outcome is Outcome.OOM or self._is_reached_beyond(turn, scene, culprit):
+        # A cap on memory is a wall like any other, and a set-up that refuses guards no operation.
+        is_moot = again.probe.outcome is Outcome.OOM or not again.probe.operation_ran
+        if is_moot or self._is_reached_beyond(turn, scene, culprit):
             self._turns = [each for each in self._turns if each is not turn]
             return self._behind_guards(scene, take, culprit, site)
         guard = Guard(turn.size, turn.point.code.function, refusal.exception and refusal.wording)
@@ -307,6 +323,24 @@ class Rehearser:
         take = self._at_real_size(size, Cue(culprit.point.key, Effect.WITNESS, low, high))
         return bool(take.log.stacks)
 
+    def _passes_after_wraps(self, scene: _Scene, take: _Take, culprit: Growth) -> _Take | None:
+        """What is computed from a value that wraps harmlessly, as in a hash, stops growing too."""
+        earlier = [
+            Cue(each.point.key, Effect.ZERO, peak // 2, 2 * peak)
+            for cohort in self._harmless
+            if (cohort[0].unsigned_size or math.inf) < scene.bound(culprit)
+            and (peak := cohort[0].peaks.get(scene.size))
+            for each in cohort
+        ]
+        if not earlier:
+            return None
+        script = scene.script(_ZERO_EVERYWHERE, [], self._most_blocks(scene.size))
+        script = replace(script, cues=[*script.cues, *earlier])
+        if culprit.point.key in self._run(scene, take.armed, script, check=False).log.stacks:
+            return None
+        again = self._run(scene, take.armed, script)
+        return again if again.probe.checked and not again.failed else None
+
     def _passes_at_real_size(self, scene: _Scene, culprit: Growth) -> _Take | None:
         """Where that size is cheap, it has the last word."""
         bound, take = scene.bound(culprit), None
@@ -322,25 +356,22 @@ class Rehearser:
         for turn in turns:
             peak = turn.peaks[scene.size]
             for key in (turn.point.key, *self._twins[turn.point.key]):
-                cues[key] = Cue(key, Effect.TURN, peak, peak, turn.limit + 1)
-        self._progress.doing(f"Rehearsing {armed[0].point.code.function} at size {scene.size:,}")
-        self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
-        self._spent += self._costs[scene.size]
-        script = replace(script, cues=list(cues.values()))
-        t0 = time.time()
-        take = _Take(armed, *self._host.rehearse(self._prober, scene.size, script))
-        if os.environ.get("DBG"):
-            print(
-                f"    play {time.time() - t0:.2f}s n={scene.size} {armed[0].law} b{armed[0].point.bits} falls={armed[0].falls} @{scene.bound(armed[0])} {'S' if wrap is _NEGATIVE else 'A' if wrap is _ZERO_WHERE_SHOWN else 'B'} armed={len(armed)} turns={len(turns)} [{script.cues[0].low},{script.cues[0].high}] -> {take.probe.outcome} seen={len(take.log.stacks)} {[(g[0].point.code.function[:40], g[0].point.use.name) for g in by_function(take.changed)][:5]} {(take.probe.evidence.line or '')[-110:]}",
-                file=sys.stderr,
-            )
-        self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
-        if take.failed and not self._passes_unarmed(scene.size, take.probe.phase is Phase.CHECK):
-            raise _FailsUnarmedError
+                cues[key] = Cue(key, Effect.TURN, peak, peak, turn.limit + 1, turn.point.of_set_up)
+        take = self._run(scene, armed, replace(script, cues=list(cues.values())))
         twins = {key: of for key, of in take.log.twins.items() if of in self._twins}
         for key, of in twins.items():
             self._twins[of].append(key)
         return self._play(scene, wrap, armed, turns) if twins else take
+
+    def _run(self, scene: _Scene, armed: Cohort, script: Script, check: bool = True) -> _Take:
+        self._progress.doing(f"Rehearsing {armed[0].point.code.function} at size {scene.size:,}")
+        self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
+        self._spent += self._costs[scene.size]
+        take = _Take(armed, *self._host.rehearse(self._prober, scene.size, script, check))
+        self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
+        if take.failed and not self._passes_unarmed(scene.size, take.probe.phase is Phase.CHECK):
+            raise _FailsUnarmedError
+        return take
 
     def _most_blocks(self, size: int) -> int:
         return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
@@ -351,13 +382,7 @@ class Rehearser:
 
     def _run_at_real_size(self, size: int, *cues: Cue) -> _Take:
         self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")
-        t0 = time.time()
-        take = _Take((), *self._host.rehearse(self._prober, size, Script(2 * RUN_BLOCKS, cues)))
-        if os.environ.get("DBG"):
-            print(
-                f"    real {time.time() - t0:.2f}s n={size} {take.probe.outcome}", file=sys.stderr
-            )
-        return take
+        return _Take((), *self._host.rehearse(self._prober, size, Script(2 * RUN_BLOCKS, cues)))
 
 
 def _bounds_to_rehearse(cohort: Cohort) -> list[bool]:

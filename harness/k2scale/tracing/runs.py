@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Sequence
 
+from k2scale.errors import BadInputError, UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Probe, Trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
@@ -36,7 +37,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     began = time.monotonic()
     patterns = library_patterns(build, workload, libraries)
     host = TracedHost(process, workload, experiment.limits, patterns)
-    with Prober(build, _on_cpu(experiment, workload), host) as prober:
+    with _open(process, _on_cpu(experiment, workload), host) as prober:
         options = convert_options(prober.workload, experiment.options)
         asked = describe_workload(prober.workload, options)
         conditions = replace(prober.conditions, workload=asked, device=experiment.device)
@@ -62,6 +63,20 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     return trace
 
 
+def _open(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
+    try:
+        return Prober(process.build, experiment, host)
+    except BadInputError as error:
+        Prober(process.build, experiment).close()  # It raises too, if the file is at fault.
+        entries = (f"skipped {each}" for each in find_workload(experiment.workload).preload)
+        causes = (process.opening.last[e]["cause"] for e in entries if e in process.opening.last)
+        raise UnavailableError(
+            f"{experiment.workload} loads, but not under valgrind, which has no AVX-512 and "
+            "computes a long double in 64 bits. Try another version of what it imports, with "
+            f"--needs. {next(causes, error)}"
+        ) from error
+
+
 def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
     """What really runs. k2's device algorithms are lambdas, which the CPU can run as well."""
     options = dict(experiment.options)
@@ -84,13 +99,6 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
             return trace
     else:
         growths, turns = survey.fit()
-        if __import__("os").environ.get("DBG"):
-            print(
-                "   turns",
-                len(host.points),
-                [(t.size, t.limit, t.point.code.function[:40]) for t in turns][:8],
-                file=__import__("sys").stderr,
-            )
         rehearser = Rehearser(prober, host, survey.costs, turns, progress)
         sites = sorted(rehearser.settle(find_cohorts(growths)), key=lambda site: site.size)
         # What has wrapped many times within the traced sizes, and does no harm, is no prediction.

@@ -52,7 +52,7 @@ class Survey:
 
     def _pass(self, turn: Turn) -> bool:
         """Trace the code that runs from a turn on, if that is cheap."""
-        sizes = sizes_beyond(turn.surely_past, self.costs)
+        sizes = sizes_beyond(turn.size if turn.exact else turn.surely_past, self.costs)
         if not sizes or sizes[-1] >= self._failing or not is_cheap(sizes[-1], self.costs):
             return False
         return all(map(self._run, sizes))

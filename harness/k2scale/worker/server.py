@@ -73,7 +73,7 @@ def serve(channel: Channel) -> NoReturn:
         sys.argv[:] = [str(path)]
         sys.path[:0] = opening["search_path"]
         reads.follow(channel.send_read)
-        _preload(opening["preload"], opening.get("shared", False))
+        _preload(channel, opening["preload"], opening.get("shared", False))
         reads.note_shared_libraries()
         # Cached bytecode would hide an edit that keeps a file's size, within the same second.
         sys.dont_write_bytecode |= bool(opening["search_path"])
@@ -89,12 +89,15 @@ def serve(channel: Channel) -> NoReturn:
         os._exit(0)
 
 
-def _preload(entries: list[str], shared: bool) -> None:
+def _preload(channel: Channel, entries: list[str], shared: bool) -> None:
     """In a server that workloads share, one that lacks a module meets that in its own child."""
     for entry in entries:
         module, _, name = entry.partition(":")
         try:
             __import__(module, fromlist=[name] if name else [])
-        except Exception:
+        except Exception as error:
             if not shared:
                 raise
+            # A second import of a half-loaded module may fail in words that hide this cause.
+            cause = error.__context__ or error
+            channel.send(f"skipped {entry}", cause=f"{type(cause).__name__}: {cause}")

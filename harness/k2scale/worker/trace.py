@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import mmap
 import os
 import sys
 from functools import partial
@@ -17,9 +18,11 @@ from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
 _ORDERS = range(0x6B320001, 0x6B32000A)
-_COUNT, _CLEAR, _REPORT, _LIMIT, _ARM, _DISARM, _COMPARISON, _CONSTRUCTOR, _SIGN_BITS = _ORDERS
+_SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM, _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS = _ORDERS
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
+
+_kept: list[mmap.mmap] = []
 
 
 def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> None:
@@ -30,7 +33,7 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     workload.load()
     reads.note_shared_libraries()
     processes.adopt_orphans()
-    _name_integer_functions()
+    _kept.append(_name_integer_functions())
     staged: dict[int, Any] = {}
     while command:
         if "ask" in command:
@@ -44,7 +47,8 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
                 staged = {command["size"]: _set_up(channel, workload, command)}
             rehearse = partial(_rehearse, channel, workload, command, staged)
             if not _can_fork():
-                return rehearse()
+                rehearse()
+                return
             channel.send("parent", pid=os.getpid())
             channel.send("exited", status=run_in_fork(channel, rehearse), parent_lives=True)
         command = channel.receive()
@@ -56,12 +60,13 @@ def _set_up(channel: Channel, workload: Workload, command: dict[str, Any]) -> An
 
 
 def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
-    _order(_COUNT)
+    _order(_SET_UP)
     inputs = _set_up(channel, workload, command)
     channel.send("phase", name="run")
-    _order(_CLEAR)
+    _order(_RUN)
     result = workload.module.run(inputs)
     _order(_REPORT)
+    del result  # Only now, as freeing it is no part of the operation.
     reads.note_shared_libraries()
     channel.send("phase", name="done")
     channel.send("traced")
@@ -72,7 +77,8 @@ def _rehearse(
 ) -> None:
     _order(_LIMIT)
     size = command["size"]
-    inputs = staged[size] if size in staged else _set_up(channel, workload, command)
+    _order(_ARM, True)
+    inputs = staged[size] if command["stage"] else _set_up(channel, workload, command)
     channel.send("phase", name="run")
     _order(_ARM)
     result = workload.module.run(inputs)
@@ -91,12 +97,19 @@ def _can_fork() -> bool:
     return len(threads) == 1 and not processes.descendants(os.getpid())
 
 
-def _name_integer_functions() -> None:
+def _name_integer_functions() -> mmap.mmap:
+    """Returns memory that the interpreter needs from now on."""
     _order(_SIGN_BITS, 3 if sys.version_info >= (3, 12) else 0)
-    _order(_COMPARISON, ctypes.c_void_p.from_address(id(int) + _RICHCOMPARE_OFFSET).value)
+    _order(_INTEGER_TYPE, id(int))
+    # An optimized interpreter runs a copy of the comparison, unless the type names another.
+    comparison = ctypes.c_uint64.from_address(id(int) + _RICHCOMPARE_OFFSET)
+    detour = mmap.mmap(-1, 12, mmap.MAP_PRIVATE, mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC)
+    detour.write(b"\x48\xb8" + bytes(comparison) + b"\xff\xe0")  # mov rax, ADDRESS; jmp rax
+    comparison.value = ctypes.addressof(ctypes.c_char.from_buffer(detour))
     for name in _C_TYPES:
         function = getattr(ctypes.pythonapi, f"PyLong_From{name}")
         _order(_CONSTRUCTOR, ctypes.cast(function, ctypes.c_void_p).value)
+    return detour
 
 
 def _order(order: int, argument: int | None = None) -> None:

@@ -16,7 +16,7 @@
 #include "tool.h"
 
 /* as in worker/trace.py */
-enum { COUNT = 0x6b320001, CLEAR, REPORT, LIMIT, ARM, DISARM, COMPARISON, CONSTRUCTOR, SIGN_BITS };
+enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM, INTEGER_TYPE, CONSTRUCTOR, SIGN_BITS };
 
 #define LONG_MAX 0x7fffffffffffffffLL
 #define INT_MAX 0x7fffffff
@@ -102,6 +102,11 @@ Long high_of(Point *point) {
   union { Long bits; double real; } high = {point->high};
   if (!point->is_float) return point->high;
   return high.real > 0 && high.real < LONG_MAX ? high.real : 0;
+}
+
+Bool ends_a_range(Long value) {
+  Long power = value + (value & 1);
+  return power == 1LL << 15 || power == 1LL << 16 || power == 1LL << 31 || power == 1LL << 32;
 }
 
 Long limit_of(Point *point) { return point->rival ? high_of(point->rival) : point->limit; }
@@ -202,6 +207,7 @@ static void describe(XArray *text, Point *point) {
   add_number(text, point->bits);
   add_number(text, point->use);
   add_number(text, point->made);
+  add_number(text, point->of_set_up);
   add_code(text, point->address);
   point->described = True;
 }
@@ -229,19 +235,32 @@ static void report(void) {
 
 /* ---- Orders from the traced program ---- */
 
-static void clear(void) {
-  for (Word i = 0; i < VG_(sizeXA)(points); i++) forget(ITEM(Point *, points, i));
+static void clear(Bool set_up_too) {
+  Point *point;
+  for (Word i = 0; (point = point_number(i)); i++)
+    if (set_up_too || !point->of_set_up) forget(point);
+}
+
+/* Inputs get a wider type where a count passes the end of a range, and the operation follows. */
+static void keep_guards_of_set_up(void) {
+  Point *point;
+  for (Word i = 0; (point = point_number(i)); i++) {
+    Long high = high_of(point), limit = limit_of(point);
+    if (point->of_set_up || point->use != GUARD || high <= 0 || !ends_a_range(limit)) continue;
+    Point *kept = point_of(point->key ^ SET_UP_KEY, point->address, point->bits, GUARD);
+    kept->of_set_up = True, kept->high = high, kept->limit = limit;
+  }
 }
 
 static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count) {
   switch (number == __NR_lseek ? (Int)arguments[0] : 0) {
-    case COUNT: blocks_uncounted = blocks_run; break;
-    case CLEAR: clear(); break;
+    case SET_UP: blocks_uncounted = blocks_run, clear(True); break;
+    case RUN: keep_guards_of_set_up(), clear(False); break;
     case REPORT: report(); break;
     case LIMIT: limit_work(blocks_run); break;
-    case ARM: clear(), arm(); break;
+    case ARM: clear(True), arm(arguments[1]); break;
     case DISARM: disarm(); break;
-    case COMPARISON: note_comparison(arguments[1]); break;
+    case INTEGER_TYPE: note_integer_type(arguments[1]); break;
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;
   }

@@ -1,4 +1,4 @@
-/* The two places at which CPython's own integers matter: a guard, and a value that is read.
+/* Where CPython's own integers matter: in a guard, as a value is read, and as digits.
 
    SPDX-License-Identifier: GPL-2.0-or-later
 
@@ -7,20 +7,28 @@
 
 #include "tool.h"
 
-enum { DIGIT_BITS = 30, MOST_CONSTRUCTORS = 8 };
+enum { DIGIT_BITS = 30, MOST_CONSTRUCTORS = 8, RICHCOMPARE_SLOT = 25 };
 
 typedef struct { UWord references, type; Long length; UInt digits[]; } Integer;
 
-static Addr comparison, constructors[MOST_CONSTRUCTORS];
+static Addr integer_type, comparison, constructors[MOST_CONSTRUCTORS];
 static Int constructor_count;
 static Bool constructors_followed;
 static Int sign_bits; /* From Python 3.12 on, the lowest bits of the length hold the sign. */
 
 void note_sign_bits(Int bits) { sign_bits = bits; }
 
-void note_comparison(Addr function) {
-  comparison = function;
-  VG_(discard_translations)(function, 1, "comparison");
+void note_integer_type(Addr type) {
+  integer_type = type;
+  comparison = ((Addr *)type)[RICHCOMPARE_SLOT];
+  VG_(discard_translations)(comparison, 1, "comparison");
+}
+
+/* Extensions read digits directly. A digit never wraps, as a larger integer takes another. */
+Bool is_digit(Addr address) {
+  const Integer *integer = (Integer *)(address - offsetof(Integer, digits));
+  return address && VG_(am_is_valid_for_client)((Addr)integer, sizeof *integer, VKI_PROT_READ) &&
+         integer->type == integer_type;
 }
 
 void note_constructor(Addr function) {
@@ -41,11 +49,6 @@ static Long value_of(const Integer *integer) {
   return integer->digits[0] + (length == 2 ? (Long)integer->digits[1] << DIGIT_BITS : 0);
 }
 
-static Bool ends_a_range(Long value) {
-  Long power = value + (value & 1);
-  return power == 1LL << 15 || power == 1LL << 16 || power == 1LL << 31 || power == 1LL << 32;
-}
-
 /* The line of Python is not known, so all comparisons with one limit are one point. */
 static void compare(VexGuestAMD64State *registers) {
   const Integer *left = (Integer *)registers->guest_RDI, *right = (Integer *)registers->guest_RSI;
@@ -59,7 +62,7 @@ static void compare(VexGuestAMD64State *registers) {
   if (!armed) return;
   armed->point = point;
   armed->value.i64 = value;
-  rehearse(armed, 1, 0);
+  rehearse(armed, 1, 0, 0);
   /* With its operands swapped, the comparison gives what it will once the value is the larger. */
   if (armed->value.i64 != value)
     registers->guest_RDI = (Addr)right, registers->guest_RSI = (Addr)left;

@@ -14,7 +14,7 @@ enum { DEEPEST_STACK = 12, MOST_NEGATED = 256, CHECK_ALLOWANCE = 8 };
 typedef struct { Armed *armed; Addr address; } Cell;
 typedef struct { Armed *armed; Long value; } Negated;
 
-/* The script is this, and then the five numbers of each armed point, from its key on. */
+/* The script is this, and then the six numbers of each armed point, from its key on. */
 static struct { Long most_blocks, on_leaving, points; } script;
 
 static VgHashTable *armed_points;
@@ -63,22 +63,28 @@ void end_if_overdue(ULong blocks_so_far) {
   VG_(kill)(VG_(getpid)(), VKI_SIGKILL);
 }
 
-void arm(void) {
-  armed_points = VG_(HT_construct)("armed");
-  cells = VG_(newXA)(VG_(malloc), "cells", VG_(free), sizeof(Cell));
-  negated = VG_(newXA)(VG_(malloc), "negated", VG_(free), sizeof(Negated));
+/* A branch that turns in the set-up stays turned in the operation. */
+void arm(Bool for_set_up) {
+  if (!armed_points) {
+    armed_points = VG_(HT_construct)("armed");
+    cells = VG_(newXA)(VG_(malloc), "cells", VG_(free), sizeof(Cell));
+    negated = VG_(newXA)(VG_(malloc), "negated", VG_(free), sizeof(Negated));
+    follow_constructors();
+  }
   Int fd = open_exchange(VKI_O_RDONLY);
   VG_(lseek)(fd, sizeof script, VKI_SEEK_SET);
   for (Long i = 0; i < script.points; i++) {
     Armed *armed = VG_(calloc)("armed", 1, sizeof(Armed));
-    VG_(read)(fd, &armed->key, 5 * sizeof(Long));
+    VG_(read)(fd, &armed->key, 6 * sizeof(Long));
+    if (armed->of_set_up != for_set_up) continue;
+    armed->key ^= for_set_up ? SET_UP_KEY : 0;
+    VG_(HT_remove)(armed_points, armed->key);
     VG_(HT_add_node)(armed_points, armed);
     armed->point = find_point(armed->key);
     if (armed->point && armed->point->address)
       VG_(discard_translations)(armed->point->address, 1, "arm");
   }
   VG_(close)(fd);
-  follow_constructors();
   on_stage = True;
 }
 
@@ -118,8 +124,6 @@ static void turn(Armed *armed, Long rival) {
 }
 
 static void play(Armed *armed, void *operand, Long value, Addr cell) {
-  if (!armed->seen) log_event("seen", armed->key, 0, True);
-  armed->seen = True;
   switch (armed->effect) {
     case WITNESS:
       return;
@@ -142,14 +146,18 @@ static void play(Armed *armed, void *operand, Long value, Addr cell) {
   leaving |= cell || in_result;
 }
 
-/* `cell` is where a store puts the value, and for a comparison its other operand. */
-void rehearse(Armed *armed, UWord lanes, Addr cell) {
+/* `cell` is where a store puts the value, and for a comparison its other operand.
+   `source` is where the value was loaded from, if anywhere. */
+void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
   Int bits = armed->point->bits;
   armed->correction = 0;
   for (UWord lane = 0; on_stage && lane < lanes; lane++) {
     void *operand = &armed->value.i32[lane];
     Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
-    if (in_range(armed, value)) play(armed, operand, value, cell ? cell + 4 * lane : 0);
+    if (!in_range(armed, value)) continue;
+    if (!armed->seen) log_event("seen", armed->key, 0, True);
+    armed->seen = True;
+    if (!is_digit(source)) play(armed, operand, value, cell ? cell + 4 * lane : 0);
   }
 }
 
@@ -162,7 +170,8 @@ static void let_out(Armed *armed, void *cell) {
   Bool is_new = script.on_leaving == NEGATE && value > 0;
   for (Word i = 0; is_new && i < VG_(sizeXA)(negated); i++)
     is_new = ITEM(Negated, negated, i).value != value;
-  if (is_new && VG_(sizeXA)(negated) < MOST_NEGATED) VG_(addToXA)(negated, &(Negated){armed, value});
+  if (is_new && VG_(sizeXA)(negated) < MOST_NEGATED)
+    VG_(addToXA)(negated, &(Negated){armed, value});
 }
 
 static void let_cells_out(void) {
@@ -206,7 +215,7 @@ void read_as_integer(VexGuestAMD64State *registers) {
 
 /* ---- The end of the operation ---- */
 
-/* The path behind a turned branch may test the same value again, in code that no run had reached. */
+/* The path behind a turned branch may test the same value again, in code that no run reached. */
 static void log_twins(const Armed *turn) {
   Point *point;
   for (Word i = 0; (point = point_number(i)); i++)
@@ -215,13 +224,22 @@ static void log_twins(const Armed *turn) {
       log_event("twin", point->key, turn->key, False);
 }
 
+/* A value that left may come back to traced code, which then shows its sign. */
+static void log_signed_reads(Negated left) {
+  Point *point;
+  for (Word i = 0; (point = point_number(i)); i++)
+    if (point->use == SIGNED && high_of(point) && point->low == left.value - half_range(left.armed))
+      log_event("signed", left.armed->key, 0, False);
+}
+
 /* The check runs on what the operation left, and its own arithmetic is not rehearsed. */
 void disarm(void) {
   let_cells_out();
   on_stage = False, checking = True;
   deadline += CHECK_ALLOWANCE * script.most_blocks;
+  if (VG_(sizeXA)(negated)) log_signed_reads(ITEM(Negated, negated, 0));
   UInt count;
   Armed **all = (Armed **)VG_(HT_to_array)(armed_points, &count);
   for (UInt i = 0; i < count; i++)
-    if (all[i]->effect == TURN) log_twins(all[i]);
+    if (all[i]->effect == TURN && !all[i]->of_set_up) log_twins(all[i]);
 }

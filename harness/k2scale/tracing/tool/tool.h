@@ -32,6 +32,7 @@ Int VG_(kill)(Int process, Int signal);
 #define ITEM(type, array, index) (*(type *)VG_(indexXA)(array, index))
 
 enum { LANES = 8 };
+#define SET_UP_KEY (1ULL << 62) /* It turns a key into that of the same point in the set-up. */
 
 typedef enum {
   HELD,     /* written to a register, whose upper bits become 0 */
@@ -57,6 +58,7 @@ typedef struct Point {
   Use use;
   Bool made;     /* The instruction computes the value, and does not merely pass it on. */
   Bool returned; /* It goes to the register in which a function returns its result. */
+  Bool of_set_up; /* It stands for a guard of the set-up, such as one that chooses a type. */
   Bool is_float, described;
 } Point;
 
@@ -75,6 +77,7 @@ typedef struct Armed {
   UWord key;
   Long effect, from, to;
   Long beyond; /* what a value that turns becomes */
+  Long of_set_up;
   Point *point;
   union { Char i8; Short i16; Int i32[LANES]; Long i64; double f64; } value;
   Long correction; /* to add to the value once it is widened */
@@ -88,6 +91,7 @@ Role role_at(Addr address);
 UWord key_at(Addr address, Int bits, Use use, Side side);
 Point *find_point(UWord key);
 Point *point_number(Word number);
+Bool ends_a_range(Long value);
 Long high_of(Point *point);
 Long limit_of(Point *point);
 Point *point_of(UWord key, Addr address, Int bits, Use use);
@@ -106,14 +110,15 @@ extern Bool leaving, checking;
 Armed *find_armed(UWord key);
 void limit_work(ULong blocks_so_far);
 void end_if_overdue(ULong blocks_so_far);
-void arm(void);
+void arm(Bool for_set_up);
 void disarm(void);
-void rehearse(Armed *armed, UWord lanes, Addr cell);
+void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source);
 void leave_library(VexGuestAMD64State *registers);
 void read_as_integer(VexGuestAMD64State *registers);
 
 /* python.c */
-void note_comparison(Addr function);
+void note_integer_type(Addr type);
+Bool is_digit(Addr address);
 void note_constructor(Addr function);
 void note_sign_bits(Int bits);
 void follow_constructors(void);

@@ -21,8 +21,8 @@ typedef struct {
   Addr instruction;
   Bool computes;      /* The instruction does arithmetic, or cuts a wider result. */
   Bool shifted;       /* Its shift was seen. VEX shifts once more, for the flags. */
-  Bool has_lanes;     /* The block works on 32-bit lanes, so the vectors that it stores have them. */
-  Bool is_wide[16];   /* The block left a 64-bit result in this register. */
+  Bool has_lanes;     /* The block works on 32-bit lanes, so its stored vectors have them. */
+  Int widths[16];     /* of the value that the block left in each register, in bytes */
   Point *holders[16]; /* The point that saw the 32 bits which are now in this register. */
   Point **carriers;   /* The same, for each original temporary. */
   Point *flag_sources[2]; /* The same, for the operands of the flags. */
@@ -138,9 +138,10 @@ static void keep_range(Block *block, Point *point, IRExpr *value) {
     return;
   }
   value = assign(block->out, sign_extended(block, value));
-  store_if(block, &point->high, IRExpr_Binop(Iop_CmpLT64S, load(Ity_I64, &point->high), value), value);
+  IRExpr *high = load(Ity_I64, &point->high), *low = load(Ity_I64, &point->low);
+  store_if(block, &point->high, IRExpr_Binop(Iop_CmpLT64S, high, value), value);
   if (point->use == GUARD) return; /* A guard is only followed upward. */
-  store_if(block, &point->low, IRExpr_Binop(Iop_CmpLT64S, value, load(Ity_I64, &point->low)), value);
+  store_if(block, &point->low, IRExpr_Binop(Iop_CmpLT64S, value, low), value);
 }
 
 /* A call that may read and change the registers, which it gets as its first argument. */
@@ -163,6 +164,7 @@ static Watched watch_at(Block *block, IRExpr *value, Use use, Side side, IRExpr 
   point->is_float = type == Ity_F64;
   point->made |= block->computes && (use == HELD || use == STORED);
   Point *source = source_of(block, value);
+  IRExpr *loaded = origin(block, value);
   value = assign(block->out, value);
   Armed *armed = find_armed(key);
   if (!armed) {
@@ -177,8 +179,9 @@ static Watched watch_at(Block *block, IRExpr *value, Use use, Side side, IRExpr 
   addStmtToIRSB(block->out, IRStmt_Put(REGISTER(RIP), mkIRExpr_HWord(block->instruction)));
   IRDirty *call = call_with_registers("rehearse", rehearse);
   IRExpr *lanes = mkIRExpr_HWord(8 * sizeofIRType(type) / bits);
+  IRExpr *address = loaded->tag == Iex_Load ? loaded->Iex.Load.addr : mkIRExpr_HWord(0);
   cell = cell ? sign_extended(block, cell) : mkIRExpr_HWord(0);
-  call->args = mkIRExprVec_3(mkIRExpr_HWord((HWord)armed), lanes, cell);
+  call->args = mkIRExprVec_4(mkIRExpr_HWord((HWord)armed), lanes, cell, address);
   addStmtToIRSB(block->out, IRStmt_Dirty(call));
   return (Watched){point, assign(block->out, load(type, &armed->value)),
                    assign(block->out, load(Ity_I64, &armed->correction))};
@@ -273,6 +276,12 @@ static IRExpr *watch_condition(Block *block, IRExpr *call) {
   return call;
 }
 
+/* Whether `value` is only a part of what the block left in the register that `get` reads. */
+static Bool is_cut(const Block *block, const IRExpr *get, const IRExpr *value) {
+  Int number = register_at(get->Iex.Get.offset);
+  return number >= 0 && block->widths[number] > sizeofIRType(type_of(block, value));
+}
+
 static IRExpr *watch_unary(Block *block, IRExpr *value) {
   IRExpr **operand = &value->Iex.Unop.arg;
   switch (value->Iex.Unop.op) {
@@ -282,13 +291,10 @@ static IRExpr *watch_unary(Block *block, IRExpr *value) {
     case Iop_I32StoF64:
       *operand = watch(block, *operand, SIGNED).value;
       return value;
-    case Iop_64to8: case Iop_64to16: case Iop_64to32: {
-      /* A narrow `lea` or shift arrives as a wide one that is cut, and so does a cast. */
-      Bool is_register = (*operand)->tag == Iex_Get;
-      Int source = is_register ? register_at((*operand)->Iex.Get.offset) : -1;
-      block->computes |= !is_register || (source >= 0 && block->is_wide[source]);
+    case Iop_64to8: case Iop_64to16: case Iop_64to32:
+      /* A narrow `lea` or shift arrives as a wide one that is cut. */
+      block->computes |= (*operand)->tag != Iex_Get || is_cut(block, *operand, value);
       return value;
-    }
     default:
       return value;
   }
@@ -355,6 +361,9 @@ static IRExpr *visit(Block *block, IRExpr *value) {
       value->Iex.Binop.arg1 = visit(block, value->Iex.Binop.arg1);
       value->Iex.Binop.arg2 = visit(block, value->Iex.Binop.arg2);
       return watch_binary(block, value);
+    case Iex_Get:
+      block->computes |= is_cut(block, value, value);
+      return value;
     case Iex_ITE:
       value->Iex.ITE.cond = visit(block, value->Iex.ITE.cond);
       return value;
@@ -370,14 +379,14 @@ static IRExpr *watch_register(Block *block, Int number, IRExpr *value, Point **h
   IROp op = op_of(value);
   Long constant;
   Bool is_whole = type_of(block, value) == Ity_I64;
-  block->is_wide[number] = is_whole && !extends_with_zeros(op) && op != Iop_32Sto64;
-  if (block->is_wide[number] || op == Iop_32Sto64 || is_constant(block, value, &constant))
-    return value;
+  block->widths[number] = op == Iop_32Sto64 ? 4 : 8;
+  if ((is_whole && !extends_with_zeros(op)) || is_constant(block, value, &constant)) return value;
   IRExpr *narrow = is_whole ? value->Iex.Unop.arg : value;
   if (op_of(origin(block, narrow)) == Iop_1Uto8) return value;
   Bool twice = is_whole && extends_with_zeros(op_of(narrow)); /* as `movzwl` does */
   Watched held = watch(block, twice ? narrow->Iex.Unop.arg : narrow, HELD);
   held.point->returned = number == 0;
+  block->widths[number] = held.point->bits / 8;
   if (op == Iop_32Uto64 && !twice) *holder = held.point;
   if (twice) return IRExpr_Unop(op, widening(block, op_of(narrow), held));
   return is_whole ? widening(block, op, held) : held.value;
