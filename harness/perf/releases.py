@@ -1,0 +1,50 @@
+"""Times a k2scale command as this checkout runs it, and as an earlier commit of it does."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from k2scale.runner.sampling import sample_below
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+@dataclass(frozen=True)
+class Run:
+    seconds: float
+    peak_bytes: int
+    """Of all its processes together, sampled twice a second."""
+    status: int
+    output: str
+
+
+@contextlib.contextmanager
+def exported(commit: str) -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        tree = subprocess.check_output(["git", "archive", commit, "harness"], cwd=CHECKOUT)
+        subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
+        yield Path(folder)
+
+
+def run_command(checkout: Path, *arguments: str) -> Run:
+    """With an empty store, so that nothing is reused but the builds."""
+    environment = {**os.environ, "PYTHONPATH": str(checkout / "harness")}
+    with tempfile.TemporaryDirectory() as store, tempfile.TemporaryFile("w+") as output:
+        command = [sys.executable, "-m", "k2scale", *arguments, "--results", store]
+        start, peak = time.perf_counter(), 0
+        process = subprocess.Popen(command, env=environment, stdout=output, cwd=store)
+        while process.poll() is None:
+            peak = max(peak, sample_below(os.getpid()).bytes)
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(0.5)
+        seconds = time.perf_counter() - start
+        output.seek(0)
+        return Run(seconds, peak, process.returncode, output.read())
