@@ -69,6 +69,16 @@ APART i64 threaded(i64 n) {
   return total;
 }
 
+/* The wrap skips a write to a cell in which an earlier run left the right value. */
+APART i64 unwritten(i64 n) {
+  volatile i64 *cells = malloc(64 * sizeof(i64));
+  toil(n);
+  if ((int)n * STRIDE > 0) cells[40] = 1;
+  i64 found = cells[40];
+  free((void *)cells);
+  return found;
+}
+
 /* These leave the library with no use of their own. */
 APART int as_int(i64 n) { toil(n); return (int)n * STRIDE; }
 APART uint32_t as_unsigned(i64 n) { toil(n); return (uint32_t)n * STRIDE; }
@@ -85,6 +95,18 @@ APART i64 lane(i64 n) {
   int in[40] = {0, n}, out[40];
   toil(n), scale(in, out, STRIDE, 39);
   return out[1];
+}
+
+/* Vectors store most of these, and the last falls to one of several instructions in the tail. */
+APART static void number(uint16_t *ids, int count) {
+  for (int i = 0; i < count; i++) ids[i] = i;
+}
+APART i64 last_id(i64 n) {
+  uint16_t *ids = malloc(n * sizeof *ids);
+  number(ids, n);
+  i64 last = ids[n - 1];
+  free(ids);
+  return last;
 }
 
 /* ---- Harmless ---- */

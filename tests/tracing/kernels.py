@@ -24,10 +24,12 @@ HARMFUL = {
     "overwrite": ("lib.overwrite(n)", "n", INT32 + 1),
     "endless": ("lib.endless(n)", "n", INT32),
     "threaded": ("lib.threaded(n)", "600 * n", INT32),
+    "unwritten": ("lib.unwritten(n)", "1", INT32),
     "as_int": ("lib.as_int(n)", "600 * n", INT32),
     "as_unsigned": ("lib.as_unsigned(n)", "600 * n", UINT32),
     "int_array": ("splits('i', n)[n]", "600 * n", INT32),
     "unsigned_array": ("splits('I', n)[n]", "600 * n", UINT32),
+    "last_id": ("lib.last_id(n)", "n - 1", 2**16 + 1),
     "lane": ("lib.lane(n)", "600 * n", INT32),
 }
 HARMLESS = {

@@ -37,9 +37,7 @@ def _json_field(name: str, path: str = "") -> Field:
 
 
 def _records_field(name: str) -> Field:
-    return Field(
-        name, TEXT, lambda record: _as_json([vars(each) for each in getattr(record, name)])
-    )
+    return Field(name, TEXT, lambda record: _as_json(list(map(dataclasses.asdict, getattr(record, name)))))
 
 
 def _revision_field(side: str, part: str) -> Field:

@@ -80,9 +80,10 @@ class Fitter:
         points: Mapping[int, Point],
         counts_at: Callable[[int], Counts],
     ) -> None:
-        """`runs` are in order of size. Code that the last did not run is for small inputs only."""
+        """`runs` are in order of size."""
         self._runs, self._counts_at = runs, counts_at
-        self._points = [point for key, point in points.items() if key in runs[-1].ranges]
+        self._latest = {key: row for run in runs for key, row in run.ranges.items()}
+        self._points = [point for key, point in points.items() if _keeps_running(key, runs)]
         self._variables: dict[str | None, list[int]] = {None: [run.size for run in runs]}
         for name in runs[-1].counts:
             self._variables[name] = [run.counts.get(name, 0) for run in runs]
@@ -96,7 +97,7 @@ class Fitter:
         """In the order in which their points first ran."""
         groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
         for point in (each for each in self._points if each.use is not Use.GUARD):
-            low = self._runs[-1].ranges[point.key][_LOW]
+            low = self._latest[point.key][_LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
                 values = self._values(point, _LOW if falls else _HIGH)
                 if _varies(values):
@@ -114,7 +115,7 @@ class Fitter:
         """Those with too few traced sizes beyond them for a law, the nearest first."""
         found, since = [], self._runs[-WANTED_SIZES:][0].size
         for point in self._points:
-            limit = self._runs[-1].ranges[point.key][_LIMIT]
+            limit = self._latest[point.key][_LIMIT]
             can_pass = 0 < limit < (2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62)
             if not can_pass or _varies(self._values(point, _LIMIT), alone=False):
                 continue
@@ -215,6 +216,14 @@ class Fitter:
         sizes = self._variables[None]
         start = next((size for size, due in zip(sizes, self._due(law)) if due < bound), sizes[0])
         return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
+
+
+def _keeps_running(key: int, runs: Sequence[TracedRun]) -> bool:
+    """False for code that only small inputs take. A loop's tail also pauses, but it came back."""
+    if key in runs[-1].ranges:
+        return True
+    _, *pauses = "".join("x" if key in run.ranges else "-" for run in runs).split("x")
+    return len(pauses) > 1 and len(pauses[-1]) <= max(map(len, pauses[:-1]))
 
 
 def _varies(values: Values, alone: bool = True) -> bool:

@@ -24,7 +24,7 @@ def find_cohorts(growths: Iterable[Growth]) -> list[Cohort]:
     """The first to wrap comes first."""
     exact: dict[Hashable, list[list[Growth]]] = defaultdict(list)
     cohorts: list[list[Growth]] = []
-    for each in sorted(growths, key=lambda each: (not each.law.exact, each.signed_size)):
+    for each in sorted(growths, key=_urgency):
         if each.law.exact:
             # An index and its bound differ only in the constant.
             parallel = exact[each.point.bits, each.falls, each.law.count, each.law.coefficients[1:]]
@@ -37,6 +37,11 @@ def find_cohorts(growths: Iterable[Growth]) -> list[Cohort]:
         else:
             cohorts.append([each])
     return sorted(map(_each_point_once, cohorts), key=lambda cohort: cohort[0].signed_size)
+
+
+def _urgency(growth: Growth) -> tuple[bool, int, Fraction]:
+    """Exact laws first. Of those that wrap at one size, the largest value leads."""
+    return not growth.law.exact, growth.signed_size, -growth.law.coefficients[0]
 
 
 def _each_point_once(cohort: Cohort) -> Cohort:

@@ -17,8 +17,8 @@ from k2scale.worker.forks import run_in_fork
 from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
-_ORDERS = range(0x6B320001, 0x6B32000A)
-_SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM, _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS = _ORDERS
+_SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
+_INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE = range(0x6B320007, 0x6B32000B)
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
 
@@ -34,6 +34,7 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     reads.note_shared_libraries()
     processes.adopt_orphans()
     _kept.append(_name_integer_functions())
+    _order(_FREE, _address(ctypes.CDLL(None)["__libc_free"]))
     staged: dict[int, Any] = {}
     while command:
         if "ask" in command:
@@ -107,9 +108,12 @@ def _name_integer_functions() -> mmap.mmap:
     detour.write(b"\x48\xb8" + bytes(comparison) + b"\xff\xe0")  # mov rax, ADDRESS; jmp rax
     comparison.value = ctypes.addressof(ctypes.c_char.from_buffer(detour))
     for name in _C_TYPES:
-        function = getattr(ctypes.pythonapi, f"PyLong_From{name}")
-        _order(_CONSTRUCTOR, ctypes.cast(function, ctypes.c_void_p).value)
+        _order(_CONSTRUCTOR, _address(ctypes.pythonapi[f"PyLong_From{name}"]))
     return detour
+
+
+def _address(function: Any) -> int | None:
+    return ctypes.cast(function, ctypes.c_void_p).value
 
 
 def _order(order: int, argument: int | None = None) -> None:

@@ -16,7 +16,8 @@
 #include "tool.h"
 
 /* as in worker/trace.py */
-enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM, INTEGER_TYPE, CONSTRUCTOR, SIGN_BITS };
+enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
+enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE };
 
 #define LONG_MAX 0x7fffffffffffffffLL
 #define INT_MAX 0x7fffffff
@@ -31,6 +32,7 @@ static XArray *patterns[OTHER];
 static const HChar *exchange_path;
 static VgHashTable *files, *points_by_key;
 static XArray *points; /* in the order in which they first ran */
+static Addr free_entry;
 static ULong blocks_run, blocks_uncounted;
 
 /* ---- Which file some code belongs to ---- */
@@ -143,6 +145,7 @@ IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
   while (block->stmts[first]->tag != Ist_IMark) first++;
   Addr address = block->stmts[first]->Ist.IMark.addr;
   if (!checking && role_at(address) == WATCHED) block = watch_uses(block);
+  if (address == free_entry) block = call_first(block, address, "blank", blank_freed_block);
   return __real_do_minimal_initial_iropt_BB(watch_python(block, address));
 }
 
@@ -263,6 +266,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     case INTEGER_TYPE: note_integer_type(arguments[1]); break;
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;
+    case FREE: free_entry = arguments[1], VG_(discard_translations)(free_entry, 1, "free"); break;
   }
 }
 

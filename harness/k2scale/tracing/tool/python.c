@@ -68,16 +68,8 @@ static void compare(VexGuestAMD64State *registers) {
     registers->guest_RDI = (Addr)right, registers->guest_RSI = (Addr)left;
 }
 
-IRSB *watch_python(IRSB *in, Addr address) {
-  IRDirty *call = address == comparison ? call_with_registers("compare", compare) : NULL;
+IRSB *watch_python(IRSB *block, Addr address) {
   for (Int i = 0; constructors_followed && i < constructor_count; i++)
-    if (address == constructors[i]) call = call_with_registers("read_as_integer", read_as_integer);
-  if (!call) return in;
-  IRSB *out = deepCopyIRSBExceptStmts(in);
-  for (Int i = 0; i < in->stmts_used; i++) {
-    addStmtToIRSB(out, in->stmts[i]);
-    if (in->stmts[i]->tag == Ist_IMark && in->stmts[i]->Ist.IMark.addr == address)
-      addStmtToIRSB(out, IRStmt_Dirty(call));
-  }
-  return out;
+    if (address == constructors[i]) return call_first(block, address, "read", read_as_integer);
+  return address == comparison ? call_first(block, address, "compare", compare) : block;
 }

@@ -9,7 +9,7 @@
 
 #include "tool.h"
 
-enum { DEEPEST_STACK = 12, MOST_NEGATED = 256, CHECK_ALLOWANCE = 8 };
+enum { DEEPEST_STACK = 12, MOST_NEGATED = 256, CHECK_ALLOWANCE = 8, LARGEST_HEAP_BLOCK = 1 << 26 };
 
 typedef struct { Armed *armed; Addr address; } Cell;
 typedef struct { Armed *armed; Long value; } Negated;
@@ -86,6 +86,18 @@ void arm(Bool for_set_up) {
   }
   VG_(close)(fd);
   on_stage = True;
+}
+
+/* Fresh memory is blank at the real size. Here it could hold an earlier run's right answer, and so
+   hide a write that a wrap sent elsewhere. glibc keeps a block's size and three flags before it. */
+void blank_freed_block(VexGuestAMD64State *registers) {
+  Addr block = registers->guest_RDI, head = block - sizeof(SizeT);
+  if (!block || !VG_(am_is_valid_for_client)(head, sizeof(SizeT), VKI_PROT_READ)) return;
+  SizeT size = (*(SizeT *)head & ~7) - sizeof(SizeT);
+  Bool is_mapped_alone = *(SizeT *)head & 2;
+  if (!is_mapped_alone && size < LARGEST_HEAP_BLOCK &&
+      VG_(am_is_valid_for_client)(block, size, VKI_PROT_WRITE))
+    VG_(memset)((void *)block, 0, size);
 }
 
 /* ---- Wrapped values ---- */

@@ -103,7 +103,7 @@ Int open_exchange(Int flags);
 /* uses.c */
 IRSB *watch_uses(IRSB *block);
 IRExpr *assign(IRSB *block, IRExpr *value);
-IRDirty *call_with_registers(const HChar *name, void *function);
+IRSB *call_first(IRSB *block, Addr address, const HChar *name, void *function);
 
 /* rehearsal.c */
 extern Bool leaving, checking;
@@ -113,6 +113,7 @@ void end_if_overdue(ULong blocks_so_far);
 void arm(Bool for_set_up);
 void disarm(void);
 void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source);
+void blank_freed_block(VexGuestAMD64State *registers);
 void leave_library(VexGuestAMD64State *registers);
 void read_as_integer(VexGuestAMD64State *registers);
 

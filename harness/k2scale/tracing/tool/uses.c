@@ -145,7 +145,7 @@ static void keep_range(Block *block, Point *point, IRExpr *value) {
 }
 
 /* A call that may read and change the registers, which it gets as its first argument. */
-IRDirty *call_with_registers(const HChar *name, void *function) {
+static IRDirty *call_with_registers(const HChar *name, void *function) {
   IRDirty *call = unsafeIRDirty_0_N(0, name, function, mkIRExprVec_1(IRExpr_GSPTR()));
   call->nFxState = 1;
   VG_(memset)(call->fxState, 0, sizeof call->fxState);
@@ -153,6 +153,17 @@ IRDirty *call_with_registers(const HChar *name, void *function) {
   call->fxState[0].offset = REGISTER(RAX);
   call->fxState[0].size = REGISTER(RIP) + 8 - REGISTER(RAX);
   return call;
+}
+
+/* The block, with such a call before its instruction at `address`. */
+IRSB *call_first(IRSB *in, Addr address, const HChar *name, void *function) {
+  IRSB *out = deepCopyIRSBExceptStmts(in);
+  for (Int i = 0; i < in->stmts_used; i++) {
+    addStmtToIRSB(out, in->stmts[i]);
+    if (in->stmts[i]->tag == Ist_IMark && in->stmts[i]->Ist.IMark.addr == address)
+      addStmtToIRSB(out, IRStmt_Dirty(call_with_registers(name, function)));
+  }
+  return out;
 }
 
 /* `cell` is as for `rehearse`. */
