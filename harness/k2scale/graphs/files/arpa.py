@@ -42,7 +42,7 @@ def parse_arpa(path: Path, blocks: Iterable[Fields], word_ids: Mapping[bytes, in
     text = _ArpaText(path, word_ids)
     for fields in blocks:
         done = 0
-        for marker in np.flatnonzero(fields.initials(fields.firsts) == ord("\\")).tolist():
+        for marker in np.flatnonzero(fields.initials(fields.firsts) == b"\\").tolist():
             text.add_lines(fields, slice(done, marker))
             if text.add_marker(fields, fields.firsts[marker]):
                 return text.model()

@@ -114,9 +114,9 @@ class _FstText:
         problem = "this arc lacks its aux_labels in brackets, such as [ 1 2 ]"
         fields.require(widths > 4, firsts, problem)
         lasts = firsts + widths - 1
-        has_weight = fields.initials(lasts) != ord("]")
-        opened = fields.initials(firsts + 3) == ord("[")
-        closed = fields.initials(lasts - has_weight) == ord("]")
+        has_weight = fields.initials(lasts) != b"]"
+        opened = fields.initials(firsts + 3) == b"["
+        closed = fields.initials(lasts - has_weight) == b"]"
         fields.require(opened & closed, firsts, problem)
         sizes = widths - 5 - has_weight
         at = np.arange(sizes.sum()) + np.repeat(firsts + 4 - (np.cumsum(sizes) - sizes), sizes)

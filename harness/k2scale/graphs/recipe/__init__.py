@@ -139,7 +139,7 @@ def _read_grammar(
 
 def _starts_a_graph(fields: Fields) -> bool:
     # Any text may stand above an ARPA model's header, numbers too.
-    has_marker = (fields.initials(fields.firsts) == ord("\\")).any()
+    has_marker = (fields.initials(fields.firsts) == b"\\").any()
     return not has_marker and fields.integers(fields.firsts[:1])[0] != MISSING
 
 
