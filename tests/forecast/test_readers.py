@@ -17,7 +17,7 @@ from k2scale.graphs.files import fields as fields_module
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.files.arpa import parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
-from k2scale.graphs.files.lang import read_lang, read_lexicon, read_symbols
+from k2scale.graphs.files.lang import read_highest_token, read_lang, read_lexicon, read_symbols
 
 properties = settings(
     max_examples=60,
@@ -233,6 +233,18 @@ def test_missing_tables_are_numbered_as_icefall_numbers_them(tmp_path):
     lang = read_lang(tmp_path)
     assert list(lang.word_ids) == [b"<eps>", b"a", b"be", b"bee", b"#0", b"<s>", b"</s>"]
     assert (lang.spellings.tolist(), lang.tokens) == ([[1, 0], [2, 3], [2, 3]], 3)
+
+
+@pytest.mark.parametrize(
+    ("ending", "pack"), [(".gz", gzip.compress), (".bz2", fast_bzip2), (".xz", lzma.compress)]
+)
+def test_every_file_of_a_lang_folder_may_be_compressed(tmp_path, ending, pack):
+    tokens, words = "<eps> 0\nIY 1\nB 2\nAH 3\nZ 4\n", "<eps> 0\nbee 1\nbe 2\na 3\n"
+    for name, text in {"lexicon": LEXICON, "tokens": tokens, "words": words}.items():
+        (tmp_path / f"{name}.txt{ending}").write_bytes(pack(text.encode()))
+    lang = read_lang(tmp_path)
+    assert (lang.spellings.tolist(), lang.words.tolist()) == ([[3, 0], [2, 1], [2, 1]], [3, 2, 1])
+    assert read_highest_token(tmp_path) == 4
 
 
 def test_a_words_txt_that_stops_early_is_called_cut_off(tmp_path):

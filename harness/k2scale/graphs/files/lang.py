@@ -20,7 +20,7 @@ BACKOFF = b"#0"
 SENTENCE_START, SENTENCE_END = b"<s>", b"</s>"
 LONGEST_SPELLING = 255
 
-_LEXICONS = ("lexicon_disambig.txt", "lexicon.txt")
+_COMPRESSED = (".gz", ".bz2", ".xz", ".lzma")
 _DISAMBIGUATION = re.compile(rb"#\d+")
 _NUMBER = re.compile(rb"-?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _PROBABILITY = re.compile(rb"0\.\d+|1\.0+")
@@ -49,29 +49,31 @@ class Lang:
         return max(_without_disambiguation(self.token_ids).values())
 
 
+def find_file(folder: Path, name: str) -> Path | None:
+    """The file of that name, or else a compressed one."""
+    paths = (folder / f"{name}{ending}" for ending in ("", *_COMPRESSED))
+    return next((path for path in paths if path.exists()), None)
+
+
 def read_lang(folder: Path) -> Lang:
     """Read the text files. A missing table is made from the lexicon, as icefall would make it."""
     if not folder.is_dir():
         problem = "is not a folder" if folder.exists() else "does not exist"
         raise BadInputError(f"{folder} {problem}. Give the lang folder that holds lexicon.txt.")
-    path = next((folder / name for name in _LEXICONS if (folder / name).exists()), None)
+    path = find_file(folder, "lexicon_disambig.txt") or find_file(folder, "lexicon.txt")
     if path is None:
         raise BadInputError(
             f"{folder} has no lexicon.txt. Give a lang folder, such as data/lang_phone."
         )
     entries = read_lexicon(path)
-    token_ids = _table(folder / "tokens.txt", (token for _, each in entries for token in each))
-    word_ids = _table(folder / "words.txt", (word for word, _ in entries))
+    token_ids = _table(folder, "tokens.txt", (token for _, each in entries for token in each))
+    word_ids = _table(folder, "words.txt", (word for word, _ in entries))
     known = [entry for entry in entries if entry[0] in word_ids]
     if len(known) < len(entries) and BACKOFF not in word_ids:
         raise cut_off(folder / "words.txt", f"it lacks #0, and words of {path.name}")
-    for table, symbol in (
-        (token_ids, BACKOFF),
-        (word_ids, BACKOFF),
-        (word_ids, SENTENCE_START),
-        (word_ids, SENTENCE_END),
-    ):
-        table.setdefault(symbol, max(table.values()) + 1)
+    token_ids.setdefault(BACKOFF, max(token_ids.values()) + 1)
+    for symbol in (BACKOFF, SENTENCE_START, SENTENCE_END):
+        word_ids.setdefault(symbol, max(word_ids.values()) + 1)
     if not known:
         raise BadInputError(f"No word of {path} is in words.txt. Are they from the same folder?")
     if len(known) < len(entries):
@@ -84,8 +86,8 @@ def read_lang(folder: Path) -> Lang:
 
 def read_highest_token(folder: Path) -> int:
     """That of H. A folder with tokens.txt needs no lexicon for it."""
-    if (folder / "tokens.txt").is_file():
-        return max([1, *_without_disambiguation(read_symbols(folder / "tokens.txt")).values()])
+    if path := find_file(folder, "tokens.txt"):
+        return max([1, *_without_disambiguation(read_symbols(path)).values()])
     return read_lang(folder).tokens
 
 
@@ -146,8 +148,8 @@ def read_symbols(path: Path) -> dict[bytes, int]:
     return table
 
 
-def _table(path: Path, symbols: Iterable[bytes]) -> dict[bytes, int]:
-    if path.exists():
+def _table(folder: Path, name: str, symbols: Iterable[bytes]) -> dict[bytes, int]:
+    if path := find_file(folder, name):
         return read_symbols(path)
     own = sorted(set(symbols) - {b"<eps>", BACKOFF})
     return {symbol: number for number, symbol in enumerate([b"<eps>", *own, BACKOFF])}

@@ -14,7 +14,7 @@ from k2scale.errors import BadInputError, unknown
 from k2scale.graphs.files.arpa import Arpa, parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
 from k2scale.graphs.files.fst_text import parse_fst_text
-from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, read_lang
+from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, find_file, read_lang
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
 from k2scale.graphs.files.refusals import empty, excerpt
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
@@ -94,9 +94,9 @@ def _require_shared_words(lang: Lang, grammar: Grammar, strangers: list[bytes], 
 def _read_folder(folder: Path, unpickle: Callable[[Path], Graph]) -> Lang:
     lang = read_lang(folder)
     lang = replace(lang, silence=lang.token_ids.get(_ICEFALL_SILENCE))
-    saved = folder / "L_disambig.pt"
+    saved = find_file(folder, "L_disambig.pt")
     # Without both tables, its ids mean nothing.
-    if not all(path.exists() for path in (saved, folder / "tokens.txt", folder / "words.txt")):
+    if not (saved and find_file(folder, "tokens.txt") and find_file(folder, "words.txt")):
         return lang
     respelled = respell(lang, unpickle(saved))
     if respelled is None:
