@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from k2scale.forecast.recorded import INT32, Ceiling, KnownLimit, Summary
 from k2scale.graphs.count import Size
+from k2scale.graphs.graph import count_shape_elements
 from k2scale.records import Basis, Counts
 
 _WORKLOADS = ("index-fsa", "intersect-dense")
@@ -35,8 +36,7 @@ def largest_batch(
     graph: Size, tokens: int, free_bytes: int, summary: Summary, version: str | None
 ) -> Batch:
     """The counts are named as the two workloads name them, which ties each to its records."""
-    # k2 keeps all the row splits and row ids of a batch in one array.
-    shape = graph.arcs + 2 * graph.states + 1
+    shape = count_shape_elements(graph.states, graph.arcs)
     per_copy = {
         "index-fsa": {
             "copies": 1,

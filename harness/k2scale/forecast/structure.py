@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.count import Size, distinct, expand_ranges, pair_keys, split_keys
+from k2scale.graphs.count import Size, distinct, expand_ranges, find_all, pair_keys, split_keys
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL
 from k2scale.graphs.recipe.grammar import NONE, Grammar
 from k2scale.graphs.recipe.lexicon import Lexicon
@@ -129,8 +129,7 @@ def _determinize(grammar: Grammar, lexicon: Lexicon) -> tuple[Size, _Arcs, int]:
 def _after_words(openings: _Arcs, word_ends: Array, states: Array, silence: int) -> list[_Arcs]:
     """A silence may follow a word, so each tail ends in its own copy of G's state."""
     openings = openings[np.argsort(openings.sources, kind="stable")]
-    ranges = (np.searchsorted(openings.sources, states, side) for side in ("left", "right"))
-    copied, owners = expand_ranges(*ranges)
+    copied, owners = find_all(openings.sources, states)
     return [
         _Arcs(word_ends[owners], openings.targets[copied], openings.labels[copied]),
         _Arcs(word_ends, states, np.full(len(states), silence)),
@@ -221,7 +220,6 @@ def _count_arrivals(arcs: _Arcs, starts: Array, stops: Array, states: int) -> Ar
     """Count the distinct tokens into each state, with those pushed from `starts` to `stops`."""
     keys = distinct(pair_keys(arcs.targets, arcs.labels))
     targets, tokens = split_keys(keys)
-    ranges = (np.searchsorted(targets, starts, side) for side in ("left", "right"))
-    pushed, owners = expand_ranges(*ranges)
+    pushed, owners = find_all(targets, starts)
     keys = distinct(np.concatenate([keys, pair_keys(stops[owners], tokens[pushed])]))
     return np.bincount(keys >> 32, minlength=states)

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from k2scale.errors import unknown
 from k2scale.graphs.arrays import INT32_MAX, Array, chunks
 from k2scale.graphs.graph import EPSILON, Graph
 
@@ -30,8 +29,6 @@ class Size:
 
 def count_hlg(graph: Graph, tokens: int, topo: str = "standard") -> Size:
     """Count the states and arcs of H∘LG before `connect`, as Python integers."""
-    if topo not in TOPOLOGIES:
-        raise unknown("topology", topo, TOPOLOGIES)
     if not graph.num_arcs:
         return Size(0, 0)
     arcs, reached = _reachable_part(graph.arcs, min(tokens, INT32_MAX))
@@ -75,6 +72,11 @@ def expand_ranges(starts: Array, ends: Array) -> tuple[Array, Array]:
     sizes = ends - starts
     owners = np.repeat(np.arange(len(sizes)), sizes)
     return np.arange(len(owners)) + (ends - np.cumsum(sizes))[owners], owners
+
+
+def find_all(ordered: Array, values: Array) -> tuple[Array, Array]:
+    """List the places in `ordered` that hold any of `values`, each with the index of its value."""
+    return expand_ranges(*(np.searchsorted(ordered, values, side) for side in ("left", "right")))
 
 
 def _contains(ordered: Array, values: Array) -> Array:
@@ -201,8 +203,7 @@ def _carry_over_epsilons(first: Array, others: Array, epsilons: Array) -> Array:
         found = []
         for part in chunks(len(frontier), np):
             states, tokens = split_keys(frontier[part])
-            ranges = (np.searchsorted(sources, states, side) for side in ("left", "right"))
-            taken, owners = expand_ranges(*ranges)
+            taken, owners = find_all(sources, states)
             states, tokens = targets[taken], tokens[owners]
             found.append(distinct(pair_keys(states, tokens)[first[states] != tokens]))
         frontier = distinct(np.concatenate(found))

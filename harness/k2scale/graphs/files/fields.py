@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import itertools
 from pathlib import Path
-from typing import Callable, Iterator, Mapping
+from typing import Iterator, Mapping
 
 import numpy as np
 
@@ -17,9 +17,10 @@ from k2scale.text import open_text, to_bytes
 MISSING = -(2**31)
 """Stands for a field that is not an int32, or not in a table."""
 
-# Small enough for a block's fields to stay in the CPU's cache.
-BLOCK_CHARACTERS = 2**16
+# Small enough for a block's temporaries to stay in the CPU's cache.
+BLOCK_CHARACTERS = 2**19
 _LONGEST_LINE = 2**24
+_MOST_DIGITS = 16
 
 
 class Fields:
@@ -31,30 +32,37 @@ class Fields:
     def __init__(self, path: Path, block: bytes, first_line: int) -> None:
         self.path = path
         self._first_line = first_line
-        self._lines = block.split(b"\n")
-        self._texts = np.array(block.split(), object)
-        widths = np.array([len(line.split()) for line in self._lines])
-        self._line_ends = np.cumsum(widths)
+        self._text = b" " + block + b"\n"
+        self._bytes = np.frombuffer(self._text, np.uint8)
+
+        # The same blanks as bytes.split: space, and tab to carriage return.
+        blank = (self._bytes == ord(" ")) | (self._bytes >= ord("\t")) & (self._bytes <= ord("\r"))
+        edges = np.flatnonzero(blank[1:] != blank[:-1]) + 1
+        self._starts, self._ends = edges[::2], edges[1::2]
+        breaks = np.searchsorted(self._starts, np.flatnonzero(self._bytes == ord("\n")))
+        widths = np.diff(breaks, prepend=0)
         self.widths = widths[widths > 0]
-        self.firsts = self._line_ends[widths > 0] - self.widths
-        self.next_line = first_line + len(self._lines) - 1
-        self.ends_in_newline = not self._lines[-1].strip()
+        self.firsts = breaks[widths > 0] - self.widths
+        self.next_line = first_line + len(breaks) - 1
+        self.ends_in_newline = block.rstrip(b" \t\r").endswith(b"\n") or block.isspace()
 
     def text(self, field: int) -> bytes:
-        return bytes(self._texts[field])
+        return self._text[self._starts[field] : self._ends[field]]
+
+    def _texts(self, fields: Array) -> list[bytes]:
+        spans = zip(self._starts[fields].tolist(), self._ends[fields].tolist())
+        return [self._text[start:end] for start, end in spans]
 
     def line(self, field: int) -> bytes:
         """The whole line that a field lies in."""
-        return self._lines[self._line_index(field)].strip()
-
-    def _line_index(self, field: int) -> int:
-        return int(np.searchsorted(self._line_ends, field, "right"))
+        start = self._text.rfind(b"\n", 0, self._starts[field]) + 1
+        return self._text[start : self._text.find(b"\n", start)].strip()
 
     def initials(self, fields: Array) -> Array:
-        return self._texts[fields].astype("S1")
+        return self._bytes[self._starts[fields]].view("S1")
 
     def error(self, field: int, problem: str) -> BadInputError:
-        number = self._first_line + self._line_index(field)
+        number = self._first_line + self._text.count(b"\n", 0, self._starts[field])
         cut = not self.ends_in_newline and field >= self.firsts[-1]
         hint = " The file ends inside this line, so it is probably cut off." if cut else ""
         return BadInputError(
@@ -69,34 +77,35 @@ class Fields:
 
     def integers(self, fields: Array) -> Array:
         """Convert to int32, with MISSING for whatever is not one."""
-        values = self._numbers(fields, int)
-        return np.where(abs(values) <= INT32_MAX, values, MISSING).astype(np.int32)
+        negative, ends = self.initials(fields) == b"-", self._ends[fields]
+        lengths = ends - self._starts[fields] - negative
+        values, valid = np.zeros(len(fields), np.int64), (lengths > 0) & (lengths <= _MOST_DIGITS)
+        # One decimal place of all fields at a time is several times faster than int() on each.
+        for place in range(lengths[valid].max(initial=0)):
+            characters = self._bytes.take(ends - 1 - place, mode="clip").astype(np.int64)
+            digits = (characters - ord("0")) * (place < lengths)
+            valid &= (digits >= 0) & (digits <= 9)
+            values += digits * 10**place
+        valid &= values <= INT32_MAX
+        return np.where(valid, np.where(negative, -values, values), MISSING).astype(np.int32)
 
     def floats(self, fields: Array) -> Array:
         """Convert to float32. Infinities are numbers here, and NaN is not."""
-        values = self._numbers(fields, float)
+        values = np.fromiter(map(_float_or_nan, self._texts(fields)), float, len(fields))
         self.require(~np.isnan(values), fields, "{} is not a number")
         with np.errstate(over="ignore"):
             return values.astype(np.float32)
 
-    def _numbers(self, fields: Array, parse: Callable[[bytes], float]) -> Array:
-        """Convert to float64, with NaN for whatever `parse` refuses."""
-        texts = self._texts[fields].tolist()
-        try:
-            return np.fromiter(map(parse, texts), float, len(texts))
-        except (ValueError, OverflowError):
-            return np.array([_number_or_nan(text, parse) for text in texts])
-
     def look_up(self, fields: Array, table: Mapping[bytes, int]) -> Array:
         """Convert symbols to int32, with MISSING for those outside the table."""
-        found = map(table.get, self._texts[fields], itertools.repeat(MISSING))
+        found = map(table.get, self._texts(fields), itertools.repeat(MISSING))
         return np.fromiter(found, np.int32, len(fields))
 
 
-def _number_or_nan(text: bytes, parse: Callable[[bytes], float]) -> float:
+def _float_or_nan(text: bytes) -> float:
     try:
-        return float(parse(text))
-    except (ValueError, OverflowError):
+        return float(text)
+    except ValueError:
         return np.nan
 
 

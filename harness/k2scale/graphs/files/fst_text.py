@@ -16,16 +16,13 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import INT32_MAX, Array
-from k2scale.graphs.files.fields import MISSING, Fields, read_fields
+from k2scale.graphs.count import expand_ranges
+from k2scale.graphs.files.fields import MISSING, Fields
 from k2scale.graphs.files.refusals import empty, require_valid
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.text import cut_off
 
 _log = logging.getLogger(__name__)
-
-
-def read_fst_text(path: Path) -> Graph:
-    return parse_fst_text(path, read_fields(path))
 
 
 def parse_fst_text(
@@ -119,7 +116,7 @@ class _FstText:
         closed = fields.initials(lasts - has_weight) == b"]"
         fields.require(opened & closed, firsts, problem)
         sizes = widths - 5 - has_weight
-        at = np.arange(sizes.sum()) + np.repeat(firsts + 4 - (np.cumsum(sizes) - sizes), sizes)
+        at, _ = expand_ranges(firsts + 4, firsts + 4 + sizes)
         self.aux_labels.append(self._labels(fields, at))
         self.aux_sizes.append(sizes.astype(np.int32))
         return has_weight
@@ -212,10 +209,8 @@ def _ordered_by_source(arcs: Array, aux_labels: Array | None, aux_sizes: Array |
     arcs = arcs.take(order, axis=0)
     if aux_labels is None or aux_sizes is None or splits is None:
         return Graph(arcs, None if aux_labels is None else aux_labels[order])
-    sizes = aux_sizes[order]
-    new_splits = _row_splits(sizes)
-    moved = np.repeat(splits[order] - new_splits[:-1], sizes)
-    return Graph(arcs, aux_labels[moved + np.arange(len(moved))], new_splits)
+    moved, _ = expand_ranges(splits[order], splits[order + 1])
+    return Graph(arcs, aux_labels[moved], _row_splits(aux_sizes[order]))
 
 
 def _row_splits(sizes: Array) -> Array:

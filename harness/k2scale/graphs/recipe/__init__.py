@@ -14,7 +14,14 @@ from k2scale.errors import BadInputError, unknown
 from k2scale.graphs.files.arpa import Arpa, parse_arpa
 from k2scale.graphs.files.fields import MISSING, Fields, read_fields
 from k2scale.graphs.files.fst_text import parse_fst_text
-from k2scale.graphs.files.lang import BACKOFF, SENTENCE_END, SENTENCE_START, Lang, find_file, read_lang
+from k2scale.graphs.files.lang import (
+    BACKOFF,
+    SENTENCE_END,
+    SENTENCE_START,
+    Lang,
+    find_file,
+    read_lang,
+)
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
 from k2scale.graphs.files.refusals import empty, excerpt
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
