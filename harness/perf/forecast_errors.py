@@ -78,10 +78,10 @@ def main() -> None:
         truth = build_plainly(build, recipe, topo)
 
         arcs, true_arcs = check.stages[-1].arcs, truth["arc-sort-hlg"].counts["arcs"]
-        peak = max(stage.peak_bytes or 0 for stage in check.stages)
+        peak = check.peak_bytes
         true_peak = max(step.resident_bytes or 0 for step in truth.values())
         errors = {
-            stage.name: (stage.peak_bytes or 0) / (step.resident_bytes or 1) - 1
+            stage.name: stage.peak_bytes / (step.resident_bytes or 1) - 1
             for stage in check.stages
             if (step := truth.get(stage.name))
         }

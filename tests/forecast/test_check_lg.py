@@ -8,9 +8,13 @@ import numpy as np
 import pytest
 
 import k2scale
+from k2scale.forecast.check import check_lg
+from k2scale.forecast.inputs import count_lg
+from k2scale.forecast.summary import load_summary
 from k2scale.graphs.count import Size, count_hlg
 from k2scale.graphs.graph import Graph
 from k2scale.runner.catalog import PACKAGE_FOLDER
+from k2scale.units import parse_bytes
 
 
 @pytest.fixture
@@ -58,6 +62,24 @@ def test_the_users_own_records_decide(cli, dense_lg, recorder, onset, memory, ve
     [answer] = done.json
     assert (answer["verdict"], done.status) == (verdict, int(verdict != "fits"))
     assert stage(answer)["peak_bytes"] == pytest.approx(2_510_511_000 + 100 * 2**20, rel=0.01)
+
+
+@pytest.mark.parametrize(("memory", "stopped_by"), [("2GiB", "oom"), ("1TiB", "overflow")])
+def test_the_headroom_is_what_still_fits_to_two_digits(dense_lg, memory, stopped_by):
+    lg, summary, budget = count_lg(dense_lg, 500, "standard"), load_summary(), parse_bytes(memory)
+    room = check_lg(lg, budget, summary, None).headroom
+    within, beyond = (
+        check_lg(lg.grown(int(room.count * factor)), budget, summary, None) for factor in (1, 1.4)
+    )
+    assert (within.verdict, beyond.verdict, room.stopped_by) == ("fits", stopped_by, stopped_by)
+    assert beyond.headroom is None
+
+
+def test_the_mmi_batch_is_printed_only_when_asked_for(cli, dense_lg):
+    command = ("check", "--lg", dense_lg, "--tokens", 500, "--memory", "8GiB")
+    plain, asked = cli(*command).stdout, cli(*command, "--mmi").stdout
+    assert "more arcs of H∘LG would fit" in plain
+    assert ("MMI" in plain, "Largest MMI batch" in asked) == (False, True)
 
 
 def test_a_large_alphabet_overflows_h_itself_and_the_answer_says_what_to_try(cli, dense_lg):

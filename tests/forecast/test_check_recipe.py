@@ -79,6 +79,18 @@ def test_a_forecast_brackets_the_true_build_and_its_pruning_fits(
     assert 0.85 * onset < curve.at(check.ngrams_that_fit).stages["compose-hlg"].arcs < onset
 
 
+def test_the_headroom_of_a_pruning_stops_short_of_the_grammar_that_overflows(
+    recipe, newest_k2, recorder
+):
+    onset = count_stages(recipe.grammar, recipe.lexicon, "standard").stages["compose-hlg"].arcs
+    recorder.limit("index-ragged", onset, {"indexes": onset}, version="1.23.4")
+    ngrams = recipe.grammar.ngrams
+    curve = Prunings(replace(recipe, grammar=Pruner(recipe.grammar).keep(ngrams // 2)), "standard")
+    check = check_recipe(curve, 2**40, load_summary(recorder.store), newest_k2, Progress())
+    assert (check.headroom.unit, check.headroom.stopped_by) == ("n-grams", Verdict.OVERFLOW)
+    assert 0.65 * ngrams < check.ngrams + check.headroom.count < ngrams
+
+
 def test_the_count_holds_without_silence_for_the_modified_h_on_the_oldest_k2(
     write_lang, tmp_path, oldest_k2
 ):
@@ -93,6 +105,8 @@ def test_a_tiny_grammar_is_built_whole(cli, tiny, newest_k2):
     [answer] = done.json
     assert (done.status, answer["verdict"], answer["prunings"]) == (0, "fits", [])
     assert {stage["basis"] for stage in answer["stages"][1:]} == {"measured"}
+    assert answer["ngrams_that_fit"] is None
+    assert answer["headroom"]["count"] > 100 * answer["ngrams"]
 
 
 def test_arpa_numbered_text_and_symbolic_text_give_the_same_grammar(tiny):

@@ -48,6 +48,9 @@ def check(
     results: Annotated[
         Path, _option("--results", "DIR", "Your own records, which overrule the shipped ones.")
     ] = DEFAULT_RESULTS,
+    mmi: Annotated[
+        bool, typer.Option("--mmi", help="Also print the largest batch for MMI training.")
+    ] = False,
     as_json: Json = False,
 ) -> None:
     """Tell whether an HLG will build, before building it. Exits with 1 if it won't."""
@@ -67,7 +70,7 @@ def check(
             progress=progress,
         )
     for answer in answers:
-        print_json(_fields(answer)) if as_json else _show(answer)
+        print_json(_fields(answer)) if as_json else _show(answer, mmi)
     raise typer.Exit(0 if all(answer.verdict is Verdict.FITS for answer in answers) else 1)
 
 
@@ -79,7 +82,7 @@ def _fields(answer: "Check") -> dict[str, Any]:
     return {"verdict": answer.verdict, "first_failure": failure and failure.name, **fields}
 
 
-def _show(answer: "Check") -> None:
+def _show(answer: "Check", mmi: bool) -> None:
     from k2scale.forecast.result import advise, headline
 
     numbers = ("states", "arcs", "peak memory", "time")
@@ -90,20 +93,18 @@ def _show(answer: "Check") -> None:
     )
     verdict = answer.verdict.value
     out.print(Text.assemble("\n", (verdict, f"bold {_STYLES[verdict]}"), f": {headline(answer)}"))
-    for line in (*advise(answer), *answer.notes):
+    for line in (*advise(answer, mmi), *answer.notes):
         out.print(line)
 
 
 def _row(stage: "StageForecast", memory_bytes: int) -> list[str | Text]:
-    verdict, peak = stage.verdict(memory_bytes).value, ""
-    if stage.peak_bytes and stage.peak_bytes_interval:
-        peak = format_bytes(stage.peak_bytes) + _spread(stage.peak_bytes, stage.peak_bytes_interval)
+    verdict = stage.verdict(memory_bytes).value
     return [
         stage.name,
         f"{stage.states:,}",
         f"{stage.arcs:,}{_spread(stage.arcs, stage.arcs_interval)}",
-        peak,
-        "" if stage.seconds is None else format_seconds(stage.seconds),
+        format_bytes(stage.peak_bytes) + _spread(stage.peak_bytes, stage.peak_bytes_interval),
+        format_seconds(stage.seconds),
         stage.basis,
         Text(verdict, _STYLES[verdict]),
     ]

@@ -6,7 +6,7 @@ import functools
 import math
 import tempfile
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +26,7 @@ from k2scale.graphs.count import Size
 from k2scale.graphs.graph import EPSILON
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.recipe.grammar import Pruner
+from k2scale.graphs.topology import count_topology
 from k2scale.progress import Progress
 from k2scale.records import Basis, Budget, Options, Outcome, Probe, Step
 from k2scale.runner.catalog import PACKAGE_FOLDER
@@ -35,8 +36,8 @@ from k2scale.runner.prober import Prober
 from k2scale.units import MIB
 
 _WORKLOAD = PACKAGE_FOLDER / "workloads" / "_own_recipe.py"
-# Their inputs have one aux_label for each arc. From then on they are ragged.
-_PLAIN_STAGES = ("arc-sort-l", "arc-sort-g", "compose-lg", "connect-lg", "determinize")
+# They index ragged aux_labels. The other stages have plain ones, or find their input connected.
+_INDEXING_STAGES = ("connect-epsilon-free", "arc-sort-lg", "arc-sort-hlg")
 # What counting takes in this process, with room to spare.
 _COUNTING_BYTES_PER_NGRAM = 1000
 # How wrong an extrapolation may be, for each doubling beyond what was counted.
@@ -50,11 +51,12 @@ _KEPT_SHARE, _MOST_KEPT = 0.25, 256 * MIB
 
 
 class Prunings:
-    """Up to `countable` n-grams are counted. Beyond that, each stage's trend is continued."""
+    """Up to `countable` n-grams are counted. Beyond that, the counts are extrapolated."""
 
     def __init__(self, recipe: Recipe, topo: str, countable: int | None = None) -> None:
         self.recipe = recipe
-        self.countable = countable or available_memory() // _COUNTING_BYTES_PER_NGRAM
+        countable = countable or available_memory() // _COUNTING_BYTES_PER_NGRAM
+        self.countable = min(countable, recipe.grammar.ngrams)
         self.topo = topo
         self._counted: dict[int, Sizes] = {}
 
@@ -83,26 +85,21 @@ class Prunings:
         return self._counted[ngrams]
 
     def _extrapolate(self, ngrams: int) -> Sizes:
-        half, whole = self.at(self.countable // 2), self.at(self.countable)
-        doublings = math.log2(ngrams / self.countable)
+        total = self.recipe.grammar.ngrams
+        known = total if ngrams > total else self.countable
+        half, whole = self.at(known // 2), self.at(known)
 
         def grow(before: int, after: int) -> int:
-            return int(after * max(1, after / max(1, before)) ** doublings)
+            # A power fits best nearby, but would run away far past the whole grammar.
+            if ngrams > total:
+                return after + max(0, after - before) * 2 * (ngrams - known) // known
+            return int(after * max(1, after / max(1, before)) ** math.log2(ngrams / known))
 
         stages = {
-            name: Size(grow(earlier.states, size.states), grow(earlier.arcs, size.arcs))
-            for (name, size), earlier in zip(
-                whole.stages.items(), half.stages.values(), strict=True
-            )
+            name: Size(*map(grow, astuple(half.stages[name]), astuple(size)))
+            for name, size in whole.stages.items()
         }
         return Sizes(stages, grow(half.traced_arcs, whole.traced_arcs))
-
-
-@dataclass(frozen=True)
-class Trial:
-    steps: dict[str, Step]
-    """Their resident bytes are those of a script that imports k2 and builds."""
-    contended: bool
 
 
 def run_trials(
@@ -119,7 +116,7 @@ def run_trials(
             for recipe in recipes:
                 progress.doing(f"Building HLG from {recipe.grammar.ngrams:,} n-grams")
                 save_recipe(recipe, Path(folder))
-                trials.append(_as_trial(prober.probe(recipe.grammar.ngrams)))
+                trials.append(_as_trial(prober.probe(recipe.grammar.ngrams), recipe, topo))
             return trials
 
 
@@ -141,7 +138,7 @@ def save_recipe(recipe: Recipe, folder: Path) -> None:
         np.savez(path, arcs=graph.arcs, aux_labels=graph.aux_labels)
 
 
-def _as_trial(probe: Probe) -> Trial:
+def _as_trial(probe: Probe, recipe: Recipe, topo: str) -> Trial:
     if probe.outcome is not Outcome.OK:
         stage = f" in {probe.steps[-1].name}" if probe.steps else ""
         raise UnavailableError(
@@ -154,7 +151,8 @@ def _as_trial(probe: Probe) -> Trial:
         step.name: replace(step, resident_bytes=(step.resident_bytes or 0) + uncounted)
         for step in probe.steps
     }
-    return Trial(steps, probe.contended)
+    sizes = count_stages(recipe.grammar, recipe.lexicon, topo)
+    return Trial(sizes, count_topology(recipe.lexicon.tokens, topo), steps, probe.contended)
 
 
 @dataclass(frozen=True)
@@ -209,36 +207,38 @@ class Footprint:
 
 
 @dataclass(frozen=True)
-class Sample:
+class Trial:
     """A pruning, as counted and as built."""
 
     sizes: Sizes
-    trial: Trial
     topology: int
+    steps: dict[str, Step]
+    """Their resident bytes are those of a script that imports k2 and builds."""
+    contended: bool
 
     @property
     def footprint(self) -> Footprint:
-        arcs = {name: step.counts["arcs"] for name, step in self.trial.steps.items()}
+        arcs = {name: step.counts["arcs"] for name, step in self.steps.items()}
         return Footprint(arcs, self.topology)
 
     def correction(self, stage: str, count: str) -> float:
         counted: int = getattr(self.sizes.stages[stage], count)
-        return self.trial.steps[stage].counts[count] / max(1, counted)
+        return self.steps[stage].counts[count] / max(1, counted)
 
     def held(self, stage: str) -> tuple[int, int]:
-        step, footprint = self.trial.steps[stage], self.footprint
+        step, footprint = self.steps[stage], self.footprint
         start = (step.resident_bytes or 0) - (step.peak_bytes or 0)
         return footprint.alive(stage), start - footprint.operands() * PLAIN_ARC_BYTES
 
     def added(self, stage: str) -> tuple[int, int]:
-        step, footprint = self.trial.steps[stage], self.footprint
+        step, footprint = self.steps[stage], self.footprint
         copy = footprint.left(stage) * PLAIN_ARC_BYTES
         return footprint.arcs[stage], (step.peak_bytes or 0) - copy
 
 
 @dataclass(frozen=True)
 class Calibration:
-    samples: Sequence[Sample]
+    trials: Sequence[Trial]
     """Smallest first. That one shows what does not grow, and the largest gives the estimate."""
     topology: int
     ceilings: Ceilings
@@ -247,13 +247,13 @@ class Calibration:
 
     def stages(self, sizes: Sizes, doubt: float = 0.0) -> list[StageForecast]:
         """`doubt` is the share by which `sizes` themselves may be wrong."""
-        witnesses, largest = self.samples[1:] or self.samples, self.samples[-1]
-        footprints = [self._corrected(sizes, sample) for sample in witnesses]
+        witnesses, largest = self.trials[1:] or self.trials, self.trials[-1]
+        footprints = [self._corrected(sizes, trial) for trial in witnesses]
         stages = []
         for name, size in sizes.stages.items():
             arcs = [footprint.arcs[name] for footprint in footprints]
             peaks = [self._peak(name, *each) for each in zip(footprints, witnesses, strict=True)]
-            step = largest.trial.steps[name]
+            step = largest.steps[name]
             stages.append(
                 StageForecast(
                     name=name,
@@ -270,41 +270,37 @@ class Calibration:
             )
         return stages
 
-    def _corrected(self, sizes: Sizes, sample: Sample) -> Footprint:
+    def _corrected(self, sizes: Sizes, trial: Trial) -> Footprint:
         arcs = {
-            name: round(size.arcs * sample.correction(name, "arcs"))
+            name: round(size.arcs * trial.correction(name, "arcs"))
             for name, size in sizes.stages.items()
         }
         return Footprint(arcs, self.topology)
 
-    def _peak(self, stage: str, footprint: Footprint, sample: Sample) -> int:
-        held = LinearCost.through(self.samples[0].held(stage), sample.held(stage))
+    def _peak(self, stage: str, footprint: Footprint, trial: Trial) -> int:
+        held = LinearCost.through(self.trials[0].held(stage), trial.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
         *earlier, added = (
-            self._added(each, footprint, sample) for each in [*footprint.before(stage), stage]
+            self._added(each, footprint, trial) for each in [*footprint.before(stage), stage]
         )
         # A stage that needs more than any before it reuses all that they freed.
         freed = max(earlier, default=0)
         return round(peak + added + (kept_bytes(freed) if freed > added else 0))
 
-    def _added(self, stage: str, footprint: Footprint, sample: Sample) -> float:
+    def _added(self, stage: str, footprint: Footprint, trial: Trial) -> float:
         def growth(of: str) -> LinearCost:
             if of == "compose-hlg" and self.compose_bytes_per_arc:
                 return LinearCost(0, self.compose_bytes_per_arc)
-            return LinearCost.through(self.samples[0].added(of), sample.added(of))
+            return LinearCost.through(self.trials[0].added(of), trial.added(of))
 
         result = growth(stage).at(footprint.arcs[stage])
         return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").per_arc, result)
 
     def _overflow(self, stage: str, arcs: int, sizes: Sizes) -> Overflow | None:
-        if stage in _PLAIN_STAGES:
-            return find_overflow(arcs, "arcs", INT32)
         if stage == "remove-epsilon":
             traced = round(sizes.traced_arcs * arcs / max(1, sizes.stages[stage].arcs))
             return find_overflow(traced, "traced arcs", self.ceilings.ragged_index)
         if stage == "compose-hlg":
             return find_overflow(arcs, "arcs", self.ceilings.composition)
-        # A stage that finds its input connected or sorted returns at once.
-        if stage.startswith("connect") and stage != "connect-epsilon-free":
-            return find_overflow(arcs, "arcs", INT32)
-        return find_overflow(arcs, "arcs", self.ceilings.ragged_index)
+        ceiling = self.ceilings.ragged_index if stage in _INDEXING_STAGES else INT32
+        return find_overflow(arcs, "arcs", ceiling)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import math
+import bisect
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from k2scale.forecast.calibration import (
     PLAIN_ARC_BYTES,
     Calibration,
     Prunings,
-    Sample,
     Trial,
     compose_bytes,
     run_trials,
@@ -26,6 +25,7 @@ from k2scale.forecast.recorded import Ceilings, Cost, Summary, likest_cost
 from k2scale.forecast.result import (
     BYTES_MARGIN,
     Check,
+    Headroom,
     Overflow,
     StageForecast,
     Verdict,
@@ -56,7 +56,10 @@ _LARGEST_SHARE = 10
 _LARGEST_ARCS = 1_500_000
 _SHARES_OF_LARGEST = (100, 3, 1)
 _FEWEST_NGRAMS = 4
-_SEARCH_PRECISION = 1.03
+# A grammar says little about one that is more than this many times as large.
+_MOST_GROWTH = 1000
+
+_StagesAt = Callable[[int], list[StageForecast]]
 
 
 def check_graph(
@@ -121,73 +124,66 @@ def _versions(sources: Sources, summary: Summary, progress: Progress) -> list[st
 def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | None) -> Check:
     """icefall's last stages, in a script that loads LG and keeps it and H to the end."""
     version = version or summary.newest_release
-    topology = topology_stage(lg.tokens, lg.topo, summary, version, held=lg.loaded_bytes)
-    overflow = find_overflow(lg.hlg.arcs, "arcs", Ceilings.recorded(summary, version).composition)
+    cost = likest_cost(summary.costs_of("compose-hlg", version), lg.topo)
+
+    def stages_with(more_arcs: int) -> list[StageForecast]:
+        return _last_stages(lg.grown(more_arcs), cost, summary, version)
+
+    stages, headroom = stages_with(0), None
+    if overall_verdict(stages, memory_bytes) is Verdict.FITS:
+        headroom = _headroom(stages_with, 2 * INT32_MAX, "arcs of H∘LG", memory_bytes)
     notes = []
     if lg.foreign_arcs:
         notes.append(
             f"{lg.foreign_arcs:,} arcs of LG have labels above {lg.tokens}, and compose drops "
             "them. Is --tokens too low, or does LG still hold disambiguation symbols?"
         )
-    if costs := summary.costs_of("compose-hlg", version):
-        cost = likest_cost(costs, lg.topo)
-        stages = _last_stages(lg, topology.arcs, cost, summary, version)
-        busy = ", timed on a busy machine" if cost.contended else ""
-        notes.append(
-            f"Memory and time are from probes of compose-hlg on k2 {cost.version}, "
-            f"of up to {cost.largest_arcs:,} arcs{busy}. Memory is the whole process's."
-        )
-    else:
-        stages = [_exact_stage("compose-hlg", lg.hlg, None)]
-        notes.append(
-            "No cost is on record, so memory is not checked. Run: k2scale scale compose-hlg"
-        )
-    stages[0] = replace(stages[0], overflow=overflow)
+    busy = ", timed on a busy machine" if cost.contended else ""
+    notes.append(
+        f"Memory and time are from probes of compose-hlg on k2 {cost.version}, "
+        f"of up to {cost.largest_arcs:,} arcs{busy}. Memory is the whole process's."
+    )
     return Check(
         k2=version,
         memory_bytes=memory_bytes,
         tokens=lg.tokens,
         topo=lg.topo,
-        stages=[topology, *stages],
+        stages=stages,
         mmi_batch=_batch(stages[-1], lg.tokens, memory_bytes, summary, version),
+        headroom=headroom,
         notes=notes,
     )
 
 
 def _last_stages(
-    lg: CountedLg, topology_arcs: int, compose: Cost, summary: Summary, version: str | None
+    lg: CountedLg, compose: Cost, summary: Summary, version: str | None
 ) -> list[StageForecast]:
-    arcs = lg.hlg.arcs
-    held = summary.import_bytes(version) + lg.loaded_bytes + topology_arcs * PLAIN_ARC_BYTES
-    sorting = (summary.costs_of("arc-sort", version) or [compose])[0].bytes_per_arc.typical
-    added = [
-        compose_bytes(topology_arcs, sorting, r * arcs) for r in astuple(compose.bytes_per_arc)
-    ]
-    peaks = [held + each for each in added]
-    stages = [_exact_stage("compose-hlg", lg.hlg, None, peaks, compose.seconds_per_arc * arcs)]
+    topology = _topology_stage(lg.tokens, lg.topo, summary, version, held=lg.loaded_bytes)
+    held = summary.import_bytes(version) + lg.loaded_bytes + topology.arcs * PLAIN_ARC_BYTES
+    sorting = summary.costs_of("arc-sort", version)[0].bytes_per_arc.typical
+    rates = astuple(compose.bytes_per_arc)
+    peaks = [held + compose_bytes(topology.arcs, sorting, rate * lg.hlg.arcs) for rate in rates]
+    overflow = find_overflow(lg.hlg.arcs, "arcs", Ceilings.recorded(summary, version).composition)
+    stages = [topology, _counted_stage("compose-hlg", lg.hlg, overflow, peaks, compose)]
     held += min(_KEPT_BYTES_PER_STATE * lg.hlg.states, _MOST_KEPT)
     for name in ("connect-hlg", "arc-sort-hlg"):
-        if costs := summary.costs_of("pipeline", version, name):
-            cost = likest_cost(costs, lg.topo)
-            peaks = [held + rate * arcs for rate in astuple(cost.bytes_per_arc)]
-            stage = _exact_stage(name, lg.hlg, None, peaks, cost.seconds_per_arc * arcs)
-            # connect drops nothing, unless LG has dead ends.
-            stages.append(replace(stage, basis=Basis.PREDICTED))
+        cost = likest_cost(summary.costs_of("pipeline", version, name), lg.topo)
+        peaks = [held + rate * lg.hlg.arcs for rate in astuple(cost.bytes_per_arc)]
+        stage = _counted_stage(name, lg.hlg, None, peaks, cost)
+        # connect drops nothing, unless LG has dead ends.
+        stages.append(replace(stage, basis=Basis.PREDICTED))
     return stages
 
 
-def topology_stage(
+def _topology_stage(
     tokens: int, topo: str, summary: Summary, version: str | None, held: int = 0
 ) -> StageForecast:
     size = Size(tokens + 2, count_topology(tokens, topo))
     overflow = find_overflow(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
     held += summary.import_bytes(version)
-    costs = summary.costs_of("ctc-topo", version)
-    if not costs:
-        return _exact_stage("ctc-topo", size, overflow, [held + size.arcs * PLAIN_ARC_BYTES] * 3)
-    cost = likest_cost(costs, topo)
+    cost = likest_cost(summary.costs_of("ctc-topo", version), topo)
     peaks = [held + rate * size.arcs for rate in astuple(cost.bytes_per_arc)]
-    return _exact_stage("ctc-topo", size, overflow, peaks, cost.seconds_per_arc * size.arcs)
+    return _counted_stage("ctc-topo", size, overflow, peaks, cost)
 
 
 def _batch(
@@ -197,12 +193,8 @@ def _batch(
     return largest_batch(Size(hlg.states, hlg.arcs), tokens, free, summary, version)
 
 
-def _exact_stage(
-    name: str,
-    size: Size,
-    overflow: Overflow | None,
-    peaks: list[float] | None = None,
-    seconds: float | None = None,
+def _counted_stage(
+    name: str, size: Size, overflow: Overflow | None, peaks: list[float], cost: Cost
 ) -> StageForecast:
     """`peaks` are the low, the typical and the high one."""
     return StageForecast(
@@ -211,9 +203,9 @@ def _exact_stage(
         arcs=size.arcs,
         arcs_interval=(size.arcs, size.arcs),
         basis=Basis.DERIVED,
-        peak_bytes=round(peaks[1]) if peaks else None,
-        peak_bytes_interval=interval(peaks, BYTES_MARGIN) if peaks else None,
-        seconds=seconds,
+        peak_bytes=round(peaks[1]),
+        peak_bytes_interval=interval(peaks, BYTES_MARGIN),
+        seconds=cost.seconds_per_arc * size.arcs,
         cost_basis=Basis.PREDICTED,
         overflow=overflow,
     )
@@ -224,28 +216,32 @@ def check_recipe(
 ) -> Check:
     recipe, topo, version = curve.recipe, curve.topo, build.info.version
     ngrams, tokens = recipe.grammar.ngrams, recipe.lexicon.tokens
-    topology = topology_stage(tokens, topo, summary, version)
+    topology = _topology_stage(tokens, topo, summary, version)
     progress.doing(f"Counting the stages of {ngrams:,} n-grams")
     sizes = curve.at(ngrams)
-    hlg_arcs = sizes.stages["compose-hlg"].arcs
 
-    calibration = None
-    prunings: list[int] = []
-    if hlg_arcs <= _TINY_ARCS and topology.arcs <= _LARGEST_ARCS:
-        [trial] = run_trials(build, [recipe], topo, progress, miniature=False)
-        stages = _measured_stages(trial)
+    is_tiny = sizes.stages["compose-hlg"].arcs <= _TINY_ARCS and topology.arcs <= _LARGEST_ARCS
+    recipes = [curve.miniature(_FEWEST_NGRAMS), recipe] if is_tiny else _prunings(curve)
+    calibration = _calibrate(recipes, topo, summary, build, progress, miniature=not is_tiny)
+    trial = calibration.trials[-1]
+    built = _measured_stages(trial) if is_tiny else calibration.stages(sizes, curve.doubt(ngrams))
+    stages = [topology, *built]
+
+    def pruned_to(fewer: int) -> list[StageForecast]:
+        progress.doing(f"Counting a pruning to {fewer:,} n-grams")
+        return calibration.stages(curve.at(fewer), curve.doubt(fewer))
+
+    def grown_by(more: int) -> list[StageForecast]:
+        # The doubt goes into the sizes, so that it keeps a distance from overflows too.
+        return calibration.stages(curve.at(int((ngrams + more) * (1 + curve.doubt(ngrams + more)))))
+
+    fitting = headroom = None
+    if overall_verdict(stages, memory_bytes) is Verdict.FITS:
+        headroom = _headroom(grown_by, _MOST_GROWTH * ngrams, "n-grams", memory_bytes)
+    elif topology.verdict(memory_bytes) is Verdict.FITS:
+        fitting, _ = _largest_safe(pruned_to, range(_FEWEST_NGRAMS, ngrams), memory_bytes)
     else:
-        calibration, prunings = _calibrate(curve, summary, build, progress)
-        trial = calibration.samples[-1].trial
-        stages = calibration.stages(sizes, curve.doubt(ngrams))
-    stages.insert(0, topology)
-
-    fitting = None
-    if overall_verdict(stages, memory_bytes) is not Verdict.FITS:
         fitting = 0
-        if topology.verdict(memory_bytes) is Verdict.FITS and ngrams > _FEWEST_NGRAMS:
-            calibration = calibration or _calibrate(curve, summary, build, progress)[0]
-            fitting = _ngrams_that_fit(curve, calibration, memory_bytes, progress)
 
     notes = []
     if recipe.left_out:
@@ -267,8 +263,9 @@ def check_recipe(
         stages=stages,
         mmi_batch=_batch(stages[-1], tokens, memory_bytes, summary, version),
         ngrams=ngrams,
-        prunings=prunings,
+        prunings=[] if is_tiny else [each.grammar.ngrams for each in recipes],
         ngrams_that_fit=fitting,
+        headroom=headroom,
         notes=notes,
     )
 
@@ -281,9 +278,9 @@ def _measured_stages(trial: Trial) -> list[StageForecast]:
             arcs=step.counts["arcs"],
             arcs_interval=(step.counts["arcs"], step.counts["arcs"]),
             basis=Basis.MEASURED,
-            peak_bytes=step.resident_bytes,
+            peak_bytes=step.resident_bytes or 0,
             peak_bytes_interval=(step.resident_bytes or 0, step.resident_bytes or 0),
-            seconds=step.seconds,
+            seconds=step.seconds or 0,
             cost_basis=Basis.MEASURED,
             overflow=None,
         )
@@ -292,33 +289,30 @@ def _measured_stages(trial: Trial) -> list[StageForecast]:
 
 
 def _calibrate(
-    curve: Prunings, summary: Summary, build: Build, progress: Progress
-) -> tuple[Calibration, list[int]]:
-    """Also return the n-grams of each pruning."""
-    progress.doing("Pruning the grammar")
-    tokens, topo, version = curve.recipe.lexicon.tokens, curve.topo, build.info.version
-    recipes, largest_arcs = _prunings(curve)
-    # The square H of a large alphabet would drown the prunings in its own cost.
+    recipes: list[Recipe],
+    topo: str,
+    summary: Summary,
+    build: Build,
+    progress: Progress,
+    miniature: bool,
+) -> Calibration:
+    """Build the recipes, which stand smallest first."""
+    tokens, version = recipes[0].lexicon.tokens, build.info.version
     topology = count_topology(tokens, topo)
-    trial_topo = topo if topology <= largest_arcs // 2 else "modified"
-    trials = run_trials(build, recipes, trial_topo, progress, miniature=True)
-    samples = [
-        Sample(
-            count_stages(recipe.grammar, recipe.lexicon, trial_topo),
-            trial,
-            count_topology(tokens, trial_topo),
-        )
-        for recipe, trial in zip(recipes, trials, strict=True)
-    ]
-    calibration = Calibration(samples, topology, Ceilings.recorded(summary, version))
-    if trial_topo != topo and (costs := summary.costs_of("compose-hlg", version)):
-        rate = likest_cost(costs, topo).bytes_per_arc.typical
-        calibration = replace(calibration, compose_bytes_per_arc=rate)
-    return calibration, [recipe.grammar.ngrams for recipe in recipes]
+    # The square H of a large alphabet would drown the prunings in its own cost.
+    drowns = miniature and topology > _hlg_arcs(recipes[-1], topo) // 2
+    trial_topo = "modified" if drowns else topo
+    trials = run_trials(build, recipes, trial_topo, progress, miniature=miniature)
+    recorded = likest_cost(summary.costs_of("compose-hlg", version), topo).bytes_per_arc.typical
+    rate = None if trial_topo == topo else recorded
+    return Calibration(trials, topology, Ceilings.recorded(summary, version), rate)
 
 
-def _prunings(curve: Prunings) -> tuple[list[Recipe], int]:
-    """Return them, smallest first, and the arcs of the largest one's HLG."""
+def _hlg_arcs(recipe: Recipe, topo: str) -> int:
+    return count_stages(recipe.grammar, recipe.lexicon, topo).stages["compose-hlg"].arcs
+
+
+def _prunings(curve: Prunings) -> list[Recipe]:
     total = curve.recipe.grammar.ngrams
     arcs = curve.at(total).stages["compose-hlg"].arcs
     # One less, as a pruning may have to add the end of a sentence.
@@ -326,30 +320,29 @@ def _prunings(curve: Prunings) -> tuple[list[Recipe], int]:
     while True:
         sizes = sorted({max(_FEWEST_NGRAMS, largest // share) for share in _SHARES_OF_LARGEST})
         recipes = [curve.miniature(size) for size in sizes]
-        counted = count_stages(recipes[-1].grammar, recipes[-1].lexicon, curve.topo)
-        arcs = counted.stages["compose-hlg"].arcs
-        if arcs <= 2 * _LARGEST_ARCS or largest <= _FEWEST_NGRAMS:
-            return recipes, arcs
+        if _hlg_arcs(recipes[-1], curve.topo) <= 2 * _LARGEST_ARCS or largest <= _FEWEST_NGRAMS:
+            return recipes
         largest //= 2
 
 
-def _ngrams_that_fit(
-    curve: Prunings, calibration: Calibration, memory_bytes: int, progress: Progress
-) -> int:
-    """The most n-grams at which even the top of each stage's interval of memory fits."""
+def _headroom(stages_with: _StagesAt, reach: int, unit: str, memory_bytes: int) -> Headroom:
+    more, stage = _largest_safe(stages_with, range(1, reach), memory_bytes)
+    if stage is None:
+        return Headroom(more, unit, None, None)
+    return Headroom(more, unit, Verdict.OVERFLOW if stage.overflow else Verdict.OOM, stage.name)
 
-    def fits(ngrams: int) -> bool:
-        progress.doing(f"Counting a pruning to {ngrams:,} n-grams")
-        stages = calibration.stages(curve.at(ngrams), curve.doubt(ngrams))
-        highest = max(stage.peak_bytes_interval[1] for stage in stages if stage.peak_bytes_interval)
-        return highest <= memory_bytes and not any(stage.overflow for stage in stages)
 
-    low, high = _FEWEST_NGRAMS, curve.recipe.grammar.ngrams
-    if not fits(low):
-        return 0
-    while high > max(low + 1, low * _SEARCH_PRECISION):
-        middle = max(low + 1, math.isqrt(low * high))
-        low, high = (middle, high) if fits(middle) else (low, middle)
-    # Two digits are all that it knows, and rounding down leaves room below an overflow.
-    grain: int = 10 ** max(0, len(str(low)) - 2)
-    return low // grain * grain
+def _largest_safe(
+    stages_at: _StagesAt, span: range, memory_bytes: int
+) -> tuple[int, StageForecast | None]:
+    """The most at which no stage may fail, or 0, and the first stage that may fail above it."""
+
+    def first_at_risk(amount: int) -> StageForecast | None:
+        return next((stage for stage in stages_at(amount) if stage.may_fail(memory_bytes)), None)
+
+    # Two digits are all that a forecast knows.
+    rounded = {digits * 10**power for digits in range(100) for power in range(len(str(span.stop)))}
+    amounts = sorted(each for each in rounded if each in span)
+    safe = bisect.bisect(amounts, False, key=lambda each: first_at_risk(each) is not None)
+    beyond = first_at_risk(amounts[safe]) if safe < len(amounts) else None
+    return amounts[safe - 1] if safe else 0, beyond

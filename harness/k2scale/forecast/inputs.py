@@ -5,7 +5,7 @@ from __future__ import annotations
 import multiprocessing
 import signal
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -31,6 +31,12 @@ class CountedLg:
     """What k2 holds for it."""
     foreign_arcs: int
     """Arcs with a label above the tokens, which H cannot match."""
+
+    def grown(self, more_arcs: int) -> CountedLg:
+        """An LG of the same shape, whose H∘LG has that many more arcs."""
+        factor = 1 + more_arcs / self.hlg.arcs
+        hlg = Size(round(self.hlg.states * factor), self.hlg.arcs + more_arcs)
+        return replace(self, hlg=hlg, loaded_bytes=round(self.loaded_bytes * factor))
 
 
 def count_lg(path: Path, tokens: int, topo: str) -> CountedLg:

@@ -39,10 +39,10 @@ class StageForecast:
     arcs_interval: tuple[int, int]
     basis: Basis
     """Of the states and arcs."""
-    peak_bytes: int | None
-    """The whole process's resident peak. None when no cost is on record."""
-    peak_bytes_interval: tuple[int, int] | None
-    seconds: float | None
+    peak_bytes: int
+    """The whole process's resident peak."""
+    peak_bytes_interval: tuple[int, int]
+    seconds: float
     cost_basis: Basis
     """Of the peak and the time."""
     overflow: Overflow | None
@@ -50,7 +50,21 @@ class StageForecast:
     def verdict(self, memory_bytes: int) -> Verdict:
         if self.overflow:
             return Verdict.OVERFLOW
-        return Verdict.OOM if (self.peak_bytes or 0) > memory_bytes else Verdict.FITS
+        return Verdict.OOM if self.peak_bytes > memory_bytes else Verdict.FITS
+
+    def may_fail(self, memory_bytes: int) -> bool:
+        return self.overflow is not None or self.peak_bytes_interval[1] > memory_bytes
+
+
+@dataclass(frozen=True)
+class Headroom:
+    """How much a graph that fits is predicted to be able to grow, with a margin."""
+
+    count: int
+    unit: str
+    stopped_by: Verdict | None
+    """What may happen beyond it. None where the forecast reaches no further."""
+    stage: str | None
 
 
 @dataclass(frozen=True)
@@ -67,11 +81,16 @@ class Check:
     """The n-grams of each pruning that was built."""
     ngrams_that_fit: int | None = None
     """Predicted. None when the whole grammar fits, and 0 when no pruning would."""
+    headroom: Headroom | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def verdict(self) -> Verdict:
         return overall_verdict(self.stages, self.memory_bytes)
+
+    @property
+    def peak_bytes(self) -> int:
+        return max(stage.peak_bytes for stage in self.stages)
 
     @property
     def first_failure(self) -> StageForecast | None:
@@ -97,32 +116,38 @@ def headline(check: Check) -> str:
     on_build = f" on k2 {check.k2}" if check.k2 else ""
     if failure := check.first_failure:
         return f"the first stage to fail{on_build} is {_failure(failure, check)}"
-    peak = max(stage.peak_bytes or 0 for stage in check.stages)
-    seconds = sum(stage.seconds or 0 for stage in check.stages)
-    if check.stages[-1].peak_bytes is None:
-        return f"no stage overflows{on_build}."
+    seconds = sum(stage.seconds for stage in check.stages)
     return (
         f"it builds{on_build} in about {format_seconds(seconds)}, "
-        f"with {format_bytes(peak)} of the {format_bytes(check.memory_bytes)} allowed."
+        f"with {format_bytes(check.peak_bytes)} of the {format_bytes(check.memory_bytes)} allowed."
     )
 
 
-def advise(check: Check) -> Iterator[str]:
+def advise(check: Check, mmi: bool) -> Iterator[str]:
     failure = check.first_failure
     overflowing = next((stage for stage in check.stages if stage.overflow), None)
     if overflowing and overflowing is not failure:
         yield f"More memory would not help: next comes {_failure(overflowing, check)}"
     if failure:
         yield from _remedies(check, failure)
-    elif _is_close(check):
+    elif any(stage.may_fail(check.memory_bytes) for stage in check.stages):
         yield "It is close: the top of the range of memory is above what is allowed."
-    if check.mmi_batch and check.verdict is not Verdict.OVERFLOW:
+    elif check.headroom:
+        yield _describe_headroom(check.headroom)
+    if mmi and check.mmi_batch and check.verdict is not Verdict.OVERFLOW:
         yield _describe_batch(check.mmi_batch, check.memory_bytes)
     if any(stage.basis is Basis.DERIVED for stage in check.stages):
         yield "Where a size is derived, it is exact, and its memory and time are predicted."
     if check.prunings:
         built = ", ".join(f"{ngrams:,}" for ngrams in check.prunings)
         yield f"Forecast for {check.ngrams:,} n-grams, from building prunings of {built}."
+
+
+def _describe_headroom(room: Headroom) -> str:
+    line = f"{room.count:,} more {room.unit} would fit (predicted)."
+    ending = "overflow" if room.stopped_by is Verdict.OVERFLOW else "run out of memory"
+    beyond = f"Beyond that, {room.stage} may {ending}."
+    return f"{line} {beyond if room.stage else 'The forecast reaches no further.'}"
 
 
 def _describe_batch(batch: Batch, memory_bytes: int) -> str:
@@ -147,15 +172,14 @@ def _failure(stage: StageForecast, check: Check) -> str:
             f"{overflow.ceiling.count:,} ({overflow.ceiling.basis}: {overflow.ceiling.source})."
         )
     return (
-        f"{stage.name}, which needs {format_bytes(stage.peak_bytes or 0)} ({stage.cost_basis}) "
+        f"{stage.name}, which needs {format_bytes(stage.peak_bytes)} ({stage.cost_basis}) "
         f"of the {format_bytes(check.memory_bytes)} allowed."
     )
 
 
 def _remedies(check: Check, failure: StageForecast) -> Iterator[str]:
     if check.verdict is Verdict.OOM:
-        peak = max(stage.peak_bytes or 0 for stage in check.stages)
-        yield f"The whole build needs {format_bytes(peak)}."
+        yield f"The whole build needs {format_bytes(check.peak_bytes)}."
     if check.ngrams and check.ngrams_that_fit:
         share = check.ngrams_that_fit / check.ngrams
         yield f"Prune G to {check.ngrams_that_fit:,} n-grams, {share:.1%} of it (predicted)."
@@ -172,8 +196,3 @@ def _is_mostly_h(failure: StageForecast) -> bool:
     """The standard H pairs each token into a state with each out of it. Most states have few."""
     uses_h = failure.name == "ctc-topo" or "hlg" in failure.name
     return uses_h and failure.arcs > _DENSE_ARCS_PER_STATE * failure.states
-
-
-def _is_close(check: Check) -> bool:
-    intervals = (stage.peak_bytes_interval for stage in check.stages)
-    return any(interval and interval[1] > check.memory_bytes for interval in intervals)
