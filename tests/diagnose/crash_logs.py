@@ -380,6 +380,32 @@ FAILURES = {
         None,
     ),
     "float overflow": (traceback("OverflowError: math range error"), "not-size", None),
+    "port": (traceback("OverflowError: connect(): port must be 0-65535."), "not-size", None),
+    "date": (traceback("OverflowError: date value out of range"), "not-size", None),
+    "sleep": (traceback("OverflowError: sleep length is too large"), "not-size", None),
+    "seed": (
+        traceback(
+            "OverflowError: Python integer 5000000000 out of bounds for uint32",
+            source="np.uint32(seed)",
+        ),
+        "unknown",
+        None,
+    ),
+    "any large number": (traceback("OverflowError: int too big to convert"), "unknown", None),
+    "large read": (
+        traceback(
+            "OverflowError: signed integer is greater than maximum", source="sock.read(size)"
+        ),
+        "overflow",
+        None,
+    ),
+    "refusal that f2py garbled": (
+        "numpy.core._exceptions._ArrayMemoryError: Unable to allocate 335. GiB for an array\n"
+        "\nThe above exception was the direct cause of the following exception:\n\n"
+        + traceback("TypeError: _ArrayMemoryError.__init__() missing 1 required argument: 'dtype'"),
+        "oom",
+        None,
+    ),
     "half overflow": (
         traceback("RuntimeError: value cannot be converted to type at::Half without overflow"),
         "not-size",

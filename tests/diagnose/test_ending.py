@@ -80,6 +80,7 @@ def test_kills_signals_and_exits_are_told_apart(ending, expected):
             raising("OverflowError: signed integer is greater than maximum"),
             "overflow integer-range",
         ),
+        (raising("OverflowError: connect(): port must be 0-65535."), "error exception"),
         (raising("pool.TooMany: full", "OverflowError"), "overflow integer-range"),
         (raising("ValueError: negative dimensions are not allowed"), "overflow suspect-size"),
         (raising("AssertionError: out of memory", phase=Phase.CHECK), "wrong wrong-result"),
@@ -181,8 +182,6 @@ def test_a_card_that_others_filled_is_no_limit(request_, foreign, budget, expect
         (raising("ValueError: invalid size -1073741824"), None, 1.5),
         (raising("OverflowError: Python integer 49152 out of bounds for int16"), 49152, 1.5),
         (raising("ValueError: 98304 rows exceed the limit of 65535"), 98304, 1.5),
-        (raising("RuntimeError: int16 overflow: got -16384"), None, 1.5),
-        (raising("AssertionError: sum is -1073741824", phase=Phase.CHECK), None, 1.5),
         (raising(cuda_oom("4.00 GiB")), None, None),
     ],
 )
@@ -200,6 +199,7 @@ def test_the_evidence_quotes_the_failed_check():
     [
         ("OverflowError", "MemoryError", "oom host-out-of-memory"),
         ("MemoryError", "OverflowError", "overflow integer-range"),
+        ("MemoryError", "TypeError: __init__() missing 1 argument", "oom host-out-of-memory"),
         ("OverflowError", "NameError: name 'wide' is not defined", "error exception"),
         ("OverflowError", "RuntimeError: the product failed", "overflow integer-range"),
     ],

@@ -11,7 +11,7 @@ from recorder import Recorder
 from k2scale.diagnose import rules
 from k2scale.explain import explain_log
 from k2scale.forecast.recorded import Summary
-from k2scale.forecast.summary import summarise
+from k2scale.forecast.summary import load_summary, summarise
 
 INDEX_TOO_MANY_COPIES = """
 import k2, torch
@@ -46,7 +46,7 @@ def test_a_full_card_is_told_from_one_that_others_hold():
     assert "longest utterance" in full
     assert "%" not in full
     assert "nvidia-smi" in shared
-    assert "Shrink" not in shared
+    assert "utterance" not in shared
 
 
 def test_a_request_that_would_have_fitted_is_remarked():
@@ -60,6 +60,38 @@ def test_a_determinize_that_never_ended_is_explained():
 
 def test_an_unrelated_error_gets_no_advice_on_size():
     assert advice(FAILURES["small tensor"][0]) == ""
+
+
+@pytest.mark.parametrize("source", ["import k2", "from asr.model import Decoder"])
+@pytest.mark.parametrize("error", ["RuntimeError: std::bad_alloc", "RuntimeError: no registry"])
+def test_a_failure_while_importing_is_not_blamed_on_the_input(source, error):
+    (sentence,) = advice(traceback(error, source=source)).splitlines()
+    assert "while importing" in sentence
+
+
+def test_an_operation_that_runs_during_an_import_is_still_blamed():
+    assert "Prune G" in advice(traceback("MemoryError", "determinize", source="import build"))
+
+
+@pytest.mark.parametrize(
+    ("log", "names_checked_limits"),
+    [
+        (k2_failure("(1 + product) == n (2160000001 vs. -2134967295)", "ctc_loss"), False),
+        (
+            "Fatal Python error: Segmentation fault\n\nThread 0x7f (most recent call first):"
+            '\n  File "/env/k2/ctc_loss.py", line 90 in forward'
+            '\n  File "/env/k2/ctc_loss.py", line 180 in ctc_loss\nSegmentation fault\n',
+            True,
+        ),
+        ("Computing the CTC loss\nframes: 70000\nSegmentation fault (core dumped)\n", True),
+    ],
+    ids=["overflow", "faulthandler", "announced"],
+)
+def test_the_limits_that_a_log_cannot_rule_out_are_named(log, names_checked_limits):
+    (explanation,) = explain_log(io.BytesIO(log.encode()), load_summary())
+    text = "\n".join(explanation.advice)
+    assert re.search("ctc_loss has a limit of 65,535 frames: .* wrong results", text)
+    assert ("has a limit of 32,767 symbols" in text) == names_checked_limits
 
 
 def test_advice_names_the_versions_with_a_limit_and_the_one_that_moved_it(recorder):

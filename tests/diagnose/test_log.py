@@ -121,6 +121,45 @@ def test_a_log_without_a_failure_gives_one_unknown_finding(log):
     assert [finding.reading.rule.name for finding in findings(log)] == ["no-failure"]
 
 
+@pytest.mark.parametrize(
+    "report",
+    [
+        "setup_workspace failed init",
+        "mmap of the index returned errno=22",
+        "open graph.bin: error EMFILE",
+        "write: Input/output error",
+        "job 12 ended, Status: FAILED",
+        "cudaMalloc returned status 2",
+        "solver stopped with rc=3",
+        "thread 'main' panicked at src/graph.rs:9:5",
+        'Exception in thread "main" java.lang.IllegalStateException: shut\n\tat a.B.c(B.java:7)',
+        "[ Stack-Trace: ]\n/env/libtool.so(tool::Run()+0x8b) [0x7f00]",
+        'Traceback (most recent call last):\n  File "run.py", line 3, in main',
+        "2024-03-01 10:00:00,000 ERROR [run.py:3] the lattice is empty",
+    ],
+)
+def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
+    for above, below in (("", ""), (CHATTER + QUIET * 2000, QUIET * 2000)):
+        (finding,) = findings(f"{above}{report}\n{below}")
+        assert finding.reading.cause == "unknown"
+        assert finding.line.endswith(report.splitlines()[0][-20:])
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "12 passed, 0 failed",
+        "failed: 0, errno=0, exit code 0, status: ok",
+        "word error rate 3.5, error: 0.12",
+        "utt7 ref: THE FATAL ERROR IN HIS PLAN",
+        "UserWarning: Failed to load an optional plugin",
+        "Epoch 3, ctc_loss=0.31",
+    ],
+)
+def test_talk_of_failures_is_no_failure(line):
+    assert [finding.reading.rule.name for finding in findings(line)] == ["no-failure"]
+
+
 def test_several_failures_are_given_in_order():
     names = ["byte offset", "killed", "shortest path", "card refusal", "small tensor", "uint16"]
     assert causes("".join(FAILURES[name][0] for name in names)) == [

@@ -7,16 +7,10 @@ from typing import Any
 
 from k2scale.diagnose import rules
 from k2scale.diagnose.failures import Failure, drop_handled, find_failures
+from k2scale.diagnose.libraries import read_too_large
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.messages import Form
-from k2scale.diagnose.rules import (
-    INT32_LIMIT,
-    Diagnosis,
-    integers,
-    looks_wrapped,
-    phrases,
-    went_negative,
-)
+from k2scale.diagnose.rules import Diagnosis, phrases, went_negative
 from k2scale.diagnose.stack import read_frame
 from k2scale.records import Evidence, KillReason, Outcome, Phase
 from k2scale.units import format_bytes
@@ -107,6 +101,8 @@ def _printed(ending: Ending) -> list[Failure]:
 
 def _in_a_probe(failure: Failure, traceback: str) -> Failure:
     """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
+    if failure.reading.rule is rules.UNNAMED_RANGE:
+        return replace(failure, reading=read_too_large(failure.line))
     # In a log, an array of -1 elements is likelier a slip. Here it is one of 2^32 - 1.
     array = _NEGATIVE_ARRAY.search(failure.line)
     if array or failure.reading.rule is rules.NEGATIVE_SIZE:
@@ -129,7 +125,7 @@ def _raised(ending: Ending) -> list[Failure]:
             # The rules have already judged an exception of the base class itself.
             if name in ending.exception_types and f"{name}:" not in found[-1].line:
                 found[-1] = replace(found[-1], reading=Diagnosis(rule))
-    return found
+    return [_in_a_probe(each, text) for each in found]
 
 
 def _with_outcome(failures: list[Failure], outcome: Outcome) -> list[Failure]:
@@ -174,14 +170,11 @@ def _without_size_evidence(
         return Outcome.CRASH, Evidence(summary, rule, failures[0].line if failures else None)
     if checks and not wrong:
         return _verdict(checks[0], quoted=True)
-    # Not enough to call it an overflow, but a search can still try where the number points.
-    wrapped = next(filter(looks_wrapped, integers(raised)), None)
-    overshoot = None if wrapped is None else (wrapped + 2**32) / INT32_LIMIT
     if wrong:
         summary = _quoting("The result is wrong", raised.partition("AssertionError")[2].strip(": "))
-        return Outcome.WRONG, Evidence(summary, "wrong-result", raised, overshoot=overshoot)
+        return Outcome.WRONG, Evidence(summary, "wrong-result", raised)
     summary = _quoting("It raised an exception", raised)
-    return Outcome.ERROR, Evidence(summary, rules.EXCEPTION.name, raised, overshoot=overshoot)
+    return Outcome.ERROR, Evidence(summary, rules.EXCEPTION.name, raised)
 
 
 def _quoting(sentence: str, line: str) -> str:

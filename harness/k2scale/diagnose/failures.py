@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Iterable, Iterator
 
@@ -90,9 +90,14 @@ def drop_handled(failures: Iterable[Failure]) -> Iterator[Failure]:
 
 
 def _passes_on(later: Failure, earlier: Failure) -> bool:
-    if later.reading not in (Diagnosis(rules.EXCEPTION), Diagnosis(rules.DIED)):
+    if later.reading.rule not in (rules.EXCEPTION, rules.DIED):
         return False
-    if earlier.reading.cause in (rules.Cause.OVERFLOW, rules.Cause.OOM):
+    # Without memory, whatever handles the error may fail too, and in any way.
+    if earlier.reading.cause is rules.Cause.OOM:
+        return True
+    if later.reading.other_cause:
+        return False
+    if earlier.reading.cause is rules.Cause.OVERFLOW:
         return True
     is_named = "direct" in later.link or later.reading.rule is rules.DIED
     return is_named and earlier.reading != Diagnosis(rules.EXCEPTION)
@@ -115,7 +120,7 @@ class _Grouper:
         elif message.form is Form.CHAIN:
             self._link = message.text(1)
         elif message.form is Form.FRAME:
-            self._traceback = (self._traceback or Stack()) | read_frame(message.text())
+            self._traceback = (self._traceback or Stack()) | _read_python_frame(message)
         elif message.form is Form.NATIVE_FRAME or self._ends_a_kernel(message):
             if self._waiting:
                 last, stack = self._waiting.pop()
@@ -170,6 +175,12 @@ class _Grouper:
             and len(self._waiting) < _MOST_RANKS
             and _rule(last) is _rule(message)
         )
+
+
+def _read_python_frame(message: Message) -> Stack:
+    # Joining mends a wrapped name, but also runs the frame's function into its line of code.
+    stack = read_frame(message.text()) | read_frame(" ".join(message.lines))
+    return replace(stack, source=" ".join(message.lines[1:]))
 
 
 def _stands_alone(failure: Failure) -> bool:

@@ -97,21 +97,33 @@ _EXCESS = (
     r"(?:overflow|wrap(?:s|ped)|too (?:large|big)|exceed|(?:not|n't|must) fit"
     r"|out of (?:bounds|range) for)"
 )
+_TOO_LARGE = phrases(
+    r"(?:needs?|requires?) (?:an? )?(?:64(?:-| )bit|ILP64) (?:LAPACK|BLAS)",
+    r"(?:size|index|count|offset|numel)(?: calculation)? overflow",
+    r"canUse32BitIndexMath|can_use_32bit_indexing|larger than 4 GiB",
+    r"nnz of the result is too large|could not convert integer scalar|array is too big",
+    r"Maximum allowed (?:dimension|size) exceeded",
+)
+# These may be said of any integer.
 _OUT_OF_RANGE = phrases(
     rf"{_INTEGER}.{{0,30}}{_EXCESS}",
     rf"{_EXCESS}.{{0,40}}{_INTEGER}",
     rf"{_EXCESS}.{{0,100}}(?:(?:16|32)(?:-| )bit|ILP64)",
-    r"(?:needs?|requires?) (?:an? )?(?:64(?:-| )bit|ILP64) (?:LAPACK|BLAS)",
     rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
-    r"OverflowError|(?:size|index|count|offset|numel)(?: calculation)? overflow",
-    r"canUse32BitIndexMath|can_use_32bit_indexing|integer out of range|Overflow when unpacking",
+    r"OverflowError|(?:integer|argument) out of range|Overflow when unpacking",
     r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
-    r"nnz of the result is too large|could not convert integer scalar|array is too big",
-    r"Maximum allowed (?:dimension|size) exceeded|larger than 4 GiB|argument out of range",
+)
+# Libraries keep their sizes in these types.
+_NARROW_TYPE = phrases(_BOUND, r"int(?:16|32)|(?:16|32)(?:-| )bit|ILP64|numeric_limits")
+_SUBJECT = phrases(
+    r"(?<![a-z])(?:(?P<size>s?size|dim|len(?:gth|\()|shape|count|offset|nnz|numel|elements|ind[ei]"
+    r"|indptr|rows|col(?:umn)?s|arcs|states|frames|array|tensor|matrix|buffer|n?bytes|too many)"
+    r"|port(?!ion|able)|date|days|year|(?:from|utc)*time(?:stamp|out|delta|_t|\.)|mktime|sleep"
+    r"|seed|[ug]id\b|uuid|checksum|crc|ip_?v?4)"
 )
 _NOT_ABOUT_SIZE = phrases(
     r"math range|result out of range|Result too large|float infinity|convert to float",
-    r"to type (?:at::|c10::)?(?:B?float|half|double)|date value|integer string conversion",
+    r"to type (?:at::|c10::)?(?:B?float|half|double)|integer string conversion",
     r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
 )
 _SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
@@ -206,8 +218,10 @@ def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
         return None
     if _SCALAR_OVERFLOW.search(text):
         return Diagnosis(rules.ARITHMETIC)
+    if _TOO_LARGE.search(text):
+        return read_too_large(text)
     if _OUT_OF_RANGE.search(text) and not _NOT_ABOUT_SIZE.search(text):
-        return _out_of_range(text, numbers)
+        return _read_out_of_range(text, stack)
     if wrapped and _SIZE_WORD.search(text):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     if _INVALID_SIZE.search(text):
@@ -216,18 +230,25 @@ def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
     return None
 
 
-def _out_of_range(text: str, numbers: list[int]) -> Diagnosis:
+def _read_out_of_range(text: str, stack: Stack) -> Diagnosis:
+    """The message says best what the number is, then the line that raised it, then its type."""
+    named = _SUBJECT.search(text)
+    if named and not named["size"]:
+        return Diagnosis(rules.EXCEPTION, other_cause="a number that is no size")
+    named = named or _SUBJECT.search(stack.source)
+    is_size = named["size"] if named else _NARROW_TYPE.search(text)
+    return read_too_large(text) if is_size else Diagnosis(rules.UNNAMED_RANGE)
+
+
+def read_too_large(text: str) -> Diagnosis:
+    """Read a message about a size that does not fit its type."""
+    numbers = integers(text)
     limit = _type_limit(text, numbers)
     # A message may quote the limit itself, which is then not the size.
     too_large = [number for number in numbers if limit < number < limit * _MOST_WRAPS]
     if too_large:
         return counted(rules.INTEGER_RANGE, max(too_large), limit)
-    for number in numbers:
-        if -limit < number < -1 and limit in (2**15, INT32_LIMIT):
-            return Diagnosis(
-                rules.INTEGER_RANGE, limit=limit, overshoot=(number + 2 * limit) / limit
-            )
-    return Diagnosis(rules.INTEGER_RANGE, overshoot=1.0 if limit in numbers else None)
+    return Diagnosis(rules.INTEGER_RANGE)
 
 
 def _type_limit(text: str, numbers: list[int]) -> int:

@@ -69,13 +69,11 @@ def _without_prefixes(line: str) -> str:
 
 # In lower case and without white space, which a wrap may have moved.
 _FAILURE_CUES = (
-    "error fail kill [f] traceback exception ofmemory of_me allocate bad_alloc limit "
-    "nfault segfault signal abort terminat exit cancelled dumped fatal 已杀死"
+    "error fail kill [f] trace exception ofmemory of_me allocate bad_alloc limit errno rc= "
+    "nfault segfault signal abort terminat exit cancelled dumped fatal panic status 已杀死"
 )
 # These come with one of the above nearby, so no block needs a search for them.
-_DETAIL_CUES = (
-    "file .so( .so. # stack-trace :in .pyin assertion [e] memory corrupt invalid code oom_"
-)
+_DETAIL_CUES = "file .so( .so. # :in .pyin assertion [e] memory corrupt illegal invalid code oom_"
 
 _IN_BLOCK = tuple(_FAILURE_CUES.encode().split())
 _IN_LINE = re.compile("|".join(map(re.escape, f"{_FAILURE_CUES} {_DETAIL_CUES}".split())))

@@ -9,6 +9,7 @@ from typing import Iterable, Iterator
 
 from k2scale.diagnose.lines import Line, line_has_cue
 from k2scale.diagnose.rules import CHECK_FAILED, INTERLEAVED
+from k2scale.diagnose.stack import PROGRESS_LINES
 from k2scale.diagnose.system import read_system_line
 
 
@@ -73,8 +74,8 @@ class Message:
     number: int
     column: int
     """Where the message begins in its first line, after a prefix that could not be removed."""
-    before: str
-    """The last ordinary line above it."""
+    before: list[str]
+    """The last ordinary lines above it."""
     lines: list[str] = field(default_factory=list)
 
     @property
@@ -101,12 +102,12 @@ class Message:
 
 def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
     message: Message | None = None
-    before = ""
+    before = [""]
     for number, text in lines:
         double_spaced = message and number < message.number + 2 * len(message.lines)
         if message and double_spaced and not text.strip() and message.cut_off:
             continue
-        cued = bool(text) and line_has_cue(before[-_SEAM:] + text)
+        cued = bool(text) and line_has_cue(before[-1][-_SEAM:] + text)
         start = _find_start(text, message) if cued or message else None
         if message and text.strip() and _continues(message, text, start):
             message.lines.append(text)
@@ -114,13 +115,13 @@ def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
         if message:
             yield message
             message = None
-        elif cued and not start and (joined := _rejoined(before, text)):
-            number, text, before = number - 1, joined, ""
+        elif cued and not start and (joined := _rejoined(before[-1], text)):
+            number, text, before = number - 1, joined, [*before[:-1], ""]
             start = _find_start(text, None)
         if start:
             message = Message(start[0], number, start[1], before, [text])
         elif text.strip():
-            before = text
+            before = [*before, text][-PROGRESS_LINES:]
     if message:
         yield message
 

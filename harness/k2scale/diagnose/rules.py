@@ -102,6 +102,9 @@ EXCEPTION = _unknown("exception", "An error was raised.", Outcome.ERROR)
 SUSPECT_SIZE = _unknown(
     "suspect-size", "A size or index was invalid, as after a wrap or a mistake.", Outcome.OVERFLOW
 )
+UNNAMED_RANGE = _unknown(
+    INTEGER_RANGE.name, "A number does not fit its integer type, but it may be no size."
+)
 UNREAD_CHECK = _unknown(
     "unread-check", "A k2 check failed, but the line that says which is missing.", Outcome.ERROR
 )
@@ -110,10 +113,11 @@ DEVICE_ASSERT = _unknown("device-assert", "An assertion failed inside a GPU kern
 GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed without saying why.", Outcome.ERROR)
 MEMORY_FAULT = _unknown("memory-fault", "The process touched memory that it does not own.")
 DIED = _unknown("died", "A process failed, and the log does not say why.")
+UNKNOWN_FAILURE = _unknown("unknown-failure", "This line reports a failure that no rule knows.")
 UNFINISHED = _unknown(
     "unfinished", "The log stops in this step with no error: it was still running, or was killed."
 )
-NO_FAILURE = _unknown("no-failure", "The log shows no failure that k2scale knows.")
+NO_FAILURE = _unknown("no-failure", "The log shows no sign of a failure.")
 
 
 INT32_LIMIT = 2**31

@@ -6,6 +6,7 @@ import re
 from dataclasses import dataclass
 from enum import Enum
 from functools import lru_cache
+from typing import Sequence
 
 from k2scale.diagnose.rules import phrases
 
@@ -49,7 +50,16 @@ _ANNOUNCEMENTS = (
     ("compose", phrases(r"\bcompos(?:e|ing)\b|Intersecting L and G")),
     ("connect", phrases(r"Connecting H?LG")),
     ("arc_sort", phrases(r"Arc sorting")),
+    # A name of one word is too common, and one before a decimal is a metric of a training log.
+    *(
+        (name, phrases(rf"\b{name.replace('_', '[-_]? ')}\b(?!\W*(?:\d+\.\d|nan|inf|tensor))"))
+        for name in _OPERATIONS
+        if "_" in name
+    ),
 )
+_FINISHED = phrases(r"\b(?:after|sav(?:ed|ing)|done|finished|completed?|took)\b")
+PROGRESS_LINES = 3
+"""A script may print a line or two after it announces a step."""
 
 
 class Mark(Enum):
@@ -60,6 +70,7 @@ class Mark(Enum):
     GRAPH_SCRIPT = r"compile_h?lg"
     TRAINING = r"train\w*\.py|mmi\w*\.py|_loss\b"
     DECODING = r"decod\w*\.py|rescor\w*\.py"
+    IMPORTING = r"importlib\._bootstrap|line \d+, in \S+\s+(?:from \S+ )?import \S"
 
 
 @dataclass(frozen=True)
@@ -68,10 +79,13 @@ class Stack:
     marks: frozenset[Mark] = frozenset()
     functions: tuple[str, ...] = ()
     """k2's C++ functions, without class or arguments, innermost first."""
+    source: str = ""
+    """The line of code in the innermost frame."""
 
     def __or__(self, other: Stack) -> Stack:
         functions = tuple(dict.fromkeys(self.functions + other.functions))[:_MOST_FUNCTIONS]
-        return Stack(self.operations | other.operations, self.marks | other.marks, functions)
+        operations, marks = self.operations | other.operations, self.marks | other.marks
+        return Stack(operations, marks, functions, other.source or self.source)
 
     @property
     def operation(self) -> str | None:
@@ -92,13 +106,17 @@ def read_frame(text: str) -> Stack:
     return Stack(names, _marks(text), functions)
 
 
-def read_progress(line: str) -> Stack:
-    """Guess from the last line that a script logged, for a failure that left no stack."""
-    for name, pattern in _ANNOUNCEMENTS:
-        found = pattern.search(line)
-        if found and "after" not in line[: found.start()]:
-            return Stack(frozenset([name]), _marks(line))
-    return Stack(marks=_marks(line))
+def read_progress(lines: Sequence[str]) -> Stack:
+    """Guess from the last lines that a script logged, for a failure that left no stack."""
+    for line in reversed(lines):
+        if _FINISHED.search(line):
+            break
+        announced = {name for name, pattern in _ANNOUNCEMENTS if pattern.search(line)}
+        if operations := read_frame(line).operations | announced:
+            return Stack(operations, _marks(line))
+        if "shape" in line:  # of a step's result
+            break
+    return Stack(marks=_marks("".join(lines[-1:])))
 
 
 def _marks(text: str) -> frozenset[Mark]:

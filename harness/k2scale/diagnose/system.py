@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import errno
+import os
 import re
 
 from k2scale.diagnose import rules
+from k2scale.diagnose.lines import line_has_cue
 from k2scale.diagnose.rules import Diagnosis
 from k2scale.units import KIB, format_bytes
 
@@ -70,6 +73,23 @@ _PATTERNS = (
     ),
 )
 _RULES = tuple((rule, re.compile(pattern)) for rule, pattern in _PATTERNS)
+_FRAME = re.compile(r"\s*(?:File \".*line \d|#\d+ +0x|at \S+ ?\(.*:\d+\)$|goroutine \d+ \[)")
+_CAPITALS = re.compile(r"\bE[A-Z]{4,}\b")
+_ERRNO_NAMES = frozenset(errno.errorcode.values())
+_ERRNO_TEXTS = tuple(f": {os.strerror(number)}" for number in errno.errorcode)
+_FAILED_STATUS = re.compile(
+    r"(?i)\b(?:(?:stack.?|back)trace\W*$|traceback \(|so[.\d]*\(.*\+0x|errno\W{0,3}[1-9]"
+    r"|(?:status|state|result)\W{1,4}(?:fail|error|abort)|non-?zero (?:exit|return|status)"
+    r"|(?:(?:exit|return(?:ed)?|error).?(?:code|status|value)|rc)\W{1,4}[1-9]|status[ :=]+-[1-9])"
+)
+_FAILURE_WORD = re.compile(
+    r"(?i:\b(?<!\b0 )(?<!\bno )(?<!without )"
+    r"(?:fail(?:ed|ure)|fatal|panic(?:ked)?|aborting|illegal value|(?:unhandled|uncaught) exception"
+    r"|error(?=:|\]| in | while ))\b(?!\W{0,3}(?:0\b|\d+\.\d|false|none)))"
+    r"|\bERROR\b|\w(?:Exception|Error):"
+)
+# Failures that the program has itself judged harmless, and the text of what was spoken.
+_NO_ALARM = re.compile(r"\b(?:DEBUG|INFO|WARN(?:ING)?|ref|hyp)\b|[Ww]arning|^\[[IWD]\] ")
 _RESIDENT = re.compile(r"anon-rss:([1-9]\d{0,15})kB")
 
 
@@ -79,3 +99,15 @@ def read_system_line(text: str) -> Diagnosis | None:
             held = _RESIDENT.search(text)
             return Diagnosis(rule, f"it held {format_bytes(int(held[1]) * KIB)}" if held else "")
     return None
+
+
+def signals_failure(text: str) -> bool:
+    """Whether a line is worth quoting from a log in which no rule found anything."""
+    has_errno = _ERRNO_NAMES.intersection(_CAPITALS.findall(text))
+    if has_errno or text.rstrip(". ").endswith(_ERRNO_TEXTS) or _FRAME.match(text):
+        return True
+    if not line_has_cue(text):
+        return False
+    return bool(
+        _FAILED_STATUS.search(text) or (_FAILURE_WORD.search(text) and not _NO_ALARM.search(text))
+    )

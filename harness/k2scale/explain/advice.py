@@ -4,23 +4,25 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from enum import Enum, auto
+from enum import Enum
 
 from k2scale.diagnose import rules
 from k2scale.diagnose.rules import Cause, Diagnosis
 from k2scale.diagnose.stack import Mark, Stack
-from k2scale.explain.known import advise_on_limit, advise_on_memory
+from k2scale.explain.known import advise_on_limit, advise_on_memory, advise_on_operation
 from k2scale.explain.log import Finding
 from k2scale.forecast.recorded import Summary
 
 
 class _Work(Enum):
-    GRAPH = auto()
-    TOPOLOGY = auto()
-    BATCH = auto()
-    SEARCH = auto()
-    SPARSE = auto()
-    OTHER = auto()
+    """What the program was doing, with the way to make that smaller."""
+
+    GRAPH = "Prune G"
+    TOPOLOGY = "Use fewer tokens"
+    BATCH = "Put fewer or shorter utterances in a batch (--max-duration in icefall)"
+    SEARCH = "Use a smaller batch, shorter recordings or a smaller graph"
+    SPARSE = "Use smaller matrices"
+    OTHER = "Use a smaller input"
 
 
 _BEFORE_H = ("determinize", "remove_epsilon")
@@ -33,14 +35,6 @@ _ON_BATCHES = (
     "rnnt_loss",
 )
 _SEARCHES = ("intersect_dense_pruned", "intersect_device", "shortest_path", "rnnt_decode")
-_SHRINK = {
-    _Work.GRAPH: "Prune G",
-    _Work.TOPOLOGY: "Use fewer tokens",
-    _Work.BATCH: "Shrink the batch (--max-duration in icefall)",
-    _Work.SEARCH: "Use a smaller batch, shorter recordings or a smaller graph",
-    _Work.SPARSE: "Use smaller matrices",
-    _Work.OTHER: "Use a smaller input",
-}
 _HALVE_THE_INPUT = "Run it on half the input: a failure that goes away points to size."
 _FIND_THE_KERNEL = "Run it with CUDA_LAUNCH_BLOCKING=1 and K2_SYNC_KERNELS=1, or on the CPU."
 _MATCH_THE_BUILD = "Install a build that matches your torch and CUDA; see `k2scale doctor`."
@@ -48,6 +42,11 @@ _ENDLESS = (
     "determinize never ends on a graph that cannot be determinized, as when L lacks the "
     "disambiguation symbols or G backs off by epsilon in place of #0. If a small G fails too, "
     "look there."
+)
+_WHILE_IMPORTING = (
+    "It failed while importing a module, so the input is unlikely to be the cause. Run that import "
+    "alone. If it fails again, look for a low `ulimit -v`, or for a library that was built for "
+    "another torch or C++ runtime; if not, try the imports in another order."
 )
 _BY_RULE = {
     rules.UNFINISHED: ["See whether the process still runs and grows. A kill shows in `dmesg`."],
@@ -65,11 +64,13 @@ _BY_RULE = {
     rules.IMPORT_FAILED: ["Check that it is installed, and built for this Python and torch."],
     rules.CARD_TAKEN: ["See who holds the card with `nvidia-smi`."],
     rules.SUSPECT_SIZE: [_HALVE_THE_INPUT],
+    rules.UNNAMED_RANGE: [_HALVE_THE_INPUT],
+    rules.UNKNOWN_FAILURE: [_HALVE_THE_INPUT],
     rules.UNREAD_CHECK: ["k2 prints the check to stdout: capture both streams, with `2>&1`."],
     rules.ILLEGAL_ACCESS: [_FIND_THE_KERNEL, _HALVE_THE_INPUT],
     rules.DEVICE_ASSERT: [_FIND_THE_KERNEL],
     rules.GPU_FAILURE: [_FIND_THE_KERNEL],
-    rules.MEMORY_FAULT: ["A count past 2^32 can end like this, with no message.", _HALVE_THE_INPUT],
+    rules.MEMORY_FAULT: [_HALVE_THE_INPUT],
     rules.DIED: ["Capture both stdout and stderr of the process that failed first."],
     rules.NO_FAILURE: ["Capture both streams, with `2>&1`. A kill may show only in `dmesg`."],
 }
@@ -77,10 +78,16 @@ _BY_RULE = {
 
 def advise(finding: Finding, summary: Summary) -> Iterator[str]:
     reading, operation = finding.reading, finding.stack.operation
+    if Mark.IMPORTING in finding.stack.marks and not operation and reading.cause != Cause.NOT_SIZE:
+        yield _WHILE_IMPORTING
+        return
+    limits = list(advise_on_operation(finding, summary))
+    yield from limits
     yield from _BY_RULE.get(reading.rule, ())
     work = _work(finding.stack)
     if reading.cause is Cause.OVERFLOW:
-        yield _SHRINK[work] + _how_much(reading)
+        caveat = " That alone may leave it past a limit above." if limits else ""
+        yield work.value + _how_much(reading) + caveat
     elif reading.cause is Cause.OOM:
         yield from _about_memory(reading, work)
         yield from advise_on_memory(operation, summary)
@@ -115,7 +122,7 @@ def _about_memory(reading: Diagnosis, work: _Work) -> Iterator[str]:
             "so one overlong utterance can fill the card, and a smaller batch may not help."
         )
     # The request that failed is only the first that did not fit.
-    yield f"{_SHRINK[work]}; the log does not say how much memory the whole step needs."
+    yield f"{work.value}; the log does not say how much memory the whole step needs."
 
 
 def _work(stack: Stack) -> _Work:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from k2scale.diagnose import rules
 from k2scale.explain.log import Finding
-from k2scale.forecast.recorded import KnownLimit, Summary, group_by
+from k2scale.forecast.recorded import KnownLimit, Summary, Variant, group_by
 from k2scale.records import Basis
 
 # Any operation can fail these ways. Older builds of k2 lack the check, and reach the allocator.
@@ -18,6 +18,17 @@ _SAME = 1.1
 # An operation that needs less than this share of another version's memory is worth a change.
 _SAVING = 0.75
 
+# Any other workload has the name of its operation.
+_OPERATION_OF = {
+    "compose_hlg": "compose",
+    "compose_lg": "compose",
+    "index_ragged": "index",
+    "index_skewed": "index",
+    "total_scores": "get_tot_scores",
+}
+# The probes' rules for a failure that prints nothing, and what each does to an operation.
+_SILENT = {"wrong-result": "gives wrong results with no error", "signal": "crashes with no message"}
+
 # What a user does to make the choice that a workload's option makes. None is the default.
 _REMEDIES: dict[tuple[str, object], str] = {
     ("topo", "modified"): "the modified topology, k2.ctc_topo(..., modified=True)",
@@ -25,6 +36,28 @@ _REMEDIES: dict[tuple[str, object], str] = {
     ("pruned", True): "k2.intersect_dense_pruned",
     ("engine", "openfst"): "OpenFst for this step",
 }
+
+
+def advise_on_operation(finding: Finding, summary: Summary) -> Iterator[str]:
+    """Name the operation's limits that the log cannot rule out.
+
+    Without a cause, that is all of them. An overflow rules out those with a message of their own.
+    """
+    operation, reading = finding.stack.operation, finding.reading
+    is_open = reading.cause is rules.Cause.UNKNOWN and reading.rule is not rules.UNFINISHED
+    if not is_open and reading.cause is not rules.Cause.OVERFLOW:
+        return
+    workloads = {each.workload for each in summary.limits if _runs(each, operation)}
+    onsets = (known for each in sorted(workloads) for known in summary.onsets_of(each, None))
+    own = (known for known in onsets if _runs(known, operation))
+    for alike in group_by(own, lambda each: each.unit):
+        known = min(alike, key=lambda each: (each.basis is not Basis.MEASURED, each.size))
+        effect = _SILENT.get(known.signature.rule) if known.signature else None
+        if effect or is_open:
+            yield (
+                f"{operation} has a limit of {known.size:,} {known.unit}: from there "
+                f"`{known.label}` {effect or 'fails'} ({known.basis} on k2 {known.version})."
+            )
 
 
 def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
@@ -49,7 +82,7 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
     yield from _about_versions(like, summary)
     # A remedy for the stage is none for the operation that ends in it.
     operation = finding.stack.operation
-    own = [each for each in matches if _runs(each.workload, operation)]
+    own = [each for each in matches if _runs(each, operation)]
     yield from _remedies(own if own or operation else [like], summary)
 
 
@@ -83,8 +116,9 @@ def _shares_function(known: KnownLimit, finding: Finding) -> bool:
     return innermost in finding.stack.functions or traced in finding.stack.functions
 
 
-def _runs(workload: str, operation: str | None) -> bool:
-    return operation is not None and workload.replace("-", "_").startswith(operation)
+def _runs(variant: Variant, operation: str | None) -> bool:
+    name = variant.workload.replace("-", "_") + ("_pruned" if variant.options.get("pruned") else "")
+    return operation is not None and operation == _OPERATION_OF.get(name, name)
 
 
 def _describe(like: KnownLimit, function: str | None, finding: Finding) -> str:
@@ -164,7 +198,7 @@ def advise_on_memory(operation: str | None, summary: Summary) -> Iterator[str]:
     costs = [
         cost
         for cost in summary.costs
-        if _runs(cost.workload, operation) and not cost.options and not cost.step
+        if _runs(cost, operation) and not cost.options and not cost.step
     ]
     for history in group_by(costs, lambda cost: cost.label):
         by_version = {cost.version: cost for cost in history}

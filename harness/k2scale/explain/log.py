@@ -6,7 +6,7 @@ import itertools
 import logging
 import re
 from collections import Counter, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
@@ -16,7 +16,8 @@ from k2scale.diagnose.failures import REACH, Failure, drop_handled, find_failure
 from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.diagnose.messages import split_messages
 from k2scale.diagnose.rules import Cause, Diagnosis, Rule
-from k2scale.diagnose.stack import Stack, read_progress
+from k2scale.diagnose.stack import PROGRESS_LINES, Stack, read_frame, read_progress
+from k2scale.diagnose.system import signals_failure
 from k2scale.errors import BadInputError
 from k2scale.text import open_text, to_bytes
 
@@ -33,9 +34,6 @@ MOST_FINDINGS = 100
 
 # A message may begin this many lines before the block that shows it to be new.
 _MARGIN = 20
-# A script may print a line or two after it announces a step.
-_LAST_LINES = 3
-_FINISHED = re.compile(r"(?i)\b(?:after|shape|sav(?:ed|ing)|done|finished|completed?|took)\b")
 _KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
 _GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
 _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
@@ -50,31 +48,32 @@ class Block:
     first_line: int
     last_line: int
     new: bool
-    """False for a neighbour, which is passed on in case a failure reaches into it."""
+    """It may hold a failure that has not been seen."""
 
 
-def select_blocks(log: Path | BinaryIO) -> Iterator[Block]:
-    """Yield the first block, the last, each that may hold a new failure, and their neighbours."""
+def _stretches(log: Path | BinaryIO) -> Iterator[Iterator[Block]]:
+    """Each run of blocks that are new or beside a new one. The first and the last count as new."""
+    runs = itertools.groupby(_blocks(log), lambda each: each[1])
+    return ((block for block, _ in run) for is_wanted, run in runs if is_wanted)
+
+
+def _blocks(log: Path | BinaryIO) -> Iterator[tuple[Block, bool]]:
+    """Yield each block, and whether it or a neighbour is new."""
     seen: Counter[int] = Counter()
-    held: list[Block] = []  # the last two, as the very last is only known at the end
-    line, after_new = 1, False
-    for index, data in enumerate(_read_blocks(log)):
-        breaks = data.count(b"\n")
-        block = Block(data, line, line + breaks, _is_news(data, seen) or index == 0)
-        line += breaks
-        held.append(block)
-        if len(held) > 2:
-            oldest = held.pop(0)
-            if oldest.new or after_new or held[0].new:
-                yield oldest
-            after_new = oldest.new
-    yield from held[:-1]
-    for block in held[-1:]:
-        yield Block(block.data, block.first_line, block.last_line, new=True)
+    held, line, after_new = None, 1, False
+    for data, following in itertools.pairwise(itertools.chain(_read_blocks(log), [b""])):
+        is_new = _is_news(data, seen) or not held or not following
+        block = Block(data, line, line + data.count(b"\n"), is_new)
+        if held:
+            yield held, after_new or held.new or block.new
+            after_new = held.new
+        held, line = block, block.last_line
+    if held:
+        yield held, True
 
 
 def _is_news(data: bytes, seen: Counter[int]) -> bool:
-    """Three tests, the cheapest first: a cue, a word that is not worn, the start of a message."""
+    """Three tests, the cheapest first: a cue, a word that is not worn, a line that reports."""
     cues = cues_in(data)
     if not cues:
         return False
@@ -86,7 +85,8 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
     if len(seen) > _MOST_WORDS:
         seen.clear()
     seen.update(words)
-    return any(split_messages(plain_lines(lines_near(cues, data).decode(errors="replace"))))
+    near = list(plain_lines(lines_near(cues, data).decode(errors="replace")))
+    return any(split_messages(near)) or any(signals_failure(line.text) for line in near)
 
 
 def _read_blocks(log: Path | BinaryIO) -> Iterator[bytes]:
@@ -123,44 +123,53 @@ class Finding:
     """How many reported it. In a flood of repeats, only some are counted."""
     check: str | None = None
 
+    @classmethod
+    def of_line(cls, rule: Rule, stack: Stack, line: Line) -> Finding:
+        return cls(Diagnosis(rule), stack, line.text.strip(), line.number, line.number, 1)
+
 
 def read_log(log: Path | BinaryIO) -> list[Finding]:
     """Find the failures in a log, in order. There is always at least one finding."""
-    tally = _Tally()
-    last: deque[Line] = deque(maxlen=_LAST_LINES)
-    for stretch in _stretches(select_blocks(log)):
-        for failure in drop_handled(_new_failures(stretch, last)):
+    tally, rest = _Tally(), _LastResort()
+    for stretch in _stretches(log):
+        for failure in drop_handled(_new_failures(stretch, rest)):
             tally.add(failure)
-    return _without_consequences(tally.findings()) or [_without_failure(last)]
+    findings = _without_consequences(tally.findings())
+    if rest.report and all(each.reading.rule is rules.BEAM_REDUCED for each in findings):
+        return [rest.finding()]
+    return findings or [rest.finding()]
 
 
-def _without_failure(last: Sequence[Line]) -> Finding:
-    for number, text in reversed(last):
-        if _FINISHED.search(text):
-            break
-        if (stack := read_progress(text)).operation:
-            return Finding(Diagnosis(rules.UNFINISHED), stack, text.strip(), number, number, 1)
-    return Finding(Diagnosis(rules.NO_FAILURE, "" if last else "it is empty"))
+class _LastResort:
+    """What to say if no rule finds a failure: the last report of one, or the last step."""
+
+    def __init__(self) -> None:
+        self.lines: deque[Line] = deque(maxlen=PROGRESS_LINES)
+        self.report: Finding | None = None
+
+    def add(self, line: Line) -> None:
+        self.lines.append(line)
+        if not signals_failure(line.text):
+            return
+        report = self.report
+        # Lines that stand close together are one report, which its first line says most about.
+        if not report or line.number - report.last_line > _MARGIN:
+            report = Finding.of_line(rules.UNKNOWN_FAILURE, Stack(), line)
+        stack = report.stack | read_frame(line.text)
+        self.report = replace(report, stack=stack, last_line=line.number)
+
+    def finding(self) -> Finding:
+        reported = self.report.last_line if self.report else 0
+        since = [line for line in self.lines if line.number > reported]
+        if (stack := read_progress([line.text for line in since])).operation:
+            step = next(line for line in reversed(since) if read_progress([line.text]).operation)
+            return Finding.of_line(rules.UNFINISHED, stack, step)
+        detail = "" if self.lines else "it is empty"
+        return self.report or Finding(Diagnosis(rules.NO_FAILURE, detail))
 
 
-def _stretches(blocks: Iterable[Block]) -> Iterator[Iterator[Block]]:
-    """Group the blocks that follow one another with nothing skipped between them."""
-    line, gaps = 1, 0
-
-    def gaps_before(block: Block) -> int:
-        nonlocal line, gaps
-        gaps += block.first_line != line
-        line = block.last_line
-        return gaps
-
-    return (stretch for _, stretch in itertools.groupby(blocks, gaps_before))
-
-
-def _new_failures(stretch: Iterable[Block], last: deque[Line]) -> Iterator[Failure]:
-    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two.
-
-    Each line that is not blank is also added to `last`.
-    """
+def _new_failures(stretch: Iterable[Block], rest: _LastResort) -> Iterator[Failure]:
+    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two."""
     new: deque[range] = deque(maxlen=2 * REACH)
 
     def lines() -> Iterator[Line]:
@@ -169,7 +178,7 @@ def _new_failures(stretch: Iterable[Block], last: deque[Line]) -> Iterator[Failu
                 new.append(range(block.first_line - _MARGIN, block.last_line + _MARGIN))
             for line in plain_lines(block.data.decode(errors="replace"), block.first_line):
                 if line.text.strip():
-                    last.append(line)
+                    rest.add(line)
                 yield line
 
     for failure in find_failures(lines()):
@@ -201,17 +210,8 @@ class _Tally:
                     messages=known.messages + 1,
                 )
                 return
-        group.append(
-            Finding(
-                reading,
-                failure.stack,
-                failure.line,
-                failure.number,
-                failure.number,
-                1,
-                failure.check,
-            )
-        )
+        first = Finding(reading, failure.stack, failure.line, failure.number, failure.number, 1)
+        group.append(replace(first, check=failure.check))
 
     def findings(self) -> list[Finding]:
         found = itertools.chain.from_iterable(self._groups.values())
