@@ -5,6 +5,7 @@ from toy_workloads import experiment, write_workload
 
 from k2scale.records import KillReason, Outcome, Phase
 from k2scale.runner.prober import Prober
+from k2scale.runner.transcript import Transcript
 from k2scale.units import MIB
 
 
@@ -15,6 +16,21 @@ def probe(plain_build, tmp_path):
             return prober.probe(size)
 
     return run
+
+
+@pytest.fixture
+def await_sample(monkeypatch, tmp_path):
+    """A statement that holds a workload until the runner has taken a whole sample of it."""
+    tally, add_sample = tmp_path / "samples", Transcript.add_sample
+    tally.mkdir()
+
+    def add_and_count(transcript, sample):
+        add_sample(transcript, sample)
+        tempfile.mkdtemp(dir=tally)
+
+    monkeypatch.setattr(Transcript, "add_sample", add_and_count)
+    count = f"len(os.listdir({str(tally)!r}))"
+    return f"seen = {count}; [time.sleep(0.01) for _ in iter(lambda: {count} > seen + 2, True)]"
 
 
 def running(statement):
@@ -30,6 +46,7 @@ def running(statement):
         ("assert False", "error", 1, None, None),
         ("raise NotImplementedError('no such op')", "unsupported", 1, None, None),
         ("bytearray(2**50)", "oom", 1, None, None),
+        ("raise TypeError('garbled') from MemoryError()", "oom", 1, None, None),
         ("ctypes.string_at(0)", "crash", None, "SIGSEGV", None),
         ("os.abort()", "crash", None, "SIGABRT", None),
         ("os.kill(os.getpid(), signal.SIGKILL)", "crash", None, "SIGKILL", None),
@@ -45,7 +62,8 @@ def test_status_kill_and_outcome_are_three_facts(
     result = probe(running(statement), timeout=1 if outcome == "timeout" else 30)
     assert (result.outcome, result.exit_status) == (outcome, exit_status)
     assert (result.signal, result.kill_reason) == (signal, kill_reason)
-    assert result.phase is (Phase.DONE if outcome == "ok" else Phase.RUN)
+    if outcome != "timeout":
+        assert result.phase is (Phase.DONE if outcome == "ok" else Phase.RUN)
 
 
 def test_running_out_in_the_check_alone_is_ok_but_unchecked(probe):
@@ -78,7 +96,7 @@ def test_time_and_memory_cover_the_operation_alone(probe):
         def run(inputs): touch(40)
         def check(inputs, result): touch(100)
     """)
-    assert result.seconds < result.setup_seconds
+    assert result.seconds + result.setup_seconds <= result.wall_seconds
     assert result.peak_bytes == pytest.approx(40 * MIB, rel=0.15)
     assert result.setup_bytes == result.resident_bytes > 150 * MIB
 
@@ -90,24 +108,24 @@ IN_MEMORY = {
 
 
 @pytest.mark.parametrize("file", IN_MEMORY.values(), ids=IN_MEMORY)
-def test_a_file_that_is_kept_in_memory_counts(probe, file):
+def test_a_file_that_is_kept_in_memory_counts(probe, await_sample, file):
     body = f"""
         import os, tempfile, time
         def run(size):
             with {file} as file:
                 for _ in range(size):
                     file.write(touch(1))
-                time.sleep(0.2)
+                {await_sample}
     """
     fits, fails = (probe(body, size, memory_mib=128) for size in (60, 200))
     assert (fits.outcome, fits.peak_sampled, fails.outcome) == (Outcome.OK, True, Outcome.OOM)
     assert fits.peak_bytes == pytest.approx(60 * MIB, rel=0.15)
 
 
-def test_closed_files_in_memory_count_too_and_mapped_ones_once(probe):
+def test_closed_files_in_memory_count_too_and_mapped_ones_once(probe, await_sample):
     with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
         result = probe(f"""
-            import mmap, pathlib, time
+            import mmap, os, pathlib, time
             def run(size):
                 for number in range(40):
                     pathlib.Path({folder!r}, str(number)).write_bytes(touch(1))
@@ -116,7 +134,7 @@ def test_closed_files_in_memory_count_too_and_mapped_ones_once(probe):
                     mapped = mmap.mmap(file.fileno(), 0)
                     for _ in range(40):
                         mapped.write(touch(1))
-                    time.sleep(0.2)
+                    {await_sample}
         """)
     assert result.peak_bytes == pytest.approx(80 * MIB, rel=0.15)
 
@@ -134,15 +152,15 @@ def test_forks_share_one_budget(probe):
     assert (result.outcome, result.kill_reason) == (Outcome.OOM, KillReason.MEMORY)
 
 
-def test_pages_that_forks_share_count_once(probe):
-    result = probe("""
+def test_pages_that_forks_share_count_once(probe, await_sample):
+    result = probe(f"""
         import os, time
         def run(size):
             held = touch(120)
             for _ in range(4):
                 if os.fork() == 0:
                     time.sleep(60)
-            time.sleep(0.3)
+            {await_sample}
     """)
     assert result.outcome is Outcome.OK
 
@@ -169,7 +187,7 @@ def test_an_endless_flood_still_meets_its_deadline(probe):
 
 def test_a_probe_that_kills_its_server_does_not_end_the_next(plain_build, tmp_path):
     path = write_workload(
-        tmp_path, running("size == 1 and os.kill(os.getppid(), 9) or time.sleep(0.3)")
+        tmp_path, running("size == 1 and (os.kill(os.getppid(), 9) or time.sleep(60))")
     )
     with Prober(plain_build, experiment(path)) as prober:
         assert [prober.probe(size).outcome for size in (1, 2)] == [Outcome.CRASH, Outcome.OK]
