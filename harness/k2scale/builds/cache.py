@@ -10,7 +10,6 @@ import json
 import os
 import re
 import shutil
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -18,6 +17,7 @@ from enum import Enum
 from pathlib import Path
 from typing import Any
 
+from k2scale.atomic import write_atomically
 from k2scale.errors import UnavailableError, unknown
 from k2scale.progress import Progress
 from k2scale.runner.machine import cache_dir as cache_dir
@@ -134,7 +134,7 @@ class Entry:
                 self.log.unlink(missing_ok=True)
                 manifest = make()
                 shutil.rmtree(self.scratch, ignore_errors=True)
-                _write_json(self.marker, asdict(manifest))
+                write_atomically(self.marker, json.dumps(asdict(manifest)))
             except BaseException:
                 self.remove()
                 raise
@@ -187,10 +187,8 @@ def recall(topic: str, key: str) -> Any:
 
 def remember(topic: str, key: str, value: object) -> None:
     """Keep something small that could be found out again, so a full disk is no failure."""
-    path = _note_path(topic, key)
     with contextlib.suppress(OSError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        _write_json(path, value)
+        write_atomically(_note_path(topic, key), json.dumps(value))
 
 
 def _note_path(topic: str, key: str) -> Path:
@@ -202,13 +200,6 @@ def _read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError):
         return None
-
-
-def _write_json(path: Path, value: object) -> None:
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        draft.write_text(json.dumps(value))
-        draft.replace(path)
 
 
 @dataclass(frozen=True)

@@ -5,19 +5,17 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import gzip
 import hashlib
 import json
 import logging
 import os
 import stat
 import time
-import uuid
-import zlib
 from collections import defaultdict
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
 
+from k2scale.atomic import write_atomically
 from k2scale.records import KillReason, Outcome, Probe
 from k2scale.runner.catalog import PACKAGE_FOLDER, named_paths
 from k2scale.runner.connection import probe_environment
@@ -88,24 +86,19 @@ class Dependencies:
         name = self._digest(reads)
         if any(kind == FILE and _changed_since(path, seen.began_ns) for kind, path in reads):
             return None
-        path, draft = self._folder / f"{name}.json.gz", self._folder / uuid.uuid4().hex
+        path = self._folder / f"{name}.json"
         try:
             if not path.exists():
-                self._folder.mkdir(parents=True, exist_ok=True)
-                draft.write_bytes(gzip.compress(json.dumps(reads).encode()))
-                draft.replace(path)
+                write_atomically(path, json.dumps(reads))
         except OSError as error:
-            with contextlib.suppress(OSError):
-                draft.unlink()
             _warn_unwritable(self._folder, error.strerror)
             return None
         return name
 
     def _holds(self, name: str) -> bool:
         try:
-            packed = (self._folder / f"{name}.json.gz").read_bytes()
-            return self._digest(json.loads(gzip.decompress(packed))) == name
-        except (EOFError, OSError, TypeError, ValueError, zlib.error):
+            return self._digest(json.loads((self._folder / f"{name}.json").read_bytes())) == name
+        except (OSError, TypeError, ValueError):
             return False
 
     def _digest(self, reads: Iterable[Sequence[str]]) -> str:
