@@ -83,7 +83,7 @@ class _Handler(BaseHTTPRequestHandler):
     def _send_wheel(self, data, fault):
         if fault == "stall":
             self.server.stalled.set()
-            self.server.resume.wait(60)
+            self.server.resume.wait()
         body = {"cut": data[:100], "corrupt": data[::-1]}.get(fault, data)
         self._send(body, length=len(data))
 
@@ -123,7 +123,7 @@ def index(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("K2SCALE_CONDA_CHANNEL", f"{server.url}/conda")
     monkeypatch.setenv("K2SCALE_WHEEL_PAGES", f"{server.url}/k2")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr("k2scale.builds.index.download._FIRST_WAIT", 0)
+    monkeypatch.setattr("k2scale.builds.index.download._WHILE_BUSY.backoff_factor", 0)
     yield server
     server.resume.set()
     server.shutdown()

@@ -5,12 +5,12 @@ import shutil
 import ssl
 import subprocess
 import threading
-import time
 from email.utils import formatdate
 
 import pytest
 from toy_repo import make_wheel
 
+from k2scale.builds.index.files import File, list_files
 from k2scale.builds.index.settings import read_settings
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
@@ -85,20 +85,68 @@ def test_links_count_from_the_base_of_a_page_after_a_redirect(index, select):
     assert select("toylib", find_links=(f"{index.url}/old/page",)).info.version == "1.0"
 
 
+def test_an_html_index_gives_all_that_a_json_one_does(index):
+    index.pages["/simple/toylib/"] = (
+        '<a href="/files/toylib-1.0%2Bcpu-py3-none-any.whl#sha256=abc" data-yanked="" '
+        'data-requires-python="&gt;=3.9" data-upload-time="2024-05-06T07:08:09Z">a label</a>'
+    )
+    url = f"{index.url}/files/toylib-1.0%2Bcpu-py3-none-any.whl"
+    assert list_files("toylib", read_settings(), max_age=0).files == {
+        "1.0+cpu": [File(url, "abc", "2024-05-06T07:08:09Z", ">=3.9", yanked=True)]
+    }
+
+
+@pytest.mark.parametrize(
+    "page", ["{", '{"error": "log in"}', '<meta name="pypi:repository-version" content="2.0">']
+)
+def test_a_page_that_cannot_be_understood_is_named(index, page):
+    index.pages["/simple/toylib/"] = page
+    with pytest.raises(UnavailableError, match="simple/toylib/ is not a package index"):
+        version_of("toylib")
+
+
 def test_retry_after_may_be_a_date(index, monkeypatch):
     waits = []
     monkeypatch.setattr("time.sleep", waits.append)
-    later = formatdate(time.time() + 25, usegmt=True)
+    monkeypatch.setattr("time.time", lambda: 1_700_000_000)
+    later = formatdate(1_700_000_025, usegmt=True)
     index.pages["/simple/toylib/"] = 429, {"Retry-After": later}
     with pytest.raises(UnavailableError, match="429"):
         version_of("toylib")
-    assert 5 < waits[0] <= 25
+    assert waits[0] == 25
+
+
+def test_a_password_stays_with_its_host_and_netrc_serves_the_next(index, monkeypatch, tmp_path):
+    def basic(login):
+        return f"Basic {base64.b64encode(login).decode()}"
+
+    with type(index)(tmp_path / "other") as other:
+        other.publish()
+        threading.Thread(target=other.serve_forever, args=(0.01,), daemon=True).start()
+        index.pages["/simple/toylib/"] = 302, {"Location": f"{other.url}/simple/toylib/"}
+        monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//me:first@") + "/simple")
+        other.authorization = basic(b"me:first")
+        with pytest.raises(UnavailableError, match="401"):
+            version_of("toylib")
+        (tmp_path / ".netrc").write_text("machine 127.0.0.1 login me password second")
+        monkeypatch.setenv("HOME", str(tmp_path))
+        other.authorization = basic(b"me:second")
+        assert version_of("toylib") == "1.0"
+        other.shutdown()
+
+
+def test_the_proxy_of_pip_is_used(index, monkeypatch):
+    page = '<a href="toylib-1.0-py3-none-any.whl"></a>'
+    index.pages[f"{index.url}/simple/toylib/"] = page  # Only a proxy is asked for a whole URL.
+    monkeypatch.setenv("PIP_PROXY", index.url)
+    assert version_of("toylib") == "1.0"
 
 
 @pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl for a certificate")
 def test_trust_in_a_host_does_not_follow_its_redirect(index, monkeypatch, tmp_path):
     key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
     command = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
+    command += " -addext subjectAltName=IP:127.0.0.1"
     subprocess.run([*command.split(), "-keyout", key, "-out", certificate], check=True)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(certificate, key)
@@ -113,4 +161,8 @@ def test_trust_in_a_host_does_not_follow_its_redirect(index, monkeypatch, tmp_pa
             version_of("toylib")
         monkeypatch.setenv("PIP_TRUSTED_HOST", f"{first} {second}")
         assert version_of("toylib") == "1.0"
+        monkeypatch.delenv("PIP_TRUSTED_HOST")
+        monkeypatch.setenv("PIP_CERT", str(certificate))
+        other.publish(version="2.0")
+        assert version_of("toylib") == "2.0"
         other.shutdown()

@@ -82,11 +82,14 @@ def test_a_wheel_that_changed_on_disk_is_a_new_build(index, select, evaluate, tm
     assert str(tmp_path) not in repr(second.info)
 
 
-def test_an_index_password_is_used_and_never_stored(index, select, monkeypatch, cache):
+@pytest.mark.parametrize(
+    ("login", "sent"), [("me:hunter2", b"me:hunter2"), ("hunter2", b"hunter2:")]
+)
+def test_an_index_login_is_used_and_never_stored(index, select, monkeypatch, cache, login, sent):
     index.publish("helper")
     index.publish(requires=["helper"])
-    index.authorization = f"Basic {base64.b64encode(b'me:hunter2').decode()}"
-    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", "//me:hunter2@") + "/simple")
+    index.authorization = f"Basic {base64.b64encode(sent).decode()}"
+    monkeypatch.setenv("PIP_INDEX_URL", index.url.replace("//", f"//{login}@") + "/simple")
     assert select("toylib").info.version == "1.0"
     kept = [*cache.glob("notes/*"), *cache.glob("logs/*"), *cache.glob("*/*/*.json")]
     assert kept

@@ -10,9 +10,8 @@ import time
 from collections.abc import Sequence
 from dataclasses import astuple, dataclass
 from functools import cached_property
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import unquote, urldefrag, urljoin, urlsplit
+from urllib.parse import unquote, urldefrag, urlsplit
 
 from packaging.utils import canonicalize_name
 
@@ -100,7 +99,7 @@ def _read(url: str, settings: IndexSettings, max_age: float, is_index: bool) -> 
     files = [File(each.as_uri()) for each in sorted(path.glob("*"))] if path.is_dir() else []
     page = path / "index.html" if path.is_dir() else path
     if page.is_file():
-        files = _parse_html(page.as_uri(), page.read_text(errors="replace")) + files
+        files = _parse(page.as_uri(), page.read_text(errors="replace")) + files
     return files
 
 
@@ -116,7 +115,7 @@ def _read_server(url: str, settings: IndexSettings, max_age: float, is_index: bo
         # An index answers so for a package that it does not have.
         if page is None and not is_index:
             raise UnavailableError(f"Cannot fetch {redact(url)}: the server answers 404 Not Found.")
-        files = _parse(page.url, page.text) if page else []
+        files = _parse(*page) if page else []
     except UnavailableError as error:
         if not known:
             raise
@@ -127,47 +126,21 @@ def _read_server(url: str, settings: IndexSettings, max_age: float, is_index: bo
 
 
 def _parse(url: str, text: str) -> list[File]:
-    if not text.lstrip().startswith("{"):
-        return _parse_html(url, text)
+    import pypi_simple as simple  # Slow to import, and a cached build needs none.
+
     try:
-        return [
-            File(
-                urldefrag(urljoin(url, each["url"])).url,
-                each.get("hashes", {}).get("sha256"),
-                each.get("upload-time"),
-                each.get("requires-python"),
-                bool(each.get("yanked")),
-            )
-            for each in json.loads(text)["files"]
-        ]
-    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        if text.lstrip().startswith("{"):
+            packages = simple.ProjectPage.from_json_data(json.loads(text), url).packages
+            times = [p.upload_time.isoformat() if p.upload_time else None for p in packages]
+        else:
+            links = simple.RepositoryPage.from_html(text, url).links
+            packages = [simple.DistributionPackage.from_link(link) for link in links]
+            times = [link.get_str_attrib("data-upload-time") for link in links]
+    except (ValueError, simple.UnsupportedRepoVersionError) as error:
         raise UnavailableError(
             f"{redact(url)} is not a package index. Check your index settings."
         ) from error
-
-
-def _parse_html(url: str, text: str) -> list[File]:
-    files = []
-
-    class Links(HTMLParser):
-        base: str | None = None
-
-        def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-            values = dict(attrs)
-            if tag == "base" and (href := values.get("href")):
-                self.base = self.base or urljoin(url, href)
-            if tag == "a" and (href := values.get("href")):
-                target, fragment = urldefrag(urljoin(self.base or url, href))
-                algorithm, _, value = fragment.partition("=")
-                files.append(
-                    File(
-                        target,
-                        value if algorithm == "sha256" else None,
-                        values.get("data-upload-time"),
-                        values.get("data-requires-python"),
-                        "data-yanked" in values,
-                    )
-                )
-
-    Links().feed(text)
-    return files
+    return [
+        File(urldefrag(p.url).url, p.digests.get("sha256"), when, p.requires_python, p.is_yanked)
+        for p, when in zip(packages, times, strict=True)
+    ]
