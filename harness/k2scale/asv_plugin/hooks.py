@@ -43,7 +43,7 @@ def install_hooks() -> None:
     # The host names of CI runners and cluster nodes change from run to run.
     if name := os.environ.get("K2SCALE_MACHINE"):
         Machine.hardcoded_machine_name = re.sub(r"[^\w.-]", "_", name)
-    logging.getLogger("httpx").setLevel(logging.WARNING)
+    logging.getLogger("urllib3").setLevel(logging.WARNING)
     for handler in logging.getLogger().handlers:
         handler.addFilter(_fill_in_message)
 
