@@ -5,7 +5,7 @@ from packaging.version import Version
 from toy_repo import make_wheel
 
 from k2scale.builds.env.installed import Origin
-from k2scale.builds.index.flavours import Card
+from k2scale.builds.index.flavours import Card, Flavour
 from k2scale.builds.index.releases import Catalog
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
@@ -190,6 +190,44 @@ def test_a_build_that_the_card_cannot_run_is_refused_before_any_download(
     with pytest.raises(UnavailableError, match=advice):
         chosen(device="cuda:0", **flags).provision(Progress())
     assert index.downloads == []
+
+
+@pytest.mark.parametrize(
+    ("torch", "runs"),
+    [
+        ("2.7.1+cu126", True),
+        ("2.7.1+cu128", False),
+        ("2.8.0", True),
+        ("2.10.0+cu128", True),
+        ("2.11.0+cu128", False),
+        ("2.11.0+cu126", True),
+        ("2.11.0", False),
+    ],
+)
+def test_the_kernels_for_a_v100_depend_on_torch_as_well_as_cuda(index, page, card, torch, runs):
+    flavour = Flavour.of_torch(Version(torch))
+    page([NEW], [f"cuda{flavour.cuda}.torch{flavour.torch}"])
+    index.publish("torch", torch)
+    card("7.0", "13.0")
+    pin = (f"torch=={torch}",)
+    for flags in ({"needs": pin}, {"requirements": pin, "nightly": False}):
+        problem = chosen(device="cuda:0", **flags).problem
+        assert problem is None if runs else "no kernels" in problem
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda:0"])
+def test_a_flavour_is_not_paired_with_a_torch_of_another_abi(index, page, card, device):
+    page([NEW], CUDA)
+    card("9.0", "13.0")
+    links = (f"{index.url}/k2/cuda.html",)
+    flags = {"nightly": False, "find_links": links, "device": device}
+    version = f"{NEW}+cuda12.6.torch2.6.0"
+    with pytest.raises(UnavailableError, match=r"C\+\+ ABI \(give --needs torch==2.6.0\+cu126"):
+        chosen(k2=(version,), **flags).provision(Progress())
+    assert index.downloads == []
+    assert versions([chosen(needs=("torch==2.6.0+cu126",), **flags)]) == [version]
+    # Here the CUDA differs from that of PyPI's torch too, but the ABI does not.
+    assert chosen(k2=(f"{NEW}+cuda12.8.torch2.7.1",), **flags).problem is None
 
 
 def test_a_build_without_cuda_is_refused_for_a_card(index, page):

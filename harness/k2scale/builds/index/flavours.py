@@ -13,7 +13,7 @@ from k2scale.worker.nvidia import DriverError, newest_cuda
 
 _LOCAL_VERSION = re.compile(r"([a-z]+)(\d+(?:\.\d+)*)?\.torch(\d.*)")
 
-# Both tables follow torch's release notes, newest first.
+# Both tables follow torch's build scripts and release notes, newest first.
 _CUDA_OF_TORCH = {
     "2.11": "13.0",
     "2.8": "12.8",
@@ -25,14 +25,16 @@ _CUDA_OF_TORCH = {
 }
 """From each torch on, the CUDA of its wheel on PyPI."""
 _KERNELS = {
-    "13.0": ("7.5", 12),
-    "12.8": ("7.0", 12),
-    "12.0": ("5.0", 9),
-    "11.8": ("3.7", 9),
-    "11.0": ("3.7", 8),
-    "0": ("3.7", 7),
+    ("13.0", "0"): ("7.5", 12),
+    ("12.8", "2.11"): ("7.5", 12),
+    ("12.8", "2.8"): ("7.0", 12),
+    ("12.8", "0"): ("7.5", 12),
+    ("12.0", "0"): ("5.0", 9),
+    ("11.8", "0"): ("3.7", 9),
+    ("11.0", "0"): ("3.7", 8),
+    ("0", "0"): ("3.7", 7),
 }
-"""From each CUDA on, the lowest compute capability and the highest major one that torch serves."""
+"""From each CUDA and torch on, the lowest compute capability and the highest major one served."""
 _FIRST_COMPATIBLE = Version("11")
 """From here on, a driver also runs the later minor versions of its CUDA."""
 
@@ -56,6 +58,22 @@ class Flavour:
         except InvalidVersion:
             return None
 
+    @classmethod
+    def of_torch(cls, torch: Version) -> Flavour:
+        """That of a torch such as 2.0.1+cu118, or with no `+` that of its wheel on PyPI."""
+        number = Version(torch.public)
+        if torch.local is None:
+            cuda = next(v for k, v in _CUDA_OF_TORCH.items() if torch.release >= Version(k).release)
+            return cls("cuda", Version(cuda), number)
+        match = re.match(r"cu(\d+)(\d)", torch.local)
+        toolkit = Version(f"{match[1]}.{match[2]}") if match else None
+        return cls("cuda" if toolkit else torch.local, toolkit, number)
+
+    @property
+    def has_cxx11_abi(self) -> bool:
+        """torch 2.6 moved to that ABI for CUDA 12.6 alone, and 2.7 did so for all its builds."""
+        return self.torch.release >= (2, 7) or bool(self.cuda and self.cuda.release >= (12, 6))
+
     @property
     def cuda(self) -> Version | None:
         return self.toolkit if self.platform == "cuda" else None
@@ -66,15 +84,6 @@ class Flavour:
         if self.cuda:
             return f"{self.torch}+cu{self.cuda.major}{self.cuda.minor}"
         return f"{self.torch}+{self.platform}{self.toolkit or ''}"
-
-
-def cuda_of_torch(torch: Version) -> Version | None:
-    """The CUDA in a version such as 2.0.1+cu118, or else that of this torch on PyPI."""
-    if torch.local:
-        match = re.match(r"cu(\d+)(\d)", torch.local)
-        return Version(f"{match[1]}.{match[2]}") if match else None
-    number = Version(torch.base_version)
-    return next(Version(cuda) for first, cuda in _CUDA_OF_TORCH.items() if number >= Version(first))
 
 
 @dataclass(frozen=True)
@@ -94,13 +103,20 @@ class Card:
         except (UnavailableError, DriverError):
             return None
 
-    def objection(self, cuda: Version) -> str | None:
-        """Why a build for that CUDA cannot run here. Completes "This release ..."."""
-        lowest, highest = next(ends for first, ends in _KERNELS.items() if cuda >= Version(first))
+    def objection(self, flavour: Flavour) -> str | None:
+        """Why a build of that flavour cannot run here. Completes "This release ..."."""
+        cuda, torch = flavour.cuda, flavour.torch
+        if cuda is None:
+            return "was built without CUDA"
+        lowest, highest = next(
+            ends
+            for (first_cuda, first_torch), ends in _KERNELS.items()
+            if cuda >= Version(first_cuda) and torch.release >= Version(first_torch).release
+        )
         if self.capability < Version(lowest) or self.capability.major > highest:
             return (
-                f"is built for CUDA {cuda}, with no kernels for this {self.name} "
-                f"(compute capability {self.capability})"
+                f"is built for CUDA {cuda}, under which torch {torch} has no kernels for this "
+                f"{self.name} (compute capability {self.capability})"
             )
         compatible = cuda >= _FIRST_COMPATIBLE and cuda.major == self.driver_cuda.major
         if cuda > self.driver_cuda and not compatible:
@@ -112,6 +128,6 @@ class Card:
         usable = [
             (torch, cuda)
             for torch, cuda in _CUDA_OF_TORCH.items()
-            if torch != "0" and not self.objection(Version(cuda))
+            if torch != "0" and not self.objection(Flavour.of_torch(Version(torch)))
         ]
         return max(usable, key=lambda each: Version(each[1]) <= self.driver_cuda, default=None)

@@ -8,7 +8,6 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -19,7 +18,7 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.env import installed
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
-from k2scale.builds.index.flavours import Card, Flavour, cuda_of_torch
+from k2scale.builds.index.flavours import Card, Flavour
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
 from k2scale.builds.requirements import is_pinned, needs_of
@@ -102,13 +101,13 @@ class Release:
         return Flavour("cuda" if cuda else "cpu", cuda, Version(origin.torch))
 
     @cached_property
-    def torch_cuda(self) -> Version | None:
-        """The CUDA of the torch that it would be installed with."""
+    def torch(self) -> Flavour | None:
+        """The build of torch that it would be installed with."""
         if self.package == "torch":
-            return cuda_of_torch(self.version)
+            return Flavour.of_torch(self.version)
         if self.built_for is None:
             return None
-        return cuda_of_torch(k2_quirks.torch_pin(needs_of(self.sources)) or self.built_for.torch)
+        return Flavour.of_torch(k2_quirks.torch_pin(needs_of(self.sources)) or self.built_for.torch)
 
     @cached_property
     def refuses_needs(self) -> bool:
@@ -140,24 +139,30 @@ class Release:
             return f"was built against torch {built.torch_build}, which --needs rules out"
         if built and built.torch.is_devrelease and not any(n.name == "torch" for n in needs):
             return f"pins torch {built.torch}, a nightly build that no index keeps"
-        return self.device_problem
+        return self.torch_problem
 
     @cached_property
-    def device_problem(self) -> str | None:
-        built, torch = self.built_for, self.torch_cuda
-        if self.sources.device == "cpu" or (built is None and self.package != "torch"):
+    def torch_problem(self) -> str | None:
+        """It must link against the torch that it gets, and on a card both must have kernels."""
+        torch = self.torch
+        if torch is None:
             return None
-        if torch is None or (built and built.cuda is None):
-            return "was built without CUDA"
-        own = (built and built.cuda) or torch
-        if self.card and (objection := self.card.objection(own) or self.card.objection(torch)):
-            return objection
-        if built and own.major != torch.major:
-            return (
-                f"is built for CUDA {own}, but the index's torch {built.torch} for {torch} (give "
-                f"--needs torch=={built.torch_build}, and a page that has it as --find-links)"
-            )
-        return None
+        built = self.built_for or torch
+        difference = "C++ ABI" if built.has_cxx11_abi != torch.has_cxx11_abi else None
+        if self.sources.device != "cpu":
+            if built.cuda is None or torch.cuda is None:
+                return "was built without CUDA"
+            if self.card and (
+                objection := self.card.objection(built) or self.card.objection(torch)
+            ):
+                return objection
+            if built.cuda.major != torch.cuda.major:
+                difference = "CUDA"
+        return difference and (
+            f"is built against torch {built.torch_build}, but would get {torch.torch_build}, of "
+            f"another {difference} (give --needs torch=={built.torch_build}, and a page that has "
+            "it as --find-links)"
+        )
 
     @property
     def fit(self) -> tuple[bool, ...]:
@@ -168,7 +173,7 @@ class Release:
             not self.problem,
             not flavour or flavour.platform == self.sources.device.partition(":")[0],
             not flavour or flavour.platform in ("cpu", "cuda"),
-            not cuda or cuda == self.torch_cuda,
+            not cuda or not self.torch or cuda == self.torch.cuda,
             not cuda or not self.card or cuda <= self.card.driver_cuda,
         )
 
@@ -290,8 +295,8 @@ class Catalog:
             )
 
     def candidate(self, release: Release, extras: Iterable[str] = ()) -> Candidate:
-        """If the device rules it out, its refusal names a build that would run."""
-        if release.problem and release.problem == release.device_problem:
+        """If the device or its torch rules it out, its refusal names a build that would run."""
+        if release.problem and release.problem == release.torch_problem:
             return release.candidate(extras, self._what_would_run or _OWN_INSTALLATION)
         return release.candidate(extras)
 
@@ -304,7 +309,7 @@ class Catalog:
         card = Card.of(self.sources.device)
         for each in reversed(current):
             flavour = each.flavour
-            if card and flavour and flavour.cuda and not card.objection(flavour.cuda):
+            if card and flavour and not card.objection(flavour):
                 return (
                     f"{flag}{each.version} --needs torch=={flavour.torch_build} would run, "
                     "given a page that has that torch as --find-links."
@@ -317,7 +322,8 @@ class Catalog:
 
     def not_found(self, name: str) -> K2ScaleError:
         usable = [each for each in self.releases if not each.problem] or self.releases
-        nearest = _nearest(name, [each.version for each in usable])
+        numbers = tuple(map(int, re.findall(r"\d{1,18}", name)))
+        nearest = ([r for r in usable if r.version.release <= numbers] or usable)[-1].version
         error = unknown(f"{self.package} version", name, [str(nearest)])
         if self.failures:
             return UnavailableError(f"{error} The list is incomplete: {self.failures[0]}")
@@ -325,20 +331,3 @@ class Catalog:
         return BadInputError(
             f"{error} `k2scale versions` lists them, and {more}--find-links adds more."
         )
-
-
-def _nearest(name: str, versions: Sequence[Version]) -> Version:
-    """By number, the leading one first. Of those equally near, the newest."""
-
-    def numbers(text: str) -> list[int]:
-        return [int(each) for each in re.findall(r"\d{1,18}", text)]
-
-    wanted = numbers(name)
-    if not wanted:
-        return versions[-1]
-
-    def distance(version: Version) -> list[int]:
-        pairs = zip_longest(wanted, numbers(str(version)), fillvalue=0)
-        return [abs(given - offered) for given, offered in pairs][: len(wanted)]
-
-    return min(reversed(versions), key=distance)
