@@ -6,7 +6,7 @@
 #include <unistd.h>
 
 typedef unsigned long long bytes;
-enum { NO_DEVICE = 100, MISMATCH = 803, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, WRONG_VERSION = 25 };
+enum { NOT_INITIALIZED = 3, NO_DEVICE = 100, MISMATCH = 803, NOT_SUPPORTED = 3, INSUFFICIENT_SIZE = 7, WRONG_VERSION = 25 };
 static const bytes MIB = 1 << 20, RESERVED = 500;
 
 static bytes mib(const char *name) { return getenv(name) ? atoll(getenv(name)) * MIB : 0; }
@@ -15,9 +15,22 @@ static const char *visible(void) {
   return getenv("CUDA_VISIBLE_DEVICES") ? getenv("CUDA_VISIBLE_DEVICES") : "0,1";
 }
 
-int cuInit(unsigned flags) { return getenv("FAKE_BROKEN") ? MISMATCH : *visible() ? 0 : NO_DEVICE; }
+/* As with the real driver, a fork of the process that initialised it cannot use it. */
+static pid_t owner;
+
+int cuInit(unsigned flags) {
+  if (!owner) owner = getpid();
+  if (owner != getpid()) return NOT_INITIALIZED;
+  return getenv("FAKE_BROKEN") ? MISMATCH : *visible() ? 0 : NO_DEVICE;
+}
+
 int cuDriverGetVersion(int *version) { *version = 12040; return 0; }
-int cuDeviceGetCount(int *count) { *count = (strlen(visible()) + 1) / 2; return 0; }
+
+int cuDeviceGetCount(int *count) {
+  *count = (strlen(visible()) + 1) / 2;
+  return owner == getpid() ? 0 : NOT_INITIALIZED;
+}
+
 int cuDeviceGet(int *card, int ordinal) { *card = visible()[2 * ordinal] - '0'; return 0; }
 int cuDeviceTotalMem_v2(size_t *total, int card) { *total = (16 + 64 * card) * 1024 * MIB; return 0; }
 

@@ -210,6 +210,24 @@ def test_a_probe_is_oom_once_it_passes_the_cards_budget(cli, driver_env, tmp_pat
     assert fails["outcome"] == "oom"
 
 
+@pytest.mark.parametrize(("starts_cuda", "imports"), [(False, [1, 1, 1]), (True, [3, 4, 5])])
+def test_probes_share_one_import_unless_it_starts_cuda(
+    driver, driver_env, plain_build, tmp_path, starts_cuda, imports
+):
+    (tmp_path / "site").mkdir()
+    trail = tmp_path / "trail"
+    library = f"import ctypes\nprint('imported', file=open({str(trail)!r}, 'a'), flush=True)\n"
+    library += "ctypes.CDLL('libcuda.so.1').cuInit(0)" * starts_cuda
+    (tmp_path / "site" / "library.py").write_text(library)
+    (tmp_path / "fill.py").write_text("import library" + FILL)
+    env = {name: str(value) for name, value in driver_env.items()}
+    build = replace(plain_build, env={**env, "PYTHONPATH": str(tmp_path / "site")})
+    with Prober(build, experiment(tmp_path / "fill.py", timeout=600, device="cuda:0")) as prober:
+        for size, count in enumerate(imports, 1):
+            assert prober.probe(size).outcome is Outcome.OK
+            assert trail.read_text().count("imported") == count
+
+
 def test_scale_gives_the_cards_memory(cli, driver_env, tmp_path):
     (tmp_path / "fill.py").write_text(FILL)
     flags = ["--python", sys.executable, "--device", "cuda", "--from", 64, "--to", 1024, "--json"]

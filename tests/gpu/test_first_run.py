@@ -57,6 +57,16 @@ def test_it_checks_that_a_library_is_measured_on_the_card_and_keeps_a_budget(fir
     assert "Under 3.0 GiB: oom" in checks[3]["detail"]
 
 
+def test_torch_is_not_imported_again_for_each_probe(first_run, tmp_path):
+    folder, trail = Path(__file__).parent, tmp_path / "trail"
+    noting = f"\nprint('imported', file=open({str(trail)!r}, 'a'), flush=True)"
+    (tmp_path / "torch.py").write_text((folder / "stand_in" / "torch.py").read_text() + noting)
+    first_run("torch-index", "--to", "4096", python=(), PYTHONPATH=f"{folder}:{tmp_path}")
+    # One for each of the two checks, one for `scale` and one for `limit`.
+    assert trail.read_text().count("imported") == 4
+    assert len(Store(tmp_path / "results").read(Probe)) > 8
+
+
 def test_a_broken_library_fails_its_check_and_the_rest_still_runs(first_run, tmp_path):
     (tmp_path / "torch.py").write_text("raise OSError('libcudnn.so.9: cannot open')")
     (tmp_path / "fill.py").write_text(FILL)
@@ -68,7 +78,7 @@ def test_a_broken_library_fails_its_check_and_the_rest_still_runs(first_run, tmp
 
 
 def test_it_stops_on_time_and_stores_no_false_timeout(first_run, tmp_path):
-    write_workload(tmp_path, "import time\ndef run(size): time.sleep(100 * (size > 1))")
+    write_workload(tmp_path, "import time\ndef run(size): time.sleep(3600 * (size > 1))")
     done = first_run("toy.py", "--device", "cpu", "--to", "16", "--minutes", "0.05")
     assert (done.returncode, "The time ran out" in done.stdout) == (0, True)
     assert {probe.size for probe in Store(tmp_path / "results").read(Probe)} <= {1}

@@ -178,6 +178,8 @@ class WorkerHost:
     def __init__(self, build: Build, workload: Declaration, device: str, limits: Budget) -> None:
         self._build, self._workload, self._limits = build, workload, limits
         self._device = device
+        on_a_card = () if device == "cpu" else workload.constants.get("GPU_PRELOAD", ())
+        self._preload = [*workload.preload, *on_a_card]
         self._connection: Connection | None = None
         self._answering = False
         self.opening = Transcript()
@@ -240,16 +242,19 @@ class WorkerHost:
             "path": str(workload.path),
             "source": workload.source,
             "device": self._device,
-            # An import may create a CUDA context, which no fork could use.
-            "preload": workload.preload if self._device == "cpu" else [],
+            "preload": self._preload,
             "search_path": [] if is_shipped(workload) else [str(workload.path.parent)],
         }
         budget = max(available_memory(), _QUESTION_BYTES)
         self.opening = seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)
-        if "ready" not in seen.last or not self._connection.alive:
-            self.close()
+        if "ready" in seen.last and self._connection.alive:
+            return self._connection
+        self.close()
+        if self._device == "cpu" or not self._preload:
             raise CannotRunError(why_it_ended(seen))
-        return self._connection
+        # An import has failed or started CUDA, so each probe must import for itself.
+        self._preload = []
+        return self._connect()
 
 
 def why_it_ended(seen: Transcript) -> str:

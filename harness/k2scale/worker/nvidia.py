@@ -81,6 +81,14 @@ def visible_gpus() -> list[Gpu]:
     return [_describe(cuda, ordinal) for ordinal in range(_number(cuda, "cuDeviceGetCount"))]
 
 
+def has_started() -> bool:
+    """Whether something in this process has initialised CUDA. Asking does not."""
+    with contextlib.suppress(DriverError):
+        _number(_load(_CUDA_LIBRARY), "cuDeviceGetCount")
+        return True
+    return False
+
+
 def _describe(cuda: ctypes.CDLL, ordinal: int) -> Gpu:
     handle = _number(cuda, "cuDeviceGet", ordinal)
     major = _number(cuda, "cuDeviceGetAttribute", _CAPABILITY_MAJOR, handle)

@@ -74,6 +74,11 @@ def serve(channel: Channel) -> NoReturn:
         sys.path[:0] = opening["search_path"]
         reads.follow(channel.send_read)
         _preload(channel, opening["preload"], opening.get("shared", False))
+        if opening["device"] != "cpu" and opening["preload"]:
+            from k2scale.worker.nvidia import has_started
+
+            if has_started():
+                raise RuntimeError("an import has started CUDA, which no fork could then use")
         reads.note_shared_libraries()
         # Cached bytecode would hide an edit that keeps a file's size, within the same second.
         sys.dont_write_bytecode |= bool(opening["search_path"])

@@ -15,6 +15,7 @@ UNIT = "stored entries"
 VERSION = 1
 LIBRARY = {"cpu": "scipy", "cuda": "CuPy"}
 PRELOAD = ("numpy",)
+GPU_PRELOAD = ("cupyx.scipy.sparse",)
 WARM_UP_SIZE = 1000
 
 Matrix = Any
