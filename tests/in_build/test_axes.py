@@ -20,8 +20,10 @@ CASES = [
     ("total_scores", LATTICES),
     ("total_scores", {**LATTICES, "semiring": "tropical"}),
     ("nbest", {**LATTICES, "paths": 20}),
+    ("nbest", {**LATTICES, "paths": 20, "intersect": True, "chunk": 16}),
     ("ctc_loss", SPEECH),
     *(("rnnt_loss", {**SPEECH, "loss": loss}) for loss in ("simple", "smoothed", "pruned")),
+    ("rnnt_loss", {**SPEECH, "joiner": 16}),
     ("rnnt_decode", GRAPH),
     ("rnnt_decode", {**GRAPH, "arcs": 3, "context": 3}),
 ]
@@ -109,6 +111,38 @@ def test_a_path_with_wrong_scores_or_words_is_caught(run_workload, name, options
     fsa = probe.result.fsa if name == "nbest" else probe.result
     setattr(fsa, attribute, getattr(fsa, attribute) + 1)
     assert_caught(probe, r"lattice 0|[Ss]tream 0")
+
+
+def spy(monkeypatch, name):
+    """The arguments of each call of a function of k2."""
+    calls, function = [], getattr(k2, name)
+
+    def noting(*arguments, **options):
+        calls.append(arguments)
+        return function(*arguments, **options)
+
+    monkeypatch.setattr(k2, name, noting)
+    return calls
+
+
+@pytest.mark.skipif(not hasattr(k2, "rnnt_loss_pruned"), reason="too old")
+def test_a_joiner_prunes_tensors_of_its_own_width_and_is_checked(run_workload, monkeypatch):
+    calls = spy(monkeypatch, "do_rnnt_pruning")
+    run_workload("rnnt_loss", 3, **SPEECH)
+    probe = run_workload("rnnt_loss", 3, **SPEECH, joiner=512)
+    assert [(am.shape[-1], lm.shape[-1]) for am, lm, _ in calls] == [(10, 10), (512, 512)]
+    probe.inputs.joiner.decoded.grad[-1] = 0
+    assert_caught(probe, "gradient of utterance 2")
+    with pytest.raises(ValueError, match="no joiner"):
+        probe.workload.check_options(**SPEECH, loss="simple", joiner=512)
+
+
+@pytest.mark.skipif(not hasattr(k2, "Nbest"), reason="too old")
+def test_paths_meet_their_lattices_a_chunk_at_a_time(run_workload, monkeypatch):
+    calls = spy(monkeypatch, "intersect_device")
+    probe = run_workload("nbest", 3, frames=30, paths=40, intersect=True)
+    assert probe.counts["paths"] == 120
+    assert [sentences.shape[0] for _, sentences, _ in calls] == [50, 50, 20]
 
 
 def test_a_path_that_is_not_the_best_is_caught(run_workload):
