@@ -2,7 +2,6 @@ import os
 import resource
 import subprocess
 import sys
-import time
 
 import pytest
 
@@ -69,7 +68,7 @@ def test_a_killed_installation_leaves_no_half_build(index, select, evaluate, cac
     index.publish(requires=["helper"])
     index.faults = [None, "stall"]
     with subprocess.Popen([*EXEC, ""]) as process:
-        assert index.stalled.wait(60)
+        assert index.stalled.wait(600)
         process.kill()
     index.resume.set()
     assert builds_in(cache)
@@ -79,11 +78,19 @@ def test_a_killed_installation_leaves_no_half_build(index, select, evaluate, cac
 def test_racing_processes_install_once(index):
     index.publish()
     index.faults = ["stall"]
-    racers = [subprocess.Popen([*EXEC, "import toylib"]) for _ in range(3)]
-    assert index.stalled.wait(60)
-    time.sleep(0.5)
-    index.resume.set()
-    assert [racer.wait() for racer in racers] == [0, 0, 0]
+    script = (
+        "from k2scale.builds.select import Progress, Sources, select_builds\n"
+        "progress = Progress()\n"
+        "progress.doing = lambda activity: print(activity, flush=True)\n"
+        "next(select_builds(Sources(requirements=('toylib==1.0',)), progress))"
+    )
+    with subprocess.Popen([*EXEC, "import toylib"]) as first:
+        assert index.stalled.wait(600)
+        with subprocess.Popen([sys.executable, "-c", script], stdout=subprocess.PIPE) as second:
+            activity = second.stdout.readline()
+            index.resume.set()
+    assert activity.startswith(b"Waiting for another process")
+    assert [first.returncode, second.returncode] == [0, 0]
     assert len(index.downloads) == 1
 
 

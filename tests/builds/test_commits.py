@@ -2,7 +2,6 @@ import re
 import shutil
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -131,13 +130,11 @@ def test_a_build_command_ends_when_k2scale_is_killed(repo, tmp_path):
     repo.commit()
     pipe = tmp_path / "pipe"
     subprocess.run(["mkfifo", pipe], check=True)
-    flags = ["--repo", repo.path, "--build", f"sleep 120 > '{pipe}' & wait"]
+    flags = ["--repo", repo.path, "--build", f"(sleep 600; echo survived) > '{pipe}' & wait"]
     command = [sys.executable, "-m", "k2scale", "exec", *flags, "--", "true"]
-    with subprocess.Popen(command) as process, pipe.open() as held_by_sleep:
+    with subprocess.Popen(command) as process, pipe.open() as held_by_the_build:
         process.kill()
-        killed = time.monotonic()
-        held_by_sleep.read()
-    assert time.monotonic() - killed < 100
+        assert held_by_the_build.read() == ""
 
 
 def test_with_no_index_a_commit_builds_with_the_pip_of_its_python(index, tmp_path):
@@ -179,16 +176,16 @@ def test_commits_are_built_at_one_path_and_one_at_a_time(repo, tmp_path):
     assert first == second
 
 
-def test_a_slow_build_shows_its_last_line(repo, monkeypatch):
+def test_a_slow_build_shows_its_last_line(repo, monkeypatch, tmp_path):
     monkeypatch.setattr("k2scale.builds.process._REPORT_SECONDS", 0.05)
-    monkeypatch.setattr("k2scale.builds.git.commits._NOTE_SECONDS", 0.2)
+    monkeypatch.setattr("k2scale.builds.git.commits._NOTE_SECONDS", 0.05)
     repo.commit()
-    notes = []
+    shown, line = tmp_path / "shown", "[ 45%] Building fsa.o"
     progress = Progress()
-    progress.note = notes.append
-    command = f"echo '[ 45%] Building fsa.o'; sleep 1; {BUILD_COMMAND}"
-    history(repo, command).candidates[-1].provision(progress)
-    assert any(note.endswith("[ 45%] Building fsa.o") for note in notes)
+    progress.note = lambda note: note.endswith(line) and shown.touch()
+    wait = f"timeout 600 sh -c 'until test -e {shown}; do sleep 0.05; done'"
+    history(repo, f"echo '{line}'; {wait}; {BUILD_COMMAND}").candidates[-1].provision(progress)
+    assert shown.exists()
 
 
 @pytest.mark.skipif(not shutil.which("cc"), reason="needs a C compiler")
