@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.machine import card_name, require_device
+from k2scale.runner.machine import find_gpu, require_device, this_machine
 from k2scale.units import GIB, MIB
 from k2scale.worker import nvidia
 
@@ -16,7 +16,7 @@ def test_a_malformed_device_is_bad_input(text):
 
 def test_the_cpu_needs_no_driver():
     assert require_device(" CPU ") == "cpu"
-    assert card_name("cpu") is None
+    assert this_machine("cpu").gpu is None
 
 
 def test_cuda_with_no_gpu_exits_with_3_and_one_line(cli):
@@ -39,7 +39,7 @@ def test_cuda_means_the_first_card(driver):
 
 def test_cards_are_numbered_as_cuda_visible_devices_says(driver, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "1")
-    assert card_name("cuda:0") == "Large Card"
+    assert find_gpu("cuda:0").name == "Large Card"
     with pytest.raises(UnavailableError, match=r"DEVICES='1'\. Choose from: cuda:0 \(Large Card\)"):
         require_device("cuda:1")
 

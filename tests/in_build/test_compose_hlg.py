@@ -8,6 +8,7 @@ from k2scale.graphs.lg import make_lg
 from k2scale.workloads import _adapter, compose_hlg
 
 OPTIONS = {"tokens": 9, "topo": "standard", "lg": "lexicon", "algorithm": "auto", "engine": "k2"}
+DEFAULTS = {**OPTIONS, "tokens": 500, "device": "cpu"}
 WAYS = [{"algorithm": "host"}, {"algorithm": "device"}, {"engine": "openfst"}]
 # Unsorted, with a dead end, two final arcs from one state, and several tokens into state 0.
 OWN_LG = """\
@@ -39,9 +40,10 @@ def test_the_result_has_the_arcs_counted_beforehand(run_workload, lg, size, topo
 
 
 def test_the_dense_lg_of_ten_states_gives_its_known_size():
-    assert compose_hlg.counts(10, lg="dense") == {"arcs": 2_510_511}
-    assert compose_hlg.stages(10, lg="dense") == [("index-ragged", {"axes": 2}, 2_510_511)]
-    assert compose_hlg.stages(10, lg="dense", engine="openfst") == []
+    dense = {**DEFAULTS, "lg": "dense"}
+    assert compose_hlg.counts(10, **dense) == {"arcs": 2_510_511}
+    assert compose_hlg.stages(10, **dense) == [("index-ragged", {"axes": 2}, 2_510_511)]
+    assert compose_hlg.stages(10, **{**dense, "engine": "openfst"}) == []
 
 
 @pytest.mark.parametrize("topo", ["standard", "modified"])
@@ -83,14 +85,15 @@ def test_a_size_is_rounded_up_to_whole_copies_of_a_file(run_workload, own_lg, to
 def test_a_saved_lg_gives_what_the_generated_one_does(run_workload, tmp_path):
     path = str(tmp_path / "LG.pt")
     torch.save(_adapter.to_fsa(make_lg(500)).as_dict(), path)
-    counts = compose_hlg.counts(500)
+    counts = compose_hlg.counts(500, **DEFAULTS)
     assert run_workload("compose-hlg", 500, lg=path).counts == counts
     assert run_workload("compose-hlg", 1500, lg=path).counts["arcs"] > 3 * counts["arcs"] - 3
-    assert compose_hlg.stages(500, lg=path) == compose_hlg.stages(500)
+    stages = compose_hlg.stages(500, **DEFAULTS)
+    assert compose_hlg.stages(500, **{**DEFAULTS, "lg": path}) == stages
 
 
 def test_plain_aux_labels_have_no_ragged_stage(own_lg):
-    assert compose_hlg.stages(6, lg=own_lg) == []
+    assert compose_hlg.stages(6, **{**DEFAULTS, "lg": own_lg}) == []
 
 
 def test_an_lg_with_epsilons_is_for_the_host_algorithm_alone(run_workload, tmp_path):

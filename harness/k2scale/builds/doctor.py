@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from packaging.version import Version
@@ -13,7 +14,7 @@ from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import Machine, Outcome
-from k2scale.runner.experiment import Build, Experiment, default_memory, make_budget
+from k2scale.runner.experiment import Experiment, default_memory, make_budget
 from k2scale.runner.machine import available_memory, require_device, require_gpus, this_machine
 from k2scale.runner.prober import Prober
 from k2scale.worker import nvidia
@@ -72,7 +73,7 @@ def examine(
     if sources == Sources():
         return state, []
     candidates = select_candidates(replace(sources, device=target), progress)
-    return state, [test for each in candidates for test in try_build(each, target, progress)]
+    return state, [test for each in candidates for test in _try_build(each, target, progress)]
 
 
 def survey() -> MachineState:
@@ -110,21 +111,17 @@ def _cached_k2() -> list[str]:
     return sorted({info["version"] for info in releases}, key=Version)
 
 
-def try_build(candidate: Candidate, device: str, progress: Progress) -> list[SmokeTest]:
+def _try_build(candidate: Candidate, device: str, progress: Progress) -> Iterator[SmokeTest]:
     """Run each trial workload. A build that cannot be had is a finding, not a failure."""
     try:
         build = candidate.provision(progress)
     except UnavailableError as error:
         label = f"{candidate.package} {candidate.revision.version}"
-        return [
-            SmokeTest(label, name, device, Outcome.UNSUPPORTED, str(error))
-            for name in TRIAL_WORKLOADS
-        ]
-    return [_try_workload(build, name, device, progress) for name in TRIAL_WORKLOADS]
-
-
-def _try_workload(build: Build, workload: str, device: str, progress: Progress) -> SmokeTest:
+        for name in TRIAL_WORKLOADS:
+            yield SmokeTest(label, name, device, Outcome.UNSUPPORTED, str(error))
+        return
     limits = make_budget(None, None, _TRIAL_SECONDS, device)
-    with Prober(build, Experiment(workload, limits, device=device, progress=progress)) as prober:
-        probe = prober.probe(_TRIAL_SIZE)
-    return SmokeTest(build.info.label, workload, device, probe.outcome, probe.evidence.summary)
+    for name in TRIAL_WORKLOADS:
+        with Prober(build, Experiment(name, limits, device=device, progress=progress)) as prober:
+            probe = prober.probe(_TRIAL_SIZE)
+        yield SmokeTest(build.info.label, name, device, probe.outcome, probe.evidence.summary)

@@ -31,8 +31,8 @@ def main() -> int:
     logging.basicConfig(format="warning: %(message)s")
     try:
         if sys.argv[1:2] == ["first-run"]:
-            return first_run.run(sys.argv[2:], _PlainProgress())
-        print(json.dumps(_run(_parser().parse_args())))
+            return first_run.run(_shared_flags(), sys.argv[2:], _PlainProgress())
+        print(json.dumps(_run(**vars(_parser().parse_args()))))
     except K2ScaleError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
@@ -41,44 +41,39 @@ def main() -> int:
     return 0
 
 
+def _shared_flags() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--to", dest="largest", metavar="N")
+    parser.add_argument("--device", default="cpu", help="cpu, cuda or cuda:N (%(default)s)")
+    parser.add_argument("--memory")
+    parser.add_argument("--gpu-memory")
+    parser.add_argument("--timeout", type=float, default=Budget.timeout_seconds, help="of a probe")
+    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
+    parser.add_argument("--json", action="store_true")
+    return parser
+
+
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        description="The flags are those of the k2scale command.",
-        epilog="`bare.py first-run` measures all that can run on a GPU: see its --help.",
-    )
+    parser = _shared_flags()
+    parser.description = "The flags are those of the k2scale command. The output is always JSON."
+    parser.epilog = "`bare.py first-run` measures all that can run on a GPU: see its --help."
     parser.add_argument("command", choices=("probe", "limit", "scale"))
     parser.add_argument("workload")
     parser.add_argument("--size")
     parser.add_argument("--from", dest="smallest")
-    parser.add_argument("--to", dest="largest")
     parser.add_argument("--set", action="append", default=[])
-    parser.add_argument("--device", default="cpu")
-    parser.add_argument("--memory")
-    parser.add_argument("--gpu-memory")
-    parser.add_argument("--timeout", type=float, default=Budget.timeout_seconds)
-    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
     parser.add_argument("--fresh", action="store_true")
-    parser.add_argument("--json", action="store_true", help="the output is always JSON")
     return parser
 
 
-def _run(flags: argparse.Namespace) -> dict[str, Any]:
-    settings = api.RunSettings(
-        options=parse_settings(flags.set),
-        device=flags.device,
-        memory=flags.memory,
-        gpu_memory=flags.gpu_memory,
-        timeout=flags.timeout,
-        results=flags.results,
-        fresh=flags.fresh,
-        progress=_PlainProgress(),
-    )
-    build = this_build()
-    if flags.command == "probe":
-        if flags.size is None:
+def _run(command: str, workload: str, size: str | None, **flags: Any) -> dict[str, Any]:
+    del flags["json"]
+    bounds = {end: flags.pop(end) for end in ("smallest", "largest")}
+    flags.update(options=parse_settings(flags.pop("set")), progress=_PlainProgress())
+    if command == "probe":
+        if size is None:
             raise BadInputError("probe needs --size N.")
-        return to_json(api.run_probe(flags.workload, flags.size, build=build, **settings))
-    bounds = {"smallest": flags.smallest, "largest": flags.largest}
-    if flags.command == "limit":
-        return to_json(api.find_limit(flags.workload, build=build, **bounds, **settings))
-    return api.measure_scaling(flags.workload, build=build, **bounds, **settings).to_json()
+        return to_json(api.run_probe(workload, size, build=this_build(), **flags))
+    if command == "limit":
+        return to_json(api.find_limit(workload, build=this_build(), **bounds, **flags))
+    return api.measure_scaling(workload, build=this_build(), **bounds, **flags).to_json()

@@ -18,9 +18,19 @@ _VERDICTS = {True: "passed", False: "FAILED", None: "not tried"}
 _PROBE_SECONDS = 120.0
 
 
-def run(arguments: Sequence[str], progress: Progress) -> int:
-    """Returns the exit status: 1 if a check failed."""
-    flags = vars(_parser().parse_args(arguments))
+def run(parser: argparse.ArgumentParser, arguments: Sequence[str], progress: Progress) -> int:
+    """`parser` has the flags of every command. Returns the exit status: 1 if a check failed."""
+    parser.prog = "bare.py first-run"
+    parser.description = (
+        "Check the GPU, then run scale and limit for each workload that can run here. "
+        "The same command resumes."
+    )
+    parser.add_argument("workloads", nargs="*", help="default: all the built-in ones")
+    parser.add_argument(
+        "--minutes", type=float, default=api.DEFAULT_MINUTES, help="when to stop (%(default)g)"
+    )
+    parser.set_defaults(device="cuda", timeout=_PROBE_SECONDS)
+    flags = vars(parser.parse_args(arguments))
     as_json = flags.pop("json")
     result = api.measure_machine(**flags, progress=progress)
     print(json.dumps(_to_json(result)) if as_json else _to_text(result))
@@ -29,26 +39,6 @@ def run(arguments: Sequence[str], progress: Progress) -> int:
     if all(each.obstacle for each in result.workloads):
         raise UnavailableError("No workload can run here. Use a Python with torch, CuPy or k2.")
     return 0
-
-
-def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="bare.py first-run",
-        description="Check the GPU, then run scale and limit for each workload that can run here. "
-        "The same command resumes.",
-    )
-    parser.add_argument("workloads", nargs="*", help="default: all the built-in ones")
-    parser.add_argument(
-        "--minutes", type=float, default=api.DEFAULT_MINUTES, help="when to stop (%(default)g)"
-    )
-    parser.add_argument("--device", default="cuda", help="cuda (the default), cuda:N or cpu")
-    parser.add_argument("--to", dest="largest", metavar="N")
-    parser.add_argument("--memory")
-    parser.add_argument("--gpu-memory")
-    parser.add_argument("--timeout", type=float, default=_PROBE_SECONDS, help="of one probe")
-    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
-    parser.add_argument("--json", action="store_true")
-    return parser
 
 
 def _to_json(result: FirstRun) -> dict[str, Any]:

@@ -39,7 +39,8 @@ def this_machine(device: str = "cpu") -> Machine:
     require_linux()
     model = re.search(r"^model name\s*: (.*)", read_text("/proc/cpuinfo"), re.MULTILINE)
     cpu = model[1] if model else platform.machine()
-    cores, memory, gpu = os.cpu_count() or 0, _meminfo("MemTotal"), card_name(device)
+    cores, memory = os.cpu_count() or 0, _meminfo("MemTotal")
+    gpu = None if device == "cpu" else find_gpu(device).name
     # K2SCALE_MACHINE lets identical short-lived runners count as one machine.
     name = os.environ.get("K2SCALE_MACHINE") or read_text("/etc/machine-id") or platform.node()
     identity = f"k2scale {name.strip()} {cpu} {cores} {round(memory / GIB)} {gpu}"
@@ -126,11 +127,6 @@ def parse_device(text: str) -> str:
     if not match:
         raise BadInputError(f"{text!r} is not a device. Give cpu, cuda or cuda:N, such as cuda:1.")
     return "cpu" if match[0] == "cpu" else f"cuda:{int(match[1] or 0)}"
-
-
-def card_name(device: str) -> str | None:
-    """The model of the card behind a device that `require_device` gave; None for the CPU."""
-    return None if device == "cpu" else find_gpu(device).name
 
 
 def find_gpu(device: str) -> Gpu:

@@ -5,37 +5,15 @@ from __future__ import annotations
 import contextlib
 import pickle
 import sys
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Callable, Iterator, Protocol
+from typing import Any, Callable, ContextManager, Iterator
 
 from k2scale.worker import nvidia
 
 
-class Allocator(Protocol):
-    """One library on the current card. Peaks count from the last `reset`."""
-
-    def reset(self) -> None:
-        """Give cached blocks back to the card, and forget the peaks."""
-
-    def cap(self, limit_bytes: int) -> None:
-        """Refuse to hold more than this, if the library can."""
-
-    def held_bytes(self) -> int:
-        """What the pool has taken from the card, in use or not."""
-
-    def peak_bytes(self) -> int:
-        """The most that was needed at once."""
-
-    def facts(self) -> dict[str, int]: ...
-
-    def event(self) -> Any:
-        """Wait for all of the card's work, then record and return a finished CUDA event."""
-
-    def seconds(self, start: Any, end: Any) -> float: ...
-
-
 class TorchAllocator:
-    """k2 allocates through torch, so this covers it too."""
+    """torch on the current card, and k2, which allocates through it. CuPy's class is its twin."""
 
     def __init__(self, torch: Any, ordinal: int) -> None:
         if not torch.cuda.is_available():
@@ -48,6 +26,7 @@ class TorchAllocator:
         self._cuda.init()
 
     def reset(self) -> None:
+        """Give cached blocks back to the card, and forget the peaks."""
         self._cuda.empty_cache()
         self._cuda.reset_peak_memory_stats(self._ordinal)
 
@@ -57,6 +36,7 @@ class TorchAllocator:
             self._cuda.set_per_process_memory_fraction(min(1.0, limit_bytes / total), self._ordinal)
 
     def held_bytes(self) -> int:
+        """What the pool has taken from the card, in use or not."""
         return int(self._cuda.memory_reserved(self._ordinal))
 
     def peak_bytes(self) -> int:
@@ -130,10 +110,7 @@ class CupyAllocator:
         return float(self._cuda.get_elapsed_time(start, end)) / 1000
 
 
-_ALLOCATORS: dict[str, Callable[[Any, int], Allocator]] = {
-    "torch": TorchAllocator,
-    "cupy": CupyAllocator,
-}
+_ALLOCATORS: dict[str, Any] = {"torch": TorchAllocator, "cupy": CupyAllocator}
 
 
 class Card:
@@ -150,7 +127,7 @@ class Card:
         self._budget_bytes = gpu_memory_bytes
         before = nvidia.usage(self._gpu)
         self._foreign_at_start = before.used_bytes if before else 0
-        self._allocators: dict[str, Allocator] = {}
+        self._allocators: dict[str, TorchAllocator | CupyAllocator] = {}
         self._context_bytes = 0
         self._setup_peak_bytes = 0
         self._input_bytes: int | None = None
@@ -180,15 +157,11 @@ class Card:
             # What the result check allocates is not the operation's.
             self._final_facts = self.facts()
 
-    @contextlib.contextmanager
-    def snapshot(self, path: Path) -> Iterator[None]:
+    def snapshot(self, path: Path) -> ContextManager[None]:
         """Save torch's memory snapshot of the block at `path`, where the build has one."""
         self._follow_libraries()
         torch = self._allocators.get("torch")
-        with (
-            torch.snapshot(path) if isinstance(torch, TorchAllocator) else contextlib.nullcontext()
-        ):
-            yield
+        return torch.snapshot(path) if isinstance(torch, TorchAllocator) else nullcontext()
 
     def facts(self) -> dict[str, Any]:
         """The card's part of the record. After a CUDA error, whatever can still be read."""

@@ -131,11 +131,6 @@ def require(*names: str) -> None:
             raise NotImplementedError(f"This build of k2 has no {name}.") from None
 
 
-def ctc_topo(tokens: int, modified: bool, device: str) -> Fsa:
-    require("ctc_topo")
-    return k2.ctc_topo(tokens, modified=modified, device=torch.device(device))
-
-
 def connect(fsa: Fsa) -> Fsa:
     try:
         return k2.connect(fsa)

@@ -228,5 +228,4 @@ def _moves(
 
 
 def _reading(graph: Graph, state: int, label: int) -> list[int]:
-    arcs = leaving(graph, state)
-    return [arcs[i] for i in np.flatnonzero(graph.labels[arcs.start : arcs.stop] == label)]
+    return _matching(graph.labels, leaving(graph, state), label)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,27 +19,28 @@ from k2scale.workloads._checks import leaving
 
 def find_source(name: str, tokens: int, topo: str, engine: str) -> LgSource:
     """`name` is the value of the option `lg`."""
-    if name == "lexicon":
-        return _Lexicon(tokens, topo)
-    if name == "dense":
-        return _Dense(tokens, topo)
-    return _File(tokens, topo, name, engine)
+    kind = {"lexicon": LgSource, "dense": _Dense}.get(name, _File)
+    return kind(tokens, topo, name, engine)
 
 
 @dataclass(frozen=True)
-class LgSource(ABC):
+class LgSource:
+    """The LG of a generated lexicon. The other sources say where they differ from it."""
+
     tokens: int
     topo: str
+    path: str
+    engine: str
 
-    @abstractmethod
-    def make(self, size: int, xp: ArrayModule) -> Graph: ...
+    def make(self, size: int, xp: ArrayModule) -> Graph:
+        return lg.make_lg(size, self.tokens, xp=xp)
 
-    @abstractmethod
-    def count_hlg_arcs(self, size: int) -> int: ...
+    def count_hlg_arcs(self, size: int) -> int:
+        return lg.count_hlg_arcs(size, self.tokens, self.topo)
 
-    @abstractmethod
     def start_degree(self, size: int) -> tuple[int, int]:
         """Count the arcs that leave LG's start state: those with a token, and the final ones."""
+        return lg.start_degree(size, self.tokens)
 
     def count_start_arcs(self, size: int) -> int:
         """Count the arcs that leave the start state of H∘LG: LG's own, and a blank."""
@@ -58,17 +58,6 @@ class LgSource(ABC):
         return True
 
 
-class _Lexicon(LgSource):
-    def make(self, size: int, xp: ArrayModule) -> Graph:
-        return lg.make_lg(size, self.tokens, xp=xp)
-
-    def count_hlg_arcs(self, size: int) -> int:
-        return lg.count_hlg_arcs(size, self.tokens, self.topo)
-
-    def start_degree(self, size: int) -> tuple[int, int]:
-        return lg.start_degree(size, self.tokens)
-
-
 class _Dense(LgSource):
     def make(self, size: int, xp: ArrayModule) -> Graph:
         return dense.make_dense_lg(size, self.tokens, xp=xp)
@@ -80,12 +69,8 @@ class _Dense(LgSource):
         return self.tokens, 1
 
 
-@dataclass(frozen=True)
 class _File(LgSource):
     """The user's own LG. A size is in arcs, rounded up to whole copies of it."""
-
-    path: str
-    engine: str
 
     def make(self, size: int, xp: ArrayModule) -> Graph:
         copies, graph = self._count_copies(size), self.one_copy()

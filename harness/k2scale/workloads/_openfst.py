@@ -79,6 +79,19 @@ def to_openfst(graph: Graph) -> Fst:
         return kaldifst.StdVectorFst(kaldifst.StdConstFst.read(path))
 
 
+def sorted_pair(left: Graph, right: Graph) -> tuple[Fst, Fst]:
+    """Two graphs, ready for `compose_pair`."""
+    pair = to_openfst(left), to_openfst(right)
+    for fst, side in zip(pair, ("olabel", "ilabel")):
+        import_kaldifst().arcsort(fst, sort_type=side)
+    return pair
+
+
+def compose_pair(left: Fst, right: Fst) -> Fst:
+    # k2.compose does not connect either.
+    return import_kaldifst().compose(left, right, connect=False)
+
+
 def _outputs(graph: Graph) -> Array:
     if graph.aux_labels is None:
         return graph.labels

@@ -12,7 +12,7 @@ import numpy as np
 
 from k2scale.graphs.graph import Graph
 from k2scale.workloads import _adapter
-from k2scale.workloads._recipe import build_hlg
+from k2scale.workloads._recipe import Ingredients, build_hlg
 
 UNIT = "n-grams"
 PRELOAD = ("torch", "k2")
@@ -23,13 +23,7 @@ _SMALL_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
-class Inputs:
-    L: _adapter.Fsa
-    G: _adapter.Fsa
-    tokens: int
-    backoff_token: int
-    backoff_word: int
-    topo: str
+class Inputs(Ingredients):
     uncounted_bytes: int
     """The pages of libraries that a user's script holds, and that a fork has not touched."""
 
@@ -62,9 +56,7 @@ def _load(path: Path) -> _adapter.Fsa:
 
 
 def run(inputs: Inputs) -> int:
-    build_hlg(
-        inputs.L, inputs.G, inputs.tokens, inputs.backoff_token, inputs.backoff_word, inputs.topo
-    )
+    build_hlg(inputs)
     return inputs.uncounted_bytes
 
 

@@ -7,6 +7,7 @@ stage's input lives until the stage ends, and H, L, G and the finished LG live t
 from __future__ import annotations
 
 import functools
+from dataclasses import dataclass
 from typing import Callable
 
 import k2
@@ -17,21 +18,25 @@ from k2scale.workloads import _adapter
 from k2scale.workloads._adapter import Fsa
 
 
-def build_hlg(
-    L: Fsa,
-    G: Fsa,
-    tokens: int,
-    first_token_disambig: int,
-    first_word_disambig: int,
-    topo: str = "standard",
-) -> Fsa:
+@dataclass(frozen=True)
+class Ingredients:
     """L has disambiguation symbols, and G has `#0` on its backoff arcs. Both lie on the CPU."""
-    H = _adapter.to_fsa(make_topology(tokens, topo))
-    L = _stage("arc-sort-l", k2.arc_sort, L)
-    G = _stage("arc-sort-g", k2.arc_sort, G)
+
+    L: Fsa
+    G: Fsa
+    tokens: int
+    backoff_token: int
+    backoff_word: int
+    topo: str
+
+
+def build_hlg(inputs: Ingredients) -> Fsa:
+    H = _adapter.to_fsa(make_topology(inputs.tokens, inputs.topo))
+    L = _stage("arc-sort-l", k2.arc_sort, inputs.L)
+    G = _stage("arc-sort-g", k2.arc_sort, inputs.G)
 
     def remove_epsilon(fsa: Fsa) -> Fsa:
-        _adapter.erase_disambiguation(fsa, first_token_disambig, first_word_disambig)
+        _adapter.erase_disambiguation(fsa, inputs.backoff_token, inputs.backoff_word)
         return k2.remove_epsilon(fsa)
 
     LG = _stage("compose-lg", functools.partial(_compose, L), G)

@@ -7,16 +7,16 @@ copies of that file.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Callable
 
 import k2
 
 from k2scale.graphs.arrays import array_module
-from k2scale.graphs.graph import Graph
 from k2scale.graphs.topology import make_topology
-from k2scale.workloads import _adapter, _openfst
+from k2scale.workloads import _adapter, _engines, _openfst
 from k2scale.workloads._checks import assert_composition, assert_count, require_at_least
-from k2scale.workloads._lg_sources import find_source
+from k2scale.workloads._lg_sources import LgSource, find_source
 
 UNIT = "arcs"
 UNITS = {"lg=dense": "states"}
@@ -58,39 +58,26 @@ def setup(
         )
     xp = array_module(device)
     H = make_topology(tokens, topo, xp)
-    expected_arcs = counts(size, tokens, topo, lg, algorithm, engine, device)["arcs"]
+    expected_arcs = _count_arcs(source, size, on_device)
     LG = source.make(size, xp)
     if engine == "openfst":
-        return Inputs(*_for_openfst(H, LG), _compose_openfst, expected_arcs)
+        return Inputs(*_openfst.sorted_pair(H, LG), _openfst.compose_pair, expected_arcs)
     if on_device:
         # This algorithm reads epsilon as a label, so H's blanks need loops in LG to match.
         looped = k2.arc_sort(k2.add_epsilon_self_loops(_adapter.to_fsa_vec(LG, device)))
-        return Inputs(_adapter.to_fsa_vec(H, device), looped, _compose_device, expected_arcs)
-    return Inputs(_adapter.to_fsa(H), k2.arc_sort(_adapter.to_fsa(LG)), _compose, expected_arcs)
+        compose = partial(_adapter.compose_on_device, inner_labels="tokens")
+        return Inputs(_adapter.to_fsa_vec(H, device), looped, compose, expected_arcs)
+    compose = partial(k2.compose, inner_labels="tokens")
+    return Inputs(_adapter.to_fsa(H), k2.arc_sort(_adapter.to_fsa(LG)), compose, expected_arcs)
 
 
 def _takes_device_algorithm(algorithm: str, device: str) -> bool:
     return algorithm == "device" or device != "cpu"
 
 
-def _for_openfst(H: Graph, LG: Graph) -> tuple[_openfst.Fst, _openfst.Fst]:
-    left, right = _openfst.to_openfst(H), _openfst.to_openfst(LG)
-    _openfst.import_kaldifst().arcsort(left, sort_type="olabel")
-    _openfst.import_kaldifst().arcsort(right, sort_type="ilabel")
-    return left, right
-
-
-def _compose(H: _adapter.Fsa, LG: _adapter.Fsa) -> _adapter.Fsa:
-    return k2.compose(H, LG, inner_labels="tokens")
-
-
-def _compose_device(H: _adapter.Fsa, LG: _adapter.Fsa) -> _adapter.Fsa:
-    return _adapter.compose_on_device(H, LG, inner_labels="tokens")
-
-
-def _compose_openfst(H: _openfst.Fst, LG: _openfst.Fst) -> _openfst.Fst:
-    # k2.compose does not connect either.
-    return _openfst.import_kaldifst().compose(H, LG, connect=False)
+def _count_arcs(source: LgSource, size: int, on_device: bool) -> int:
+    # That algorithm does not know the start state when an arc leads back there, and makes it twice.
+    return source.count_hlg_arcs(size) + (source.count_start_arcs(size) if on_device else 0)
 
 
 def run(inputs: Inputs) -> Any:
@@ -98,10 +85,9 @@ def run(inputs: Inputs) -> Any:
 
 
 def check(inputs: Inputs, result: Any) -> None:
-    view = _adapter.to_graph if isinstance(result, k2.Fsa) else _openfst.from_openfst
-    HLG = view(result)
+    H, LG, HLG = (_engines.to_graph(each) for each in (inputs.H, inputs.LG, result))
     assert_count(HLG.num_arcs, inputs.expected_arcs, "arcs")
-    assert_composition(HLG, view(inputs.H), view(inputs.LG))
+    assert_composition(HLG, H, LG)
 
 
 def check_options(tokens: int, topo: str, lg: str, algorithm: str, engine: str) -> None:
@@ -114,38 +100,22 @@ def check_options(tokens: int, topo: str, lg: str, algorithm: str, engine: str) 
 
 
 def counts(
-    size: int,
-    tokens: int = 500,
-    topo: str = "standard",
-    lg: str = "lexicon",
-    algorithm: str = "auto",
-    engine: str = "k2",
-    device: str = "cpu",
+    size: int, tokens: int, topo: str, lg: str, algorithm: str, engine: str, device: str
 ) -> dict[str, int]:
     source = find_source(lg, tokens, topo, engine)
-    arcs = source.count_hlg_arcs(size)
-    if _takes_device_algorithm(algorithm, device):
-        # It does not know the start state when an arc leads back there, and makes it a second time.
-        arcs += source.count_start_arcs(size)
-    return {"arcs": arcs}
+    return {"arcs": _count_arcs(source, size, _takes_device_algorithm(algorithm, device))}
 
 
 def observed(result: Any) -> dict[str, int]:
-    count = _adapter.num_arcs if isinstance(result, k2.Fsa) else _openfst.num_arcs
-    return {"arcs": count(result)}
+    return {"arcs": _engines.num_arcs(result)}
 
 
 def stages(
-    size: int,
-    tokens: int = 500,
-    topo: str = "standard",
-    lg: str = "lexicon",
-    algorithm: str = "auto",
-    engine: str = "k2",
-    device: str = "cpu",
+    size: int, tokens: int, topo: str, lg: str, algorithm: str, engine: str, device: str
 ) -> list[tuple[str, dict[str, int], int]]:
     """k2 ends by indexing LG's ragged aux_labels, with one index for each arc of the result."""
-    if engine != "k2" or not find_source(lg, tokens, topo, engine).has_ragged_words():
+    source = find_source(lg, tokens, topo, engine)
+    if engine != "k2" or not source.has_ragged_words():
         return []
-    indexes = counts(size, tokens, topo, lg, algorithm, engine, device)["arcs"]
+    indexes = _count_arcs(source, size, _takes_device_algorithm(algorithm, device))
     return [("index-ragged", {"axes": 2}, indexes)]

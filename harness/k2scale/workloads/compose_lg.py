@@ -8,7 +8,7 @@ import k2
 
 from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.lexicon import make_lexicon
-from k2scale.workloads import _engines, _openfst
+from k2scale.workloads import _adapter, _engines, _openfst
 from k2scale.workloads._checks import assert_score, best_path, random_paths, require_at_least
 
 UNIT = "arcs in G"
@@ -28,20 +28,16 @@ class Inputs:
 
 def setup(size: int, device: str, tokens: int = 500, order: int = 3, engine: str = "k2") -> Inputs:
     shape = GrammarShape.with_arcs(size, order)
-    G = _engines.load(make_grammar(shape), engine, device)
-    L = _engines.load(make_lexicon(shape.words, tokens), engine, device)
-    if engine == "k2":
-        return Inputs(k2.arc_sort(L), G, tokens + 1)
-    kaldifst = _openfst.import_kaldifst()
-    kaldifst.arcsort(L, sort_type="olabel")
-    kaldifst.arcsort(G, sort_type="ilabel")
-    return Inputs(L, G, tokens + 1)
+    if engine == "openfst":
+        L, G = _openfst.sorted_pair(make_lexicon(shape.words, tokens), make_grammar(shape))
+        return Inputs(L, G, tokens + 1)
+    G = _adapter.to_fsa(make_grammar(shape))
+    return Inputs(k2.arc_sort(_adapter.to_fsa(make_lexicon(shape.words, tokens))), G, tokens + 1)
 
 
 def run(inputs: Inputs) -> _engines.Machine:
-    if _engines.is_k2(inputs.G):
-        return k2.compose(inputs.L, inputs.G)
-    return _openfst.import_kaldifst().compose(inputs.L, inputs.G, connect=False)
+    compose = k2.compose if _engines.is_k2(inputs.G) else _openfst.compose_pair
+    return compose(inputs.L, inputs.G)
 
 
 def check(inputs: Inputs, result: _engines.Machine) -> None:

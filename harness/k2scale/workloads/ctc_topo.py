@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+import k2
 import numpy as np
+import torch
 
 from k2scale.graphs.arrays import require_int32
 from k2scale.graphs.topology import count_topology, topology_arcs
@@ -30,7 +32,8 @@ def setup(size: int, device: str, topo: str = "standard") -> Inputs:
 
 
 def run(inputs: Inputs) -> _adapter.Fsa:
-    return _adapter.ctc_topo(inputs.tokens, inputs.topo == "modified", inputs.device)
+    _adapter.require("ctc_topo")
+    return k2.ctc_topo(inputs.tokens, inputs.topo == "modified", torch.device(inputs.device))
 
 
 def check(inputs: Inputs, result: _adapter.Fsa) -> None:

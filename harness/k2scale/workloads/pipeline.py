@@ -25,7 +25,7 @@ from k2scale.workloads._checks import (
     random_paths,
     require_at_least,
 )
-from k2scale.workloads._recipe import build_hlg
+from k2scale.workloads._recipe import Ingredients, build_hlg
 
 UNIT = "n-grams"
 UNITS = {"prune=true": "n-grams at most", "lm": "(any size: the whole model)"}
@@ -39,15 +39,9 @@ _FEW_TOKENS = 30
 
 
 @dataclass(frozen=True)
-class Inputs:
-    L: _adapter.Fsa
-    G: _adapter.Fsa
-    tokens: int
-    backoff_token: int
-    backoff_word: int
+class Inputs(Ingredients):
     backoff_label: int
     """Of G's back-off arcs: `backoff_word`, or epsilon."""
-    topo: str
 
 
 def setup(
@@ -65,7 +59,7 @@ def setup(
     shape = GrammarShape.with_ngrams(size, order)
     G = _adapter.to_fsa(make_grammar(shape))
     L = _adapter.to_fsa(make_lexicon(shape.words, tokens))
-    return Inputs(L, G, tokens, tokens + 1, shape.backoff_label, shape.backoff_label, topo)
+    return Inputs(L, G, tokens, tokens + 1, shape.backoff_label, topo, shape.backoff_label)
 
 
 def _read(lang: str, lm: str) -> Recipe:
@@ -79,14 +73,12 @@ def _from_recipe(recipe: Recipe, ngrams: int | None, topo: str) -> Inputs:
         lexicon = lexicon.only(grammar.words)
     L = _adapter.to_fsa(lexicon.to_graph())
     G = _adapter.to_fsa(grammar.to_graph(recipe.backoff_label))
-    backoffs = lexicon.backoff_token, lexicon.backoff_word, recipe.backoff_label
-    return Inputs(L, G, lexicon.tokens, *backoffs, topo)
+    backoffs = lexicon.backoff_token, lexicon.backoff_word
+    return Inputs(L, G, lexicon.tokens, *backoffs, topo, recipe.backoff_label)
 
 
 def run(inputs: Inputs) -> _adapter.Fsa:
-    return build_hlg(
-        inputs.L, inputs.G, inputs.tokens, inputs.backoff_token, inputs.backoff_word, inputs.topo
-    )
+    return build_hlg(inputs)
 
 
 def check(inputs: Inputs, result: _adapter.Fsa) -> None:

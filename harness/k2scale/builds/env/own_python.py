@@ -18,12 +18,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, urlsplit
 
-from k2scale.builds.cache import digest, recall, remember, stamp
+from k2scale.builds.cache import recall, remember, stamp
 from k2scale.builds.env import installed
 from k2scale.builds.process import ISOLATED
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.records import BuildInfo
 from k2scale.runner.experiment import Build
+from k2scale.store.codec import digest
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution

@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 import k2scale
 from k2scale.builds import k2_quirks
-from k2scale.builds.cache import Entry, Kind, Manifest, digest
+from k2scale.builds.cache import Entry, Kind, Manifest
 from k2scale.builds.env import installed, runtimes
 from k2scale.builds.env.layers import (
     Installer,
@@ -34,6 +34,7 @@ from k2scale.errors import BadInputError, UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import BuildInfo, Revision
 from k2scale.runner.experiment import Build
+from k2scale.store.codec import digest
 
 
 @dataclass(frozen=True)
