@@ -79,12 +79,11 @@ def to_openfst(graph: Graph) -> Fst:
         return kaldifst.StdVectorFst(kaldifst.StdConstFst.read(path))
 
 
-def sorted_pair(left: Graph, right: Graph) -> tuple[Fst, Fst]:
-    """Two graphs, ready for `compose_pair`."""
-    pair = to_openfst(left), to_openfst(right)
-    for fst, side in zip(pair, ("olabel", "ilabel")):
-        import_kaldifst().arcsort(fst, sort_type=side)
-    return pair
+def sorted_pair(left: Fst, right: Fst) -> tuple[Fst, Fst]:
+    """Sort both in place, as `compose_pair` needs them."""
+    import_kaldifst().arcsort(left, sort_type="olabel")
+    import_kaldifst().arcsort(right, sort_type="ilabel")
+    return left, right
 
 
 def compose_pair(left: Fst, right: Fst) -> Fst:

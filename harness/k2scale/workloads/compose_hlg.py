@@ -61,7 +61,8 @@ def setup(
     expected_arcs = _count_arcs(source, size, on_device)
     LG = source.make(size, xp)
     if engine == "openfst":
-        return Inputs(*_openfst.sorted_pair(H, LG), _openfst.compose_pair, expected_arcs)
+        pair = _openfst.sorted_pair(_openfst.to_openfst(H), _openfst.to_openfst(LG))
+        return Inputs(*pair, _openfst.compose_pair, expected_arcs)
     if on_device:
         # This algorithm reads epsilon as a label, so H's blanks need loops in LG to match.
         looped = k2.arc_sort(k2.add_epsilon_self_loops(_adapter.to_fsa_vec(LG, device)))

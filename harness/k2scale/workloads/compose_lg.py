@@ -8,7 +8,7 @@ import k2
 
 from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.lexicon import make_lexicon
-from k2scale.workloads import _adapter, _engines, _openfst
+from k2scale.workloads import _engines, _openfst
 from k2scale.workloads._checks import assert_score, best_path, random_paths, require_at_least
 
 UNIT = "arcs in G"
@@ -28,11 +28,11 @@ class Inputs:
 
 def setup(size: int, device: str, tokens: int = 500, order: int = 3, engine: str = "k2") -> Inputs:
     shape = GrammarShape.with_arcs(size, order)
-    if engine == "openfst":
-        L, G = _openfst.sorted_pair(make_lexicon(shape.words, tokens), make_grammar(shape))
-        return Inputs(L, G, tokens + 1)
-    G = _adapter.to_fsa(make_grammar(shape))
-    return Inputs(k2.arc_sort(_adapter.to_fsa(make_lexicon(shape.words, tokens))), G, tokens + 1)
+    # G comes first, as it refuses a size past int32 before anything is allocated.
+    G = _engines.load(make_grammar(shape), engine, device)
+    L = _engines.load(make_lexicon(shape.words, tokens), engine, device)
+    L, G = (k2.arc_sort(L), G) if engine == "k2" else _openfst.sorted_pair(L, G)
+    return Inputs(L, G, tokens + 1)
 
 
 def run(inputs: Inputs) -> _engines.Machine:
