@@ -2,20 +2,15 @@
 
 from __future__ import annotations
 
-import json
 import math
-import tempfile
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from k2scale.limits.summary import describe_failure, describe_onset
-from k2scale.progress import Progress
 from k2scale.records import Basis, Conditions, Limit, Onset, Options, Outcome, Site, Trace, limiting
-from k2scale.reproducer.bundle import bundle, prune
 from k2scale.reproducer.whole import copy_whole
-from k2scale.runner.catalog import PACKAGE_FOLDER, find_workload, is_shipped
+from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober, Stage
 from k2scale.tracing.fits import surely_past
@@ -23,7 +18,7 @@ from k2scale.units import MAX_SIZE
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
 _PAST_THE_WALL = 1.25
-# A user's functions may be missing, or imported, so the script looks them up as a probe does.
+# A workload's functions may be missing, or imported, so the script looks them up as a probe does.
 _VERDICT = """\
 found = globals()
 verdict = check(inputs, result) if "check" in found else None
@@ -95,15 +90,8 @@ def _reproduce(
     workload = find_workload(case.workload)
     # Where no probe has seen the failure, it may be a silent one.
     wrong = onset.outcome is Outcome.WRONG or not onset.probe_id
-    if is_shipped(workload):
-        functions = ["setup", "run", *(["check"] if wrong else [])]
-        source = bundle(workload.source, functions)
-        if onset.probe_id:  # Only then are its inputs known to fit.
-            source = _shortened(source, functions, build, experiment, case)
-        verdict = ["check(inputs, result)"] if wrong else []
-    else:
-        source = copy_whole(workload.source, workload.path.parent)
-        verdict = _VERDICT.format(options=case.options).splitlines() if wrong else []
+    verdict = _VERDICT.format(options=case.options).splitlines() if wrong else []
+    source = copy_whole(workload.source, workload.path.parent)
     parts = (_header(conditions, onset), source, _main(conditions, onset, case, verdict, source))
     return Reproduced(conditions, onset, "\n".join(parts))
 
@@ -126,30 +114,6 @@ def _failing_case(
     if onset.outcome.is_wall:
         size = min(math.ceil(size * _PAST_THE_WALL), onset.until or MAX_SIZE)
     return Stage(experiment.workload, options, size)
-
-
-def _shortened(
-    source: str, functions: list[str], build: Build, experiment: Experiment, case: Stage
-) -> str:
-    """Leave out the code for other options."""
-    with tempfile.TemporaryDirectory() as folder:
-        script = Path(folder) / "reproducer.py"
-        script.write_text(source, encoding="utf-8")
-        options = {
-            "script": str(script),
-            "options": json.dumps(case.options),
-            "small": find_workload(case.workload).smallest,
-            "check": "check" in functions,
-        }
-        tracer = str(PACKAGE_FOLDER / "workloads" / "_line_coverage.py")
-        tracing = replace(
-            experiment, workload=tracer, options=options, store=None, progress=Progress()
-        )
-        with Prober(build, tracing) as prober:
-            if prober.probe(case.size).outcome is not Outcome.OK:
-                return source
-        lines_run = set(json.loads(script.with_suffix(".json").read_text()))
-    return bundle(prune(source, lines_run), functions)
 
 
 def _header(conditions: Conditions, onset: Onset) -> str:

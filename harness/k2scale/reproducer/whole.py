@@ -1,4 +1,4 @@
-"""Copies a user's workload whole, with the modules beside it that it imports."""
+"""Copies a workload whole, with the modules that it imports from beside it and from k2scale."""
 
 from __future__ import annotations
 
