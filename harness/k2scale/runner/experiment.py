@@ -45,6 +45,13 @@ class Experiment:
     progress: Progress = field(default_factory=Progress)
     stop_at: float = math.inf
     """A reading of `time.monotonic` at which probing ends with OutOfTimeError."""
+    noted: set[str] = field(default_factory=set, repr=False, compare=False)
+    """Copies made by `replace` share it, and so do all the experiments of one command."""
+
+    def note_once(self, text: str) -> None:
+        if text not in self.noted:
+            self.noted.add(text)
+            self.progress.note(text)
 
 
 class OutOfTimeError(Exception):
