@@ -32,6 +32,9 @@ _MANY_WRAPS = 8
 def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequence[str]) -> Trace:
     """Trace one workload, and save the record."""
     build, workload = process.build, find_workload(experiment.workload)
+    if not {"setup", "run"} <= set(workload.functions):
+        # A file that lacks them after all is refused far sooner without valgrind.
+        Prober(build, _on_cpu(experiment, workload)).close()
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
     began = time.monotonic()
