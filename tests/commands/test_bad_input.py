@@ -1,8 +1,11 @@
 import sys
+import textwrap
 
 import pytest
+from harness_process import refusal
 from toy_workloads import write_workload
 
+import k2scale
 from k2scale.errors import BadInputError
 from k2scale.units import parse_bytes, parse_size
 
@@ -46,16 +49,77 @@ def test_a_bad_flag_is_refused_with_advice_before_anything_is_made(
         ("def run(:", "line 1"),
         ("def setup(size): pass\ndef run(inputs): pass", "`setup` must take (size, device)"),
         ("def run(size): pass\ndef check(result): pass", "`check` must take (inputs, result)"),
-        ("PRELOAD = 5", "PRELOAD"),
+        ("PRELOAD = 5\ndef run(size): pass", "PRELOAD"),
         ("CHOICES = [1]\ndef run(size): pass", "CHOICES"),
         ("x = 1", "no function `run`"),
-        ("x = 1\n1 / 0", "line 2: ZeroDivisionError"),
-        ("import os\nos._exit(3)", "its process ended"),
+        ("x = 1\n1 / 0\ndef run(size): pass", "line 2: ZeroDivisionError"),
+        ("import os\nos._exit(3)\ndef run(size): pass", "its process ended"),
         ("def run(size): pass\ndef counts(size): return 5", "`counts`"),
     ],
 )
 def test_a_broken_workload_file_is_refused(cli, tmp_path, body, cause):
     assert_refused(cli("limit", write_workload(tmp_path, body), *OWN), "toy.py", cause)
+
+
+SCRIPT = """
+import sys
+from ctypes import c_int16
+if __name__ == "__main__":
+    print("ran", file=open("log", "a"))
+    if c_int16(int(sys.argv[1])).value < 0:
+        raise OverflowError("the index does not fit in int16")
+"""
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        *("trace", "limit", "scale", "watch", "probe --size 1", "profile --size 1 --out out"),
+        *("compare --base 1.11 --head 1.22", "bisect --good 1.11 --bad 1.22"),
+    ],
+)
+def test_a_script_is_refused_before_it_runs_or_a_build_is_made(monkeypatch, tmp_path, command):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("K2SCALE_CACHE", str(tmp_path / "cache"))
+    (tmp_path / "script.py").write_text(SCRIPT)
+    error = refusal(*command.split(), "script.py")
+    assert (error.exit_status, [path.name for path in tmp_path.iterdir()]) == (2, ["script.py"])
+    assert "runpy.run_path(" in str(error)
+
+
+def test_the_wrapper_in_the_refusal_turns_the_script_into_a_workload(cli, tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    wrapper = textwrap.dedent(cli("trace", "script.py").stderr.partition("\n\n")[2])
+    (tmp_path / "wrapper.py").write_text(wrapper)
+    imports, *rest = wrapper.splitlines()
+    assert (imports, len(rest)) == ("import ctypes, os, runpy, sys", 5)
+    flags = (*OWN, "--memory", "64MiB", "--json", "--size")
+    probes = [cli("probe", "wrapper.py", *flags, size).json[0] for size in (2**15 - 1, 2**15)]
+    assert [probe["outcome"] for probe in probes] == ["ok", "overflow"]
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        "from beside import run, setup",
+        "from beside import *",
+        "import beside\nsetup, run = beside.setup, beside.run",
+        "import beside\nglobals().update(vars(beside))",
+    ],
+)
+def test_a_file_may_import_or_compute_its_functions(plain_build, tmp_path, source):
+    write_workload(tmp_path, "def run(size): pass", "beside.py")
+    (tmp_path / "own.py").write_text(source)
+    probe = k2scale.run_probe(tmp_path / "own.py", 1, build=plain_build, results=None)
+    assert probe.outcome == "ok"
+
+
+def test_a_script_that_may_compute_its_setup_is_refused_without_being_traced(cli, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import os\nfrom ctypes import *\nprint(os.getenv('LD_PRELOAD'), file=open('log', 'a'))"
+    )
+    assert_refused(cli("trace", "script.py", *OWN), "runpy.run_path(")
+    assert "vgpreload" not in (tmp_path / "log").read_text()
 
 
 def test_options_take_the_type_of_their_defaults(cli, tmp_path):

@@ -11,6 +11,12 @@ def onsets(limit):
     return [(onset["outcome"], onset["size"], onset["basis"]) for onset in limit["onsets"]]
 
 
+def run_alone(build, script, *arguments):
+    """A build has no k2scale, and -I keeps the script's folder and PYTHONPATH from lending one."""
+    command = [build.python, "-I", script, *arguments]
+    return subprocess.run(command, env=dict(build.env), capture_output=True, text=True)
+
+
 @pytest.mark.usefixtures("huge_pages")
 def test_the_batch_overflow_is_found_behind_the_memory_wall(cli, newest_k2, tmp_path):
     done = cli(
@@ -20,17 +26,12 @@ def test_the_batch_overflow_is_found_behind_the_memory_wall(cli, newest_k2, tmp_
     (limit,) = done.json
     wall, overflow = onsets(limit)
     assert (wall[0], overflow) == ("oom", ("overflow", 2048, "measured"))
-    assert limit["largest_ok"] == wall[1] - 1
+    assert limit["largest_ok"] == limit["onsets"][0]["below"]
 
-    def run_script(*arguments):
-        command = [newest_k2.python, "-I", tmp_path / "bug.py", *arguments]
-        return subprocess.run(command, env=dict(newest_k2.env), capture_output=True, text=True)
-
-    assert "import k2scale" not in (tmp_path / "bug.py").read_text()
-    failed = run_script()
+    failed = run_alone(newest_k2, tmp_path / "bug.py")
     assert failed.returncode != 0
     assert "size >= 0 (-2147483648 vs. 0)" in failed.stdout + failed.stderr
-    assert run_script("2").stdout == "passed at size 2\n"
+    assert run_alone(newest_k2, tmp_path / "bug.py", "2").stdout == "passed at size 2\n"
 
 
 def test_the_training_crash_of_k2_issue_730_is_an_overflow(cli):
@@ -40,11 +41,13 @@ def test_the_training_crash_of_k2_issue_730_is_an_overflow(cli):
     assert probe["build"]["commit"].startswith("1acec6f5")
 
 
-def test_a_window_is_found_with_its_end_and_is_gone_in_the_next_build(cli):
+def test_a_window_is_found_with_its_end_and_is_gone_in_the_next_build(cli, oldest_k2, tmp_path):
     builds = ("--k2", ISSUE_730, "--k2", "0.3.3.dev20210425")
-    broken, fixed = cli(
-        "limit", "index-skewed", *builds, "--to", "4e6", "--no-trace", "--json"
-    ).json
+    flags = ("--to", "4e6", "--no-trace", "--json", "--reproducer", "bug.py")
+    broken, fixed = cli("limit", "index-skewed", *builds, *flags).json
+    (script,) = tmp_path.glob("bug*")
+    failed = run_alone(oldest_k2, script)
+    assert "Check failed" in failed.stdout + failed.stderr
     assert onsets(broken) == [("overflow", 65535, "measured")]
     assert 524_288 <= broken["onsets"][0]["until"] < 1_048_576
     assert (fixed["onsets"], fixed["largest_ok"]) == ([], 4_000_000)

@@ -75,3 +75,31 @@ def test_only_an_unedited_script_is_replaced(cli, tmp_path):
         done = cli(*command, script)
         assert (done.status, script.read_text()) == (2, text)
         assert "Give another path" in done.stderr
+
+
+READING = """
+from pathlib import Path
+def setup(size, device, data="", home=Path("/opt/someone/corpus")):
+    return size, data
+def run(inputs):
+    size, data = inputs
+    if size >= int(open(data).read()):
+        raise OverflowError(f"{data} does not fit in int32")
+"""
+
+
+def test_an_options_folder_reaches_the_script_but_not_the_store(cli, tmp_path_factory, tmp_path):
+    path, inputs = write_workload(tmp_path, READING), tmp_path_factory.mktemp("private")
+    limits = []
+    for folder, threshold in (("it's", 60), ("b", 90)):
+        (inputs / folder).mkdir()
+        (inputs / folder / "n.txt").write_text(str(threshold))
+        setting = ("--set", f"data={inputs / folder}/n.txt")
+        limits += cli("limit", path, *SEARCH, *setting, "--reproducer", "out.py", "--json").json
+    first, second = (limit["workload"]["options"]["data"] for limit in limits)
+    assert first != second
+    assert first.endswith("/n.txt")
+    assert [limit["onsets"][0]["size"] for limit in limits] == [60, 90]
+    store = "".join(file.read_text() for file in (tmp_path / "results").rglob("*.jsonl"))
+    assert [word for word in (inputs.name, "someone") if word in store] == []
+    assert "OverflowError" in run_alone(tmp_path / "out.py").stderr

@@ -1,14 +1,16 @@
 """After any change to what a probe read, the limit is found again; otherwise it is reused."""
 
 import os
+import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pytest
 from toy_workloads import experiment, write_workload
 
 from k2scale.builds.env.runtimes import find_interpreter
-from k2scale.limits.find import find_limit
+from k2scale.limits.find import Effort, find_limit
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Probe
 from k2scale.runner.catalog import describe_workload, find_workload
@@ -132,8 +134,8 @@ def test_outputs_scratch_files_and_unread_variables_do_not_matter(
     assert (at_700(plain_build, plan), notes) == (("ok", 1), [])
     monkeypatch.setenv("LIMIT", "500")
     os.utime("n", (0, 0))
-    assert at_700(plain_build, plan) == ("ok", 0)
-    assert "--fresh" in notes[0]
+    assert [at_700(plain_build, replace(plan)) for _ in range(2)] == [("ok", 0)] * 2
+    assert ["--fresh" in note for note in notes] == [True]
     assert all(str(tmp_path) not in file.read_text() for file in Path("results").rglob("*.*"))
 
 
@@ -147,10 +149,11 @@ def test_an_error_in_setup_is_not_replayed(plain_build, tmp_path):
 
 def test_a_fresh_search_replaces_the_older_one(plain_build, monkeypatch):
     plan = plan_for(UNSEEN)
-    find_limit(plain_build, plan, largest=2000)
+    search = partial(find_limit, plain_build, largest=2000, effort=Effort(trace=False))
+    search(plan)
     monkeypatch.setenv("LIMIT", "500")
-    find_limit(plain_build, replace(plan, fresh=True), largest=2000)
-    again = find_limit(plain_build, plan, largest=2000)
+    search(replace(plan, fresh=True))
+    again = search(plan)
     assert ([onset.size for onset in again.onsets], again.flaky, again.probes) == ([500], [], 0)
     with Prober(plain_build, plan) as prober:
         assert prober.probe(999).outcome is Outcome.OVERFLOW
@@ -176,3 +179,10 @@ def test_a_choice_is_no_file_and_a_tilde_is_the_home_folder(lg, files):
         write(name, "")
     info = describe_workload(find_workload("compose-hlg"), {"engine": "openfst", "lg": lg})
     assert list(info.files) == files
+
+
+def test_two_graphs_of_one_name_differ_in_records_that_name_neither_folder(tmp_path):
+    workload = find_workload("compose-hlg")
+    first, second = (describe_workload(workload, {"lg": f"{tmp_path}/{n}/LG.pt"}) for n in "ab")
+    assert first.key != second.key
+    assert re.fullmatch(r"compose-hlg lg=FOLDER-\w{8}/LG.pt", first.label)

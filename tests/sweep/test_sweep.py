@@ -120,3 +120,9 @@ def test_a_lone_search_writes_the_reproducer_that_was_named(cli, tmp_path):
     done = cli("limit", "plain.py", "--to", 2000, "--reproducer", "bug.py", *OWN_PYTHON)
     assert done.status == 0, done.stderr
     assert "700" in (tmp_path / "bug.py").read_text()
+
+
+@pytest.mark.parametrize("jobs", [1, 2])
+def test_a_sweep_says_once_that_it_reuses_probes(cli, jobs):
+    command = ("scale", "plain.py", "wide.py", "--to", 4, "--jobs", jobs, *TOY_FLAGS)
+    assert [cli(*command).stderr.count("Reusing stored probes") for _ in range(2)] == [0, 1]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from k2scale.limits.summary import describe_failure, describe_onset
-from k2scale.records import Basis, Conditions, Limit, Onset, Options, Outcome, Site, Trace, limiting
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Site, Trace, limiting
 from k2scale.reproducer.whole import copy_whole
 from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
@@ -108,8 +108,9 @@ def _failing_case(
             with Prober(build, own) as prober:
                 if prober.conditions.workload.label == onset.stage:
                     return stage
-    workload = conditions.workload
-    options: Options = {key: workload.options[key] for key in workload.changed}
+    # The record has no folders in its options, and only the loaded file knows all their types.
+    with Prober(build, replace(experiment, device="cpu", store=None)) as prober:
+        options = {key: prober.options[key] for key in conditions.workload.changed}
     size = onset.size
     if onset.outcome.is_wall:
         size = min(math.ceil(size * _PAST_THE_WALL), onset.until or MAX_SIZE)

@@ -14,9 +14,12 @@ from typing import Any, Mapping, Sequence
 from k2scale.errors import BadInputError, unknown
 from k2scale.records import Options, WorkloadInfo
 from k2scale.runner.declaration import Declaration, read_declaration
+from k2scale.store.codec import digest
 from k2scale.units import MAX_SIZE, parse_count
 
 PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
+# In JSON text: an absolute path that opens a string, up to its last name.
+_FOLDER = re.compile(r"""(?<=["'])/(?:[^"\\]|\\.)+(?=/[^/"'])""")
 _TRUTH = {
     **dict.fromkeys(("true", "yes", "on", "1"), True),
     **dict.fromkeys(("false", "no", "off", "0"), False),
@@ -62,7 +65,7 @@ def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[s
     """For each workload, the options that it has. All that needs no build is checked."""
     workloads = {reference: find_workload(reference) for reference in references}
     shares = {
-        reference: {key: given[key] for key in given if key in _option_names(workload)}
+        reference: {key: given[key] for key in given if key in workload.option_names}
         for reference, workload in workloads.items()
     }
     for reference, workload in workloads.items():
@@ -72,21 +75,17 @@ def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[s
     opaque = [reference for reference, each in workloads.items() if "setup" not in each.functions]
     if unclaimed and not opaque:
         names = " or ".join(workload.name for workload in workloads.values())
-        known = dict.fromkeys(key for each in workloads.values() for key in _option_names(each))
+        known = dict.fromkeys(key for each in workloads.values() for key in each.option_names)
         raise unknown(f"{names} option", next(iter(unclaimed)), known)
     for reference in opaque:
         shares[reference].update(unclaimed)
     return shares
 
 
-def _option_names(workload: Declaration) -> list[str]:
-    return [*workload.options, *workload.open_options]
-
-
 def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
     options, all_choices = {}, workload.choices
     for key, value in given.items():
-        if key not in workload.options and key not in workload.open_options:
+        if key not in workload.option_names:
             raise unknown(f"{workload.name} option", key, workload.options)
         default = workload.options.get(key)
         options[key] = _convert(key, value, default) if isinstance(value, str) else value
@@ -106,7 +105,7 @@ def describe_workload(workload: Declaration, options: Options) -> WorkloadInfo:
         name=workload.name,
         version=workload.version,
         unit=workload.unit_with(options),
-        options=as_stored({**defaults, **options}),
+        options=_as_stored({**defaults, **options}),
         changed=sorted(changed),
         files={key: _fingerprint(path) for key, path in paths.items() if path.exists()},
     )
@@ -129,9 +128,13 @@ def _fingerprint(path: Path) -> str:
     return hashlib.sha256(repr(stamps).encode()).hexdigest()[:16]
 
 
-def as_stored(options: Options) -> Options:
-    """The options in strict JSON, and equal from run to run: with no NaN, and no address."""
+def _as_stored(options: Options) -> Options:
+    """The options in strict JSON, and equal from run to run: with no NaN, and no address.
+
+    Records get shared, so a folder gives way to its digest, which still tells two files apart.
+    """
     text = re.sub(r" at 0x[0-9a-f]+>", ">", json.dumps(options, default=repr))
+    text = _FOLDER.sub(lambda folder: f"FOLDER-{digest(folder[0])[:8]}", text)
     stored: Options = json.loads(text, parse_constant=str)
     return stored
 

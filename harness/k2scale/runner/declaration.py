@@ -8,12 +8,22 @@ import hashlib
 import importlib.util
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Container
 
 from k2scale.errors import BadInputError
 from k2scale.records import Options
 
 MAX_FILE_BYTES = 2**20
+
+# With one of these, a file can define a name that it does not spell out.
+_OPEN_ENDED = {"*", "exec", "globals", "locals", "modules", "vars", "__dict__", "__getattr__"}
+_WRAPPER = """
+    import {imports}
+    def setup(size, device):
+        return size
+    def run(size):
+        sys.argv = [os.path.join(os.path.dirname(__file__), {name!r}), str(size)]
+        runpy.run_path(sys.argv[0], run_name="__main__")"""
 
 
 @dataclass(frozen=True)
@@ -30,6 +40,10 @@ class Declaration:
     """Names that may be options too: see `_open_options`."""
     preload: list[str]
     """What to import before the fork: `module`, or `module:name` for a `from` import."""
+
+    @property
+    def option_names(self) -> list[str]:
+        return [*self.options, *self.open_options]
 
     @property
     def unit(self) -> str:
@@ -68,13 +82,25 @@ class Declaration:
     def devices(self) -> tuple[str, ...]:
         return _names(self.constants, "DEVICES", self.name) or ("cpu", "cuda")
 
+    def require_functions(self, found: Container[str]) -> None:
+        if "setup" not in found:
+            # Imported by the workload itself, the libraries are loaded once, and traced.
+            libraries = {each.partition(":")[0] for each in self.preload} - {"__future__"}
+            imports = ", ".join(sorted({"os", "runpy", "sys", *libraries}))
+            raise BadInputError(
+                f"The workload {self.name} has no function `setup`. Add `def setup(size, device):` "
+                "and `def run(inputs):`. If it is a script that takes the size as its argument, "
+                "save these lines in a file beside it, and give that file instead:\n"
+                + _WRAPPER.format(imports=imports, name=self.name)
+            )
+        if "run" not in found:
+            raise BadInputError(
+                f"The workload {self.name} has no function `run`. Add `def run(inputs):`."
+            )
+
     def as_loaded(self, answer: dict[str, Any]) -> Declaration:
         """Take over what the worker found on loading the file, which may compute its values."""
-        for required, form in (("setup", "setup(size, device)"), ("run", "run(inputs)")):
-            if required not in answer["functions"]:
-                raise BadInputError(
-                    f"The workload {self.name} has no function `{required}`. Add `def {form}:`."
-                )
+        self.require_functions(answer["functions"])
         return replace(
             self,
             constants=answer["constants"],
@@ -100,7 +126,7 @@ def read_declaration(path: Path, name: str) -> Declaration:
         for target in (node.targets if isinstance(node, ast.Assign) else [node.target])
         if isinstance(target, ast.Name)
     )
-    return Declaration(
+    declaration = Declaration(
         name=name,
         path=path.absolute(),
         source=source,
@@ -111,6 +137,17 @@ def read_declaration(path: Path, name: str) -> Declaration:
         open_options=_open_options(setup.args, tree) if setup else [],
         preload=[*_names(constants, "PRELOAD", name), *_imports(tree, path)],
     )
+    # Loading would tell too, but only after a build is installed and the whole script has run.
+    words = set(map(_word, ast.walk(tree)))
+    if words.isdisjoint(_OPEN_ENDED):
+        declaration.require_functions(words)
+    return declaration
+
+
+def _word(node: ast.AST) -> str:
+    """The name that a node defines or uses, if any."""
+    names = (getattr(node, part, None) for part in ("asname", "name", "id", "attr"))
+    return next(filter(None, names), "")
 
 
 def _is_collection(value: Any) -> bool:

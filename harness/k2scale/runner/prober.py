@@ -25,9 +25,9 @@ from k2scale.runner.catalog import (
     describe_workload,
     find_workload,
     is_shipped,
+    named_paths,
 )
 from k2scale.runner.connection import CannotRunError, WorkerHost, asks_for_huge_pages
-from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build, Experiment, OutOfTimeError
 from k2scale.runner.machine import await_job_end, oom_kills, this_machine
 from k2scale.runner.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
@@ -56,26 +56,28 @@ class Prober:
         self.probes_reused = 0
         self._began = now()
         machine = this_machine(experiment.device)
-        self._workload = find_workload(experiment.workload)
-        self._host = host or WorkerHost(build, self._workload, experiment.device, experiment.limits)
+        self.workload = find_workload(experiment.workload)
+        self._host = host or WorkerHost(build, self.workload, experiment.device, experiment.limits)
         self._obstacle: str | None = None
         self._counts: dict[int, Counts] = {}
         self._given: set[str] = set()
-        self._folders = [PACKAGE_FOLDER.parent, self._workload.path.parent]
+        named = named_paths(self.workload, experiment.options).values()
+        self._folders = [PACKAGE_FOLDER.parent, self.workload.path.parent]
+        self._folders += (path.parent for path in named if path.is_absolute())
         try:
             if experiment.store:
                 experiment.store.prepare()
-            experiment.progress.doing(f"Loading {self._workload.name} in {build.info.label}")
+            experiment.progress.doing(f"Loading {self.workload.name} in {build.info.label}")
             self._load()
             self.conditions = Conditions(
                 build.info,
-                describe_workload(self._workload, self._options),
+                describe_workload(self.workload, self.options),
                 experiment.device,
                 experiment.limits,
                 machine,
                 asks_for_huge_pages(build),
             )
-            self.dependencies = Dependencies(build, self._workload, self._options)
+            self.dependencies = Dependencies(build, self.workload, self.options)
             self._history = self._stored_probes()
         except BaseException:
             self.close()
@@ -91,12 +93,8 @@ class Prober:
         self._host.close()
 
     @property
-    def workload(self) -> Declaration:
-        return self._workload
-
-    @property
     def smallest(self) -> int:
-        return self._workload.smallest
+        return self.workload.smallest
 
     def counts(self, size: int) -> Counts:
         """The workload's exact counts at `size`, without running it."""
@@ -106,7 +104,7 @@ class Prober:
 
     def stages(self, size: int) -> list[Stage]:
         stages = [Stage(*stage) for stage in self._ask("stages", size=size) or ()]
-        beside = self._workload.path.parent
+        beside = self.workload.path.parent
         return [
             stage._replace(workload=str(beside / stage.workload))
             if (beside / stage.workload).is_file()
@@ -158,8 +156,8 @@ class Prober:
         return probe
 
     def _reuse(self, probe: Probe) -> Probe:
-        if not (self.probes_reused or is_shipped(self._workload)):
-            self.experiment.progress.note(_REUSE_NOTE)
+        if not is_shipped(self.workload):
+            self.experiment.note_once(_REUSE_NOTE)
         self.probes_reused += 1
         self._given.add(probe.id)
         self.experiment.progress.probed(probe, reused=True)
@@ -167,22 +165,22 @@ class Prober:
 
     def _load(self) -> None:
         try:
-            self._workload = self._workload.as_loaded(self._host.ask("describe"))
+            self.workload = self.workload.as_loaded(self._host.ask("describe"))
         except CannotRunError as error:
             self._obstacle = _cannot_load(error)
-        self._options = convert_options(self._workload, self.experiment.options)
-        if self.experiment.device.partition(":")[0] not in self._workload.devices:
-            devices = " and ".join(self._workload.devices)
-            self._obstacle = f"{self._workload.name} runs only on: {devices}."
+        self.options = convert_options(self.workload, self.experiment.options)
+        if self.experiment.device.partition(":")[0] not in self.workload.devices:
+            devices = " and ".join(self.workload.devices)
+            self._obstacle = f"{self.workload.name} runs only on: {devices}."
         objection = self._ask("check_options")
         if objection:
-            raise BadInputError(f"Bad option for {self._workload.name}: {objection}")
+            raise BadInputError(f"Bad option for {self.workload.name}: {objection}")
 
     def _ask(self, function: str, **fields: Any) -> Any:
-        if self._obstacle or function not in self._workload.functions:
+        if self._obstacle or function not in self.workload.functions:
             return None
         try:
-            return self._host.ask(function, options=self._options, **fields)
+            return self._host.ask(function, options=self.options, **fields)
         except CannotRunError as error:
             self._obstacle = _cannot_load(error)
             return None
@@ -205,7 +203,7 @@ class Prober:
         left = self.experiment.stop_at - time.monotonic()
         if left <= 0:
             raise self._out_of_time()
-        self.experiment.progress.doing(f"Probing {self._workload.name} at size {size:,}")
+        self.experiment.progress.doing(f"Probing {self.workload.name} at size {size:,}")
         obstacle = self._obstacle
         if not obstacle:
             try:
@@ -215,7 +213,7 @@ class Prober:
                     size=size,
                     smallest=self.smallest,
                     device=self.experiment.device,
-                    options=self._options,
+                    options=self.options,
                     capture=capture and str(capture.absolute()),
                 )
                 if left < seconds and seen.kill_reason is KillReason.DEADLINE:

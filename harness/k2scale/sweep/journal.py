@@ -7,24 +7,13 @@ import logging
 import pickle
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic, cast
+from typing import Generic
 
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.progress import Progress
 from k2scale.records import Probe
 from k2scale.runner.machine import await_job_end
 from k2scale.sweep import Failed, Finished, R, Task
-
-
-@dataclass(frozen=True)
-class _Probed:
-    probe: Probe
-    reused: bool
-
-
-@dataclass(frozen=True)
-class _Returned:
-    result: object
 
 
 @dataclass(frozen=True)
@@ -35,9 +24,9 @@ class _Writer(Progress):
         self.write(text)
 
     def probed(self, probe: Probe, reused: bool) -> None:
-        self.write(_Probed(probe, reused))
+        self.write((probe, reused))
 
-    def write(self, entry: str | _Probed | _Returned | K2ScaleError) -> None:
+    def write(self, entry: str | tuple[Probe, bool] | Finished[R] | K2ScaleError) -> None:
         with self.path.open("ab") as file:
             file.write(pickle.dumps(entry))
 
@@ -58,7 +47,7 @@ def run_journaled(task: Task[R], path: Path) -> None:
         await_job_end()
         writer.write(error)
     else:
-        writer.write(_Returned(result))
+        writer.write(Finished(result))
 
 
 class Follower(Generic[R]):
@@ -69,16 +58,16 @@ class Follower(Generic[R]):
 
     def catch_up(self) -> Finished[R] | Failed | None:
         """Pass on what is new, and give the end if it has come. Bad input is raised."""
-        progress = self._task.experiment.progress
+        experiment = self._task.experiment
         while (entry := self._next()) is not None:
             match entry:
                 case str():
-                    progress.note(entry)
-                case _Probed(probe, reused):
+                    experiment.note_once(entry)
+                case (Probe() as probe, bool(reused)):
                     self.probe_ids.add(probe.id)
-                    progress.probed(probe, reused)
-                case _Returned(result):
-                    return Finished(cast(R, result))
+                    experiment.progress.probed(probe, reused)
+                case Finished():
+                    return entry
                 case UnavailableError():
                     return Failed(self._task.label, entry)
                 case K2ScaleError():
