@@ -15,16 +15,17 @@ import time
 import uuid
 from operator import attrgetter
 from pathlib import Path
-from typing import Any, Iterable, Iterator, TypeVar
+from typing import Iterable, Iterator, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError, create_folder
-from k2scale.records import Bisection, Conditions, Limit, Probe, Record, Trace
+from k2scale.records import Bisection, Conditions, Record
 from k2scale.store.codec import FORMAT, digest, from_json, to_json
 
-R = TypeVar("R", Probe, Limit, Bisection, Trace)
+R = TypeVar("R", bound=Record)
 
 _RECENT_FILES = 200
 _TAIL_BYTES = 2**16
+_DAMAGE = (KeyError, RecursionError, TypeError, ValueError)
 
 _log = logging.getLogger(__name__)
 
@@ -56,16 +57,16 @@ class Store:
         Those of the first release, and those in a renamed file, are found only by `read`.
         """
         paths = self._paths(f"{_subject(conditions)}.jsonl")
-        return _oldest_first(kind, self._records_in(map(Path, paths), b""))
+        return _oldest_first(kind, self._records_in(paths, b""))
 
     def records(self, containing: str = "") -> Iterator[Record]:
         """Every record once, in no fixed order. A torn one is skipped with a warning."""
-        return self._records_in(map(Path, self._paths()), containing.encode())
+        return self._records_in(self._paths(), containing.encode())
 
     def latest(self) -> list[Record]:
         """The last record of each recent file, oldest first. It costs the same in any store."""
         if self._latest is None:
-            ends = map(self._last_record, map(Path, self._paths()[-_RECENT_FILES:]))
+            ends = map(self._last_record, self._paths()[-_RECENT_FILES:])
             self._latest = sorted(filter(None, ends), key=attrgetter("time"))
         return self._latest
 
@@ -116,63 +117,49 @@ class Store:
         ]
         return [f"{folder}/{name}" for name, folder in sorted(found)]
 
-    def _records_in(self, paths: Iterable[Path], wanted: bytes) -> Iterator[Record]:
+    def _records_in(self, paths: Iterable[str], wanted: bytes) -> Iterator[Record]:
         seen: set[str] = set()
         own_format = b'{"format":%d,' % FORMAT
-        for path in filter(Path.is_file, paths):
+        for path in filter(Path.is_file, map(Path, paths)):
             with path.open("rb") as file:
                 for number, line in enumerate(file, 1):
-                    if line.isspace():
+                    is_whole = line.startswith(own_format) and line.endswith(b"}\n")
+                    # Any other line is read though unwanted: it may be torn, or newer.
+                    if line.isspace() or (is_whole and wanted not in line):
                         continue
-                    if wanted in line:
-                        record = self._decode(line, path, number)
-                        if record and record.id not in seen:
-                            seen.add(record.id)
-                            yield record
-                    elif not (line.startswith(own_format) and line.endswith(b"}\n")):
-                        # Unwanted, but it may be torn or of a newer format.
-                        self._parse(line, path, number)
+                    record = self._decode(line, path, number)
+                    if record and wanted in line and record.id not in seen:
+                        seen.add(record.id)
+                        yield record
 
-    def _last_record(self, path: Path) -> Record | None:
+    def _last_record(self, name: str) -> Record | None:
+        path = Path(name)
         if not path.is_file():
             return None
         with path.open("rb") as file:
             file.seek(max(0, path.stat().st_size - _TAIL_BYTES))
             line = file.read().rstrip().rpartition(b"\n")[2]
-        with contextlib.suppress(KeyError, RecursionError, TypeError, ValueError):
+        with contextlib.suppress(*_DAMAGE):
             fields = json.loads(line)
             if fields["format"] <= FORMAT:
                 return from_json(fields)
         # Going through the file says what is wrong with it, and where.
-        return next(self._records_in([path], b"\0"), None)
+        return next(self._records_in([name], b"\0"), None)
 
     def _decode(self, line: bytes, path: Path, number: int) -> Record | None:
-        fields = self._parse(line, path, number)
         try:
-            return None if fields is None else from_json(fields)
-        except (KeyError, TypeError, ValueError):
-            self._report_damage(path, number)
+            fields = json.loads(line)
+            if fields["format"] <= FORMAT:
+                return from_json(fields)
+        except _DAMAGE:
+            if (path, number) not in self._reported:
+                self._reported.add((path, number))
+                _log.warning("skipped a torn or damaged record at %s, line %d", path, number)
             return None
-
-    def _parse(self, line: bytes, path: Path, number: int) -> dict[str, Any] | None:
-        try:
-            fields: dict[str, Any] = json.loads(line)
-            newer = fields["format"] > FORMAT
-        except (KeyError, RecursionError, TypeError, ValueError):
-            self._report_damage(path, number)
-            return None
-        if newer:
-            raise BadInputError(
-                f"{path} has format {fields['format']}, and this k2scale reads up to format "
-                f"{FORMAT}. The store was left untouched. Upgrade k2scale, or choose another "
-                "--results."
-            )
-        return fields
-
-    def _report_damage(self, path: Path, number: int) -> None:
-        if (path, number) not in self._reported:
-            self._reported.add((path, number))
-            _log.warning("skipped a torn or damaged record at %s, line %d", path, number)
+        raise BadInputError(
+            f"{path} has format {fields['format']}, and this k2scale reads up to format {FORMAT}. "
+            "The store was left untouched. Upgrade k2scale, or choose another --results."
+        )
 
 
 def _subject(conditions: Conditions) -> str:

@@ -13,7 +13,7 @@ import pandas as pd
 from k2scale.errors import unknown
 from k2scale.records import Bisection, Limit, Outcome, Probe, Trace, limiting
 from k2scale.store import existing_store
-from k2scale.store.codec import KINDS
+from k2scale.store.codec import KINDS, to_json
 
 TEXT, INTEGER, REAL, FLAG, TIME = "string", "Int64", "float64", "bool", "time"
 
@@ -37,7 +37,7 @@ def _json_field(name: str, path: str = "") -> Field:
 
 
 def _records_field(name: str) -> Field:
-    return Field(name, TEXT, lambda record: _as_json(list(map(dataclasses.asdict, getattr(record, name)))))
+    return Field(name, TEXT, lambda record: _as_json(to_json(record)[name]))
 
 
 def _revision_field(side: str, part: str) -> Field:
@@ -158,8 +158,7 @@ def load_frame(store: str | os.PathLike[str], kind: str = Probe.KIND) -> pd.Data
     """The records of one kind, oldest first, with a column for each option and each count."""
     if kind not in KINDS:
         raise unknown("kind of record", kind, KINDS)
-    records = [record for record in existing_store(store).records() if kind == record.KIND]
-    records.sort(key=attrgetter("time"))
+    records = existing_store(store).read(KINDS[kind])
     columns = {
         column.name: _series([column.read(record) for record in records], column.dtype)
         for column in COLUMNS[kind]

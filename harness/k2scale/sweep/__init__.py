@@ -77,7 +77,7 @@ def run_sweep(
 
     With `check_first`, the workloads are loaded here before any search starts.
     """
-    line: _Line[R] = _Line()
+    line: list[Run[R]] = []
     with contextlib.closing(pool):
         for candidate in candidates:
             try:
@@ -86,17 +86,28 @@ def run_sweep(
                     _check_by_loading(build, experiments)
                     check_first = False
             except UnavailableError as error:
-                line.add(Failed(f"{candidate.package} {candidate.revision.version}", error))
-                yield from line.take_ended()
+                line.append(Failed(f"{candidate.package} {candidate.revision.version}", error))
+                yield from _follow(line)
                 continue
             for experiment in experiments:
-                yield from line.take_ended()
-                while line.running and not pool.has_room():
-                    yield from line.wait_for_one()
-                line.add(pool.start(Task(build, experiment, search)))
-                yield from line.take_ended()
-        while line.running:
-            yield from line.wait_for_one()
+                yield from _follow(line, until=pool.has_room)
+                line.append(pool.start(Task(build, experiment, search)))
+                yield from _follow(line)
+        yield from _follow(line, until=lambda: not line)
+
+
+def _follow(
+    line: list[Run[R]], until: Callable[[], bool] = lambda: True
+) -> Iterator[Finished[R] | Failed]:
+    """Take ended runs off the line, in order: one that has ended waits for those before it."""
+    while True:
+        line[:] = [run.poll() or run for run in line]
+        while line and isinstance(first := line[0], Finished | Failed):
+            del line[0]
+            yield first
+        if not line or until():
+            return
+        time.sleep(_POLL_SECONDS)
 
 
 def _check_by_loading(build: Build, experiments: Sequence[Experiment]) -> None:
@@ -104,29 +115,3 @@ def _check_by_loading(build: Build, experiments: Sequence[Experiment]) -> None:
     for experiment in experiments:
         if experiment.options or not is_shipped(find_workload(experiment.workload)):
             Prober(build, replace(experiment, device="cpu", store=None)).close()
-
-
-class _Line(Generic[R]):
-    """Runs in the order of their start. One that has ended waits for those before it."""
-
-    def __init__(self) -> None:
-        self._runs: list[Run[R]] = []
-
-    @property
-    def running(self) -> int:
-        return sum(not isinstance(run, Finished | Failed) for run in self._runs)
-
-    def add(self, run: Run[R]) -> None:
-        self._runs.append(run)
-
-    def take_ended(self) -> Iterator[Finished[R] | Failed]:
-        self._runs = [run.poll() or run for run in self._runs]
-        while self._runs and isinstance(first := self._runs[0], Finished | Failed):
-            del self._runs[0]
-            yield first
-
-    def wait_for_one(self) -> Iterator[Finished[R] | Failed]:
-        before = self.running
-        while self.running == before:
-            time.sleep(_POLL_SECONDS)
-            yield from self.take_ended()

@@ -79,11 +79,12 @@ class _SideBySide:
         return child
 
     def has_room(self) -> bool:
-        # Asked anew, as others may have taken memory since the sweep began.
         pids = [each.process.pid for each in self._children if each.process.returncode is None]
+        if len(pids) >= self._most:
+            return False
+        # Asked anew, as others may have taken memory since the sweep began.
         ours = sum(sample_below(pid).bytes for pid in pids)
-        fitting = (available_memory() + ours) // self._budget
-        return len(pids) < min(self._most, fitting)
+        return len(pids) < (available_memory() + ours) // self._budget
 
     def close(self) -> None:
         for child in self._children:

@@ -38,7 +38,6 @@ _ALWAYS_OURS = (
 _ANSWER_SECONDS = 120
 _TIME = re.compile(r"(?:(\d{1,4})-)?(\d{1,7}(?::\d{1,7}){0,2})")
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 30.0
-_EXIT_SECONDS = 5.0
 
 _log = logging.getLogger(__name__)
 
@@ -211,12 +210,11 @@ class Queue:
             self._ask()
         return self._states.get(job_id)
 
-    def wait_until_over(self, job_ids: Sequence[str]) -> None:
-        """Give jobs that are on their way out a few seconds."""
-        deadline = time.monotonic() + _EXIT_SECONDS
+    def wait_for_exits(self, job_ids: Sequence[str]) -> None:
+        """For jobs that are on their way out."""
         self._ask()
-        while time.monotonic() < deadline and not all(
-            is_over(self._states.get(i)) for i in job_ids
+        while self._answering and any(
+            state.name == "RUNNING" for job_id, state in self._states.items() if job_id in job_ids
         ):
             time.sleep(_SHORTEST_PAUSE)
             self._ask()

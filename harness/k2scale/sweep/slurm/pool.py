@@ -88,7 +88,7 @@ class SlurmPool:
             return
         if self._searches and not any(isinstance(each.end, Failed) for each in self._searches):
             # A job that has given its result still writes here, as it exits.
-            self.queue.wait_until_over([each.job.job_id for each in self._searches if each.job])
+            self.queue.wait_for_exits([each.job.job_id for each in self._searches if each.job])
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def submit(self, task: Task[R], journal: Path, measured: set[str]) -> submitit.Job[None]:
