@@ -4,11 +4,12 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class intersect_dense_pruned(Operation):
-    """The beam search of CTC and HLG decoding:
+    """The beam search of CTC and HLG decoding.
 
-    graph = ...  # 4,096 states, with 4 arcs each.
-    outputs = ...  # `size` utterances of 250 frames and 500 tokens.
-    k2.intersect_dense_pruned(graph, outputs, search_beam, output_beam, ...)
+    `graphs` is one graph of 4,096 states. `outputs` is `size` utterances of 250 frames and 500
+    tokens.
+
+    >>> k2.intersect_dense_pruned(graphs, outputs, 20.0, 8.0, 30, 10_000)
     """
 
     workload = "intersect-dense"
@@ -19,12 +20,20 @@ class intersect_dense_pruned(Operation):
 
 
 class rnnt_decode(Operation):
-    """The search behind icefall's fast_beam_search:
+    """The search behind icefall's fast_beam_search.
 
-    streams = k2.RnntDecodingStreams([k2.RnntDecodingStream(graph)] * size, config)
-    for log_probs in frames:  # 250 of them, over 500 tokens.
-        streams.advance(log_probs)
-    streams.format_output(...)
+    `size` streams decode 250 frames over 500 tokens. `scores` and `_decoder` stand in for a model.
+
+    >>> config = k2.RnntDecodingConfig(501, 2, 20.0, 64, 8)
+    >>> each = [k2.RnntDecodingStream(graph) for _ in range(size)]
+    >>> streams = k2.RnntDecodingStreams(each, config)
+    >>> for row in rows:
+    ...     shape, contexts = streams.get_contexts()
+    ...     log_probs = scores[row][shape.row_ids(1).long() % 3]
+    ...     log_probs[:, 1:] += _decoder(contexts)[:, None]
+    ...     streams.advance(log_probs)
+    >>> streams.terminate_and_flush_to_streams()
+    >>> streams.format_output([250] * size)
     """
 
     workload = "rnnt-decode"
@@ -34,10 +43,11 @@ class rnnt_decode(Operation):
 
 
 class shortest_path(Operation):
-    """One-best decoding:
+    """One-best decoding.
 
-    lattices = ...  # `size` of them, with 250 frames of 20 states.
-    k2.shortest_path(lattices, use_double_scores=True)
+    `fsas` is `size` lattices, with 250 frames of 20 states.
+
+    >>> k2.shortest_path(fsas, use_double_scores=True)
     """
 
     workload = "shortest-path"
@@ -47,10 +57,11 @@ class shortest_path(Operation):
 
 
 class nbest(Operation):
-    """Drawing the paths for n-best rescoring:
+    """Drawing the paths for n-best rescoring.
 
-    lattices = ...  # `size` of them, with 250 frames of 20 states.
-    k2.Nbest.from_lattice(lattices, num_paths=100)
+    `fsas` is `size` lattices, with 250 frames of 20 states.
+
+    >>> k2.Nbest.from_lattice(fsas, num_paths=100)
     """
 
     workload = "nbest"
@@ -60,10 +71,11 @@ class nbest(Operation):
 
 
 class intersect_device(Operation):
-    """Rescoring them:
+    """Rescoring those paths.
 
-    G, sentences = ...  # A model of 1,000 words, and sentences with `size` arcs in all.
-    k2.intersect_device(G, sentences, b_to_a_map, sorted_match_a=True)
+    `model` has 1,000 words, and `sentences` have `size` arcs in all.
+
+    >>> k2.intersect_device(model, sentences, model_of_sentence, sorted_match_a=True)
     """
 
     workload = "intersect-device"

@@ -4,11 +4,12 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class compose_hlg(Operation):
-    """The last and largest step of icefall's HLG build:
+    """The last and largest step of icefall's HLG build.
 
-    H = k2.ctc_topo(500)
-    LG = ...  # `size` arcs, shaped like a lexicon with an n-gram model.
-    k2.compose(H, LG, inner_labels="tokens")
+    `H` is the CTC topology of 500 tokens. `LG` has `size` arcs, and is shaped like a lexicon with
+    an n-gram model.
+
+    >>> k2.compose(H, LG, inner_labels="tokens")
     """
 
     workload = "compose-hlg"
@@ -18,10 +19,11 @@ class compose_hlg(Operation):
 
 
 class compose_lg(Operation):
-    """Its first step:
+    """The first step of that build.
 
-    L, G = ...  # A lexicon of 500 tokens, and a 3-gram model of `size` arcs.
-    k2.compose(L, G)
+    `L` is a lexicon of 500 tokens, and `G` is a 3-gram model of `size` arcs.
+
+    >>> k2.compose(L, G)
     """
 
     workload = "compose-lg"
@@ -31,10 +33,11 @@ class compose_lg(Operation):
 
 
 class determinize(Operation):
-    """The step after that:
+    """The step after that.
 
-    LG = ...  # `size` arcs, whose words share their first tokens.
-    k2.determinize(LG)
+    `inputs` is a graph of `size` arcs, whose words share their first tokens.
+
+    >>> k2.determinize(inputs)
     """
 
     workload = "determinize"
@@ -44,10 +47,11 @@ class determinize(Operation):
 
 
 class remove_epsilon(Operation):
-    """Removing the back-off arcs:
+    """Removing the back-off arcs.
 
-    LG = ...  # `size` arcs.
-    k2.remove_epsilon(LG)
+    `machine` is a graph of `size` arcs.
+
+    >>> k2.remove_epsilon(machine)
     """
 
     workload = "remove-epsilon"
@@ -57,10 +61,11 @@ class remove_epsilon(Operation):
 
 
 class connect(Operation):
-    """The trimming that follows each step:
+    """The trimming that follows each step.
 
-    graph = ...  # `size` arcs, some of them dead ends or unreachable.
-    k2.connect(graph)
+    `inputs` is a graph of `size` arcs, some of them dead ends or unreachable.
+
+    >>> k2.connect(inputs)
     """
 
     workload = "connect"
@@ -70,10 +75,11 @@ class connect(Operation):
 
 
 class arc_sort(Operation):
-    """The sorting that precedes each compose:
+    """The sorting that precedes each compose.
 
-    graph = ...  # `size` arcs with scrambled labels and ragged aux_labels.
-    k2.arc_sort(graph)
+    `inputs` is a graph of `size` arcs, with scrambled labels and ragged aux_labels.
+
+    >>> k2.arc_sort(inputs)
     """
 
     workload = "arc-sort"
@@ -83,9 +89,9 @@ class arc_sort(Operation):
 
 
 class ctc_topo(Operation):
-    """H, whose arcs grow as the square of the tokens:
+    """Making H, whose arcs grow as the square of the tokens.
 
-    k2.ctc_topo(size)
+    >>> k2.ctc_topo(size, device=torch.device(device))
     """
 
     workload = "ctc-topo"
@@ -95,10 +101,11 @@ class ctc_topo(Operation):
 
 
 class serialize(Operation):
-    """Saving and loading a graph:
+    """Saving and loading a graph.
 
-    graph = ...  # `size` arcs.
-    k2.Fsa.from_dict(graph.as_dict())
+    `inputs` is a graph of `size` arcs.
+
+    >>> k2.Fsa.from_dict(inputs.as_dict())
     """
 
     workload = "serialize"
@@ -108,12 +115,17 @@ class serialize(Operation):
 
 
 class pipeline(Operation):
-    """The whole build, from a lexicon and a model of `size` n-grams:
+    """The whole build.
 
-    LG = k2.connect(k2.compose(L, G))
-    LG = k2.connect(k2.determinize(LG))
-    LG = k2.connect(k2.remove_epsilon(LG))
-    k2.arc_sort(k2.connect(k2.compose(H, LG)))
+    `L` is a lexicon of 500 tokens, and `G` is a model of `size` n-grams.
+
+    >>> H = to_fsa(make_topology(500, "standard"))
+    >>> LG = k2.connect(k2.compose(k2.arc_sort(L), k2.arc_sort(G)))
+    >>> LG = k2.connect(k2.determinize(LG))
+    >>> erase_disambiguation(LG, backoff_token, backoff_word)
+    >>> LG = k2.connect(k2.remove_epsilon(LG))
+    >>> drop_epsilon_words(LG)
+    >>> k2.arc_sort(k2.connect(k2.compose(H, k2.arc_sort(LG), inner_labels="tokens")))
     """
 
     workload = "pipeline"
@@ -122,10 +134,11 @@ class pipeline(Operation):
 
 
 class cupy_spgemm(Operation):
-    """A sparse product in scipy or CuPy, as a yardstick for compose:
+    """A sparse product in scipy or CuPy, as a yardstick for compose.
 
-    left, right = ...  # CSR matrices, the left with `size` stored entries.
-    left @ right
+    Both are CSR matrices, and `left` has `size` stored entries.
+
+    >>> left @ right
     """
 
     workload = "cupy-spgemm"

@@ -4,11 +4,11 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class index_ragged(Operation):
-    """The last step of compose, which picks LG's aux_labels for each arc of HLG:
+    """The last step of compose, which picks LG's aux_labels for each arc of HLG.
 
-    source = k2.RaggedTensor([[1, 2], []])
-    indexes = [0] + [1] * (size - 1)
-    source.index(indexes, axis=0)
+    `source` is the ragged tensor [[1, 2], []], and `indexes` is [0] + [1] * (size - 1).
+
+    >>> source.index(indexes, axis=0, need_value_indexes=False)[0]
     """
 
     workload = "index-ragged"
@@ -18,11 +18,11 @@ class index_ragged(Operation):
 
 
 class index_ragged_axes_3(Operation):
-    """The same with 3 axes, as in an FsaVec:
+    """The same with 3 axes, as in an FsaVec.
 
-    source = k2.RaggedTensor([[[1, 2]], []])
-    indexes = [0] + [1] * (size - 1)
-    source.index(indexes, axis=0)
+    `source` is the ragged tensor [[[1, 2]], []], and `indexes` is [0] + [1] * (size - 1).
+
+    >>> source.index(indexes, axis=0, need_value_indexes=False)[0]
     """
 
     workload = "index-ragged"
@@ -33,11 +33,11 @@ class index_ragged_axes_3(Operation):
 
 
 class index_skewed(Operation):
-    """One index picks a long row, and all others an empty one:
+    """One index picks a long row, and all others an empty one.
 
-    source = k2.RaggedTensor([[1, 2, ..., 10**6], []])
-    indexes = [0] + [1] * (size - 1)
-    source.index(indexes, axis=0)
+    `source` is the ragged tensor [[1, ..., 10**6], []], and `indexes` is [0] + [1] * (size - 1).
+
+    >>> source.index(indexes, axis=0, need_value_indexes=False)[0]
     """
 
     workload = "index-skewed"
@@ -47,10 +47,11 @@ class index_skewed(Operation):
 
 
 class index_fsa(Operation):
-    """MMI training copies its denominator graph for each utterance of a batch:
+    """MMI training copies its denominator graph for each utterance of a batch.
 
-    graphs = ...  # One graph of 2 states and 2**20 arcs.
-    k2.index_fsa(graphs, torch.zeros(size, dtype=torch.int32))
+    `graphs` holds one graph of 2 states and 2**20 arcs, and `indexes` is `size` zeros.
+
+    >>> k2.index_fsa(graphs, indexes)
     """
 
     workload = "index-fsa"
@@ -60,10 +61,11 @@ class index_fsa(Operation):
 
 
 class torch_index(Operation):
-    """torch's own indexing, as a yardstick that k2's commits do not move:
+    """torch's own indexing, as a yardstick that k2's commits do not move.
 
-    values = ...  # `size` bytes, with a mask that keeps half of them.
-    values[mask]
+    `values` is `size` bytes, and `mask` keeps half of them.
+
+    >>> values[mask]
     """
 
     workload = "torch-index"

@@ -4,11 +4,12 @@ from k2scale.asv_plugin.suite import Operation
 
 
 class intersect_dense(Operation):
-    """The lattices of MMI training:
+    """The lattices of MMI training.
 
-    graphs = ...  # 4,096 states, with 4 arcs each.
-    outputs = ...  # `size` utterances of 250 frames and 500 tokens.
-    k2.intersect_dense(graphs, outputs, output_beam)
+    `outputs` is `size` utterances of 250 frames and 500 tokens. `graphs` has a graph of 4,096
+    states for each.
+
+    >>> k2.intersect_dense(graphs, outputs, output_beam=8.0)
     """
 
     workload = "intersect-dense"
@@ -18,10 +19,13 @@ class intersect_dense(Operation):
 
 
 class total_scores(Operation):
-    """The sum over a lattice's paths, and its gradient:
+    """The sum over a lattice's paths, and its gradient.
 
-    lattices = ...  # `size` of them, with 250 frames of 20 states.
-    lattices.get_tot_scores(True, log_semiring=True).sum().backward()
+    `fsas` is `size` lattices, with 250 frames of 20 states.
+
+    >>> totals = fsas.get_tot_scores(use_double_scores=True, log_semiring=True)
+    >>> totals.sum().backward()
+    >>> totals.detach()
     """
 
     workload = "total-scores"
@@ -31,10 +35,15 @@ class total_scores(Operation):
 
 
 class ctc_loss(Operation):
-    """The CTC loss, and its gradient:
+    """The CTC loss, and its gradient.
 
-    outputs = ...  # `size` utterances of 250 frames and 500 tokens, with 50 symbols each.
-    k2.ctc_loss(k2.ctc_graph(transcripts), outputs).backward()
+    There are `size` utterances of 250 frames and 500 tokens, with 50 symbols each.
+
+    >>> graphs = k2.ctc_graph(transcripts, device=log_probs.device)
+    >>> outputs = k2.DenseFsaVec(log_probs, segments)
+    >>> losses = k2.ctc_loss(graphs, outputs, output_beam=10.0, reduction="none")
+    >>> losses.sum().backward()
+    >>> losses.detach()
     """
 
     workload = "ctc-loss"
@@ -44,13 +53,18 @@ class ctc_loss(Operation):
 
 
 class rnnt_loss(Operation):
-    """The pruned RNN-T loss, and its gradient:
+    """The pruned RNN-T loss, and its gradient.
 
-    am, lm = ...  # `size` utterances of 250 frames and 50 symbols, over 500 tokens.
-    simple, gradients = k2.rnnt_loss_smoothed(lm, am, symbols, return_grad=True, ...)
-    ranges = k2.get_rnnt_prune_ranges(*gradients, ...)
-    logits = torch.add(*k2.do_rnnt_pruning(am, lm, ranges))
-    (simple + k2.rnnt_loss_pruned(logits, symbols, ranges, ...)).backward()
+    There are `size` utterances of 250 frames and 50 symbols, over 500 tokens.
+
+    >>> common = dict(symbols=symbols, termination_symbol=0, boundary=boundary, reduction="none")
+    >>> scales = dict(lm_only_scale=0.25, am_only_scale=0.0)
+    >>> simple, gradients = k2.rnnt_loss_smoothed(lm, am, return_grad=True, **scales, **common)
+    >>> ranges = k2.get_rnnt_prune_ranges(*gradients, boundary, s_range=5)
+    >>> logits = torch.add(*k2.do_rnnt_pruning(am, lm, ranges))
+    >>> losses = 0.5 * simple + k2.rnnt_loss_pruned(logits, ranges=ranges, **common)
+    >>> losses.sum().backward()
+    >>> losses.detach()
     """
 
     workload = "rnnt-loss"

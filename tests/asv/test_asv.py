@@ -100,7 +100,7 @@ def test_the_shipped_suite_sees_that_3_axes_overflow_at_half_the_size(tmp_path):
         two: pytest.approx([share], rel=1e-4),
         three: pytest.approx([2 * share], rel=1e-4),
     }
-    assert "source.index(indexes, axis=0)" in asv.site()[three]["code"]
+    assert "source.index(indexes, axis=0" in asv.site()[three]["code"]
 
 
 def test_the_classes_go_on_with_the_history_of_the_released_suite(tmp_path):

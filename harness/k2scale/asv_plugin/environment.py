@@ -47,7 +47,7 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
 
     @property
     def requirements(self) -> dict[str, str]:
-        """The site draws a line for each value, apart from older runs with huge pages."""
+        """asv draws a line for each value, apart from older runs with huge pages."""
         return {**self._requirements, "malloc": "default"}
 
     def create(self) -> None:

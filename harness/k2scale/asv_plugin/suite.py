@@ -35,7 +35,7 @@ Benchmark = Callable[..., Any]
 
 
 class Operation:
-    """A subclass gets the benchmarks `DEVICE.ITS_NAME.MEASURE`. The site shows its source."""
+    """A subclass gets the benchmarks `DEVICE.ITS_NAME.MEASURE`. asv's website shows it."""
 
     workload: ClassVar[str | os.PathLike[str]]
     """A built-in workload's name, or the path of a workload file."""
@@ -199,7 +199,7 @@ def _method(measure: Benchmark, attributes: Mapping[str, Any]) -> Benchmark:
         return measure(*size)
 
     vars(benchmark).update(attributes)
-    benchmark.__qualname__ = measure.__name__  # Or the site puts "class <locals>" over its source.
+    benchmark.__qualname__ = measure.__name__  # Or asv puts "class <locals>" over its source.
     return benchmark
 
 
