@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from released import interface
 from toy_workloads import experiment, write_workload
 
 from k2scale.limits.find import find_limit
@@ -58,6 +59,15 @@ def test_a_repeated_search_runs_no_probe(plain_build, plan):
     assert (first.probes > 0, second.probes) == (True, 0)
 
 
+def test_a_bisection_says_once_that_it_reuses_probes(cli, tmp_path):
+    write_workload(tmp_path, interface.TOY)
+    for version in interface.LIMITS:
+        interface.publish(tmp_path, version)
+    command = ("bisect", *interface.ON_RELEASES, "--good", "1.0", "--bad", "1.2", "--size", 4)
+    first, second = (cli(*command, env=interface.offline(tmp_path)) for _ in range(2))
+    assert (first.status, second.status, second.stderr.count("Reusing stored probes")) == (0, 0, 1)
+
+
 @pytest.mark.parametrize(("default_mib", "taken_mib"), [(240, 256), (280, 256), (512, 512)])
 def test_a_default_budget_that_drifted_keeps_the_stored_one(plan, default_mib, taken_mib):
     limits = with_familiar_budget(Budget(default_mib * MIB), plan.store, "cpu")
@@ -82,9 +92,9 @@ def test_a_container_limit_counts_but_its_page_cache_does_not(tmp_path, files):
 
 
 def test_a_probe_that_is_given_up_leaves_no_record(plain_build, tmp_path):
-    path = write_workload(tmp_path, "import time\ndef run(size): time.sleep(60 * (size - 1))")
+    path = write_workload(tmp_path, "import signal\ndef run(size): size == 1 or signal.pause()")
     store = Store(tmp_path / "results")
     with Prober(plain_build, experiment(path, store=store)) as prober:
         assert prober.probe_within(2, 0.2) is None
-        quick = prober.probe_within(1, 20)
+        quick = prober.probe_within(1, Budget.timeout_seconds - 1)
     assert list(store.records()) == [quick]

@@ -1,8 +1,11 @@
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from released import interface
+from toy_workloads import write_workload
 
 import k2scale
 from k2scale.errors import BadInputError
@@ -18,12 +21,14 @@ from k2scale.records import (
     Outcome,
     Probe,
     Step,
+    Trace,
     WorkloadInfo,
 )
 from k2scale.store import FORMAT, Store
 from k2scale.store.codec import to_json
 
-FORMAT_1 = Path(__file__).with_name("format_1")
+# Releases wrote these stores. Never edit them: they stand for the stores that users have.
+E8BD193, B124B61 = (Path(__file__).with_name(name) for name in ("format_1", "b124b61"))
 CONDITIONS = Conditions(
     BuildInfo("k2", "1.0", "key"), WorkloadInfo("toy", "1"), "cpu", Budget(2**30), Machine("m")
 )
@@ -78,7 +83,7 @@ def test_a_torn_record_is_skipped_with_a_warning(tmp_path, caplog, damage):
     (file,) = tmp_path.rglob("*.jsonl")
     file.write_bytes(file.read_bytes() + damage)
     Store(tmp_path).append(probe(2))
-    assert [each.size for each in Store(tmp_path).read(Probe)] == [1, 2]
+    assert sorted(each.size for each in Store(tmp_path).read(Probe)) == [1, 2]
     assert f"{file}, line 2" in caplog.text
 
 
@@ -105,19 +110,39 @@ def holds(read, stored):
     return read == stored
 
 
-def test_a_store_of_format_1_opens_whole(caplog):
-    """Never edit this fixture: it stands for the stores that users have."""
+@pytest.mark.parametrize(
+    ("store", "kinds"),
+    [(E8BD193, {Probe, Limit, Bisection}), (B124B61, {Probe, Limit, Bisection, Trace})],
+)
+def test_a_released_store_opens_whole(caplog, store, kinds):
     lines = [
-        json.loads(line) for f in FORMAT_1.glob("*.jsonl") for line in f.read_text().splitlines()
+        json.loads(line) for f in store.rglob("*.jsonl") for line in f.read_text().splitlines()
     ]
-    records = {record.id: record for record in Store(FORMAT_1).records()}
-    assert {type(record) for record in records.values()} == {Probe, Limit, Bisection}
+    records = {record.id: record for record in Store(store).records()}
+    assert {type(record) for record in records.values()} == kinds
     assert len(records) == len(lines)
     for fields in lines:
         assert holds({**to_json(records[fields["id"]]), "format": 1}, fields)
     assert not caplog.text
 
 
-def test_a_store_of_format_1_is_reported(cli, tmp_path):
-    assert cli("report", "--results", FORMAT_1, "--out", "page").status == 0
-    assert "65,535" in (tmp_path / "page" / "index.html").read_text()
+@pytest.mark.parametrize(("store", "onset"), [(E8BD193, "65,535"), (B124B61, "2,147,484")])
+def test_a_released_store_is_reported(cli, tmp_path, store, onset):
+    assert cli("report", "--results", store, "--out", "page").status == 0
+    assert onset in (tmp_path / "page" / "index.html").read_text()
+
+
+def test_watch_goes_on_from_a_released_state(cli, tmp_path):
+    """That state has 1.1 as its baseline, and remembers the regression from 1.0."""
+    shutil.copytree(B124B61, tmp_path / "results")
+    (file,) = (tmp_path / "results/local/watch").glob("*.json")
+    before = json.loads(file.read_text())
+    write_workload(tmp_path, interface.TOY)
+    for version in interface.LIMITS:
+        interface.publish(tmp_path, version)
+
+    (found,) = cli(*interface.WATCH, "--json", env=interface.offline(tmp_path)).json
+
+    steps = [(each["good"]["version"], each["bad"]["version"]) for each in found["regressions"]]
+    assert steps == [("1.1", "1.2")]
+    assert holds(json.loads(file.read_text())["reported"][:1], before["reported"])
