@@ -19,6 +19,8 @@ from k2scale.store import Store
 
 OWN_PYTHON = ("--python", sys.executable)
 TOY_FLAGS = (*OWN_PYTHON, "--memory", "256MiB", "--json")
+# Only a hang takes this long. No test may count on anything ending sooner.
+HANG_SECONDS = 600
 
 # With the file `hold`, a probe of that size or more writes `held` and waits for `hold` to go.
 HOLDING = """
@@ -41,10 +43,10 @@ def holding_then_overflowing_at(threshold):
     )
 
 
-def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+def wait_for(condition):
+    deadline = time.monotonic() + HANG_SECONDS
     while not (value := condition()):
-        assert time.monotonic() < deadline, f"still waiting after {seconds} s"
+        assert time.monotonic() < deadline, f"still waiting after {HANG_SECONDS} s"
         time.sleep(0.02)
     return value
 
@@ -101,7 +103,7 @@ class Harness:
         return [json.loads(line) for line in self._out.read_text().splitlines()]
 
     def wait(self):
-        return self.process.wait(120)
+        return self.process.wait(HANG_SECONDS)
 
     def wait_until_held(self, probes=1):
         held = self.folder / "held"

@@ -18,7 +18,7 @@ def write_workload(folder, body, name="toy.py"):
     return path
 
 
-def experiment(path, memory_mib=256, timeout=30, **fields):
+def experiment(path, memory_mib=256, timeout=Budget.timeout_seconds, **fields):
     return Experiment(str(path), Budget(memory_mib * MIB, timeout), **fields)
 
 

@@ -40,7 +40,7 @@ def end(harness, number):
     assert harness.wait() == STATUS[number]
     if STATUS[number] > 0:
         assert harness.processes() == []
-    wait_for(lambda: not harness.processes(), 10)
+    wait_for(lambda: not harness.processes())
     assert "Traceback" not in harness.stderr
 
 

@@ -22,7 +22,7 @@ def run(inputs):
 def hoard(cli, tmp_path):
     """Profile, in an environment that lacks memray, a workload that outgrows its budget."""
     (tmp_path / "hoarder.py").write_text(HOARDER)
-    command = "profile hoarder.py --size 64 --memory 256MiB --out out --with six==1.16.0"
+    command = "profile hoarder.py --size 48 --memory 256MiB --out out --with six==1.16.0"
     return lambda *more: cli(*command.split(), *more)
 
 

@@ -8,6 +8,8 @@ from k2scale.records import Outcome, Phase
 from k2scale.runner.prober import Prober
 
 WRONG_FROM_1000 = "def run(n): return n if n < 1000 else -1\n"
+# Only the runner sees a check's memory, so the check waits to be seen.
+HOARDING = "import signal\ndef check(n, r): kept = touch(400); signal.pause()"
 COUNTED = "def counts(size): return {'arcs': size, 'in': 1}\ndef observed(r): return {'arcs': r}\n"
 
 
@@ -28,7 +30,7 @@ def probes(plain_build, tmp_path):
         "import numpy\ndef check(n, r): return numpy.array([n, r]) == n",
         "import beside\ndef check(n, r): beside.same(n, r)",
         COUNTED,
-        COUNTED + "def check(n, r): touch(400)",
+        COUNTED + HOARDING,
     ],
 )
 def test_a_wrong_result_is_wrong_however_the_workload_says_so(probes, check, tmp_path, monkeypatch):
@@ -43,7 +45,7 @@ def test_a_wrong_result_is_wrong_however_the_workload_says_so(probes, check, tmp
     [
         ("", False, False),
         ("def check(n, r): return 0", True, False),
-        ("def check(n, r): touch(400)", False, True),
+        (HOARDING, False, True),
         ("def check(n, r): raise MemoryError", False, True),
     ],
 )

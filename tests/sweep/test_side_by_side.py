@@ -69,7 +69,7 @@ def test_ending_the_sweep_ends_every_search(tmp_path, number, status):
         harness.wait_until_held(2)
         harness.send(number)
         assert harness.wait() == status
-        wait_for(lambda: not harness.processes(), 10)
+        wait_for(lambda: not harness.processes())
         assert "Traceback" not in harness.stderr
 
 

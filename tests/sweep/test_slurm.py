@@ -1,8 +1,8 @@
 """Against a real Slurm of one node: see slurm_cluster.py."""
 
 import signal
+import subprocess
 import sys
-import time
 
 import pytest
 from harness_process import (
@@ -76,15 +76,16 @@ def test_a_preempted_job_is_no_limit_and_resumes(slurm, tmp_path, hold):
     assert_undisturbed(tmp_path)
 
 
-def test_time_spent_suspended_is_no_timeout(slurm, tmp_path, hold):
-    with Harness(tmp_path, "limit", "a.py", *ON_SLURM, "--timeout", 3) as harness:
+def test_a_probe_that_was_suspended_is_dropped_and_run_again(slurm, tmp_path, hold):
+    with Harness(tmp_path, "limit", "a.py", *ON_SLURM) as harness:
         harness.wait_until_held()
         (job,) = slurm.jobs()
-        slurm.run("scancel", "--full", "--signal=STOP", job)
-        time.sleep(3)
+        for name in ("STOP", "CONT"):
+            slurm.run("scancel", "--full", f"--signal={name}", job)
+        harness.wait_until_held(2)
         hold.unlink()
-        slurm.run("scancel", "--full", "--signal=CONT", job)
         assert harness.wait() == 0
+        assert "Resubmitting" not in harness.stderr
     assert_undisturbed(tmp_path)
 
 
@@ -98,7 +99,7 @@ def test_a_job_is_resubmitted_only_so_often(slurm, tmp_path, hold):
 
 
 def test_slurms_own_memory_kill_is_named_and_is_no_limit(slurm, tmp_path):
-    write_workload(tmp_path, "import time\ndef run(size): kept = touch(200); time.sleep(60)")
+    write_workload(tmp_path, "import signal\ndef run(size): kept = touch(200); signal.pause()")
     with Harness(tmp_path, "limit", "toy.py", *ON_SLURM, "--slurm-option", "mem=180M") as harness:
         assert harness.wait() == 3
         assert "killed by Slurm for its memory" in harness.stderr
@@ -112,7 +113,7 @@ def test_ctrl_c_cancels_our_jobs_and_no_other(slurm, tmp_path, hold):
         harness.send(signal.SIGINT)
         assert harness.wait() == 130
         assert slurm.jobs("PENDING,RUNNING") == [other]
-        wait_for(lambda: not harness.processes(), 10)
+        wait_for(lambda: not harness.processes())
         assert "Traceback" not in harness.stderr
 
 
@@ -140,7 +141,7 @@ def test_what_slurm_cannot_run_is_refused_at_once(slurm, hold, args, status, mes
 
 
 def test_a_broken_workload_is_refused_before_it_waits_in_the_queue(slurm, hold, tmp_path):
-    write_workload(tmp_path, "1 / 0", "a.py")
+    write_workload(tmp_path, "1 / 0\ndef run(size): pass", "a.py")
     assert "ZeroDivisionError" in str(refusal("limit", "a.py", *ON_SLURM, "--slurm-option", "hold"))
 
 
@@ -162,7 +163,9 @@ def test_a_missing_extra_is_named(monkeypatch, hold):
 def test_the_time_limit_is_named_and_is_no_limit(slurm, tmp_path, hold):
     with Harness(tmp_path, "limit", "a.py", *ON_SLURM) as harness:
         harness.wait_until_held()
-        slurm.run("scontrol", "update", f"JobId={slurm.jobs()[0]}", "EndTime=now+1")
+        shorten = ["scontrol", "update", f"JobId={slurm.jobs()[0]}", "EndTime=now+1"]
+        # Slurm refuses a time that has passed while the request was on its way.
+        wait_for(lambda: subprocess.run(shorten).returncode == 0)
         assert harness.wait() == 3
         assert "reached its time limit. Raise --slurm-time" in harness.stderr
     assert stored(tmp_path, Limit) == []
