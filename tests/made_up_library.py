@@ -13,10 +13,8 @@ OK, OVERFLOW, OOM = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM
 class Library:
     """A made-up library: `behaviour` gives a size's outcome, or its whole observation."""
 
-    def __init__(self, behaviour, sites=None, trace_is_late=False):
-        self.behaviour, self.sites, self.trace_is_late = behaviour, sites, trace_is_late
-        self.waited_after = None
-        self.log = []
+    def __init__(self, behaviour):
+        self.behaviour, self.log = behaviour, []
 
     def probe(self, size):
         found = self.behaviour(size)
@@ -28,11 +26,6 @@ class Library:
     def probe_briefly(self, size, seconds):
         slow = getattr(self.behaviour(size), "seconds", 0) > seconds
         return None if slow else self.probe(size)
-
-    def traced_sites(self, wait):
-        if wait and self.waited_after is None:
-            self.waited_after = len(self.log)
-        return self.sites if wait or not self.trace_is_late else None
 
     def search(self, largest=2**33, counts=lambda size: {}, **fields):
         plan = Plan(1, largest, find_crossings(counts, 1, largest), Budget(GIB), **fields)

@@ -40,19 +40,32 @@ if TYPE_CHECKING:
     )
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+    from k2scale.history.change import Change
     from k2scale.limits.find import Effort
     from k2scale.progress import Progress
-    from k2scale.records import Outcome
+    from k2scale.records import Bisection, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
+    from k2scale.runner.experiment import Build
+    from k2scale.sweep import Failed
 
 __version__ = "0.1.0"
 __all__ = [
     "BadInputError",
+    "Bisection",
+    "Build",
+    "Change",
     "Effort",
+    "Failed",
     "K2ScaleError",
+    "Limit",
+    "Onset",
     "Outcome",
+    "Probe",
     "Progress",
+    "Site",
     "Sources",
+    "Trace",
     "UnavailableError",
+    "Verdict",
     "__version__",
     "bisect",
     "check_graph",
@@ -84,7 +97,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("api", "errors", "limits.find", "records")
+_HOMES = ("api", "errors", "records", "limits.find", "sweep", "history.change")
 
 aliases.install()
 

@@ -11,10 +11,20 @@ import os
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Callable, Iterable, Iterator, Mapping, Sequence, TypedDict
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    Callable,
+    Iterable,
+    Iterator,
+    Mapping,
+    Sequence,
+    TypedDict,
+    TypeVar,
+)
 
 from k2scale import first_run, tracing
-from k2scale.builds.sources import Sources
+from k2scale.builds.sources import Sources, as_texts
 from k2scale.errors import BadInputError, create_folder, own_errors
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
 from k2scale.limits import find, overview, scale
@@ -45,8 +55,7 @@ if TYPE_CHECKING:
     from k2scale.builds.index.releases import Release
     from k2scale.explain import Explanation
     from k2scale.forecast.result import Check
-    from k2scale.history.gate import BuildComparison
-    from k2scale.history.watch import Round
+    from k2scale.history.change import BuildComparison, Round
     from k2scale.profile import Profile
     from k2scale.reproducer.files import ScriptFiles
     from k2scale.runner.declaration import Declaration
@@ -57,11 +66,12 @@ if TYPE_CHECKING:
     """A number, or text as on the command line: `2^31`, `35M`, `6GiB`."""
     Place: TypeAlias = "str | os.PathLike[str]"
 
+T = TypeVar("T")
+
 DEFAULT_RESULTS = Path("results")
 DEFAULT_UNUSED_DAYS = 30
 DEFAULT_MINUTES = 20.0
 
-_SILENT = Progress()
 _DEFAULT_SOURCES = Sources()
 
 logging.getLogger("k2scale").addHandler(logging.NullHandler())
@@ -71,13 +81,13 @@ class RunSettings(TypedDict, total=False):
     """The keywords of every function that runs a workload. `make_experiment` has the defaults."""
 
     options: Mapping[str, Any] | None
-    device: str
+    device: str | None
     memory: Amount | None
     gpu_memory: Amount | None
-    timeout: float
+    timeout: float | None
     results: Place | Store | None
     fresh: bool
-    progress: Progress
+    progress: Progress | None
 
 
 @own_errors()
@@ -85,17 +95,21 @@ def make_experiment(
     workload: Place,
     *,
     options: Mapping[str, Any] | None = None,
-    device: str = "cpu",
+    device: str | None = "cpu",
     memory: Amount | None = None,
     gpu_memory: Amount | None = None,
-    timeout: float = Budget.timeout_seconds,
+    timeout: float | None = Budget.timeout_seconds,
     results: Place | Store | None = DEFAULT_RESULTS,
     fresh: bool = False,
-    progress: Progress = _SILENT,
+    progress: Progress | None = None,
     on_this_machine: bool = True,
 ) -> Experiment:
     """Check the settings of a run and fill in their defaults, before anything slow starts."""
-    workload, options = os.fspath(workload), dict(options or {})
+    workload = os.fspath(_expect("workload", workload, (str, os.PathLike), "a name or a path"))
+    options = dict(_expect("options", options or {}, Mapping, "a dict"))
+    timeout = _expect("timeout", timeout, (int, float, type(None)), "a number of seconds")
+    timeout, device = Budget.timeout_seconds if timeout is None else timeout, str(device or "cpu")
+    results = _expect("results", results, (str, os.PathLike, Store, type(None)), "a folder")
     catalog.check_workload(workload, options)
     device = require_device(device) if on_this_machine else parse_device(device)
     budget = make_budget(_text(memory), _text(gpu_memory), timeout, device)
@@ -106,7 +120,7 @@ def make_experiment(
         if store and memory is None:
             budget = with_familiar_budget(budget, store, device)
         warn_if_unavailable(budget)
-    return Experiment(workload, budget, options, device, store, fresh, progress)
+    return Experiment(workload, budget, options, device, store, fresh, _progress(progress))
 
 
 @own_errors()
@@ -119,29 +133,29 @@ def get_build(
     commit: str | None = None,
     needs: str | Sequence[str] = (),
     find_links: Place | Sequence[Place] = (),
-    progress: Progress = _SILENT,
+    progress: Progress | None = None,
     **sources: Any,
 ) -> Build:
     """One build, installed if need be; by default the newest k2. `sources` are as in `Sources`."""
     chosen = Sources(
-        k2=_texts(k2),
-        pythons=_texts(python),
-        requirements=_texts(requirement),
+        k2=as_texts("k2", k2),
+        pythons=as_texts("python", python),
+        requirements=as_texts("requirement", requirement),
         repo=_text(repo),
-        commits=_texts(commit),
-        needs=_texts(needs),
-        find_links=_texts(find_links),
+        commits=as_texts("commit", commit),
+        needs=as_texts("needs", needs),
+        find_links=as_texts("find_links", find_links),
         **sources,
     )
-    return _only_build(chosen, progress)
+    return _only_build(chosen, _progress(progress))
 
 
-def get_builds(sources: Sources, progress: Progress = _SILENT) -> Iterator[Build]:
+def get_builds(sources: Sources, progress: Progress | None = None) -> Iterator[Build]:
     """Each build that `sources` names, installed when its turn comes."""
     from k2scale.builds.select import select_builds
 
     with own_errors():
-        yield from select_builds(sources, progress)
+        yield from select_builds(sources, _progress(progress))
 
 
 def list_workloads() -> list[Declaration]:
@@ -151,11 +165,15 @@ def list_workloads() -> list[Declaration]:
 
 @own_errors()
 def run_probe(
-    workload: Place, size: Amount, *, build: Build | None = None, **settings: Unpack[RunSettings]
+    workload: Place,
+    size: Amount,
+    *,
+    build: Build | str | None = None,
+    **settings: Unpack[RunSettings],
 ) -> Probe:
     """`probe`: run a workload once, at one size."""
     count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
-    with Prober(build or _default_build(experiment), experiment) as prober:
+    with Prober(_build(build, experiment), experiment) as prober:
         return prober.probe(count)
 
 
@@ -163,7 +181,7 @@ def run_probe(
 def find_limit(
     workload: Place,
     *,
-    build: Build | None = None,
+    build: Build | str | None = None,
     smallest: Amount | None = None,
     largest: Amount | None = None,
     effort: find.Effort | None = None,
@@ -173,7 +191,7 @@ def find_limit(
 ) -> Limit:
     """`limit`: every size at which a failure begins. `hints` are a neighbouring build's onsets."""
     bounds, experiment = _bounds(smallest, largest), make_experiment(workload, **settings)
-    build = build or _default_build(experiment)
+    build = _build(build, experiment)
     return find.find_limit(
         build, experiment, *bounds, hints, stop_at_first=stop_at_first, effort=effort
     )
@@ -183,27 +201,27 @@ def find_limit(
 def measure_scaling(
     workload: Place,
     *,
-    build: Build | None = None,
+    build: Build | str | None = None,
     smallest: Amount | None = None,
     largest: Amount | None = None,
     **settings: Unpack[RunSettings],
 ) -> scale.Scaling:
     """`scale`: time and memory over a ladder of sizes, up to the first failure."""
     bounds, experiment = _bounds(smallest, largest), make_experiment(workload, **settings)
-    return scale.measure_scaling(build or _default_build(experiment), experiment, *bounds)
+    return scale.measure_scaling(_build(build, experiment), experiment, *bounds)
 
 
 def trace_workload(
     workload: Place,
     *,
-    build: Build | None = None,
+    build: Build | str | None = None,
     libraries: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Trace:
     """`trace`: the overflows that small runs predict. `libraries` are traced as well."""
     with own_errors():
         experiments = _experiments_to_trace([workload], settings)
-        build = build or _only_build(_DEFAULT_SOURCES, experiments[0].progress)
+        build = _build(build, replace(experiments[0], device="cpu"))
         (trace,) = trace_experiments(build, experiments, libraries)
     return trace
 
@@ -213,11 +231,9 @@ def trace_experiments(
 ) -> Iterator[Trace]:
     """`trace` in one process for any mix of workloads and options, from `make_experiment`."""
     with own_errors():
-        asked = iter(experiments)
-        for trace in tracing.each_trace(build, experiments, libraries=_texts(libraries)):
-            name = trace.conditions.workload.name
-            own = next(each for each in asked if catalog.find_workload(each.workload).name == name)
-            yield replace(trace, sites=Standing.of_trace(trace, build, own).sites)
+        _expect("build", build, Build, "what `get_build` returns")
+        for own, trace in tracing.each_trace(build, experiments, as_texts("libraries", libraries)):
+            yield _judged(trace, build, own)
 
 
 def sweep_traces(
@@ -234,17 +250,16 @@ def sweep_traces(
         experiments = _experiments_to_trace(
             workloads or [w.name for w in list_workloads()], settings
         )
-        for build in get_builds(replace(sources, device="cpu"), experiments[0].progress):
-            traces = trace_experiments(build, experiments, libraries)
-            # A workload that is refused has no trace, and ends the sweep after the others.
-            asked = {catalog.find_workload(each.workload).name: each for each in experiments}
-            for trace in traces:
+        for build in get_builds(_on(sources, "cpu"), experiments[0].progress):
+            for own, found in tracing.each_trace(
+                build, experiments, as_texts("libraries", libraries)
+            ):
+                trace = _judged(found, build, own)
                 if scripts:
                     from k2scale.reproducer import reproduce_trace
 
-                    own = asked[trace.conditions.workload.name]
-                    found = reproduce_trace(trace, build, own)
-                    own.progress.note(scripts.save(found, len(experiments) > 1))
+                    script = reproduce_trace(trace, build, own)
+                    own.progress.note(scripts.save(script, len(experiments) > 1))
                 yield trace
 
 
@@ -253,7 +268,7 @@ def sweep_probes(
 ) -> Iterator[Probe]:
     """`probe` on each build."""
     count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
-    for build in get_builds(replace(sources, device=experiment.device), experiment.progress):
+    for build in get_builds(_on(sources, experiment.device), experiment.progress):
         with own_errors(), Prober(build, experiment) as prober:
             probe = prober.probe(count)
         yield probe
@@ -285,7 +300,7 @@ def sweep_limits(
     for end in sweep.run(reproduce):
         if isinstance(end, tuple):
             with own_errors():
-                settings.get("progress", _SILENT).note(scripts.save(end[1], sweep.searches > 1))
+                sweep.experiments[0].progress.note(scripts.save(end[1], sweep.searches > 1))
         yield end[0] if isinstance(end, tuple) else end
 
 
@@ -306,18 +321,18 @@ def sweep_scaling(
 
 @own_errors()
 def run_overview(
-    *, build: Build | None = None, **settings: Unpack[RunSettings]
+    *, build: Build | str | None = None, **settings: Unpack[RunSettings]
 ) -> overview.Overview:
     """`overview`: how compose and index scale on one build, and where they stop."""
     settings["memory"] = settings.get("memory") or overview.overview_budget()
     template = make_experiment(overview.WORKLOADS[0], **settings)
-    return overview.measure_overview(build or _default_build(template), template)
+    return overview.measure_overview(_build(build, template), template)
 
 
 @own_errors()
 def compare(
-    base: str,
-    head: str,
+    base: Build | Place,
+    head: Build | Place,
     workloads: Sequence[Place] = (),
     sources: Sources = _DEFAULT_SOURCES,
     *,
@@ -335,23 +350,26 @@ def compare(
     With no regression, but only one side traced, it raises UnavailableError.
     """
     from k2scale.history import gate
-    from k2scale.history.costs import check_min_effect
+    from k2scale.history.pair import Rules, refuse_if_untraced
     from k2scale.history.summary import digest_comparison, summary_file
 
-    check_min_effect(min_effect)
-    bounds = _bounds(smallest, largest)
-    variants = gate.choose_variants(_texts(workloads), settings.pop("options", None) or {})
+    rules = Rules(
+        *_bounds(smallest, largest),
+        min_effect,
+        trace,
+        as_texts("libraries", libraries),
+        as_texts("accept", accept),
+    )
+    variants = gate.choose_variants(
+        as_texts("workloads", workloads), settings.pop("options", None) or {}
+    )
     template = make_experiment(variants[0].workload, **settings)
     file = None if summary is None else summary_file(Path(summary))
-    builds = gate.find_builds(
-        replace(sources, device=template.device), base, head, template.progress
-    )
-    rules = min_effect, trace, _texts(libraries), _texts(accept)
-    found = gate.compare_builds(builds, variants, template, bounds, *rules)
+    builds = gate.find_builds(_on(sources, template.device), base, head, template.progress)
+    found = gate.compare_builds(builds, variants, template, rules)
     if file:
         file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
-    if found.untraced and not found.regressions:
-        raise gate.UntracedError(found.untraced, found)
+    refuse_if_untraced(found)
     return found
 
 
@@ -374,13 +392,14 @@ def bisect(
     from k2scale.builds.select import open_history
     from k2scale.history.bisect import BisectRequest, bisect_history
 
+    good, bad = (_expect("an end", each, str, "a version or a commit") for each in (good, bad))
     count = None if size is None else parse_size(str(size))
     bounds = _bounds(smallest, largest)
     request = BisectRequest(
-        good, bad, Metric(metric), count, *bounds, min_effect, _texts(libraries)
+        good, bad, Metric(metric), count, *bounds, min_effect, as_texts("libraries", libraries)
     )
     experiment = make_experiment(workload, **settings)
-    history = open_history(replace(sources, device=experiment.device), experiment.progress)
+    history = open_history(_on(sources, experiment.device), experiment.progress)
     return bisect_history(history, experiment, request)
 
 
@@ -402,26 +421,35 @@ def watch(
     **settings: Unpack[RunSettings],
 ) -> Round:
     """`watch`: compare each build that is new since the last call. Returns the last round."""
-    from k2scale.history.costs import check_min_effect
     from k2scale.history.gate import choose_variants
+    from k2scale.history.pair import Rules, refuse_if_untraced
     from k2scale.history.watch import Schedule, watch_rounds
 
-    check_min_effect(min_effect)
-    schedule, bounds = Schedule.parse(_text(every), keep_going), _bounds(smallest, largest)
-    variants = choose_variants(_texts(workloads), settings.pop("options", None) or {})
+    rules = Rules(
+        *_bounds(smallest, largest),
+        min_effect,
+        trace,
+        as_texts("libraries", libraries),
+        as_texts("accept", accept),
+    )
+    schedule = Schedule.parse(_text(every), keep_going)
+    variants = choose_variants(
+        as_texts("workloads", workloads), settings.pop("options", None) or {}
+    )
     template = make_experiment(variants[0].workload, **settings)
     experiments = [each.applied_to(template) for each in variants]
-    sources = replace(sources, device=template.device)
+    sources = _on(sources, template.device)
     file = None if summary is None else Path(summary)
-    rules = min_effect, trace, _texts(libraries), _texts(accept)
-    return watch_rounds(sources, experiments, bounds, schedule, file, on_round, *rules)
+    found = watch_rounds(sources, experiments, rules, schedule, file, on_round)
+    refuse_if_untraced(found)
+    return found
 
 
 @own_errors()
 def measure_machine(
     workloads: Sequence[Place] = (),
     *,
-    build: Build | None = None,
+    build: Build | str | None = None,
     minutes: float = DEFAULT_MINUTES,
     largest: Amount | None = None,
     **settings: Unpack[RunSettings],
@@ -429,9 +457,10 @@ def measure_machine(
     """`bare.py first-run`: checks, then `scale` and `limit` of all that this Python can run."""
     from k2scale.builds.env.own_python import this_build
 
-    chosen = first_run.choose_workloads(list(_texts(workloads)))
+    chosen = first_run.choose_workloads(list(as_texts("workloads", workloads)))
     high, template = _bounds(None, largest)[1], make_experiment(next(iter(chosen)), **settings)
-    return first_run.measure_all(build or this_build(), template, chosen, minutes, high)
+    own = _build(build or this_build(), template)
+    return first_run.measure_all(own, template, chosen, minutes, high)
 
 
 def profile_memory(
@@ -447,7 +476,7 @@ def profile_memory(
     count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
     create_folder(Path(out), "--out")
     done: list[Profile] = []
-    for build in get_builds(replace(sources, device=experiment.device), experiment.progress):
+    for build in get_builds(_on(sources, experiment.device), experiment.progress):
         with own_errors():
             done.append(profile_probe(build, experiment, count, Path(out), done))
         yield done[-1]
@@ -481,7 +510,7 @@ def check_graph(
     memory: Amount | None = None,
     sources: Sources = _DEFAULT_SOURCES,
     results: Place = DEFAULT_RESULTS,
-    progress: Progress = _SILENT,
+    progress: Progress | None = None,
 ) -> list[Check]:
     """`check`: whether an HLG will build on each build, from `lang_dir` and `lm`, or from `lg`."""
     from k2scale.forecast import check
@@ -496,7 +525,7 @@ def check_graph(
         memory=memory,
         sources=sources,
         store=Store(results),
-        progress=progress,
+        progress=_progress(progress),
     )
     return list(answers)
 
@@ -515,31 +544,34 @@ def list_versions(sources: Sources = _DEFAULT_SOURCES) -> list[Release]:
     from k2scale.builds.index.releases import Catalog
     from k2scale.builds.requirements import check_sources
 
+    sources = _on(sources, None)
     check_sources(sources)
-    sources = replace(sources, device=parse_device(sources.device))
     return Catalog.read(sources, sources.package, max_age=0).checked().releases
 
 
 @own_errors()
 def exec_in_build(
-    command: Sequence[str], sources: Sources = _DEFAULT_SOURCES, progress: Progress = _SILENT
+    command: Sequence[str], sources: Sources = _DEFAULT_SOURCES, progress: Progress | None = None
 ) -> NoReturn:
     """`exec`: replace this process with `command`, in which `python` is the build's."""
     from k2scale.builds.env.provision import execute
 
-    with progress:
-        build = _only_build(replace(sources, device=require_device(sources.device)), progress)
+    with _progress(progress) as progress:
+        build = _only_build(_on(sources, require_device(sources.device)), progress)
     execute(build, list(command))
 
 
 @own_errors()
 def examine_machine(
-    sources: Sources = _DEFAULT_SOURCES, *, device: str | None = None, progress: Progress = _SILENT
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    device: str | None = None,
+    progress: Progress | None = None,
 ) -> tuple[MachineState, list[SmokeTest]]:
     """`doctor`: what this machine offers, and whether the named or cached builds run on it."""
     from k2scale.builds.doctor import examine
 
-    return examine(sources, device, progress)
+    return examine(sources, device, _progress(progress))
 
 
 @own_errors()
@@ -587,7 +619,7 @@ def _experiments(
     """One for each workload, with those of the options that it has."""
     if not workloads:
         raise BadInputError("Name at least one workload.")
-    shares = catalog.share_options(_texts(workloads), settings.get("options") or {})
+    shares = catalog.share_options(as_texts("workloads", workloads), settings.get("options") or {})
     common: RunSettings = {**settings, "options": None}
     first = make_experiment(next(iter(shares)), on_this_machine=on_this_machine, **common)
     return [replace(first, workload=name, options=own) for name, own in shares.items()]
@@ -595,8 +627,12 @@ def _experiments(
 
 def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:
     """A trace runs on the CPU whatever its device, so that need not be here."""
-    on_cpu = parse_device(settings.get("device", "cpu")) == "cpu"
+    on_cpu = parse_device(settings.get("device") or "cpu") == "cpu"
     return _experiments(workloads, settings, on_this_machine=on_cpu)
+
+
+def _judged(trace: Trace, build: Build, experiment: Experiment) -> Trace:
+    return replace(trace, sites=Standing.of_trace(trace, build, experiment).sites)
 
 
 def _script_files(path: Place) -> ScriptFiles:
@@ -605,8 +641,28 @@ def _script_files(path: Place) -> ScriptFiles:
     return ScriptFiles(Path(path))
 
 
-def _default_build(experiment: Experiment) -> Build:
-    return _only_build(Sources(device=experiment.device), experiment.progress)
+def _build(build: Build | str | None, experiment: Experiment) -> Build:
+    """Text is a version of k2."""
+    if build is None or isinstance(build, str):
+        return _only_build(
+            Sources(k2=as_texts("build", build), device=experiment.device), experiment.progress
+        )
+    return _expect("build", build, Build, "a version of k2, or what `get_build` returns")
+
+
+def _on(sources: Sources, device: str | None) -> Sources:
+    _expect("sources", sources, Sources, "a `Sources`")
+    return replace(sources, device=device or parse_device(sources.device))
+
+
+def _progress(progress: Progress | None) -> Progress:
+    return _expect("progress", progress or Progress(), Progress, "a `Progress`")
+
+
+def _expect(name: str, value: T, kinds: type | tuple[type, ...], wanted: str) -> T:
+    if not isinstance(value, kinds):
+        raise BadInputError(f"`{name}` is {value!r}. Give {wanted}.")
+    return value
 
 
 def _only_build(sources: Sources, progress: Progress) -> Build:
@@ -626,11 +682,3 @@ def _bounds(smallest: Amount | None, largest: Amount | None) -> tuple[int | None
 
 def _text(value: object) -> str | None:
     return None if value is None else str(value)
-
-
-def _texts(values: Place | Sequence[Place] | None) -> tuple[str, ...]:
-    return (
-        (os.fspath(values),)
-        if isinstance(values, (str, os.PathLike))
-        else tuple(map(str, values or ()))
-    )

@@ -11,6 +11,8 @@ from k2scale.units import MIB
 # Below these, a probe's fixed costs hide how the operation grows.
 FLOOR_SECONDS = 0.01
 FLOOR_BYTES = 16 * MIB
+MEMORY_NOISE = 8 * MIB
+"""An allocator's slack moves a process's memory by this much."""
 # A fit over a narrower range of sizes is a fit to noise.
 _LEAST_SPAN = 3
 _FITTED_SPAN = 64

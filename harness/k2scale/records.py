@@ -8,7 +8,18 @@ import uuid
 from dataclasses import dataclass, field, replace
 from datetime import datetime, timezone
 from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, Dict, Hashable, Iterable, List, Optional, Union
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Dict,
+    Hashable,
+    Iterable,
+    List,
+    Optional,
+    Sequence,
+    Union,
+)
 
 from k2scale.aliases import released_names
 
@@ -467,6 +478,17 @@ class Trace:
     """As for a probe."""
     id: str = field(default_factory=_new_id)
     time: str = field(default_factory=now)
+
+    @property
+    def manner(self) -> tuple[int, tuple[str, ...]]:
+        """Another method, or other libraries, would show other sites in the very same build."""
+        return self.method, tuple(self.added_libraries)
+
+
+def standing_trace(traces: Sequence[Trace]) -> Trace | None:
+    """Of one subject's traces, oldest first, the newest good one of the newest method."""
+    good = (each for each in reversed(traces) if each.outcome is Outcome.OK)
+    return max(good, key=lambda each: each.method, default=None)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Opens a user's file or stream, whatever its compression and encoding."""
+"""Users' text: read whatever its compression and encoding, and kept as text in Markdown."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import bz2
 import codecs
 import contextlib
 import gzip
+import html
 import io
 import lzma
+import re
 import zlib
 from pathlib import Path
 from typing import Any, BinaryIO, Callable, Iterator
@@ -21,6 +23,7 @@ _DECOMPRESSORS: dict[tuple[bytes, ...], Callable[[Any], Any]] = {
 }
 # zip, zstd, lz4, 7z and compress.
 _OTHER_ARCHIVES = (b"PK\3\4", b"\x28\xb5\x2f\xfd", b"\4\x22\x4d\x18", b"7z\xbc\xaf", b"\x1f\x9d")
+_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~$#!@]|:(?=//)|(?<=www)\.")
 
 
 @contextlib.contextmanager
@@ -75,6 +78,12 @@ def open_text(source: Path | BinaryIO, newline: str | None = None) -> Iterator[i
 
 def to_bytes(text: str) -> bytes:
     return text.encode(errors="surrogateescape")
+
+
+def escape_markdown(text: str) -> str:
+    """On one line, and with no markup, mention or automatic link."""
+    line = " ".join(text.splitlines())
+    return html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", line), quote=False)
 
 
 def cut_off(name: Path | str, sign: str) -> BadInputError:

@@ -1,6 +1,7 @@
 """index-ragged's limit by `trace` and by `limit`, beside plain doubling and bisection.
 
-All three run with huge pages in malloc, which favours the plain search. It needs 12 GiB.
+All three run with huge pages in malloc or, with --no-huge-pages, as a user's process does. It needs
+12 GiB.
 """
 
 from __future__ import annotations
@@ -11,9 +12,8 @@ import time
 from collections.abc import Callable
 
 from k2scale import api
-from k2scale.records import Outcome
+from k2scale.records import Outcome, limiting
 from k2scale.runner.connection import with_huge_pages
-from k2scale.tracing import trace_workloads
 from k2scale.units import parse_size
 
 
@@ -42,8 +42,11 @@ def main() -> None:
     parser.add_argument("--workload", default="index-ragged")
     parser.add_argument("--k2", default="1.23.4")
     parser.add_argument("--to", type=parse_size, default=600_000_000)
+    parser.add_argument("--huge-pages", action=argparse.BooleanOptionalAction, default=True)
     flags = parser.parse_args()
-    build, probes = with_huge_pages(api.get_build(flags.k2)), []
+    build, probes = api.get_build(flags.k2), []
+    build = with_huge_pages(build) if flags.huge_pages else build
+    api.trace_workload("serialize", build=build, results=None)  # It compiles the tracer.
 
     def passes(size: int) -> bool:
         """In a new process, as a script of one's own would."""
@@ -53,7 +56,10 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as empty:
         settings = api.RunSettings(memory="12GiB", results=empty)
-        experiment = api.make_experiment(flags.workload, **settings)
+
+        def trace() -> int:
+            found = api.trace_workload(flags.workload, build=build, **settings)
+            return limiting(found.sites)[0].fails_from or 0
 
         def limit() -> int:
             found = api.find_limit(flags.workload, build=build, largest=flags.to, **settings)
@@ -61,7 +67,7 @@ def main() -> None:
             return found.onsets[0].size
 
         ours = {
-            "trace": timed("trace", lambda: trace_workloads(build, [experiment])[0].sites[0].size),
+            "trace": timed("trace", trace),
             "limit": timed("limit, with the trace stored", limit),
         }
     onset, plain_seconds = timed("plain", lambda: plain_search(passes, flags.to))

@@ -58,6 +58,15 @@ def test_a_search_prints_nothing_and_can_store_nothing(tmp_path, monkeypatch, ca
     assert list(tmp_path.iterdir()) == [path]
 
 
+@pytest.mark.usefixtures("newest_k2")
+def test_a_version_serves_as_a_build_and_none_as_a_default():
+    unset = dict.fromkeys(["timeout", "progress", "device", "options", "results"])
+    probe = k2scale.run_probe("index-ragged", 10, build="1.23.4", **unset)
+    assert isinstance(probe, k2scale.Probe)
+    assert (probe.outcome, probe.conditions.limits.timeout_seconds) == ("ok", 600)
+    assert k2scale.Sources(k2="1.23.4") == k2scale.Sources(k2=["1.23.4"])
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -67,6 +76,12 @@ def test_a_search_prints_nothing_and_can_store_nothing(tmp_path, monkeypatch, ca
         (lambda: k2scale.find_limit("index-fsa", options={"arc": 3}), "'arcs'"),
         (lambda: k2scale.get_build("1.23.4", python=sys.executable), "one build"),
         (lambda: k2scale.write_report("out", results="/no/such/store"), "no store"),
+        (lambda: k2scale.run_probe("index-fsa", 1, build=1.23), "`build`"),
+        (lambda: k2scale.run_probe("index-fsa", 1, timeout="1h"), "seconds"),
+        (lambda: k2scale.run_probe("index-fsa", 1, progress=print), "`Progress`"),
+        (lambda: k2scale.run_probe("index-fsa", 1, options=["arcs=3"]), "dict"),
+        (lambda: k2scale.list_versions("k2"), "`Sources`"),
+        (lambda: k2scale.Sources(k2=1.23), "`k2`"),
     ],
 )
 def test_bad_input_raises_an_error_that_names_the_cause(call, cause):

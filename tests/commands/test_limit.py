@@ -41,6 +41,13 @@ def test_a_failure_at_the_smallest_size_is_no_onset(cli, tmp_path):
     assert (limit["outcome"], limit["onsets"], limit["largest_ok"]) == ("error", [], None)
 
 
+def test_a_range_that_starts_among_failures_says_how_they_fail(cli, tmp_path):
+    path = write_workload(tmp_path, "def run(size): return size\ndef check(n, r): assert r < 128")
+    (limit,) = cli("limit", path, *OWN, "--from", 200, "--json").json
+    assert (limit["outcome"], limit["largest_ok"]) == ("wrong", None)
+    assert "lower --from" in limit["summary"]
+
+
 def test_the_default_range_ends_where_the_largest_count_reaches_2_to_the_33(cli, tmp_path):
     path = write_workload(tmp_path, "def run(size): pass\ndef counts(size): return {'n': size**3}")
     (limit,) = cli("limit", path, *OWN, "--json").json

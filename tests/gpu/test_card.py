@@ -13,7 +13,7 @@ from toy_workloads import experiment
 
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
 from k2scale.limits.guesses import predict_wall
-from k2scale.limits.subject import ProbedWorkload
+from k2scale.limits.observations import Observation
 from k2scale.records import Budget, Outcome
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
@@ -242,7 +242,7 @@ def test_a_search_aims_at_the_cards_budget(driver, driver_env, plain_build, tmp_
     build = replace(plain_build, env={name: str(value) for name, value in driver_env.items()})
     plan = Experiment(str(tmp_path / "fill.py"), Budget(GIB, 60, budget), device="cuda:0")
     with Prober(build, plan) as prober:
-        seen = [ProbedWorkload(prober, None).probe(size) for size in (1, 500, 1000)]
+        seen = [Observation.of(prober.probe(size)) for size in (1, 500, 1000)]
     assert predict_wall(seen, seen[-1], Outcome.OOM, plan.limits) == pytest.approx(mib, rel=0.01)
 
 

@@ -153,11 +153,15 @@ def test_a_second_run_repeats_only_the_two_confirming_probes(bisect):
 
 @pytest.mark.parametrize(
     ("metric", "before", "after"),
-    [(Metric.TIME, {}, {"seconds": 0.05}), (Metric.MEMORY, {"mib": 10}, {"mib": 13})],
+    [(Metric.TIME, {}, {"seconds": 0.05}), (Metric.MEMORY, {"mib": 10}, {"mib": 20})],
 )
 def test_a_rise_in_cost_is_found_past_a_failing_build(bisect, metric, before, after):
     result = bisect(before, {"limit": 2}, before, after, metric=metric, size=2, min_effect=0.2)
     assert neighbours(result) == ("2", "3")
+
+
+def test_a_few_mib_are_no_more_to_bisect_than_to_compare(bisect):
+    assert bisect({"mib": 10}, {"mib": 15}, metric=Metric.MEMORY, size=2).change is None
 
 
 def test_equal_memory_is_no_difference(bisect):

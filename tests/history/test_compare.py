@@ -39,7 +39,7 @@ def behaving_like(found):
 
 def regressions(old, new, probing=None):
     found = find_regressions(Standing.of(old), Standing.of(new), probing)
-    return [(each.now.value, each.start) for each in found]
+    return [(each.outcome.value, each.size) for each in found]
 
 
 CASES = {
@@ -178,7 +178,7 @@ PREDICTIONS = {
 def test_only_a_sooner_first_site_is_a_predicted_regression(case):
     old, new, size = PREDICTIONS[case]
     found = find_earlier_site(old, new)
-    assert (found and found[0].size) == size
+    assert (found and found.size) == size
     assert find_earlier_site(new, new) is None
 
 
@@ -186,7 +186,22 @@ def test_only_a_sooner_first_site_is_a_predicted_regression(case):
 def test_an_accepted_function_is_no_regression_and_hides_none(name):
     known = site(1000, "k2::Array2<int>::Row")
     assert find_earlier_site(traced(), traced(known), [name]) is None
-    assert find_earlier_site(traced(), traced(known, site(MIB, "Arrow")), [name])[0].size == MIB
+    assert find_earlier_site(traced(), traced(known, site(MIB, "Arrow")), [name]).size == MIB
+
+
+def test_only_like_traces_are_compared():
+    old, new = traced(site(GIB)), traced(site(GIB))
+    new.traces.append(replace(traced(site(MIB)).trace, added_libraries=["torch"]))
+    assert find_earlier_site(old, new) is None
+    new.traces.append(traced(site(GIB // 2)).trace)
+    new.traces.append(new.traces[1])
+    assert find_earlier_site(old, new).size == GIB // 2
+
+
+def test_a_trace_that_failed_or_is_of_an_older_method_replaces_no_good_one():
+    good = replace(traced(site(GIB)).trace, method=5)
+    later = [replace(good, sites=[], outcome=Outcome.OOM), replace(good, sites=[], method=4)]
+    assert Standing(on(), traces=[good, *later]).trace is good
 
 
 def test_a_site_behind_a_measured_failure_limits_nobody():

@@ -73,9 +73,11 @@ def test_a_head_that_cannot_load_the_workload_does_not_pass(compare):
 
 
 def test_two_wheel_files_of_one_version_are_compared(repo, workload, tmp_path):
-    wheels = [str(make_wheel(tmp_path / str(n), source=f"LIMIT = {n}")) for n in (8, 4)]
-    found = k2scale.compare(*wheels, [workload], largest=8, memory="256MiB", results=None)
-    assert [each.size for each in found.regressions] == [4]
+    old, new = (make_wheel(tmp_path / str(n), source=f"LIMIT = {n}") for n in (8, 4))
+    build = k2scale.get_build(requirement=f"toylib @ {old.as_uri()}")
+    for sides in ((str(old), str(new)), (build, new)):
+        found = k2scale.compare(*sides, [workload], largest=8, memory="256MiB", results=None)
+        assert [each.size for each in found.regressions] == [4]
 
 
 def test_where_nothing_runs_nothing_passes(workload):

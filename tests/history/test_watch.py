@@ -9,6 +9,7 @@ from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
+from k2scale.history.pair import Rules
 from k2scale.history.summary import round_markdown
 from k2scale.history.watch import watch_round
 from k2scale.store import Store
@@ -19,7 +20,9 @@ def watch(repo, workload, tmp_path):
     def run(report=lambda found: None, **limits):
         sources = Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
         trials = [experiment(workload, **limits)]
-        return watch_round(sources, trials, Store(tmp_path / "results"), (None, 1024), report)
+        return watch_round(
+            sources, trials, Store(tmp_path / "results"), Rules(largest=1024), report
+        )
 
     return run
 
@@ -102,7 +105,7 @@ def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):
     repo.commit("raise ImportError('<b>no | module</b>')")
     first = watch()
     assert [each.revision.commit for each in first.measured] == [baseline]
-    assert r"\<b\>no \| module\</b\>" in round_markdown(first)
+    assert r"&lt;b&gt;no \| module&lt;/b&gt;" in round_markdown(first)
 
     rounds = [watch() for _ in range(3)]
     assert [len(each.skipped) for each in rounds] == [1, 1, 0]
@@ -127,7 +130,7 @@ def test_every_goes_on_until_a_regression(repo, workload, tmp_path):
         try:
             process.stdout.readline()
             repo.commit(LIMIT=1)
-            output, _ = process.communicate(timeout=120)
+            output, _ = process.communicate()
         finally:
             process.kill()
 

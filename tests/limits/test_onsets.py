@@ -1,7 +1,9 @@
+import itertools
 import math
 import random
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +16,7 @@ from k2scale.limits.plan import Goal
 from k2scale.records import Onset, Outcome, Site
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
+WRONG = Outcome.WRONG
 seeded = settings(derandomize=True, max_examples=200, deadline=None)
 
 
@@ -43,7 +46,7 @@ def test_every_reported_onset_was_observed_on_both_sides(starts, goal):
     for onset in found.onsets:
         assert seen[onset.size] is onset.outcome is not OK
         assert seen[onset.below] is not onset.outcome
-        width = 0.02 * onset.below if onset.outcome in (OOM, Outcome.TIMEOUT) else 1
+        width = {OOM: 0.02, Outcome.TIMEOUT: 0.2}.get(onset.outcome, 0) * onset.below
         assert onset.size - onset.below <= max(1, width)
         if onset.until:
             assert seen[onset.until] is not OK
@@ -62,16 +65,73 @@ def test_without_a_useful_guess_it_takes_at_most_twice_the_plain_search(threshol
     assert len(apart_from_crossings) <= 2 * plain_probes(threshold)
 
 
+@st.composite
+def planted(draw):
+    """Windows that each hold a size of the survey, and perhaps a last failure that never ends."""
+    windows, floor = [], 2
+    for _ in range(draw(st.integers(0, 2))):
+        start = draw(st.integers(floor, 2 * floor + 40))
+        floor = 5 * start + draw(st.integers(0, start))
+        windows.append((draw(st.sampled_from([OVERFLOW, WRONG, CRASH])), start, floor))
+        floor *= 5
+    if draw(st.booleans()):
+        windows.append(
+            (draw(st.sampled_from([OVERFLOW, WRONG])), floor + draw(st.integers(0, 999)), None)
+        )
+    return windows
+
+
 @seeded
-@given(sizes, st.floats(0.1, 50), st.integers(0, 2**32))
-def test_misleading_messages_cost_probes_but_not_the_answer(threshold, factor, seed):
-    noise = random.Random(seed)
+@given(planted(), st.sampled_from([0, 1e-3, 1]), st.lists(st.integers(2, 10**5), max_size=3))
+def test_the_search_agrees_with_a_linear_scan_whatever_the_hints(windows, pace, stray):
+    def outcome(size):
+        return next((kind for kind, first, last in windows if first <= size <= (last or size)), OK)
 
+    largest = 2 * max([1000, *(last or first for _, first, last in windows)])
+    scanned = []
+    for kind, run in itertools.groupby(range(1, largest + 1), outcome):
+        first, *rest = run
+        last = [first, *rest][-1]
+        scanned += [(kind, first, last if last < largest else None)] * (kind is not OK)
+    true = [Onset(kind, first, until=last) for kind, first, last in scanned]
+    for help in (
+        {},
+        {"hints": true},
+        {"hints": true[-1:]},
+        {"hints": [Onset(OVERFLOW, size) for size in stray]},
+        {"sites": [site(size) for size in [*stray, *(each.size for each in true[-1:])]]},
+    ):
+        library = Library(lambda size: Observation(size, outcome(size), seconds=size * pace))
+        assert onsets(library.search(largest, patience=math.inf, **help)) == scanned
+
+
+@pytest.mark.parametrize("hints", [[], [Onset(OVERFLOW, 2**30, below=2**30 - 1)]])
+def test_a_hint_that_holds_hides_no_costly_window_below_it(hints):
     def behaviour(size):
-        outcome = failing_from(threshold)(size)
-        return Observation(size, outcome, overshoot=factor * noise.uniform(0.5, 2))
+        outcome = WRONG if 2**26 < size <= 2**29 else failing_from(2**30)(size)
+        return Observation(size, outcome, seconds=size * 2e-8)
 
-    assert onsets(Library(behaviour).search()) == [(OVERFLOW, threshold, None)]
+    found = Library(behaviour).search(hints=hints)
+    assert (found.largest_ok, onsets(found)[0]) == (2**26, (WRONG, 2**26 + 1, 2**29))
+    assert onsets(found)[1:] == [(OVERFLOW, 2**30, None)]
+
+
+def test_sizes_that_pass_among_failing_ones_end_no_window():
+    library = Library(lambda size: OK if np.float32(size).item() == size else WRONG)
+    found = library.search(largest=10**9)
+    assert onsets(found) == [(WRONG, 2**24 + 1, None)]
+    assert np.float32(found.patchy_pass).item() == found.patchy_pass > 2**24
+
+
+def test_a_deadline_gets_a_rough_bracket_from_its_fit():
+    def behaviour(size):
+        outcome = Outcome.TIMEOUT if size > 6 * 10**6 else OK
+        return Observation(size, outcome, seconds=min(600, size * 1e-4))
+
+    library = Library(behaviour)
+    (wall,) = library.search().onsets
+    assert wall.below <= 6 * 10**6 < wall.size <= 1.2 * wall.below
+    assert sum(each.size > 5 * 10**6 for each in library.log) == 3
 
 
 @seeded
@@ -96,18 +156,6 @@ def test_a_count_other_than_the_size_has_crossings_too():
     library = Library(lambda size: OVERFLOW if 2**31 < size * size < 2.001**31 else OK)
     found = library.search(largest=10**5, counts=lambda size: {"pairs": size * size})
     assert found.onsets[0].size == 46341
-
-
-@pytest.mark.parametrize("quantity", [lambda size: 12 * size, lambda size: 7 * size**2 + 5])
-def test_a_wrapped_number_in_the_message_leads_to_the_onset(quantity):
-    def behaviour(size):
-        over = quantity(size) / 2**31
-        return Observation(size, OVERFLOW, overshoot=over) if over >= 1 else OK
-
-    threshold = first_reaching(quantity, 2**31, 1, 2**33)
-    told, untold = Library(behaviour), Library(failing_from(threshold))
-    assert onsets(told.search()) == onsets(untold.search()) == [(OVERFLOW, threshold, None)]
-    assert len(told.log) <= len(untold.log) - 8
 
 
 def test_the_memory_wall_is_bracketed_with_two_aimed_probes():
@@ -156,17 +204,17 @@ def test_one_spurious_failure_anywhere_does_not_move_the_onset(position, fluke):
     assert found.flaky == flukes
 
 
-def test_an_unchanged_limit_costs_two_slow_probes():
+def test_an_unchanged_limit_costs_two_probes_beside_the_survey():
     library = Library(lambda size: Observation(size, failing_from(3e8)(size), seconds=size * 4e-8))
-    found = library.search(expected=[Onset(OVERFLOW, 3 * 10**8, below=3 * 10**8 - 1)])
+    found = library.search(hints=[Onset(OVERFLOW, 3 * 10**8, below=3 * 10**8 - 1)])
     assert onsets(found) == [(OVERFLOW, 3 * 10**8, None)]
-    assert sum(each.seconds > 0.5 for each in library.log) == 2
+    assert [each.size for each in library.log if 2**28 + 1 < each.size < 2**29] == [3e8, 3e8 - 1]
 
 
 @seeded
 @given(sizes, sizes)
 def test_a_wrong_expectation_is_never_the_answer(threshold, expected):
-    found = Library(failing_from(threshold)).search(expected=[Onset(OVERFLOW, expected)])
+    found = Library(failing_from(threshold)).search(hints=[Onset(OVERFLOW, expected)])
     assert onsets(found) == [(OVERFLOW, threshold, None)]
 
 
@@ -198,7 +246,7 @@ def test_one_spurious_pass_anywhere_neither_moves_the_onset_nor_opens_a_window(p
 
 def test_an_expected_onset_that_fails_in_another_way_is_still_settled_at_once():
     library = Library(lambda size: CRASH if size >= 2**29 else OK)
-    found = library.search(largest=6 * 10**8, expected=[Onset(OVERFLOW, 2**29)])
+    found = library.search(largest=6 * 10**8, hints=[Onset(OVERFLOW, 2**29)])
     assert onsets(found) == [(CRASH, 2**29, None)]
     assert {each.size for each in library.log if 2**28 + 1 < each.size < 2**29} == {2**29 - 1}
 
@@ -224,10 +272,10 @@ def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, out
 
 def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
     library = Library(slow_to_fill(overflow_from=2**31))
-    wall, overflow = library.search().onsets
+    wall, overflow = library.search(sites=[site(2**31)]).onsets
     assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
     slow = [each.size for each in library.log if each.seconds > 120]
-    assert [size for size in slow if abs(size - 1049) > 21] == [2**31 - 1]
+    assert [size for size in slow if size > 2049] == [2**31 - 1]
 
 
 def site(size, exact=True):
@@ -238,48 +286,37 @@ def timed(threshold):
     return lambda size: Observation(size, failing_from(threshold)(size), seconds=size * 2e-8)
 
 
-def costly(library):
-    return [each.size for each in library.log if each.seconds > 0.5]
+def off_the_survey(library):
+    return [each.size for each in library.log if (each.size - 1) & (each.size - 2)]
 
 
 def test_with_a_trace_an_onset_costs_its_own_two_probes():
     limit = 2**29 - 1
-    library = Library(timed(limit), [site(limit), site(limit + 1), site(2 * limit)])
-    assert onsets(library.search(largest=6 * 10**8)) == [(OVERFLOW, limit, None)]
-    assert costly(library) == [limit, limit - 1]
+    library, sites = Library(timed(limit)), [site(limit), site(limit + 1), site(2 * limit)]
+    assert onsets(library.search(6 * 10**8, sites=sites)) == [(OVERFLOW, limit, None)]
+    assert [each.size for each in library.log if each.size > 2**28 + 1] == [limit, limit - 1]
 
 
 def test_a_harmless_site_is_passed_at_both_of_its_bounds():
-    library = Library(timed(2**40), [site(10**8)])
-    found = library.search(largest=10**9)
+    library = Library(timed(2**40))
+    found = library.search(largest=10**9, sites=[site(10**8)])
     assert (found.onsets, found.largest_ok) == ([], 10**9)
-    assert costly(library) == [10**8, 10**8 + 64, 2 * 10**8 + 64, 10**9]
+    at, past, past_unsigned, top = off_the_survey(library)
+    assert (at, top) == (10**8, 10**9)
+    assert 1 < past / 10**8 < 1.06 > past_unsigned / (2 * 10**8) > 1
 
 
 def test_a_trace_finds_a_window_that_the_survey_steps_over():
-    def behaviour(size):
-        return OVERFLOW if 300_000 <= size < 600_000 else OK
-
-    assert Library(behaviour).search().onsets == []
-    assert onsets(Library(behaviour, [site(300_000)]).search()) == [(OVERFLOW, 300_000, 599_999)]
+    library = Library(lambda size: OVERFLOW if 300_000 <= size < 600_000 else OK)
+    assert library.search().onsets == []
+    assert onsets(library.search(sites=[site(300_000)])) == [(OVERFLOW, 300_000, 599_999)]
 
 
 @settings(seeded, max_examples=60)
-@given(sizes, st.lists(st.tuples(sizes, st.booleans()), max_size=4), st.booleans())
-def test_a_wrong_trace_is_never_the_answer(threshold, predictions, late):
-    library = Library(timed(threshold), [site(*each) for each in predictions], late)
-    assert onsets(library.search(patience=10**4)) == [(OVERFLOW, threshold, None)]
-
-
-def test_the_search_waits_for_a_trace_only_where_it_can_save_or_add_something():
-    quick = Library(failing_from(5000), [site(5000)], trace_is_late=True)
-    slow = Library(timed(2**29), [site(2**29)], trace_is_late=True)
-    walled = Library(memory_hungry(100), [site(2**29)], trace_is_late=True)
-    for library in (quick, slow, walled):
-        library.search(largest=6 * 10**8)
-    assert quick.waited_after is None
-    assert 0.5 < slow.log[slow.waited_after - 1].seconds < 3
-    assert 2**29 + 64 in [each.size for each in walled.log[walled.waited_after :]]
+@given(sizes, st.lists(st.tuples(sizes, st.booleans()), max_size=4))
+def test_a_wrong_trace_is_never_the_answer(threshold, predictions):
+    found = Library(timed(threshold)).search(sites=[site(*each) for each in predictions])
+    assert onsets(found) == [(OVERFLOW, threshold, None)]
 
 
 @settings(seeded, max_examples=40)
@@ -300,22 +337,12 @@ def test_the_size_from_which_checks_do_not_finish_is_narrowed():
     assert 60_000 <= found.unchecked_from <= 1.02 * 60_000
 
 
-def test_after_a_jump_to_a_site_the_wall_is_still_aimed_at():
-    def behaviour(size):
-        return replace(memory_hungry(100)(size), seconds=min(size, 10**7) * 1e-4)
-
-    library = Library(behaviour, [site(2**29)])
-    (wall,) = library.search(goal=Goal.FIRST).onsets
-    assert wall.below <= 824 * 2**20 // 100 < wall.size
-    assert sum(wall.size / 2 < each.size < 2**29 for each in library.log) == 2
-
-
 def test_a_failure_of_setup_above_the_wall_is_not_narrowed():
     def behaviour(size):
         found = replace(memory_hungry(100)(size), seconds=min(size, 10**7) * 1e-5)
         return replace(found, in_setup=size > 10**8)
 
-    library = Library(behaviour, [site(2**30)])
-    (wall,) = library.search(goal=Goal.FIRST).onsets
+    library = Library(behaviour)
+    (wall,) = library.search(sites=[site(2**30)]).onsets
     assert wall.below <= 824 * 2**20 // 100 < wall.size
-    assert sum(each.size > 2 * wall.size for each in library.log) <= 4
+    assert sum(2**26 + 1 < each.size < 2**27 + 1 for each in library.log) == 0

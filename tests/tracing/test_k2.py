@@ -2,10 +2,10 @@
 
 import pytest
 
+from k2scale import trace_experiments
 from k2scale.limits.summary import describe_failure
 from k2scale.records import Budget, limiting
 from k2scale.runner.experiment import Experiment
-from k2scale.tracing import trace_workloads
 from k2scale.units import GIB
 
 
@@ -39,7 +39,7 @@ NEWEST = {
 
 @pytest.fixture(scope="module")
 def traces(newest_k2):
-    return dict(zip(NEWEST, trace_workloads(newest_k2, list(NEWEST.values())), strict=True))
+    return dict(zip(NEWEST, trace_experiments(newest_k2, list(NEWEST.values())), strict=True))
 
 
 def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
@@ -78,7 +78,7 @@ def test_a_16_bit_field_gives_a_wrong_result(traces, case, size):
 
 def test_the_oldest_release_fails_the_checks_that_its_users_met(oldest_k2):
     experiments = [experiment("index-skewed"), experiment("compose-hlg")]
-    skewed, compose = map(first_failure, trace_workloads(oldest_k2, experiments))
+    skewed, compose = map(first_failure, trace_experiments(oldest_k2, experiments))
     assert described(skewed) == (65_535, 16, "n + 1", "k2::GetTaskRedirect")
     assert compose.fails_from == 143_346_685
     assert "byte_offset" in describe_failure(compose)

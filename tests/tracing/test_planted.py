@@ -4,19 +4,18 @@ import os
 import shutil
 import subprocess
 import sys
-import threading
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
 import k2scale
+from k2scale import trace_experiments
 from k2scale.errors import BadInputError
-from k2scale.progress import Progress
 from k2scale.records import Budget, Outcome
 from k2scale.runner.experiment import Experiment
 from k2scale.store import Store
-from k2scale.tracing import share_of_range, stored_trace, trace_workloads
+from k2scale.tracing import share_of_range, stored_trace
 from k2scale.units import GIB, MIB
 
 OPENING = """
@@ -78,7 +77,7 @@ def experiments(folder):
 
 @pytest.fixture(scope="module")
 def traces(plain_build, experiments):
-    found = trace_workloads(plain_build, list(experiments.values()))
+    found = trace_experiments(plain_build, list(experiments.values()))
     return dict(zip(experiments, found, strict=True))
 
 
@@ -176,7 +175,7 @@ def test_a_library_is_traced_under_any_name(plain_build, folder, tmp_path, name)
     (tmp_path / name).mkdir()
     shutil.copy(folder / "libplanted.so", tmp_path / name / f"{name}.so")
     path = write(tmp_path / name, "steps", f"{name}.so")
-    (trace,) = trace_workloads(plain_build, [Experiment(path, Budget(GIB))])
+    (trace,) = trace_experiments(plain_build, [Experiment(path, Budget(GIB))])
     assert [(site.function, site.library) for site in trace.sites] == [("scalar", f"{name}.so")]
 
 
@@ -236,7 +235,7 @@ def test_files_with_one_inode_on_two_file_systems_are_told_apart(folder, tmp_pat
 def test_a_trace_of_an_older_method_is_made_anew(plain_build, experiments, traces, tmp_path):
     asked = replace(experiments["steps"], store=Store(tmp_path))
     asked.store.append(replace(traces["steps"], method=4))
-    (trace,) = trace_workloads(plain_build, [asked])
+    (trace,) = trace_experiments(plain_build, [asked])
     assert (trace.method > 4, trace.id != traces["steps"].id) == (True, True)
 
 
@@ -246,20 +245,8 @@ def test_a_file_that_cannot_load_is_refused_after_the_others(plain_build, folder
     paths = [str(tmp_path / "broken.py"), write(tmp_path, "steps", str(folder / "libplanted.so"))]
     experiments = [Experiment(path, Budget(GIB), store=store) for path in paths]
     with pytest.raises(BadInputError, match=r"broken\.py failed .* KeyError"):
-        trace_workloads(plain_build, experiments)
+        list(trace_experiments(plain_build, experiments))
     assert stored_trace(plain_build, experiments[1])
-
-
-def test_cancelling_ends_a_run_that_would_hang(plain_build, experiments):
-    cancel = threading.Event()
-
-    class Cancelling(Progress):
-        def doing(self, activity):
-            if activity.startswith("Tracing"):
-                cancel.set()
-
-    hanging = Experiment(experiments["hangs"].workload, Budget(GIB), progress=Cancelling())
-    assert trace_workloads(plain_build, [hanging], cancel=cancel) == []
 
 
 def test_without_valgrind_the_command_says_why(cli, experiments, tmp_path):

@@ -23,7 +23,7 @@ from k2scale.asv_plugin.plan import Case
 from k2scale.asv_plugin.repos import Commits, Releases
 from k2scale.asv_plugin.settings import read_settings
 from k2scale.errors import K2ScaleError
-from k2scale.history.compare import MEMORY_NOISE
+from k2scale.growth import MEMORY_NOISE
 
 REFERENCE = "reference"
 """The machine name of the results that the checkout comes with."""

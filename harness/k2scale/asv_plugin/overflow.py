@@ -16,7 +16,7 @@ from k2scale.progress import Progress
 from k2scale.records import Outcome, Site, Trace
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
-from k2scale.tracing import share_of_range, trace_workloads
+from k2scale.tracing import each_trace, share_of_range
 
 
 def predict_overflows(
@@ -30,12 +30,12 @@ def predict_overflows(
         for case in cases
     ]
     try:
-        traces = trace_workloads(build, experiments)
+        traces = list(each_trace(build, experiments))
     except UnavailableError as error:
         progress.note(f"track_overflow is skipped. {error}")
         return [Overflow(case.name, Outcome.UNSUPPORTED, str(error)) for case in cases]
     overflows = []
-    for case, experiment, trace in zip(cases, experiments, traces, strict=True):
+    for case, (experiment, trace) in zip(cases, traces, strict=True):
         with contextlib.ExitStack() as stack:
             standing = Standing.of_trace(trace, build, experiment)
             overflows.append(_worst(case, trace, standing, _on_demand(stack, build, experiment)))

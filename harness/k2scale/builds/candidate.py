@@ -21,6 +21,11 @@ class Candidate:
     problem: str | None = None
     """Why it cannot be installed here, where that is known without trying."""
 
+    @staticmethod
+    def of(build: Build) -> Candidate:
+        revision = Revision(build.info.version, build.info.commit, build.info.date)
+        return Candidate(build.info.package, revision, lambda _progress: build)
+
 
 class History(Protocol):
     """The releases of a package, or the commits of a branch."""

@@ -22,7 +22,6 @@ from k2scale.builds.sources import Sources
 from k2scale.chronology import NO_DATE, parse_date
 from k2scale.errors import BadInputError
 from k2scale.progress import Progress
-from k2scale.records import Revision
 from k2scale.runner.experiment import Build
 
 _DEFAULT_MAX_AGE = 24 * 3600
@@ -46,7 +45,9 @@ def select_candidates(sources: Sources, progress: Progress) -> list[Candidate]:
             "apply. Drop them, or choose a build with --k2, --with or --repo."
         )
     chosen = [_named_k2(sources, name) for name in dict.fromkeys(sources.k2)]
-    chosen += [_own(path, sources.package) for path in dict.fromkeys(sources.pythons)]
+    chosen += [
+        Candidate.of(own_build(path, sources.package)) for path in dict.fromkeys(sources.pythons)
+    ]
     chosen += [_required(sources, requirement, max_age=0) for requirement in requirements]
     if sources.repo:
         history = CommitHistory(sources, progress)
@@ -65,12 +66,6 @@ def _default(sources: Sources, progress: Progress) -> Candidate:
             "--nightly takes the newest from k2's own wheel page."
         )
     return candidate
-
-
-def _own(path: str, package: str) -> Candidate:
-    build = own_build(path, package)
-    revision = Revision(build.info.version, build.info.commit, build.info.date)
-    return Candidate(build.info.package, revision, lambda _progress: build)
 
 
 def _named_k2(sources: Sources, name: str) -> Candidate:

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -19,13 +19,10 @@ from k2scale.cli.flags import (
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
+from k2scale.history.change import BuildComparison, Round
 from k2scale.history.summary import Digest, digest_comparison, digest_round
 from k2scale.records import Bisection, BisectionStep, Revision
 from k2scale.store.codec import to_json
-
-if TYPE_CHECKING:
-    from k2scale.history.gate import BuildComparison
-    from k2scale.history.watch import Round
 
 _Workloads = Annotated[
     list[str] | None,
@@ -87,9 +84,9 @@ def compare(
     as_json: Json = False,
 ) -> None:
     """Compare two builds' limits, memory and time, and exit with 1 if the head is worse."""
-    from k2scale.history.gate import UntracedError
+    from k2scale.history.pair import UntracedError
 
-    def show(found: "BuildComparison") -> None:
+    def show(found: BuildComparison) -> None:
         print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
 
     try:
@@ -109,6 +106,7 @@ def compare(
                 **flags.settings(progress),
             )
     except UntracedError as error:
+        assert isinstance(error.found, BuildComparison)
         show(error.found)
         raise
     show(found)
@@ -180,7 +178,7 @@ def watch(
     """Compare each build that is new since the last run, and exit with 1 on a regression."""
     progress = ConsoleProgress()
 
-    def show(found: "Round") -> None:
+    def show(found: Round) -> None:
         with progress:  # leaving it clears the spinner
             digest = digest_round(found)
         if as_json:
@@ -247,12 +245,18 @@ def _show_step(step: BisectionStep, is_fix: bool) -> None:
     print_table(["", "version", "commit", "date", ""], rows)
 
 
-def _comparison_json(found: "BuildComparison") -> dict[str, Any]:
+def _comparison_json(found: BuildComparison) -> dict[str, Any]:
     searches = [{"base": to_json(base), "head": to_json(head)} for base, head in found.searches]
-    return {**asdict(found), "searches": searches}
+    changes = {
+        name: [
+            {**asdict(each), "base": each.base, "head": each.head} for each in getattr(found, name)
+        ]
+        for name in ("regressions", "improvements", "accepted")
+    }
+    return {**asdict(found), **changes, "searches": searches}
 
 
-def _round_json(found: "Round") -> dict[str, Any]:
+def _round_json(found: Round) -> dict[str, Any]:
     return {
         "measured": [
             {

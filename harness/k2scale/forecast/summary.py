@@ -32,8 +32,8 @@ from k2scale.forecast.recorded import (
     without_flavour,
 )
 from k2scale.limits.predictions import sites_at
-from k2scale.limits.standing import Standing, overrules
-from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Trace
+from k2scale.limits.standing import Standing, gather, overrules
+from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Record
 from k2scale.store import Store
 from k2scale.store.codec import decode
 from k2scale.units import MIB
@@ -97,30 +97,23 @@ def _ranges(numbers: set[int]) -> list[tuple[int, int]]:
 def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     """What `store` says of k2, and what it does not contradict of an `earlier` summary."""
     earlier = earlier or Summary()
-    standings: dict[tuple[str, str], Standing] = {}
-    records = (record for record in store.records() if not isinstance(record, Bisection))
-    # The version settles a tie, which the random names of files would do otherwise.
-    for record in sorted(records, key=lambda each: (each.time, each.conditions.build.version)):
-        conditions = record.conditions
-        if conditions.build.package != "k2" or conditions.workload.files:
-            continue
-        key = _key(Variant(**_variant(conditions)))
-        standing = standings.setdefault(key, Standing(conditions))
-        if isinstance(record, Trace):
-            standing.traces.append(record)
-        elif isinstance(record, Probe):
-            standing.probes.append(record)
-        else:
-            standing.searches.append(record)
+    standings = gather(filter(_is_general, store.records()), lambda c: _key(Variant(**_variant(c))))
     probes = {probe.id: probe for each in standings.values() for probe in each.probes}
 
     limits = [each for each in earlier.limits if _still_holds(each, standings.get(_key(each)))]
     for standing in standings.values():
         limits += _observed(standing, probes)
-    limits += _predicted(limits, standings)
+    limits += _predicted(limits, standings.values())
     costs = [*earlier.costs, *itertools.chain(*map(_costs, standings.values()))]
     newest = {(*_key(cost), cost.step): cost for cost in costs}
     return Summary(_builds(standings.values(), earlier), _brief_passes(limits), [*newest.values()])
+
+
+def _is_general(record: Record) -> bool:
+    """It is of k2, and of no user's own graph."""
+    if isinstance(record, Bisection):
+        return False
+    return record.conditions.build.package == "k2" and not record.conditions.workload.files
 
 
 def _variant(conditions: Conditions) -> dict[str, Any]:
@@ -203,7 +196,7 @@ def _signature(probe: Probe) -> Signature:
 
 def _predicted(
     limits: Sequence[KnownLimit],
-    standings: Mapping[tuple[str, str], Standing],
+    standings: Iterable[Standing],
 ) -> Iterator[KnownLimit]:
     """The sites at which another build was seen to fail, and those that bound an MMI batch."""
     onsets = {
@@ -211,9 +204,10 @@ def _predicted(
         for group in group_by((each for each in limits if each.size), lambda each: each.label)
     }
     counted: dict[str, dict[int, dict[str, int]]] = defaultdict(dict)
-    for (label, _), standing in standings.items():
+    by_variant = {_key(Variant(**_variant(each.conditions))): each for each in standings}
+    for (label, _), standing in by_variant.items():
         counted[label].update({p.size: p.expected_counts for p in standing.probes})
-    for (label, version), standing in standings.items():
+    for (label, version), standing in by_variant.items():
         conditions, seen = standing.conditions, onsets.get(label, [])
         own = [each.size or 0 for each in seen if each.version == version]
         named: set[str] = set()

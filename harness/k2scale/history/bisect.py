@@ -91,10 +91,15 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
             change="fix" if is_fix else "regression",
             summary=count * (len(steps) > 1) + steps[0].summary,
             steps=steps,
-            next_command=_command_for_commits(blames[0], request),
+            next_command=_command_for_commits(blames[0], request, experiment),
         )
     if experiment.store:
-        experiment.store.append(bisection)
+        # A record names no folder, so its command has the workload and options as it stores them.
+        workload = conditions.workload
+        options = {key: workload.options[key] for key in workload.changed}
+        named = replace(experiment, workload=workload.name, options=options)
+        command = _command_for_commits(blames[0], request, named) if steps else None
+        experiment.store.append(replace(bisection, next_command=command))
     return bisection
 
 
@@ -204,7 +209,9 @@ def _headline(step: Span, is_fix: bool) -> str:
     return f"The {change} came with {newer}, after {older}."
 
 
-def _command_for_commits(blame: Blame, request: BisectRequest) -> str | None:
+def _command_for_commits(
+    blame: Blame, request: BisectRequest, experiment: Experiment
+) -> str | None:
     """Between two releases, the command that goes on in the repository."""
     step = blame.step
     assert step
@@ -220,4 +227,4 @@ def _command_for_commits(blame: Blame, request: BisectRequest) -> str | None:
         flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
     if bad.torch:
         flags += ["--needs", f"torch=={bad.torch.partition('+')[0]}"]
-    return _bisect_command(step.experiment, *flags)
+    return _bisect_command(experiment, *flags)

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass
 
+from k2scale.growth import MEMORY_NOISE
+from k2scale.history.change import Change, Kind
 from k2scale.limits.standing import Standing, StandingOnset
-from k2scale.records import Basis, BuildInfo, Outcome, Probe, Site, Trace
+from k2scale.limits.summary import describe_failure, describe_sizes
+from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site
 from k2scale.symbols import short_name
 from k2scale.units import MIB
 
 Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
 """Runs a size on the old build, and on the new one."""
-
-MEMORY_NOISE = 8 * MIB
-"""An allocator's slack moves a process's memory by this much."""
 
 # A loop's last index can lag its bound by a few elements. An estimate is far looser.
 EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.25
@@ -27,59 +26,27 @@ EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.25
 _SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
 
 
-@dataclass(frozen=True)
-class Difference:
-    """A range of sizes in which the new build is worse."""
-
-    onset: StandingOnset
-    """The new build's failure."""
-    size: int
-    """The first size that shows it beyond noise."""
-    was: Outcome
-    now: Outcome
-    passed: int
-    """The largest size that the old build is known to pass, under the same budget."""
-    counterpart: StandingOnset | None
-    """Where the old build began to fail in this way, if the onset only moved."""
-
-    @property
-    def start(self) -> int:
-        return self.onset.size if self.onset.outcome.is_wall else self.size
-
-    @property
-    def gravity(self) -> tuple[float, ...]:
-        """A silent wrong result outweighs all else, and then the factor of sizes that was lost."""
-        lost = (self.counterpart.size if self.counterpart else self.passed) / self.start
-        return self.now is Outcome.WRONG, lost
-
-    @property
-    def clearest_size(self) -> int:
-        """For a wall, one between the two builds' walls and close to neither."""
-        if not self.onset.outcome.is_wall:
-            return self.size
-        return min(2 * self.start, (self.start + self.passed + 1) // 2)
-
-
-def find_regressions(
-    old: Standing, new: Standing, probing: Probing | None = None
-) -> list[Difference]:
+def find_regressions(old: Standing, new: Standing, probing: Probing | None = None) -> list[Change]:
     """One for each onset of `new` that makes it worse somewhere, the gravest outcome first.
 
     With `probing`, both builds are run wherever the records suspect a regression or cannot tell.
     """
     found = [_judge(old, new, onset, probing) for onset in new.onsets]
-    return sorted(filter(None, found), key=lambda each: (-_severity(each.now), each.now.is_wall))
+    return sorted(
+        filter(None, found), key=lambda each: (-_severity(each.outcome), each.is_of_budget)
+    )
 
 
 def find_earlier_site(
     old: Standing, new: Standing, accepted: Collection[str] = ()
-) -> tuple[Site, Site | None] | None:
-    """The first predicted overflow of `new` and of `old`, if that of `new` comes sooner.
+) -> Change | None:
+    """The first predicted overflow of `new`, if it comes sooner than that of `old`.
 
     Only a build's first failure limits its users, so the sites behind it may move freely. Sites are
     matched by size and not by name, so a renamed or inlined function changes nothing. A harmless
     site does not count, nor an `accepted` function's, nor one at or behind a measured failure.
     """
+    old, new = old.traced_like(new), new.traced_like(old)
     if not (old.traced and new.traced):
         return None
     before, after = _telling_sites(old, new, accepted), _telling_sites(new, old, accepted)
@@ -91,7 +58,27 @@ def find_earlier_site(
     measured = (o for o in faults if o.measured and not is_accepted(o.onset.function, accepted))
     if any(o.size <= size <= (o.onset.until or size) for o in measured):
         return None
-    return after[0], later
+    workload = new.conditions.workload
+    return Change(
+        workload.label,
+        workload.unit,
+        size,
+        Kind.PREDICTED_LIMIT,
+        describe_site(later, workload.unit),
+        describe_site(after[0], workload.unit),
+        Outcome.OVERFLOW,
+        after[0].function,
+        onset=_predicted_onset(after[0]),
+        counterpart=_predicted_onset(later) if later else None,
+    )
+
+
+def describe_site(site: Site | None, unit: str) -> str:
+    if site is None:
+        return "no overflow predicted"
+    where = f"{'about ' * (not site.exact)}{predicted_size(site):,} {unit}"
+    harm = f", {describe_failure(site)}" if site.failed_rehearsal and not site.failed_at else ""
+    return f"overflow at {where} ({site.verdict}: {site.law}{harm})"
 
 
 def is_accepted(function: str | None, accepted: Collection[str]) -> bool:
@@ -108,13 +95,6 @@ def first_new_size(old: Standing, new: Standing) -> int | None:
 
 def predicted_size(site: Site) -> int:
     return site.fails_from or site.size
-
-
-def traced_alike(old: Trace | None, new: Trace | None) -> bool:
-    """Another method, or other libraries, would show other sites in the very same build."""
-    if old is None or new is None:
-        return False
-    return (old.method, old.added_libraries) == (new.method, new.added_libraries)
 
 
 def describe_other_changes(old: BuildInfo, new: BuildInfo) -> str:
@@ -139,8 +119,8 @@ def has_verdict(other: Standing, onset: StandingOnset) -> bool:
     return outcome is not None and not outcome.is_wall
 
 
-def _severity(outcome: Outcome) -> int:
-    return _SEVERITY.get(outcome, 1)
+def _severity(outcome: Outcome | None) -> int:
+    return _SEVERITY.get(outcome or Outcome.OK, 1)
 
 
 def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) -> list[Site]:
@@ -163,6 +143,11 @@ def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) ->
 
     functions = {site.function for site in other.limiting}
     return list(filter(tells, own.limiting))
+
+
+def _predicted_onset(site: Site) -> Onset:
+    basis = Basis.MEASURED if site.failed_at else Basis.PREDICTED
+    return Onset(Outcome.OVERFLOW, predicted_size(site), basis, function=site.function)
 
 
 def _margin(one: Site, other: Site) -> float:
@@ -196,7 +181,7 @@ def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:
 
 def _judge(
     old: Standing, new: Standing, onset: StandingOnset, probing: Probing | None
-) -> Difference | None:
+) -> Change | None:
     def counts(was: Outcome, now: Outcome, size: int) -> bool:
         hidden = was.is_wall and now is onset.outcome and not now.is_wall
         return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
@@ -216,8 +201,33 @@ def _judge(
         if was and counts(was, now, size) and not (unchecked and now is Outcome.WRONG):
             passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
             moved = _counterpart(old, new, onset, size) if size == first else None
-            return Difference(onset, size, was, now, passed, moved)
+            start = onset.size if onset.outcome.is_wall else size
+            return _limit_change(onset, start, was, now, passed, moved)
     return None
+
+
+def _limit_change(
+    own: StandingOnset, size: int, was: Outcome, now: Outcome, passed: int, moved: Onset | None
+) -> Change:
+    workload, onset = own.conditions.workload, own.onset
+
+    def describe(each: Onset, outcome: Outcome) -> str:
+        return f"{outcome} {describe_sizes(each)} {workload.unit} ({each.basis})"
+
+    before = f"passes {passed:,}" if was is Outcome.OK else f"{was} at {size:,}"
+    return Change(
+        workload.label,
+        workload.unit,
+        size,
+        before=describe(moved, moved.outcome) if moved else f"{before} {workload.unit}",
+        after=describe(onset, now) + f", and still at {size:,}" * (size > onset.size),
+        outcome=now,
+        function=onset.function,
+        onset=onset,
+        counterpart=moved,
+        was=was,
+        passed=passed,
+    )
 
 
 def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset, first: int) -> list[int]:
@@ -264,13 +274,11 @@ def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size
     )
 
 
-def _counterpart(
-    old: Standing, new: Standing, onset: StandingOnset, size: int
-) -> StandingOnset | None:
+def _counterpart(old: Standing, new: Standing, onset: StandingOnset, size: int) -> Onset | None:
     """The old build's next onset of this kind, unless the new build still has that one too."""
     kept = {each.size for each in _alike(new, onset)}
     later = next((each for each in _alike(old, onset) if each.size > size), None)
-    return later if later and later.size not in kept else None
+    return later.onset if later and later.size not in kept else None
 
 
 def _alike(standing: Standing, onset: StandingOnset) -> list[StandingOnset]:

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from statistics import median
 
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.growth import MEMORY_NOISE
 from k2scale.history.boundary import Bracket, Judgement, find_boundary
-from k2scale.history.compare import MEMORY_NOISE
+from k2scale.history.change import Change, Kind
 from k2scale.history.ratios import Ratio, Sampler, find_nearer_end, measure_change, measure_ratio
 from k2scale.history.span import Blame, Span, describe, require_runnable
 from k2scale.records import Outcome, Probe
@@ -19,12 +21,27 @@ from k2scale.units import MIB, format_bytes, format_seconds
 
 @dataclass(frozen=True)
 class CostMetric:
+    kind: Kind
     name: str
     read: Callable[[Probe], float | None]
+    show: Callable[[float], str]
     floor: float
     """Smaller readings count as this much: differences among them are the meter's own."""
     ample: float
     """With no size given, the size grows until a reading reaches this."""
+    noise: float = 0
+
+    def least_rise(self, before: float, min_effect: float) -> float:
+        """The smallest rise that makes a build worse, as a share of what it cost before."""
+        return max(min_effect, self.noise / before)
+
+    def change(self, probed: Prober, size: int, before: float, ratio: float) -> Change:
+        workload = probed.conditions.workload
+        was, now = (
+            "at most " * (each == self.floor) + self.show(each) for each in (before, before * ratio)
+        )
+        texts = f"{was} at {size:,} {workload.unit}", f"{now} (×{ratio:.2f})"
+        return Change(workload.label, workload.unit, size, self.kind, *texts, ratio=round(ratio, 3))
 
 
 def _own_seconds(probe: Probe) -> float | None:
@@ -32,11 +49,19 @@ def _own_seconds(probe: Probe) -> float | None:
     return None if probe.seconds is None else probe.seconds - probe.waited_seconds
 
 
-TIME = CostMetric("time", _own_seconds, floor=1e-5, ample=0.05)
+TIME = CostMetric(Kind.TIME, "time", _own_seconds, format_seconds, floor=1e-5, ample=0.05)
 MEMORY = CostMetric(
-    "peak memory", lambda probe: probe.device_peak_bytes, floor=4 * MIB, ample=64 * MIB
+    Kind.MEMORY,
+    "peak memory",
+    attrgetter("device_peak_bytes"),
+    format_bytes,
+    floor=4 * MIB,
+    ample=64 * MIB,
+    noise=MEMORY_NOISE,
 )
 
+Finding = Change | str | None
+"""A change; or why one is not ruled out; or neither."""
 Opener = Callable[[], Prober]
 
 _MEMORY_SAMPLES = 3
@@ -55,19 +80,6 @@ class _FailedProbeError(Exception):
         self.probe = probe
 
 
-@dataclass(frozen=True)
-class CostChange:
-    """The second build's time or memory, beside the first one's."""
-
-    size: int
-    changed: bool = False
-    ratio: float = 1.0
-    before: str = ""
-    after: str = ""
-    doubt: str = ""
-    """Why a rise is not ruled out, where none was shown."""
-
-
 def check_min_effect(min_effect: float) -> None:
     if not 0 < min_effect <= 1:
         raise BadInputError(
@@ -77,29 +89,31 @@ def check_min_effect(min_effect: float) -> None:
 
 def measure_costs(
     openers: tuple[Opener, Opener], smallest: int, largest: int, min_effect: float
-) -> tuple[CostChange, CostChange]:
+) -> tuple[Finding, Finding]:
     """The memory and the time of the second build, beside those of the first."""
     with openers[0]() as base, openers[1]() as head:
         size = _find_ample_size(base, head, MEMORY, smallest, largest)
         memory = _measure_memory(base, head, size, min_effect)
         size = _find_ample_size(base, head, TIME, smallest, largest)
         time = _measure_time(base, head, size, min_effect)
-    if not time.changed:
+    if not isinstance(time, Change):
         return memory, time
     # One process can be slower than its twin, so the change must show in new ones too.
     with openers[0]() as base, openers[1]() as head:
         again = _measure_time(base, head, size, min_effect)
-    agrees = not again.changed or (again.ratio > 1) == (time.ratio > 1)
-    return memory, again if agrees else CostChange(
-        size, doubt="its time changes between processes."
-    )
+    agrees = not isinstance(again, Change) or is_rise(again) == is_rise(time)
+    return memory, again if agrees else "its time changes between processes."
 
 
-def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) -> CostChange:
+def is_rise(change: Change) -> bool:
+    return (change.ratio or 0) > 1
+
+
+def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) -> Finding:
     """Memory hardly varies, so a change must show between any two of a few probes."""
 
     def is_above(lower: list[float], higher: list[float]) -> bool:
-        return min(higher) > max(max(lower) * (1 + min_effect), max(lower) + MEMORY_NOISE)
+        return min(higher) / max(lower) > 1 + MEMORY.least_rise(max(lower), min_effect)
 
     old: list[float] = []
     new: list[float] = []
@@ -110,13 +124,11 @@ def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) ->
         except _FailedProbeError as failure:
             return _not_compared(MEMORY, failure.probe)
         if not (is_above(old, new) or is_above(new, old)):
-            return CostChange(size)
-    before, after = median(old), median(new)
-    texts = ("at most " * (each == MEMORY.floor) + format_bytes(each) for each in (before, after))
-    return CostChange(size, True, after / before, *texts)
+            return None
+    return MEMORY.change(head, size, median(old), median(new) / median(old))
 
 
-def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> CostChange:
+def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> Finding:
     seconds: list[float] = []
 
     def sample_base() -> float:
@@ -124,24 +136,22 @@ def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> C
         return seconds[-1]
 
     if max(TIME.read(each.probe(size)) or 0 for each in (base, head)) < _SHORTEST_SECONDS:
-        return CostChange(size, doubt="it is too quick to be timed at the sizes that pass.")
+        return "it is too quick to be timed at the sizes that pass."
     try:
         sample_head = partial(_sample, head, TIME, size)
         ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES)
     except _FailedProbeError as failure:
         return _not_compared(TIME, failure.probe)
     if ratio.shows_change(min_effect):
-        before = median(seconds)
-        texts = format_seconds(before), format_seconds(before * ratio.estimate)
-        return CostChange(size, True, ratio.estimate, *texts)
+        return TIME.change(head, size, median(seconds), ratio.estimate)
     if ratio.rules_out_increase(min_effect):
-        return CostChange(size)
-    return CostChange(size, doubt=f"its time is too noisy to rule out a rise: {ratio}.")
+        return None
+    return f"its time is too noisy to rule out a rise: {ratio}."
 
 
-def _not_compared(cost: CostMetric, probe: Probe) -> CostChange:
+def _not_compared(cost: CostMetric, probe: Probe) -> str:
     why = f"{probe.conditions.build.label} {describe(probe)} at {probe.size:,}"
-    return CostChange(probe.size, doubt=f"its {cost.name} was not compared, as {why}.")
+    return f"its {cost.name} was not compared, as {why}."
 
 
 def bisect_cost(
@@ -157,7 +167,9 @@ def bisect_cost(
             size = _find_ample_size(good, bad, cost, smallest, largest or _LARGEST_SIZE)
     span.progress.show_probes = False
     try:
-        return _CostSearch(span, cost, min_effect, size).run()
+        with span.open_prober(span.good_end) as good:
+            least = cost.least_rise(_sample(good, cost, size, fresh=False), min_effect)
+        return _CostSearch(span, cost, least, size).run()
     except _FailedProbeError as failure:
         probe = failure.probe
         raise BadInputError(
@@ -231,7 +243,7 @@ class _CostSearch:
             f"At size {self.size:,} the bad side's {self.cost.name} over the good side's is "
             f"{step}. From end to end it is ×{overall.estimate:.2f}."
         )
-        flags = ("--size", str(self.size), "--min-effect", f"{self.min_effect:g}")
+        flags = ("--size", str(self.size), "--min-effect", f"{min(1, self.min_effect):.2g}")
         return Blame(text, self.size, self.span.part(boundary), next_flags=flags)
 
     def _why_not(self, ratio: Ratio) -> str:

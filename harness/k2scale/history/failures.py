@@ -8,11 +8,12 @@ from dataclasses import replace
 
 from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
-from k2scale.history.compare import Difference, describe_other_changes, find_regressions, is_worse
+from k2scale.history.change import Change
+from k2scale.history.compare import describe_other_changes, find_regressions, is_worse
 from k2scale.history.span import Blame, Span, describe, require_runnable, try_out
 from k2scale.limits.find import Effort, find_limit, resolve_range
 from k2scale.limits.standing import Standing
-from k2scale.records import Outcome, Probe
+from k2scale.records import Basis, Outcome, Probe
 from k2scale.runner.prober import Prober
 
 _QUICK_SECONDS = 3
@@ -130,15 +131,15 @@ def _check_ends(span: Span, good: Probe, bad: Probe) -> str | None:
 def weigh_failure(blame: Blame, smallest: int | None, largest: int | None) -> Blame:
     """Say how far a step moved the limit, from searches of its two neighbours."""
     found = _find_differences(blame.step, smallest, largest) if blame.step else []
-    alike = [each for each in found if each.now is blame.bad_outcome]
+    alike = [each for each in found if each.outcome is blame.bad_outcome]
     if not alike:
         return blame
     own = min(alike, key=lambda each: abs(math.log(each.size / (blame.size or 1))))
     if own.counterpart:
-        moved = f"The {own.now} limit goes from {own.counterpart.size:,} to {own.start:,}."
+        moved = f"The {own.outcome} limit goes from {own.counterpart.size:,} to {own.size:,}."
         blame = replace(blame, text=f"{moved} {blame.text}")
-    if not own.now.is_wall:
-        blame = replace(blame, size=own.start)
+    if not own.is_of_budget:
+        blame = replace(blame, size=own.size)
     return replace(blame, weight=own.gravity)
 
 
@@ -158,16 +159,16 @@ def _find_separating_size(span: Span, smallest: int | None, largest: int | None)
             # This shows that the ends were given the wrong way round.
             found = found or find_regressions(of_bad, of_good, (bad.probe, good.probe))
     for each in found:
-        if each.onset.measured:
-            return each.clearest_size
+        if _is_measured(each):
+            return _clearest_size(each)
         span.progress.note(
-            f"The {each.now} at {each.size:,} is derived, so it cannot be probed. "
+            f"The {each.outcome} at {each.size:,} is derived, so it cannot be probed. "
             "--metric overflow can follow it."
         )
     return None
 
 
-def _find_differences(span: Span, smallest: int | None, largest: int | None) -> list[Difference]:
+def _find_differences(span: Span, smallest: int | None, largest: int | None) -> list[Change]:
     """Where the bad end is worse. Without `largest`, as far up as the good end is quick."""
     with span.open_prober(span.good_end) as good, span.open_prober(span.bad_end) as bad:
         if largest is None:
@@ -175,7 +176,7 @@ def _find_differences(span: Span, smallest: int | None, largest: int | None) -> 
         of_good = _search(span, span.good_end, smallest, largest)
         of_bad = _search(span, span.bad_end, smallest, largest)
         found = find_regressions(of_good, of_bad, (good.probe, bad.probe))
-    return [each for each in found if each.onset.measured]
+    return list(filter(_is_measured, found))
 
 
 def _find_quick_reach(prober: Prober, smallest: int | None) -> int:
@@ -189,11 +190,21 @@ def _find_quick_reach(prober: Prober, smallest: int | None) -> int:
     return size
 
 
-def _middle_of(found: Difference) -> int:
+def _is_measured(found: Change) -> bool:
+    return found.onset is not None and found.onset.basis is Basis.MEASURED
+
+
+def _clearest_size(found: Change) -> int:
+    """For a wall, one between the two builds' walls and close to neither."""
+    between = min(2 * found.size, (found.size + found.passed + 1) // 2)
+    return between if found.is_of_budget else found.size
+
+
+def _middle_of(found: Change) -> int:
     """Of the steps by which an onset moved, a size halfway is the likeliest to find the largest."""
-    if found.counterpart and found.was is Outcome.OK and not found.onset.onset.until:
+    if found.onset and found.counterpart and found.was is Outcome.OK and not found.onset.until:
         return max(found.size, math.isqrt(found.size * found.counterpart.size))
-    return found.clearest_size
+    return _clearest_size(found)
 
 
 def _is_only_the_import(step: Span, size: int) -> bool:

@@ -2,22 +2,23 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 from k2scale.builds.candidate import Candidate
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.history.change import BuildComparison
 from k2scale.history.compare import describe_other_changes
-from k2scale.history.overflows import Tracer
-from k2scale.history.pair import Bounds, Delta, Side, compare_sides, lone_untraced, search_side
+from k2scale.history.pair import Rules, Searcher, compare_sides
 from k2scale.progress import Progress
-from k2scale.records import BuildInfo, Limit
 from k2scale.runner.catalog import share_options
 from k2scale.runner.experiment import Build, Experiment
+
+Named = Build | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -45,33 +46,6 @@ DEFAULT_VARIANTS = (
 )
 
 
-@dataclass(frozen=True)
-class BuildComparison:
-    base: BuildInfo
-    head: BuildInfo
-    regressions: list[Delta]
-    improvements: list[Delta]
-    notes: list[str]
-    searches: list[tuple[Limit, Limit]]
-    """The base's and the head's, for each workload that both run."""
-    accepted: list[Delta] = field(default_factory=list)
-    """What would be regressions, but for --accept."""
-    untraced: list[str] = field(default_factory=list)
-    """Why one side could not be traced, for each workload where the other was."""
-
-
-class UntracedError(UnavailableError):
-    """Nothing got worse in what was compared, but one side's overflows are unknown."""
-
-    def __init__(self, reasons: Sequence[str], found: Any) -> None:
-        super().__init__(
-            f"This is no pass, as only one side could be traced. {reasons[0]}\n"
-            "Mend that, or leave out predicted limits with --no-trace."
-        )
-        self.found = found
-        """The comparison, or the round of `watch`."""
-
-
 def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[Variant]:
     """Each workload with those of `options` that it has. With none named, compose and index."""
     names = workloads or [each.workload for each in DEFAULT_VARIANTS]
@@ -85,73 +59,59 @@ def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> lis
     return list(chosen.values())
 
 
-def find_builds(sources: Sources, base: str, head: str, progress: Progress) -> list[Candidate]:
-    """Two revisions of the repository; or else releases, wheel files or interpreters."""
-    own = [None if sources.repo else _as_file(sources, name, progress) for name in (base, head)]
+def find_builds(sources: Sources, base: Named, head: Named, progress: Progress) -> list[Candidate]:
+    """Two revisions of the repository; or else releases, wheel files, interpreters or builds."""
+    own = [_as_given(sources, each, progress) for each in (base, head)]
     if all(own):
         return [each for each in own if each]
-    history = open_history(sources, progress)
+    history, names = open_history(sources, progress), (str(base), str(head))
     if not any(own):
-        return list(history.ends(base, head))
-    return [each or history.find(name) for each, name in zip(own, (base, head), strict=True)]
+        return list(history.ends(*names))
+    return [each or history.find(name) for each, name in zip(own, names, strict=True)]
 
 
 def compare_builds(
-    candidates: Sequence[Candidate],
-    variants: Sequence[Variant],
-    template: Experiment,
-    bounds: Bounds,
-    min_effect: float,
-    trace: bool,
-    libraries: Sequence[str] = (),
-    accept: Sequence[str] = (),
+    candidates: Sequence[Candidate], variants: Sequence[Variant], template: Experiment, rules: Rules
 ) -> BuildComparison:
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
     base, head = (each.provision(template.progress) for each in candidates)
     experiments = [each.applied_to(template) for each in variants]
-    found = BuildComparison(base.info, head.info, [], [], [], [])
-    if others := describe_other_changes(base.info, head.info):
-        found.notes.append(others)
-    tracer = Tracer(experiments, trace, libraries)
+    found, searcher = BuildComparison(base.info, head.info), Searcher(experiments, rules)
+    found.notes += filter(None, [describe_other_changes(base.info, head.info)])
     for variant, experiment in zip(variants, experiments, strict=True):
-        smallest, largest = bounds
-        sizes = smallest, largest or (variant.largest and max(variant.largest, smallest or 0))
         try:
-            old = search_side(base, experiment, sizes, tracer)
+            old = searcher.search(base, experiment, (), variant.largest)
         except UnavailableError as error:
             found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
             continue
-        new = _search_head(head, old, sizes, tracer)
-        deltas = compare_sides(old, new, min_effect, accept)
-        found.regressions.extend(deltas.regressions)
-        found.improvements.extend(deltas.improvements)
-        found.notes.extend(deltas.notes)
-        found.accepted.extend(deltas.accepted)
-        found.untraced.extend(filter(None, [lone_untraced(old, new)]))
+        try:
+            new = searcher.search(head, experiment, old.limit.onsets, variant.largest)
+        except UnavailableError as error:
+            raise UnavailableError(
+                f"The head ({head.info.label}) cannot run a workload that the base runs: {error}"
+            ) from error
+        found.extend(compare_sides(old, new, rules))
         found.searches.append((old.limit, new.limit))
     if not any(limit.largest_ok for pair in found.searches for limit in pair):
         reason = found.searches[0][0].summary if found.searches else found.notes[-1]
         raise UnavailableError(f"No workload ran, so nothing was compared. {reason}")
-    found.notes.extend(tracer.notes)
     return found
 
 
-def _search_head(head: Build, old: Side, bounds: Bounds, tracer: Tracer) -> Side:
-    try:
-        return search_side(head, old.experiment, bounds, tracer, old.limit.onsets)
-    except UnavailableError as error:
-        raise UnavailableError(
-            f"The head ({head.info.label}) cannot run a workload that the base runs: {error}"
-        ) from error
-
-
-def _as_file(sources: Sources, name: str, progress: Progress) -> Candidate | None:
+def _as_given(sources: Sources, side: Named, progress: Progress) -> Candidate | None:
+    """None for a name that only the history knows."""
+    if isinstance(side, Build):
+        return Candidate.of(side)
+    is_path = isinstance(side, os.PathLike)
+    if sources.repo and not is_path:
+        return None
+    name, sources = str(side), replace(sources, repo=None, build_command=None)
     path = Path(name)
     if path.suffix == ".whl":
         if not path.is_file():
             raise BadInputError(f"There is no wheel at {name}. Check the path.")
         requirement = f"{path.name.partition('-')[0]} @ {path.resolve().as_uri()}"
         return select_candidates(replace(sources, requirements=(requirement,)), progress)[0]
-    if "/" in name:
-        return select_candidates(replace(sources, pythons=(name,)), progress)[0]
+    if is_path or "/" in name:
+        return select_candidates(replace(sources, pythons=(str(path.absolute()),)), progress)[0]
     return None

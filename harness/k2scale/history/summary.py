@@ -2,22 +2,15 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from k2scale.errors import BadInputError, create_folder
+from k2scale.history.change import BuildComparison, Change, Measurement, Round
 from k2scale.records import Basis, Limit, Onset, Revision
+from k2scale.text import escape_markdown
 from k2scale.units import format_bytes
-
-if TYPE_CHECKING:
-    from k2scale.history.gate import BuildComparison
-    from k2scale.history.pair import Delta
-    from k2scale.history.watch import Measurement, Regression, Round
-
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]<>|&~$!#@]")
 
 
 @dataclass(frozen=True)
@@ -42,16 +35,16 @@ class Digest:
     notes: Sequence[str]
 
     def markdown(self, title: str, further: Sequence[Table] = ()) -> str:
-        lines = [f"# {title}", "", _escaped(self.headline)]
+        lines = [f"# {title}", "", escape_markdown(self.headline)]
         for table in [*self.tables, *(each for each in further if each.rows)]:
             rule = ("---",) * len(table.columns)
             lines += ["", f"## {table.title}", ""]
             lines += (
-                f"| {' | '.join(map(_escaped, row))} |"
+                f"| {' | '.join(map(escape_markdown, row))} |"
                 for row in [table.columns, rule, *table.rows]
             )
         if self.notes:
-            lines += ["", "## Notes", "", *(f"- {_escaped(note)}" for note in self.notes)]
+            lines += ["", "## Notes", "", *(f"- {escape_markdown(note)}" for note in self.notes)]
         return "\n".join(lines) + "\n"
 
 
@@ -67,9 +60,9 @@ def digest_comparison(found: BuildComparison) -> Digest:
     ]
     budget = format_bytes(found.searches[0][0].conditions.limits.memory_bytes)
     every = [
-        _delta_table("Regressions", found.regressions),
-        _delta_table("Accepted", found.accepted),
-        _delta_table("Improvements", found.improvements),
+        _change_table("Regressions", found.regressions),
+        _change_table("Accepted", found.accepted),
+        _change_table("Improvements", found.improvements),
         Table(f"Probed within {budget}", ("workload", "base", "head"), probed),
     ]
     return Digest(headline, [table for table in every if table.rows], found.notes)
@@ -104,12 +97,12 @@ def _round_headline(found: Round) -> str:
     return f"No regression in {_count(builds, 'new build')}."
 
 
-def _delta_table(title: str, deltas: list[Delta]) -> Table:
-    rows = [(d.workload, d.kind.value, d.base, d.head, d.function or "") for d in deltas]
+def _change_table(title: str, changes: list[Change]) -> Table:
+    rows = [(c.workload, c.kind.value, c.before, c.after, c.function or "") for c in changes]
     return Table(title, ("workload", "kind", "base", "head", "function"), rows)
 
 
-def _regression_table(title: str, regressions: list[Regression]) -> Table:
+def _regression_table(title: str, regressions: list[Change]) -> Table:
     rows = [
         (
             each.workload,
@@ -121,6 +114,7 @@ def _regression_table(title: str, regressions: list[Regression]) -> Table:
             each.function or "",
         )
         for each in regressions
+        if each.good and each.bad
     ]
     return Table(title, ("workload", "kind", "good", "bad", "before", "after", "function"), rows)
 
@@ -154,7 +148,3 @@ def _size(size: int | None) -> str:
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'s' * (number != 1)}"
-
-
-def _escaped(text: str) -> str:
-    return _MARKDOWN_SYNTAX.sub(r"\\\g<0>", " ".join(text.split()))

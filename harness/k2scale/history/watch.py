@@ -2,49 +2,30 @@
 
 from __future__ import annotations
 
-import hashlib
-import json
-import os
 import re
 import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
-from typing import Optional
 
 from k2scale.builds.cache import hold_lock
 from k2scale.builds.candidate import History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
-from k2scale.history import DEFAULT_MIN_EFFECT
-from k2scale.history.compare import describe_other_changes, traced_alike
-from k2scale.history.gate import UntracedError
-from k2scale.history.overflows import Tracer
-from k2scale.history.pair import (
-    Bounds,
-    Delta,
-    DeltaKind,
-    Side,
-    compare_limits,
-    compare_sides,
-    lone_untraced,
-    search_side,
-)
+from k2scale.history.baselines import Baseline, State, StateFile, environment_of, watch_folder
+from k2scale.history.change import Change, Changes, Measurement, Round
+from k2scale.history.compare import describe_other_changes
+from k2scale.history.pair import Rules, Searcher, Side, compare_limits, compare_sides
 from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
-from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
-from k2scale.records import Limit, Outcome, Probe, Revision, Trace
+from k2scale.records import Limit, Probe, Revision, Trace, standing_trace
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import same_experiment
 from k2scale.store import Store
-from k2scale.store.codec import decode
-
-# The store's decoder reads Optional[X], and not X | None.
-# ruff: noqa: UP045
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # More broken builds than this at the tip point to the build command, and not to the commits.
@@ -52,100 +33,6 @@ _BASELINE_TRIES = 8
 # A failure may be the network's, but a broken tip must not be compiled anew in every round.
 _ATTEMPTS = 2
 _REMEMBERED_REGRESSIONS = 20
-
-
-@dataclass(frozen=True)
-class Regression:
-    workload: str
-    unit: str
-    good: Revision
-    bad: Revision
-    outcome: Optional[Outcome]
-    size: int
-    """Where `bad` begins to fail, or the size that was measured."""
-    largest_ok_before: Optional[int]
-    largest_ok: Optional[int]
-    kind: DeltaKind = DeltaKind.LIMIT
-    before: str = ""
-    after: str = ""
-    function: Optional[str] = None
-
-
-@dataclass(frozen=True)
-class Baseline:
-    """A build that was measured, and that later ones are compared with."""
-
-    revision: Revision
-    limit_id: str
-    environment: str
-    """A digest of the flags that decide what a build is installed with."""
-
-
-@dataclass(frozen=True)
-class State:
-    baseline: Optional[Baseline] = None
-    """The newest."""
-    anchor: Optional[Baseline] = None
-    """The one at which a limit last changed. Against it, steps too small to count add up."""
-    failed: list[str] = field(default_factory=list)
-    """One entry for each time that a build after the baseline could not be tested."""
-    unreported: list[Regression] = field(default_factory=list)
-    reported: list[Regression] = field(default_factory=list)
-
-
-class StateFile:
-    """Its name holds neither the machine nor the limits: changing those must not lose the place."""
-
-    def __init__(self, store: Store, sources: Sources, experiment: Experiment) -> None:
-        subject = [
-            _portable(sources.repo, store) if sources.repo else sources.package,
-            sources.branch,
-            _portable(experiment.workload, store),
-            sorted(experiment.options.items()),
-            experiment.device,
-            *sorted(sources.paths),
-        ]
-        self.path = watch_folder(store) / f"{_digest(subject)}.json"
-
-    def load(self) -> State:
-        if not self.path.exists():
-            return State()
-        try:
-            return decode(State, json.loads(self.path.read_bytes()))
-        except (KeyError, TypeError, ValueError) as error:
-            raise BadInputError(
-                f"The state of watch in {self.path} is damaged. "
-                "Delete that file to start from a new baseline; no measurement is lost."
-            ) from error
-
-    def save(self, state: State) -> None:
-        draft = self.path.with_suffix(".partial")
-        draft.write_text(json.dumps(asdict(state), indent=1))
-        draft.replace(self.path)
-
-
-def watch_folder(store: Store) -> Path:
-    return store.root / store.subfolder / "watch"
-
-
-def environment_of(sources: Sources) -> str:
-    return _digest([sorted(sources.needs), sources.python_version, sources.build_command])
-
-
-def _differ_only_in_build(old: Limit, new: Limit) -> bool:
-    same_range = (old.smallest, old.largest) == (new.smallest, new.largest)
-    as_if_old = replace(new.conditions, build=old.conditions.build)
-    return same_range and same_experiment(old.conditions, as_if_old)
-
-
-def _portable(reference: str, store: Store) -> str:
-    """A path as seen from the store, so that the two can be moved together."""
-    path = Path(reference)
-    return os.path.relpath(path.resolve(), store.root.resolve()) if path.exists() else reference
-
-
-def _digest(subject: object) -> str:
-    return hashlib.sha256(json.dumps(subject).encode()).hexdigest()[:16]
 
 
 class Builds:
@@ -177,47 +64,18 @@ class Builds:
         return build
 
 
-@dataclass(frozen=True)
-class Measurement:
-    revision: Revision
-    limit: Limit
-    is_baseline: bool
-    """There was nothing to compare it with."""
-
-
-@dataclass
-class Round:
-    measured: list[Measurement] = field(default_factory=list)
-    regressions: list[Regression] = field(default_factory=list)
-    skipped: list[Revision] = field(default_factory=list)
-    """New builds that could not be tested, each with the reason as its note."""
-    earlier: list[Regression] = field(default_factory=list)
-    """Regressions that earlier rounds reported."""
-    notes: list[str] = field(default_factory=list)
-    """What could not be compared, and what else changed."""
-    summary_file: Path | None = None
-    accepted: list[Regression] = field(default_factory=list)
-    """What would be regressions, but for --accept."""
-    untraced: list[str] = field(default_factory=list)
-    """Why one of two builds could not be traced, where the other was."""
-
-
 def watch_round(
     sources: Sources,
     experiments: Sequence[Experiment],
     store: Store,
-    bounds: Bounds,
+    rules: Rules,
     report: Callable[[Round], None],
-    min_effect: float = DEFAULT_MIN_EFFECT,
-    trace: bool = True,
-    libraries: Sequence[str] = (),
-    accept: Sequence[str] = (),
 ) -> Round:
     """Measure what is new. A regression comes up in each round until `report` has taken it."""
     progress = experiments[0].progress
     store.prepare()
     experiments = [replace(each, store=store) for each in experiments]
-    tracer = Tracer(experiments, trace, libraries)
+    searcher = Searcher(experiments, rules)
     watched = [(StateFile(store, sources, each), each) for each in experiments]
     files = {file.path: file for file, _ in watched}
     found = Round()
@@ -227,9 +85,7 @@ def watch_round(
             locks.enter_context(hold_lock(path.with_suffix(".lock"), progress, waiting))
         builds = Builds(open_history(sources, progress), environment_of(sources), progress)
         for file, experiment in watched:
-            rules = bounds, min_effect, accept
-            _Series(builds, file, store, experiment, *rules, tracer, found).catch_up()
-        found.notes = list(dict.fromkeys([*found.notes, *tracer.notes * bool(found.measured)]))
+            _Series(builds, file, store, experiment, searcher, found).catch_up()
         states = {file: file.load() for file in files.values()}
         for state in states.values():
             found.regressions += state.unreported
@@ -266,14 +122,10 @@ class Schedule:
 def watch_rounds(
     sources: Sources,
     experiments: Sequence[Experiment],
-    bounds: Bounds,
+    rules: Rules,
     schedule: Schedule,
     summary: Path | None,
     on_round: Callable[[Round], None],
-    min_effect: float,
-    trace: bool,
-    libraries: Sequence[str] = (),
-    accept: Sequence[str] = (),
 ) -> Round:
     """Rounds until one finds a regression, each with its summary written. Returns the last."""
     store = experiments[0].store
@@ -286,8 +138,7 @@ def watch_rounds(
         file.write_text(round_markdown(found), encoding="utf-8")
         on_round(found)
 
-    rules = min_effect, trace, libraries, accept
-    run_round = partial(watch_round, sources, experiments, store, bounds, report, *rules)
+    run_round = partial(watch_round, sources, experiments, store, rules, report)
     found = run_round()
     while schedule.pause and (schedule.keep_going or not found.regressions):
         time.sleep(schedule.pause)
@@ -295,8 +146,6 @@ def watch_rounds(
             found = run_round()
         except UnavailableError as error:
             experiments[0].progress.note(f"This round failed, and the next will try again. {error}")
-    if found.untraced and not found.regressions:
-        raise UntracedError(found.untraced, found)
     return found
 
 
@@ -308,10 +157,7 @@ class _Series:
     file: StateFile
     store: Store
     experiment: Experiment
-    bounds: Bounds
-    min_effect: float
-    accept: Sequence[str]
-    tracer: Tracer
+    searcher: Searcher
     found: Round
 
     def catch_up(self) -> None:
@@ -347,16 +193,17 @@ class _Series:
         revision = replace(revision, commit=new.limit.conditions.build.commit)
         newest = Baseline(revision, new.limit.id, self.builds.environment)
         old = self._search_again(baseline, stored, new) if baseline else None
-        found: list[Regression] = []
+        found: list[Change] = []
         anchor = newest
         if baseline and old:
             found, moved = self._compare(state, baseline, old, revision, new)
             anchor = newest if moved else state.anchor or baseline
-            self.found.untraced += filter(None, [lone_untraced(old, new)])
             if old.trace and new.untraced and not found:
                 # As the baseline, it would let its own overflows and the next build's slip by.
                 self._skip(revision, f"It could not be traced. {new.untraced}")
                 return False
+        elif new.untraced:
+            self.found.notes.append(f"The baseline has no predicted limits. {new.untraced}")
         # One write moves the baseline and queues the regression, so an interruption loses neither.
         self.file.save(State(newest, anchor, [], [*state.unreported, *found], state.reported))
         self.found.measured.append(Measurement(revision, new.limit, is_baseline=old is None))
@@ -364,15 +211,17 @@ class _Series:
 
     def _compare(
         self, state: State, baseline: Baseline, old: Side, bad: Revision, new: Side
-    ) -> tuple[list[Regression], bool]:
+    ) -> tuple[list[Change], bool]:
         """The regressions, and whether a limit has moved either way since the anchor."""
-        deltas = compare_sides(old, new, self.min_effect, self.accept)
-        between = partial(_regression, good=baseline.revision, old=old, bad=bad, new=new)
-        found = list(map(between, deltas.regressions))
-        self.found.accepted += map(between, deltas.accepted)
+        rules = self.searcher.rules
+        seen = compare_sides(old, new, rules)
+        between = partial(_placed, good=baseline.revision, old=old, bad=bad, new=new)
+        found = list(map(between, seen.regressions))
         others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
-        self.found.notes += [f"{bad.version}: {note}" for note in (others, *deltas.notes) if note]
-        changes = *deltas.regressions, *deltas.improvements, *deltas.accepted
+        notes = [f"{bad.version}: {note}" for note in (others, *seen.notes) if note]
+        accepted = list(map(between, seen.accepted))
+        self.found.extend(Changes(accepted=accepted, notes=notes, untraced=seen.untraced))
+        changes = *seen.regressions, *seen.improvements, *seen.accepted
         moved = any(each.kind.is_limit for each in changes)
         anchor = state.anchor
         if moved or anchor is None or anchor == baseline:
@@ -380,10 +229,8 @@ class _Series:
         earlier = self._search_again(anchor, self._stored(anchor), new)
         if earlier is None:
             return found, True
-        crept = compare_limits(earlier, new, self.accept)
-        found += [
-            _regression(each, anchor.revision, earlier, bad, new) for each in crept.regressions
-        ]
+        crept = compare_limits(earlier, new, rules.accept)
+        found += [_placed(each, anchor.revision, earlier, bad, new) for each in crept.regressions]
         return found, bool(crept.regressions or crept.improvements)
 
     def _find_obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
@@ -405,7 +252,7 @@ class _Series:
 
     def _search(self, revision: Revision, like: Side | None) -> Side:
         build, hints = self.builds.provision(revision), like.limit.onsets if like else ()
-        return search_side(build, self.experiment, self.bounds, self.tracer, hints)
+        return self.searcher.search(build, self.experiment, hints)
 
     def _stored(self, baseline: Baseline) -> Side | None:
         """From the store alone: the build is provisioned only if it has to run."""
@@ -415,7 +262,7 @@ class _Series:
         conditions = limit.conditions
         probes = self.store.about(Probe, conditions)
         first = next((each for each in reversed(probes) if each.size == limit.smallest), None)
-        trace = Standing(conditions, traces=self.store.about(Trace, conditions)).trace
+        trace = standing_trace(self.store.about(Trace, conditions))
         provision = partial(self.builds.provision, baseline.revision)
         return Side(provision, self.experiment, limit, first, trace)
 
@@ -425,7 +272,7 @@ class _Series:
             stored
             and baseline.environment == self.builds.environment
             and _differ_only_in_build(stored.limit, new.limit)
-            and (traced_alike(stored.trace, new.trace) or not new.trace)
+            and (not new.trace or (stored.trace and stored.trace.manner == new.trace.manner))
         ):
             return stored
         progress = self.experiment.progress
@@ -443,18 +290,12 @@ class _Series:
             self.experiment.progress.note(f"{revision.version} is skipped: {reason}")
 
 
-def _regression(delta: Delta, good: Revision, old: Side, bad: Revision, new: Side) -> Regression:
-    return Regression(
-        workload=delta.workload,
-        unit=delta.unit,
-        good=good,
-        bad=bad,
-        outcome=delta.outcome,
-        size=delta.size,
-        largest_ok_before=old.limit.largest_ok,
-        largest_ok=new.limit.largest_ok,
-        kind=delta.kind,
-        before=delta.base,
-        after=delta.head,
-        function=delta.function,
-    )
+def _differ_only_in_build(old: Limit, new: Limit) -> bool:
+    same_range = (old.smallest, old.largest) == (new.smallest, new.largest)
+    as_if_old = replace(new.conditions, build=old.conditions.build)
+    return same_range and same_experiment(old.conditions, as_if_old)
+
+
+def _placed(change: Change, good: Revision, old: Side, bad: Revision, new: Side) -> Change:
+    before, after = old.limit.largest_ok, new.limit.largest_ok
+    return replace(change, good=good, bad=bad, largest_ok_before=before, largest_ok=after)

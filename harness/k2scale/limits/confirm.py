@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
 from typing import Iterator
 
-from k2scale.limits.cost import BRIEF_SECONDS
-from k2scale.limits.predictions import refuting_sizes
+from k2scale.limits.predictions import testing_sizes
+from k2scale.limits.search import BRIEF_SECONDS
 from k2scale.limits.standing import Standing
 from k2scale.records import Outcome, Probe, Site
 from k2scale.runner.prober import Prober
-from k2scale.tracing.fits import surely_past
 from k2scale.units import MIB
 
 # A probe with this much memory or time is enough to extrapolate from.
@@ -25,28 +23,25 @@ def probe_sites(prober: Prober, standing: Standing, below: float = math.inf) -> 
     while site := next(iter(standing.limiting), None):
         if site.failed_at or (site.fails_from or 0) >= below:
             break
-        standing = replace(standing, probes=[*standing.probes, *_test(prober, site)])
+        standing = standing.with_probes(_test(prober, site))
         if site in standing.limiting:
             break
     return standing
 
 
 def _test(prober: Prober, site: Site) -> Iterator[Probe]:
-    # A guard that refuses an input does so at once, however large it is.
-    if site.guard and site.guard.refusal:
-        probe = prober.probe_within(surely_past(site.guard.size, site.exact), BRIEF_SECONDS)
-        yield from filter(None, [probe])
-        if probe and site.guard.refused(probe):
+    for size in testing_sizes(site):
+        probe = prober.probe(size) if probe_fits(prober, size) else None
+        # A guard that refuses an input does so at once, however large it is.
+        if probe is None and site.guard and site.guard.refusal:
+            probe = prober.probe_within(size, BRIEF_SECONDS)
+        if probe is None:
             return
-    bound = site.open_bounds[0]
-    if not probe_fits(prober, bound):
-        return
-    probe = prober.probe(bound)
-    yield probe
-    if probe.outcome is Outcome.OK:
-        yield prober.probe(refuting_sizes(site, bound)[0])
-    elif site.exact and not probe.outcome.is_wall and bound > prober.smallest:
-        yield prober.probe(bound - 1)
+        yield probe
+        if probe.outcome is not Outcome.OK:
+            if size == site.fails_from and size > prober.smallest and not probe.outcome.is_wall:
+                yield prober.probe(size - 1)
+            return
 
 
 def probe_fits(prober: Prober, size: int) -> bool:

@@ -48,7 +48,7 @@ _SAME_CROSSING = 1.001
 
 
 def survey_sizes(crossings: Mapping[int, int], smallest: int, largest: int) -> list[int]:
-    """The crossings and the top of the range, with rungs so that no step is far over 4 times."""
+    """The crossings, the top, and rungs that keep each step near 4 times. The likeliest first."""
     ordered = sorted(crossings)
     # Counts such as n and n + 1 cross together. One probe past both will do.
     distinct = [
@@ -62,13 +62,10 @@ def survey_sizes(crossings: Mapping[int, int], smallest: int, largest: int) -> l
         for rung in (4**power + 1 for power in range(1, 32))
         if smallest < rung < largest and not any(rung / 1.9 < size < rung * 1.9 for size in fixed)
     ]
-    return sorted({*fixed, *rungs})
 
-
-def likeliest_first(sizes: list[int], crossings: Mapping[int, int]) -> list[int]:
     def rank(size: int) -> tuple[int, int]:
         if crossings.get(size) in _LIKELIEST:
             return _LIKELIEST.index(crossings[size]), size
         return len(_LIKELIEST) + (size not in crossings), size
 
-    return sorted(sizes, key=rank)
+    return sorted({*fixed, *rungs}, key=rank)

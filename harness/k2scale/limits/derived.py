@@ -7,31 +7,24 @@ from typing import Callable, Iterator, Sequence
 
 from k2scale.growth import first_reaching
 from k2scale.limits.predictions import derived_size, sites_at
-from k2scale.limits.standing import Standing
+from k2scale.limits.standing import Standing, gather
 from k2scale.limits.summary import describe_failure
-from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
+from k2scale.records import Basis, Limit, Onset, Outcome, Site, Verdict
 from k2scale.runner.prober import Prober, Stage
 
 
 def from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | None:
-    """The first exact site in `hidden` that was measured to fail in another workload."""
-    within = [site for site in sites if site.exact and site.bounds[0] < hidden.stop]
+    """The first site in `hidden` that was measured to fail elsewhere in this build."""
+    store, own = prober.experiment.store, prober.conditions
+    within = [site for site in sites if site.bounds[0] < hidden.stop]
+    standings = gather(store.records(own.build.key) if store and within else ()).values()
     onsets = [
-        Onset(
-            Outcome.OVERFLOW,
-            found[0],
-            Basis.DERIVED,
-            found[0] - 1,
-            stage=trace.conditions.workload.label,
-            note=f"Its value is {site.law}, and the same instruction was measured to fail in "
-            f"{trace.conditions.workload.label} at {found[1].failed_at:,}. "
-            f"Its rehearsal ended with {describe_failure(site)}. Another might fail first.",
-            probe_id=next(p.id for p in reversed(probes) if p.size == found[1].failed_at),
-            function=site.function,
-        )
-        for trace, probes in (_confirmed_traces(prober) if within else ())
+        onset
+        for other in standings
         for site in within
-        if (found := derived_size(site, trace.sites)) and found[0] in hidden
+        if (other.conditions.build.key, other.conditions.device) == (own.build.key, own.device)
+        and (onset := _borrowed(site, other))
+        and onset.size in hidden
     ]
     return min(onsets, key=lambda onset: onset.size, default=None)
 
@@ -67,17 +60,16 @@ def is_borne_out(onset: Onset, sites: Sequence[Site]) -> bool:
     return not own or any(site.verdict is Verdict.REHEARSED for site in own)
 
 
-def _confirmed_traces(prober: Prober) -> Iterator[tuple[Trace, list[Probe]]]:
-    """This build's stored traces with their confirmed sites alone, and the probes behind them."""
-    store, own = prober.experiment.store, prober.conditions
-    records = sorted(store.records(own.build.key), key=lambda each: each.time) if store else []
-    for trace in records:
-        if isinstance(trace, Trace) and trace.conditions.device == own.device:
-            probes = [
-                each
-                for each in records
-                if isinstance(each, Probe) and each.conditions.subject == trace.conditions.subject
-            ]
-            judged = Standing(trace.conditions, probes, traces=[trace]).sites
-            sites = [site for site in judged if site.failed_at]
-            yield replace(trace, sites=sites), probes
+def _borrowed(site: Site, other: Standing) -> Onset | None:
+    found = derived_size(site, other.sites)
+    if found is None:
+        return None
+    size, source = found
+    label = other.conditions.workload.label
+    note = (
+        f"Its value is {site.law}, and the same instruction was measured to fail in {label} at "
+        f"{source.failed_at:,}. Expect this: {describe_failure(site)}. Another might fail first."
+    )
+    probe = next((each for each in reversed(other.probes) if each.size == source.failed_at), None)
+    onset = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=label, note=note)
+    return replace(onset, probe_id=probe.id if probe else None, function=site.function)

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-import contextlib
 import time
 from dataclasses import dataclass, field, replace
 from typing import Iterable, Mapping, Sequence
 
+from k2scale import tracing
 from k2scale.errors import BadInputError
 from k2scale.limits import derived
 from k2scale.limits.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
+from k2scale.limits.observations import Observation
 from k2scale.limits.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
 from k2scale.limits.predictions import sites_at
 from k2scale.limits.search import Findings, search_onsets
 from k2scale.limits.standing import Standing
-from k2scale.limits.subject import BackgroundTrace, ProbedWorkload
 from k2scale.limits.summary import describe_boundary, summarize
 from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, Trace, limiting
 from k2scale.runner.catalog import find_workload
@@ -23,10 +23,6 @@ from k2scale.runner.prober import Prober, Stage
 from k2scale.units import MAX_SIZE
 
 _DEEPEST_STAGE = 3
-_MOST_GUESSES = 6
-# A quick search that found an onset, and no wall, waits no longer than this for the trace.
-_NAMING_SECONDS = 5.0
-_QUICK_SEARCH_SECONDS = 15.0
 
 
 @dataclass(frozen=True)
@@ -58,17 +54,20 @@ def find_limit(
     stop_at_first: bool = False,
     effort: Effort | None = None,
     upcoming: Sequence[Experiment] = (),
-    trace: Trace | None = None,
+    trace: Trace | str | None = None,
 ) -> Limit:
     """Search a range and save the result. `hints` are a neighbouring build's onsets.
 
-    A search that stops at its first onset uses a stored trace, but starts none. One that starts
-    the tracer has it serve the `upcoming` experiments of this build too. `trace` spares it that.
+    The workload is traced first, unless `trace` gives what `try_tracing` did. The tracer's start is
+    most of its cost, so it also traces the `upcoming` experiments of this build, into the store.
     """
     effort = effort or Effort()
-    goal = Goal.FIRST if stop_at_first else Goal.ALL
-    job = _Job(build, effort, goal, tuple(hints), upcoming, trace)
-    limit = job.run(experiment, smallest, largest)
+    with Prober(build, experiment) as prober:
+        began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
+        if trace is None:
+            trace = _trace(build, experiment, effort, upcoming) if effort.trace else ""
+        job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace)
+        limit = replace(job.run(prober, *bounds), wall_seconds=time.monotonic() - began)
     if experiment.store:
         experiment.store.append(limit)
     return limit
@@ -90,73 +89,51 @@ def check_largest(largest: int | None, smallest: int, workload: str) -> None:
         )
 
 
+def _trace(
+    build: Build, own: Experiment, effort: Effort, upcoming: Sequence[Experiment]
+) -> Trace | str:
+    is_kept = own.store and not own.fresh
+    others = [each for each in upcoming if is_kept and each.workload != own.workload]
+    found = tracing.try_tracing(build, [own, *others], effort.libraries)[0]
+    return found or "The workload imports no compiled library."
+
+
+class _ProbedWorkload:
+    """The subject of a search. It keeps the probes that its observations came from."""
+
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
+        self.probes: dict[str | None, Probe] = {}
+
+    def probe(self, size: int) -> Observation:
+        return self._observe(self._prober.probe(size))
+
+    def probe_again(self, size: int) -> Observation:
+        return self._observe(self._prober.probe_again(size))
+
+    def probe_briefly(self, size: int, seconds: float) -> Observation | None:
+        probe = self._prober.probe_within(size, seconds)
+        return self._observe(probe) if probe else None
+
+    def _observe(self, probe: Probe) -> Observation:
+        self.probes[probe.id] = probe
+        return Observation.of(probe)
+
+
 @dataclass(frozen=True)
 class _Job:
     build: Build
     effort: Effort
     goal: Goal
     hints: Sequence[Onset] = ()
-    upcoming: Sequence[Experiment] = ()
-    given_trace: Trace | None = None
+    trace: Trace | str = ""
+    """Or why there is none."""
     depth: int = 0
     stage_searches: list[Limit] = field(default_factory=list)
 
-    def run(self, experiment: Experiment, smallest: int | None, largest: int | None) -> Limit:
-        start = time.monotonic()
-        trace = BackgroundTrace(self.build, experiment, self.effort.libraries)
-        with Prober(self.build, experiment) as prober, contextlib.closing(trace):
-            smallest, largest = resolve_range(prober, smallest, largest)
-            if self.given_trace:
-                trace.take(self.given_trace)
-            elif self.effort.trace and not self.depth:
-                trace.start(self.upcoming) if self.goal is Goal.ALL else trace.load()
-            subject = ProbedWorkload(prober, trace)
-
-            def await_trace(failed: bool) -> None:
-                quick = time.monotonic() - start < _QUICK_SEARCH_SECONDS
-                trace.sites(_NAMING_SECONDS * failed if quick else None)
-
-            found = search_onsets(self._plan(prober, smallest, largest), subject, await_trace)
-            trace.sites(0)
-            # An earlier run may have seen a disagreement, or refuted a site.
-            stored = [probe for size in prober.known_sizes for probe in prober.history(size)]
-            probes = {probe.id: probe for probe in (*stored, *subject.probes.values())}
-            flaky = [
-                each.size
-                for each in found.observations
-                if len({p.outcome for p in prober.history(each.size)}) > 1
-            ]
-            standing = [probes[each.probe_id or ""] for each in found.observations]
-            judged = Standing(prober.conditions, [*stored, *standing], traces=trace.finished)
-            sites = [site for site in judged.sites if site.bounds[0] <= largest]
-            onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
-            onsets = [_explained(each, prober, probes, sites) for each in onsets]
-        first, setup_failure = found.observations[0], found.setup_failure
-        limit = Limit(
-            prober.conditions,
-            smallest,
-            largest,
-            found.largest_ok,
-            sorted(onsets, key=lambda each: each.size),
-            tried=[each.size for each in found.observations],
-            probes=prober.probes_run + sum(each.probes for each in self.stage_searches),
-            outcome=first.outcome
-            if first.outcome in (Outcome.OK, Outcome.UNSUPPORTED)
-            else Outcome.ERROR,
-            reused=prober.probes_reused + sum(each.reused for each in self.stage_searches),
-            flaky=sorted({*found.flaky, *flaky}),
-            setup_fails_at=setup_failure.size if setup_failure else None,
-            wall_seconds=time.monotonic() - start,
-            failure_rate=found.failure_rate,
-            unchecked_from=found.unchecked_from,
-            predicted=_untested(sites, onsets, largest),
-            sites=sites,
-        )
-        return replace(limit, summary=summarize(limit, found, probes, trace.note))
-
-    def _plan(self, prober: Prober, smallest: int, largest: int) -> Plan:
-        guesses = _stored_onsets(prober, own_build=bool(self.depth))
-        return Plan(
+    def run(self, prober: Prober, smallest: int, largest: int) -> Limit:
+        trace = self.trace if isinstance(self.trace, Trace) else None
+        plan = Plan(
             smallest,
             largest,
             find_crossings(prober.counts, smallest, largest),
@@ -164,12 +141,40 @@ class _Job:
             self.goal,
             self.effort.tolerance,
             self.effort.patience,
-            guesses=guesses,
-            stored=set(prober.known_sizes),
-            # A stage is searched for one overflow, so a known one is simply tried first.
-            expected=[onset for onset in guesses if onset.outcome is Outcome.OVERFLOW][:1]
-            if self.depth
-            else [hint for hint in self.hints if hint.basis is Basis.MEASURED],
+            self.hints,
+            trace.sites if trace else (),
+        )
+        subject = _ProbedWorkload(prober)
+        found, probes = search_onsets(plan, subject), subject.probes
+        sites = []
+        if trace:
+            own = [probes[each.probe_id] for each in found.observations]
+            standing = Standing.of_trace(trace, self.build, prober.experiment).with_probes(own)
+            sites = [site for site in standing.sites if site.bounds[0] <= largest]
+        onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
+        onsets = [_explained(each, prober, probes, sites) for each in onsets]
+        tried = [each.size for each in found.observations]
+        # An earlier run may have seen a disagreement.
+        flaky = [size for size in tried if len({p.outcome for p in prober.history(size)}) > 1]
+        limit = Limit(
+            prober.conditions,
+            smallest,
+            largest,
+            found.largest_ok,
+            sorted(onsets, key=lambda each: each.size),
+            tried,
+            probes=prober.probes_run + sum(each.probes for each in self.stage_searches),
+            outcome=_outcome_of_search(found.observations[0], prober.smallest),
+            reused=prober.probes_reused + sum(each.reused for each in self.stage_searches),
+            flaky=sorted({*found.flaky, *flaky}),
+            setup_fails_at=found.setup_failure.size if found.setup_failure else None,
+            failure_rate=found.failure_rate,
+            unchecked_from=found.unchecked_from,
+            predicted=_untested(sites, onsets, largest),
+            sites=sites,
+        )
+        return replace(
+            limit, summary=summarize(limit, found, probes, "" if trace else str(self.trace))
         )
 
     def _derive(
@@ -196,17 +201,25 @@ class _Job:
         )
         job = _Job(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
         largest = max(stage.size, find_workload(stage.workload).smallest)
-        self.stage_searches.append(job.run(experiment, None, min(MAX_SIZE, largest)))
+        with Prober(self.build, experiment) as own:
+            self.stage_searches.append(job.run(own, own.smallest, min(MAX_SIZE, largest)))
         return self.stage_searches[-1]
 
 
+def _outcome_of_search(first: Observation, smallest_of_workload: int) -> Outcome:
+    """A workload that fails even at its own smallest size is broken, whatever form that takes."""
+    is_of_size = first.size > smallest_of_workload and not first.in_setup
+    is_kept = is_of_size or first.outcome in (Outcome.OK, Outcome.UNSUPPORTED)
+    return first.outcome if is_kept else Outcome.ERROR
+
+
 def _explained(
-    onset: Onset, prober: Prober, probes: Mapping[str, Probe], sites: Sequence[Site]
+    onset: Onset, prober: Prober, probes: Mapping[str | None, Probe], sites: Sequence[Site]
 ) -> Onset:
     """The onset with its counts, its cause and the function of the site that it confirms."""
     counts, note, words = prober.counts(onset.size), onset.note, ""
     if onset.basis is Basis.MEASURED:
-        evidence = probes[onset.probe_id or ""].evidence
+        evidence = probes[onset.probe_id].evidence
         note, words = evidence.summary, f"{evidence.stdout} {evidence.stderr}"
         if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
             boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
@@ -225,28 +238,3 @@ def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> l
         and (site.fails_from or 0) <= largest
         and (site.function, site.fails_from) not in taken
     ]
-
-
-def _stored_onsets(prober: Prober, own_build: bool) -> list[Onset]:
-    """Exact onsets of the same workload on any build or machine, the likeliest first.
-
-    A repeated search leaves out its own build's: it must take the path of the first search, to
-    find its probes stored.
-    """
-    store, own = prober.experiment.store, prober.conditions
-    if store is None or prober.experiment.fresh:
-        return []
-    alike = [
-        limit
-        for limit in reversed(store.read(Limit, containing='"limit"'))
-        if (limit.conditions.workload, limit.conditions.device) == (own.workload, own.device)
-        and (own_build or limit.conditions.build.key != own.build.key)
-    ]
-    alike.sort(key=lambda limit: limit.conditions.build.version != own.build.version)
-    onsets = {
-        (onset.outcome, onset.size): onset
-        for limit in alike
-        for onset in limit.onsets
-        if not onset.outcome.is_wall and onset.basis is Basis.MEASURED
-    }
-    return list(onsets.values())[:_MOST_GUESSES]

@@ -3,10 +3,16 @@
 from __future__ import annotations
 
 import bisect
-from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from typing import Iterable, Iterator, Protocol, Sequence
 
-from k2scale.records import Onset, Outcome
+from k2scale.records import Onset, Outcome, Probe
+
+PATCH_SHARE = 1024
+"""Passes that last for less than this part of their size end no window."""
+_CHEAP_SECONDS = 0.5
+_ROUGHER_FOR_TIME = 10
+"""Time is far noisier than memory, and each probe at its wall takes the whole deadline."""
 
 
 @dataclass(frozen=True)
@@ -19,13 +25,30 @@ class Observation:
     """It failed before the operation began, which says nothing of the operation."""
     seconds: float = 0.0
     resident_bytes: int = 0
-    overshoot: float | None = None
     probe_id: str | None = None
     wording: str = ""
     """The failure's message, less its numbers."""
     unchecked: bool = False
     budget_bytes: int | None = None
     """What `resident_bytes` is held against, where only the probe knows: a card's memory."""
+
+    @staticmethod
+    def of(probe: Probe) -> Observation:
+        return Observation(
+            probe.size,
+            probe.outcome,
+            in_setup=not probe.operation_ran,
+            seconds=probe.wall_seconds,
+            resident_bytes=probe.device_held_bytes or 0,
+            probe_id=probe.id,
+            wording=probe.evidence.wording,
+            unchecked=probe.unchecked,
+            budget_bytes=probe.device_budget_bytes,
+        )
+
+    @property
+    def is_cheap(self) -> bool:
+        return self.seconds < _CHEAP_SECONDS
 
     @property
     def passed(self) -> bool:
@@ -48,6 +71,18 @@ class Observation:
             and self.regime in (Outcome.ERROR, Outcome.CRASH)
             and self.wording == overflow.wording != ""
         )
+
+
+class Subject(Protocol):
+    """What is being searched."""
+
+    def probe(self, size: int) -> Observation: ...
+
+    def probe_again(self, size: int) -> Observation:
+        """Another run than those given so far."""
+
+    def probe_briefly(self, size: int, seconds: float) -> Observation | None:
+        """None if it takes longer."""
 
 
 class Observations:
@@ -93,14 +128,29 @@ class Boundary:
     def noisy(self) -> bool:
         return (self.low if self.high.passed else self.high).noisy
 
+    def allowed_width(self, tolerance: float) -> float:
+        """As a share of the size. Only a failure of the library itself is worth an exact size."""
+        failure = self.low if self.high.passed else self.high
+        return tolerance * (_ROUGHER_FOR_TIME if failure.outcome is Outcome.TIMEOUT else self.noisy)
+
     def is_settled(self, tolerance: float) -> bool:
         gap = self.high.size - self.low.size
-        return gap <= 1 or (self.noisy and gap <= tolerance * self.low.size)
+        return gap <= max(1, self.allowed_width(tolerance) * self.low.size)
 
 
-def find_boundaries(observations: Iterable[Observation]) -> Iterator[Boundary]:
+def patchy_passes(row: Sequence[Observation]) -> Iterator[int]:
+    """Sizes that pass between two failures of one kind, which lie too close for two windows."""
+    failures = [(place, each) for place, each in enumerate(row) if not each.passed]
+    for (place, low), (later, high) in zip(failures, failures[1:]):
+        is_close = (high.size - low.size) * PATCH_SHARE <= low.size
+        if later > place + 1 and is_close and high.regime is low.regime and not low.noisy:
+            yield row[place + 1].size
+
+
+def find_boundaries(row: Sequence[Observation]) -> Iterator[Boundary]:
     """Where each outcome first appears in a stretch of failures, and where the stretch ends."""
-    row = list(observations)
+    patchy = set(patchy_passes(row))
+    has_end = True
     met: dict[Outcome, Observation] = {}
     for low, high in zip(row, row[1:]):
         if high.in_setup:
@@ -108,7 +158,8 @@ def find_boundaries(observations: Iterable[Observation]) -> Iterator[Boundary]:
             if low.passed:
                 yield Boundary(low, high)
             return
-        if high.passed and met:
+        has_end &= high.size not in patchy
+        if high.passed and met and has_end:
             yield Boundary(low, high)
             met = {}
         elif high.continues(met.get(Outcome.OVERFLOW)):

@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import Sequence
 
-from k2scale.errors import UnavailableError
 from k2scale.limits.find import find_limit
 from k2scale.limits.scale import Scaling, measure_scaling
-from k2scale.records import Limit, Trace
+from k2scale.records import Limit
 from k2scale.runner.experiment import Build, Experiment, default_memory
-from k2scale.tracing import trace_workloads
+from k2scale.tracing import try_tracing
 from k2scale.units import GIB
 
 WORKLOADS = ("compose-hlg", "index-ragged", "index-fsa")
@@ -31,7 +29,8 @@ def overview_budget() -> int:
 def measure_overview(build: Build, template: Experiment) -> Overview:
     compose, ragged, batch = (replace(template, workload=name) for name in WORKLOADS)
     scalings = [measure_scaling(build, each) for each in (compose, ragged, batch)]
-    of_compose, of_ragged, of_batch = _trace(build, [compose, ragged, batch])
+    # After the timings, which it would disturb.
+    of_compose, of_ragged, of_batch = try_tracing(build, [compose, ragged, batch])
     return Overview(
         scalings,
         [
@@ -41,12 +40,3 @@ def measure_overview(build: Build, template: Experiment) -> Overview:
             find_limit(build, batch, trace=of_batch),
         ],
     )
-
-
-def _trace(build: Build, experiments: Sequence[Experiment]) -> Sequence[Trace | None]:
-    """After the timings, which it would disturb."""
-    try:
-        return trace_workloads(build, experiments)
-    except UnavailableError as error:
-        experiments[0].progress.note(f"Not traced: {error}")
-        return [None] * len(experiments)

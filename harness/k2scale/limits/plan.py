@@ -1,16 +1,21 @@
-"""What a search is asked, and what it knows before its first probe."""
+"""What a search is asked, and the sizes that it means to probe."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from enum import Enum
-from typing import Collection, Mapping, Sequence
+from functools import cached_property
+from typing import Mapping, Sequence
 
+from k2scale.limits.crossings import survey_sizes
 from k2scale.limits.observations import Observation
-from k2scale.records import Budget, Onset, Outcome, Site
+from k2scale.limits.predictions import testing_sizes
+from k2scale.records import Basis, Budget, Onset, Outcome, Site, limiting
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
+_LIKELY_TESTS = 12
+"""Behind a failure, this many tests of sites come before the crossings."""
 
 
 class Goal(Enum):
@@ -32,14 +37,30 @@ class Plan:
     limits: Budget
     goal: Goal = Goal.ALL
     tolerance: float = DEFAULT_TOLERANCE
-    """How wide the bracket of an `oom` or `timeout` onset may be."""
+    """How wide the bracket of a memory wall may be."""
     patience: float = DEFAULT_PATIENCE
-    """Seconds for probes above the first failure that only look for further regimes."""
-    guesses: Sequence[Onset] = ()
-    """Onsets found elsewhere, tried first when a boundary is narrowed."""
-    expected: Sequence[Onset] = ()
-    """A neighbouring build's onsets. If they hold here, costly survey probes are left out."""
-    stored: Collection[int] = ()
-    """Sizes that cost nothing, as their probes are in the store."""
+    """Seconds for probes behind the first failure, which only look for further ones."""
+    hints: Sequence[Onset] = ()
+    """A neighbouring build's onsets."""
     sites: Sequence[Site] = ()
-    """From a trace. The search adds them when they arrive."""
+
+    @cached_property
+    def expected(self) -> set[int]:
+        """Where the outcome should change, to the element."""
+        exact = [site for site in limiting(self.sites) if site.exact]
+        sizes = {size for site in exact for size in site.open_bounds}
+        sizes |= {site.guard.size for site in exact if site.guard}
+        return {*sizes, *self._hinted, *(each.until + 1 for each in self.hints if each.until)}
+
+    @cached_property
+    def survey(self) -> list[int]:
+        """The sizes to probe, the likeliest first. Hints and sites only ever add to them."""
+        tests = [size for site in limiting(self.sites) for size in testing_sizes(site)]
+        plain = survey_sizes(self.crossings, self.smallest, self.largest)
+        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *tests
+        return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
+
+    @property
+    def _hinted(self) -> list[int]:
+        exact = (each for each in self.hints if not each.outcome.is_wall)
+        return [each.size for each in exact if each.basis is Basis.MEASURED]

@@ -11,21 +11,23 @@ from dataclasses import replace
 from typing import Iterable, Mapping, Sequence
 
 from k2scale.records import Outcome, Probe, Site, Verdict
+from k2scale.tracing.fits import LAG_ELEMENTS, surely_past
 
 # An estimate is tested this far above its bound. It explains an onset from three times as far.
 _ESTIMATE_ERROR, _ESTIMATE_REACH = 0.05, 3
 # The instructions of one site may trail its first by some elements, as a loop's index does.
-_LONGEST_LAG = 64
 _LAG_SHARE = 1000
 _FEWEST_LAGGING = 2
 # Where a value that grows as the square has not yet wrapped a second time.
 _SURELY_WRAPPED = 1.4
+# Sites that lie close are cleared by one probe, on a ladder with such steps.
+_RUNG = 1.05
 
 
 def slack(site: Site, bound: int) -> int:
     """How far from one of its bounds a site's failure may begin."""
     if site.exact:
-        return max(_FEWEST_LAGGING, min(_LONGEST_LAG, bound // _LAG_SHARE))
+        return max(_FEWEST_LAGGING, min(LAG_ELEMENTS, bound // _LAG_SHARE))
     return math.ceil(bound * _ESTIMATE_ERROR)
 
 
@@ -34,6 +36,16 @@ def refuting_sizes(site: Site, bound: int) -> range:
     first = bound + slack(site, bound)
     end = next((each for each in site.bounds if each > first), int(bound * _SURELY_WRAPPED))
     return range(first, max(end, first + 1))
+
+
+def testing_sizes(site: Site) -> list[int]:
+    """The probes that confirm or clear a site, in order, up to the first that fails."""
+    sizes = [surely_past(site.guard.size, site.exact)] if site.guard else []
+    sizes += site.open_bounds[:1] * site.exact
+    for clearing in (refuting_sizes(site, bound) for bound in site.open_bounds):
+        rung = math.ceil(_RUNG ** math.ceil(math.log(clearing.start, _RUNG)))
+        sizes.append(rung if rung in clearing else clearing.start)
+    return sizes
 
 
 def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]:
@@ -93,9 +105,11 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
 
     Workloads may share a helper and use its result differently, so its own rehearsal must fail too.
     """
+    confirmed = [each for each in confirmed if each.failed_at]
+    if site.failed_at and site in confirmed:  # under another budget
+        return site.failed_at, site
     if not site.exact or site.verdict is not Verdict.REHEARSED:
         return None
-    confirmed = [each for each in confirmed if each.failed_at]
     for other in confirmed:
         # Where several functions overflow at one size, it is not known which of them did the harm.
         alone = all(

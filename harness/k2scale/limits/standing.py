@@ -8,12 +8,26 @@ from __future__ import annotations
 import bisect
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from operator import attrgetter
+from typing import Callable, Hashable, Iterable, Iterator
 
 from k2scale.limits.predictions import judge_sites
-from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site, Trace, limiting
+from k2scale.records import (
+    Basis,
+    Bisection,
+    Conditions,
+    Limit,
+    Onset,
+    Outcome,
+    Probe,
+    Record,
+    Site,
+    Trace,
+    limiting,
+    standing_trace,
+)
 from k2scale.runner.catalog import find_workload, is_shipped
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.reuse import Dependencies
@@ -95,9 +109,9 @@ class Standing:
     @staticmethod
     def of_trace(trace: Trace, build: Build, experiment: Experiment) -> Standing:
         """A trace with the stored probes that judge it: those of any budget and machine."""
-        store, subject = experiment.store, trace.conditions.subject
-        stored = store.read(Probe, containing=build.info.key) if store else []
-        probes = [each for each in stored if each.conditions.subject == subject]
+        store = None if experiment.fresh else experiment.store
+        stored = gather(store.read(Probe, containing=build.info.key) if store else [])
+        probes = stored.get(trace.conditions.subject, Standing(trace.conditions)).probes
         workload = find_workload(experiment.workload)
         if not is_shipped(workload):
             # A user's file may load a library that is no part of the build, and was rebuilt since.
@@ -105,11 +119,29 @@ class Standing:
             probes = [each for each in probes if inputs.unchanged(each.dependencies)]
         return Standing(trace.conditions, probes, traces=[trace])
 
+    def add(self, record: Probe | Limit | Trace) -> None:
+        if isinstance(record, Probe):
+            self.probes.append(record)
+        elif isinstance(record, Trace):
+            self.traces.append(record)
+        else:
+            self.searches.append(record)
+
+    def with_probes(self, probes: Iterable[Probe]) -> Standing:
+        return replace(self, probes=[*self.probes, *probes])
+
+    def traced_like(self, other: Standing) -> Standing:
+        """With only the traces that can be held against one of `other`'s."""
+        own, others = (
+            {t.manner for t in s.traces if t.outcome is Outcome.OK} for s in (self, other)
+        )
+        newest = max(own & others, default=None)
+        alike = [each for each in self.traces if each.manner == newest]
+        return self if alike == self.traces else replace(self, traces=alike)
+
     @property
     def trace(self) -> Trace | None:
-        """The newest good one of the newest method."""
-        good = (each for each in reversed(self.traces) if each.outcome is Outcome.OK)
-        return max(good, key=lambda each: each.method, default=None)
+        return standing_trace(self.traces)
 
     @property
     def traced(self) -> bool:
@@ -303,6 +335,18 @@ class Standing:
     def _has_recovered(self, start: StandingOnset, size: int) -> bool:
         until = start.onset.until
         return (until is not None and until < size) or self.passes_within(start.size + 1, size)
+
+
+def gather(
+    records: Iterable[Record], key: Callable[[Conditions], Hashable] = attrgetter("subject")
+) -> dict[Hashable, Standing]:
+    """A `Standing` for each subject. An overflow is the same under any budget, on any machine."""
+    standings: dict[Hashable, Standing] = {}
+    kept = (each for each in records if not isinstance(each, Bisection))
+    # The version settles a tie, which the random names of files would do otherwise.
+    for record in sorted(kept, key=lambda each: (each.time, each.conditions.build.version)):
+        standings.setdefault(key(record.conditions), Standing(record.conditions)).add(record)
+    return standings
 
 
 def _allowance(conditions: Conditions, outcome: Outcome) -> tuple[float, ...]:

@@ -18,14 +18,20 @@ _SILENT_FAILURES = {
 }
 
 
-def summarize(limit: Limit, found: Findings, probes: Mapping[str, Probe], trace_note: str) -> str:
+def summarize(
+    limit: Limit, found: Findings, probes: Mapping[str | None, Probe], untraced: str
+) -> str:
     def cause(probe_id: str | None) -> str:
-        probe = probes[probe_id or ""]
+        probe = probes[probe_id]
         return f"{probe.outcome} in {probe.phase}. {probe.evidence.summary}".strip()
 
     first = found.observations[0]
     if limit.outcome is not Outcome.OK:
-        return f"No search: the smallest size, {first.size:,}, gives {cause(first.probe_id)}"
+        is_of_size = limit.outcome is first.regime and limit.outcome is not Outcome.ERROR
+        advice = " The onset lies at or below it: lower --from." * is_of_size
+        return (
+            f"No search: the smallest size, {first.size:,}, gives {cause(first.probe_id)}{advice}"
+        )
     sentences = [f"Onsets: {'; '.join(map(describe_onset, limit.onsets))}."]
     if not limit.onsets:
         sentences = [f"Onsets: none up to {limit.largest_ok:,}. Tried: {_listed(limit.tried)}."]
@@ -42,7 +48,13 @@ def summarize(limit: Limit, found: Findings, probes: Mapping[str, Probe], trace_
         if each.regime not in located and not any(map(each.continues, found.observations)):
             located.add(each.regime)
             sentences.append(f"Size {each.size:,} gave {each.outcome}; its onset was not sought.")
-    sentences += _about_sites(limit, trace_note)
+    if found.patchy_pass:
+        sentences.append(
+            f"Some larger sizes pass, such as {found.patchy_pass:,}, but others beside them fail."
+        )
+    sentences += _about_sites(limit)
+    if untraced:
+        sentences.append(f"Not traced: {untraced}")
     if found.untried:
         sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
     if limit.failure_rate:
@@ -112,7 +124,7 @@ def describe_boundary(size: int, before: Counts, after: Counts) -> str:
     return f"{text} There {name} crosses 2^{power}."
 
 
-def _about_sites(limit: Limit, trace_note: str) -> Iterator[str]:
+def _about_sites(limit: Limit) -> Iterator[str]:
     if limit.predicted:
         first, more = limit.predicted[0], len(limit.predicted) - 1
         others = f", and {more} more above it" if more else ""
@@ -124,8 +136,6 @@ def _about_sites(limit: Limit, trace_note: str) -> Iterator[str]:
     refuted = dict.fromkeys(s.function for s in limit.sites if s.passed and not s.fails_from)
     if refuted:
         yield f"Predicted, and refuted by probes: {', '.join(refuted)}."
-    if trace_note:
-        yield trace_note
 
 
 def _listed(sizes: Iterable[int]) -> str:

@@ -9,16 +9,15 @@ from typing import NamedTuple
 
 from k2scale.chronology import NO_DATE, parse_date
 from k2scale.history import Metric
+from k2scale.history.change import Change, Kind
 from k2scale.history.compare import (
-    Difference,
+    EXACT_MARGIN,
     describe_other_changes,
     find_earlier_site,
     find_regressions,
     has_verdict,
-    predicted_size,
-    traced_alike,
 )
-from k2scale.records import Basis, Bisection, BuildInfo, Onset, Outcome, Revision, Site
+from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import Wall
 from k2scale.report.survey import Column, Row, Survey
@@ -27,12 +26,13 @@ REGRESSION, FIX = "regression", "fix"
 DEPENDENCY = "dependency"
 """A memory wall moved, and a change of torch or Python may be all that moved it."""
 
-_SLIGHT = 1.01
 _NEIGHBOURS = 16
 
 
 @dataclass(frozen=True)
-class Change:
+class Entry:
+    """A change or a bisection, with its place in the report's history."""
+
     kind: str
     """`REGRESSION`, `FIX` or `DEPENDENCY`."""
     subject: str
@@ -43,9 +43,23 @@ class Change:
     column: Column | None = None
     """The first build after the change."""
     previous: Column | None = None
+    change: Change | None = None
     wall: Wall | None = None
+    """The worse build's failure."""
     bisection: Bisection | None = None
-    slight: bool = False
+
+    @property
+    def slight(self) -> bool:
+        """It moved by a few elements, or only ends in another way."""
+        change = self.change
+        if not change or self.predicted:
+            return False
+        is_ending = change.outcome is Outcome.CRASH and change.was in (
+            Outcome.OVERFLOW,
+            Outcome.ERROR,
+        )
+        moved = change.counterpart
+        return is_ending or bool(moved and moved.size < change.size * EXACT_MARGIN)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -61,7 +75,7 @@ class Change:
 
     @property
     def predicted(self) -> bool:
-        return self.wall is not None and self.wall.onset.basis is Basis.PREDICTED
+        return self.change is not None and self.change.kind is Kind.PREDICTED_LIMIT
 
     @property
     def tag(self) -> str:
@@ -94,9 +108,9 @@ class _Identity(NamedTuple):
     builds: frozenset[str]
 
 
-def find_changes(survey: Survey) -> list[Change]:
+def find_changes(survey: Survey) -> list[Entry]:
     """Faults before budgets, regressions before fixes, and slight changes last."""
-    changes: dict[_Identity, Change] = {}
+    changes: dict[_Identity, Entry] = {}
     for row in survey.rows:
         for change in _row_changes(row) if len(row.cells) > 1 else ():
             changes.setdefault(_identity(change), change)
@@ -118,7 +132,7 @@ def find_changes(survey: Survey) -> list[Change]:
     return sorted(kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION))
 
 
-def _step(change: Change) -> Hashable:
+def _step(change: Entry) -> Hashable:
     """Equal for one move of an overflow, whichever machine saw it."""
     builds = [each.build.key for each in (change.previous, change.column) if each]
     subject = change.row and (change.row.workload.key, change.row.setting.device)
@@ -131,7 +145,7 @@ def _steps(bisections: Sequence[Bisection]) -> Iterator[Bisection]:
         yield from (replace(each, **vars(step), next_command=None) for step in each.steps[1:])
 
 
-def _unless_of_dependency(change: Change, survey: Survey) -> Change:
+def _unless_of_dependency(change: Entry, survey: Survey) -> Entry:
     """For a bisected wall that the rule did not find between any two builds."""
     builds = {
         (c.build.version, c.build.commit): c.build for s in survey.settings for c in s.columns
@@ -146,12 +160,12 @@ def _unless_of_dependency(change: Change, survey: Survey) -> Change:
     return replace(change, kind=DEPENDENCY, statement=statement)
 
 
-def _identity(change: Change) -> _Identity:
+def _identity(change: Entry) -> _Identity:
     builds = frozenset(each.commit or each.version for each in _sides(change))
     return _Identity(_topic(change), builds)
 
 
-def _topic(change: Change) -> Hashable:
+def _topic(change: Entry) -> Hashable:
     if change.wall:
         where = change.wall.conditions
         place = where.machine.id, where.device, where.workload.key, "limit"
@@ -163,7 +177,7 @@ def _topic(change: Change) -> Hashable:
     return place, change.kind, change.outcome, found.limits.allowance(change.outcome or Outcome.OK)
 
 
-def _sides(change: Change) -> Sequence[BuildInfo | Revision]:
+def _sides(change: Entry) -> Sequence[BuildInfo | Revision]:
     if change.previous and change.column:
         return change.previous.build, change.column.build
     found = change.bisection
@@ -171,7 +185,7 @@ def _sides(change: Change) -> Sequence[BuildInfo | Revision]:
     return found.good, found.bad
 
 
-def _narrows(bisected: Change, seen: Change) -> bool:
+def _narrows(bisected: Entry, seen: Entry) -> bool:
     """Whether a bisection ended between the two builds that were seen to disagree."""
     if seen.bisection:
         return False
@@ -179,44 +193,23 @@ def _narrows(bisected: Change, seen: Change) -> bool:
     return all(NO_DATE < first <= each <= last for each in inner)
 
 
-def _row_changes(row: Row) -> Iterator[Change]:
+def _row_changes(row: Row) -> Iterator[Entry]:
     columns = list(row.cells)
     for place, column in enumerate(columns):
         older = columns[max(0, place - _NEIGHBOURS) : place][::-1]
-        for better, difference in _better_neighbours(row, column, older):
-            yield _regression(row, difference, better, column)
         newer = columns[place + 1 : place + 1 + _NEIGHBOURS]
-        for better, difference in _better_neighbours(row, column, newer):
-            yield _fix(row, difference, column, better)
+        for others in (older, newer):
+            for better, change in _better_neighbours(row, column, others):
+                yield _entry(row, change, column, better)
     for before, after in pairwise(each for each in columns if row.cells[each].traced):
-        old, new = row.cells[before], row.cells[after]
-        kind, sites = REGRESSION, find_earlier_site(old, new)
-        if not sites:
-            kind, sites = FIX, find_earlier_site(new, old)
-        if sites and before.age != after.age and traced_alike(old.trace, new.trace):
-            yield _predicted(kind, row, *sites, before, after)
-
-
-def _predicted(
-    kind: str, row: Row, site: Site, later: Site | None, before: Column, after: Column
-) -> Change:
-    worse, better = (after, before) if kind == REGRESSION else (before, after)
-    size, function = predicted_size(site), words.clip(site.function, 120)
-    wall = Wall(Onset(Outcome.OVERFLOW, size, Basis.PREDICTED), row.cells[worse].conditions)
-    verb = "overflows" if site.failed_at else "is predicted to overflow"
-    other = f"at {predicted_size(later):,}" if later else "nowhere"
-    if site.failed_at:
-        other += " (measured)" if later and later.failed_at else " (predicted)"
-    statement = (
-        f"{row.ran_in(worse)} {verb} at {'about ' * (not site.exact)}{size:,} "
-        f"{row.unit}, in {function}, and {better.name} {other}."
-    )
-    return Change(kind, row.title, before.label, after.label, statement, row, after, before, wall)
+        for better, worse in ((before, after), (after, before)) if before.age != after.age else ():
+            if predicted := find_earlier_site(row.cells[better], row.cells[worse]):
+                yield _entry(row, predicted, worse, better)
 
 
 def _better_neighbours(
     row: Row, own: Column, others: Sequence[Column]
-) -> Iterator[tuple[Column, Difference]]:
+) -> Iterator[tuple[Column, Change]]:
     """For each onset, the nearest build that has a verdict on it, if that one does better."""
     cell = row.cells[own]
     # An error at every size is a missing feature, and no limit.
@@ -224,59 +217,37 @@ def _better_neighbours(
     for column in others:
         if pending and column.age != own.age:
             other = row.cells[column]
-            for difference in find_regressions(other, cell):
-                if difference.onset in pending:
-                    pending.remove(difference.onset)
-                    yield column, difference
-            pending = [each for each in pending if not has_verdict(other, each)]
+            unjudged = [each.onset for each in pending]
+            found = [each for each in find_regressions(other, cell) if each.onset in unjudged]
+            yield from ((column, each) for each in found)
+            judged = [each.onset for each in found]
+            pending = [o for o in pending if o.onset not in judged and not has_verdict(other, o)]
 
 
-def _regression(row: Row, found: Difference, before: Column, after: Column) -> Change:
-    statement = f"{row.ran_in(after)} {_failing(row, found)}"
-    if later := found.counterpart:
-        statement += f", down from {later.size:,}{Wall(**vars(later)).caveat} in {before.name}."
-    elif found.was is Outcome.OK:
-        statement += f"; {before.name} passed {found.passed:,}."
-    else:
-        statement += f", where {before.name} {words.VERBS.get(found.was, 'fails')}."
-    newest = next(reversed(row.cells))
-    unmended = not found.now.is_wall and row.cells[newest].outcome_at(found.size) is found.now
-    if newest is not after and unmended:
-        statement += f" It is still there in {newest.name}."
-    return _change(REGRESSION, statement, row, found, before, after)
+def _entry(row: Row, change: Change, worse: Column, better: Column) -> Entry:
+    """In the words that `compare` has for it."""
+    assert change.onset
+    cell, newest = row.cells[worse], next(reversed(row.cells))
+    own = (each for each in cell.walls if each.onset is change.onset)
+    wall = next(own, Wall(change.onset, cell.conditions))
+    kind, before, after = (
+        (REGRESSION, better, worse) if better.age < worse.age else (FIX, worse, better)
+    )
+    place = f" in {words.clip(change.function, 120)}" if change.function else ""
+    sentences = [
+        f"{row.ran_in(worse)}: {change.after}{place}{wall.under}. {better.name}: {change.before}."
+    ]
+    if wall.outcome.is_wall:
+        sentences.append(describe_other_changes(before.build, after.build))
+    elif newest is not after and row.cells[newest].outcome_at(change.size) is change.outcome:
+        sentences += [f"It is still there in {newest.name}."] * (kind == REGRESSION)
+    statement = words.clip(" ".join(filter(None, sentences)), 600)
+    return Entry(
+        kind, row.title, before.label, after.label, statement, row, after, before, change, wall
+    )
 
 
-def _fix(row: Row, found: Difference, before: Column, after: Column) -> Change:
-    wall = Wall(**vars(found.onset))
-    if later := found.counterpart:
-        statement = f"{Wall(**vars(later)).describe(row.unit)}, up from {wall.size:,}{wall.caveat}"
-        statement += f" in {before.name}"
-    else:
-        passes = f"passes {found.passed:,} {row.unit}"
-        statement = passes if found.was is Outcome.OK else words.VERBS.get(found.was, "fails")
-        statement += f", where {before.name} {_failing(row, found)}"
-    return _change(FIX, f"{row.ran_in(after)} {statement}.", row, found, before, after)
-
-
-def _failing(row: Row, found: Difference) -> str:
-    wall = Wall(**vars(found.onset))
-    beyond = found.start > wall.size
-    return wall.describe(row.unit) + f" and still at {found.size:,}" * beyond
-
-
-def _change(
-    kind: str, text: str, row: Row, found: Difference, before: Column, after: Column
-) -> Change:
-    wall, later = Wall(**vars(found.onset)), found.counterpart
-    other_ending = found.now is Outcome.CRASH and found.was in (Outcome.OVERFLOW, Outcome.ERROR)
-    slight = other_ending or (later is not None and later.size < wall.size * _SLIGHT)
-    names = before.label, after.label
-    if wall.outcome.is_wall and (others := describe_other_changes(before.build, after.build)):
-        text += f" {others}"
-    return Change(kind, row.title, *names, text, row, after, before, wall, slight=slight)
-
-
-def _bisected(bisection: Bisection, name_machine: bool) -> Change | None:
+def _bisected(bisection: Bisection, name_machine: bool) -> Entry | None:
     if bisection.change not in (REGRESSION, FIX) or not bisection.good or not bisection.bad:
         return None
     good, bad = (_revision(bisection.package, each) for each in (bisection.good, bisection.bad))
@@ -296,7 +267,7 @@ def _bisected(bisection: Bisection, name_machine: bool) -> Change | None:
         subject += f" [{bisection.device}, machine {bisection.machine.id[:12]}]"
     before, after = (good, bad) if bisection.change == REGRESSION else (bad, good)
     subject, statement = words.clip(subject, 160), words.clip(statement, 400)
-    return Change(bisection.change, subject, before, after, statement, bisection=bisection)
+    return Entry(bisection.change, subject, before, after, statement, bisection=bisection)
 
 
 def _revision(package: str, revision: Revision) -> str:

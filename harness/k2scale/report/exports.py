@@ -12,7 +12,7 @@ from typing import Any
 from k2scale.records import Probe, Site
 from k2scale.report.capacity import MEMORIES, Capacity
 from k2scale.report.cells import Cell, Wall
-from k2scale.report.changes import Change
+from k2scale.report.changes import Entry
 from k2scale.report.curves import Curve
 from k2scale.report.page import Contents
 from k2scale.report.survey import Column, Row, Survey
@@ -195,7 +195,7 @@ def _capacity(capacity: Capacity) -> dict[str, Any]:
     }
 
 
-def _change(change: Change) -> dict[str, Any]:
+def _change(change: Entry) -> dict[str, Any]:
     return {
         "kind": change.kind,
         "subject": change.subject,

@@ -10,7 +10,7 @@ from k2scale.limits.summary import describe_failure
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.cells import Overflow, Wall
-from k2scale.report.changes import REGRESSION, Change
+from k2scale.report.changes import REGRESSION, Entry
 from k2scale.report.curves import Comparison, Curve
 from k2scale.report.survey import Column, Row
 
@@ -44,7 +44,7 @@ class Takeaway:
 def gather_findings(
     rows: Sequence[Row],
     curves: Mapping[Row, Sequence[Curve]],
-    changes: Sequence[Change],
+    changes: Sequence[Entry],
     comparisons: Sequence[Comparison],
 ) -> list[Takeaway]:
     findings = [_of_change(change) for change in changes]
@@ -82,7 +82,7 @@ def unit_cost(curve: Curve) -> str:
     return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
-def _of_change(change: Change) -> Takeaway:
+def _of_change(change: Entry) -> Takeaway:
     if change.slight:
         rank = Rank.SLIGHT_CHANGE
     elif change.predicted:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell
-from k2scale.report.changes import Change
+from k2scale.report.changes import Entry
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
 
@@ -90,9 +90,7 @@ class GridRow:
     stretches: list[Stretch]
 
 
-def choose_columns(
-    setting: Setting, rows: Sequence[Row], changes: Sequence[Change]
-) -> list[Column]:
+def choose_columns(setting: Setting, rows: Sequence[Row], changes: Sequence[Entry]) -> list[Column]:
     """As many builds as can be read: both ends, both sides of each change, then the fullest."""
     filled = Counter(column for row in rows for column in row.cells)
     present = [column for column in setting.columns if column in filled]
@@ -103,7 +101,7 @@ def choose_columns(
 
 
 def make_line(
-    row: Row, columns: Sequence[Column], changes: Sequence[Change], anchors: Mapping[int, str]
+    row: Row, columns: Sequence[Column], changes: Sequence[Entry], anchors: Mapping[int, str]
 ) -> GridRow:
     """`anchors` leads from the `id` of a wall or probe to its evidence on the page."""
     stretches: list[Stretch] = []

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import html
 import itertools
 import re
 from collections import Counter, defaultdict
@@ -17,7 +16,7 @@ from k2scale.limits.summary import describe_failure
 from k2scale.records import Site
 from k2scale.report import words
 from k2scale.report.capacity import MEMORIES, Capacity, Cause, find_capacity, find_causes
-from k2scale.report.changes import Change, find_changes
+from k2scale.report.changes import Entry, find_changes
 from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
 from k2scale.report.failures import FailureReport, find_failures
 from k2scale.report.findings import Takeaway, gather_findings, growth, unit_cost
@@ -33,6 +32,7 @@ from k2scale.report.plots import (
     plot_style,
 )
 from k2scale.report.survey import Column, Row, Setting, Survey
+from k2scale.text import escape_markdown
 
 _MOST_SETTINGS = 8
 _MOST_ROWS = 120
@@ -45,8 +45,6 @@ _MOST_SITES = 12
 _MOST_PLOTTED_ROWS = 24
 _BUILDS_PER_PLOT = 3
 _LEADING_FINDINGS = 6
-
-_MARKDOWN_SYNTAX = re.compile(r"[\\`*_\[\]|~$#!@]|:(?=//)|(?<=www)\.")
 
 
 @dataclass
@@ -101,14 +99,14 @@ class Panel:
 @dataclass
 class Contents:
     survey: Survey
-    all_changes: list[Change]
+    all_changes: list[Entry]
     panels: list[Panel] = field(default_factory=list)
     sections: dict[Row, Section] = field(default_factory=dict)
     findings: list[Takeaway] = field(default_factory=list)
     comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
 
     @property
-    def changes(self) -> list[Change]:
+    def changes(self) -> list[Entry]:
         return self.all_changes[:_MOST_CHANGES]
 
     @property
@@ -133,7 +131,7 @@ class Contents:
 
 def choose_contents(survey: Survey, png: bool) -> Contents:
     contents = Contents(survey, find_changes(survey))
-    changes: dict[Row | None, list[Change]] = defaultdict(list)
+    changes: dict[Row | None, list[Entry]] = defaultdict(list)
     for change in contents.all_changes:
         changes[change.row].append(change)
     shown = _choose_rows(survey, changes)
@@ -157,7 +155,7 @@ def choose_contents(survey: Survey, png: bool) -> Contents:
     return contents
 
 
-def _choose_rows(survey: Survey, changes: dict[Row | None, list[Change]]) -> set[Row]:
+def _choose_rows(survey: Survey, changes: dict[Row | None, list[Entry]]) -> set[Row]:
     def interest(row: Row) -> tuple[bool, bool, int, int]:
         cells = row.cells.values()
         searched = any(cell.searches or cell.traces for cell in cells)
@@ -325,10 +323,7 @@ def _breakable(name: str) -> Markup:
 
 
 def _escape_markdown(value: object) -> str:
-    if isinstance(value, _Markdown):
-        return value
-    line = words.printable(str(value)).replace("\n", " ")
-    return html.escape(_MARKDOWN_SYNTAX.sub(r"\\\g<0>", line), quote=False)
+    return value if isinstance(value, _Markdown) else escape_markdown(words.printable(str(value)))
 
 
 def _fenced(code: str) -> _Markdown:

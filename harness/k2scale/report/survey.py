@@ -10,6 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from k2scale.chronology import build_order
+from k2scale.limits.standing import gather
 from k2scale.records import (
     Bisection,
     BuildInfo,
@@ -137,31 +138,22 @@ class Survey:
 
 
 def survey_records(records: Iterable[Record]) -> Survey:
-    survey = Survey([], [], [], [], [])
-    witnesses: dict[Hashable, list[Probe]] = defaultdict(list)
+    records = sorted(records, key=attrgetter("time"))
+    survey = Survey(
+        [],
+        [each for each in records if isinstance(each, Probe)],
+        [each for each in records if isinstance(each, Limit)],
+        [each for each in records if isinstance(each, Bisection)],
+        [each for each in records if isinstance(each, Trace)],
+    )
+    anywhere = gather(records)
     found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
-    for record in sorted(records, key=attrgetter("time")):
-        if isinstance(record, Bisection):
-            survey.bisections.append(record)
-            continue
-        conditions = record.conditions
+    for own in gather(records, lambda each: (each.subject, each.machine.id)).values():
+        conditions = own.conditions
         place = conditions.build.package, conditions.device, conditions.machine.id
         cells = found.setdefault(place, {}).setdefault(conditions.workload.key, {})
-        cell = cells.get(conditions.build.key)
-        if cell is None:
-            cell = cells[conditions.build.key] = Cell(
-                conditions, probes_anywhere=witnesses[conditions.subject]
-            )
-        if isinstance(record, Probe):
-            survey.probes.append(record)
-            cell.probes.append(record)
-            cell.probes_anywhere.append(record)
-        elif isinstance(record, Trace):
-            survey.traces.append(record)
-            cell.traces.append(record)
-        else:
-            survey.searches.append(record)
-            cell.searches.append(record)
+        witnesses = anywhere[conditions.subject].probes
+        cells[conditions.build.key] = Cell(**vars(own), probes_anywhere=witnesses)
     survey.settings.extend(_setting(list(rows.values())) for rows in found.values())
     survey.settings.sort(key=lambda setting: -sum(len(row.cells) for row in setting.rows))
     _name_settings(survey.settings)

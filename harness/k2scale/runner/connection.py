@@ -8,7 +8,6 @@ import os
 import re
 import selectors
 import subprocess
-import threading
 import time
 from dataclasses import replace
 from typing import Any, Sequence
@@ -77,17 +76,12 @@ class Connection:
         self.alive = True
 
     def exchange(
-        self,
-        command: dict[str, Any],
-        until: str,
-        memory_bytes: int,
-        timeout_seconds: float,
-        cancel: threading.Event | None = None,
+        self, command: dict[str, Any], until: str, memory_bytes: int, timeout_seconds: float
     ) -> Transcript:
         """Send a command, and watch until the event `until`, or the end of the child.
 
-        Setting `cancel` ends the child as its deadline would. A child that announces itself as a
-        `parent` does the work in a fork, and only that is held to the limits.
+        A child that announces itself as a `parent` does the work in a fork, and only that is held
+        to the limits.
         """
         transcript = Transcript()
         start = time.monotonic()
@@ -101,7 +95,6 @@ class Connection:
             self._read(transcript, next_look - time.monotonic())
             if time.monotonic() >= next_look and "exited" not in transcript.last:
                 overdue = time.monotonic() - start > timeout_seconds
-                overdue = overdue or bool(cancel and cancel.is_set())
                 next_look = self._enforce(transcript, memory_bytes, overdue) + time.monotonic()
         self._read(transcript, 0)
         transcript.wall_seconds = time.monotonic() - start

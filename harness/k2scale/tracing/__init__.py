@@ -1,8 +1,8 @@
-"""Predict overflows from runs at small sizes (docs/trace.md).
+"""Predict overflows from runs at small sizes, and rehearse them (docs/trace.md).
 
-An integer that overflows at a large size already grows at a small one. So the largest value of
-each instruction is kept (maxima.c) over a few sizes (ladder.py), fitted (laws.py), and solved for
-the end of its range (sites.py).
+An integer that overflows at a large size already grows at a small one. So the range of each narrow
+value is kept (tool/) over a few sizes (survey.py), and fitted (fits.py). Each that will leave its
+range is then made to look wrapped in a small run (rehearsals.py).
 """
 
 from __future__ import annotations
@@ -10,74 +10,65 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import sys
-import threading
-from concurrent.futures import Future, wait
-from functools import partial
-from typing import Callable, Iterator, Sequence, TypeVar
+from typing import Generator, Iterator, Sequence
 
-from k2scale.errors import BadInputError, UnavailableError
-from k2scale.records import Conditions, Trace
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, own_errors
+from k2scale.records import Conditions, Outcome, Trace, standing_trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import this_machine
 from k2scale.runner.reuse import Dependencies
-from k2scale.tracing.libraries import library_patterns
-from k2scale.tracing.process import CancelledError, TracedProcess
+from k2scale.runner.transcript import anonymize
+from k2scale.tracing.libraries import library_patterns, may_run_compiled_code
+from k2scale.tracing.process import TracedProcess
 from k2scale.tracing.runs import METHOD, run_trace
 from k2scale.tracing.sites import share_of_range
 
-__all__ = ["each_trace", "share_of_range", "stored_trace", "trace_workloads"]
-
-T = TypeVar("T")
-
-_CANCEL_SECONDS = 0.05
-
-
-def trace_workloads(
-    build: Build,
-    experiments: Sequence[Experiment],
-    *,
-    libraries: Sequence[str] = (),
-    cancel: threading.Event | None = None,
-) -> list[Trace]:
-    """A trace for each experiment: stored ones, and the rest from one traced process.
-
-    Setting `cancel` ends it at once, with the traces so far. Raises UnavailableError where there
-    is no tracer.
-    """
-    return list(each_trace(build, experiments, libraries=libraries, cancel=cancel))
+__all__ = ["each_trace", "share_of_range", "stored_trace", "try_tracing"]
 
 
 def each_trace(
-    build: Build,
-    experiments: Sequence[Experiment],
-    *,
-    libraries: Sequence[str] = (),
-    cancel: threading.Event | None = None,
-) -> Iterator[Trace]:
-    """As `trace_workloads`, one by one. A workload that cannot be loaded is refused at the end."""
-    stored = [stored_trace(build, each, libraries) for each in experiments]
-    missing = [each for each, trace in zip(experiments, stored) if not trace]
-    if not missing:
-        yield from filter(None, stored)
-        return
+    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+) -> Iterator[tuple[Experiment, Trace]]:
+    """Stored traces, and the rest from one traced process.
+
+    A workload that cannot be loaded is refused after the others. Raises UnavailableError where
+    there is no tracer.
+    """
     refusals = []
-    with contextlib.suppress(CancelledError), contextlib.closing(
-        _make_process(build, missing, libraries, cancel)
-    ) as process:
-        for experiment, trace in zip(experiments, stored):
-            try:
-                yield trace or run_trace(process, experiment, libraries)
-            except BadInputError as error:
-                refusals.append(str(error))
+    with contextlib.closing(_attempts(build, experiments, libraries)) as attempts:
+        for experiment, found in zip(experiments, attempts):
+            if isinstance(found, Trace):
+                yield experiment, found
+            elif isinstance(found, BadInputError):
+                refusals.append(str(found))
+            else:
+                raise found
     if refusals:
         raise BadInputError("\n".join(refusals))
+
+
+def try_tracing(
+    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+) -> list[Trace | str]:
+    """For each experiment a good trace, or why there is none. Plain Python needs no reason."""
+    workloads = [find_workload(each.workload) for each in experiments]
+    is_wanted = [may_run_compiled_code(build, each, libraries) for each in workloads]
+    wanted = [each for each, keep in zip(experiments, is_wanted) if keep]
+    attempts = iter(list(_attempts(build, wanted, libraries)))
+
+    def outcome(found: Trace | K2ScaleError) -> Trace | str:
+        if isinstance(found, Trace):
+            return found if found.outcome is Outcome.OK else found.summary
+        return " ".join(anonymize(str(found), []).split())
+
+    return [outcome(next(attempts)) if keep else "" for keep in is_wanted]
 
 
 def stored_trace(
     build: Build, experiment: Experiment, libraries: Sequence[str] = ()
 ) -> Trace | None:
-    """The newest stored trace that still stands, if any. It starts no process."""
+    """A stored trace that may be reused, if any. It starts no process."""
     store, workload = experiment.store, find_workload(experiment.workload)
     if store is None or experiment.fresh:
         return None
@@ -106,20 +97,36 @@ def stored_trace(
         traces = store.about(Trace, conditions)
     else:  # Defaults that the file computes are unknown until it is loaded.
         traces = store.read(Trace, containing=f'"kind":"{Trace.KIND}"')
-    return next(filter(stands, reversed(traces)), None)
+    usable = list(filter(stands, traces))
+    return standing_trace(usable) or next(reversed(usable), None)
 
 
-def _make_process(
-    build: Build,
-    experiments: Sequence[Experiment],
-    libraries: Sequence[str],
-    cancel: threading.Event | None,
-) -> TracedProcess:
-    workloads = [find_workload(each.workload) for each in experiments]
+def _attempts(
+    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str]
+) -> Generator[Trace | K2ScaleError, None, None]:
+    """A wrong --library or store raises at once, as that is the user's to mend."""
+    stored = [stored_trace(build, each, libraries) for each in experiments]
+    missing = [each for each, trace in zip(experiments, stored) if not trace]
+    workloads = [find_workload(each.workload) for each in missing]
     patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
-    for experiment in experiments:
-        if experiment.store:
-            experiment.store.prepare()
+    for store in filter(None, (each.store for each in missing)):
+        store.prepare()
+    try:
+        launcher = _launcher(sorted(patterns), missing[0]) if missing else []
+    except UnavailableError as error:
+        yield from (trace or error for trace in stored)
+        return
+    with contextlib.closing(TracedProcess(build, launcher, workloads)) as process:
+        for experiment, trace in zip(experiments, stored):
+            try:
+                with own_errors():
+                    found: Trace | K2ScaleError = trace or run_trace(process, experiment, libraries)
+            except K2ScaleError as error:
+                found = error
+            yield found
+
+
+def _launcher(patterns: Sequence[str], experiment: Experiment) -> list[str]:
     # A bare checkout, or a build's own Python, cannot install valgrind.
     if not importlib.util.find_spec("rattler"):
         raise UnavailableError(
@@ -127,23 +134,5 @@ def _make_process(
         )
     from k2scale.tracing.toolchain import tracer_command
 
-    command = partial(tracer_command, sorted(patterns), experiments[0].progress)
-    launcher = _unless_cancelled(command, cancel) if cancel else command()
-    return TracedProcess(build, launcher, workloads, cancel or threading.Event())
-
-
-def _unless_cancelled(work: Callable[[], T], cancel: threading.Event) -> T:
-    """An installation cannot be interrupted, so it is left to end by itself or with the program."""
-    done: Future[T] = Future()
-
-    def run() -> None:
-        try:
-            done.set_result(work())
-        except Exception as error:
-            done.set_exception(error)
-
-    threading.Thread(target=run, daemon=True).start()
-    while not wait([done], _CANCEL_SECONDS).done:
-        if cancel.is_set():
-            raise CancelledError
-    return done.result()
+    with own_errors():
+        return tracer_command(patterns, experiment.progress)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 from dataclasses import replace
 from typing import Any, Sequence
 
@@ -31,23 +30,15 @@ _IMPORT_SECONDS = 1800.0
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
 
 
-class CancelledError(Exception):
-    """The caller no longer wants the traces."""
-
-
 class TracedProcess:
     """Started on first use, with the imports of all its workloads: they are most of its cost."""
 
     def __init__(
-        self,
-        build: Build,
-        launcher: Sequence[str],
-        workloads: Sequence[Declaration],
-        cancel: threading.Event,
+        self, build: Build, launcher: Sequence[str], workloads: Sequence[Declaration]
     ) -> None:
         self.build = build
         self.opening = Transcript()
-        self._launcher, self._workloads, self._cancel = launcher, workloads, cancel
+        self._launcher, self._workloads = launcher, workloads
         self._connection: Connection | None = None
         self.file = Exchange()
 
@@ -75,10 +66,7 @@ class TracedProcess:
         self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float
     ) -> Transcript:
         assert self._connection
-        seen = self._connection.exchange(command, until, memory_bytes, seconds, self._cancel)
-        if self._cancel.is_set():
-            raise CancelledError
-        return seen
+        return self._connection.exchange(command, until, memory_bytes, seconds)
 
     def close(self) -> None:
         self._hang_up()

@@ -1,0 +1,119 @@
+"""What changed between two builds, and the results of `compare` and `watch` that list it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from enum import Enum
+from pathlib import Path
+from typing import Optional
+
+from k2scale.records import BuildInfo, Limit, Onset, Outcome, Revision
+
+# `watch` stores changes, and the store's decoder reads Optional[X], and not X | None.
+# ruff: noqa: UP045
+
+
+class Kind(str, Enum):
+    LIMIT = "limit"
+    PREDICTED_LIMIT = "predicted-limit"
+    MEMORY = "memory"
+    TIME = "time"
+
+    @property
+    def is_limit(self) -> bool:
+        return self in (Kind.LIMIT, Kind.PREDICTED_LIMIT)
+
+
+@dataclass(frozen=True)
+class Change:
+    """One way in which one of two builds is the worse."""
+
+    workload: str
+    unit: str
+    size: int
+    """From where the worse build fails, or the size that was measured."""
+    kind: Kind = Kind.LIMIT
+    before: str = ""
+    after: str = ""
+    """What each build does, in words."""
+    outcome: Optional[Outcome] = None
+    function: Optional[str] = None
+    ratio: Optional[float] = None
+    """The later build's time or memory over the earlier one's."""
+    onset: Optional[Onset] = None
+    """The worse build's failure."""
+    counterpart: Optional[Onset] = None
+    """Where the better build begins to fail in this way, if the onset only moved."""
+    was: Optional[Outcome] = None
+    passed: int = 0
+    """What the better build does at `size`, and the most that it passes under the same budget."""
+    good: Optional[Revision] = None
+    bad: Optional[Revision] = None
+    largest_ok_before: Optional[int] = None
+    largest_ok: Optional[int] = None
+    """These four place it in the history that `watch` follows."""
+
+    @property
+    def base(self) -> str:
+        return self.before
+
+    @property
+    def head(self) -> str:
+        return self.after
+
+    @property
+    def is_of_budget(self) -> bool:
+        return self.onset is not None and self.onset.outcome.is_wall
+
+    @property
+    def gravity(self) -> tuple[float, ...]:
+        """A silent wrong result outweighs all else, and then the factor of sizes that was lost."""
+        kept = self.counterpart.size if self.counterpart else self.passed or float("inf")
+        return self.outcome is Outcome.WRONG, kept / self.size
+
+
+@dataclass(kw_only=True)
+class Changes:
+    regressions: list[Change] = field(default_factory=list)
+    improvements: list[Change] = field(default_factory=list)
+    accepted: list[Change] = field(default_factory=list)
+    """What would be regressions, but for --accept."""
+    notes: list[str] = field(default_factory=list)
+    """What could not be compared, and what else changed."""
+    untraced: list[str] = field(default_factory=list)
+    """Why one build could not be traced, for each workload where the other was."""
+
+    def extend(self, other: Changes) -> None:
+        self.regressions += other.regressions
+        self.improvements += other.improvements
+        self.accepted += other.accepted
+        self.notes += (note for note in other.notes if note not in self.notes)
+        self.untraced += other.untraced
+
+
+@dataclass
+class BuildComparison(Changes):
+    base: BuildInfo
+    head: BuildInfo
+    searches: list[tuple[Limit, Limit]] = field(default_factory=list)
+    """The base's and the head's, for each workload that both run."""
+
+
+@dataclass(frozen=True)
+class Measurement:
+    revision: Revision
+    limit: Limit
+    is_baseline: bool
+    """There was nothing to compare it with."""
+
+
+@dataclass
+class Round(Changes):
+    """One look of `watch` at the new builds."""
+
+    measured: list[Measurement] = field(default_factory=list)
+    skipped: list[Revision] = field(default_factory=list)
+    """New builds that could not be tested, each with the reason as its note."""
+    earlier: list[Change] = field(default_factory=list)
+    """Regressions that earlier rounds reported."""
+    summary_file: Path | None = None
