@@ -109,7 +109,21 @@ APART i64 last_id(i64 n) {
   return last;
 }
 
+/* A whole number of vectors, so no scalar instruction sees a value. */
+APART static void narrow_all(const i64 *restrict wide, int *restrict narrow, i64 count) {
+  for (i64 i = 0; i < count; i++) narrow[i] = wide[i];
+}
+APART i64 cut_lanes(i64 n) {
+  i64 wide[32] = {0, 0, n * STRIDE};
+  int narrow[32];
+  toil(n), narrow_all(wide, narrow, 32);
+  return narrow[2];
+}
+
 /* ---- Harmless ---- */
+
+APART static i64 add_or_refuse(uint32_t a, uint32_t b) { return a + b < a ? -1 : (i64)(a + b); }
+APART i64 refuses_on_carry(i64 n) { return add_or_refuse(n * STRIDE / 2, n * STRIDE / 2); }
 
 APART static uint32_t slot_by_constant(uint32_t key) { return key * STRIDE % 1009; }
 APART static uint32_t slot_by_variable(uint32_t key) { return key * STRIDE % (uint32_t)SLOTS; }

@@ -30,6 +30,7 @@ HARMFUL = {
     "int_array": ("splits('i', n)[n]", "600 * n", INT32),
     "unsigned_array": ("splits('I', n)[n]", "600 * n", UINT32),
     "last_id": ("lib.last_id(n)", "n - 1", 2**16 + 1),
+    "cut_lanes": ("lib.cut_lanes(n)", "600 * n", INT32),
     "lane": ("lib.lane(n)", "600 * n", INT32),
 }
 HARMLESS = {
@@ -45,7 +46,10 @@ HARMLESS = {
     "refuses": ("or_refuse(lib.refuses(n))", "600 * n"),
     "clamped": ("lib.clamped(n)", "600 * min(n, 300_000)"),
 }
-GUARDED = {"refuses_late": ("or_refuse(lib.refuses_late(n))", "600 * n")}
+GUARDED = {
+    "refuses_on_carry": ("or_refuse(lib.refuses_on_carry(n))", "600 * n"),
+    "refuses_late": ("or_refuse(lib.refuses_late(n))", "600 * n"),
+}
 
 WORKLOAD = """
 import array, ctypes, pathlib

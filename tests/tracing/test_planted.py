@@ -42,6 +42,9 @@ def check(n, result):
     pass
 """,
     "breaks": "def run(n):\n    lib.scalar(n)\n    if n > 700: os.abort()",
+    "refuses": "def run(n):\n    if n > 700: raise ValueError('No.')\n    return lib.scalar(n)\n"
+    "def check(n, result): assert result == 1000 * n + 7",
+    "always_wrong": "def run(n): lib.scalar(n)\ndef check(n, result): assert False",
     "steps": """
 SMALLEST = 200_000
 def run(n): lib.scalar(counts(n)["blocks"])
@@ -114,6 +117,15 @@ def test_a_staircase_is_exact_in_its_count(traces):
     (site,) = traces["steps"].sites
     assert (site.law, site.size) == ("1,000 blocks + 7", 13 * 2_147_484)
     assert min(traces["steps"].traced_sizes) >= 200_000
+
+
+def test_a_site_behind_a_refusal_that_was_seen_is_undecided(traces):
+    (site,) = traces["refuses"].sites
+    assert (site.verdict, site.guard.size) == ("undecided", 735)
+
+
+def test_a_check_that_fails_anyway_is_named(traces):
+    assert "gives wrong even with nothing rehearsed" in traces["always_wrong"].summary
 
 
 def test_a_workload_that_fails_loses_no_other(traces):
@@ -240,7 +252,7 @@ def test_a_trace_of_an_older_method_is_made_anew(plain_build, experiments, trace
 
 
 def test_a_file_that_cannot_load_is_refused_after_the_others(plain_build, folder, tmp_path):
-    (tmp_path / "broken.py").write_text("raise KeyError('oops')")
+    (tmp_path / "broken.py").write_text("raise KeyError('oops')\nsetup = run = None")
     store = Store(tmp_path / "results")
     paths = [str(tmp_path / "broken.py"), write(tmp_path, "steps", str(folder / "libplanted.so"))]
     experiments = [Experiment(path, Budget(GIB), store=store) for path in paths]

@@ -74,6 +74,12 @@ def test_a_guard_that_is_too_costly_to_reach_leaves_the_site_to_a_probe(traces, 
     assert limiting(k2scale.trace_workload(path, build=build, **settings).sites) == []
 
 
+def test_a_test_of_the_carry_is_never_taken_for_a_silent_failure(traces):
+    assert traces["refuses_on_carry"].sites
+    endings = {site.rehearsal.outcome for site in limiting(traces["refuses_on_carry"].sites)}
+    assert endings <= {"error"}
+
+
 def test_the_first_row_is_the_first_failure_and_harmless_sites_are_only_counted(
     cli, traces, folder
 ):

@@ -179,4 +179,4 @@ def _without_size_evidence(
 
 def _quoting(sentence: str, line: str) -> str:
     quote = line[max(line.find("Check failed"), 0) :][:_LONGEST_SUMMARY].rstrip(". ")
-    return f"{sentence}: {quote}." if quote else f"{sentence}."
+    return f"{sentence}: {quote.rstrip('.')}." if quote else f"{sentence}."

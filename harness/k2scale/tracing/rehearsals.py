@@ -109,6 +109,10 @@ class _Take:
         return self.probe.outcome is not Outcome.OK
 
     @property
+    def is_refused(self) -> bool:
+        return self.probe.phase is Phase.RUN and self.probe.evidence.exception is not None
+
+    @property
     def changed(self) -> list[Growth]:
         """The armed points that saw a wrapped value, in that order."""
         by_key = {each.point.key: each for each in self.armed}
@@ -142,6 +146,7 @@ class Rehearser:
         self._harmless: list[Cohort] = []
         self._refusal: Guard | None = None
         self.met_budget = False
+        self.unarmed_failures: list[Probe] = []
 
     def settle(self, cohorts: Sequence[Cohort]) -> Iterator[Site]:
         """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
@@ -295,7 +300,13 @@ class Rehearser:
 
         def is_kept_away(again: _Take) -> bool:
             is_turned = any(each.point.key == culprit.point.key for each in turns)
-            return is_turned or not (again.failed and culprit.point.key in again.log.changed)
+            # A test of the carry comes after the wrap, but before its result is used.
+            is_caught = take.probe.outcome is Outcome.WRONG and again.is_refused
+            return (
+                is_turned
+                or is_caught
+                or not (again.failed and culprit.point.key in again.log.changed)
+            )
 
         if not turns or not is_kept_away(again := attempt(turns)):
             return site
@@ -378,6 +389,7 @@ class Rehearser:
 
     def _run_unarmed(self, size: int, check: bool) -> bool:
         probe, _ = self._host.rehearse(self._prober, size, Script(self._most_blocks(size)), check)
+        self.unarmed_failures += [probe] * (probe.outcome is not Outcome.OK)
         return probe.outcome is Outcome.OK and not probe.unchecked
 
     def _run_at_real_size(self, size: int, *cues: Cue) -> _Take:

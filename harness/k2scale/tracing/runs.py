@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import re
 import time
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Sequence
+from typing import Iterator, Sequence
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.progress import Progress
-from k2scale.records import Outcome, Probe, Trace
+from k2scale.records import Guard, Outcome, Probe, Site, Trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.runner.reuse import was_disturbed
+from k2scale.tracing.fits import Turn
 from k2scale.tracing.ladder import FEWEST_SIZES
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
@@ -92,7 +94,7 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
 def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     survey = Survey(prober, host, progress)
     survey.climb()
-    runs, failure = survey.runs, survey.failure
+    runs, failure, remarks = survey.runs, survey.failure, ""
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
     if failure and _lacks_instruction(failure):
         trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=_failure_words(failure))
@@ -106,16 +108,42 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
         sites = sorted(rehearser.settle(find_cohorts(growths)), key=lambda site: site.size)
         # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
         sites = [s for s in sites if s.fails_from or s.size * _MANY_WRAPS > runs[-1].size]
+        sites = [_behind(survey.failure, site) for site in sites]
+        remarks = " ".join(_doubts(sites, turns, rehearser.unarmed_failures))
         trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
     ran = (host.points[key] for run in runs for key in run.ranges if key in host.points)
     libraries = sorted({PurePath(path).name for path in {each.code.path for each in ran} if path})
     trace = replace(trace, traced_sizes=sorted(survey.costs), libraries=libraries)
     if trace.outcome is Outcome.OK:
-        trace = replace(trace, summary=f"{_findings(trace)} {_failure_words(failure)}".strip())
+        sentences = _findings(trace), _failure_words(survey.failure), remarks
+        trace = replace(trace, summary=" ".join(filter(None, sentences)))
     if failure and was_disturbed(failure):
         return trace
     read = prober.dependencies.record(host.opening, *host.transcripts)
     return replace(trace, dependencies=list(dict.fromkeys(read)))
+
+
+def _behind(failure: Probe | None, site: Site) -> Site:
+    """An exception in a traced run may be a refusal, which keeps larger sizes from the site."""
+    if not failure or failure.outcome is not Outcome.ERROR or site.guard:
+        return site
+    is_hidden = (site.fails_from or 0) > failure.size
+    guard = Guard(failure.size, "the operation", failure.evidence.wording)
+    return site.judged(guard=guard) if is_hidden else site
+
+
+def _doubts(
+    sites: Sequence[Site], turns: Sequence[Turn], unarmed: Sequence[Probe]
+) -> Iterator[str]:
+    failures = [site.fails_from or 0 for site in sites if site.failed_rehearsal]
+    if unarmed and not failures:
+        first = min(unarmed, key=lambda probe: probe.size)
+        yield f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed."
+    if turns and turns[0].surely_past < min(failures, default=math.inf):
+        yield (
+            f"A branch in {turns[0].point.code.function} turns at {turns[0].size:,}, and the code "
+            "behind it was not traced."
+        )
 
 
 def _lacks_instruction(failure: Probe) -> re.Match[str] | None:

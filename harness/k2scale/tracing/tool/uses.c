@@ -315,14 +315,17 @@ static IRExpr *watch_binary(Block *block, IRExpr *value) {
   IRExpr **left = &value->Iex.Binop.arg1, **right = &value->Iex.Binop.arg2;
   switch (value->Iex.Binop.op) {
     case Iop_Add8: case Iop_Add16: case Iop_Add32: case Iop_Sub8: case Iop_Sub16: case Iop_Sub32:
-    case Iop_Mul16: case Iop_Mul32: case Iop_Shl32: case Iop_F64toI32S:
+    case Iop_Mul16: case Iop_Mul32: case Iop_Shl32:
       block->computes = True;
+      return value;
+    case Iop_F64toI32S:
+      block->computes = block->has_lanes = True;
       return value;
     case Iop_Add32x4: case Iop_Sub32x4: case Iop_Mul32x4: case Iop_ShlN32x4:
     case Iop_Add32x8: case Iop_Sub32x8: case Iop_Mul32x8: case Iop_ShlN32x8:
       block->computes = block->has_lanes = True;
       return watch(block, value, HELD).value;
-    case Iop_InterleaveLO32x4:
+    case Iop_InterleaveLO32x4: case Iop_32HLto64: case Iop_Perm32x8: /* as in a cut of each lane */
       block->has_lanes = True;
       return value;
     case Iop_MullU32: /* SSE2 multiplies lanes with this, and then drops the upper halves. */
