@@ -40,10 +40,21 @@ if TYPE_CHECKING:
     )
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
-    from k2scale.history.change import Change
+    from k2scale.history.change import BuildComparison, Change, Round
     from k2scale.limits.find import Effort
     from k2scale.progress import Progress
-    from k2scale.records import Bisection, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
+    from k2scale.records import (
+        Bisection,
+        Guard,
+        Limit,
+        Onset,
+        Outcome,
+        Probe,
+        Rehearsal,
+        Site,
+        Trace,
+        Verdict,
+    )
     from k2scale.runner.experiment import Build
     from k2scale.sweep import Failed
 
@@ -52,15 +63,19 @@ __all__ = [
     "BadInputError",
     "Bisection",
     "Build",
+    "BuildComparison",
     "Change",
     "Effort",
     "Failed",
+    "Guard",
     "K2ScaleError",
     "Limit",
     "Onset",
     "Outcome",
     "Probe",
     "Progress",
+    "Rehearsal",
+    "Round",
     "Site",
     "Sources",
     "Trace",

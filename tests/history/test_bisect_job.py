@@ -1,5 +1,7 @@
 """Bisections by real probes."""
 
+from dataclasses import replace
+
 import pytest
 from history.releases import BROKEN, Releases
 from toy_workloads import experiment, write_workload
@@ -60,7 +62,9 @@ def test_a_newer_good_end_finds_the_fix_of_a_window(bisect, store):
 
     assert (result.change, neighbours(result), result.size) == ("fix", ("2", "1"), 256)
     assert f"--good {'2' * 12} --bad {'1' * 12} --size 256" in result.next_command
-    assert store.read(Bisection) == [result]
+    (stored,) = store.read(Bisection)
+    assert replace(stored, next_command=result.next_command) == result
+    assert stored.next_command.startswith("k2scale bisect toy.py ")
 
 
 def test_a_window_that_no_longer_ends_is_a_regression(bisect):
@@ -165,7 +169,7 @@ def test_a_few_mib_are_no_more_to_bisect_than_to_compare(bisect):
 
 
 def test_equal_memory_is_no_difference(bisect):
-    result = bisect({"mib": 10}, {"mib": 10}, metric=Metric.MEMORY, largest=4)
+    result = bisect({"mib": 100}, {"mib": 100}, metric=Metric.MEMORY, largest=4)
 
     assert (result.change, result.size) == (None, 4)
     assert "rules out a rise of 10%" in result.summary

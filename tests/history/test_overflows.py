@@ -9,6 +9,7 @@ from toy_workloads import experiment
 from k2scale.history import Metric
 from k2scale.history.bisect import BisectRequest, bisect_history
 from k2scale.history.gate import Variant, compare_builds
+from k2scale.history.pair import Rules
 from k2scale.records import Outcome
 from k2scale.store import Store
 
@@ -57,7 +58,9 @@ def make_experiment(tmp_path_factory):
 )
 def test_a_harmless_site_raises_no_alarm_and_hides_none(make_experiment, base, head, sizes):
     template, builds = make_experiment(), [HISTORY.find(base), HISTORY.find(head)]
-    found = compare_builds(builds, [Variant(template.workload)], template, (None, 4), 1, trace=True)
+    found = compare_builds(
+        builds, [Variant(template.workload)], template, Rules(largest=4, min_effect=1)
+    )
 
     assert [(d.kind, d.size, d.function) for d in found.regressions] == [
         ("predicted-limit", size, "offset") for size in sizes

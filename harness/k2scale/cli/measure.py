@@ -78,7 +78,10 @@ def limit(
     flags: ProbeFlags,
     spread: SweepFlags,
     tolerance: Annotated[
-        float, typer.Option(metavar="FRACTION", help="Width of an oom or timeout bracket.")
+        float,
+        typer.Option(
+            metavar="FRACTION", help="Width of an oom bracket; a timeout's is ten times it."
+        ),
     ] = Effort.tolerance,
     patience: Annotated[
         float, typer.Option(metavar="SECONDS", help="Time for slow probes above the first failure.")

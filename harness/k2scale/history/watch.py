@@ -140,7 +140,7 @@ def watch_rounds(
 
     run_round = partial(watch_round, sources, experiments, store, rules, report)
     found = run_round()
-    while schedule.pause and (schedule.keep_going or not found.regressions):
+    while schedule.pause and (schedule.keep_going or not (found.regressions or found.untraced)):
         time.sleep(schedule.pause)
         try:
             found = run_round()
@@ -182,7 +182,7 @@ class _Series:
             )
 
     def _advance(self, revision: Revision) -> bool:
-        """Measure a build, compare it with the baseline, and make it the baseline."""
+        """Compare a build with the baseline, and make it that. False if it cannot be tested."""
         state = self.file.load()
         baseline = state.baseline
         if obstacle := self._find_obstacle(revision, baseline):
@@ -201,7 +201,7 @@ class _Series:
             if old.trace and new.untraced and not found:
                 # As the baseline, it would let its own overflows and the next build's slip by.
                 self._skip(revision, f"It could not be traced. {new.untraced}")
-                return False
+                return True
         elif new.untraced:
             self.found.notes.append(f"The baseline has no predicted limits. {new.untraced}")
         # One write moves the baseline and queues the regression, so an interruption loses neither.

@@ -230,11 +230,6 @@ def _explained(
 
 
 def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:
-    taken = {(each.function, each.size) for each in onsets}
-    return [
-        site
-        for site in limiting(sites)
-        if not site.failed_at
-        and (site.fails_from or 0) <= largest
-        and (site.function, site.fails_from) not in taken
-    ]
+    taken = {each.size for each in onsets if not each.outcome.is_wall}
+    untested = (site for site in limiting(sites) if not site.failed_at)
+    return [s for s in untested if s.fails_from not in taken and (s.fails_from or 0) <= largest]

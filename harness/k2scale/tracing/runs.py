@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import time
 from dataclasses import replace
@@ -135,11 +134,13 @@ def _behind(failure: Probe | None, site: Site) -> Site:
 def _doubts(
     sites: Sequence[Site], turns: Sequence[Turn], unarmed: Sequence[Probe]
 ) -> Iterator[str]:
-    failures = [site.fails_from or 0 for site in sites if site.failed_rehearsal]
-    if unarmed and not failures:
+    """What weakens a trace in which no rehearsal failed."""
+    if any(site.failed_rehearsal and site.fails_from for site in sites):
+        return
+    if unarmed:
         first = min(unarmed, key=lambda probe: probe.size)
         yield f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed."
-    if turns and turns[0].surely_past < min(failures, default=math.inf):
+    if turns and not any(site.guard and site.guard.held for site in sites):
         yield (
             f"A branch in {turns[0].point.code.function} turns at {turns[0].size:,}, and the code "
             "behind it was not traced."
