@@ -47,6 +47,8 @@ def main() -> None:
     build, probes = api.get_build(flags.k2), []
     build = with_huge_pages(build) if flags.huge_pages else build
     api.trace_workload("serialize", build=build, results=None)  # It compiles the tracer.
+    # A virtual machine is slow to give memory for the first time, which would cost the first.
+    api.run_probe(flags.workload, flags.to, build=build, memory="12GiB", results=None)
 
     def passes(size: int) -> bool:
         """In a new process, as a script of one's own would."""

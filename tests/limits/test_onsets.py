@@ -13,7 +13,7 @@ from k2scale.growth import first_reaching
 from k2scale.limits.crossings import THRESHOLDS
 from k2scale.limits.observations import Observation
 from k2scale.limits.plan import Goal
-from k2scale.records import Onset, Outcome, Site
+from k2scale.records import Onset, Outcome, Rehearsal, Site
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
 WRONG = Outcome.WRONG
@@ -295,6 +295,15 @@ def test_with_a_trace_an_onset_costs_its_own_two_probes():
     library, sites = Library(timed(limit)), [site(limit), site(limit + 1), site(2 * limit)]
     assert onsets(library.search(6 * 10**8, sites=sites)) == [(OVERFLOW, limit, None)]
     assert [each.size for each in library.log if each.size > 2**28 + 1] == [limit, limit - 1]
+
+
+def test_below_a_rehearsed_failure_no_step_is_over_four_times():
+    limit, failed = 2**29 - 1, Rehearsal(17, CRASH)
+    library = Library(timed(limit))
+    library.search(6 * 10**8, sites=[replace(site(limit), rehearsal=failed)])
+    sizes = sorted(each.size for each in library.log)
+    assert max(high / low for low, high in itertools.pairwise(sizes[2:])) < 4.01
+    assert sum(sizes) < 2.4 * limit
 
 
 def test_a_harmless_site_is_passed_at_both_of_its_bounds():

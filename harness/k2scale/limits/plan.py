@@ -14,6 +14,7 @@ from k2scale.records import Basis, Budget, Onset, Outcome, Site, limiting
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
+_SMALLEST_THINNED = 2**27
 _LIKELY_TESTS = 12
 """Behind a failure, this many tests of sites come before the crossings."""
 
@@ -54,11 +55,23 @@ class Plan:
 
     @cached_property
     def survey(self) -> list[int]:
-        """The sizes to probe, the likeliest first. Hints and sites only ever add to them."""
+        """The sizes to probe, the likeliest first. Hints only ever add to them."""
         tests = [size for site in limiting(self.sites) for size in testing_sizes(site)]
         plain = survey_sizes(self.crossings, self.smallest, self.largest)
-        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *tests
+        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *self._thinned(plain), *tests
         return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
+
+    def _thinned(self, sizes: list[int]) -> list[int]:
+        """Crossings guess at the wraps that a trace has seen, and the last ones cost the most.
+
+        So one size takes the place of those just below the first rehearsed failure. No step grows
+        beyond 4 times by that.
+        """
+        first = next((site for site in limiting(self.sites) if site.failed_rehearsal), None)
+        top = (first and first.fails_from) or 0
+        if not _SMALLEST_THINNED < top <= self.largest:
+            return sizes
+        return [*(size for size in sizes if not top // 8 < size < top), top // 4 | 1, top // 16 | 1]
 
     @property
     def _hinted(self) -> list[int]:
