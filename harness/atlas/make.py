@@ -16,7 +16,6 @@ from __future__ import annotations
 
 import argparse
 import re
-from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -28,16 +27,17 @@ from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, Entry, s
 
 from k2scale import api
 from k2scale.errors import UnavailableError
+from k2scale.limits.confirm import probe_sites
 from k2scale.limits.memory_law import MemoryLaw, fit_memory
-from k2scale.limits.predictions import slack
 from k2scale.limits.standing import Standing
-from k2scale.records import Budget, Outcome, Probe, Site, SiteStatus, Trace
+from k2scale.records import Budget, Outcome, Probe, Trace
 from k2scale.report.changes import find_changes
 from k2scale.report.survey import survey_records
 from k2scale.runner.connection import with_huge_pages
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
 from k2scale.store import Store
+from k2scale.tracing.runs import METHOD
 from k2scale.units import MIB, parse_bytes
 
 R = TypeVar("R", Probe, Trace)
@@ -46,7 +46,6 @@ ATLAS = Path(__file__).parents[2] / "results" / "atlas"
 TRACING = Budget(2 * SMALL.memory_bytes)
 # The prediction of memory comes from another build, and from small sizes.
 HEADROOM = 1.2
-MOST_SITES_TRIED = 3
 ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
 
 
@@ -154,30 +153,26 @@ class Atlas:
         ]
 
     def _trace(self, build: Build, entries: Sequence[Entry]) -> None:
-        done = [each.conditions.workload for each in self.store.read(Trace, build.info.key)]
+        traces = (each for each in self.store.read(Trace, build.info.key) if each.method == METHOD)
+        done = [each.conditions.workload for each in traces]
         missing = [entry for entry in entries if not any(map(entry.is_of, done))]
         experiments = [self._experiment(entry, TRACING) for entry in missing]
         for trace in api.trace_experiments(build, experiments):
             say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
 
     def _confirm(self, build: Build, entry: Entry) -> None:
-        """Try the sites in order, until one fails or is out of reach."""
-        traces = self._recorded(Trace, entry, build)
-        for _ in range(MOST_SITES_TRIED if traces else 0):
-            probes = self._recorded(Probe, entry, build)
-            site = first_site(traces[-1], probes)
-            if not site or not site.fails_from or site.status is SiteStatus.CONFIRMED:
-                return
-            size, margin = site.fails_from, slack(site, site.fails_from)
-            budget = self._budget_for(entry, size + margin)
-            tried = (p for p in probes if p.size == size and p.outcome is not Outcome.OK)
-            if any(p.conditions.limits.memory_bytes >= budget.memory_bytes for p in tried):
-                return
-            with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
-                last = find_onset(prober.probe, size, margin)
-            say(last, f"{last.outcome} at {last.size:,}, for {site.function}")
-            if last.outcome is not Outcome.OK:
-                return
+        probes, traces = self._recorded(Probe, entry, build), self._recorded(Trace, entry, build)
+        standing = Standing(traces[0].conditions, probes, traces=traces) if traces else None
+        site = next(iter(standing.limiting), None) if standing else None
+        if not standing or not site or not site.fails_from or site.failed_at:
+            return
+        budget = self._budget_for(entry, site.fails_from)
+        tried = (p for p in probes if p.size == site.fails_from and p.outcome is not Outcome.OK)
+        if any(p.conditions.limits.memory_bytes >= budget.memory_bytes for p in tried):
+            return
+        with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
+            last = probe_sites(prober, standing, at_any_size=True).probes[-1]
+        say(last, f"{last.outcome} at {last.size:,}")
 
     def _budget_for(self, entry: Entry, size: int) -> Budget:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
@@ -206,27 +201,6 @@ def climb(prober: Prober) -> Probe:
             break
         last = prober.probe(last.size * (2 if growth > ENOUGH_GROWTH / 2 else 4))
     return last
-
-
-def first_site(trace: Trace, probes: Sequence[Probe]) -> Site | None:
-    return next(iter(Standing(trace.conditions, list(probes), traces=[trace]).limiting), None)
-
-
-def find_onset(probe: Callable[[int], Probe], size: int, margin: int) -> Probe:
-    """The first failure within `margin` of `size`, or else the pass above it."""
-    found = probe(size)
-    low, high = size - margin, size
-    if found.outcome is Outcome.OK:
-        low, high, found = size, size + margin, probe(size + margin)
-    if found.outcome is Outcome.OK or found.outcome.is_wall or not found.operation_ran:
-        return found
-
-    def fails(size: int) -> bool:
-        return probe(size).outcome is found.outcome
-
-    if not fails(high - 1) or fails(low):
-        return found
-    return probe(bisect_left(range(high), True, lo=low + 1, key=fails))
 
 
 def say(record: Probe | Trace, text: str) -> None:

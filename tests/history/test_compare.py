@@ -204,6 +204,13 @@ def test_a_trace_that_failed_or_is_of_an_older_method_replaces_no_good_one():
     assert Standing(on(), traces=[good, *later]).trace is good
 
 
+def test_probes_of_a_library_that_was_since_rebuilt_clear_no_site():
+    old = traced(replace(KEY, library_digest="old"), passing=REFUTING)
+    assert old.limiting == []
+    new = replace(traced(replace(KEY, library_digest="new")).trace, time="9999")
+    assert [each.size for each in replace(old, traces=[old.trace, new]).limiting] == [1000]
+
+
 def test_a_site_behind_a_measured_failure_limits_nobody():
     def failing(*sites):
         return Standing.of(search(("overflow", 500)), trace=traced(*sites).traces[0])

@@ -306,6 +306,24 @@ def test_below_a_rehearsed_failure_no_step_is_over_four_times():
     assert sum(sizes) < 2.4 * limit
 
 
+def test_the_crossings_that_a_rehearsal_spared_are_named_and_are_probed_if_it_was_wrong():
+    sites = [replace(site(2**30), rehearsal=Rehearsal(17, CRASH))]
+    assert 2**29 + 1 in Library(timed(2**30)).search(sites=sites).untried
+    window = Library(lambda size: WRONG if 2**29 < size < 7e8 else OK).search(sites=sites)
+    assert window.largest_ok == 2**29
+
+
+def test_each_crossing_behind_a_costly_wall_is_tried():
+    def behaviour(size):
+        return (
+            OVERFLOW
+            if 2**31 <= size < 2**32
+            else Observation(size, OOM if size > 6e8 else OK, seconds=5)
+        )
+
+    assert (OVERFLOW, 2**31) in [each[:2] for each in onsets(Library(behaviour).search())]
+
+
 def test_a_harmless_site_is_passed_at_both_of_its_bounds():
     library = Library(timed(2**40))
     found = library.search(largest=10**9, sites=[site(10**8)])

@@ -18,20 +18,25 @@ _TELLING_SECONDS = 3
 _GROWTH = 8
 
 
-def probe_sites(prober: Prober, standing: Standing, below: float = math.inf) -> Standing:
-    """Probe the first site and, while they prove harmless, the next."""
+def probe_sites(
+    prober: Prober, standing: Standing, below: float = math.inf, at_any_size: bool = False
+) -> Standing:
+    """Probe the first site and, while they prove harmless, the next.
+
+    A size that will not fit is left out, unless `at_any_size`: it may fail before memory fills.
+    """
     while site := next(iter(standing.limiting), None):
         if site.failed_at or (site.fails_from or 0) >= below:
             break
-        standing = standing.with_probes(_test(prober, site))
+        standing = standing.with_probes(_test(prober, site, at_any_size))
         if site in standing.limiting:
             break
     return standing
 
 
-def _test(prober: Prober, site: Site) -> Iterator[Probe]:
+def _test(prober: Prober, site: Site, at_any_size: bool) -> Iterator[Probe]:
     for size in testing_sizes(site):
-        probe = prober.probe(size) if probe_fits(prober, size) else None
+        probe = prober.probe(size) if at_any_size or probe_fits(prober, size) else None
         # A guard that refuses an input does so at once, however large it is.
         if probe is None and site.guard and site.guard.refusal:
             probe = prober.probe_within(size, BRIEF_SECONDS)

@@ -166,7 +166,7 @@ def find_boundaries(row: Sequence[Observation]) -> Iterator[Boundary]:
             continue
         elif not high.passed and high.outcome not in met:
             yield Boundary(low, high, shadowed=any(not each.noisy for each in met.values()))
-            met[high.outcome] = high
+            met[high.outcome], has_end = high, True
 
 
 def read_onsets(boundaries: Iterable[Boundary], tolerance: float) -> list[Onset]:

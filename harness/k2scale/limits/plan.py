@@ -57,21 +57,28 @@ class Plan:
     def survey(self) -> list[int]:
         """The sizes to probe, the likeliest first. Hints only ever add to them."""
         tests = [size for site in limiting(self.sites) for size in testing_sizes(site)]
-        plain = survey_sizes(self.crossings, self.smallest, self.largest)
-        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *self._thinned(plain), *tests
+        plain = [size for size in self._plain if size not in self.spared]
+        instead = [self.rehearsed // 4 | 1, self.rehearsed // 16 | 1] * bool(self.spared)
+        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *instead, *tests
         return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
 
-    def _thinned(self, sizes: list[int]) -> list[int]:
-        """Crossings guess at the wraps that a trace has seen, and the last ones cost the most.
+    @cached_property
+    def rehearsed(self) -> int:
+        """The first size that a rehearsal says will fail, or 0."""
+        return next((s.fails_from or 0 for s in limiting(self.sites) if s.failed_rehearsal), 0)
 
-        So one size takes the place of those just below the first rehearsed failure. No step grows
-        beyond 4 times by that.
+    @cached_property
+    def spared(self) -> list[int]:
+        """The costliest crossings below that failure. They guess at wraps that the trace has seen.
+
+        Two smaller sizes take their place, so that no step grows beyond 4 times.
         """
-        first = next((site for site in limiting(self.sites) if site.failed_rehearsal), None)
-        top = (first and first.fails_from) or 0
-        if not _SMALLEST_THINNED < top <= self.largest:
-            return sizes
-        return [*(size for size in sizes if not top // 8 < size < top), top // 4 | 1, top // 16 | 1]
+        top = self.rehearsed if _SMALLEST_THINNED < self.rehearsed <= self.largest else 0
+        return [size for size in self._plain if top // 8 < size < top]
+
+    @cached_property
+    def _plain(self) -> list[int]:
+        return survey_sizes(self.crossings, self.smallest, self.largest)
 
     @property
     def _hinted(self) -> list[int]:

@@ -28,6 +28,7 @@ BRIEF_SECONDS = 10.0
 """Enough for an overflow that strikes before memory is touched."""
 
 _BRIEF_PROBES = 4
+_NEAR = 1.5
 _AIMS_AT_A_WALL = 4
 _MOST_BOUNDARIES = 32  # a count that keeps wrapping has no end of them
 
@@ -38,7 +39,7 @@ class Findings:
     onsets: list[Onset]
     flaky: list[int]
     untried: list[int]
-    """Survey sizes behind a failure that were left out for their cost."""
+    """Survey sizes that were left out for their cost."""
     failure_rate: float | None = None
 
     @property
@@ -94,13 +95,15 @@ class _Search:
             self._settle()
             self._find_end_of_checks()
         onsets = read_onsets(self._boundaries(), self.plan.tolerance)
-        untried = sorted(filter(self._is_open, self.plan.survey))
+        untried = sorted(filter(self._is_open, {*self.plan.survey, *self.plan.spared}))
         rate = repeater.failure_rate()
         return Findings(list(seen), onsets, sorted(repeater.flaky), untried, rate)
 
     def _climb(self) -> None:
         """Afterwards, every survey size has been probed, or lies behind a failure."""
-        for size in filter(self._is_open, sorted(self.plan.survey)):
+        plan, seen = self.plan, self.seen
+        is_trace_wrong = plan.rehearsed in seen and seen[plan.rehearsed].passed
+        for size in filter(self._is_open, sorted([*plan.survey, *plan.spared * is_trace_wrong])):
             if self.seen.below(size).passed:
                 self._probe(size)
 
@@ -113,7 +116,7 @@ class _Search:
             below = self.seen.below(size)
             if below.passed or below.is_cheap:
                 self._probe(size)
-            elif self.patience <= 0 or size < 2 * below.size:  # So near, it has little to add.
+            elif self.patience <= 0 or self._adds_little(size, below):
                 continue
             elif below.outcome is not Outcome.TIMEOUT and below.seconds <= self.plan.patience:
                 self._probe_patiently(size)
@@ -121,6 +124,11 @@ class _Search:
                 self.tried_briefly.add(size)
                 if found := self.subject.probe_briefly(size, BRIEF_SECONDS):
                     self.seen.add(found)
+
+    def _adds_little(self, size: int, failure: Observation) -> bool:
+        """It lies just above the failure. Behind a wall, an overflow may begin even there."""
+        is_marked = size in self.plan.crossings or size in self.plan.expected
+        return size < _NEAR * failure.size and not (failure.noisy and is_marked)
 
     def _settle(self) -> None:
         """Afterwards, each boundary is narrow, and neither of its sides is in doubt.

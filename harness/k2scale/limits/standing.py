@@ -155,9 +155,11 @@ class Standing:
     @cached_property
     def sites(self) -> list[Site]:
         """The trace's sites, each with its verdict. Nothing else decides one."""
+        since = self._rebuilt_at()
         searched = {
             (site.function, site.size): site
             for search in self.searches
+            if search.time >= since
             for site in (*search.predicted, *search.sites)
         }
 
@@ -171,8 +173,19 @@ class Standing:
             failure = {"failed_at": other.failed_at, "failed_with": other.failed_with}
             return site.judged(passed=other.passed, guard=guard, **failure)
 
-        sites = judge_sites(self.trace.sites if self.trace else [], self.witnesses)
-        return list(map(with_search, sites))
+        witnesses = [probe for probe in self.witnesses if probe.time >= since]
+        return list(
+            map(with_search, judge_sites(self.trace.sites if self.trace else [], witnesses))
+        )
+
+    def _rebuilt_at(self) -> str:
+        """When a trace first saw the libraries as they are, if an earlier one saw others."""
+        now = {site.library: site.library_digest for site in self.trace.sites} if self.trace else {}
+        for earlier, later in reversed(list(zip(self.traces, self.traces[1:]))):
+            digests = ((now.get(site.library), site.library_digest) for site in earlier.sites)
+            if any(len(set(pair) - {None}) > 1 for pair in digests):
+                return later.time
+        return ""
 
     @property
     def limiting(self) -> list[Site]:

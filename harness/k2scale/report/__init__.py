@@ -8,6 +8,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from k2scale.atomic import write_atomically
 from k2scale.errors import BadInputError, create_folder
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.page import choose_contents, render_html, render_markdown
@@ -52,7 +53,7 @@ def _replace_report(out: Path, files: Mapping[str, bytes]) -> None:
     # Listed before they are written, so that a run that is cut short leaves no strays.
     _write_manifest(out, earlier | files.keys())
     for name, content in files.items():
-        _write(out / name, content)
+        write_atomically(out / name, content)
     for name in earlier - files.keys():
         (out / name).unlink(missing_ok=True)
     _write_manifest(out, set(files))
@@ -65,7 +66,7 @@ def _read_manifest(out: Path) -> set[str]:
 
 
 def _write_manifest(out: Path, names: set[str]) -> None:
-    _write(out / _MANIFEST, "".join(f"{name}\n" for name in sorted(names)).encode())
+    write_atomically(out / _MANIFEST, "".join(f"{name}\n" for name in sorted(names)).encode())
 
 
 def _move_aside(path: Path) -> None:
@@ -73,14 +74,3 @@ def _move_aside(path: Path) -> None:
         choices = (path.with_name(f"{path.name}.{number}.bak") for number in itertools.count(1))
         kept = path.rename(next(choice for choice in choices if not choice.exists()))
         _log.warning("%s was not part of a report. It is kept as %s", path, kept.name)
-
-
-def _write(path: Path, content: bytes) -> None:
-    # Renamed into place: a web server never sees half a file.
-    path.parent.mkdir(exist_ok=True)
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        partial.write_bytes(content)
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -201,7 +202,11 @@ def _row_changes(row: Row) -> Iterator[Entry]:
         for others in (older, newer):
             for better, change in _better_neighbours(row, column, others):
                 yield _entry(row, change, column, better)
-    for before, after in pairwise(each for each in columns if row.cells[each].traced):
+    alike: dict[Hashable, list[Column]] = defaultdict(list)
+    for column, cell in row.cells.items():
+        for manner in {each.manner for each in cell.traces if each.outcome is Outcome.OK}:
+            alike[manner].append(column)
+    for before, after in dict.fromkeys(pair for each in alike.values() for pair in pairwise(each)):
         for better, worse in ((before, after), (after, before)) if before.age != after.age else ():
             if predicted := find_earlier_site(row.cells[better], row.cells[worse]):
                 yield _entry(row, predicted, worse, better)
