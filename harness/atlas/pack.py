@@ -13,7 +13,7 @@ from pathlib import Path
 
 from k2scale import api
 from k2scale.forecast import summary
-from k2scale.records import Bisection, Limit, Probe, Record, Site, Trace
+from k2scale.records import Bisection, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
 from k2scale.runner.transcript import anonymize
@@ -29,7 +29,8 @@ _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 def pack(store: Store) -> None:
     """One file a workload, in place of all that the store holds."""
     files: dict[str, list[Record]] = defaultdict(list)
-    for record in sorted(_packed(survey_records(store.records())), key=lambda each: each.time):
+    records = [*_packed(survey_records(store.records())), *store.read(Laws)]
+    for record in sorted(records, key=lambda each: each.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)
     loose = set(store.root.rglob("*.jsonl"))

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
         examine_machine,
         exec_in_build,
         explain_log,
+        find_headroom,
         find_limit,
         get_build,
         get_builds,
@@ -29,6 +30,7 @@ if TYPE_CHECKING:
         prune_cache,
         run_overview,
         run_probe,
+        sweep_headroom,
         sweep_limits,
         sweep_probes,
         sweep_scaling,
@@ -40,6 +42,7 @@ if TYPE_CHECKING:
     )
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+    from k2scale.headroom import Headroom
     from k2scale.history.change import BuildComparison, Change, Round
     from k2scale.limits.find import Effort
     from k2scale.progress import Progress
@@ -68,6 +71,7 @@ __all__ = [
     "Effort",
     "Failed",
     "Guard",
+    "Headroom",
     "K2ScaleError",
     "Limit",
     "Onset",
@@ -88,6 +92,7 @@ __all__ = [
     "examine_machine",
     "exec_in_build",
     "explain_log",
+    "find_headroom",
     "find_limit",
     "get_build",
     "get_builds",
@@ -102,6 +107,7 @@ __all__ = [
     "prune_cache",
     "run_overview",
     "run_probe",
+    "sweep_headroom",
     "sweep_limits",
     "sweep_probes",
     "sweep_scaling",
@@ -112,7 +118,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("api", "errors", "records", "limits.find", "sweep", "history.change")
+_HOMES = ("api", "errors", "records", "limits.find", "sweep", "history.change", "headroom")
 
 aliases.install()
 

@@ -55,6 +55,7 @@ if TYPE_CHECKING:
     from k2scale.builds.index.releases import Release
     from k2scale.explain import Explanation
     from k2scale.forecast.result import Check
+    from k2scale.headroom import Headroom
     from k2scale.history.change import BuildComparison, Round
     from k2scale.profile import Profile
     from k2scale.reproducer.files import ScriptFiles
@@ -261,6 +262,37 @@ def sweep_traces(
                     script = reproduce_trace(trace, build, own)
                     own.progress.note(scripts.save(script, len(experiments) > 1))
                 yield trace
+
+
+def find_headroom(
+    workload: Place,
+    size: Amount,
+    *,
+    build: Build | str | None = None,
+    libraries: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Headroom:
+    """`headroom`: whether a configuration fits, and how far each of its axes can grow."""
+    from k2scale import headroom
+
+    with own_errors():
+        count, experiment = parse_size(str(size)), _experiment_to_judge(workload, settings)
+        own = _build(build, experiment)
+        return headroom.find_headroom(own, experiment, count, as_texts("libraries", libraries))
+
+
+def sweep_headroom(
+    workload: Place,
+    size: Amount,
+    sources: Sources = _DEFAULT_SOURCES,
+    *,
+    libraries: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Iterator[Headroom]:
+    """`headroom` on each build."""
+    parse_size(str(size))
+    for build in get_builds(sources, _experiment_to_judge(workload, settings).progress):
+        yield find_headroom(workload, size, build=build, libraries=libraries, **settings)
 
 
 def sweep_probes(
@@ -629,6 +661,16 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
     """A trace runs on the CPU whatever its device, so that need not be here."""
     on_cpu = parse_device(settings.get("device") or "cpu") == "cpu"
     return _experiments(workloads, settings, on_this_machine=on_cpu)
+
+
+def _experiment_to_judge(workload: Place, settings: RunSettings) -> Experiment:
+    """Its memory may be that of another machine, as nothing of that size runs."""
+    from k2scale.headroom.space import check_axes
+
+    if parse_device(settings.get("device") or "cpu") != "cpu":
+        raise BadInputError("headroom measures on the CPU alone. Drop --device.")
+    check_axes(catalog.find_workload(os.fspath(workload)), settings.get("options") or {})
+    return make_experiment(workload, on_this_machine=False, **settings)
 
 
 def _judged(trace: Trace, build: Build, experiment: Experiment) -> Trace:

@@ -16,12 +16,14 @@ from typing import (
     Hashable,
     Iterable,
     List,
+    Mapping,
     Optional,
     Sequence,
     Union,
 )
 
 from k2scale.aliases import released_names
+from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate
 
 # The annotations here are evaluated when records are read, also on Python 3.8.
 # ruff: noqa: UP006, UP045
@@ -492,6 +494,85 @@ def standing_trace(traces: Sequence[Trace]) -> Trace | None:
 
 
 @dataclass(frozen=True)
+class Bound:
+    """A site's law in all the axes of a workload, which must stay below `limit`."""
+
+    terms: List[Term]
+    limit: int
+    function: str
+    verdict: Verdict
+    failure: str
+    """What happens past it, in words."""
+    error: float = 0.0
+    """For an estimate, how far the traced values lay from it, as a share."""
+    location: Optional[str] = None
+    rehearsal: Optional[Rehearsal] = None
+
+    @property
+    def exact(self) -> bool:
+        return not self.error
+
+    @property
+    def safe_limit(self) -> float:
+        return self.limit / (1 + self.error)
+
+    @property
+    def axes(self) -> list[str]:
+        return axes_of(self.terms)
+
+    @property
+    def formula(self) -> str:
+        return f"{'about ' * (not self.exact)}{describe(self.terms)} < {describe_limit(self.limit)}"
+
+    def value(self, axes: Mapping[str, int]) -> float:
+        return float(evaluate(self.terms, axes))
+
+
+@dataclass(frozen=True)
+class MemoryLaws:
+    idle_bytes: int
+    whole: List[Term]
+    """What the set-up and the operation add to that, at their peak."""
+    operation: List[Term]
+    error: float
+    """How far off `whole` may be, as a share."""
+
+    def peak(self, axes: Mapping[str, int]) -> float:
+        return self.idle_bytes + float(evaluate(self.whole, axes))
+
+    def most(self, axes: Mapping[str, int]) -> float:
+        return self.idle_bytes + float(evaluate(self.whole, axes)) * (1 + self.error)
+
+
+@dataclass(frozen=True)
+class Laws:
+    """What `headroom` has learnt of one workload on one build, for any values of its axes."""
+
+    KIND: ClassVar[str] = "laws"
+
+    conditions: Conditions
+    axes: List[str]
+    smallest: Dict[str, int]
+    """The least of each option that was varied. An axis without one was held at 0."""
+    bounds: List[Bound] = field(default_factory=list)
+    """Those that are not harmless, and are the first to fail somewhere."""
+    memory: Optional[MemoryLaws] = None
+    doubts: List[str] = field(default_factory=list)
+    """What could not be judged."""
+    method: int = 0
+    added_libraries: List[str] = field(default_factory=list)
+    dependencies: List[str] = field(default_factory=list)
+    wall_seconds: float = 0.0
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=now)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        own = self.conditions
+        return own.build.key, own.workload.key, own.machine.id, self.method, self.added_libraries
+
+
+@dataclass(frozen=True)
 class Onset:
     """The smallest size found with one failing outcome."""
 
@@ -607,7 +688,7 @@ class Bisection:
     time: str = field(default_factory=now)
 
 
-Record = Union[Probe, Limit, Bisection, Trace]
+Record = Union[Probe, Limit, Bisection, Trace, Laws]
 
 if not TYPE_CHECKING:
     __getattr__ = released_names(__name__)

@@ -40,6 +40,14 @@ def test_advice_says_how_far_to_prune():
     assert "Prune G: the count that overflowed must fall by at least 11%" in text
 
 
+def test_a_rehearsed_failure_gives_its_formula_and_the_axes_to_shrink():
+    log = k2_failure(logs.NEGATIVE_SIZE, "index_fsa")
+    (explanation,) = explain_log(io.BytesIO(log.encode()))
+    (sentence,) = (each for each in explanation.advice if "rehearsal" in each)
+    assert "k2::RaggedShapeFromTotSizes, which needs batch × (" in sentence
+    assert all(f"`{axis}`" in sentence for axis in ("batch", "arcs", "states"))
+
+
 def test_a_full_card_is_told_from_one_that_others_hold():
     full = advice(traceback(logs.cuda_oom("2.50 GiB"), "intersect_dense"))
     shared = advice(traceback(logs.cuda_oom("2.00 GiB", held="1.00 GiB"), "intersect_dense"))

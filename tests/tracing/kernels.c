@@ -69,6 +69,12 @@ APART i64 threaded(i64 n) {
   return total;
 }
 
+APART i64 deadlocked(i64 n) {
+  toil(n);
+  if ((int)n * STRIDE < 0) stay(NULL);
+  return n;
+}
+
 /* The wrap skips a write to a cell in which an earlier run left the right value. */
 APART i64 unwritten(i64 n) {
   volatile i64 *cells = malloc(64 * sizeof(i64));

@@ -20,6 +20,7 @@ from k2scale.errors import K2ScaleError, own_errors
 _COMMAND_MODULES = (
     "measure",
     "trace",
+    "headroom",
     "history",
     "profile",
     "report",

@@ -9,7 +9,12 @@ from enum import Enum
 from k2scale.diagnose import rules
 from k2scale.diagnose.rules import Cause, Diagnosis
 from k2scale.diagnose.stack import Mark, Stack
-from k2scale.explain.known import advise_on_limit, advise_on_memory, advise_on_operation
+from k2scale.explain.known import (
+    advise_on_axes,
+    advise_on_limit,
+    advise_on_memory,
+    advise_on_operation,
+)
 from k2scale.explain.log import Finding
 from k2scale.forecast.recorded import Summary
 
@@ -94,6 +99,7 @@ def advise(finding: Finding, summary: Summary) -> Iterator[str]:
     elif reading.cause is Cause.UNKNOWN and reading.rule in (rules.EXCEPTION, rules.FAILED_CHECK):
         yield f"No rule knows this message. {_HALVE_THE_INPUT}"
     yield from advise_on_limit(finding, summary)
+    yield from advise_on_axes(finding, summary)
     is_size = reading.cause in (Cause.OVERFLOW, Cause.OOM)
     never_ended = reading.cause is Cause.OOM or reading.rule in (rules.UNFINISHED, rules.TIME_LIMIT)
     if operation == "determinize" and never_ended:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from k2scale.diagnose import rules
 from k2scale.explain.log import Finding
-from k2scale.forecast.recorded import KnownLimit, Summary, Variant, group_by
+from k2scale.forecast.recorded import KnownBound, KnownLimit, Summary, Variant, group_by
 from k2scale.records import Basis
 
 # Any operation can fail these ways. Older builds of k2 lack the check, and reach the allocator.
@@ -15,6 +15,7 @@ _ROW_SPLITS = (rules.ROW_SPLITS.name, rules.SUSPECT_SIZE.name)
 _OWN_CHECK = (rules.BYTE_OFFSET, rules.HASH_BUCKETS, rules.MERGE_MAP, rules.ROW_SPLITS)
 # A limit that moves by less than this is the same limit.
 _SAME = 1.1
+_MOST_LAWS = 2
 # An operation that needs less than this share of another version's memory is worth a change.
 _SAVING = 0.75
 
@@ -86,7 +87,22 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
     yield from _remedies(own if own or operation else [like], summary)
 
 
-def _matches(known: KnownLimit, finding: Finding) -> bool:
+def advise_on_axes(finding: Finding, summary: Summary) -> Iterator[str]:
+    """Name the laws whose rehearsals failed as the log does, in the operation that it names."""
+    matches = [each for each in summary.bounds if each.bound.exact and _matches(each, finding)]
+    own = [each for each in matches if _runs(each, finding.stack.operation)] or matches
+    own = [each for each in own if _shares_function(each, finding)] or own
+    for alike in group_by(own, lambda each: (each.function, *sorted(each.bound.axes)))[:_MOST_LAWS]:
+        known = alike[0]
+        axes = " or ".join(f"`{name}`" for name in known.bound.axes)
+        yield (
+            f"A rehearsal of `{known.label}` fails in this way in {known.function}, which needs "
+            f"{known.bound.formula} (predicted on k2 {known.version}). If your values break that, "
+            f"shrink {axes}; `k2scale headroom {known.workload}` says by how much."
+        )
+
+
+def _matches(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     """The check must be the same, and the place too unless only one place has that check."""
     signature, rule = known.signature, finding.reading.rule
     if signature is None or finding.reading.cause is rules.Cause.NOT_SIZE:
@@ -102,7 +118,7 @@ def _matches(known: KnownLimit, finding: Finding) -> bool:
     return same_check and (is_own or _same_place(known, finding))
 
 
-def _same_place(known: KnownLimit, finding: Finding) -> bool:
+def _same_place(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     operation = finding.stack.operation
     recorded = known.signature.operation if known.signature else None
     # Old builds pick graphs from a batch with `k2.index`.
@@ -110,7 +126,7 @@ def _same_place(known: KnownLimit, finding: Finding) -> bool:
     return _shares_function(known, finding) or (operation is not None and same)
 
 
-def _shares_function(known: KnownLimit, finding: Finding) -> bool:
+def _shares_function(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     innermost = known.signature.function if known.signature else None
     traced = (known.function or "").partition("<")[0].rpartition("::")[2]
     return innermost in finding.stack.functions or traced in finding.stack.functions

@@ -2,22 +2,17 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Iterator
+from collections.abc import Mapping
 from dataclasses import dataclass
 
-from k2scale.forecast.recorded import INT32, Ceiling, KnownLimit, Summary
+from k2scale.forecast.recorded import INT32, Ceiling, Summary
+from k2scale.formulas import largest_below
 from k2scale.graphs.count import Size
-from k2scale.graphs.graph import count_shape_elements
-from k2scale.records import Basis, Counts
+from k2scale.graphs.tiling import DECODING_TILE
+from k2scale.records import Basis
 
-_WORKLOADS = ("index-fsa", "intersect-dense")
 FRAMES = 250
 """Of each utterance: ten seconds, after the usual subsampling."""
-
-# Where a count, times 1 to 8 bytes, fills a signed or an unsigned integer.
-_BITS = (15, 16, 28, 29, 30, 31, 32)
-_NEAR = 0.002
 
 
 @dataclass(frozen=True)
@@ -35,42 +30,15 @@ class Batch:
 def largest_batch(
     graph: Size, tokens: int, free_bytes: int, summary: Summary, version: str | None
 ) -> Batch:
-    """The counts are named as the two workloads name them, which ties each to its records."""
-    shape = count_shape_elements(graph.states, graph.arcs)
-    per_copy = {
-        "index-fsa": {
-            "copies": 1,
-            "shape_elements": shape,
-            "arcs": graph.arcs,
-            "states": graph.states,
-        },
-        "intersect-dense": {
-            "shape_elements": shape,
-            "input_arcs": graph.arcs,
-            "lattices": 1,
-            "scores": (FRAMES + 1) * (tokens + 2),
-            "state_scores": (FRAMES + 2) * graph.states,
-        },
-    }
-    per_graph = {"states": graph.states, "tokens": tokens, "frames": FRAMES}
-
-    def bounds(workload: str) -> Iterator[tuple[int, Ceiling]]:
-        counts = per_copy[workload]
-        for known in summary.onsets_of(workload, version):
-            if not bounds_a_batch(known) or not (limiting := limiting_count(known)):
-                continue
-            name, count = limiting
-            ceiling = Ceiling.below(known, count, name.replace("_", " "))
-            if name in counts:
-                yield ceiling.count // max(1, counts[name]), ceiling
-            elif per_graph.get(name, 0) > ceiling.count:
-                yield 0, ceiling
-        for name, count in counts.items():
-            source = f"{workload.replace('-', '_')} counts its {name.replace('_', ' ')} in int32"
-            yield INT32.count // max(1, count), Ceiling(INT32.count, INT32.basis, source)
-
-    copies, dense = (min(bounds(each), key=_tightness) for each in _WORKLOADS)
-    most, ceiling = min(copies, dense, key=_tightness)
+    axes = {"batch": 1, "states": graph.states, "arcs": graph.arcs}
+    copies = _largest("index-fsa", axes, summary, version)
+    # That workload's `arcs` are those beyond the ones that come with its states.
+    further = graph.arcs - len(DECODING_TILE) * (graph.states - 2)
+    axes = {**axes, "arcs": further, "frames": FRAMES, "tokens": tokens}
+    dense = _largest("intersect-dense", axes, summary, version)
+    by_arcs = INT32.count // max(1, graph.arcs), INT32
+    copies = min(filter(None, (copies, by_arcs)), key=lambda each: each[0])
+    most, ceiling = min(filter(None, (copies, dense)), key=lambda each: each[0])
     by_memory = None
     if costs := summary.costs_of("index-fsa", version):
         cost = min(costs, key=lambda each: (len(each.options), -each.largest_arcs))
@@ -79,28 +47,17 @@ def largest_batch(
     return Batch(most, ceiling, by_memory, copies[0])
 
 
-def _tightness(bound: tuple[int, Ceiling]) -> tuple[int, bool]:
-    return bound[0], bound[1].basis is Basis.PREDICTED
-
-
-def bounds_a_batch(known: KnownLimit) -> bool:
-    return known.workload in _WORKLOADS and not known.options.get("pruned")
-
-
-def limiting_count(known: KnownLimit) -> tuple[str, int] | None:
-    """The name and value of the count that a limit is a limit of: that which fills an integer."""
-    size = known.size or 1
-    counts: Counts = {known.unit: size, **known.counts}
-
-    def distance(name: str) -> float:
-        return min(abs(math.log2(max(1, counts[name])) - bits) for bits in _BITS)
-
-    # Among equals the workload's own count comes before the unit, and so stands for a batch.
-    name = min(reversed(counts), key=distance)
-    if distance(name) <= max(_NEAR, 2 / size):
-        return name, counts[name]
-    if known.basis is not Basis.MEASURED:
-        return None
-    # No count explains it, so it is taken at its word.
-    name = "arcs" if "arcs" in counts else "lattices" if "grow" not in known.options else known.unit
-    return name, counts.get(name, size)
+def _largest(
+    workload: str, axes: Mapping[str, int], summary: Summary, version: str | None
+) -> tuple[int, Ceiling] | None:
+    """An estimate follows the workload's own scores, and so says nothing of a user's graph."""
+    own = [each for each in summary.bounds if each.workload == workload and not each.options]
+    found = []
+    for known in summary.of_nearest(own, version):
+        bound = known.bound
+        is_usable = bound.exact and set(bound.axes) <= set(axes)
+        most = largest_below(bound.value, bound.limit, axes, "batch", 1) if is_usable else None
+        if most is not None:
+            source = f"{bound.function} needs {bound.formula} on k2 {known.version}"
+            found.append((most, Ceiling(bound.limit - 1, Basis.PREDICTED, source)))
+    return min(found, key=lambda each: each[0], default=None)

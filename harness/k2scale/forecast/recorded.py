@@ -8,7 +8,7 @@ from typing import Optional, TypeVar
 
 from k2scale.chronology import build_order
 from k2scale.graphs.arrays import INT32_MAX
-from k2scale.records import Basis, Counts, Options
+from k2scale.records import Basis, Bound, Counts, Options
 
 # The codec evaluates these annotations, and knows Optional only.
 # ruff: noqa: UP045
@@ -71,6 +71,18 @@ class KnownLimit(Variant):
     largest_ok: int = 0
 
 
+@dataclass(frozen=True, kw_only=True)
+class KnownBound(Variant):
+    """One of `headroom`'s laws, with what a log of its rehearsed failure shows."""
+
+    bound: Bound
+    signature: Optional[Signature] = None
+
+    @property
+    def function(self) -> str:
+        return self.bound.function
+
+
 @dataclass(frozen=True)
 class Rate:
     """An amount per arc: the median over the probes, and their range."""
@@ -103,6 +115,7 @@ class Summary:
     builds: list[KnownBuild] = field(default_factory=list)
     limits: list[KnownLimit] = field(default_factory=list)
     costs: list[Cost] = field(default_factory=list)
+    bounds: list[KnownBound] = field(default_factory=list)
 
     @property
     def newest_release(self) -> str | None:

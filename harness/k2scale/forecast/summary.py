@@ -19,9 +19,9 @@ from typing import Any
 from k2scale.diagnose.failures import find_failures
 from k2scale.diagnose.lines import plain_lines
 from k2scale.diagnose.stack import Stack, read_frame
-from k2scale.forecast.batch import bounds_a_batch, limiting_count
 from k2scale.forecast.recorded import (
     Cost,
+    KnownBound,
     KnownBuild,
     KnownLimit,
     Rate,
@@ -33,7 +33,17 @@ from k2scale.forecast.recorded import (
 )
 from k2scale.limits.predictions import sites_at
 from k2scale.limits.standing import Standing, gather, overrules
-from k2scale.records import Basis, Bisection, Conditions, Onset, Outcome, Probe, Record
+from k2scale.records import (
+    Basis,
+    Bisection,
+    Conditions,
+    Evidence,
+    Laws,
+    Onset,
+    Outcome,
+    Probe,
+    Record,
+)
 from k2scale.store import Store
 from k2scale.store.codec import decode
 from k2scale.units import MIB
@@ -61,7 +71,10 @@ def load_summary(store: Store | None = None) -> Summary:
         known = decode(KnownLimit, {**each, "version": ""})
         for first, last in each["builds"]:
             limits += [replace(known, version=b.version) for b in builds[first : last + 1]]
-    shipped = Summary(builds, limits, [decode(Cost, each) for each in fields["costs"]])
+    costs = [decode(Cost, each) for each in fields["costs"]]
+    shipped = Summary(
+        builds, limits, costs, [decode(KnownBound, each) for each in fields["bounds"]]
+    )
     return summarise(store, shipped) if store else shipped
 
 
@@ -77,6 +90,7 @@ def write_summary(summary: Summary, path: Path) -> None:
         "builds": [json.dumps(_brief(each)) for each in summary.builds],
         "limits": sorted(map(json.dumps, limits)),
         "costs": sorted(json.dumps(_brief(each)) for each in summary.costs),
+        "bounds": [json.dumps(_brief(each)) for each in summary.bounds],
     }
     parts = (f'"{name}": [\n' + ",\n".join(lines) + "\n]" for name, lines in sections.items())
     path.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
@@ -97,7 +111,8 @@ def _ranges(numbers: set[int]) -> list[tuple[int, int]]:
 def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     """What `store` says of k2, and what it does not contradict of an `earlier` summary."""
     earlier = earlier or Summary()
-    standings = gather(filter(_is_general, store.records()), lambda c: _key(Variant(**_variant(c))))
+    records = list(filter(_is_general, store.records()))
+    standings = gather(records, lambda c: _key(Variant(**_variant(c))))
     probes = {probe.id: probe for each in standings.values() for probe in each.probes}
 
     limits = [each for each in earlier.limits if _still_holds(each, standings.get(_key(each)))]
@@ -106,7 +121,22 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     limits += _predicted(limits, standings.values())
     costs = [*earlier.costs, *itertools.chain(*map(_costs, standings.values()))]
     newest = {(*_key(cost), cost.step): cost for cost in costs}
-    return Summary(_builds(standings.values(), earlier), _brief_passes(limits), [*newest.values()])
+    bounds = {_key(group[0]): group for group in group_by(earlier.bounds, _key)}
+    for laws in sorted(records, key=lambda each: each.time):
+        if isinstance(laws, Laws) and laws.bounds:
+            known = list(_known_bounds(laws))
+            bounds[_key(known[0])] = known
+    builds, rehearsed = _builds(standings.values(), earlier), itertools.chain(*bounds.values())
+    return Summary(builds, _brief_passes(limits), [*newest.values()], [*rehearsed])
+
+
+def _known_bounds(laws: Laws) -> Iterator[KnownBound]:
+    variant = _variant(laws.conditions)
+    # An axis that is held at 0 may have that as its default, and yet has laws of its own there.
+    variant["options"].update({name: 0 for name in laws.axes if name not in laws.smallest})
+    for bound in laws.bounds:
+        signature = _signature(bound.rehearsal.evidence) if bound.rehearsal else None
+        yield KnownBound(**variant, bound=replace(bound, rehearsal=None), signature=signature)
 
 
 def _is_general(record: Record) -> bool:
@@ -168,16 +198,15 @@ def _observed(standing: Standing, probes: Mapping[str, Probe]) -> Iterator[Known
                 basis=onset.basis,
                 counts=onset.counts,
                 function=onset.function or next(traced, None),
-                signature=_signature(probe) if probe else None,
+                signature=_signature(probe.evidence) if probe else None,
             )
     unchecked = {probe.size for probe in standing.probes if probe.unchecked}
     if checked := [size for size in standing.passes if size not in unchecked]:
         yield replace(blank, largest_ok=checked[-1])
 
 
-def _signature(probe: Probe) -> Signature:
+def _signature(evidence: Evidence) -> Signature:
     """Its output is read again, as a user's log would be, by today's rules."""
-    evidence = probe.evidence
     # Where the output was not kept, its deciding line still is.
     is_raised = (evidence.line or "") in (evidence.exception or "")
     printed = evidence.stdout or ("" if is_raised else evidence.line)
@@ -194,57 +223,26 @@ def _signature(probe: Probe) -> Signature:
     )
 
 
-def _predicted(
-    limits: Sequence[KnownLimit],
-    standings: Iterable[Standing],
-) -> Iterator[KnownLimit]:
-    """The sites at which another build was seen to fail, and those that bound an MMI batch."""
+def _predicted(limits: Sequence[KnownLimit], standings: Iterable[Standing]) -> Iterator[KnownLimit]:
+    """The sites at which another build was seen to fail."""
     onsets = {
         group[0].label: group
         for group in group_by((each for each in limits if each.size), lambda each: each.label)
     }
-    counted: dict[str, dict[int, dict[str, int]]] = defaultdict(dict)
-    by_variant = {_key(Variant(**_variant(each.conditions))): each for each in standings}
-    for (label, _), standing in by_variant.items():
-        counted[label].update({p.size: p.expected_counts for p in standing.probes})
-    for (label, version), standing in by_variant.items():
-        conditions, seen = standing.conditions, onsets.get(label, [])
-        own = [each.size or 0 for each in seen if each.version == version]
-        named: set[str] = set()
+    for standing in standings:
+        blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
+        seen, named = onsets.get(blank.label, []), set()
         for site in standing.limiting:
-            size = site.fails_from
-            if not size or any(sites_at(each, [site]) for each in own):
-                continue
-            known = KnownLimit(
-                **_variant(conditions),
-                size=size,
-                unit=conditions.workload.unit,
-                basis=Basis.PREDICTED,
-            )
-            sizes = (each.size for each in seen if each.size)
-            shared = next((each for each in sizes if sites_at(each, [site])), None)
-            if site.exact and bounds_a_batch(known):
-                counts = _counts_at(size, counted[label])
-                known = replace(known, counts=counts, function=site.function)
-            limiting = limiting_count(known) if known.counts else None
-            name = f"at {shared}" if shared else limiting and limiting[0]
-            if name and name not in named:
-                named.add(name)
+            alike = [each for each in seen if sites_at(each.size or 0, [site])]
+            if (
+                alike
+                and alike[0].size not in named
+                and all(e.version != blank.version for e in alike)
+            ):
+                named.add(alike[0].size)
                 # An estimate differs a little on each build, and says no more than the onset does.
-                yield replace(known, size=size if site.exact else shared)
-
-
-def _counts_at(size: int, counted: Mapping[int, Mapping[str, int]]) -> dict[str, int]:
-    """The counts of a batch's workloads are linear in the size."""
-    sizes = sorted(each for each in counted if counted[each])
-    if len(sizes) < 2:
-        return {}
-    (low, high), (small, large) = sizes[-2:], (counted[each] for each in sizes[-2:])
-    return {
-        name: count + (count - small[name]) * (size - high) // (high - low)
-        for name, count in large.items()
-        if name in small
-    }
+                size = site.fails_from if site.exact else alike[0].size
+                yield replace(blank, size=size, basis=Basis.PREDICTED)
 
 
 def _brief_passes(limits: Sequence[KnownLimit]) -> list[KnownLimit]:

@@ -119,3 +119,7 @@ def scramble_labels(graph: Graph, tokens: int, xp: ArrayModule = np) -> None:
 def fan(arcs: int) -> list[Link]:
     """One state with a final arc, and `arcs` arcs, labelled from 1 up, to as many successors."""
     return [*(Link(0, 0, label, hop=label) for label in range(1, arcs + 1)), final_link(0)]
+
+
+DECODING_TILE = fan(3)
+"""What each state of the graph of `intersect-dense` brings with it."""

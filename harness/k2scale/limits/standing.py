@@ -16,7 +16,6 @@ from typing import Callable, Hashable, Iterable, Iterator
 from k2scale.limits.predictions import judge_sites
 from k2scale.records import (
     Basis,
-    Bisection,
     Conditions,
     Limit,
     Onset,
@@ -355,7 +354,7 @@ def gather(
 ) -> dict[Hashable, Standing]:
     """A `Standing` for each subject. An overflow is the same under any budget, on any machine."""
     standings: dict[Hashable, Standing] = {}
-    kept = (each for each in records if not isinstance(each, Bisection))
+    kept = (each for each in records if isinstance(each, (Probe, Limit, Trace)))
     # The version settles a tie, which the random names of files would do otherwise.
     for record in sorted(kept, key=lambda each: (each.time, each.conditions.build.version)):
         standings.setdefault(key(record.conditions), Standing(record.conditions)).add(record)

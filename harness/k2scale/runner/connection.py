@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import math
 import os
 import re
 import selectors
@@ -18,7 +19,7 @@ from k2scale.runner.catalog import PACKAGE_FOLDER, is_shipped
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
 from k2scale.runner.machine import available_memory
-from k2scale.runner.sampling import sample_below
+from k2scale.runner.sampling import sample_below, wakings_below
 from k2scale.runner.transcript import Transcript
 from k2scale.units import GIB
 from k2scale.worker.nvidia import pynvml_file
@@ -76,25 +77,35 @@ class Connection:
         self.alive = True
 
     def exchange(
-        self, command: dict[str, Any], until: str, memory_bytes: int, timeout_seconds: float
+        self,
+        command: dict[str, Any],
+        until: str,
+        memory_bytes: int,
+        timeout_seconds: float,
+        sleep_seconds: float = 0,
     ) -> Transcript:
         """Send a command, and watch until the event `until`, or the end of the child.
 
         A child that announces itself as a `parent` does the work in a fork, and only that is held
-        to the limits.
+        to the limits. With `sleep_seconds`, a child that sleeps so long is taken to be deadlocked.
         """
         transcript = Transcript()
         start = time.monotonic()
         with contextlib.suppress(BrokenPipeError):
             self._commands.write(json.dumps(command).encode() + b"\n")
             self._commands.flush()
-        next_look = start + _SHORTEST_PAUSE
+        next_look, awake, wakings = start + _SHORTEST_PAUSE, start, None
         while self.alive and "exited" not in transcript.last:
             if until in transcript.last and not transcript.kill_reason:
                 break
             self._read(transcript, next_look - time.monotonic())
             if time.monotonic() >= next_look and "exited" not in transcript.last:
-                overdue = time.monotonic() - start > timeout_seconds
+                before, wakings = wakings, wakings_below(self._root) if sleep_seconds else None
+                if wakings is None or wakings != before:
+                    awake = time.monotonic()
+                overdue = time.monotonic() > min(
+                    start + timeout_seconds, awake + (sleep_seconds or math.inf)
+                )
                 next_look = self._enforce(transcript, memory_bytes, overdue) + time.monotonic()
         self._read(transcript, 0)
         transcript.wall_seconds = time.monotonic() - start

@@ -82,6 +82,15 @@ class Declaration:
     def devices(self) -> tuple[str, ...]:
         return _names(self.constants, "DEVICES", self.name) or ("cpu", "cuda")
 
+    @property
+    def axes(self) -> tuple[str, ...] | None:
+        return _names(self.constants, "AXES", self.name) if "AXES" in self.constants else None
+
+    @property
+    def states_its_options(self) -> bool:
+        """False where they are known only once the file is loaded."""
+        return "setup" in self.functions and set(self.open_options) <= set(self.options)
+
     def require_functions(self, found: Container[str]) -> None:
         if "setup" not in found:
             # Imported by the workload itself, the libraries are loaded once, and traced.

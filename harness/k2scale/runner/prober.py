@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -102,6 +103,17 @@ class Prober:
             self._counts[size] = self._ask("counts", size=size) or {}
         return self._counts[size]
 
+    def with_options(self, options: Options) -> Prober:
+        """The same worker under further options, for probes that are neither saved nor reused."""
+        other = copy.copy(self)
+        other.experiment = replace(self.experiment, store=None)
+        other.options, other._counts, other._history = {**self.options, **options}, {}, {}
+        return other
+
+    def objection(self) -> str | None:
+        """What the workload's `check_options` has against its options."""
+        return self._ask("check_options") or None
+
     def stages(self, size: int) -> list[Stage]:
         stages = [Stage(*stage) for stage in self._ask("stages", size=size) or ()]
         beside = self.workload.path.parent
@@ -172,8 +184,7 @@ class Prober:
         if self.experiment.device.partition(":")[0] not in self.workload.devices:
             devices = " and ".join(self.workload.devices)
             self._obstacle = f"{self.workload.name} runs only on: {devices}."
-        objection = self._ask("check_options")
-        if objection:
+        if objection := self.objection():
             raise BadInputError(f"Bad option for {self.workload.name}: {objection}")
 
     def _ask(self, function: str, **fields: Any) -> Any:

@@ -47,6 +47,18 @@ def sample_below(root: int, written: Iterable[str] = (), high_water: bool = True
     return ResidentSample(max([together + files, *marks]), exact or not together, files)
 
 
+def wakings_below(root: int) -> int | None:
+    """How often the threads below `root` have woken, if all of them are asleep."""
+    threads = (
+        path for pid in descendants(root) for path in Path(f"/proc/{pid}").glob("task/*/status")
+    )
+    with contextlib.suppress(OSError):  # A process may end while its threads are listed.
+        statuses = list(map(read_text, threads))
+        if all("State:\tS" in text for text in statuses):
+            return sum(sum(kernel_numbers(text, "voluntary_ctxt_switches:")) for text in statuses)
+    return None
+
+
 def is_in_memory(path: str) -> bool:
     """Whether a file of this name would be kept in memory."""
     with contextlib.suppress(OSError, ValueError):

@@ -10,10 +10,12 @@ import typing
 from enum import Enum
 from typing import Any, Callable, TypeVar, Union
 
-from k2scale.records import Bisection, Limit, Probe, Record, Trace
+from k2scale.records import Bisection, Laws, Limit, Probe, Record, Trace
 
 FORMAT = 1
-KINDS: dict[str, type[Record]] = {kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace)}
+KINDS: dict[str, type[Record]] = {
+    kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace, Laws)
+}
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]

@@ -156,8 +156,8 @@ COLUMNS: dict[str, list[Field]] = {
 
 def load_frame(store: str | os.PathLike[str], kind: str = Probe.KIND) -> pd.DataFrame:
     """The records of one kind, oldest first, with a column for each option and each count."""
-    if kind not in KINDS:
-        raise unknown("kind of record", kind, KINDS)
+    if kind not in COLUMNS:
+        raise unknown("kind of record", kind, COLUMNS)
     records = existing_store(store).read(KINDS[kind])
     columns = {
         column.name: _series([column.read(record) for record in records], column.dtype)

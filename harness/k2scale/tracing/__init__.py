@@ -24,7 +24,7 @@ from k2scale.tracing.process import TracedProcess
 from k2scale.tracing.runs import METHOD, run_trace
 from k2scale.tracing.sites import share_of_range
 
-__all__ = ["each_trace", "share_of_range", "stored_trace", "try_tracing"]
+__all__ = ["each_trace", "launcher", "share_of_range", "stored_trace", "try_tracing"]
 
 
 def each_trace(
@@ -92,7 +92,7 @@ def stored_trace(
             and dependencies.unchanged(trace.dependencies)
         )
 
-    if "setup" in workload.functions and set(workload.open_options) <= set(workload.options):
+    if workload.states_its_options:
         conditions = Conditions(build.info, asked, experiment.device, experiment.limits, machine)
         traces = store.about(Trace, conditions)
     else:  # Defaults that the file computes are unknown until it is loaded.
@@ -112,11 +112,11 @@ def _attempts(
     for store in filter(None, (each.store for each in missing)):
         store.prepare()
     try:
-        launcher = _launcher(sorted(patterns), missing[0]) if missing else []
+        command = launcher(sorted(patterns), missing[0]) if missing else []
     except UnavailableError as error:
         yield from (trace or error for trace in stored)
         return
-    with contextlib.closing(TracedProcess(build, launcher, workloads)) as process:
+    with contextlib.closing(TracedProcess(build, command, workloads)) as process:
         for experiment, trace in zip(experiments, stored):
             try:
                 with own_errors():
@@ -126,7 +126,7 @@ def _attempts(
             yield found
 
 
-def _launcher(patterns: Sequence[str], experiment: Experiment) -> list[str]:
+def launcher(patterns: Sequence[str], experiment: Experiment) -> list[str]:
     # A bare checkout, or a build's own Python, cannot install valgrind.
     if not importlib.util.find_spec("rattler"):
         raise UnavailableError(

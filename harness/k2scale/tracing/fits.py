@@ -138,7 +138,7 @@ class Fitter:
     def _laws(self, group: Mapping[Point, Values], wrap: int) -> Iterator[tuple[Point, Law, bool]]:
         """Those points of one function, width and direction that grow, each with its laws."""
         exact = {values: self._exact(values, wrap) for values in group.values()}
-        rest = [values for values, law in exact.items() if not law and _starts_low(values)]
+        rest = [values for values, law in exact.items() if not law and starts_low(values)]
         lines = {law for law in exact.values() if law and len(law.coefficients) == 2}
         touched: dict[tuple[int, int], Law] = {}
         for law in sorted({*lines, *self._shared_lines(rest, wrap)}, key=self._due) if rest else ():
@@ -148,7 +148,7 @@ class Fitter:
         for point, values in group.items():
             if own := exact[values]:
                 yield point, own, True
-            elif _starts_low(values):
+            elif starts_low(values):
                 met = [touched[pair] for pair in enumerate(values) if pair in touched]
                 highest = max(met, key=lambda law: self._due(law)[-1], default=None)
                 for law in filter(None, (highest, self._estimate(values, wrap))):
@@ -232,7 +232,7 @@ def _varies(values: Values, alone: bool = True) -> bool:
     return alone if len(seen) == 1 else min(seen) < max(seen)
 
 
-def _starts_low(values: Values) -> bool:
+def starts_low(values: Values) -> bool:
     """False for the low half of an address and a float's bits, which need an exact law."""
     seen = [value for value in values if value is not None]
     return max(seen) > 0 and (min(seen) < _LOWEST_ADDRESS or max(seen) >= 2 * min(seen))

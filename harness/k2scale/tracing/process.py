@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Sequence
+from typing import Any, Protocol, Sequence
 
 from k2scale.errors import UnavailableError
-from k2scale.records import Budget, KillReason, Outcome, Probe
+from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe
 from k2scale.runner.catalog import is_shipped
 from k2scale.runner.connection import Connection, WorkerHost, why_it_ended
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build
 from k2scale.runner.machine import available_memory
-from k2scale.runner.prober import Prober
 from k2scale.runner.transcript import Transcript
 from k2scale.tracing.exchange import Exchange, Log, Point, Report, Script
 from k2scale.tracing.libraries import is_traced
@@ -28,6 +27,17 @@ _ENVIRONMENT = {
 _IMPORT_SECONDS = 1800.0
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
+_SLEEP_SECONDS = 1
+
+
+class Runs(Protocol):
+    """Whatever turns a size into a run: a prober, or a line through several axes."""
+
+    conditions: Conditions
+
+    def probe(self, size: int, *, fresh: bool = False) -> Probe: ...
+
+    def counts(self, size: int) -> Counts: ...
 
 
 class TracedProcess:
@@ -63,10 +73,15 @@ class TracedProcess:
             )
 
     def exchange(
-        self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float
+        self,
+        command: dict[str, Any],
+        until: str,
+        memory_bytes: int,
+        seconds: float,
+        sleep_seconds: float = 0,
     ) -> Transcript:
         assert self._connection
-        return self._connection.exchange(command, until, memory_bytes, seconds)
+        return self._connection.exchange(command, until, memory_bytes, seconds, sleep_seconds)
 
     def close(self) -> None:
         self._hang_up()
@@ -91,10 +106,10 @@ class TracedHost(WorkerHost):
         """By key, in the order in which they first ran."""
         self._process, self._patterns = process, patterns
         self._script: Script | None = None
-        self._checking, self._slowest = False, 0.0
+        self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
 
-    def trace(self, prober: Prober, size: int) -> tuple[Probe, Report | None]:
+    def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
         """One run. There is a report if the operation finished."""
         self._script = None
         probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
@@ -113,9 +128,9 @@ class TracedHost(WorkerHost):
         return probe, report
 
     def rehearse(
-        self, prober: Prober, size: int, script: Script, check: bool = True
+        self, prober: Runs, size: int, script: Script, check: bool = True
     ) -> tuple[Probe, Log]:
-        self._script, self._checking = script, check
+        self._script, self._checking, self._is_cheap = script, check, size in self._traced_sizes
         return prober.probe(size, fresh=True), self._process.file.read_log()
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
@@ -126,7 +141,7 @@ class TracedHost(WorkerHost):
         command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
         # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
         arms_set_up = self._script and any(cue.of_set_up for cue in self._script.cues)
-        command["stage"] = fields["size"] in self._traced_sizes and not arms_set_up
+        command["stage"] = self._is_cheap and not arms_set_up
         seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._script and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE
@@ -145,7 +160,9 @@ class TracedHost(WorkerHost):
         self.opening, workload = self._process.opening, self._workload
         source = str(workload.path), workload.source, _search_path(workload)
         command = {**command, "task": "trace", "workload": source}
-        seen = self._process.exchange(command, until, memory_bytes, seconds)
+        # A rehearsal that ends one thread of a pool leaves the others waiting for ever.
+        sleep = _SLEEP_SECONDS + 2 * self._slowest if command.get("rehearse") else 0
+        seen = self._process.exchange(command, until, memory_bytes, seconds, sleep)
         ending = seen.last.get("exited")
         self._answering = ending.get("parent_lives", False) if ending else until in seen.last
         if seen.reads or not self.transcripts:

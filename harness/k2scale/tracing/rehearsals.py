@@ -10,11 +10,10 @@ from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
 from k2scale.progress import Progress
 from k2scale.records import Guard, KillReason, Outcome, Phase, Probe, Rehearsal, Site, Verdict
-from k2scale.runner.prober import Prober
 from k2scale.tracing.exchange import Cue, Effect, Log, Script, Use
 from k2scale.tracing.fits import Growth, Turn, surely_past
 from k2scale.tracing.ladder import RUN_BLOCKS, is_cheap
-from k2scale.tracing.process import TracedHost
+from k2scale.tracing.process import Runs, TracedHost
 from k2scale.tracing.sites import Cohort, by_function, make_site, unblamed_sites
 
 T = TypeVar("T")
@@ -131,7 +130,7 @@ class _Take:
 class Rehearser:
     def __init__(
         self,
-        prober: Prober,
+        prober: Runs,
         host: TracedHost,
         costs: Mapping[int, int],
         turns: Sequence[Turn],
@@ -155,7 +154,7 @@ class Rehearser:
                 yield from (site.judged(guard=self._refusal) for site in unblamed_sites(cohort))
                 continue
             may_rehearse = self._may_rehearse(cohort[0].signed_size)
-            for site in self._rehearse(cohort) if may_rehearse else unblamed_sites(cohort):
+            for site in self.rehearse(cohort) if may_rehearse else unblamed_sites(cohort):
                 if site.guard and site.guard.held:
                     self._refusal = site.guard
                 elif site.failed_rehearsal:
@@ -165,7 +164,7 @@ class Rehearser:
     def _may_rehearse(self, size: int) -> bool:
         return self._spent < (_MOST_BLOCKS if size < self._first_failure else _SPARE_BLOCKS)
 
-    def _rehearse(self, cohort: Cohort) -> list[Site]:
+    def rehearse(self, cohort: Cohort) -> list[Site]:
         for size in self._stage_sizes(cohort)[:_STAGES_TRIED]:
             with contextlib.suppress(_FailsUnarmedError):
                 return list(self._settle(cohort, size))

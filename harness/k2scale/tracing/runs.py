@@ -41,7 +41,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     began = time.monotonic()
     patterns = library_patterns(build, workload, libraries)
     host = TracedHost(process, workload, experiment.limits, patterns)
-    with _open(process, _on_cpu(experiment, workload), host) as prober:
+    with open_traced(process, _on_cpu(experiment, workload), host) as prober:
         options = convert_options(prober.workload, experiment.options)
         asked = describe_workload(prober.workload, options)
         conditions = replace(prober.conditions, workload=asked, device=experiment.device)
@@ -67,7 +67,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     return trace
 
 
-def _open(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
+def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
     try:
         return Prober(process.build, experiment, host)
     except BadInputError as error:

@@ -35,7 +35,7 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     processes.adopt_orphans()
     _kept.append(_name_integer_functions())
     _order(_FREE, _address(ctypes.CDLL(None)["__libc_free"]))
-    staged: dict[int, Any] = {}
+    staged: dict[str, Any] = {}
     while command:
         if "ask" in command:
             channel.send("answer", value=answer(workload, command))
@@ -44,9 +44,10 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
             _trace(channel, workload, command)
         else:
             # Only forks run on these inputs, so they serve every rehearsal of their size.
-            if command["stage"] and command["size"] not in staged:
-                staged = {command["size"]: _set_up(channel, workload, command)}
-            rehearse = partial(_rehearse, channel, workload, command, staged)
+            point = repr((command["size"], command["options"]))
+            if command["stage"] and point not in staged:
+                staged = {point: _set_up(channel, workload, command)}
+            rehearse = partial(_rehearse, channel, workload, command, staged.get(point))
             if not _can_fork():
                 rehearse()
                 return
@@ -73,13 +74,11 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
     channel.send("traced")
 
 
-def _rehearse(
-    channel: Channel, workload: Workload, command: dict[str, Any], staged: dict[int, Any]
-) -> None:
+def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], staged: Any) -> None:
     _order(_LIMIT)
     size = command["size"]
     _order(_ARM, True)
-    inputs = staged[size] if command["stage"] else _set_up(channel, workload, command)
+    inputs = staged if command["stage"] else _set_up(channel, workload, command)
     channel.send("phase", name="run")
     _order(_ARM)
     result = workload.module.run(inputs)

@@ -11,7 +11,7 @@ from typing import Any, Mapping
 
 from k2scale.worker.channel import Channel
 
-CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES")
+CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES", "AXES")
 FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
 _MODULE_NAME = "k2scale_workload"
 _PATH_VARIABLE = "_K2SCALE_WORKLOAD"

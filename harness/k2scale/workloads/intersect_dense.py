@@ -17,7 +17,7 @@ import torch
 from k2scale.graphs.arrays import Array, array_module, make_scores, require_int32, to_torch
 from k2scale.graphs.bundle import enter_by_bundle
 from k2scale.graphs.graph import FINAL_LABEL, Graph, count_shape_elements
-from k2scale.graphs.tiling import Tiling, fan, scramble_labels, tile
+from k2scale.graphs.tiling import DECODING_TILE, Tiling, scramble_labels, tile
 from k2scale.workloads import _adapter
 from k2scale.workloads._axes import grown
 from k2scale.workloads._checks import assert_count, leaving, require_at_least
@@ -33,7 +33,6 @@ VERSION = 1
 PRELOAD = ("torch", "k2")
 CHOICES = {"grow": ("batch", "frames", "states", "arcs", "tokens")}
 
-_PATTERN = fan(3)
 # Utterances are windows, a frame apart, on one stretch of output.
 _WINDOWS = 61
 _OUTPUT_BEAM = 8.0
@@ -71,7 +70,7 @@ def setup(
     if not pruned:
         require_int32(n.batch * n.graph_arcs, "arcs in the batch's graphs")
     xp = array_module(device)
-    source = Graph(tile(_PATTERN, Tiling(n.tiles, lead=0), xp).arcs)
+    source = Graph(tile(DECODING_TILE, Tiling(n.tiles, lead=0), xp).arcs)
     scramble_labels(source, n.tokens, xp)
     scores = make_scores((n.frames + min(n.batch, _WINDOWS) - 1, n.tokens + 1), seed=2, xp=xp)
     if grow == "frames":
@@ -99,7 +98,7 @@ def _dimensions(size: int, **options: Any) -> SimpleNamespace:
     other_states = 2 if n.arcs else 1
     n.tiles = max(1, n.states - other_states)
     n.states = n.tiles + other_states
-    n.graph_arcs = n.arcs + n.tiles * len(_PATTERN)
+    n.graph_arcs = n.arcs + n.tiles * len(DECODING_TILE)
     return n
 
 

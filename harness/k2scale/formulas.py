@@ -1,0 +1,116 @@
+"""Polynomials in a workload's axes: their values, and how they are written."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, List
+
+from k2scale.growth import first_reaching
+from k2scale.units import MAX_SIZE
+
+
+@dataclass(frozen=True)
+class Term:
+    factor: float
+    names: List[str]  # noqa: UP006 (the store's decoder reads this on Python 3.8)
+    """The axes that are multiplied. One may be `min(a, b)` or `max(a, b)`."""
+
+
+_Polynomial = dict[tuple[str, ...], float]
+_Choice = Callable[[Any, Any], Any]
+
+
+def evaluate(
+    terms: Sequence[Term], values: Mapping[str, Any], least: _Choice = min, most: _Choice = max
+) -> Any:
+    """`values` may be arrays, with numpy's `minimum` and `maximum`."""
+
+    def value_of(name: str) -> Any:
+        function, _, inner = name.rstrip(")").partition("(")
+        if not inner:
+            return values[name]
+        return (least if function == "min" else most)(*map(value_of, inner.split(", ")))
+
+    return sum(term.factor * math.prod(map(value_of, term.names)) for term in terms)
+
+
+def axes_of(terms: Sequence[Term]) -> list[str]:
+    names = (name.rstrip(")").rpartition("(")[2] for term in terms for name in term.names)
+    return list(dict.fromkeys(axis for name in names for axis in name.split(", ")))
+
+
+def largest_below(
+    value_at: Callable[[Mapping[str, int]], float],
+    limit: float,
+    values: Mapping[str, int],
+    axis: str,
+    smallest: int,
+) -> int | None:
+    """The most of one axis that keeps a value below `limit`: 0 if none does, None if all do."""
+
+    def along(amount: int) -> int:
+        # A third has no exact float, and must not round a whole number down.
+        return math.floor(value_at({**values, axis: amount}) + 1e-4)
+
+    start = max(1, values[axis] if along(values[axis]) < limit else smallest)
+    first = first_reaching(along, math.ceil(limit), start, MAX_SIZE)
+    return first and (first - 1 if first > start else 0)
+
+
+def describe(terms: Sequence[Term]) -> str:
+    """As a product where it is one: `2 × batch × (frames + 2) + 1`."""
+    return _as_sum({tuple(term.names): term.factor for term in terms if term.factor}) or "0"
+
+
+def describe_limit(limit: int) -> str:
+    return f"{limit:,}" if limit & (limit - 1) else f"2^{limit.bit_length() - 1}"
+
+
+def _as_sum(polynomial: _Polynomial) -> str:
+    text = ""
+    while polynomial:
+        number, factors, polynomial = _split(polynomial)
+        shown = f"{abs(number):,.0f}" if number == round(number) else f"{abs(number):,.3g}"
+        product = " × ".join([shown] * (shown != "1" or not factors) + factors)
+        text += f" {'-' if number < 0 else '+'} {product}"
+    return text[3:] if text.startswith(" +") else text.lstrip()
+
+
+def _split(polynomial: _Polynomial) -> tuple[float, list[str], _Polynomial]:
+    """A number and the factors of its leading product, and what is then left."""
+    leading = max(polynomial, key=len)
+    if not leading:
+        return polynomial[()], [], {}
+    uses = Counter(name for names in polynomial for name in set(names))
+    name = max(leading, key=uses.__getitem__)
+    quotient = {_without(names, name): c for names, c in polynomial.items() if name in names}
+    rest = {names: c for names, c in polynomial.items() if name not in names}
+    top = max(quotient, key=len)
+    shift = rest.get(top, 0) / quotient[top] if top else 0
+    shifted = {
+        names: rest.get(names, 0) - shift * quotient.get(names, 0) for names in {**rest, **quotient}
+    }
+    shifted = {names: c for names, c in shifted.items() if c}
+    if shift and shift == round(shift) and len(shifted) < len(rest):
+        name, rest = f"({name} {'-' if shift < 0 else '+'} {abs(shift):,.0f})", shifted
+    number, factors = _as_factors(quotient)
+    return number, [name, *factors], rest
+
+
+def _as_factors(polynomial: _Polynomial) -> tuple[float, list[str]]:
+    number, factors, rest = _split(polynomial)
+    if not rest:
+        return number, factors
+    common = 0
+    for each in polynomial.values():
+        common = math.gcd(common, int(each) if each == round(each) else 1)
+    common *= -1 if number < 0 else 1
+    return common, [f"({_as_sum({names: c / common for names, c in polynomial.items()})})"]
+
+
+def _without(names: tuple[str, ...], name: str) -> tuple[str, ...]:
+    place = names.index(name)
+    return names[:place] + names[place + 1 :]

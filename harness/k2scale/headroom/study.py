@@ -1,0 +1,77 @@
+"""Finds the laws of one workload on one build, and stores them."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import replace
+
+from k2scale import tracing
+from k2scale.errors import UnavailableError
+from k2scale.headroom.memory import measure_memory
+from k2scale.headroom.overflows import TooFewSamplesError, find_bounds
+from k2scale.headroom.space import Space
+from k2scale.records import Budget, Laws
+from k2scale.runner.catalog import describe_workload
+from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.prober import Prober
+from k2scale.tracing.libraries import library_patterns
+from k2scale.tracing.process import TracedHost, TracedProcess
+from k2scale.tracing.runs import open_traced
+from k2scale.units import MIB
+
+# Its runs are small whatever the question is, and so the laws serve every budget.
+_BUDGET = Budget(1536 * MIB, 120)
+# malloc gives a large block back as soon as it is freed, and keeps a smaller one unless told so.
+_AS_IF_LARGE = {"MALLOC_MMAP_THRESHOLD_": str(MIB // 4)}
+
+
+class Studies:
+    """They share one traced process. Closing this ends it."""
+
+    def __init__(self, build: Build, experiment: Experiment, libraries: tuple[str, ...]) -> None:
+        self._build, self._experiment, self._libraries = build, experiment, libraries
+        self._process: TracedProcess | None = None
+
+    def close(self) -> None:
+        if self._process:
+            self._process.close()
+
+    def run(self, space: Space, method: int) -> Laws:
+        began, progress = time.monotonic(), self._experiment.progress
+        options = {k: v for k, v in space.point.items() if k != space.size_name}
+        own = Experiment(self._experiment.workload, _BUDGET, {**space.fixed, **options})
+        with Prober(replace(self._build, env={**self._build.env, **_AS_IF_LARGE}), own) as prober:
+            smallest = space.find_smallest(prober)
+            first = space.prober_at(prober, smallest).probe(smallest[space.size_name])
+            if not first.workload_loaded:
+                raise UnavailableError(f"{self._build.info.label}: {first.evidence.summary}")
+            held = describe_workload(prober.workload, space.held)
+            laws = Laws(
+                replace(prober.conditions, workload=held), space.axes, smallest, method=method
+            )
+            laws = self._with_bounds(laws, space, own, prober)
+            memory = measure_memory(space, prober, smallest, laws.bounds, progress)
+        doubts = [
+            *laws.doubts,
+            *["Its memory follows no law that small probes could find."] * (not memory),
+        ]
+        laws = replace(laws, memory=memory, doubts=doubts, wall_seconds=time.monotonic() - began)
+        if self._experiment.store:
+            self._experiment.store.append(laws)
+        return laws
+
+    def _with_bounds(self, laws: Laws, space: Space, own: Experiment, plain: Prober) -> Laws:
+        build, workload, progress = self._build, plain.workload, self._experiment.progress
+        patterns = library_patterns(build, workload, self._libraries)
+        laws = replace(laws, added_libraries=sorted(self._libraries))
+        try:
+            progress.doing(f"Starting {build.info.label} under the tracer")
+            launcher = tracing.launcher(patterns, self._experiment)
+            self._process = self._process or TracedProcess(build, launcher, [workload])
+            host = TracedHost(self._process, workload, _BUDGET, patterns)
+            with open_traced(self._process, own, host) as prober:
+                bounds = find_bounds(space, prober, host, laws.smallest, progress)
+                read = prober.dependencies.record(host.opening, *host.transcripts)
+        except (TooFewSamplesError, UnavailableError) as error:
+            return replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
+        return replace(laws, bounds=bounds, dependencies=list(dict.fromkeys(read)))
