@@ -494,6 +494,35 @@ def standing_trace(traces: Sequence[Trace]) -> Trace | None:
 
 
 @dataclass(frozen=True)
+class InstructionCount:
+    """What the operation alone executed at one size, under the tracer."""
+
+    KIND: ClassVar[str] = "instructions"
+
+    conditions: Conditions
+    size: int
+    outcome: Outcome
+    instructions: int = 0
+    """0 unless the operation finished."""
+    summary: str = ""
+    blocks: int = 0
+    """The blocks of code that the set-up and the operation ran: what counting them costs."""
+    wall_seconds: float = 0.0
+    method: int = 0
+    dependencies: List[str] = field(default_factory=list)
+    id: str = field(default_factory=_new_id)
+    time: str = field(default_factory=now)
+
+    @property
+    def finished(self) -> bool:
+        return self.outcome is Outcome.OK
+
+    @property
+    def met_budget(self) -> bool:
+        return self.outcome.is_wall
+
+
+@dataclass(frozen=True)
 class Bound:
     """A site's law in all the axes of a workload, which must stay below `limit`."""
 
@@ -670,7 +699,7 @@ class Bisection:
     limits: Budget
     machine: Machine
     metric: str
-    """`limit`, `overflow`, `time` or `memory`."""
+    """`limit`, `overflow`, `time`, `memory` or `instructions`."""
     size: Optional[int]
     change: Optional[str]
     """`regression`, `fix`, or None for no difference."""
@@ -688,7 +717,7 @@ class Bisection:
     time: str = field(default_factory=now)
 
 
-Record = Union[Probe, Limit, Bisection, Trace, Laws]
+Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws]
 
 if not TYPE_CHECKING:
     __getattr__ = released_names(__name__)

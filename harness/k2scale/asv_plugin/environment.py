@@ -14,10 +14,10 @@ from asv.console import log
 from asv.environment import Environment
 
 import k2scale
-from k2scale.asv_plugin.overflow import predict_overflows
-from k2scale.asv_plugin.plan import Case, Overflow, SuitePlan
+from k2scale.asv_plugin.plan import Case, Count, Overflow, SuitePlan
 from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
 from k2scale.asv_plugin.settings import Settings
+from k2scale.asv_plugin.traced import run_tracer
 from k2scale.builds.process import search_path
 from k2scale.errors import UnavailableError
 from k2scale.runner.experiment import Build
@@ -38,7 +38,7 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
         self._requirements = dict.fromkeys(self._settings.sources.needs, "")
         self._current: tuple[str, Build] | None = None
         self._broken: set[str] = set()
-        self._overflows: list[Overflow] = []
+        self._traced: tuple[list[Overflow], list[Count]] = [], []
         super().__init__(conf, python, self._requirements, env_vars)
 
     @property
@@ -71,16 +71,16 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
             raise util.ProcessError(["k2scale", "provision", commit_hash[:8]], 3, "", "")
         self._set_commit_hash(commit_hash)
 
-    def trace(self, cases: Sequence[Case]) -> None:
-        """Predict these cases' overflows in the current build, for the benchmarks to report."""
+    def trace(self, traced: Sequence[Case], counted: Sequence[Case]) -> None:
+        """Find the current build's overflows and instructions, for the benchmarks to report."""
         assert self._current, "asv installs a commit before it runs anything"
         build, suite = self._current[1], self._settings.suite
-        self._overflows = predict_overflows(build, suite, cases, LogProgress()) if cases else []
+        self._traced = run_tracer(build, suite, traced, counted, LogProgress())
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
         assert self._current, "asv installs a commit before it runs anything"
         build = self._current[1]
-        plan = SuitePlan(self._settings.suite, build.info, dict(build.env), self._overflows)
+        plan = SuitePlan(self._settings.suite, build.info, dict(build.env), *self._traced)
         env = {
             **kwargs.pop("env", os.environ),
             **self._global_env_vars,

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import copy
 import logging
 import os
 import re
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +29,7 @@ from k2scale.growth import MEMORY_NOISE
 REFERENCE = "reference"
 """The machine name of the results that the checkout comes with."""
 
+_SAME_ON_ANY_PROCESSOR = re.compile(r"cpu\.\w+\.track_")
 _Entry = Callable[[Any, Namespace], Any]
 
 
@@ -40,6 +42,7 @@ def install_hooks() -> None:
     run.skip_benchmarks = _skip_but_keep_results
     run.get_existing_hashes = _own_hashes
     publish.Benchmarks = _WithResults
+    publish.iter_results = _in_series
     # The host names of CI runners and cluster nodes change from run to run.
     if name := os.environ.get("K2SCALE_MACHINE"):
         Machine.hardcoded_machine_name = re.sub(r"[^\w.-]", "_", name)
@@ -103,8 +106,10 @@ def _own_hashes(results: str) -> list[str]:
 
 
 def _run_benchmarks(benchmarks: Any, env: BuildEnvironment, *args: Any, **kwargs: Any) -> Any:
-    traced = filter(None, (each.get("traced_case") for each in benchmarks.values()))
-    env.trace([Case(**fields) for fields in traced])
+    def cases(key: str) -> list[Case]:
+        return [Case(**each[key]) for each in benchmarks.values() if key in each]
+
+    env.trace(cases("traced_case"), cases("counted_case"))
     results = runner.run_benchmarks(benchmarks, env, *args, **kwargs)
     for name in (name for name, each in benchmarks.items() if each.get("is_noisy")):
         _add_error_bars(results, name)
@@ -129,6 +134,19 @@ def _skip_but_keep_results(benchmarks: Any, env: Any, results: Any) -> Any:
     # The run still counts as failed. Error codes are not saved.
     results.errcode.update(dict.fromkeys(measured, 1))
     return results
+
+
+def _in_series(folder: str) -> Iterator[Any]:
+    """asv draws a line for each kind of hardware. Runners mix kinds, which only times show."""
+    for results in iter_results(folder):
+        steady = set(filter(_SAME_ON_ANY_PROCESSOR.match, results._results))
+        parts = {("cpu", "num_cpu"): steady, (): results._results.keys() - steady}
+        for ignored, names in parts.items():
+            part = copy.copy(results)
+            part._results = {name: results._results[name] for name in names}
+            kept = results.params.keys() - {"os", "ram"}
+            part._params = {key: "any" if key in ignored else results.params[key] for key in kept}
+            yield from [part] * bool(names)
 
 
 class _WithResults:

@@ -66,11 +66,23 @@ class Overflow:
 
 
 @dataclass(frozen=True)
+class Count:
+    """An answer of `track_instructions`, likewise."""
+
+    case: str
+    size: int
+    outcome: Outcome
+    summary: str
+    instructions: int = 0
+
+
+@dataclass(frozen=True)
 class SuitePlan:
     suite: Suite
     build: BuildInfo
     build_env: Dict[str, str]
     overflows: List[Overflow]
+    counts: List[Count]
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

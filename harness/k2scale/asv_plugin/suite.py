@@ -133,6 +133,11 @@ class _Measures:
         _require_ok(overflow.outcome, overflow.summary)
         return overflow.percent
 
+    def track_instructions(self, size: int) -> int:
+        (count,) = (c for c in self._plan.counts if (c.case, c.size) == (self._case.name, size))
+        _require_ok(count.outcome, count.summary)
+        return count.instructions
+
     def benchmarks(self, source: str = "") -> dict[str, Benchmark]:
         """The measures as methods for a class of asv's, with the attributes that it reads."""
         case, suite, workload = self._case, self._plan.suite, find_workload(self._case.workload)
@@ -164,6 +169,12 @@ class _Measures:
                 "version": f"{version} {search} timeout={suite.timeout_seconds:g}",
             },
         }
+        if self._device == "cpu":
+            attributes["track_instructions"] = {
+                **sized,
+                "unit": "instructions",
+                "counted_case": asdict(case),
+            }
         if case.real_size and self._device == "cpu":
             attributes["track_overflow"] = {
                 **common,

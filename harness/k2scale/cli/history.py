@@ -133,7 +133,7 @@ def bisect(
     paths: _Paths = None,
     as_json: Json = False,
 ) -> None:
-    """Find the release or commit that changed a limit, the time or the memory."""
+    """Find the release or commit that changed a limit, the time, the memory or the instructions."""
     with ConsoleProgress() as progress:
         result = api.bisect(
             workload,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -16,6 +15,7 @@ from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import this_machine
 from k2scale.runner.prober import Prober
 from k2scale.runner.reuse import Dependencies
+from k2scale.tracing import open_tracer
 from k2scale.tracing.runs import METHOD
 
 FITS, UNKNOWN = "fits", "unknown"
@@ -150,9 +150,8 @@ def _laws(
     libraries: tuple[str, ...],
 ) -> Iterator[tuple[str, Laws]]:
     store = None if experiment.fresh else experiment.store
-    stored = store.read(Laws, containing=f'"kind":"{Laws.KIND}"') if store else []
-    with contextlib.ExitStack() as stack:
-        studies = None
+    stored = store.read(Laws, containing=build.info.key) if store else []
+    with open_tracer(build, [experiment], libraries) as process:
         for key, space in {repr(each.held): each for each in reversed(spaces)}.items():
             held, inputs = (
                 describe_workload(workload, space.held),
@@ -169,7 +168,5 @@ def _laws(
                 # Only now, as it imports scipy.
                 from k2scale.headroom.study import Studies
 
-                studies = studies or Studies(build, experiment, libraries)
-                stack.callback(studies.close)
-                laws = studies.run(space, METHOD)
+                laws = Studies(process, experiment, libraries).run(space, METHOD)
             yield key, laws

@@ -5,14 +5,13 @@ from __future__ import annotations
 import time
 from dataclasses import replace
 
-from k2scale import tracing
 from k2scale.errors import UnavailableError
 from k2scale.headroom.memory import measure_memory
 from k2scale.headroom.overflows import TooFewSamplesError, find_bounds
 from k2scale.headroom.space import Space
 from k2scale.records import Budget, Laws
 from k2scale.runner.catalog import describe_workload
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
@@ -26,15 +25,13 @@ _AS_IF_LARGE = {"MALLOC_MMAP_THRESHOLD_": str(MIB // 4)}
 
 
 class Studies:
-    """They share one traced process. Closing this ends it."""
+    """They share one traced process."""
 
-    def __init__(self, build: Build, experiment: Experiment, libraries: tuple[str, ...]) -> None:
-        self._build, self._experiment, self._libraries = build, experiment, libraries
-        self._process: TracedProcess | None = None
-
-    def close(self) -> None:
-        if self._process:
-            self._process.close()
+    def __init__(
+        self, process: TracedProcess, experiment: Experiment, libraries: tuple[str, ...]
+    ) -> None:
+        self._process, self._build = process, process.build
+        self._experiment, self._libraries = experiment, libraries
 
     def run(self, space: Space, method: int) -> Laws:
         began, progress = time.monotonic(), self._experiment.progress
@@ -66,8 +63,6 @@ class Studies:
         laws = replace(laws, added_libraries=sorted(self._libraries))
         try:
             progress.doing(f"Starting {build.info.label} under the tracer")
-            launcher = tracing.launcher(patterns, self._experiment)
-            self._process = self._process or TracedProcess(build, launcher, [workload])
             host = TracedHost(self._process, workload, _BUDGET, patterns)
             with open_traced(self._process, own, host) as prober:
                 bounds = find_bounds(space, prober, host, laws.smallest, progress)

@@ -15,6 +15,7 @@ class Metric(str, Enum):
     OVERFLOW = "overflow"
     TIME = "time"
     MEMORY = "memory"
+    INSTRUCTIONS = "instructions"
 
     @classmethod
     def _missing_(cls, value: object) -> None:

@@ -1,4 +1,4 @@
-"""`bisect`: which release or commit changed a limit, the time or the memory."""
+"""`bisect`: which release or commit changed a limit or a cost."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from k2scale.history import DEFAULT_MIN_EFFECT, Metric
 from k2scale.history.compare import describe_other_changes
 from k2scale.history.costs import MEMORY, TIME, bisect_cost, check_min_effect
 from k2scale.history.failures import bisect_failure, weigh_failure
+from k2scale.history.instructions import bisect_instructions
 from k2scale.history.overflows import bisect_overflow
 from k2scale.history.span import Blame, Span, try_out
 from k2scale.records import Bisection, BisectionStep, Conditions
@@ -109,12 +110,14 @@ def _search(span: Span, request: BisectRequest, further: bool = False) -> Blame:
         return bisect_failure(span, *sizes, further)
     if request.metric is Metric.OVERFLOW:
         return bisect_overflow(span, request.libraries)
+    if request.metric is Metric.INSTRUCTIONS:
+        return bisect_instructions(span, request.min_effect, *sizes)
     cost = TIME if request.metric is Metric.TIME else MEMORY
     return bisect_cost(span, cost, request.min_effect, *sizes)
 
 
 def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
-    """The first step that was found and, for a limit, those on either side. The largest first."""
+    """The first step and, where the metric is exact, those on either side. The largest first."""
     found = [first] if first.step else []
     step = first.step or first.excused
     if not step or request.size or request.metric in (Metric.TIME, Metric.MEMORY):
@@ -139,7 +142,7 @@ def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
 
 def _follow_merges(history: History, blame: Blame, request: BisectRequest, is_fix: bool) -> Blame:
     """Where a step is a merge, the step inside the branch that it brought."""
-    if request.metric is not Metric.OVERFLOW:
+    if request.metric not in (Metric.OVERFLOW, Metric.INSTRUCTIONS):
         request = replace(request, size=blame.size, smallest=None, largest=None)
     while (step := blame.step) and len(step) == 2:
         good, bad = step.candidates

@@ -18,6 +18,7 @@ class Kind(str, Enum):
     PREDICTED_LIMIT = "predicted-limit"
     MEMORY = "memory"
     TIME = "time"
+    INSTRUCTIONS = "instructions"
 
     @property
     def is_limit(self) -> bool:
@@ -39,7 +40,7 @@ class Change:
     outcome: Optional[Outcome] = None
     function: Optional[str] = None
     ratio: Optional[float] = None
-    """The later build's time or memory over the earlier one's."""
+    """The later build's time, memory or instructions over the earlier one's."""
     onset: Optional[Onset] = None
     """The worse build's failure."""
     counterpart: Optional[Onset] = None
@@ -52,6 +53,12 @@ class Change:
     largest_ok_before: Optional[int] = None
     largest_ok: Optional[int] = None
     """These four place it in the history that `watch` follows."""
+    steeper: bool = False
+    """The instructions grow more steeply with the size, whatever their ratio at this one."""
+
+    @property
+    def is_rise(self) -> bool:
+        return self.steeper or (self.ratio or 0) > 1
 
     @property
     def base(self) -> str:

@@ -101,12 +101,8 @@ def measure_costs(
     # One process can be slower than its twin, so the change must show in new ones too.
     with openers[0]() as base, openers[1]() as head:
         again = _measure_time(base, head, size, min_effect)
-    agrees = not isinstance(again, Change) or is_rise(again) == is_rise(time)
+    agrees = not isinstance(again, Change) or again.is_rise == time.is_rise
     return memory, again if agrees else "its time changes between processes."
-
-
-def is_rise(change: Change) -> bool:
-    return (change.ratio or 0) > 1
 
 
 def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) -> Finding:

@@ -90,7 +90,7 @@ def compare_builds(
             raise UnavailableError(
                 f"The head ({head.info.label}) cannot run a workload that the base runs: {error}"
             ) from error
-        found.extend(compare_sides(old, new, rules))
+        found.extend(compare_sides(old, new, searcher))
         found.searches.append((old.limit, new.limit))
     if not any(limit.largest_ok for pair in found.searches for limit in pair):
         reason = found.searches[0][0].summary if found.searches else found.notes[-1]

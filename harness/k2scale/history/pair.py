@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,15 +19,18 @@ from k2scale.history.compare import (
     is_accepted,
     is_worse,
 )
-from k2scale.history.costs import check_min_effect, is_rise, measure_costs
+from k2scale.history.costs import Finding, check_min_effect, measure_costs
+from k2scale.history.instructions import climb, compare_instructions
 from k2scale.history.span import try_out
 from k2scale.limits.confirm import probe_sites
 from k2scale.limits.find import find_limit
 from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
+from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
+from k2scale.tracing.counts import InstructionCounter
 
 
 @dataclass(frozen=True)
@@ -90,11 +94,12 @@ class Side:
 
 
 class Searcher:
-    """Traces each build once, for all workloads: most of a trace's time is its process's start."""
+    """Traces and counts a build once, for all workloads: most of that is its process's start."""
 
     def __init__(self, experiments: Sequence[Experiment], rules: Rules) -> None:
         self._experiments, self.rules = experiments, rules
         self._traces: dict[str, list[Trace | str]] = {}
+        self._counters: dict[str, list[InstructionCounter]] = {}
 
     def search(
         self,
@@ -113,11 +118,38 @@ class Searcher:
         untraced = trace and f"{limit.conditions.workload.label} on {build.info.label}: {trace}"
         return Side(lambda: build, experiment, limit, first, None, untraced)
 
+    def compare_instructions(self, base: Side, head: Side, largest: int) -> Finding:
+        if not self.rules.trace or head.experiment.device != "cpu":
+            return None
+        place = self._experiments.index(head.experiment)
+        old, new = (self._counters_of(each.provision())[place] for each in (base, head))
+        try:
+            with old.process, new.process:
+                return compare_instructions(
+                    old, new, head.limit.smallest, largest, self.rules.min_effect
+                )
+        except UnavailableError as error:
+            return f"its instructions were not counted. {error}"
+
     def _trace(self, build: Build, experiment: Experiment) -> Trace | str:
         if build.info.key not in self._traces:
-            traces = tracing.try_tracing(build, self._experiments, self.rules.libraries)
+            counters, rules = self._counters_of(build), self.rules
+            with counters[0].process as process:
+                traces = tracing.try_tracing(build, self._experiments, rules.libraries, process)
+                for each, counter in zip(self._experiments, counters, strict=True):
+                    smallest = max(rules.smallest or 1, find_workload(each.workload).smallest)
+                    if each.device == "cpu":
+                        with contextlib.suppress(UnavailableError):
+                            climb(counter, smallest, rules.largest)
             self._traces[build.info.key] = traces
         return self._traces[build.info.key][self._experiments.index(experiment)]
+
+    def _counters_of(self, build: Build) -> list[InstructionCounter]:
+        if build.info.key not in self._counters:
+            process = tracing.open_tracer(build, self._experiments, self.rules.libraries)
+            counters = [InstructionCounter(process, each) for each in self._experiments]
+            self._counters[build.info.key] = counters
+        return self._counters[build.info.key]
 
 
 def refuse_if_untraced(found: Changes) -> None:
@@ -139,28 +171,32 @@ def compare_limits(base: Side, head: Side, accept: Collection[str] = ()) -> Chan
     )
 
 
-def compare_sides(base: Side, head: Side, rules: Rules) -> Changes:
-    """Limits, memory and time."""
+def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
+    """Limits, instructions, memory and time."""
+    rules = searcher.rules
     found = compare_limits(base, head, rules.accept)
     reasons = [each.untraced for each in (base, head) if each.untraced]
     found.notes += (f"Predicted limits were not compared. {reason}" for reason in reasons)
-    found.notes += ["Predicted limits were not compared, for --no-trace."] * (not rules.trace)
+    found.notes += ["Predicted limits and instructions were not compared, for --no-trace."] * (
+        not rules.trace
+    )
     found.untraced += reasons if base.trace or head.trace else ()
     label = head.limit.conditions.workload.label
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
     try:
         base.provision()
     except UnavailableError as error:
-        found.notes.append(f"{label}: memory and time were not compared. {error}")
+        found.notes.append(f"{label}: no cost was compared. {error}")
         return found
     if not largest:
         found.notes.append(f"{label}: no size passes on both, so no cost was compared.")
         return found
     head.experiment.progress.doing(f"Comparing the memory and time of {label}")
     openers = base.open_quiet_prober, head.open_quiet_prober
-    for cost in measure_costs(openers, head.limit.smallest, largest, rules.min_effect):
+    costs = measure_costs(openers, head.limit.smallest, largest, rules.min_effect)
+    for cost in (searcher.compare_instructions(base, head, largest), *costs):
         if isinstance(cost, Change):
-            (found.regressions if is_rise(cost) else found.improvements).append(cost)
+            (found.regressions if cost.is_rise else found.improvements).append(cost)
         elif cost:
             found.notes.append(f"{label}: {cost}")
     return found

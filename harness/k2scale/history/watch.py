@@ -21,8 +21,9 @@ from k2scale.history.compare import describe_other_changes
 from k2scale.history.pair import Rules, Searcher, Side, compare_limits, compare_sides
 from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
+from k2scale.limits.standing import gather
 from k2scale.progress import Progress
-from k2scale.records import Limit, Probe, Revision, Trace, standing_trace
+from k2scale.records import Limit, Outcome, Revision
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import same_experiment
 from k2scale.store import Store
@@ -214,7 +215,7 @@ class _Series:
     ) -> tuple[list[Change], bool]:
         """The regressions, and whether a limit has moved either way since the anchor."""
         rules = self.searcher.rules
-        seen = compare_sides(old, new, rules)
+        seen = compare_sides(old, new, self.searcher)
         between = partial(_placed, good=baseline.revision, old=old, bad=bad, new=new)
         found = list(map(between, seen.regressions))
         others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
@@ -259,19 +260,18 @@ class _Series:
         limit = next(iter(self.store.read(Limit, containing=baseline.limit_id)), None)
         if limit is None:
             return None
-        conditions = limit.conditions
-        probes = self.store.about(Probe, conditions)
-        first = next((each for each in reversed(probes) if each.size == limit.smallest), None)
-        trace = standing_trace(self.store.about(Trace, conditions))
+        records = self.store.records(containing=limit.conditions.build.key)
+        known = gather(records)[limit.conditions.subject]
+        first = next((each for each in reversed(known.probes) if each.size == limit.smallest), None)
         provision = partial(self.builds.provision, baseline.revision)
-        return Side(provision, self.experiment, limit, first, trace)
+        return Side(provision, self.experiment, limit, first, known.trace)
 
     def _search_again(self, baseline: Baseline, stored: Side | None, new: Side) -> Side | None:
         """A baseline under today's conditions: as stored, if they hold. None if it is gone."""
         if (
             stored
             and baseline.environment == self.builds.environment
-            and _differ_only_in_build(stored.limit, new.limit)
+            and _holds_for(stored.limit, new.limit)
             and (not new.trace or (stored.trace and stored.trace.manner == new.trace.manner))
         ):
             return stored
@@ -290,10 +290,13 @@ class _Series:
             self.experiment.progress.note(f"{revision.version} is skipped: {reason}")
 
 
-def _differ_only_in_build(old: Limit, new: Limit) -> bool:
+def _holds_for(old: Limit, new: Limit) -> bool:
+    """Of all limits, only one of time depends on the processor, and runners mix processors."""
+    is_timed = any(each.outcome is Outcome.TIMEOUT for each in (*old.onsets, *new.onsets))
+    was, now = old.conditions, new.conditions
+    machine = now.machine if is_timed or now.machine.gpu != was.machine.gpu else was.machine
     same_range = (old.smallest, old.largest) == (new.smallest, new.largest)
-    as_if_old = replace(new.conditions, build=old.conditions.build)
-    return same_range and same_experiment(old.conditions, as_if_old)
+    return same_range and same_experiment(was, replace(now, build=was.build, machine=machine))
 
 
 def _placed(change: Change, good: Revision, old: Side, bad: Revision, new: Side) -> Change:

@@ -252,12 +252,15 @@ def _entry(row: Row, change: Change, worse: Column, better: Column) -> Entry:
     )
 
 
+_COSTLIER = {"time": "is slower", "memory": "takes more memory", "instructions": "does more work"}
+
+
 def _bisected(bisection: Bisection, name_machine: bool) -> Entry | None:
     if bisection.change not in (REGRESSION, FIX) or not bisection.good or not bisection.bad:
         return None
     good, bad = (_revision(bisection.package, each) for each in (bisection.good, bisection.bad))
     outcome = bisection.bad_outcome or Outcome.OK
-    deed = {"time": "is slower", "memory": "takes more memory"}.get(bisection.metric)
+    deed = _COSTLIER.get(bisection.metric)
     verb = words.VERBS.get(
         outcome, "is predicted to overflow" if bisection.metric == Metric.OVERFLOW else "fails"
     )

@@ -49,7 +49,7 @@ class Store:
 
     def read(self, kind: type[R], containing: str = "") -> list[R]:
         """The records of one kind, oldest first. Lines without `containing` are passed over."""
-        return _oldest_first(kind, self.records(containing))
+        return _oldest_first(kind, self._records_in(self._paths(), containing.encode(), kind.KIND))
 
     def about(self, kind: type[R], conditions: Conditions) -> list[R]:
         """The records of one build, workload, device and machine, under any budget, oldest first.
@@ -57,7 +57,7 @@ class Store:
         Those of the first release, and those in a renamed file, are found only by `read`.
         """
         paths = self._paths(f"{_subject(conditions)}.jsonl")
-        return _oldest_first(kind, self._records_in(paths, b""))
+        return _oldest_first(kind, self._records_in(paths, b"", kind.KIND))
 
     def records(self, containing: str = "") -> Iterator[Record]:
         """Every record once, in no fixed order. A torn one is skipped with a warning."""
@@ -117,15 +117,17 @@ class Store:
         ]
         return [f"{folder}/{name}" for name, folder in sorted(found)]
 
-    def _records_in(self, paths: Iterable[str], wanted: bytes) -> Iterator[Record]:
+    def _records_in(self, paths: Iterable[str], wanted: bytes, kind: str = "") -> Iterator[Record]:
         seen: set[str] = set()
-        own_format = b'{"format":%d,' % FORMAT
+        own_format = b'{"format":%d,"kind":"' % FORMAT
+        own_kind = own_format + kind.encode()
         for path in filter(Path.is_file, map(Path, paths)):
             with path.open("rb") as file:
                 for number, line in enumerate(file, 1):
                     is_whole = line.startswith(own_format) and line.endswith(b"}\n")
                     # Any other line is read though unwanted: it may be torn, or newer.
-                    if line.isspace() or (is_whole and wanted not in line):
+                    is_wanted = line.startswith(own_kind) and wanted in line
+                    if line.isspace() or (is_whole and not is_wanted):
                         continue
                     record = self._decode(line, path, number)
                     if record and wanted in line and record.id not in seen:

@@ -10,11 +10,11 @@ import typing
 from enum import Enum
 from typing import Any, Callable, TypeVar, Union
 
-from k2scale.records import Bisection, Laws, Limit, Probe, Record, Trace
+from k2scale.records import Bisection, InstructionCount, Laws, Limit, Probe, Record, Trace
 
 FORMAT = 1
 KINDS: dict[str, type[Record]] = {
-    kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace, Laws)
+    kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace, InstructionCount, Laws)
 }
 
 T = TypeVar("T")

@@ -11,7 +11,7 @@ from typing import Any, Callable, Mapping, Sequence
 import pandas as pd
 
 from k2scale.errors import unknown
-from k2scale.records import Bisection, Limit, Outcome, Probe, Trace, limiting
+from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Trace, limiting
 from k2scale.store import existing_store
 from k2scale.store.codec import KINDS, to_json
 
@@ -133,6 +133,13 @@ COLUMNS: dict[str, list[Field]] = {
         _first_failure_field("fails_in", TEXT, "function"),
         _records_field("sites"),
         _field("wall_seconds", REAL),
+        _field("summary", TEXT),
+        *_IDENTITY,
+    ],
+    InstructionCount.KIND: [
+        *CONDITIONS,
+        *(_field(name, INTEGER) for name in ("size", "instructions")),
+        _field("outcome", TEXT, "outcome.value"),
         _field("summary", TEXT),
         *_IDENTITY,
     ],

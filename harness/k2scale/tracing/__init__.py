@@ -10,33 +10,46 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 import sys
+from functools import partial
 from typing import Generator, Iterator, Sequence
 
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, own_errors
-from k2scale.records import Conditions, Outcome, Trace, standing_trace
-from k2scale.runner.catalog import convert_options, describe_workload, find_workload
+from k2scale.progress import Progress
+from k2scale.records import Outcome, Trace, standing_trace
+from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.machine import this_machine
-from k2scale.runner.reuse import Dependencies
 from k2scale.runner.transcript import anonymize
 from k2scale.tracing.libraries import library_patterns, may_run_compiled_code
 from k2scale.tracing.process import TracedProcess
-from k2scale.tracing.runs import METHOD, run_trace
+from k2scale.tracing.runs import METHOD, reusable, run_trace
 from k2scale.tracing.sites import share_of_range
 
-__all__ = ["each_trace", "launcher", "share_of_range", "stored_trace", "try_tracing"]
+__all__ = ["each_trace", "open_tracer", "share_of_range", "stored_trace", "try_tracing"]
+
+
+def open_tracer(
+    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+) -> TracedProcess:
+    """One process for all these experiments. A wrong --library raises at once."""
+    workloads = [find_workload(each.workload) for each in experiments]
+    patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
+    progress = experiments[0].progress if experiments else Progress()
+    return TracedProcess(build, partial(_launcher, sorted(patterns), progress), workloads)
 
 
 def each_trace(
-    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str] = (),
+    process: TracedProcess | None = None,
 ) -> Iterator[tuple[Experiment, Trace]]:
-    """Stored traces, and the rest from one traced process.
+    """Stored traces, and the rest from one traced process. One that is given stays open.
 
     A workload that cannot be loaded is refused after the others. Raises UnavailableError where
     there is no tracer.
     """
     refusals = []
-    with contextlib.closing(_attempts(build, experiments, libraries)) as attempts:
+    with contextlib.closing(_attempts(build, experiments, libraries, process)) as attempts:
         for experiment, found in zip(experiments, attempts):
             if isinstance(found, Trace):
                 yield experiment, found
@@ -49,13 +62,16 @@ def each_trace(
 
 
 def try_tracing(
-    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str] = (),
+    process: TracedProcess | None = None,
 ) -> list[Trace | str]:
     """For each experiment a good trace, or why there is none. Plain Python needs no reason."""
     workloads = [find_workload(each.workload) for each in experiments]
     is_wanted = [may_run_compiled_code(build, each, libraries) for each in workloads]
     wanted = [each for each, keep in zip(experiments, is_wanted) if keep]
-    attempts = iter(list(_attempts(build, wanted, libraries)))
+    attempts = iter(list(_attempts(build, wanted, libraries, process)))
 
     def outcome(found: Trace | K2ScaleError) -> Trace | str:
         if isinstance(found, Trace):
@@ -69,54 +85,27 @@ def stored_trace(
     build: Build, experiment: Experiment, libraries: Sequence[str] = ()
 ) -> Trace | None:
     """A stored trace that may be reused, if any. It starts no process."""
-    store, workload = experiment.store, find_workload(experiment.workload)
-    if store is None or experiment.fresh:
-        return None
-    try:
-        options = convert_options(workload, experiment.options)
-    except BadInputError:  # The loaded file may yet know the option.
-        return None
-    asked, machine = describe_workload(workload, options), this_machine()
-    dependencies = Dependencies(build, workload, options)
-
-    def stands(trace: Trace) -> bool:
-        was, known = trace.conditions, trace.conditions.workload
-        return (
-            (was.build.key, was.device, was.machine.id)
-            == (build.info.key, experiment.device, machine.id)
-            and (known.name, known.files) == (asked.name, asked.files)
-            and all(known.options.get(key) == asked.options[key] for key in options)
-            and set(known.changed) <= set(options)
-            and (trace.method, trace.added_libraries) == (METHOD, sorted(libraries))
-            and (not trace.met_budget or was.limits == experiment.limits)
-            and dependencies.unchanged(trace.dependencies)
-        )
-
-    if workload.states_its_options:
-        conditions = Conditions(build.info, asked, experiment.device, experiment.limits, machine)
-        traces = store.about(Trace, conditions)
-    else:  # Defaults that the file computes are unknown until it is loaded.
-        traces = store.read(Trace, containing=f'"kind":"{Trace.KIND}"')
-    usable = list(filter(stands, traces))
+    usable = [
+        each
+        for each in reusable(Trace, build, experiment)
+        if (each.method, each.added_libraries) == (METHOD, sorted(libraries))
+    ]
     return standing_trace(usable) or next(reversed(usable), None)
 
 
 def _attempts(
-    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str]
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str],
+    shared: TracedProcess | None,
 ) -> Generator[Trace | K2ScaleError, None, None]:
     """A wrong --library or store raises at once, as that is the user's to mend."""
     stored = [stored_trace(build, each, libraries) for each in experiments]
     missing = [each for each, trace in zip(experiments, stored) if not trace]
-    workloads = [find_workload(each.workload) for each in missing]
-    patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
     for store in filter(None, (each.store for each in missing)):
         store.prepare()
-    try:
-        command = launcher(sorted(patterns), missing[0]) if missing else []
-    except UnavailableError as error:
-        yield from (trace or error for trace in stored)
-        return
-    with contextlib.closing(TracedProcess(build, command, workloads)) as process:
+    with contextlib.ExitStack() as stack:
+        process = shared or stack.enter_context(open_tracer(build, missing, libraries))
         for experiment, trace in zip(experiments, stored):
             try:
                 with own_errors():
@@ -126,7 +115,7 @@ def _attempts(
             yield found
 
 
-def launcher(patterns: Sequence[str], experiment: Experiment) -> list[str]:
+def _launcher(patterns: Sequence[str], progress: Progress) -> list[str]:
     # A bare checkout, or a build's own Python, cannot install valgrind.
     if not importlib.util.find_spec("rattler"):
         raise UnavailableError(
@@ -135,4 +124,4 @@ def launcher(patterns: Sequence[str], experiment: Experiment) -> list[str]:
     from k2scale.tracing.toolchain import tracer_command
 
     with own_errors():
-        return tracer_command(patterns, experiment.progress)
+        return tracer_command(patterns, progress)

@@ -13,7 +13,7 @@ from typing import Iterator, NamedTuple, Sequence
 
 from k2scale.symbols import short_name
 
-_HEAD, _ROW = struct.Struct("2q"), struct.Struct("4q")
+_HEAD, _ROW = struct.Struct("3q"), struct.Struct("4q")
 _CODE_FIELDS = 5
 _function_name = functools.lru_cache(maxsize=2**14)(functools.partial(short_name, templates=True))
 
@@ -88,6 +88,8 @@ class Report(NamedTuple):
     ranges: dict[int, tuple[int, ...]]
     """By key: the lowest value, the highest, and what it was compared with, or 0."""
     new_points: list[Point]
+    instructions: int
+    """Those of the run alone, in a process that counts them."""
 
 
 class Cue(NamedTuple):
@@ -148,7 +150,7 @@ class Exchange:
         data = self._answer()
         if not data:
             return None
-        blocks, rows = _HEAD.unpack_from(data)
+        blocks, rows, instructions = _HEAD.unpack_from(data)
         end = _HEAD.size + rows * _ROW.size
         ranges = {row[0]: row[1:] for row in _ROW.iter_unpack(data[_HEAD.size : end])}
         points = [
@@ -157,7 +159,7 @@ class Exchange:
                 *[_fields(data[end:])] * (5 + _CODE_FIELDS)
             )
         ]
-        return Report(blocks, ranges, points)
+        return Report(blocks, ranges, points, instructions)
 
     def read_log(self) -> Log:
         log, fields = Log(), _fields(self._answer())

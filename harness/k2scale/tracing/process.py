@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Protocol, Sequence
+from typing import Any, Callable, Protocol, Sequence
 
 from k2scale.errors import UnavailableError
 from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe
@@ -23,6 +23,8 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONHASHSEED": "0",
+    # Or memset would use one instruction that valgrind repeats, and counts, for each byte.
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-ERMS",
 }
 _IMPORT_SECONDS = 1800.0
 # A run has hung once it has taken this long, and this many times the slowest one before it.
@@ -44,20 +46,36 @@ class TracedProcess:
     """Started on first use, with the imports of all its workloads: they are most of its cost."""
 
     def __init__(
-        self, build: Build, launcher: Sequence[str], workloads: Sequence[Declaration]
+        self, build: Build, launcher: Callable[[], Sequence[str]], workloads: Sequence[Declaration]
     ) -> None:
         self.build = build
         self.opening = Transcript()
         self._launcher, self._workloads = launcher, workloads
         self._connection: Connection | None = None
-        self.file = Exchange()
+        self._obstacle: UnavailableError | None = None
+
+    def __enter__(self) -> TracedProcess:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
 
     def start(self) -> None:
-        if self._connection and self._connection.alive:
-            return
-        self._hang_up()
+        """Raises UnavailableError, and from then on at once."""
+        if not (self._obstacle or (self._connection and self._connection.alive)):
+            self.close()
+            try:
+                self._launch()
+            except UnavailableError as error:
+                self._obstacle = error
+        if self._obstacle:
+            raise self._obstacle
+
+    def _launch(self) -> None:
         build = replace(self.build, env={**self.build.env, **_ENVIRONMENT})
-        self._connection = Connection(build, [*self._launcher, f"--exchange={self.file.path}"])
+        command = self._launcher()
+        self.file = Exchange()
+        self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
         opening = {
             "path": "",
             "source": "",
@@ -84,27 +102,30 @@ class TracedProcess:
         return self._connection.exchange(command, until, memory_bytes, seconds, sleep_seconds)
 
     def close(self) -> None:
-        self._hang_up()
-        self.file.close()
-
-    def _hang_up(self) -> None:
+        """It starts again if it is needed again."""
         connection, self._connection = self._connection, None
         if connection:
             connection.close()
+            self.file.close()
 
 
 class TracedHost(WorkerHost):
     """Makes a Prober's probes traced runs or rehearsals. They share a fork, until a run fails."""
 
     def __init__(
-        self, process: TracedProcess, workload: Declaration, limits: Budget, patterns: Sequence[str]
+        self,
+        process: TracedProcess,
+        workload: Declaration,
+        limits: Budget,
+        patterns: Sequence[str] | None,
     ) -> None:
+        """With no `patterns` it keeps no ranges, and counts instructions instead."""
         super().__init__(process.build, workload, "cpu", limits)
         self.transcripts: list[Transcript] = []
         """Those that tell what the workload has read."""
         self.points: dict[int, Point] = {}
         """By key, in the order in which they first ran."""
-        self._process, self._patterns = process, patterns
+        self._process, self._patterns, self._counting = process, patterns or (), patterns is None
         self._script: Script | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
@@ -141,6 +162,7 @@ class TracedHost(WorkerHost):
         command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
         # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
         arms_set_up = self._script and any(cue.of_set_up for cue in self._script.cues)
+        command["count"] = self._counting
         command["stage"] = self._is_cheap and not arms_set_up
         seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._script and self._process.file.read_log().overdue:

@@ -6,16 +6,16 @@ import re
 import time
 from dataclasses import replace
 from pathlib import PurePath
-from typing import Iterator, Sequence
+from typing import Iterator, Sequence, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.progress import Progress
-from k2scale.records import Guard, Outcome, Probe, Site, Trace
+from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
 from k2scale.runner.declaration import Declaration
-from k2scale.runner.experiment import Experiment
+from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
-from k2scale.runner.reuse import was_disturbed
+from k2scale.runner.reuse import Dependencies, was_disturbed
 from k2scale.tracing.fits import Turn
 from k2scale.tracing.ladder import FEWEST_SIZES
 from k2scale.tracing.libraries import library_patterns
@@ -23,6 +23,8 @@ from k2scale.tracing.process import TracedHost, TracedProcess
 from k2scale.tracing.rehearsals import Rehearser
 from k2scale.tracing.sites import find_cohorts
 from k2scale.tracing.survey import Survey
+
+R = TypeVar("R", Trace, InstructionCount)
 
 METHOD = 5
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
@@ -67,6 +69,32 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     return trace
 
 
+def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
+    """Stored results that stand, oldest first. Under valgrind, every machine gives the same."""
+    store, workload = experiment.store, find_workload(experiment.workload)
+    if store is None or experiment.fresh:
+        return []
+    try:
+        options = convert_options(workload, experiment.options)
+    except BadInputError:  # The loaded file may yet know the option.
+        return []
+    asked = describe_workload(workload, options)
+    dependencies = Dependencies(build, workload, options)
+
+    def stands(record: R) -> bool:
+        was, known = record.conditions, record.conditions.workload
+        return (
+            (was.build.key, was.device) == (build.info.key, experiment.device)
+            and (known.name, known.files) == (asked.name, asked.files)
+            and all(known.options.get(key) == asked.options[key] for key in options)
+            and set(known.changed) <= set(options)
+            and (not record.met_budget or was.limits == experiment.limits)
+            and dependencies.unchanged(record.dependencies)
+        )
+
+    return list(filter(stands, store.read(kind, containing=build.info.key)))
+
+
 def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
     try:
         return Prober(process.build, experiment, host)
@@ -96,9 +124,9 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     runs, failure, remarks = survey.runs, survey.failure, ""
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
     if failure and _lacks_instruction(failure):
-        trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=_failure_words(failure))
+        trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=failure_words(failure))
     elif failure and len(runs) < FEWEST_SIZES:
-        trace = replace(trace, outcome=failure.outcome, summary=_failure_words(failure))
+        trace = replace(trace, outcome=failure.outcome, summary=failure_words(failure))
         if not failure.operation_ran:
             return trace
     else:
@@ -114,7 +142,7 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     libraries = sorted({PurePath(path).name for path in {each.code.path for each in ran} if path})
     trace = replace(trace, traced_sizes=sorted(survey.costs), libraries=libraries)
     if trace.outcome is Outcome.OK:
-        sentences = _findings(trace), _failure_words(survey.failure), remarks
+        sentences = _findings(trace), failure_words(survey.failure), remarks
         trace = replace(trace, summary=" ".join(filter(None, sentences)))
     if failure and was_disturbed(failure):
         return trace
@@ -159,7 +187,7 @@ def _findings(trace: Trace) -> str:
     return f"No narrow integer grew in {where}, at {sizes}. --library traces another library."
 
 
-def _failure_words(failure: Probe | None) -> str:
+def failure_words(failure: Probe | None) -> str:
     if failure is None:
         return ""
     if failure.outcome is Outcome.UNSUPPORTED:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import gc
 import mmap
 import os
 import sys
@@ -18,7 +19,8 @@ from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
-_INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE = range(0x6B320007, 0x6B32000B)
+_INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT = range(0x6B320007, 0x6B32000C)
+_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
 
@@ -62,9 +64,15 @@ def _set_up(channel: Channel, workload: Workload, command: dict[str, Any]) -> An
 
 
 def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
+    if command["count"]:
+        _order(_COUNT)
+        # Left to itself, malloc moves this threshold, so that a count would depend on earlier runs.
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
     _order(_SET_UP)
     inputs = _set_up(channel, workload, command)
     channel.send("phase", name="run")
+    if command["count"]:
+        gc.collect()  # Or the operation might pay for the set-up's garbage.
     _order(_RUN)
     result = workload.module.run(inputs)
     _order(_REPORT)

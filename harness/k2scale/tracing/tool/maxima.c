@@ -1,4 +1,5 @@
 /* A valgrind tool that keeps the range of each narrow integer, and rehearses its overflow.
+   It can also count instructions.
 
    SPDX-License-Identifier: GPL-2.0-or-later
    It links valgrind's core, hence the licence. It is a separate program, which toolchain.py
@@ -17,7 +18,7 @@
 
 /* as in worker/trace.py */
 enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
-enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE };
+enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT };
 
 #define LONG_MAX 0x7fffffffffffffffLL
 #define INT_MAX 0x7fffffff
@@ -33,7 +34,8 @@ static const HChar *exchange_path;
 static VgHashTable *files, *points_by_key;
 static XArray *points; /* in the order in which they first ran */
 static Addr free_entry;
-static ULong blocks_run, blocks_uncounted;
+static ULong blocks_run, blocks_uncounted, instructions_run;
+static Bool counting;
 
 /* ---- Which file some code belongs to ---- */
 
@@ -144,7 +146,7 @@ IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
   Int first = 0;
   while (block->stmts[first]->tag != Ist_IMark) first++;
   Addr address = block->stmts[first]->Ist.IMark.addr;
-  if (!checking && role_at(address) == WATCHED) block = watch_uses(block);
+  if (!checking && !counting && role_at(address) == WATCHED) block = watch_uses(block);
   if (address == free_entry) block = call_first(block, address, "blank", blank_freed_block);
   return __real_do_minimal_initial_iropt_BB(watch_python(block, address));
 }
@@ -163,12 +165,45 @@ static IRSB *just_return(IRSB *original) {
 }
 
 /* What the loader calls is an initializer. Those of GPU libraries are a third of the start. */
-static IRSB *skip_unused(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
-                         const VexGuestExtents *extents, const VexArchInfo *host,
-                         IRType guest_word, IRType host_word) {
+static Bool is_spared(const VgCallbackClosure *closure) {
   Bool is_unused = role_at(closure->readdr) == UNUSED;
-  if (is_unused && role_at(*(Addr *)VG_(get_SP)(closure->tid)) == LOADER) return just_return(block);
+  return is_unused && role_at(*(Addr *)VG_(get_SP)(closure->tid)) == LOADER;
+}
+
+/* ---- Counting instructions ---- */
+
+static void add_to_count(IRSB *block, Int instructions) {
+  if (!instructions) return;
+  IRExpr *cell = mkIRExpr_HWord((HWord)&instructions_run);
+  IRExpr *before = assign(block, IRExpr_Load(Iend_LE, Ity_I64, cell));
+  IRExpr *after = assign(block, IRExpr_Binop(Iop_Add64, before, mkIRExpr_HWord(instructions)));
+  addStmtToIRSB(block, IRStmt_Store(Iend_LE, cell, after));
+}
+
+/* Before each way out of a block, the instructions since the last one are added. */
+static IRSB *with_count(IRSB *original) {
+  IRSB *block = deepCopyIRSBExceptStmts(original);
+  Int pending = 0;
+  for (Int i = 0; i < original->stmts_used; i++) {
+    IRStmt *statement = original->stmts[i];
+    pending += statement->tag == Ist_IMark;
+    if (statement->tag == Ist_Exit) add_to_count(block, pending), pending = 0;
+    addStmtToIRSB(block, statement);
+  }
+  add_to_count(block, pending);
   return block;
+}
+
+static IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
+                        const VexGuestExtents *extents, const VexArchInfo *host,
+                        IRType guest_word, IRType host_word) {
+  return is_spared(closure) ? just_return(block) : counting ? with_count(block) : block;
+}
+
+/* From here on this process keeps no ranges, so all its code is translated again. */
+static void start_counting(void) {
+  if (!counting) VG_(discard_translations)(VKI_PAGE_SIZE, ~(VKI_PAGE_SIZE - 1), "count");
+  counting = True;
 }
 
 /* ---- Reports. Each field of text ends in a NUL, the one character that no name can hold. ---- */
@@ -215,11 +250,11 @@ static void describe(XArray *text, Point *point) {
   point->described = True;
 }
 
-/* The blocks run and the number of rows; a row for each point that ran; the new points as text. */
+/* Blocks, rows and instructions; a row for each point that ran; the new points as text. */
 static void report(void) {
   XArray *numbers = VG_(newXA)(VG_(malloc), "numbers", VG_(free), sizeof(HChar));
   XArray *text = VG_(newXA)(VG_(malloc), "text", VG_(free), sizeof(HChar));
-  Long head[] = {blocks_run - blocks_uncounted, 0};
+  Long head[] = {blocks_run - blocks_uncounted, 0, instructions_run};
   VG_(addBytesToXA)(numbers, head, sizeof head);
   for (Word i = 0; i < VG_(sizeXA)(points); i++) {
     Point *point = ITEM(Point *, points, i);
@@ -258,7 +293,8 @@ static void keep_guards_of_set_up(void) {
 static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count) {
   switch (number == __NR_lseek ? (Int)arguments[0] : 0) {
     case SET_UP: blocks_uncounted = blocks_run, clear(True); break;
-    case RUN: keep_guards_of_set_up(), clear(False); break;
+    case RUN: keep_guards_of_set_up(), clear(False), instructions_run = 0; break;
+    case COUNT: start_counting(); break;
     case REPORT: report(); break;
     case LIMIT: limit_work(blocks_run); break;
     case ARM: clear(True), arm(arguments[1]); break;
@@ -295,7 +331,7 @@ static void register_tool(void) {
   VG_(details_description)("the range of each narrow integer, and rehearsals of its overflow");
   VG_(details_copyright_author)("Part of k2scale. GPL-2.0-or-later.");
   VG_(details_bug_reports_to)("k2scale's issue tracker");
-  VG_(basic_tool_funcs)(nothing, skip_unused, at_exit);
+  VG_(basic_tool_funcs)(nothing, instrument, at_exit);
   VG_(needs_command_line_options)(take_option, nothing, nothing);
   VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
   VG_(track_stop_client_code)(count_blocks);

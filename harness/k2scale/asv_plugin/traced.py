@@ -1,14 +1,14 @@
-"""`track_overflow`: how much of its integer's range the worst site takes at a real-world size."""
+"""The benchmarks that need the tracer, which runs outside the build's own Python."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from k2scale import api
-from k2scale.asv_plugin.plan import Case, Overflow, Suite
+from k2scale.asv_plugin.plan import Case, Count, Overflow, Suite
 from k2scale.errors import UnavailableError
 from k2scale.limits.confirm import probe_sites
 from k2scale.limits.standing import Standing
@@ -16,26 +16,48 @@ from k2scale.progress import Progress
 from k2scale.records import Outcome, Site, Trace
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.prober import Prober
-from k2scale.tracing import each_trace, share_of_range
+from k2scale.tracing import each_trace, open_tracer, share_of_range
+from k2scale.tracing.counts import InstructionCounter
+from k2scale.tracing.process import TracedProcess
+
+_Asked = Sequence[tuple[Case, Experiment]]
 
 
-def predict_overflows(
-    build: Build, suite: Suite, cases: Sequence[Case], progress: Progress
-) -> list[Overflow]:
+def run_tracer(
+    build: Build, suite: Suite, traced: Sequence[Case], counted: Sequence[Case], progress: Progress
+) -> tuple[list[Overflow], list[Count]]:
     """One traced process serves them all, as its start is the cost."""
-    experiments = [
-        replace(
-            api.make_experiment(case.workload, **suite.settings(case, "cpu")), progress=progress
-        )
-        for case in cases
-    ]
+
+    def with_experiment(case: Case) -> tuple[Case, Experiment]:
+        experiment = api.make_experiment(case.workload, **suite.settings(case, "cpu"))
+        return case, replace(experiment, progress=progress)
+
+    to_trace, to_count = (list(map(with_experiment, each)) for each in (traced, counted))
+    with open_tracer(build, [each for _, each in (*to_trace, *to_count)]) as process:
+        return _overflows(process, to_trace, progress), list(_counts(process, to_count))
+
+
+def _counts(process: TracedProcess, asked: _Asked) -> Iterator[Count]:
+    for case, experiment in asked:
+        with InstructionCounter(process, experiment) as counter:
+            for size in case.sizes:
+                try:
+                    found = counter.count(size)
+                    yield Count(case.name, size, found.outcome, found.summary, found.instructions)
+                except UnavailableError as error:
+                    yield Count(case.name, size, Outcome.UNSUPPORTED, str(error))
+
+
+def _overflows(process: TracedProcess, asked: _Asked, progress: Progress) -> list[Overflow]:
+    """How much of its integer's range the worst site takes at each case's real size."""
+    build = process.build
     try:
-        traces = list(each_trace(build, experiments))
+        traces = list(each_trace(build, [each for _, each in asked], process=process))
     except UnavailableError as error:
         progress.note(f"track_overflow is skipped. {error}")
-        return [Overflow(case.name, Outcome.UNSUPPORTED, str(error)) for case in cases]
+        return [Overflow(case.name, Outcome.UNSUPPORTED, str(error)) for case, _ in asked]
     overflows = []
-    for case, (experiment, trace) in zip(cases, traces, strict=True):
+    for (case, experiment), (_, trace) in zip(asked, traces, strict=True):
         with contextlib.ExitStack() as stack:
             standing = Standing.of_trace(trace, build, experiment)
             overflows.append(_worst(case, trace, standing, _on_demand(stack, build, experiment)))
