@@ -37,6 +37,11 @@ def evaluate(
     return sum(term.factor * math.prod(map(value_of, term.names)) for term in terms)
 
 
+def evaluate_peak(parts: Sequence[Sequence[Term]], values: Mapping[str, Any]) -> float:
+    """The sum over the parts, each of which is the largest of its terms."""
+    return float(sum(max(evaluate([term], values) for term in part) for part in parts))
+
+
 def axes_of(terms: Sequence[Term]) -> list[str]:
     names = (name.rstrip(")").rpartition("(")[2] for term in terms for name in term.names)
     return list(dict.fromkeys(axis for name in names for axis in name.split(", ")))

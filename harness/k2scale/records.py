@@ -23,7 +23,7 @@ from typing import (
 )
 
 from k2scale.aliases import released_names
-from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate
+from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate, evaluate_peak
 
 # The annotations here are evaluated when records are read, also on Python 3.8.
 # ruff: noqa: UP006, UP045
@@ -536,10 +536,12 @@ class Bound:
     """For an estimate, how far the traced values lay from it, as a share."""
     location: Optional[str] = None
     rehearsal: Optional[Rehearsal] = None
+    falls_short: bool = False
+    """Some inputs keep the value below the law, so it may fail only later."""
 
     @property
     def exact(self) -> bool:
-        return not self.error
+        return not (self.error or self.falls_short)
 
     @property
     def safe_limit(self) -> float:
@@ -560,17 +562,17 @@ class Bound:
 @dataclass(frozen=True)
 class MemoryLaws:
     idle_bytes: int
-    whole: List[Term]
-    """What the set-up and the operation add to that, at their peak."""
-    operation: List[Term]
+    whole: List[List[Term]]
+    """What the set-up and the operation add to that, as `evaluate_peak` reads it."""
+    operation: List[List[Term]]
     error: float
     """How far off `whole` may be, as a share."""
 
     def peak(self, axes: Mapping[str, int]) -> float:
-        return self.idle_bytes + float(evaluate(self.whole, axes))
+        return self.idle_bytes + evaluate_peak(self.whole, axes)
 
     def most(self, axes: Mapping[str, int]) -> float:
-        return self.idle_bytes + float(evaluate(self.whole, axes)) * (1 + self.error)
+        return self.idle_bytes + evaluate_peak(self.whole, axes) * (1 + self.error)
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,6 @@ import random
 import tempfile
 import time
 from collections import Counter
-from typing import Any
 
 import k2scale
 from k2scale.headroom import Axis, Headroom
@@ -33,8 +32,8 @@ TARGET_ERROR = 0.15
 
 
 class Tally:
-    def __init__(self, build: k2scale.Build, memory: int) -> None:
-        self.build, self.memory = build, memory
+    def __init__(self, build: k2scale.Build, memory: int, results: str) -> None:
+        self.build, self.memory, self.results = build, memory, results
         self.counts: Counter[str] = Counter()
         self.errors: list[float] = []
 
@@ -49,22 +48,55 @@ class Tally:
             results=None,
         )
 
-    def judge(self, workload: str, point: dict[str, int], axis: Axis, answer: Headroom) -> str:
-        """`answer` is for the point at which that axis has its largest value."""
-        assert axis.largest and answer.peak_bytes
-        at = self.probe(workload, {**point, axis.name: axis.largest})
+    def ask(self, workload: str, point: dict[str, int], memory: int) -> Headroom:
+        options = {name: value for name, value in point.items() if name != "size"}
+        return k2scale.find_headroom(
+            workload,
+            point["size"],
+            build=self.build,
+            options=options,
+            memory=memory,
+            results=self.results,
+        )
+
+    def judge(self, workload: str, point: dict[str, int], axis: Axis) -> str:
+        assert axis.largest
+        point = {**point, axis.name: axis.largest}
+        answer, at = self.ask(workload, point, self.memory), self.probe(workload, point)
         if at.outcome is not Outcome.OK:
             self.counts["called safe, but failed"] += 1
             return f"CALLED SAFE, but gave {at.outcome}"
-        self.errors.append(answer.peak_bytes / (at.resident_bytes or 1) - 1)
-        # Memory is promised only to within its error, on either side of the prediction.
-        margin = 1 if axis.stopped_by == "overflow" else (1 + (answer.peak_error or 0)) ** 2
-        past = self.probe(workload, {**point, axis.name: int(axis.largest * margin) + 1})
-        stops = past.outcome is not Outcome.OK and past.outcome.is_wall == (
-            axis.stopped_by == "oom"
-        )
-        self.counts[f"{axis.stopped_by} {'came' if stops else 'DID NOT come'} just past it"] += 1
-        return f"peak off by {self.errors[-1]:+.0%}; past it: {past.outcome}"
+        assert answer.peak_bytes and answer.peak_error and at.resident_bytes
+        self.errors.append(answer.peak_bytes / at.resident_bytes - 1)
+        beyond = axis.largest
+        if axis.stopped_by == "oom":
+            # Memory is promised only to within its error, on either side of the prediction.
+            wider = self.ask(workload, point, int(self.memory * (1 + answer.peak_error) ** 2))
+            (beyond,) = (each.largest or 0 for each in wider.axes if each.name == axis.name)
+        past = self.probe(workload, {**point, axis.name: beyond + 1})
+        kind = "exact overflow" if axis.exact else f"estimated {axis.stopped_by}"
+        stops = past.outcome is not Outcome.OK and not (axis.exact and past.outcome.is_wall)
+        self.counts[f"{kind} {'came' if stops else 'DID NOT come'} just past it"] += 1
+        return f"{kind}; peak off by {self.errors[-1]:+.0%}; past it: {past.outcome}"
+
+    def try_out(self, workload: str, configurations: int, chance: random.Random) -> None:
+        ranges = SPACES[workload]
+        for question in ("first", "second"):
+            began = time.perf_counter()
+            self.ask(workload, {name: high for name, (_, high) in ranges.items()}, self.memory)
+            print(f"{workload}: the {question} question took {time.perf_counter() - began:.1f} s")
+        while configurations:
+            point = {
+                name: round(math.exp(chance.uniform(math.log(low), math.log(high))))
+                for name, (low, high) in ranges.items()
+            }
+            axes = [each for each in self.ask(workload, point, self.memory).axes if each.largest]
+            # An overflow that fits in the memory is rare, so it is taken when it comes up.
+            axes = [each for each in axes if each.stopped_by == "overflow"] or axes
+            for axis in chance.sample(axes, min(1, len(axes))):
+                words = self.judge(workload, point, axis)
+                print(f"  {point}: {axis.name} to {axis.largest:,}, {words}", flush=True)
+                configurations -= 1
 
 
 def main() -> None:
@@ -77,40 +109,10 @@ def main() -> None:
     parser.add_argument("--results", help="a store that keeps the laws")
     flags = parser.parse_args()
     build, chance = k2scale.get_build(flags.k2), random.Random(flags.seed)
-    tally = Tally(build, flags.memory)
     with tempfile.TemporaryDirectory() as empty:
-        settings: dict[str, Any] = {"memory": flags.memory, "results": flags.results or empty}
-
-        def ask(workload: str, point: dict[str, int]) -> Headroom:
-            options = {name: value for name, value in point.items() if name != "size"}
-            return k2scale.find_headroom(
-                workload, point["size"], build=build, options=options, **settings
-            )
-
+        tally = Tally(build, flags.memory, flags.results or empty)
         for workload in flags.workloads:
-            ranges, done = SPACES[workload], 0
-            for question in ("first", "second"):
-                began = time.perf_counter()
-                ask(workload, {name: high for name, (_, high) in ranges.items()})
-                print(
-                    f"{workload}: the {question} question took {time.perf_counter() - began:.1f} s"
-                )
-            while done < flags.each:
-                point = {
-                    name: round(math.exp(chance.uniform(math.log(low), math.log(high))))
-                    for name, (low, high) in ranges.items()
-                }
-                axes = [each for each in ask(workload, point).axes if each.largest]
-                # An overflow that fits in the memory is rare, so it is taken when it comes up.
-                axes = [each for each in axes if each.stopped_by == "overflow"] or axes
-                for axis in chance.sample(axes, min(1, len(axes))):
-                    answer = ask(workload, {**point, axis.name: axis.largest or 0})
-                    words = tally.judge(workload, point, axis, answer)
-                    print(
-                        f"  {point}: {axis.name} to {axis.largest:,}, {axis.stopped_by}; {words}",
-                        flush=True,
-                    )
-                    done += 1
+            tally.try_out(workload, flags.each, chance)
     near = sum(abs(each) <= TARGET_ERROR for each in tally.errors)
     print(f"The peak is within {TARGET_ERROR:.0%} in {near} of {len(tally.errors)} (measured).")
     for finding, count in sorted(tally.counts.items()):

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from k2scale.errors import BadInputError
-from k2scale.formulas import evaluate, largest_below
+from k2scale.formulas import evaluate, evaluate_peak, largest_below
 from k2scale.headroom.space import SIZE, Space, list_axes
 from k2scale.records import Bound, BuildInfo, Laws, Options, Outcome, Verdict, WorkloadInfo
 from k2scale.runner.catalog import convert_options, describe_workload, find_workload
@@ -90,7 +90,7 @@ def find_headroom(
         budget,
         Outcome.OVERFLOW.value if broken else Outcome.OOM.value if is_oom else FITS,
         int(memory.peak(space.point)) if memory else None,
-        int(evaluate(memory.operation, space.point)) if memory else None,
+        int(evaluate_peak(memory.operation, space.point)) if memory else None,
         memory.error if memory else None,
         [
             replace(each, name=SIZE if n == 0 else each.name, value=space.point[each.name])

@@ -161,19 +161,27 @@ def estimate(
     floor: float,
     least_share: float,
 ) -> list[Term]:
-    """A sum of positive terms. Errors count as a share of the value, or of `floor` if that is more.
+    """A sum of positive terms."""
+    design = [values_at([Term(1, list(each))], points) for each in basis]
+    weights = weigh(design, column, floor, least_share)
+    return [Term(float(f"{weight:.4g}"), list(basis[place])) for place, weight in weights.items()]
 
-    A term that makes up less than `least_share` of every sample is noise, which a product of many
+
+def weigh(
+    parts: Sequence[Reals], column: Reals, floor: float, least_share: float
+) -> dict[int, float]:
+    """By its place, each part's weight. Errors count as a share of the value, or of `floor`.
+
+    A part that makes up less than `least_share` of every sample is noise, which a product of many
     axes would blow up far from the samples.
     """
-    design = np.array([values_at([Term(1, list(each))], points) for each in basis]).T
     scale = np.maximum(column, floor)
-    design, kept = design / scale[:, None], np.arange(len(basis))
+    design, kept = np.array(parts).T / scale[:, None], np.arange(len(parts))
     while True:
         peaks = design[:, kept].max(axis=0)
         shares = nnls(design[:, kept] / peaks, column / scale, maxiter=100 * len(kept))[0]
         slight = np.where(shares > 0, shares, np.inf)
         if slight.min() >= least_share or len(kept) == 1:
-            found = zip(kept.tolist(), shares / peaks, strict=True)
-            return [Term(float(f"{c:.4g}"), list(basis[each])) for each, c in found if c]
+            found = zip(kept.tolist(), (shares / peaks).tolist(), strict=True)
+            return {place: weight for place, weight in found if weight}
         kept = np.delete(kept, slight.argmin())

@@ -7,7 +7,7 @@ import math
 import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 
 import numpy as np
@@ -133,6 +133,7 @@ class _Study:
             by_step = {growth.signed_size: value for value, growth in reversed(growths)}
             for site in rehearser.rehearse([each for _, each in growths]) if growths else ():
                 if bound := _bound(site, by_step[site.bounds[0]], turns):
+                    bound = replace(bound, falls_short=self._falls_short(bound, cohort))
                     bounds.setdefault(bound.formula, bound)
         return list(bounds.values())
 
@@ -335,6 +336,11 @@ class _Study:
                 growth = Growth(each.point, law, each.falls, *sizes, self._peaks(each), each.own)
                 found[each.point.key] = lead, growth
         return list(found.values())
+
+    def _falls_short(self, bound: Bound, cohort: Sequence[_Value]) -> bool:
+        due = values_at(bound.terms, self._points)
+        own = [each.column for each in cohort if each.terms == bound.terms]
+        return bool(own) and all((column < due - 0.5).any() for column in own)
 
     def _turn(self, value: _Value) -> Turn | None:
         limits = self._column(value.point.key, 2)

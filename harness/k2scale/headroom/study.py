@@ -20,8 +20,10 @@ from k2scale.units import MIB
 
 # Its runs are small whatever the question is, and so the laws serve every budget.
 _BUDGET = Budget(1536 * MIB, 120)
-# malloc gives a large block back as soon as it is freed, and keeps a smaller one unless told so.
-_AS_IF_LARGE = {"MALLOC_MMAP_THRESHOLD_": str(MIB // 4)}
+# A probe that was aimed too high should end soon.
+_PROBE_BUDGET = Budget(1024 * MIB, 10)
+# Threads that spin would take most of a small probe's time on a busy machine.
+_NO_SPINNING = {"OMP_WAIT_POLICY": "passive"}
 
 
 class Studies:
@@ -37,7 +39,8 @@ class Studies:
         began, progress = time.monotonic(), self._experiment.progress
         options = {k: v for k, v in space.point.items() if k != space.size_name}
         own = Experiment(self._experiment.workload, _BUDGET, {**space.fixed, **options})
-        with Prober(replace(self._build, env={**self._build.env, **_AS_IF_LARGE}), own) as prober:
+        build = replace(self._build, env={**self._build.env, **_NO_SPINNING})
+        with Prober(build, replace(own, limits=_PROBE_BUDGET)) as prober:
             smallest = space.find_smallest(prober)
             first = space.prober_at(prober, smallest).probe(smallest[space.size_name])
             if not first.workload_loaded:

@@ -62,6 +62,7 @@ class Prober:
         self._obstacle: str | None = None
         self._counts: dict[int, Counts] = {}
         self._given: set[str] = set()
+        self._checks = True
         named = named_paths(self.workload, experiment.options).values()
         self._folders = [PACKAGE_FOLDER.parent, self.workload.path.parent]
         self._folders += (path.parent for path in named if path.is_absolute())
@@ -104,9 +105,10 @@ class Prober:
         return self._counts[size]
 
     def with_options(self, options: Options) -> Prober:
-        """The same worker under further options, for probes that are neither saved nor reused."""
+        """The same worker under further options. Its probes are not checked, saved or reused."""
         other = copy.copy(self)
         other.experiment = replace(self.experiment, store=None)
+        other._checks = False
         other.options, other._counts, other._history = {**self.options, **options}, {}, {}
         return other
 
@@ -225,6 +227,7 @@ class Prober:
                     smallest=self.smallest,
                     device=self.experiment.device,
                     options=self.options,
+                    check=self._checks,
                     capture=capture and str(capture.absolute()),
                 )
                 if left < seconds and seen.kill_reason is KillReason.DEADLINE:

@@ -66,6 +66,10 @@ def _run_phases(
     if reading.resident_bytes > command["memory_bytes"]:
         return
 
+    if not command["check"]:
+        channel.send("phase", name="done")
+        return
+
     # What the operation freed must not count against the check.
     meter.reset_peak()
     check_result(channel, workload, inputs, result, expected)
