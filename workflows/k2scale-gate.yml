@@ -21,7 +21,7 @@ env:
   # Further flags for `k2scale compare`.
   K2SCALE_FLAGS: --memory 4GiB
   # Keep the last three alike in both workflows, or the gate cannot use the nightly's builds.
-  # Every commit is built and run with these. PyPI's torch would need a CUDA toolkit to build against.
+  # Every commit is built and run with these. Building against PyPI's torch needs a CUDA toolkit.
   NEEDS: torch==2.7.1+cpu
   FIND_LINKS: https://download.pytorch.org/whl/torch/
   # A command for --build, if a standard wheel build won't do.

@@ -26,7 +26,7 @@ env:
   # Keys for the object "k2scale" of asv.conf.json, such as "workloads" or "memory".
   ASV_SETTINGS: "{}"
   # Keep the last three alike in both workflows, or the gate cannot use the nightly's builds.
-  # Every commit is built and run with these. PyPI's torch would need a CUDA toolkit to build against.
+  # Every commit is built and run with these. Building against PyPI's torch needs a CUDA toolkit.
   NEEDS: torch==2.7.1+cpu
   FIND_LINKS: https://download.pytorch.org/whl/torch/
   # A command for --build, if a standard wheel build won't do.
@@ -115,7 +115,8 @@ jobs:
             | if env.BUILD_COMMAND != "" then .build_command = env.BUILD_COMMAND else . end
           ' k2scale/asv.conf.json > asv.conf.json
           # asv would start a new line in its plots for each processor and each kernel.
-          asv machine --machine "$K2SCALE_MACHINE" --os any --arch any --cpu any --num_cpu any --ram any
+          asv machine --machine "$K2SCALE_MACHINE" \
+            --os any --arch any --cpu any --num_cpu any --ram any
           asv run --skip-existing-commits --show-stderr --bench "$ASV_BENCH" 'HEAD^!'
       - name: Keep the results
         if: ${{ always() && steps.results.outcome == 'success' }}

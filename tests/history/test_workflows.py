@@ -97,6 +97,7 @@ def make_project(folder: Path) -> Project:
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory):
+    """Its `main` stays as it is until the second night, whose test therefore comes last."""
     return make_project(tmp_path_factory.mktemp("workflows"))
 
 
