@@ -538,10 +538,12 @@ class Bound:
     rehearsal: Optional[Rehearsal] = None
     falls_short: bool = False
     """Some inputs keep the value below the law, so it may fail only later."""
+    is_ceiling: bool = False
+    """Past it, nothing is known: the value only stays below this law, or a probe passed there."""
 
     @property
     def exact(self) -> bool:
-        return not (self.error or self.falls_short)
+        return not (self.error or self.falls_short or self.is_ceiling)
 
     @property
     def safe_limit(self) -> float:

@@ -72,8 +72,9 @@ def _show(found: "Headroom") -> None:
 
 def _limit(axis: "Axis") -> tuple[str, str]:
     if axis.largest is None:
-        ceiling = "unknown" if axis.at_most is None else f"at most {axis.at_most:,}"
-        return (ceiling, "unknown") if axis.stopped_by else ("any", "nothing")
+        ends = [f"at least {axis.at_least:,}"] if axis.at_least else []
+        ends += [] if axis.at_most is None else [f"at most {axis.at_most:,}"]
+        return (", ".join(ends) or "unknown", "unknown") if axis.stopped_by else ("any", "nothing")
     figure = f"{axis.largest:,}" if axis.largest else "none"
     cause = f"overflow in {axis.function}" if axis.function else "memory"
     return f"{'about ' * (not axis.exact and axis.largest > 0)}{figure}", cause

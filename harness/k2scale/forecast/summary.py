@@ -123,8 +123,7 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     newest = {(*_key(cost), cost.step): cost for cost in costs}
     bounds = {_key(group[0]): group for group in group_by(earlier.bounds, _key)}
     for laws in sorted(records, key=lambda each: each.time):
-        if isinstance(laws, Laws) and laws.bounds:
-            known = list(_known_bounds(laws))
+        if isinstance(laws, Laws) and (known := list(_known_bounds(laws))):
             bounds[_key(known[0])] = known
     builds, rehearsed = _builds(standings.values(), earlier), itertools.chain(*bounds.values())
     return Summary(builds, _brief_passes(limits), [*newest.values()], [*rehearsed])
@@ -134,7 +133,7 @@ def _known_bounds(laws: Laws) -> Iterator[KnownBound]:
     variant = _variant(laws.conditions)
     # An axis that is held at 0 may have that as its default, and yet has laws of its own there.
     variant["options"].update({name: 0 for name in laws.axes if name not in laws.smallest})
-    for bound in laws.bounds:
+    for bound in (each for each in laws.bounds if not each.is_ceiling):
         signature = _signature(bound.rehearsal.evidence) if bound.rehearsal else None
         yield KnownBound(**variant, bound=replace(bound, rehearsal=None), signature=signature)
 

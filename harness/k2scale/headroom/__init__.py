@@ -36,8 +36,9 @@ class Axis:
     failure: str | None = None
     exact: bool = False
     site_verdict: Verdict | None = None
+    at_least: int | None = None
     at_most: int | None = None
-    """For an unknown axis, where the limits that could be judged would stop it."""
+    """For an unknown axis: how far it is known to pass, and where the known limits stop it."""
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,14 @@ def find_headroom(
                 f"{name} is {space.point[name]:,}, but {workload.name} needs at least {least:,}. "
                 + list_axes(workload, options)
             )
-    shares = [(evaluate(each.terms, space.point) / each.safe_limit, each) for each in laws.bounds]
+    sure = [each for each in laws.bounds if not each.is_ceiling]
+    shares = [(evaluate(each.terms, space.point) / each.safe_limit, each) for each in sure]
     broken = [bound for share, bound in sorted(shares, key=lambda each: -each[0]) if share >= 1]
     memory = laws.memory
     is_oom = memory is not None and memory.most(space.point) > budget
     axes = [_axis(name, own, found[repr(own.held)], budget) for name, own in spaces.items()]
+    doubts = [doubt for each in found.values() for doubt in each.doubts]
+    doubts += (_doubt(each) for each in axes if each.at_least is not None)
     return Headroom(
         build.info,
         describe_workload(workload, options),
@@ -97,27 +101,38 @@ def find_headroom(
             for n, each in enumerate(axes)
         ],
         [f"{each.function} needs {each.formula}" for each in broken],
-        list(dict.fromkeys(doubt for each in found.values() for doubt in each.doubts)),
+        list(dict.fromkeys(doubts)),
     )
 
 
 def _axis(name: str, space: Space, laws: Laws, budget: int) -> Axis:
-    axis, stops = Axis(name, space.point[name]), []
+    axis, stops, doubts = Axis(name, space.point[name]), list[Axis](), list[Axis]()
     along = space.point, name, laws.smallest[name]
     for bound in laws.bounds:
         largest = largest_below(bound.value, bound.safe_limit, *along)
-        stops.append(_stopped(replace(axis, largest=largest), bound))
+        (doubts if bound.is_ceiling else stops).append(
+            _stopped(replace(axis, largest=largest), bound)
+        )
     if laws.memory:
         largest = largest_below(laws.memory.most, budget + 1, *along)
         stops.append(replace(axis, largest=largest, stopped_by=Outcome.OOM.value))
+    first, safe = _first(stops, axis), _first([*stops, *doubts], axis)
+    if laws.doubts:
+        return replace(first, largest=None, stopped_by=UNKNOWN, at_most=first.largest)
+    if safe is first:
+        return first
+    unsure = replace(safe, largest=None, stopped_by=UNKNOWN, formula=None)
+    return replace(unsure, at_least=safe.largest, at_most=first.largest)
+
+
+def _first(stops: Sequence[Axis], otherwise: Axis) -> Axis:
     found = (each for each in stops if each.largest is not None)
-    first = min(found, key=lambda each: each.largest or 0, default=axis)
-    # What could be judged is then only a ceiling.
-    return (
-        replace(first, largest=None, at_most=first.largest, stopped_by=UNKNOWN)
-        if laws.doubts
-        else first
-    )
+    return min(found, key=lambda each: each.largest or 0, default=otherwise)
+
+
+def _doubt(axis: Axis) -> str:
+    beyond = f"with {axis.name} above {axis.at_least:,}" if axis.at_least else "here"
+    return f"It could not be told whether {axis.function} overflows {beyond}."
 
 
 def _stopped(axis: Axis, bound: Bound) -> Axis:

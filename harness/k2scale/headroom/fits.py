@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy.optimize import nnls
+from scipy.optimize import linprog, nnls
 
 from k2scale.formulas import Term, evaluate
 from k2scale.tracing.fits import LAG_ELEMENTS
@@ -165,6 +165,21 @@ def estimate(
     design = [values_at([Term(1, list(each))], points) for each in basis]
     weights = weigh(design, column, floor, least_share)
     return [Term(float(f"{weight:.4g}"), list(basis[place])) for place, weight in weights.items()]
+
+
+def ceiling(points: Mapping[str, Reals], column: Reals) -> list[Term]:
+    """The lowest sum of positive terms that no sample exceeds.
+
+    Each further axis in a product doubles its price, as it would blow up far from the samples.
+    """
+    basis = multilinear(list(points), 4)
+    design = np.array([values_at([Term(1, list(each))], points) for each in basis]).T
+    design /= column[:, None]
+    prices = design.mean(axis=0) * [2 ** len(each) for each in basis]
+    factors = linprog(prices, -design, -np.ones(len(column))).x
+    return [
+        Term(float(f"{c:.3g}"), list(each)) for c, each in zip(factors, basis, strict=True) if c
+    ]
 
 
 def weigh(

@@ -41,12 +41,17 @@ def measure_memory(
     # An option that is no axis takes memory only as a cap, or where a traced value counts it.
     traced = [tuple(term.names) for bound in bounds if bound.exact for term in bound.terms]
     others = set(smallest) - set(space.axes)
-    plain, *capped = (
-        list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *((n, n) for n in own)]))
-        for names in (list(smallest), *fits.with_caps(list(smallest)))
+    # Each basis has its handicap, as a cap or a square that fits only noise would blow up later.
+    bases = [
+        (
+            list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *squares])),
+            _CLEARLY_BETTER ** (bool(place) + bool(squares)),
+        )
+        for place, names in enumerate([list(smallest), *fits.with_caps(list(smallest))])
         for own in [[name for name in names if name not in others]]
-    )
-    samples = _Sampler(space, prober, smallest, bounds, plain).run(progress)
+        for squares in ([], [(name, name) for name in own])
+    ]
+    samples = _Sampler(space, prober, smallest, bounds, bases[1][0]).run(progress)
     if len(samples) < _FEWEST_SHAPES_AN_AXIS * len(smallest):
         return None
     points, peaks = _columns(samples), _column(samples, _resident)
@@ -55,10 +60,9 @@ def measure_memory(
 
     def misfit(basis: Sequence[Monomial]) -> float:
         fitted = values_at(fits.estimate(points, basis, grown, _NOISE_BYTES, _LEAST_TERM), points)
-        error = math.hypot(*(fitted - grown) / np.maximum(grown, _NOISE_BYTES))
-        return error * (1 if basis is plain else _CLEARLY_BETTER)
+        return math.hypot(*(fitted - grown) / np.maximum(grown, _NOISE_BYTES))
 
-    basis = min([plain, *capped], key=misfit)
+    basis, _ = min(bases, key=lambda each: misfit(each[0]) * each[1])
     error = max(_LEAST_ERROR, round(_error_on_unseen(points, basis, grown), 2))
     added = _column(samples, lambda probe: probe.peak_bytes or 0)
     laws = (_fit(points, basis, each) for each in (grown, added))

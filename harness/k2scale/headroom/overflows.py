@@ -29,10 +29,13 @@ from k2scale.tracing.process import TracedHost
 from k2scale.tracing.rehearsals import Rehearser
 
 _SAMPLE_BLOCKS = 8_000_000
-_SPAN, _SPIKE = 48, 400
+# The square roots of how far above its least an axis is drawn.
+_LOW, _SPAN, _SPIKE = (1, 2.5), (1, 6), (5, 20)
+_SPIKES = (0, 0, 1, 2, 2)
+_LONGEST_STEP, _SHRINKING, _MOST_DRAWS = 8, 0.99, 200
 _MOST_FAILED_SAMPLES = 2 * fits.SAMPLES
 _MOST_MASKS = 4
-_WORST_ESTIMATE, _NEAR_EXACT, _LEAST_TERM = 0.6, 0.1, 0.2
+_WORST_ESTIMATE, _NEAR_EXACT, _LEAST_TERM = 0.35, 0.1, 0.2
 _QUESTIONS = 4000
 # Rehearsals run on one line through the axes. Its steps are so fine that they tell n from n + 1.
 _SLOPES, _UNIT, _FARTHEST = (11, 17, 7, 13, 19, 23), 2**30, 2**62
@@ -53,7 +56,7 @@ class _Value:
     column: Reals
     own: bool = False
     error: float = 0
-    """Above 0 for an estimate."""
+    """Above 0 for an estimate, and infinite for a ceiling."""
 
 
 @dataclass(frozen=True)
@@ -117,10 +120,7 @@ class _Study:
     def run(self) -> list[Bound]:
         self._sample()
         self._progress.doing("Fitting the laws")
-        self._points = {
-            name: np.array([point[name] for point, _ in self._samples], float)
-            for name in self._smallest
-        }
+        self._points = self._columns()
         values = self._fit()
         turns = [(turn, value) for value in values if (turn := self._turn(value))]
         turns.sort(key=lambda each: each[0].size)
@@ -158,7 +158,8 @@ class _Study:
             leads = {n: int((shares[n] > floor).sum()) for n in left}
             left = {n for n in left if leads[n]}
             order = {
-                n: (not cohorts[n][0].error, leads[n], np.log1p(abs(shares[n])).sum()) for n in left
+                n: (-_looseness(cohorts[n][0]), leads[n], np.log1p(abs(shares[n])).sum())
+                for n in left
             }
             for number in sorted(left, key=order.__getitem__)[-1:]:
                 left.remove(number)
@@ -182,13 +183,13 @@ class _Study:
                 failures.append(probe)
             if not report or (len(self._stages) > 1 and report.blocks > _SAMPLE_BLOCKS):
                 break
-        chance, volume = random.Random(0), math.inf
+        chance = random.Random(0)
         while (
             self._stages
             and len(self._samples) < fits.SAMPLES
             and len(failures) < _MOST_FAILED_SAMPLES
         ):
-            point = self._draw(chance, volume)
+            point = self._draw(chance)
             self._progress.doing(f"Tracing point {len(self._samples) + 1} of {fits.SAMPLES}")
             own = self._space.prober_at(self._prober, point)
             probe, report = self._host.trace(own, point[self._space.size_name])
@@ -196,30 +197,40 @@ class _Study:
                 failures.append(probe)
                 continue
             self._samples.append((point, report))
-            idle = min(each.blocks for _, each in self._samples)
-            if report.blocks > idle + _SAMPLE_BLOCKS:
-                volume = max(0.7 * min(volume, self._volume(point)), 6.0 ** len(point))
         if len(self._samples) < fits.SAMPLES:
             raise TooFewSamplesError(
                 f"Small runs end with {failures[0].outcome}. {failures[0].evidence.summary}"
             )
 
-    def _draw(self, chance: random.Random, volume: float) -> Point:
-        """Every third point has one axis far above the others, so that its own laws prevail."""
-        names = list(self._smallest)
-        while True:
-            spike = chance.choice(names) if chance.random() < 1 / 3 else None
-            highs = {name: _SPIKE if name == spike else 6 if spike else _SPAN for name in names}
+    def _draw(self, chance: random.Random) -> Point:
+        """A point that should be cheap, going by the runs so far.
+
+        Most have one or two axes far above the others, so that the laws of those prevail.
+        """
+        blocks = np.array([report.blocks for _, report in self._samples], float)
+        names, seen = list(self._smallest), self._columns()
+        cost = fits.estimate(seen, fits.multilinear(names, 4), blocks, blocks.min(), 0)
+        reach = _LONGEST_STEP * max(self._volume(point) for point, _ in self._samples)
+        spikes = chance.sample(names, min(len(names), chance.choice(_SPIKES)))
+        for tries in itertools.count():
+            spans = {n: _SPIKE if n in spikes else _LOW if spikes else _SPAN for n in names}
+            # Where even the least of such points is costly, they all shrink.
             point = {
-                name: least
-                + round(math.exp(chance.uniform(0.5 + 3 * (name == spike), math.log(highs[name]))))
+                name: least + round(chance.uniform(*spans[name]) ** (2 * _SHRINKING**tries))
                 for name, least in self._smallest.items()
             }
-            if self._volume(point) <= volume:
-                return point
+            is_cheap = evaluate(cost, point) < blocks.min() + _SAMPLE_BLOCKS
+            if (is_cheap and self._volume(point) <= reach) or tries > _MOST_DRAWS:
+                break
+        return point
 
     def _volume(self, point: Point) -> float:
         return math.prod(point[name] - least + 1 for name, least in self._smallest.items())
+
+    def _columns(self) -> dict[str, Reals]:
+        return {
+            n: np.array([point[n] for point, _ in self._samples], float) for n in self._smallest
+        }
 
     # ---- Laws ----
 
@@ -267,7 +278,7 @@ class _Study:
     def _explain(
         self, column: Reals, bits: int, known: fits.KnownLaws
     ) -> Iterator[tuple[list[Term], float]]:
-        """Laws that others have, and an estimate where those fall short. Each has its error."""
+        """Laws that others have, and where those fall short an estimate, or else a ceiling."""
         ran = column[~np.isnan(column)]
         if not starts_low(tuple(ran)):
             return
@@ -283,13 +294,15 @@ class _Study:
             return
         terms = fits.estimate(points, known.monomials, values, floor, _LEAST_TERM)
         error = float(np.max(abs(values_at(terms, points) - values) / np.maximum(values, floor)))
-        if error <= _WORST_ESTIMATE and any(each.names for each in terms):
+        if error > _WORST_ESTIMATE:
+            terms, error = fits.ceiling(points, values), math.inf
+        if any(each.names for each in terms):
             yield terms, max(error, 0.02)
 
     def _cohorts(self, values: Sequence[_Value]) -> list[list[_Value]]:
         """Those with one law, give or take a constant. The largest leads."""
         groups: dict[Hashable, list[_Value]] = defaultdict(list)
-        for each in sorted(values, key=lambda each: (each.error > 0, -_constant(each.terms))):
+        for each in sorted(values, key=lambda each: (_looseness(each), -_constant(each.terms))):
             shape = sorted((tuple(sorted(t.names)), t.factor) for t in each.terms if t.names)
             key: Hashable = each.point.bits, each.falls, *shape
             if each.error:
@@ -356,6 +369,10 @@ class _Study:
         return Turn(value.point, step, True, int(limit), peaks)
 
 
+def _looseness(value: _Value) -> int:
+    return (value.error > 0) + (value.error == math.inf)
+
+
 def _constant(terms: Sequence[Term]) -> float:
     return sum(each.factor for each in terms if not each.names)
 
@@ -385,7 +402,8 @@ def _bound(site: Site, value: _Value, turns: Sequence[tuple[Turn, _Value]]) -> B
         site.function,
         site.verdict,
         describe_failure(site),
-        value.error,
+        0 if value.error == math.inf else value.error,
         site.location,
         site.rehearsal,
+        is_ceiling=value.error == math.inf,
     )

@@ -9,6 +9,7 @@ from k2scale.errors import UnavailableError
 from k2scale.headroom.memory import measure_memory
 from k2scale.headroom.overflows import TooFewSamplesError, find_bounds
 from k2scale.headroom.space import Space
+from k2scale.headroom.trials import try_bounds
 from k2scale.records import Budget, Laws
 from k2scale.runner.catalog import describe_workload
 from k2scale.runner.experiment import Experiment
@@ -51,11 +52,13 @@ class Studies:
             )
             laws = self._with_bounds(laws, space, own, prober)
             memory = measure_memory(space, prober, smallest, laws.bounds, progress)
+            laws = replace(laws, memory=memory)
+            laws = replace(laws, bounds=list(try_bounds(laws, space, prober, progress)))
         doubts = [
             *laws.doubts,
             *["Its memory follows no law that small probes could find."] * (not memory),
         ]
-        laws = replace(laws, memory=memory, doubts=doubts, wall_seconds=time.monotonic() - began)
+        laws = replace(laws, doubts=doubts, wall_seconds=time.monotonic() - began)
         if self._experiment.store:
             self._experiment.store.append(laws)
         return laws

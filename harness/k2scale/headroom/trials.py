@@ -1,0 +1,60 @@
+"""Puts a rehearsed bound to a real probe, where some configuration breaks it in little memory."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from k2scale.headroom.fits import values_at
+from k2scale.headroom.space import Point, Space
+from k2scale.progress import Progress
+from k2scale.records import Bound, Laws, Outcome, Verdict
+from k2scale.runner.prober import Prober
+from k2scale.units import MIB
+
+_CHEAP_BYTES = 400 * MIB
+_CANDIDATES = 50_000
+_WELL_PAST = 1.1, 1.9
+
+
+def try_bounds(laws: Laws, space: Space, prober: Prober, progress: Progress) -> Iterator[Bound]:
+    """Each bound with what the probe showed. A pass leaves all beyond it unknown, and not safe.
+
+    Only a failure that shows by itself is tried, as one input may well hide a wrong result.
+    """
+    for bound in laws.bounds:
+        is_loud = bound.rehearsal and bound.rehearsal.outcome not in (Outcome.OK, Outcome.WRONG)
+        point = _cheapest_past(bound, laws) if is_loud and not bound.is_ceiling else None
+        if point is None:
+            yield bound
+            continue
+        progress.doing(f"Trying {bound.formula}")
+        probe = space.prober_at(prober, point).probe(point[space.size_name])
+        if probe.outcome is Outcome.OK:
+            yield replace(bound, is_ceiling=True, verdict=Verdict.UNDECIDED)
+        elif probe.operation_ran and not probe.outcome.is_wall:
+            yield replace(bound, verdict=Verdict.CONFIRMED)
+        else:
+            yield bound
+
+
+def _cheapest_past(bound: Bound, laws: Laws) -> Point | None:
+    """Of random configurations that break this bound and no other."""
+    memory, chance = laws.memory, np.random.default_rng(0)
+    bits = chance.dirichlet([0.4] * len(laws.smallest), _CANDIDATES).T
+    bits *= np.log2(bound.limit) + chance.uniform(-6, 6, _CANDIDATES)
+    points = {
+        name: least - 1 + np.round(2.0**own)
+        for (name, least), own in zip(laws.smallest.items(), bits, strict=True)
+    }
+    share = values_at(bound.terms, points) / bound.limit
+    is_telling = (_WELL_PAST[0] < share) & (share < _WELL_PAST[1])
+    for other in (each for each in laws.bounds if each is not bound and not each.is_ceiling):
+        is_telling &= values_at(other.terms, points) < other.safe_limit
+    found = [{n: int(each[at]) for n, each in points.items()} for at in np.flatnonzero(is_telling)]
+    if not (memory and found):
+        return None
+    cheapest = min(found, key=memory.peak)
+    return cheapest if memory.peak(cheapest) - memory.idle_bytes < _CHEAP_BYTES else None
