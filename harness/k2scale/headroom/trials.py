@@ -12,9 +12,7 @@ from k2scale.headroom.space import Point, Space
 from k2scale.progress import Progress
 from k2scale.records import Bound, Laws, Outcome, Verdict
 from k2scale.runner.prober import Prober
-from k2scale.units import MIB
 
-_CHEAP_BYTES = 400 * MIB
 _CANDIDATES = 50_000
 _WELL_PAST = 1.1, 1.9
 
@@ -24,10 +22,11 @@ def try_bounds(laws: Laws, space: Space, prober: Prober, progress: Progress) -> 
 
     Only a failure that shows by itself is tried, as one input may well hide a wrong result.
     """
+    budget = prober.conditions.limits.memory_bytes
     for bound in laws.bounds:
         is_loud = bound.rehearsal and bound.rehearsal.outcome not in (Outcome.OK, Outcome.WRONG)
         point = _cheapest_past(bound, laws) if is_loud and not bound.is_ceiling else None
-        if point is None:
+        if not (point and laws.memory and laws.memory.peak(point) < budget):
             yield bound
             continue
         progress.doing(f"Trying {bound.formula}")
@@ -42,7 +41,7 @@ def try_bounds(laws: Laws, space: Space, prober: Prober, progress: Progress) -> 
 
 def _cheapest_past(bound: Bound, laws: Laws) -> Point | None:
     """Of random configurations that break this bound and no other."""
-    memory, chance = laws.memory, np.random.default_rng(0)
+    chance = np.random.default_rng(0)
     bits = chance.dirichlet([0.4] * len(laws.smallest), _CANDIDATES).T
     bits *= np.log2(bound.limit) + chance.uniform(-6, 6, _CANDIDATES)
     points = {
@@ -54,7 +53,4 @@ def _cheapest_past(bound: Bound, laws: Laws) -> Point | None:
     for other in (each for each in laws.bounds if each is not bound and not each.is_ceiling):
         is_telling &= values_at(other.terms, points) < other.safe_limit
     found = [{n: int(each[at]) for n, each in points.items()} for at in np.flatnonzero(is_telling)]
-    if not (memory and found):
-        return None
-    cheapest = min(found, key=memory.peak)
-    return cheapest if memory.peak(cheapest) - memory.idle_bytes < _CHEAP_BYTES else None
+    return min(found, key=laws.memory.peak) if found and laws.memory else None

@@ -14,6 +14,7 @@ from k2scale.errors import BadInputError, UnavailableError
 from k2scale.history.change import BuildComparison
 from k2scale.history.compare import describe_other_changes
 from k2scale.history.pair import Rules, Searcher, compare_sides
+from k2scale.limits.find import Effort
 from k2scale.progress import Progress
 from k2scale.runner.catalog import share_options
 from k2scale.runner.experiment import Build, Experiment
@@ -29,6 +30,7 @@ class Variant:
     options: Mapping[str, str] = field(default_factory=dict)
     largest: int | None = None
     """Where `compare` stops probing, unless told otherwise. Traces look beyond it."""
+    effort: Effort | None = None
 
     def applied_to(self, template: Experiment) -> Experiment:
         return replace(template, workload=self.workload, options=self.options)
@@ -39,7 +41,8 @@ DEFAULT_VARIANTS = (
     Variant("compose-hlg", {"topo": "modified"}, largest=2**18),
     Variant("compose-hlg", {"algorithm": "device"}, largest=2**18),
     Variant("compose-lg", largest=2**20),
-    Variant("index-fsa"),
+    # Each probe behind its wall fills the memory, and its trace says what lies there.
+    Variant("index-fsa", effort=Effort(tolerance=0.05, patience=0)),
     Variant("index-ragged", largest=2**24),
     Variant("index-ragged", {"axes": "3"}, largest=2**24),
     Variant("index-skewed", largest=2**22),
@@ -80,12 +83,14 @@ def compare_builds(
     found.notes += filter(None, [describe_other_changes(base.info, head.info)])
     for variant, experiment in zip(variants, experiments, strict=True):
         try:
-            old = searcher.search(base, experiment, (), variant.largest)
+            old = searcher.search(base, experiment, (), variant.largest, variant.effort)
         except UnavailableError as error:
             found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
             continue
         try:
-            new = searcher.search(head, experiment, old.limit.onsets, variant.largest)
+            new = searcher.search(
+                head, experiment, old.limit.onsets, variant.largest, variant.effort
+            )
         except UnavailableError as error:
             raise UnavailableError(
                 f"The head ({head.info.label}) cannot run a workload that the base runs: {error}"

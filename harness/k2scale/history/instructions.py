@@ -56,10 +56,11 @@ def compare_instructions(
     smallest: int,
     largest: int | None,
     min_effect: float,
+    passing: int = MAX_SIZE,
 ) -> Finding:
-    """A change at the largest size that both counted, or else a steeper growth of either."""
+    """A change at the largest size that both counted and pass, or a steeper growth of the head."""
     old, new = (climb(each, smallest, largest) for each in (base, head))
-    sizes = [size for size in old if size in new]
+    sizes = [size for size in old if size in new and size <= passing]
     if not sizes:
         failed = (base if not old else head).count(smallest)
         label = failed.conditions.build.label
@@ -69,7 +70,7 @@ def compare_instructions(
     change = pair.change_at(sizes[-1])
     if change and change.is_rise:
         return change
-    if steeper := pair.steeper(largest or MAX_SIZE):
+    if steeper := pair.steeper(min(largest or passing, passing)):
         return steeper
     if spread > pair.least:
         return change or f"its instructions vary by {spread:.0%} from run to run."

@@ -23,7 +23,7 @@ from k2scale.history.costs import Finding, check_min_effect, measure_costs
 from k2scale.history.instructions import climb, compare_instructions
 from k2scale.history.span import try_out
 from k2scale.limits.confirm import probe_sites
-from k2scale.limits.find import find_limit
+from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
@@ -80,9 +80,10 @@ class Side:
     def open_prober(self) -> Prober:
         return Prober(self.provision(), self.experiment)
 
-    def open_quiet_prober(self) -> Prober:
-        """For samples, which are too many to be shown."""
-        return Prober(self.provision(), replace(self.experiment, progress=Progress()))
+    def open_sampler(self) -> Prober:
+        """For samples of sizes that the search has checked. They are too many to be shown."""
+        unseen = replace(self.experiment, progress=Progress(), store=None)
+        return Prober(self.provision(), unseen).with_options({})
 
     def probe_sites(self, standing: Standing, below: float = math.inf) -> Standing:
         with self.open_prober() as prober:
@@ -107,27 +108,27 @@ class Searcher:
         experiment: Experiment,
         hints: Sequence[Onset],
         largest: int | None = None,
+        effort: Effort | None = None,
     ) -> Side:
         """Raises UnavailableError if the build cannot begin the workload."""
         first, rules = try_out(build, experiment), self.rules
         trace = self._trace(build, experiment) if rules.trace else ""
         bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
-        limit = find_limit(build, experiment, *bounds, hints, trace=trace)
+        limit = find_limit(build, experiment, *bounds, hints, effort=effort, trace=trace)
         if isinstance(trace, Trace):
             return Side(lambda: build, experiment, limit, first, trace)
         untraced = trace and f"{limit.conditions.workload.label} on {build.info.label}: {trace}"
         return Side(lambda: build, experiment, limit, first, None, untraced)
 
-    def compare_instructions(self, base: Side, head: Side, largest: int) -> Finding:
+    def compare_instructions(self, base: Side, head: Side, passing: int) -> Finding:
         if not self.rules.trace or head.experiment.device != "cpu":
             return None
         place = self._experiments.index(head.experiment)
         old, new = (self._counters_of(each.provision())[place] for each in (base, head))
         try:
             with old.process, new.process:
-                return compare_instructions(
-                    old, new, head.limit.smallest, largest, self.rules.min_effect
-                )
+                sizes = head.limit.smallest, self.rules.largest
+                return compare_instructions(old, new, *sizes, self.rules.min_effect, passing)
         except UnavailableError as error:
             return f"its instructions were not counted. {error}"
 
@@ -192,7 +193,7 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
         found.notes.append(f"{label}: no size passes on both, so no cost was compared.")
         return found
     head.experiment.progress.doing(f"Comparing the memory and time of {label}")
-    openers = base.open_quiet_prober, head.open_quiet_prober
+    openers = base.open_sampler, head.open_sampler
     costs = measure_costs(openers, head.limit.smallest, largest, rules.min_effect)
     for cost in (searcher.compare_instructions(base, head, largest), *costs):
         if isinstance(cost, Change):
