@@ -4,9 +4,8 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, List
+from typing import Any, Callable, Dict, List, Mapping, Sequence, Tuple
 
 from k2scale.growth import first_reaching
 from k2scale.units import MAX_SIZE
@@ -19,7 +18,7 @@ class Term:
     """The axes that are multiplied. One may be `min(a, b)` or `max(a, b)`."""
 
 
-_Polynomial = dict[tuple[str, ...], float]
+_Polynomial = Dict[Tuple[str, ...], float]
 _Choice = Callable[[Any, Any], Any]
 
 

@@ -176,6 +176,30 @@ def test_new_measures_an_added_commit_and_a_failed_build_keeps_its_results(toy_a
     assert toy_asv.results(first)["cpu.toy.track_limit"] == [1 / 64]
 
 
+def test_counts_form_one_line_across_processors_and_times_do_not(tmp_path):
+    write_workload(tmp_path, "import toylib\ndef run(size): return sum(range(toylib.WORK))")
+    for version, work in {"1.0": 100_000, "1.1": 103_000}.items():
+        make_wheel(tmp_path / "wheels", version=version, source=f"WORK = {work}")
+    suite = {**TOY, "find_links": ["wheels"]}
+    asv = Asv(tmp_path, tmp_path / "cache", project="toylib", k2scale=suite)
+    asv.env.update(PIP_NO_INDEX="1")
+    asv("run", "ALL", "--quick", "--bench", "cpu.*(instructions|time)")
+    first, _ = sorted(tmp_path.glob("results/asv/*/*-*.json"))
+    results = json.loads(first.read_text())
+    results["params"].update(cpu="Another processor", ram="1")
+    first.write_text(json.dumps(results))
+
+    asv.site()
+
+    def lines(measure):
+        paths = tmp_path.glob(f".asv/html/graphs/arch*/**/cpu.toy.{measure}.json")
+        return [[value for _, (value,) in json.loads(path.read_text())] for path in paths]
+
+    [(before, after)] = lines("track_instructions")
+    assert after / before == pytest.approx(1.03, abs=0.002)
+    assert [len(line) for line in lines("time_operation")] == [1, 1]
+
+
 def test_releases_with_no_commit_go_by_their_versions(toy_asv, tmp_path):
     for version, limit in {"1.0": 9, "1.1": 65, "1.2": 33}.items():
         make_wheel(tmp_path / "wheels", version=version, source=f"LIMIT = {limit}")

@@ -30,7 +30,12 @@ def compare(repo, tmp_path):
         )
         sources = k2scale.Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
         workload = write_workload(tmp_path, COSTLY)
-        settings = {"largest": 1, "memory": "256MiB", "results": tmp_path / "results"}
+        settings = {
+            "largest": 1,
+            "memory": "256MiB",
+            "results": tmp_path / "results",
+            "trace": False,
+        }
         return k2scale.compare(base, head, [workload], sources, **settings)
 
     return run

@@ -12,16 +12,17 @@ from k2scale.errors import UnavailableError
 from k2scale.history.pair import Rules
 from k2scale.history.summary import round_markdown
 from k2scale.history.watch import watch_round
+from k2scale.runner.machine import this_machine
 from k2scale.store import Store
 
 
 @pytest.fixture
 def watch(repo, workload, tmp_path):
-    def run(report=lambda found: None, **limits):
+    def run(report=lambda found: None, trace=False, **limits):
         sources = Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
         trials = [experiment(workload, **limits)]
         return watch_round(
-            sources, trials, Store(tmp_path / "results"), Rules(largest=1024), report
+            sources, trials, Store(tmp_path / "results"), Rules(largest=1024, trace=trace), report
         )
 
     return run
@@ -29,7 +30,8 @@ def watch(repo, workload, tmp_path):
 
 def test_a_shrunken_limit_is_reported_once(cli, repo, workload, tmp_path):
     def run():
-        done = cli("watch", workload, *repo.flags, "--to", 1024, "--memory", "256MiB", "--json")
+        flags = "--to", 1024, "--memory", "256MiB", "--no-trace", "--json"
+        done = cli("watch", workload, *repo.flags, *flags)
         (found,) = done.json
         return done.status, [each["commit"] for each in found["measured"]], found["regressions"]
 
@@ -76,6 +78,25 @@ def test_after_a_change_of_workload_the_baseline_is_measured_again(repo, watch, 
     assert (regression.largest_ok_before, regression.largest_ok) == (255, 127)
 
 
+def test_a_baseline_holds_on_a_runner_with_another_processor(repo, watch, monkeypatch, tmp_path):
+    baseline = repo.commit(LIMIT=512)
+    watch(trace=True)
+    repo.commit(LIMIT=256)
+    monkeypatch.setenv("K2SCALE_MACHINE", "another runner")
+    this_machine.cache_clear()
+    try:
+        (regression,) = watch(trace=True).regressions
+    finally:
+        this_machine.cache_clear()
+
+    assert (regression.largest_ok_before, regression.largest_ok) == (511, 255)
+    records = Store(tmp_path / "results").records()
+    of_baseline = [each for each in records if each.conditions.build.commit == baseline]
+    assert {each.KIND for each in of_baseline} == {"probe", "limit", "instructions"}
+    measured = [each for each in of_baseline if each.KIND != "probe"]
+    assert len({each.conditions.machine.id for each in measured}) == 1
+
+
 def test_a_wall_that_creeps_down_is_reported_against_where_it_began(repo, watch, workload):
     workload.write_text(re.sub("OverflowError.*", "MemoryError", workload.read_text()))
     start = repo.commit(LIMIT=1000)
@@ -90,7 +111,7 @@ def test_a_wall_that_creeps_down_is_reported_against_where_it_began(repo, watch,
 
 def test_only_commits_that_touch_a_path_are_measured(cli, repo, workload):
     def measured():
-        flags = *repo.flags, "--path", "toylib.py", "--to", 4, "--memory", "256MiB", "--json"
+        flags = *repo.flags, "--path", "toylib.py", "--to", 4, "--no-trace", "--json"
         return [each["commit"] for each in cli("watch", workload, *flags).json[0]["measured"]]
 
     baseline = repo.commit(LIMIT=512)
@@ -124,7 +145,7 @@ def test_a_workload_that_broke_is_an_error_and_not_a_skipped_build(repo, watch, 
 
 def test_every_goes_on_until_a_regression(repo, workload, tmp_path):
     repo.commit(LIMIT=512)
-    flags = [*repo.flags, "--to", "1024", "--every", "0.2", "--json"]
+    flags = [*repo.flags, "--to", "1024", "--every", "0.2", "--no-trace", "--json"]
     command = [sys.executable, "-m", "k2scale", "watch", workload, *flags]
     with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE) as process:
         try:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 import random
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from k2scale.formulas import Term, evaluate_peak
+from k2scale.formulas import Term
 from k2scale.headroom import fits
 from k2scale.headroom.fits import Monomial, Reals, values_at
 from k2scale.headroom.space import Point, Space
@@ -19,14 +19,16 @@ from k2scale.records import Bound, MemoryLaws, Outcome, Probe
 from k2scale.runner.prober import Prober
 from k2scale.units import MIB
 
-_SHAPES_AN_AXIS, _FEWEST_SHAPES_AN_AXIS, _ALL_SECONDS = 22, 10, 30
+AS_IF_LARGE = {"MALLOC_MMAP_THRESHOLD_": str(MIB // 4)}
+"""malloc gives a large block back as soon as it is freed, but a small one only when told so."""
+
+_SHAPES_AN_AXIS, _TESTS_AN_AXIS = 18, 6
 _AMPLE_BYTES, _AMPLE_SECONDS = 56 * MIB, 0.4
 _NOISE_BYTES = 16 * MIB
 _AIMS, _LONGEST_STEP, _LARGEST_VOLUME = 6, 16, 2**32
 _PLACES, _NEAR_PLACES = 64, 6
 _LEAST_TERM = 0.15
 _CLEARLY_BETTER = 1.3
-_FOLDS = 6
 _WORST_ERROR = 1
 _LEAST_ERROR = 0.15
 """Small probes cannot vouch for more than this at a thousand times their size."""
@@ -35,38 +37,52 @@ _Sample = tuple[Point, Probe]
 
 
 def measure_memory(
-    space: Space, prober: Prober, smallest: Point, bounds: Sequence[Bound], progress: Progress
+    space: Space,
+    probers: tuple[Prober, Prober],
+    smallest: Point,
+    bounds: Sequence[Bound],
+    progress: Progress,
 ) -> MemoryLaws | None:
-    """None if too few probes passed, or if no law predicts those that it was not fitted to."""
-    # An option that is no axis takes memory only as a cap, or where a traced value counts it.
-    traced = [tuple(term.names) for bound in bounds if bound.exact for term in bound.terms]
-    others = set(smallest) - set(space.axes)
-    # Each basis has its handicap, as a cap or a square that fits only noise would blow up later.
-    bases = [
-        (
-            list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *squares])),
-            _CLEARLY_BETTER ** (bool(place) + bool(squares)),
-        )
-        for place, names in enumerate([list(smallest), *fits.with_caps(list(smallest))])
-        for own in [[name for name in names if name not in others]]
-        for squares in ([], [(name, name) for name in own])
-    ]
-    samples = _Sampler(space, prober, smallest, bounds, bases[1][0]).run(progress)
-    if len(samples) < _FEWEST_SHAPES_AN_AXIS * len(smallest):
+    """The first prober runs `AS_IF_LARGE`. The second runs as a user's does, and gives the error.
+
+    None if too few probes passed, or if the law does not predict those of the second.
+    """
+    bases = list(_bases(space, smallest, bounds))
+    sampler = _Sampler(space, smallest, bounds, bases[1][0], progress)
+    samples = sampler.sample(probers[0], _SHAPES_AN_AXIS * len(smallest))
+    tests = sampler.sample(probers[1], _TESTS_AN_AXIS * len(smallest))
+    if len(tests) * 2 < _TESTS_AN_AXIS * len(smallest) or len(samples) < len(tests):
         return None
-    points, peaks = _columns(samples), _column(samples, _resident)
+    points, peaks = _points(samples), _column(samples, _resident)
     idle = int(peaks.min())
-    grown = peaks - idle
+    grown, added = peaks - idle, _column(samples, lambda probe: probe.peak_bytes or 0)
 
     def misfit(basis: Sequence[Monomial]) -> float:
         fitted = values_at(fits.estimate(points, basis, grown, _NOISE_BYTES, _LEAST_TERM), points)
         return math.hypot(*(fitted - grown) / np.maximum(grown, _NOISE_BYTES))
 
     basis, _ = min(bases, key=lambda each: misfit(each[0]) * each[1])
-    error = max(_LEAST_ERROR, round(_error_on_unseen(points, basis, grown), 2))
-    added = _column(samples, lambda probe: probe.peak_bytes or 0)
-    laws = (_fit(points, basis, each) for each in (grown, added))
-    return MemoryLaws(idle, next(laws), next(laws), error) if error <= _WORST_ERROR else None
+    laws = MemoryLaws(idle, _fit(points, basis, grown), _fit(points, basis, added), 0)
+    errors = [
+        abs(_resident(probe) - laws.peak(point)) / max(laws.peak(point) - idle, 2 * _NOISE_BYTES)
+        for point, probe in tests
+    ]
+    error = max(_LEAST_ERROR, round(float(np.quantile(errors, 0.9)), 2))
+    return replace(laws, error=error) if error <= _WORST_ERROR else None
+
+
+def _bases(
+    space: Space, smallest: Point, bounds: Sequence[Bound]
+) -> Iterator[tuple[list[Monomial], float]]:
+    """Each with a handicap, as a cap or a square that fits only noise would blow up later."""
+    traced = [tuple(term.names) for bound in bounds if bound.exact for term in bound.terms]
+    # An option that is no axis takes memory only as a cap, or where a traced value counts it.
+    others = set(smallest) - set(space.axes)
+    for place, names in enumerate([list(smallest), *fits.with_caps(list(smallest))]):
+        own = [name for name in names if name not in others]
+        for squares in ([], [(name, name) for name in own]):
+            basis = list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *squares]))
+            yield basis, _CLEARLY_BETTER ** (bool(place) + bool(squares))
 
 
 def _fit(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> list[list[Term]]:
@@ -81,43 +97,29 @@ def _fit(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> 
     ]
 
 
-def _error_on_unseen(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> float:
-    """What nine in ten samples stay within, each under a law that was fitted without it."""
-    errors = []
-    for fold in range(_FOLDS):
-        unseen = np.arange(len(column)) % _FOLDS == fold
-        law = _fit({name: each[~unseen] for name, each in points.items()}, basis, column[~unseen])
-        for place in np.flatnonzero(unseen):
-            due = evaluate_peak(law, {name: each[place] for name, each in points.items()})
-            errors.append(abs(column[place] - due) / max(due, 2 * _NOISE_BYTES))
-    return float(np.quantile(errors, 0.9))
-
-
 @dataclass
 class _Sampler:
     """Aims each probe at ample memory by the law so far, since climbing there would cost more."""
 
     space: Space
-    prober: Prober
     smallest: Point
     bounds: Sequence[Bound]
     basis: Sequence[Monomial]
+    progress: Progress
+    chance: random.Random = field(default_factory=lambda: random.Random(0))
     samples: list[_Sample] = field(default_factory=list)
     reach: float = _LONGEST_STEP
-    """The largest volume that has passed."""
-    seconds: float = 0
+    """The largest volume that has passed: the product of the axes."""
 
-    def run(self, progress: Progress) -> list[_Sample]:
-        chance, count = random.Random(0), len(self.smallest)
-        for number in range(_SHAPES_AN_AXIS * count):
-            if self.seconds > _ALL_SECONDS and number >= _FEWEST_SHAPES_AN_AXIS * count:
-                break
-            progress.doing(f"Measuring the memory of shape {number + 1}")
-            shares = {name: chance.gammavariate(0.8, 1) for name in self.smallest}
-            self._measure({name: share / sum(shares.values()) for name, share in shares.items()})
-        return self.samples
+    def sample(self, prober: Prober, shapes: int) -> list[_Sample]:
+        earlier = len(self.samples)
+        for number in range(1, shapes + 1):
+            self.progress.doing(f"Measuring the memory of shape {number} of {shapes}")
+            shares = {name: self.chance.gammavariate(0.8, 1) for name in self.smallest}
+            self._measure(prober, {n: share / sum(shares.values()) for n, share in shares.items()})
+        return self.samples[earlier:]
 
-    def _measure(self, shape: dict[str, float]) -> None:
+    def _measure(self, prober: Prober, shape: dict[str, float]) -> None:
         """`shape` has each axis's share of the growth."""
         low, high = 1.0, float(_LARGEST_VOLUME)
         for _ in range(_AIMS):
@@ -126,17 +128,14 @@ class _Sampler:
             points = {n: self.smallest[n] - 1 + np.round(volumes**s) for n, s in shape.items()}
             place = max(0, int((self._load(points) < 1).sum()) - 1)
             point = {name: int(values[place]) for name, values in points.items()}
-            probe = self.space.prober_at(self.prober, point).probe(point[self.space.size_name])
-            self.seconds += probe.wall_seconds - probe.waited_seconds
+            probe = self.space.prober_at(prober, point).probe(point[self.space.size_name])
             if probe.outcome is not Outcome.OK:
-                high = volumes[place] / _LONGEST_STEP
+                high = max(1, volumes[place] / _LONGEST_STEP)
                 continue
             self.samples.append((point, probe))
             self.reach, low = max(self.reach, volumes[place]), volumes[place]
-            next_up = {
-                name: values[place : place + _NEAR_PLACES] for name, values in points.items()
-            }
-            if low == high or self._load(next_up).max() > 0.5:
+            next_up = {name: each[place : place + _NEAR_PLACES] for name, each in points.items()}
+            if low >= high or self._load(next_up).max() > 0.5:
                 return
 
     def _load(self, points: dict[str, Reals]) -> Reals:
@@ -144,7 +143,7 @@ class _Sampler:
         loads = [values_at(each.terms, points) / each.safe_limit for each in self.bounds]
         ample = {_resident: _AMPLE_BYTES, _own_seconds: _AMPLE_SECONDS} if self.samples else {}
         for read, amount in ample.items():
-            column, known = _column(self.samples, read), _columns(self.samples)
+            column, known = _column(self.samples, read), _points(self.samples)
             terms = fits.estimate(known, self.basis, column - column.min(), amount / 4, 0)
             loads.append(values_at([each for each in terms if each.names], points) / amount)
         highest: Reals = np.max([*loads, values_at([], points)], axis=0)
@@ -163,5 +162,5 @@ def _column(samples: Sequence[_Sample], read: Callable[[Probe], float]) -> Reals
     return np.array([read(probe) for _, probe in samples], float)
 
 
-def _columns(samples: Sequence[_Sample]) -> dict[str, Reals]:
+def _points(samples: Sequence[_Sample]) -> dict[str, Reals]:
     return {name: np.array([point[name] for point, _ in samples], float) for name in samples[0][0]}

@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
-from k2scale.headroom.memory import measure_memory
+from k2scale.headroom.memory import AS_IF_LARGE, measure_memory
 from k2scale.headroom.overflows import TooFewSamplesError, find_bounds
 from k2scale.headroom.space import Space
 from k2scale.headroom.trials import try_bounds
@@ -40,8 +40,7 @@ class Studies:
         began, progress = time.monotonic(), self._experiment.progress
         options = {k: v for k, v in space.point.items() if k != space.size_name}
         own = Experiment(self._experiment.workload, _BUDGET, {**space.fixed, **options})
-        build = replace(self._build, env={**self._build.env, **_NO_SPINNING})
-        with Prober(build, replace(own, limits=_PROBE_BUDGET)) as prober:
+        with self._open(own, {}) as prober:
             smallest = space.find_smallest(prober)
             first = space.prober_at(prober, smallest).probe(smallest[space.size_name])
             if not first.workload_loaded:
@@ -51,7 +50,8 @@ class Studies:
                 replace(prober.conditions, workload=held), space.axes, smallest, method=method
             )
             laws = self._with_bounds(laws, space, own, prober)
-            memory = measure_memory(space, prober, smallest, laws.bounds, progress)
+            with self._open(own, AS_IF_LARGE) as large:
+                memory = measure_memory(space, (large, prober), smallest, laws.bounds, progress)
             laws = replace(laws, memory=memory)
             laws = replace(laws, bounds=list(try_bounds(laws, space, prober, progress)))
         doubts = [
@@ -62,6 +62,10 @@ class Studies:
         if self._experiment.store:
             self._experiment.store.append(laws)
         return laws
+
+    def _open(self, own: Experiment, variables: dict[str, str]) -> Prober:
+        build = replace(self._build, env={**self._build.env, **_NO_SPINNING, **variables})
+        return Prober(build, replace(own, limits=_PROBE_BUDGET))
 
     def _with_bounds(self, laws: Laws, space: Space, own: Experiment, plain: Prober) -> Laws:
         build, workload, progress = self._build, plain.workload, self._experiment.progress

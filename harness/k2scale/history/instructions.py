@@ -120,15 +120,14 @@ class _Pair:
             if not self._is_steeper(sizes):
                 return None
             size = sizes[-1] * sizes[-1] // sizes[-2]
-            if size > largest:
+            if size > largest or not all(_finishes(each, size) for each in (self.base, self.head)):
                 break
-            with self.base, self.head:
-                if not all(each.count(size).finished for each in (self.base, self.head)):
-                    break
             sizes = [*sizes, size]
-        if not self._is_steeper(sizes):
-            return None
-        low, high = sizes[-2:]
+            if (change := self.change_at(size)) and change.is_rise:
+                return self._steeper_at(*sizes[-2:]) if self._is_steeper(sizes) else change
+        return self._steeper_at(*sizes[-2:]) if self._is_steeper(sizes) else None
+
+    def _steeper_at(self, low: int, high: int) -> Change:
         was, now = (_marginal(each, low, high) for each in (self.base, self.head))
         trend = f", and growing more steeply: ×{now / was:.3f} for each further element"
         return self._change(high, trend)
@@ -167,6 +166,11 @@ class _Pair:
             ratio=round(ratio, 4),
             steeper=bool(trend),
         )
+
+
+def _finishes(counter: InstructionCounter, size: int) -> bool:
+    with counter:
+        return counter.count(size).finished
 
 
 def _marginal(counter: InstructionCounter, low: int, high: int) -> int:

@@ -46,6 +46,7 @@ class InstructionCounter:
         experiment.progress.doing(f"Counting {prober.workload.name} at size {size:,}")
         probe, report = host.trace(prober, size)
         read = prober.dependencies.record(host.opening, *host.transcripts)
+        is_lasting = report or (probe.operation_ran and not was_disturbed(probe))
         found = InstructionCount(
             prober.conditions,
             size,
@@ -55,7 +56,7 @@ class InstructionCounter:
             report.blocks if report else 0,
             probe.wall_seconds,
             _METHOD,
-            list(dict.fromkeys(read)) if probe.operation_ran and not was_disturbed(probe) else [],
+            list(dict.fromkeys(read)) if is_lasting else [],
         )
         if experiment.store:
             experiment.store.append(found)
