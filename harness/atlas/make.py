@@ -7,6 +7,7 @@ The steps, in order:
   core       trace the core entries on every other build
   changes    probe both sides wherever a first site moves
   rest       trace the remaining entries on every other build
+  laws       find the laws in all axes, on the newest published build, for `check` and `explain`
   timings    time each realistic entry on the newest build; keep the machine quiet
   pack       make the records small
   publish    regenerate the summary that ships in the package, and the README's figure
@@ -23,14 +24,14 @@ from pathlib import Path
 from typing import TypeVar
 
 from pack import pack, publish
-from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, Entry, spread_out
+from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, WITH_LAWS, Entry, spread_out
 
 from k2scale import api
 from k2scale.errors import UnavailableError
 from k2scale.limits.confirm import probe_sites
 from k2scale.limits.memory_law import MemoryLaw, fit_memory
 from k2scale.limits.standing import Standing
-from k2scale.records import Budget, Outcome, Probe, Trace
+from k2scale.records import Budget, Laws, Outcome, Probe, Trace
 from k2scale.report.changes import find_changes
 from k2scale.report.survey import survey_records
 from k2scale.runner.connection import with_huge_pages
@@ -68,6 +69,15 @@ class Atlas:
     def trace_rest(self) -> None:
         for build in self._builds(spread_out(self._versions)):
             self._trace(build, self.entries)
+
+    def find_laws(self) -> None:
+        for build in self._builds(self._newest[-1:]):
+            known = self.store.read(Laws, build.info.key)
+            for entry in (each for each in self.entries if each.label in WITH_LAWS):
+                if not any(entry.is_of(each.conditions.workload) for each in known):
+                    settings = api.RunSettings(options=entry.options, results=self.store)
+                    found = api.find_headroom(entry.workload, 1, build=build, **settings)
+                    print(f"{entry.label} on {build.info.label}: {len(found.axes)} axes")
 
     def measure_costs(self) -> None:
         for build in self._builds(self._newest[:1]):
@@ -215,6 +225,7 @@ STEPS: dict[str, Callable[[Atlas], None]] = {
     "core": Atlas.trace_core,
     "changes": Atlas.confirm_changes,
     "rest": Atlas.trace_rest,
+    "laws": Atlas.find_laws,
     "timings": Atlas.take_timings,
     "pack": lambda atlas: pack(atlas.store),
     "publish": lambda atlas: publish(atlas.store),

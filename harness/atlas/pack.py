@@ -29,7 +29,8 @@ _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 def pack(store: Store) -> None:
     """One file a workload, in place of all that the store holds."""
     files: dict[str, list[Record]] = defaultdict(list)
-    records = [*_packed(survey_records(store.records())), *store.read(Laws)]
+    laws = (replace(each, dependencies=[]) for each in store.read(Laws))
+    records = [*_packed(survey_records(store.records())), *laws]
     for record in sorted(records, key=lambda each: each.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)

@@ -152,6 +152,20 @@ CORE = (
 )
 
 
+# Those that have several axes.
+WITH_LAWS = (
+    "ctc-loss",
+    "index-fsa",
+    "intersect-dense",
+    "intersect-dense pruned=true",
+    "nbest",
+    "rnnt-decode",
+    "rnnt-loss",
+    "shortest-path",
+    "total-scores",
+)
+
+
 def spread_out(versions: Sequence[str]) -> list[str]:
     """Every version, in an order of which any beginning spans the whole history."""
     strides = (2**power for power in range(len(versions).bit_length(), -1, -1))

@@ -90,7 +90,10 @@ class Tally:
                 name: round(math.exp(chance.uniform(math.log(low), math.log(high))))
                 for name, (low, high) in ranges.items()
             }
-            axes = [each for each in self.ask(workload, point, self.memory).axes if each.largest]
+            answer = self.ask(workload, point, self.memory)
+            if answer.peak_bytes is None:
+                raise SystemExit(" ".join(answer.unknown))
+            axes = [each for each in answer.axes if each.largest]
             # An overflow that fits in the memory is rare, so it is taken when it comes up.
             axes = [each for each in axes if each.stopped_by == "overflow"] or axes
             for axis in chance.sample(axes, min(1, len(axes))):

@@ -29,7 +29,7 @@ _AIMS, _LONGEST_STEP, _LARGEST_VOLUME = 6, 16, 2**32
 _PLACES, _NEAR_PLACES = 64, 6
 _LEAST_TERM = 0.15
 _CLEARLY_BETTER = 1.3
-_WORST_ERROR = 1
+_WORST_ERROR = 2
 _LEAST_ERROR = 0.15
 """Small probes cannot vouch for more than this at a thousand times their size."""
 

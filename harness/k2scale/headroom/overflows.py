@@ -36,7 +36,7 @@ _LONGEST_STEP, _SHRINKING, _MOST_DRAWS = 8, 0.99, 200
 _MOST_FAILED_SAMPLES = 2 * fits.SAMPLES
 _MOST_MASKS = 4
 _WORST_ESTIMATE, _NEAR_EXACT, _LEAST_TERM = 0.35, 0.1, 0.2
-_QUESTIONS = 4000
+_QUESTIONS, _LARGEST_START = 4000, 2**20
 # Rehearsals run on one line through the axes. Its steps are so fine that they tell n from n + 1.
 _SLOPES, _UNIT, _FARTHEST = (11, 17, 7, 13, 19, 23), 2**30, 2**62
 _STAGES = (0.8, 1.3, 2.1, 3.4)
@@ -296,7 +296,8 @@ class _Study:
         error = float(np.max(abs(values_at(terms, points) - values) / np.maximum(values, floor)))
         if error > _WORST_ESTIMATE:
             terms, error = fits.ceiling(points, values), math.inf
-        if any(each.names for each in terms):
+        # What is large even in the smallest run is an address at times, and no count.
+        if any(each.names for each in terms) and evaluate(terms, self._smallest) < _LARGEST_START:
             yield terms, max(error, 0.02)
 
     def _cohorts(self, values: Sequence[_Value]) -> list[list[_Value]]:
