@@ -22,7 +22,7 @@ env:
   # The first run creates this branch. A branch that holds anything else is refused.
   RESULTS_BRANCH: k2scale-results
   # asv's benchmarks. Times are left out, as the runners' processors differ from night to night.
-  ASV_BENCH: ^cpu\.(compose|index).*\.track_
+  ASV_BENCH: ^cpu\.(compose|index)
   # Keys for the object "k2scale" of asv.conf.json, such as "workloads" or "memory".
   ASV_SETTINGS: "{}"
   # Keep the last three alike in both workflows, or the gate cannot use the nightly's builds.
@@ -114,9 +114,6 @@ jobs:
             | .k2scale += $settings
             | if env.BUILD_COMMAND != "" then .build_command = env.BUILD_COMMAND else . end
           ' k2scale/asv.conf.json > asv.conf.json
-          # asv would start a new line in its plots for each processor and each kernel.
-          asv machine --machine "$K2SCALE_MACHINE" \
-            --os any --arch any --cpu any --num_cpu any --ram any
           asv run --skip-existing-commits --show-stderr --bench "$ASV_BENCH" 'HEAD^!'
       - name: Keep the results
         if: ${{ always() && steps.results.outcome == 'success' }}

@@ -43,14 +43,14 @@ def measure_memory(
     bounds: Sequence[Bound],
     progress: Progress,
 ) -> MemoryLaws | None:
-    """The first prober runs `AS_IF_LARGE`. The second runs as a user's does, and gives the error.
+    """None if too few probes passed, or if the law does not predict those that it has not seen.
 
-    None if too few probes passed, or if the law does not predict those of the second.
+    One of the probers runs `AS_IF_LARGE`. They take turns, as a real size lies between the two.
     """
     bases = list(_bases(space, smallest, bounds))
     sampler = _Sampler(space, smallest, bounds, bases[1][0], progress)
-    samples = sampler.sample(probers[0], _SHAPES_AN_AXIS * len(smallest))
-    tests = sampler.sample(probers[1], _TESTS_AN_AXIS * len(smallest))
+    samples = sampler.sample(probers, _SHAPES_AN_AXIS * len(smallest))
+    tests = sampler.sample(probers, _TESTS_AN_AXIS * len(smallest))
     if len(tests) * 2 < _TESTS_AN_AXIS * len(smallest) or len(samples) < len(tests):
         return None
     points, peaks = _points(samples), _column(samples, _resident)
@@ -111,9 +111,9 @@ class _Sampler:
     reach: float = _LONGEST_STEP
     """The largest volume that has passed: the product of the axes."""
 
-    def sample(self, prober: Prober, shapes: int) -> list[_Sample]:
+    def sample(self, probers: Sequence[Prober], shapes: int) -> list[_Sample]:
         earlier = len(self.samples)
-        for number in range(1, shapes + 1):
+        for number, prober in zip(range(1, shapes + 1), itertools.cycle(probers)):
             self.progress.doing(f"Measuring the memory of shape {number} of {shapes}")
             shares = {name: self.chance.gammavariate(0.8, 1) for name in self.smallest}
             self._measure(prober, {n: share / sum(shares.values()) for n, share in shares.items()})
