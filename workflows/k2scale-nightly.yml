@@ -21,7 +21,7 @@ env:
   K2SCALE_FLAGS: --memory 4GiB
   # The first run creates this branch. A branch that holds anything else is refused.
   RESULTS_BRANCH: k2scale-results
-  # asv's benchmarks. Times are left out, as the runners' processors differ from night to night.
+  # asv's benchmarks.
   ASV_BENCH: ^cpu\.(compose|index)
   # Keys for the object "k2scale" of asv.conf.json, such as "workloads" or "memory".
   ASV_SETTINGS: "{}"

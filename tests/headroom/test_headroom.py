@@ -28,6 +28,14 @@ def setup(size, device, columns=100, cap=1000, seed=3): return size, columns, ca
 def run(axes): return lib.capped(*axes), lib.fill(64 * axes[0])
 def check(axes, result): assert result[0] == 8 * axes[0] * min(axes[1:])
 """,
+    "refusing": """
+def setup(size, device, columns=100): return size * columns
+def run(cells): assert cells < 10**6, "Too many cells."
+""",
+    "cubic": """
+def setup(size, device): return size
+def run(n): return lib.fill(n**3)
+""",
     "broken": """
 def setup(size, device, columns=100): return size * columns
 def run(cells): raise KeyError(cells)
@@ -109,6 +117,17 @@ def test_memory_stops_an_axis_and_an_overflow_outranks_it(ask):
     assert found.peak_bytes == pytest.approx(64e8, rel=0.15)
     assert 0.7 < found.axes[0].largest * 64 / 2**30 < 1
     assert ask("capped", 10**8, memory="1GiB").verdict == "overflow"
+
+
+def test_a_failure_that_no_law_explains_leaves_the_axes_unknown(ask):
+    found = ask("refusing", 10**5)
+    assert {axis.stopped_by for axis in found.axes} == {"unknown"}
+    assert "Too many cells" in found.unknown[0]
+
+
+def test_memory_may_grow_with_a_cube_or_not_at_all(ask):
+    assert ask("cubic", 2000).peak_bytes == pytest.approx(8e9, rel=0.15)
+    assert ask("grid", 10**15).peak_bytes < 2**27
 
 
 def test_what_could_not_be_judged_is_never_plainly_safe(cli, folder):

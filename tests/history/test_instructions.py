@@ -87,6 +87,10 @@ def test_less_linear_work_beside_a_sort_is_no_steeper_growth(compare):
     assert not compare("9 * n * log2(n) + 100 * n", "9 * n * log2(n)").is_rise
 
 
+def test_a_head_without_the_bases_costly_start_is_no_steeper(compare):
+    assert not compare("20 * n + 9000 * n ** 0.5", "20 * n").is_rise
+
+
 def test_work_that_varies_from_run_to_run_raises_no_alarm(compare):
     assert "vary by" in compare("200 * n * (1 + run % 5 / 10)", "200 * n * (1.1 + run % 5 / 10)")
 
@@ -108,4 +112,4 @@ def test_a_bisection_names_each_step_the_largest_first(workload):
         ("0", "1"),
     ]
     swapped = bisect_history(history, experiment, BisectRequest("3", "0", Metric.INSTRUCTIONS))
-    assert (swapped.change, "Swap" in swapped.summary) == (None, True)
+    assert (swapped.change, "swap" in swapped.summary) == (None, True)

@@ -85,6 +85,5 @@ def _reason(found: "Headroom") -> str:
         return f", as {found.exceeded[0]}."
     if found.verdict == "oom" and (found.peak_bytes or 0) <= found.memory_bytes:
         return ", as the peak is too near the memory to be called safe."
-    return (
-        ", but only in what could be judged: it is not known to be safe." if found.unknown else "."
-    )
+    is_unsure = found.unknown and found.verdict == "fits"
+    return ", but only in what could be judged: it is not known to be safe." if is_unsure else "."

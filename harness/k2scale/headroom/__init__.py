@@ -9,7 +9,7 @@ from k2scale.errors import BadInputError
 from k2scale.formulas import evaluate, evaluate_peak, largest_below
 from k2scale.headroom.space import SIZE, Space, list_axes
 from k2scale.records import Bound, BuildInfo, Laws, Options, Outcome, Verdict, WorkloadInfo
-from k2scale.runner.catalog import convert_options, describe_workload, find_workload
+from k2scale.runner.catalog import convert_options, describe_workload, find_workload, is_shipped
 from k2scale.runner.declaration import Declaration
 from k2scale.runner.experiment import Build, Experiment
 from k2scale.runner.machine import this_machine
@@ -100,7 +100,7 @@ def find_headroom(
             replace(each, name=SIZE if n == 0 else each.name, value=space.point[each.name])
             for n, each in enumerate(axes)
         ],
-        [f"{each.function} needs {each.formula}" for each in broken],
+        [f"{each.function} needs {each.formula} ({each.verdict})" for each in broken],
         list(dict.fromkeys(doubts)),
     )
 
@@ -149,9 +149,10 @@ def _stopped(axis: Axis, bound: Bound) -> Axis:
 
 
 def _declared(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:
-    """A file is loaded only if it computes its options, as a stored answer should need no run."""
+    """A stored answer should need no run, so only a user's own rules for options are loaded."""
     workload = find_workload(experiment.workload)
-    if not workload.states_its_options:
+    has_own_rules = "check_options" in workload.functions and not is_shipped(workload)
+    if has_own_rules or not workload.states_its_options:
         with Prober(build, replace(experiment, store=None)) as prober:
             workload = prober.workload
     return workload, convert_options(workload, experiment.options)

@@ -192,11 +192,12 @@ def weigh(
     """
     scale = np.maximum(column, floor)
     design, kept = np.array(parts).T / scale[:, None], np.arange(len(parts))
-    while True:
+    while len(kept):
         peaks = design[:, kept].max(axis=0)
         shares = nnls(design[:, kept] / peaks, column / scale, maxiter=100 * len(kept))[0]
         slight = np.where(shares > 0, shares, np.inf)
-        if slight.min() >= least_share or len(kept) == 1:
+        if slight.min() >= least_share:
             found = zip(kept.tolist(), (shares / peaks).tolist(), strict=True)
             return {place: weight for place, weight in found if weight}
         kept = np.delete(kept, slight.argmin())
+    return {}

@@ -42,17 +42,26 @@ def measure_memory(
     smallest: Point,
     bounds: Sequence[Bound],
     progress: Progress,
-) -> MemoryLaws | None:
-    """None if too few probes passed, or if the law does not predict those that it has not seen.
+) -> tuple[MemoryLaws | None, str]:
+    """The law, and any failure that the bounds did not foresee.
 
     One of the probers runs `AS_IF_LARGE`. They take turns, as a real size lies between the two.
     """
     bases = list(_bases(space, smallest, bounds))
-    sampler = _Sampler(space, smallest, bounds, bases[1][0], progress)
-    samples = sampler.sample(probers, _SHAPES_AN_AXIS * len(smallest))
-    tests = sampler.sample(probers, _TESTS_AN_AXIS * len(smallest))
-    if len(tests) * 2 < _TESTS_AN_AXIS * len(smallest) or len(samples) < len(tests):
-        return None
+    squares = [(name, name) for name in smallest if name in space.axes]
+    sampler = _Sampler(space, smallest, bounds, [*bases[0][0], *squares], progress)
+    samples = sampler.sample(probers, _SHAPES_AN_AXIS * len(smallest), check=False)
+    tests = sampler.sample(probers, _TESTS_AN_AXIS * len(smallest), check=True)
+    has_enough = len(samples) >= len(tests) >= _TESTS_AN_AXIS * len(smallest) / 2
+    return _find_law(samples, tests, bases) if has_enough else None, sampler.surprise()
+
+
+def _find_law(
+    samples: Sequence[_Sample],
+    tests: Sequence[_Sample],
+    bases: Sequence[tuple[list[Monomial], float]],
+) -> MemoryLaws | None:
+    """None if it does not predict the tests."""
     points, peaks = _points(samples), _column(samples, _resident)
     idle = int(peaks.min())
     grown, added = peaks - idle, _column(samples, lambda probe: probe.peak_bytes or 0)
@@ -74,15 +83,18 @@ def measure_memory(
 def _bases(
     space: Space, smallest: Point, bounds: Sequence[Bound]
 ) -> Iterator[tuple[list[Monomial], float]]:
-    """Each with a handicap, as a cap or a square that fits only noise would blow up later."""
+    """Each with a handicap, as a cap or a power that fits only noise would blow up later."""
     traced = [tuple(term.names) for bound in bounds if bound.exact for term in bound.terms]
     # An option that is no axis takes memory only as a cap, or where a traced value counts it.
     others = set(smallest) - set(space.axes)
     for place, names in enumerate([list(smallest), *fits.with_caps(list(smallest))]):
         own = [name for name in names if name not in others]
-        for squares in ([], [(name, name) for name in own]):
-            basis = list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *squares]))
-            yield basis, _CLEARLY_BETTER ** (bool(place) + bool(squares))
+        for degree in (1, 2, 3):
+            products = itertools.chain(
+                *(itertools.combinations_with_replacement(own, n) for n in range(degree + 1))
+            )
+            basis = list(dict.fromkeys([*fits.multilinear(own, 4), *traced, *products]))
+            yield basis, _CLEARLY_BETTER ** (bool(place) + degree - 1)
 
 
 def _fit(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> list[list[Term]]:
@@ -108,18 +120,29 @@ class _Sampler:
     progress: Progress
     chance: random.Random = field(default_factory=lambda: random.Random(0))
     samples: list[_Sample] = field(default_factory=list)
+    failures: list[tuple[Point, str]] = field(default_factory=list)
+    """What failed within the bounds, and not for its budget."""
     reach: float = _LONGEST_STEP
     """The largest volume that has passed: the product of the axes."""
 
-    def sample(self, probers: Sequence[Prober], shapes: int) -> list[_Sample]:
+    def sample(self, probers: Sequence[Prober], shapes: int, check: bool) -> list[_Sample]:
         earlier = len(self.samples)
         for number, prober in zip(range(1, shapes + 1), itertools.cycle(probers)):
             self.progress.doing(f"Measuring the memory of shape {number} of {shapes}")
             shares = {name: self.chance.gammavariate(0.8, 1) for name in self.smallest}
-            self._measure(prober, {n: share / sum(shares.values()) for n, share in shares.items()})
+            shape = {name: share / sum(shares.values()) for name, share in shares.items()}
+            self._measure(prober, shape, check)
         return self.samples[earlier:]
 
-    def _measure(self, prober: Prober, shape: dict[str, float]) -> None:
+    def surprise(self) -> str:
+        """A failure with a pass above it in every axis is a rule of the workload, and no limit."""
+        for point, how in self.failures:
+            if not any(all(own[n] >= point[n] for n in point) for own, _ in self.samples):
+                values = ", ".join(f"{name}={value:,}" for name, value in point.items())
+                return f"No law explains that it fails with {values}: {how}"
+        return ""
+
+    def _measure(self, prober: Prober, shape: dict[str, float], check: bool) -> None:
         """`shape` has each axis's share of the growth."""
         low, high = 1.0, float(_LARGEST_VOLUME)
         for _ in range(_AIMS):
@@ -128,8 +151,13 @@ class _Sampler:
             points = {n: self.smallest[n] - 1 + np.round(volumes**s) for n, s in shape.items()}
             place = max(0, int((self._load(points) < 1).sum()) - 1)
             point = {name: int(values[place]) for name, values in points.items()}
-            probe = self.space.prober_at(prober, point).probe(point[self.space.size_name])
-            if probe.outcome is not Outcome.OK:
+            own = self.space.prober_at(prober, point, check)
+            objection = own.objection() if check else None
+            probe = None if objection else own.probe(point[self.space.size_name])
+            if probe is None or probe.outcome is not Outcome.OK:
+                if not (probe and probe.outcome.is_wall):
+                    how = f"{probe.outcome}. {probe.evidence.summary}" if probe else objection
+                    self.failures.append((point, str(how)))
                 high = max(1, volumes[place] / _LONGEST_STEP)
                 continue
             self.samples.append((point, probe))

@@ -51,11 +51,13 @@ class Studies:
             )
             laws = self._with_bounds(laws, space, own, prober)
             with self._open(own, AS_IF_LARGE) as large:
-                memory = measure_memory(space, (large, prober), smallest, laws.bounds, progress)
+                probers = large, prober
+                memory, surprise = measure_memory(space, probers, smallest, laws.bounds, progress)
             laws = replace(laws, memory=memory)
             laws = replace(laws, bounds=list(try_bounds(laws, space, prober, progress)))
         doubts = [
             *laws.doubts,
+            *filter(None, [surprise]),
             *["Its memory follows no law that small probes could find."] * (not memory),
         ]
         laws = replace(laws, doubts=doubts, wall_seconds=time.monotonic() - began)

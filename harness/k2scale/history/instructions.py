@@ -8,7 +8,7 @@ import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.history.boundary import Judgement, find_boundary
 from k2scale.history.change import Change, Kind
 from k2scale.history.costs import Finding
@@ -44,7 +44,9 @@ def climb(counter: InstructionCounter, smallest: int, largest: int | None) -> Co
         while add(size) and not _is_enough(counts[size], counts[smallest]):
             size *= _STEP
         if 0 < len(counts) < _TREND_SIZES and not _is_costly(counts[max(counts)]):
-            all(add(smallest << doublings) for doublings in range(_TREND_SIZES))
+            for doublings in range(_TREND_SIZES):
+                if not add(smallest << doublings):
+                    break
         if counts:
             counter.count(_repeated_size(sorted(counts)), repeat=1)
     return dict(sorted(counts.items()))
@@ -83,6 +85,7 @@ def _is_enough(count: InstructionCount, first: InstructionCount) -> bool:
 
 
 def _is_costly(count: InstructionCount) -> bool:
+    """The time ends only a workload that sleeps or waits, which runs few blocks."""
     return count.blocks > _COSTLY_BLOCKS or count.wall_seconds > _COSTLY_SECONDS
 
 
@@ -124,25 +127,29 @@ class _Pair:
                 break
             sizes = [*sizes, size]
             if (change := self.change_at(size)) and change.is_rise:
-                return self._steeper_at(*sizes[-2:]) if self._is_steeper(sizes) else change
-        return self._steeper_at(*sizes[-2:]) if self._is_steeper(sizes) else None
+                return self._steeper_at(sizes) if self._is_steeper(sizes) else change
+        return self._steeper_at(sizes) if self._is_steeper(sizes) else None
 
-    def _steeper_at(self, low: int, high: int) -> Change:
-        was, now = (_marginal(each, low, high) for each in (self.base, self.head))
-        trend = f", and growing more steeply: ×{now / was:.3f} for each further element"
-        return self._change(high, trend)
+    def _steeper_at(self, sizes: Sequence[int]) -> Change:
+        old, new = (_costs_of_an_element(each, sizes) for each in (self.base, self.head))
+        was, now = (each[-1] / each[-2] - 1 for each in (old, new))
+        trend = (
+            ", and growing more steeply: in the last step, the cost of one more element changed "
+            f"by {now:+.1%}, against {was:+.1%}"
+        )
+        return self._change(sizes[-1], trend)
 
     def _is_steeper(self, sizes: Sequence[int]) -> bool:
         """Whether the head's cost of one more element, over the base's, is on its way past `least`.
 
         That ratio is constant while both grow alike, whatever their fixed costs.
         """
-        steps = list(itertools.pairwise(sizes[-_TREND_SIZES:]))
-        old, new = ([_marginal(each, *step) for step in steps] for each in (self.base, self.head))
-        if len(steps) < _TREND_SIZES - 1 or min(old) <= 0:
+        old, new = (_costs_of_an_element(each, sizes) for each in (self.base, self.head))
+        if len(sizes) < _TREND_SIZES or min(*old, *new) <= 0:
             return False
-        first, second, last = (now / was for was, now in zip(old, new, strict=True))
-        noise = max(_NOISE / old[-1], 3 * self.spread)
+        # A base whose cost falls is no sign of a head whose cost rises.
+        first, second, last = (now / min(was, old[-1]) for was, now in zip(old, new, strict=True))
+        noise = max(_NOISE / (old[-1] * (sizes[-1] - sizes[-2])), 3 * self.spread)
         if not (first < second and second + noise < last):
             return False
         pace = min((last - second) / (second - first), _STEP)
@@ -173,8 +180,12 @@ def _finishes(counter: InstructionCounter, size: int) -> bool:
         return counter.count(size).finished
 
 
-def _marginal(counter: InstructionCounter, low: int, high: int) -> int:
-    return counter.count(high).instructions - counter.count(low).instructions
+def _costs_of_an_element(counter: InstructionCounter, sizes: Sequence[int]) -> list[float]:
+    """In each of the last steps from one size to the next."""
+    return [
+        (counter.count(high).instructions - counter.count(low).instructions) / (high - low)
+        for low, high in itertools.pairwise(sizes[-_TREND_SIZES:])
+    ]
 
 
 def bisect_instructions(
@@ -215,12 +226,14 @@ def bisect_instructions(
     least = min(min_effect, LEAST_RISE)
     ends = compare(span.good_end, span.bad_end, least)
     if isinstance(ends, str):
-        raise BadInputError(f"The ends cannot be compared, as {ends} Try another --size.")
+        raise UnavailableError(f"{span.experiment.workload} cannot be bisected, as {ends}")
     if ends is None:
-        return Blame(f"The instructions of the two ends differ by no more than {least:.0%}.", size)
-    text = f"The good end executes {ends.before}, and the bad end {ends.after}."
+        limit = f"{least:.0%}, or by no more than {_NOISE:,}"
+        return Blame(f"The instructions of the two ends differ by no more than {limit}.", size)
+    text = f"The good end's instructions are {ends.before}, and the bad end's {ends.after}."
     if not ends.is_rise:
-        return Blame(f"{text} Swap --good and --bad to find where it improved.", ends.size)
+        advice = "The bad end is the better one: swap --good and --bad to find where it improved."
+        return Blame(f"{text} {advice}", ends.size)
     span.progress.note(text)
     at = ends.size
 

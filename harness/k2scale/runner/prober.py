@@ -104,11 +104,11 @@ class Prober:
             self._counts[size] = self._ask("counts", size=size) or {}
         return self._counts[size]
 
-    def with_options(self, options: Options) -> Prober:
-        """The same worker under further options. Its probes are not checked, saved or reused."""
+    def with_options(self, options: Options, check: bool = False) -> Prober:
+        """The same worker under further options. Its probes are neither saved nor reused."""
         other = copy.copy(self)
         other.experiment = replace(self.experiment, store=None)
-        other._checks = False
+        other._checks = check
         other.options, other._counts, other._history = {**self.options, **options}, {}, {}
         return other
 
