@@ -29,7 +29,11 @@ _Workloads = Annotated[
     typer.Argument(metavar="[WORKLOAD]...", help="Default: compose and index, in their variants."),
 ]
 _MinEffect = Annotated[
-    float, typer.Option(metavar="FRACTION", help="The least rise in time or memory to count.")
+    float,
+    typer.Option(
+        metavar="FRACTION",
+        help="The least rise in a cost to count. For instructions it is at most 0.02.",
+    ),
 ]
 _NoTrace = Annotated[bool, typer.Option("--no-trace", help="Leave out predicted limits.")]
 _Accept = Annotated[

@@ -39,6 +39,7 @@ _OUTPUT_BEAM = 8.0
 _SEARCH_BEAM = 20.0
 _MIN_ACTIVE = 30
 _TOLERANCE = 0.01
+_LONG_RECORDING = 10_000
 
 
 @dataclass(frozen=True)
@@ -73,7 +74,7 @@ def setup(
     source = Graph(tile(DECODING_TILE, Tiling(n.tiles, lead=0), xp).arcs)
     scramble_labels(source, n.tokens, xp)
     scores = make_scores((n.frames + min(n.batch, _WINDOWS) - 1, n.tokens + 1), seed=2, xp=xp)
-    if grow == "frames":
+    if grow == "frames" or n.frames > _LONG_RECORDING:
         # k2 sums in float32, where only whole numbers stay exact over a long recording.
         xp.rint(source.scores, out=source.scores)
         xp.rint(scores, out=scores)
