@@ -561,6 +561,10 @@ class Bound:
         return float(evaluate(self.terms, axes))
 
 
+LEAST_MEMORY_ERROR = 0.15
+"""Small probes cannot vouch for more than this at a thousand times their size."""
+
+
 @dataclass(frozen=True)
 class MemoryLaws:
     idle_bytes: int
@@ -568,13 +572,18 @@ class MemoryLaws:
     """What the set-up and the operation add to that, as `evaluate_peak` reads it."""
     operation: List[List[Term]]
     error: float
-    """How far off `whole` may be, as a share."""
+    """How far off `whole` was in nine tests of ten, as a share."""
+    ceiling: List[List[Term]] = field(default_factory=list)
+    """`whole`, with each part raised so far that no probe took more."""
 
     def peak(self, axes: Mapping[str, int]) -> float:
         return self.idle_bytes + evaluate_peak(self.whole, axes)
 
     def most(self, axes: Mapping[str, int]) -> float:
-        return self.idle_bytes + evaluate_peak(self.whole, axes) * (1 + self.error)
+        return self.idle_bytes + evaluate_peak(self.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
+
+    def error_at(self, axes: Mapping[str, int]) -> float:
+        return round(max(self.error, self.most(axes) / self.peak(axes) - 1), 2)
 
 
 @dataclass(frozen=True)

@@ -95,7 +95,7 @@ def find_headroom(
         Outcome.OVERFLOW.value if broken else Outcome.OOM.value if is_oom else FITS,
         int(memory.peak(space.point)) if memory else None,
         int(evaluate_peak(memory.operation, space.point)) if memory else None,
-        memory.error if memory else None,
+        memory.error_at(space.point) if memory else None,
         [
             replace(each, name=SIZE if n == 0 else each.name, value=space.point[each.name])
             for n, each in enumerate(axes)

@@ -191,7 +191,7 @@ def weigh(
     axes would blow up far from the samples.
     """
     scale = np.maximum(column, floor)
-    design, kept = np.array(parts).T / scale[:, None], np.arange(len(parts))
+    design, kept = np.reshape(parts, (-1, len(column))).T / scale[:, None], np.arange(len(parts))
     while len(kept):
         peaks = design[:, kept].max(axis=0)
         shares = nnls(design[:, kept] / peaks, column / scale, maxiter=100 * len(kept))[0]

@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
+from scipy.optimize import linprog
 
 from k2scale.formulas import Term
 from k2scale.headroom import fits
 from k2scale.headroom.fits import Monomial, Reals, values_at
 from k2scale.headroom.space import Point, Space
 from k2scale.progress import Progress
-from k2scale.records import Bound, MemoryLaws, Outcome, Probe
+from k2scale.records import LEAST_MEMORY_ERROR, Bound, MemoryLaws, Outcome, Probe
 from k2scale.runner.prober import Prober
 from k2scale.units import MIB
 
@@ -29,9 +30,7 @@ _AIMS, _LONGEST_STEP, _LARGEST_VOLUME = 6, 16, 2**32
 _PLACES, _NEAR_PLACES = 64, 6
 _LEAST_TERM = 0.15
 _CLEARLY_BETTER = 1.3
-_WORST_ERROR = 2
-_LEAST_ERROR = 0.15
-"""Small probes cannot vouch for more than this at a thousand times their size."""
+_WORST_ERROR = 0.9
 
 _Sample = tuple[Point, Probe]
 
@@ -76,8 +75,32 @@ def _find_law(
         abs(_resident(probe) - laws.peak(point)) / max(laws.peak(point) - idle, 2 * _NOISE_BYTES)
         for point, probe in tests
     ]
-    error = max(_LEAST_ERROR, round(float(np.quantile(errors, 0.9)), 2))
-    return replace(laws, error=error) if error <= _WORST_ERROR else None
+    error = max(LEAST_MEMORY_ERROR, round(float(np.quantile(errors, 0.9)), 2))
+    if error > _WORST_ERROR:
+        return None
+    return replace(laws, error=error, ceiling=_raised(laws, [*samples, *tests]))
+
+
+def _raised(laws: MemoryLaws, samples: Sequence[_Sample]) -> list[list[Term]]:
+    """Only the parts that prevail in an exceeding probe rise, so the others stay tight."""
+    points, peaks = _points(samples), _column(samples, _resident)
+    design = np.array([_values(part, points) for part in laws.whole]).reshape(-1, len(peaks)).T
+    needed = peaks - laws.idle_bytes - _NOISE_BYTES / 2
+    telling = (needed > 0) & (design.sum(axis=1) > _NOISE_BYTES)
+    if not telling.any():
+        return laws.whole
+    shares = design[telling] / needed[telling, None]
+    weights = linprog(shares.mean(axis=0), -shares, -np.ones(len(shares)), bounds=(1, None)).x
+    return [_scaled(part, weight) for part, weight in zip(laws.whole, weights, strict=True)]
+
+
+def _values(part: Sequence[Term], points: dict[str, Reals]) -> Reals:
+    highest: Reals = np.max([values_at([term], points) for term in part], axis=0)
+    return highest
+
+
+def _scaled(part: Sequence[Term], weight: float) -> list[Term]:
+    return [Term(float(f"{weight * term.factor:.4g}"), term.names) for term in part]
 
 
 def _bases(
@@ -101,12 +124,10 @@ def _fit(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> 
     """Two blocks of memory may not be held at the same time, so the larger of two is a part too."""
     terms = fits.estimate(points, basis, column, _NOISE_BYTES, _LEAST_TERM)
     parts = [list(each) for count in (1, 2) for each in itertools.combinations(terms, count)]
-    design = [np.max([values_at([term], points) for term in part], axis=0) for part in parts]
-    weights = fits.weigh(design, column, _NOISE_BYTES, _LEAST_TERM) if parts else {}
-    return [
-        [Term(float(f"{weight * term.factor:.4g}"), term.names) for term in parts[place]]
-        for place, weight in weights.items()
-    ]
+    weights = fits.weigh(
+        [_values(each, points) for each in parts], column, _NOISE_BYTES, _LEAST_TERM
+    )
+    return [_scaled(parts[place], weight) for place, weight in weights.items()]
 
 
 @dataclass
