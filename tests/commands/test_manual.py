@@ -15,7 +15,7 @@ def blocks(page, language):
 
 
 @pytest.mark.usefixtures("huge_pages")
-def test_the_examples_of_the_readme_run(tmp_path):
+def test_the_examples_of_the_readme_run(cli, tmp_path):
     (examples,) = [block for block in blocks(PAGES[0], "sh") if "\nk2scale " in block]
     script = examples.replace("source .venv/bin/activate", "").replace("/tmp/", f"{tmp_path}/")
     env = {**os.environ, "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
@@ -30,6 +30,11 @@ def test_the_examples_of_the_readme_run(tmp_path):
     for answer in ("overflow at 2,048", "grows as", "0.3.3.dev20210425", "622,876,411", "fits"):
         assert answer in done.stdout
     assert (tmp_path / "report" / "index.html").exists()
+    # Probes found that 1,432 copies of the README's graph fail, and 29,825 of this one.
+    assert re.search(r"size \(batch\) +64 +1,431 +overflow", done.stdout)
+    axes = "--size", 29_825, "--set", "arcs=47999", "--set", "states=12002"
+    again = cli("headroom", "index-fsa", *axes, "--memory", "4TiB", "--json", cwd=tmp_path)
+    assert (again.status, again.json[0]["axes"][0]["largest"]) == (1, 29_824)
 
 
 def test_the_example_workload_passes_its_own_check(cli, tmp_path):

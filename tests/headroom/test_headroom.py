@@ -144,17 +144,6 @@ def test_a_bad_axis_is_refused_with_the_list_of_axes(cli, setting):
     assert "size (which sets batch), frames, symbols, tokens" in " ".join(done.stderr.split())
 
 
-@pytest.mark.usefixtures("newest_k2")
-def test_k2_copies_a_graph_as_often_as_probes_found(cli):
-    def answer(size, arcs, states):
-        axes = "--size", size, "--set", f"arcs={arcs}", "--set", f"states={states}"
-        done = cli("headroom", "index-fsa", *axes, "--k2", "1.23.4", "--memory", "4TiB", "--json")
-        return done.status, done.json[0]["verdict"], done.json[0]["axes"][0]["largest"]
-
-    assert answer(64, 900_000, 300_001) == (0, "fits", 1431)
-    assert answer(29_825, 47_999, 12_002) == (1, "overflow", 29_824)
-
-
 @pytest.mark.parametrize(
     ("terms", "text"),
     [

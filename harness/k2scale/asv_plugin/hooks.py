@@ -29,7 +29,7 @@ from k2scale.growth import MEMORY_NOISE
 REFERENCE = "reference"
 """The machine name of the results that the checkout comes with."""
 
-_SAME_ON_ANY_PROCESSOR = re.compile(r"cpu\.\w+\.track_")
+_SAME_ON_ANY_PROCESSOR = re.compile(r"(cpu|cuda)\.\w+\.track_")
 _Entry = Callable[[Any, Namespace], Any]
 
 

@@ -107,13 +107,12 @@ def _matches(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     signature, rule = known.signature, finding.reading.rule
     if signature is None or finding.reading.cause is rules.Cause.NOT_SIZE:
         return False
+    same_check = finding.check is not None and finding.check == signature.check
     if rule in (rules.MEMORY_FAULT, rules.DIED):
         same_check = signature.rule == "signal"
     elif rule.cause is rules.Cause.OVERFLOW or rule is rules.SUSPECT_SIZE:
         kin = next((each for each in (_NEGATIVE, _ROW_SPLITS) if rule.name in each), [rule.name])
-        same_check = signature.rule in kin
-    else:
-        same_check = finding.check is not None and finding.check == signature.check
+        same_check = same_check or signature.rule in kin
     is_own = rule in _OWN_CHECK or (finding.check == signature.check and rule is rules.UINT16_CAST)
     return same_check and (is_own or _same_place(known, finding))
 
