@@ -7,7 +7,7 @@ from rich.text import Text
 from k2scale.cli.output import out, outcome_text, print_table
 from k2scale.limits.scale import Scaling
 from k2scale.limits.summary import describe_failure, describe_prediction, describe_sizes
-from k2scale.records import Conditions, Limit, Outcome, Probe
+from k2scale.records import Basis, Conditions, Limit, Outcome, Probe, Site, limiting
 from k2scale.runner.declaration import Declaration
 from k2scale.units import format_bytes, format_seconds
 
@@ -73,6 +73,12 @@ def limit(result: Limit) -> None:
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
 
 
+def _derived_sites(result: Limit) -> list[Site]:
+    """No probe has seen these fail, so only their rehearsals can say how they will."""
+    derived = {each.size for each in result.onsets if each.basis is Basis.DERIVED}
+    return [s for s in limiting(result.sites) if s.fails_from in derived and s.failed_rehearsal][:1]
+
+
 def limits(results: Sequence[Limit]) -> None:
     """Several searches of one build, under one budget, in one table."""
     conditions = results[0].conditions
@@ -94,7 +100,7 @@ def limits(results: Sequence[Limit]) -> None:
         expected += (
             f"{workload.label} {describe_prediction(site)} {workload.unit} should end with "
             f"{describe_failure(site)} in {site.function} ({site.verdict})."
-            for site in result.predicted[: not known]
+            for site in (*result.predicted[: not known], *_derived_sites(result))
             if site.failed_rehearsal
         )
     print_table(("workload", "outcome", "begins", "unit", "basis", "function"), rows)
