@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import k2scale
+from k2scale.cli import show
 
 LIBRARY = """
 #include <stdint.h>
@@ -81,12 +82,15 @@ def test_a_site_that_passes_its_signed_bound_is_tried_at_its_unsigned_one(limits
     assert (onset.size, onset.function) == (858_994, "merge_key")
 
 
-def test_behind_the_wall_a_site_is_predicted_until_it_was_measured_to_fail(limits):
+def test_behind_the_wall_a_site_is_predicted_until_it_was_measured_to_fail(limits, capsys):
     before, after = limits["whole"], limits["whole again"]
     assert [onset.outcome for onset in before.onsets] == ["oom"]
     assert [(site.size, site.function) for site in before.predicted] == [(536_871, "row_offset")]
     derived = after.onsets[-1]
     assert (derived.size, derived.basis, derived.function) == (536_871, "derived", "row_offset")
+    show.limits([after])
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "should end with a silently wrong result in row_offset" in shown
     assert (after.predicted, after.probes) == ([], 0)
 
 
