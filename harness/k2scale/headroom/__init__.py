@@ -184,5 +184,5 @@ def _laws(
                 # Only now, as it imports scipy.
                 from k2scale.headroom.study import Studies
 
-                laws = Studies(process, experiment, libraries).run(space, METHOD)
+                laws = Studies(process, experiment, libraries).run(space)
             yield key, laws

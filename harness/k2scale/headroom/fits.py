@@ -32,6 +32,23 @@ def values_at(terms: Sequence[Term], points: Mapping[str, Reals]) -> Reals:
     return np.broadcast_to(np.asarray(found, float), np.shape(next(iter(points.values()))))
 
 
+def by_axis(points: Sequence[Mapping[str, int]]) -> dict[str, Reals]:
+    return {name: np.array([point[name] for point in points], float) for name in points[0]}
+
+
+def random_points(
+    smallest: Mapping[str, int], count: int, low_bits: float, high_bits: float
+) -> dict[str, Reals]:
+    """Of every shape. Their axes multiply to between 2^low_bits and 2^high_bits."""
+    chance = np.random.default_rng(0)
+    shapes = chance.dirichlet([0.4] * len(smallest), count).T
+    bits = shapes * chance.uniform(low_bits, high_bits, count)
+    return {
+        name: least - 1 + np.round(2.0**own)
+        for (name, least), own in zip(smallest.items(), bits, strict=True)
+    }
+
+
 def multilinear(names: Sequence[str], most: int = 6) -> list[Monomial]:
     return [each for count in range(most + 1) for each in itertools.combinations(names, count)]
 

@@ -212,4 +212,4 @@ def _column(samples: Sequence[_Sample], read: Callable[[Probe], float]) -> Reals
 
 
 def _points(samples: Sequence[_Sample]) -> dict[str, Reals]:
-    return {name: np.array([point[name] for point, _ in samples], float) for name in samples[0][0]}
+    return fits.by_axis([point for point, _ in samples])

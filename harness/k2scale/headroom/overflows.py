@@ -141,7 +141,7 @@ class _Study:
         self, cohorts: list[list[_Value]], found: Collection[Bound]
     ) -> Iterator[list[_Value]]:
         """Those that would be the first to fail somewhere, given the bounds `found` so far."""
-        far = _far_points(self._smallest)
+        far = fits.random_points(self._smallest, _QUESTIONS, 6, 40)
 
         def envelope(points: dict[str, Reals], bits: int = 0) -> Reals:
             sure = (each for each in found if each.verdict is not Verdict.UNDECIDED)
@@ -228,9 +228,7 @@ class _Study:
         return math.prod(point[name] - least + 1 for name, least in self._smallest.items())
 
     def _columns(self) -> dict[str, Reals]:
-        return {
-            n: np.array([point[n] for point, _ in self._samples], float) for n in self._smallest
-        }
+        return fits.by_axis([point for point, _ in self._samples])
 
     # ---- Laws ----
 
@@ -376,16 +374,6 @@ def _looseness(value: _Value) -> int:
 
 def _constant(terms: Sequence[Term]) -> float:
     return sum(each.factor for each in terms if not each.names)
-
-
-def _far_points(smallest: Point) -> dict[str, Reals]:
-    """Configurations of every shape, whose axes multiply to between 2^6 and 2^40."""
-    chance = np.random.default_rng(0)
-    bits = chance.dirichlet([0.4] * len(smallest), _QUESTIONS).T * chance.uniform(6, 40, _QUESTIONS)
-    return {
-        name: least - 1 + np.round(2.0**own)
-        for (name, least), own in zip(smallest.items(), bits, strict=True)
-    }
 
 
 def _bound(site: Site, value: _Value, turns: Sequence[tuple[Turn, _Value]]) -> Bound | None:

@@ -57,8 +57,11 @@ class Space:
         """The options that its laws hold for."""
         return {**self.fixed, **{name: 0 for name, value in self.point.items() if not value}}
 
+    def options_at(self, point: Point) -> Options:
+        return {name: value for name, value in point.items() if name != self.size_name}
+
     def prober_at(self, prober: Prober, point: Point, check: bool = False) -> Prober:
-        return prober.with_options({k: v for k, v in point.items() if k != self.size_name}, check)
+        return prober.with_options(self.options_at(point), check)
 
     def find_smallest(self, prober: Prober) -> dict[str, int]:
         """The least of each that the workload accepts, while the others are as asked."""

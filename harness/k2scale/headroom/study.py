@@ -16,7 +16,7 @@ from k2scale.runner.experiment import Experiment
 from k2scale.runner.prober import Prober
 from k2scale.tracing.libraries import library_patterns
 from k2scale.tracing.process import TracedHost, TracedProcess
-from k2scale.tracing.runs import open_traced
+from k2scale.tracing.runs import METHOD, open_traced
 from k2scale.units import MIB
 
 # Its runs are small whatever the question is, and so the laws serve every budget.
@@ -36,9 +36,9 @@ class Studies:
         self._process, self._build = process, process.build
         self._experiment, self._libraries = experiment, libraries
 
-    def run(self, space: Space, method: int) -> Laws:
+    def run(self, space: Space) -> Laws:
         began, progress = time.monotonic(), self._experiment.progress
-        options = {k: v for k, v in space.point.items() if k != space.size_name}
+        options = space.options_at(space.point)
         own = Experiment(self._experiment.workload, _BUDGET, {**space.fixed, **options})
         with self._open(own, {}) as prober:
             smallest = space.find_smallest(prober)
@@ -47,7 +47,7 @@ class Studies:
                 raise UnavailableError(f"{self._build.info.label}: {first.evidence.summary}")
             held = describe_workload(prober.workload, space.held)
             laws = Laws(
-                replace(prober.conditions, workload=held), space.axes, smallest, method=method
+                replace(prober.conditions, workload=held), space.axes, smallest, method=METHOD
             )
             laws = self._with_bounds(laws, space, own, prober)
             with self._open(own, AS_IF_LARGE) as large:
@@ -81,4 +81,4 @@ class Studies:
                 read = prober.dependencies.record(host.opening, *host.transcripts)
         except (TooFewSamplesError, UnavailableError) as error:
             return replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
-        return replace(laws, bounds=bounds, dependencies=list(dict.fromkeys(read)))
+        return replace(laws, bounds=bounds, dependencies=read)

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from k2scale.headroom.fits import values_at
+from k2scale.headroom.fits import random_points, values_at
 from k2scale.headroom.space import Point, Space
 from k2scale.progress import Progress
 from k2scale.records import Bound, Laws, Outcome, Verdict
@@ -41,13 +41,8 @@ def try_bounds(laws: Laws, space: Space, prober: Prober, progress: Progress) -> 
 
 def _cheapest_past(bound: Bound, laws: Laws) -> Point | None:
     """Of random configurations that break this bound and no other."""
-    chance = np.random.default_rng(0)
-    bits = chance.dirichlet([0.4] * len(laws.smallest), _CANDIDATES).T
-    bits *= np.log2(bound.limit) + chance.uniform(-6, 6, _CANDIDATES)
-    points = {
-        name: least - 1 + np.round(2.0**own)
-        for (name, least), own in zip(laws.smallest.items(), bits, strict=True)
-    }
+    bits = np.log2(bound.limit)
+    points = random_points(laws.smallest, _CANDIDATES, bits - 6, bits + 6)
     share = values_at(bound.terms, points) / bound.limit
     is_telling = (_WELL_PAST[0] < share) & (share < _WELL_PAST[1])
     for other in (each for each in laws.bounds if each is not bound and not each.is_ceiling):

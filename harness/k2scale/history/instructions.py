@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.errors import K2ScaleError, UnavailableError
@@ -199,24 +198,13 @@ def bisect_instructions(
         try_out(build, span.experiment)
         return InstructionCounter(open_tracer(build, [span.experiment]), span.experiment)
 
-    @contextlib.contextmanager
-    def counters(*positions: int) -> Iterator[list[InstructionCounter]]:
-        with contextlib.ExitStack() as stack:
-            for each in map(counter_at, positions):
-                stack.enter_context(each.process)
-                stack.enter_context(each)
-            yield list(map(counter_at, positions))
-
     def count(position: int, at: int) -> int:
-        with counters(position) as (counter,):
+        counter = counter_at(position)
+        with counter.process, counter:
             found = counter.count(at)
         if not found.finished:
             raise UnavailableError(found.summary)
         return found.instructions
-
-    def compare(good: int, bad: int, effect: float) -> Finding:
-        with counters(good, bad) as (base, head):
-            return compare_instructions(base, head, size or first, size or largest, effect)
 
     for end in (span.good_end, span.bad_end):
         with span.needing_end(end):
@@ -224,7 +212,9 @@ def bisect_instructions(
     with span.open_prober(span.good_end) as prober:
         first = max(smallest or 1, prober.smallest)
     least = min(min_effect, LEAST_RISE)
-    ends = compare(span.good_end, span.bad_end, least)
+    good, bad = counter_at(span.good_end), counter_at(span.bad_end)
+    with good.process, bad.process:
+        ends = compare_instructions(good, bad, size or first, size or largest, least)
     if isinstance(ends, str):
         raise UnavailableError(f"{span.experiment.workload} cannot be bisected, as {ends}")
     if ends is None:

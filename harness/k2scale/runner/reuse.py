@@ -71,7 +71,7 @@ class Dependencies:
             if seen.began_ns not in self._recorded:
                 self._recorded[seen.began_ns] = self._save(seen)
         digests = [self._recorded[seen.began_ns] for seen in transcripts]
-        return list(filter(None, digests)) if all(digests) else []
+        return list(dict.fromkeys(filter(None, digests))) if all(digests) else []
 
     def unchanged(self, digests: Sequence[str]) -> bool:
         """Whether a result with these `dependencies` may be reused. It starts no process."""

@@ -56,7 +56,7 @@ class InstructionCounter:
             report.blocks if report else 0,
             probe.wall_seconds,
             _METHOD,
-            list(dict.fromkeys(read)) if is_lasting else [],
+            read if is_lasting else [],
         )
         if experiment.store:
             experiment.store.append(found)

@@ -147,7 +147,7 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     if failure and was_disturbed(failure):
         return trace
     read = prober.dependencies.record(host.opening, *host.transcripts)
-    return replace(trace, dependencies=list(dict.fromkeys(read)))
+    return replace(trace, dependencies=read)
 
 
 def _behind(failure: Probe | None, site: Site) -> Site:
