@@ -45,7 +45,12 @@ class Law:
             first, second = self.coefficients
             return amount * (first + second * Fraction(math.log2(max(amount, 1))))
         x = amount if self.exponent == 1 else Fraction(amount**self.exponent)
-        return sum((c * x**power for power, c in enumerate(self.coefficients)), Fraction())
+        factors, below = self._over_one_denominator
+        return Fraction(sum(factor * x**power for power, factor in enumerate(factors)), below)
+
+    @functools.cached_property
+    def _over_one_denominator(self) -> tuple[list[int], int]:
+        return _over_one_denominator(self.coefficients)
 
     def __str__(self) -> str:
         variable = f" {self.count}" if self.count else "n"
@@ -54,17 +59,19 @@ class Law:
             product = variable.strip() if factor == 1 else f"{factor:,.12g}{variable}"
             power = f"^{self.exponent:.3g}" * (self.exponent != 1)
             return f"about {product}{power}" + " log2 n" * self.logarithmic
-        below = functools.reduce(_common_denominator, self.coefficients, 1)
+        factors, below = self._over_one_denominator
         names = "", variable, f"{variable}^2"
-        terms = [_term(int(c * below), name) for c, name in zip(self.coefficients, names) if c]
+        terms = [_term(factor, name) for factor, name in zip(factors, names) if factor]
         above = " ".join(reversed(terms)).lstrip("+ ")
         if below == 1:
             return above
         return f"({above})/{below:,}" if len(terms) > 1 else f"{above}/{below:,}"
 
 
-def _common_denominator(known: int, coefficient: Fraction) -> int:
-    return known * (coefficient * known).denominator
+def _over_one_denominator(fractions: Sequence[Fraction]) -> tuple[list[int], int]:
+    """Integers are many times quicker to compute with."""
+    below = functools.reduce(lambda known, each: known * (each * known).denominator, fractions, 1)
+    return [int(each * below) for each in fractions], below
 
 
 def _term(factor: int, name: str) -> str:
@@ -131,10 +138,9 @@ def _is_plausible(law: Law, lowest: int) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def _weights(xs: tuple[int, ...], x: int) -> tuple[list[int], int]:
-    """Lagrange's weights at `x`, over one denominator: most candidates then fail in integers."""
+    """Lagrange's weights at `x`."""
     weights = [Fraction(math.prod(Fraction(x - b, a - b) for b in xs if b != a)) for a in xs]
-    below = functools.reduce(_common_denominator, weights, 1)
-    return [int(weight * below) for weight in weights], below
+    return _over_one_denominator(weights)
 
 
 def _leads_to(values: Sequence[int], weights: tuple[list[int], int], choices: set[int]) -> bool:

@@ -138,7 +138,8 @@ class Rehearser:
     ) -> None:
         self._prober, self._host, self._progress = prober, host, progress
         self._costs, self._turns = costs, turns
-        self._passes_unarmed = functools.lru_cache(maxsize=None)(self._run_unarmed)
+        self._passes: dict[tuple[int, bool], bool] = {}
+        """For a size, with its check or without: whether a run can pass there."""
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
         self._twins: dict[int, list[int]] = {each.point.key: [] for each in turns}
         self._first_failure, self._spent = math.inf, 0
@@ -379,17 +380,22 @@ class Rehearser:
         self._spent += self._costs[scene.size]
         take = _Take(armed, *self._host.rehearse(self._prober, scene.size, script, check))
         self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
-        if take.failed and not self._passes_unarmed(scene.size, take.probe.phase is Phase.CHECK):
+        if not take.failed:
+            self._passes[scene.size, False] = self._passes[scene.size, take.probe.checked] = True
+        elif not self._passes_unarmed(scene.size, take.probe.phase is Phase.CHECK):
             raise _FailsUnarmedError
         return take
 
     def _most_blocks(self, size: int) -> int:
         return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
 
-    def _run_unarmed(self, size: int, check: bool) -> bool:
-        probe, _ = self._host.rehearse(self._prober, size, Script(self._most_blocks(size)), check)
-        self.unarmed_failures += [probe] * (probe.outcome is not Outcome.OK)
-        return probe.outcome is Outcome.OK and not probe.unchecked
+    def _passes_unarmed(self, size: int, check: bool) -> bool:
+        if (size, check) not in self._passes:
+            script = Script(self._most_blocks(size))
+            probe, _ = self._host.rehearse(self._prober, size, script, check)
+            self.unarmed_failures += [probe] * (probe.outcome is not Outcome.OK)
+            self._passes[size, check] = probe.outcome is Outcome.OK and not probe.unchecked
+        return self._passes[size, check]
 
     def _run_at_real_size(self, size: int, *cues: Cue) -> _Take:
         self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")

@@ -5,18 +5,19 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import k2
+import numpy as np
 import torch
 
 from k2scale.graphs.arrays import array_module, chunks, random_below, require_int32, to_torch
-from k2scale.graphs.graph import Graph
+from k2scale.graphs.graph import FINAL_LABEL, Graph
 from k2scale.graphs.tiling import Link, Tiling, final_link, tile
 from k2scale.workloads import _adapter
 from k2scale.workloads._checks import (
+    assert_close,
     assert_count,
     assert_same,
-    assert_score,
-    best_path,
     require_at_least,
+    sample,
 )
 
 UNIT = "arcs"
@@ -30,7 +31,6 @@ CHOICES = {"matching": ("sorted", "unsorted")}
 _LENGTH = 8
 """The arcs of a sentence, its final arc included. The last sentence may be shorter."""
 _HISTORIES = 7
-_CHECKED_SENTENCES = 100
 
 
 @dataclass(frozen=True)
@@ -91,13 +91,14 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
     assert_count(result.shape[0], count, "graphs")
     table = _adapter.arc_table(result)
     assert_same(table[:, :3], _adapter.arc_table(inputs.sentences)[:, :3], "arcs")
-    model = _adapter.to_graph(inputs.model)
-    for number in {(count - 1) * n // _CHECKED_SENTENCES for n in range(_CHECKED_SENTENCES + 1)}:
-        sentence = Graph(table[number * _LENGTH :][:_LENGTH].cpu().numpy())
-        labels = sentence.labels[:-1].tolist()
-        expected = best_path(model, labels)
-        assert expected is not None
-        assert_score(best_path(sentence, labels), expected.score)
+    model, found = _adapter.to_graph(inputs.model), Graph(table.cpu().numpy())
+    starts = np.searchsorted(model.sources, np.arange(_HISTORIES + 2))
+    for rows in sample(found.num_arcs):
+        arcs = np.arange(rows.start, rows.stop, rows.step)
+        labels = found.labels[arcs]
+        states = np.where(arcs % _LENGTH, 1 + found.labels[arcs - 1] % _HISTORIES, 0)
+        taken = np.where(labels == FINAL_LABEL, starts[states + 1], starts[states] + labels) - 1
+        assert_close(found.scores[arcs], model.scores[taken], "score of an arc")
 
 
 def check_options(words: int = 1000, matching: str = "sorted") -> None:
