@@ -246,6 +246,8 @@ def _recorded(old: Standing, onset: StandingOnset, size: int) -> Outcome | None:
     if onset.outcome.is_wall and old.largest_pass(onset) >= size:
         return Outcome.OK
     outcome = old.outcome_at(size)
+    if outcome is None and onset.outcome.is_wall and any(o.size < size for o in _alike(old, onset)):
+        return onset.outcome
     if outcome is None and not onset.measured:
         return next((each.outcome for each in old.onsets if each.outcome.is_wall), None)
     if outcome is not Outcome.OK or (old.passes_within(size, size) and not onset.outcome.is_wall):

@@ -68,7 +68,7 @@ _MEMORY_SAMPLES = 3
 _MOST_TIME_SAMPLES = 26
 _SHORTEST_SECONDS = 0.005
 _ATTEMPTS = 3
-_GROWTH = 4
+_LONGEST_STEP = 16
 _OVER_FIXED_COST = 2
 _LARGEST_SIZE = 2**33
 _SLOW_PROBE_SECONDS = 5
@@ -191,8 +191,12 @@ def _find_ample_size(
         slow = max((p.setup_seconds or 0) + (_own_seconds(p) or 0) for p in probes)
         if ample or slow >= _SLOW_PROBE_SECONDS or size >= largest:
             return size
-        far_off = (max(readings) - fixed) * _GROWTH**2 < cost.ample
-        passed, size = size, min(size * _GROWTH ** (1 + far_off), largest)
+        # Many samples follow, so it steps no further than linear growth calls for.
+        grown, wanted = max(readings) - fixed, max(cost.ample, _OVER_FIXED_COST * fixed) - fixed
+        step = 2
+        while step < _LONGEST_STEP and grown * step < wanted:
+            step *= 2
+        passed, size = size, min(size * step, largest)
 
 
 def _sample(prober: Prober, cost: CostMetric, size: int, fresh: bool = True) -> float:

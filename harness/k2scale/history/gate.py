@@ -42,7 +42,7 @@ DEFAULT_VARIANTS = (
     Variant("compose-hlg", {"algorithm": "device"}, largest=2**18),
     Variant("compose-lg", largest=2**20),
     # Each probe behind its wall fills the memory, and its trace says what lies there.
-    Variant("index-fsa", effort=Effort(tolerance=0.05, patience=0)),
+    Variant("index-fsa", effort=Effort(tolerance=0.1, patience=0)),
     Variant("index-ragged", largest=2**24),
     Variant("index-ragged", {"axes": "3"}, largest=2**24),
     Variant("index-skewed", largest=2**22),
@@ -79,7 +79,8 @@ def compare_builds(
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
     base, head = (each.provision(template.progress) for each in candidates)
     experiments = [each.applied_to(template) for each in variants]
-    found, searcher = BuildComparison(base.info, head.info), Searcher(experiments, rules)
+    found = BuildComparison(base.info, head.info)
+    searcher = Searcher(experiments, rules, upcoming=head)
     found.notes += filter(None, [describe_other_changes(base.info, head.info)])
     for variant, experiment in zip(variants, experiments, strict=True):
         try:

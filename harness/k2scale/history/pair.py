@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import math
+import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from multiprocessing.pool import ThreadPool
 
 from k2scale import tracing
 from k2scale.errors import UnavailableError
@@ -27,8 +29,9 @@ from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
-from k2scale.runner.catalog import find_workload
+from k2scale.runner.catalog import find_workload, is_shipped
 from k2scale.runner.experiment import Build, Experiment
+from k2scale.runner.machine import available_memory
 from k2scale.runner.prober import Prober
 from k2scale.tracing.counts import InstructionCounter
 
@@ -97,8 +100,11 @@ class Side:
 class Searcher:
     """Traces and counts a build once, for all workloads: most of that is its process's start."""
 
-    def __init__(self, experiments: Sequence[Experiment], rules: Rules) -> None:
-        self._experiments, self.rules = experiments, rules
+    def __init__(
+        self, experiments: Sequence[Experiment], rules: Rules, upcoming: Build | None = None
+    ) -> None:
+        """An `upcoming` build is traced beside the first, where there is room for both."""
+        self._experiments, self.rules, self._upcoming = experiments, rules, upcoming
         self._traces: dict[str, list[Trace | str]] = {}
         self._counters: dict[str, list[InstructionCounter]] = {}
 
@@ -124,7 +130,8 @@ class Searcher:
         if not self.rules.trace or head.experiment.device != "cpu":
             return None
         place = self._experiments.index(head.experiment)
-        old, new = (self._counters_of(each.provision())[place] for each in (base, head))
+        builds = base.provision(), head.provision()
+        old, new = (self._counters_of(each, self._experiments)[place] for each in builds)
         try:
             with old.process, new.process:
                 sizes = head.limit.smallest, self.rules.largest
@@ -134,23 +141,47 @@ class Searcher:
 
     def _trace(self, build: Build, experiment: Experiment) -> Trace | str:
         if build.info.key not in self._traces:
-            counters, rules = self._counters_of(build), self.rules
-            with counters[0].process as process:
-                traces = tracing.try_tracing(build, self._experiments, rules.libraries, process)
-                for each, counter in zip(self._experiments, counters, strict=True):
-                    smallest = max(rules.smallest or 1, find_workload(each.workload).smallest)
-                    if each.device == "cpu":
-                        with contextlib.suppress(UnavailableError):
-                            climb(counter, smallest, rules.largest)
-            self._traces[build.info.key] = traces
+            other, self._upcoming = self._upcoming, None
+            if other and other.info.key != build.info.key and _may_run_twice(self._experiments):
+                # Unlike an executor, this pool does not hold up an interrupted command.
+                with ThreadPool(1) as pool:
+                    unseen = [replace(each, progress=Progress()) for each in self._experiments]
+                    beside = pool.apply_async(self._trace_all, (other, unseen))
+                    self._trace_all(build, self._experiments)
+                    experiment.progress.doing(f"Tracing {other.info.label}")
+                    beside.get()
+            else:
+                self._trace_all(build, self._experiments)
         return self._traces[build.info.key][self._experiments.index(experiment)]
 
-    def _counters_of(self, build: Build) -> list[InstructionCounter]:
+    def _trace_all(self, build: Build, experiments: Sequence[Experiment]) -> None:
+        counters, rules = self._counters_of(build, experiments), self.rules
+        with counters[0].process as process:
+            traces = tracing.try_tracing(build, experiments, rules.libraries, process)
+            for each, counter in zip(experiments, counters, strict=True):
+                smallest = max(rules.smallest or 1, find_workload(each.workload).smallest)
+                if each.device == "cpu":
+                    with contextlib.suppress(UnavailableError):
+                        climb(counter, smallest, rules.largest)
+        self._traces[build.info.key] = traces
+
+    def _counters_of(
+        self, build: Build, experiments: Sequence[Experiment]
+    ) -> list[InstructionCounter]:
         if build.info.key not in self._counters:
-            process = tracing.open_tracer(build, self._experiments, self.rules.libraries)
-            counters = [InstructionCounter(process, each) for each in self._experiments]
+            process = tracing.open_tracer(build, experiments, self.rules.libraries)
+            counters = [InstructionCounter(process, each) for each in experiments]
             self._counters[build.info.key] = counters
         return self._counters[build.info.key]
+
+
+def _may_run_twice(experiments: Sequence[Experiment]) -> bool:
+    """Load changes no trace and no count. But a user's workload may not expect a twin."""
+    return (
+        all(is_shipped(find_workload(each.workload)) for each in experiments)
+        and len(os.sched_getaffinity(0)) > 1
+        and available_memory() >= 2 * experiments[0].limits.memory_bytes
+    )
 
 
 def refuse_if_untraced(found: Changes) -> None:

@@ -1,0 +1,48 @@
+"""Times the default `compare` of two builds of April 2021, beside an earlier release of k2scale."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import resource
+from pathlib import Path
+
+from releases import CHECKOUT, exported, run_command
+
+from k2scale.units import format_bytes
+
+AIM_SECONDS, BUDGET = 240, "2GiB"
+BASE, HEAD = "0.3.3.dev20210421", "0.3.3.dev20210425"
+
+
+def processor_seconds() -> float:
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def time_gate(name: str, checkout: Path) -> float:
+    for version in (BASE, HEAD):  # These install the builds and the tool.
+        run_command(checkout, "trace", "index-ragged", "--k2", version, "--memory", BUDGET)
+    start = processor_seconds()
+    flags = "--base", BASE, "--head", HEAD, "--memory", BUDGET, "--json"
+    run = run_command(checkout, "compare", *flags)
+    print(
+        f"{name}: {run.seconds:.0f} s, {processor_seconds() - start:.0f} s of the processors, "
+        f"and {format_bytes(run.peak_bytes)} (measured)"
+    )
+    for each in json.loads(run.output)["regressions"]:
+        print(f"  {each['workload']}, {each['kind']}: {each['head']}", flush=True)
+    return run.seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--against", default="b124b61", help="a commit of k2scale")
+    flags = parser.parse_args()
+    now = time_gate("this checkout", CHECKOUT)
+    with exported(flags.against) as release:
+        before = time_gate(flags.against, release)
+    print(f"ratio: {now / before:.2f}; aim: {AIM_SECONDS} s, with --memory {BUDGET}")
+
+
+if __name__ == "__main__":
+    main()
