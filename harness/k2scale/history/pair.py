@@ -23,7 +23,7 @@ from k2scale.history.compare import (
 )
 from k2scale.history.costs import Finding, check_min_effect, measure_costs
 from k2scale.history.instructions import climb, compare_instructions
-from k2scale.history.span import try_out
+from k2scale.history.span import require_runnable
 from k2scale.limits.confirm import probe_sites
 from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing
@@ -117,10 +117,14 @@ class Searcher:
         effort: Effort | None = None,
     ) -> Side:
         """Raises UnavailableError if the build cannot begin the workload."""
-        first, rules = try_out(build, experiment), self.rules
-        trace = self._trace(build, experiment) if rules.trace else ""
+        rules = self.rules
         bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
-        limit = find_limit(build, experiment, *bounds, hints, effort=effort, trace=trace)
+        with Prober(build, experiment) as prober:
+            first = require_runnable(prober.probe(prober.smallest))
+            trace = self._trace(build, experiment) if rules.trace else ""
+            limit = find_limit(
+                build, experiment, *bounds, hints, effort=effort, trace=trace, prober=prober
+            )
         if isinstance(trace, Trace):
             return Side(lambda: build, experiment, limit, first, trace)
         untraced = trace and f"{limit.conditions.workload.label} on {build.info.label}: {trace}"

@@ -55,14 +55,17 @@ def find_limit(
     effort: Effort | None = None,
     upcoming: Sequence[Experiment] = (),
     trace: Trace | str | None = None,
+    prober: Prober | None = None,
 ) -> Limit:
     """Search a range and save the result. `hints` are a neighbouring build's onsets.
 
     The workload is traced first, unless `trace` gives what `try_tracing` did. The tracer's start is
     most of its cost, so it also traces the `upcoming` experiments of this build, into the store.
+    A `prober` that is given saves loading the workload again, and is closed.
     """
     effort = effort or Effort()
-    with Prober(build, experiment) as prober:
+    prober = prober or Prober(build, experiment)
+    with prober:
         began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
         if trace is None:
             trace = _trace(build, experiment, effort, upcoming) if effort.trace else ""
