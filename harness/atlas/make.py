@@ -1,21 +1,21 @@
 """Measures the atlas into results/atlas. What is already recorded is not run again.
 
 The steps, in order:
-  landmarks  trace every entry on the newest builds, the oldest, and the plan's landmarks
-  costs      run a short ladder of each entry on the newest build, to learn what fits
-  confirm    probe the first sites that fit, on the newest builds and the oldest
-  core       trace the core entries on every other build
-  changes    probe both sides wherever a first site moves
-  rest       trace the remaining entries on every other build
-  laws       find the laws in all axes, on the newest published build, for `check` and `explain`
-  timings    time each realistic entry on the newest build; keep the machine quiet
-  pack       make the records small
-  publish    regenerate the summary that ships in the package, and the README's figure
+  landmarks   trace every entry on the newest builds, and on the plan's landmarks
+  core        trace the core entries on every other build
+  timings     take times and memory on the newest builds; keep the machine quiet
+  confirm     probe each first failure that fits, on the builds that have every entry
+  changes     probe both sides wherever a first failure moves
+  bisections  find the builds that changed the memory of some entries
+  laws        find the laws in all axes, on the newest published build, for `check` and `explain`
+  pack        make the records small
+  publish     regenerate the summary that ships in the package, and what the manual shows
 """
 
 from __future__ import annotations
 
 import argparse
+import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -23,15 +23,19 @@ from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
 
-from pack import pack, publish
-from plan import CORE, ENTRIES, LANDMARKS, LARGE, OLDEST, SMALL, TIMED, WITH_LAWS, Entry, spread_out
+import plan
+from pack import pack
+from plan import LARGE, SMALL, Entry
+from publish import publish
 
 from k2scale import api
 from k2scale.errors import UnavailableError
 from k2scale.limits.confirm import probe_sites
-from k2scale.limits.memory_law import MemoryLaw, fit_memory
+from k2scale.limits.find import Effort
+from k2scale.limits.memory_law import fit_memory
+from k2scale.limits.predictions import testing_sizes
 from k2scale.limits.standing import Standing
-from k2scale.records import Budget, Laws, Outcome, Probe, Trace
+from k2scale.records import Bisection, Budget, Laws, Limit, Outcome, Probe, Trace
 from k2scale.report.changes import find_changes
 from k2scale.report.survey import survey_records
 from k2scale.runner.connection import with_huge_pages
@@ -41,10 +45,9 @@ from k2scale.store import Store
 from k2scale.tracing.runs import METHOD
 from k2scale.units import MIB, parse_bytes
 
-R = TypeVar("R", Probe, Trace)
+R = TypeVar("R", Limit, Probe, Trace)
 
 ATLAS = Path(__file__).parents[2] / "results" / "atlas"
-TRACING = Budget(2 * SMALL.memory_bytes)
 # The prediction of memory comes from another build, and from small sizes.
 HEADROOM = 1.2
 ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
@@ -59,52 +62,56 @@ class Atlas:
     largest: Budget
 
     def trace_landmarks(self) -> None:
-        for build in self._builds([*self._newest, self._versions[0], *LANDMARKS]):
-            self._trace(build, self.entries)
+        for build in self._builds(self._landmarks):
+            self._trace(build, self._entries_of(build))
 
     def trace_core(self) -> None:
-        for build in self._builds(spread_out(self._versions)):
-            self._trace(build, [each for each in self.entries if each.label in CORE])
+        for build in self._builds(self._versions):
+            self._trace(build, self._named(plan.CORE))
 
-    def trace_rest(self) -> None:
-        for build in self._builds(spread_out(self._versions)):
-            self._trace(build, self.entries)
-
-    def find_laws(self) -> None:
-        for build in self._builds(self._newest[-1:]):
-            known = self.store.read(Laws, build.info.key)
-            for entry in (each for each in self.entries if each.label in WITH_LAWS):
-                if not any(entry.is_of(each.conditions.workload) for each in known):
-                    settings = api.RunSettings(options=entry.options, results=self.store)
-                    found = api.find_headroom(entry.workload, 1, build=build, **settings)
-                    print(f"{entry.label} on {build.info.label}: {len(found.axes)} axes")
-
-    def measure_costs(self) -> None:
-        for build in self._builds(self._newest[:1]):
-            for entry in self.entries:
-                if not self._memory_law(entry):
+    def take_timings(self) -> None:
+        """A short ladder of the other entries is enough to learn which of their sizes fit."""
+        for build in self._builds(self._landmarks):
+            is_new = build.info.version in self._newest
+            for entry in self._entries_of(build) if is_new else self._named(plan.FORECAST):
+                if self._ladder(entry, build):
+                    continue
+                if entry.timed:
+                    settings = self._settings(entry, plan.TIMED)
+                    points = api.measure_scaling(entry.workload, build=build, **settings).points
+                    for last in points[-1:]:
+                        say(last, f"{last.seconds:.2f} s at {last.size:,}")
+                elif build.info.version == self._newest[0]:
                     with Prober(build, self._experiment(entry, SMALL)) as prober:
                         last = climb(prober)
                     say(last, f"{last.outcome} at {last.size:,}")
 
-    def take_timings(self) -> None:
-        for build in self._builds(self._newest[:1]):
-            for entry in (each for each in self.entries if each.timed):
-                scaling = api.measure_scaling(
-                    entry.workload,
-                    build=build,
-                    options=entry.options,
-                    memory=TIMED.memory_bytes,
-                    timeout=TIMED.timeout_seconds,
-                    results=self.store,
-                )
-                for last in scaling.points[-1:]:
-                    say(last, f"{last.seconds:.2f} s at {last.size:,}")
-
-    def confirm_ends(self) -> None:
-        for build in self._builds([*self._newest, self._versions[0]]):
+    def confirm_landmarks(self) -> None:
+        for build in self._builds(self._landmarks):
             for entry in self.entries:
                 self._confirm(build, entry)
+                if build.info.version in self._newest:
+                    self._probe_further(with_huge_pages(build), entry)
+
+    def bisect_memory(self) -> None:
+        known = [each.workload for each in self.store.read(Bisection)]
+        for entry in self._named(plan.BISECTED_FOR_MEMORY):
+            if not any(map(entry.is_of, known)):
+                ends, settings = (
+                    (plan.OLDEST, self._newest[-1]),
+                    self._settings(entry, plan.TRACING),
+                )
+                found = api.bisect(entry.workload, *ends, metric="memory", **settings)
+                print(f"{entry.label}: {found.summary}", flush=True)
+
+    def find_laws(self) -> None:
+        for build in self._builds(self._newest[-1:]):
+            known = [each.conditions.workload for each in self.store.read(Laws, build.info.key)]
+            for entry in self._named(plan.WITH_LAWS):
+                if not any(map(entry.is_of, known)):
+                    settings = api.RunSettings(options=entry.options, results=self.store)
+                    found = api.find_headroom(entry.workload, 1, build=build, **settings)
+                    print(f"{entry.label} on {build.info.label}: {len(found.axes)} axes")
 
     def confirm_changes(self) -> None:
         """Until none is left untried, as a site that passes uncovers the next."""
@@ -126,7 +133,7 @@ class Atlas:
     def _versions(self) -> list[str]:
         """Oldest first."""
         published = [str(each.version) for each in api.list_versions() if not each.problem]
-        return published[published.index(OLDEST) :] + (
+        return published[published.index(plan.OLDEST) :] + (
             [self.wheel.name.split("-")[1]] if self.wheel else []
         )
 
@@ -134,6 +141,17 @@ class Atlas:
     def _newest(self) -> list[str]:
         """The hand-built wheel, and the newest that users can install."""
         return self._versions[::-1][: 2 if self.wheel else 1]
+
+    @property
+    def _landmarks(self) -> list[str]:
+        return [*self._newest, *plan.LANDMARKS]
+
+    def _named(self, labels: Sequence[str]) -> list[Entry]:
+        return [each for each in self.entries if each.label in labels]
+
+    def _entries_of(self, build: Build) -> list[Entry]:
+        is_published = build.info.version == self._newest[-1]
+        return [each for each in self.entries if is_published or each not in plan.YARDSTICKS]
 
     def _builds(self, versions: Sequence[str]) -> Iterator[Build]:
         for version in filter(re.compile(self.wanted_builds).search, versions):
@@ -145,14 +163,16 @@ class Atlas:
             except UnavailableError as error:
                 print(f"Skipped: {error}")
 
-    def _experiment(self, entry: Entry, budget: Budget) -> Experiment:
-        return api.make_experiment(
-            entry.workload,
+    def _settings(self, entry: Entry, budget: Budget) -> api.RunSettings:
+        return api.RunSettings(
             options=entry.options,
             memory=budget.memory_bytes,
             timeout=budget.timeout_seconds,
             results=self.store,
         )
+
+    def _experiment(self, entry: Entry, budget: Budget) -> Experiment:
+        return api.make_experiment(entry.workload, **self._settings(entry, budget))
 
     def _recorded(self, kind: type[R], entry: Entry, build: Build | None = None) -> list[R]:
         return [
@@ -166,40 +186,62 @@ class Atlas:
         traces = (each for each in self.store.read(Trace, build.info.key) if each.method == METHOD)
         done = [each.conditions.workload for each in traces]
         missing = [entry for entry in entries if not any(map(entry.is_of, done))]
-        experiments = [self._experiment(entry, TRACING) for entry in missing]
+        experiments = [self._experiment(entry, plan.TRACING) for entry in missing]
         for trace in api.trace_experiments(build, experiments):
             say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
 
-    def _confirm(self, build: Build, entry: Entry) -> None:
+    def _standing(self, build: Build, entry: Entry) -> Standing | None:
         probes, traces = self._recorded(Probe, entry, build), self._recorded(Trace, entry, build)
-        standing = Standing(traces[0].conditions, probes, traces=traces) if traces else None
-        site = next(iter(standing.limiting), None) if standing else None
-        if not standing or not site or not site.fails_from or site.failed_at:
+        return Standing(traces[0].conditions, probes, traces=traces) if traces else None
+
+    def _confirm(self, build: Build, entry: Entry) -> None:
+        """Probe the first site and, while they prove harmless, the next."""
+        while (standing := self._standing(build, entry)) and standing.limiting:
+            site = standing.limiting[0]
+            size = site.fails_from or 0
+            budget = self._budget_for(entry, size)
+            tried = (p for p in standing.probes if p.size in testing_sizes(site))
+            if site.failed_at or any(p.conditions.limits == budget for p in tried):
+                return
+            with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
+                last = probe_sites(prober, standing, size + 1, at_any_size=True).probes[-1]
+            say(last, f"{last.outcome} in {last.phase} at {last.size:,}, {last.wall_seconds:.0f} s")
+
+    def _probe_further(self, build: Build, entry: Entry) -> None:
+        """What the plan asks for, and whether the inputs of each later failure can be made."""
+        standing, settings = self._standing(build, entry), self._settings(entry, SMALL)
+        if not standing or not standing.traced:
             return
-        budget = self._budget_for(entry, site.fails_from)
-        tried = (p for p in probes if p.size == site.fails_from and p.outcome is not Outcome.OK)
-        if any(p.conditions.limits.memory_bytes >= budget.memory_bytes for p in tried):
-            return
-        with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
-            last = probe_sites(prober, standing, at_any_size=True).probes[-1]
-        say(last, f"{last.outcome} at {last.size:,}")
+        if entry.searched_to and not self._recorded(Limit, entry, build):
+            largest, effort = entry.searched_to, Effort(trace=False)
+            api.find_limit(entry.workload, build=build, largest=largest, effort=effort, **settings)
+        later = [s.fails_from or 0 for s in standing.limiting[1:] if s.failed_rehearsal]
+        refused = [each.size for each in standing.probes if each.is_refused_in_setup]
+        sizes = {entry.probed_at or 0, *later} - {0, *(each.size for each in standing.probes)}
+        sizes = {size for size in sizes if size < min(refused, default=math.inf)}
+        if sizes:
+            with Prober(build, self._experiment(entry, SMALL)) as prober:
+                for size in sorted(sizes):
+                    if prober.probe(size).is_refused_in_setup:
+                        break
 
     def _budget_for(self, entry: Entry, size: int) -> Budget:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
-        law = self._memory_law(entry)
-        needed = law.at(size) * HEADROOM if law else 0
-        return self.largest if SMALL.memory_bytes < needed <= self.largest.memory_bytes else SMALL
+        newest = [p for p in self._ladder(entry) if p.conditions.build.version == self._newest[0]]
+        law = fit_memory({each.size: each.resident_bytes or 0 for each in newest})
+        if law is None:
+            return SMALL
+        last = max(newest, key=lambda each: each.size)
+        seconds = last.wall_seconds * (size / last.size) ** law.power
+        needed = law.at(size) * HEADROOM
+        is_small = needed <= SMALL.memory_bytes and seconds * HEADROOM <= SMALL.timeout_seconds
+        fits = needed <= self.largest.memory_bytes and seconds <= self.largest.timeout_seconds
+        return self.largest if fits and not is_small else SMALL
 
-    def _memory_law(self, entry: Entry) -> MemoryLaw | None:
-        """On the newest build, with a user's allocator settings."""
-        resident = {
-            probe.size: probe.resident_bytes or 0
-            for probe in self._recorded(Probe, entry)
-            if probe.outcome is Outcome.OK
-            and probe.conditions.build.version == self._newest[0]
-            and not probe.conditions.huge_pages
-        }
-        return fit_memory(resident)
+    def _ladder(self, entry: Entry, build: Build | None = None) -> list[Probe]:
+        """The passes that had a user's allocator settings, as only timings do."""
+        probes = self._recorded(Probe, entry, build)
+        return [p for p in probes if p.outcome is Outcome.OK and not p.conditions.huge_pages]
 
 
 def climb(prober: Prober) -> Probe:
@@ -220,13 +262,12 @@ def say(record: Probe | Trace, text: str) -> None:
 
 STEPS: dict[str, Callable[[Atlas], None]] = {
     "landmarks": Atlas.trace_landmarks,
-    "costs": Atlas.measure_costs,
-    "confirm": Atlas.confirm_ends,
     "core": Atlas.trace_core,
-    "changes": Atlas.confirm_changes,
-    "rest": Atlas.trace_rest,
-    "laws": Atlas.find_laws,
     "timings": Atlas.take_timings,
+    "confirm": Atlas.confirm_landmarks,
+    "changes": Atlas.confirm_changes,
+    "bisections": Atlas.bisect_memory,
+    "laws": Atlas.find_laws,
     "pack": lambda atlas: pack(atlas.store),
     "publish": lambda atlas: publish(atlas.store),
 }
@@ -250,7 +291,9 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.wheel and not (flags.wheel.is_file() and flags.wheel.match("k2-*-*.whl")):
         parser.error(f"--wheel {flags.wheel} is not a wheel of k2.")
-    entries = [entry for entry in ENTRIES if re.search(flags.only, entry.label)]
+    entries = [
+        entry for entry in (*plan.ENTRIES, *plan.YARDSTICKS) if re.search(flags.only, entry.label)
+    ]
     largest = Budget(flags.memory, LARGE.timeout_seconds)
     atlas = Atlas(Store(flags.results), entries, flags.builds, flags.wheel, largest)
     for name in flags.step or STEPS:

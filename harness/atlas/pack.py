@@ -1,28 +1,21 @@
-"""Packs the atlas for git, and regenerates the summary and the figure that are made from it."""
+"""Packs the atlas for git."""
 
 from __future__ import annotations
 
 import json
 import re
-import shutil
-import tempfile
 from collections import defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 
-from k2scale import api
-from k2scale.forecast import summary
-from k2scale.records import Bisection, Laws, Limit, Probe, Record, Site, Trace
+from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
 from k2scale.runner.transcript import anonymize
 from k2scale.store import Store
 from k2scale.store.codec import to_json
 
-FIGURE = Path(__file__).parents[2] / "docs" / "limits.svg"
-
-_UNTESTED_SITES = 3
+_UNREHEARSED_SITES = 2
 _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 
 
@@ -46,13 +39,6 @@ def pack(store: Store) -> None:
         path.unlink()
 
 
-def publish(store: Store) -> None:
-    summary.main([str(store.root)])
-    with tempfile.TemporaryDirectory() as folder:
-        page = api.write_report(folder, results=store.root)
-        shutil.copy(page.parent / "plots" / "limits.svg", FIGURE)
-
-
 def _packed(survey: Survey) -> Iterator[Record]:
     yield from survey.bisections
     named = {onset.probe_id for search in survey.searches for onset in search.onsets}
@@ -61,24 +47,30 @@ def _packed(survey: Survey) -> Iterator[Record]:
             at_onsets = named | {w.onset.probe_id for w in cell.walls if not w.outcome.is_wall}
             yield from (_packed_probe(probe, probe.id in at_onsets) for probe in cell.probes)
             yield from map(_packed_search, cell.searches)
-            yield from (_packed_trace(trace, cell) for trace in filter(None, [cell.trace]))
+            traces = [cell.trace] if cell.trace else cell.traces[-1:]
+            yield from (_packed_trace(trace, cell) for trace in traces)
 
 
 def _packed_probe(probe: Probe, at_onset: bool) -> Probe:
-    """Output is most of the bytes, so only a probe at an onset keeps it."""
+    """Only the step `timings` needs a quiet machine, and it alone has no huge pages."""
+    seconds = None if probe.conditions.huge_pages else probe.seconds
+    evidence = _packed_evidence(probe.evidence, at_onset)
+    return replace(probe, seconds=seconds, evidence=evidence, dependencies=[])
 
-    def kept(text: str | None, wanted: bool = at_onset) -> str:
+
+def _packed_evidence(full: Evidence, with_output: bool) -> Evidence:
+    """Output is most of the bytes."""
+
+    def kept(text: str | None, wanted: bool = with_output) -> str:
         return _SYSTEM_FOLDER.sub("", anonymize(text or "", [])) if wanted else ""
 
-    full = probe.evidence
-    brief = replace(
+    return replace(
         full,
         line=kept(full.line, wanted=True) or None,
         exception=kept(full.exception) or None,
         stdout=kept(full.stdout),
         stderr=kept(full.stderr),
     )
-    return replace(probe, evidence=brief, dependencies=[])
 
 
 def _packed_search(search: Limit) -> Limit:
@@ -88,19 +80,19 @@ def _packed_search(search: Limit) -> Limit:
 
 
 def _packed_trace(trace: Trace, cell: Cell) -> Trace:
-    """The sites that probes spoke of, and the first few that could still be limits."""
-    untested = [each.site for each in cell.overflows if each.site and not each.site.failed_at][
-        :_UNTESTED_SITES
-    ]
-    tested = {place for site in cell.confirmed_in_build for place in site.places}
+    """The sites that probes or rehearsals spoke of, and the first few others."""
+    unrehearsed = [each for each in cell.limiting if not each.rehearsal][:_UNREHEARSED_SITES]
     kept = [
-        _packed_site(site, tested)
+        _packed_site(site)
         for site in cell.sites
-        if site in untested or site.passed or site.failed_at
+        if site.rehearsal or site.passed or site.failed_at or site in unrehearsed
     ]
     return replace(trace, sites=kept, dependencies=[])
 
 
-def _packed_site(site: Site, tested: Collection[str]) -> Site:
-    """Its places serve to match it with a site that probes tested."""
-    return replace(site, places=[each for each in site.places if each in tested] or site.places[:1])
+def _packed_site(site: Site) -> Site:
+    """Its places serve to match it with other sites, which matters only where it fails."""
+    places = site.places if site.failed_rehearsal or site.failed_at else site.places[:1]
+    if rehearsal := site.rehearsal:
+        rehearsal = replace(rehearsal, evidence=_packed_evidence(rehearsal.evidence, False))
+    return replace(site, places=places, rehearsal=rehearsal)

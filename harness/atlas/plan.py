@@ -1,22 +1,22 @@
-"""What the atlas covers: which variants of which workloads, on which builds, in which order."""
+"""What the atlas covers: which variants of which workloads, on which builds."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.records import Budget, WorkloadInfo
 from k2scale.runner.experiment import parse_settings
 from k2scale.units import GIB
 
+TRACING = Budget(2 * GIB)
 # Filling memory takes time, so only a probe that needs a large budget gets one.
-SMALL, LARGE = Budget(GIB), Budget(21 * GIB)
+SMALL, LARGE = Budget(GIB, 30), Budget(21 * GIB)
 # The deadline ends the ladder of an operation that takes much time and little memory.
 TIMED = Budget(GIB, 6)
 
 # The workloads are written for k2 from this build on. Few of them run on an older one.
 OLDEST = "0.3.3.dev20210409"
-# The two sides of the rewrite of indexing, where most limits moved.
+# The two sides of the rewrite of indexing that followed k2's issue 730.
 LANDMARKS = ("0.3.3.dev20210421", "0.3.3.dev20210425")
 
 
@@ -25,7 +25,11 @@ class Entry:
     label: str
     """The workload, and its options as `key=value`."""
     timed: bool = False
-    """Its inputs are shaped like a real recipe's, so its time is worth a quiet machine."""
+    """Its inputs are shaped like a real recipe's, so its time is worth a whole ladder."""
+    searched_to: int | None = None
+    """For a limit that no trace can see."""
+    probed_at: int | None = None
+    """For a way around another entry's limit: a size past that limit."""
 
     @property
     def workload(self) -> str:
@@ -58,8 +62,10 @@ ENTRIES = (
         "grow=arcs batch=64",
         "grow=states batch=64 arcs=4",
     ),
-    *_family("compose-hlg", "lg=dense", "topo=modified"),
-    *_family("ctc-topo", "topo=modified"),
+    *_family("compose-hlg", "lg=dense", "algorithm=device topo=modified tokens=20000"),
+    Entry("compose-hlg topo=modified", timed=True),
+    *_family("ctc-topo"),
+    Entry("ctc-topo topo=modified", probed_at=50_000),
     *_family("serialize"),
     *_family("arc-sort"),
     *_family("connect"),
@@ -76,14 +82,20 @@ ENTRIES = (
         "grow=tokens frames=4 states=4",
         "grow=arcs frames=4 tokens=4 states=4",
         "pruned=true frames=4 tokens=4 states=4",
-        "pruned=true grow=frames tokens=4 states=4",
         "pruned=true grow=frames tokens=4 states=3 arcs=100000",
-        "pruned=true grow=states frames=20 tokens=4",
-        "pruned=true grow=tokens frames=4 states=4",
         "pruned=true grow=arcs frames=1000 tokens=4 states=3",
         "frames=4 tokens=4 states=4",
     ),
     Entry("intersect-dense pruned=true", timed=True),
+    *(
+        Entry(f"intersect-dense pruned=true {options}", probed_at=70_000)
+        for options in (
+            "frames=4 tokens=4 states=4 max_active=100",
+            "grow=frames tokens=4 states=4",
+            "grow=states frames=20 tokens=4",
+            "grow=tokens frames=4 states=4",
+        )
+    ),
     *_family(
         "ctc-loss",
         "frames=4 symbols=2 tokens=5",
@@ -100,6 +112,7 @@ ENTRIES = (
     ),
     Entry("rnnt-loss loss=simple", timed=True),
     Entry("rnnt-loss loss=smoothed", timed=True),
+    Entry("rnnt-loss joiner=512"),
     *_family(
         "rnnt-decode",
         "frames=4 tokens=4",
@@ -107,18 +120,20 @@ ENTRIES = (
         "grow=frames batch=1 tokens=4 states=3 arcs=100000",
         "grow=states batch=1 frames=4 tokens=4",
         "grow=arcs batch=1 frames=100 tokens=4 states=3",
-        "grow=tokens batch=1 frames=30",
     ),
+    Entry("rnnt-decode grow=tokens batch=1 frames=30", probed_at=50_000),
+    # Its value has 64 bits.
+    Entry("rnnt-decode grow=tokens batch=1 frames=30 context=4", searched_to=50_000),
     *_family(
         "shortest-path",
-        "frames=1 states=1 arcs=1 longest=1000",
+        "frames=1 states=1 arcs=1 longest=65534",
         "grow=frames batch=1 states=2 arcs=2",
         "grow=states batch=1 frames=4 arcs=2",
         "grow=arcs batch=1 frames=4 states=2",
     ),
     *_family(
         "total-scores",
-        "frames=1 states=1 arcs=1 longest=1000",
+        "frames=1 states=1 arcs=1 longest=65534",
         "grow=frames batch=1 states=2 arcs=2",
         "grow=states batch=1 frames=4 arcs=2",
         "grow=arcs batch=1 frames=4 states=2",
@@ -126,18 +141,32 @@ ENTRIES = (
     Entry("total-scores semiring=tropical", timed=True),
     *_family(
         "nbest",
+        "intersect=true",
         "grow=paths batch=1 frames=1000 states=2 arcs=2",
         "grow=frames batch=1 states=2 arcs=2",
         "grow=states batch=1 frames=4 arcs=2",
         "grow=arcs batch=1 frames=4 states=2",
     ),
-    # These run in other libraries, so one build of k2 is enough.
-    Entry("torch-index", timed=True),
-    Entry("cupy-spgemm", timed=True),
+)
+
+# These run in other libraries, so one build of k2 is enough.
+YARDSTICKS = tuple(
+    Entry(label, timed=True)
+    for label in ("torch-index", "cupy-spgemm", "compose-hlg engine=openfst")
+)
+
+# `check` forecasts from their costs, so they are timed on the landmarks too.
+FORECAST = ("compose-hlg", "index-ragged", "index-fsa", "pipeline")
+
+BISECTED_FOR_MEMORY = (
+    "arc-sort",
+    "determinize",
+    "intersect-dense",
+    "intersect-device matching=unsorted",
 )
 
 
-# Cheap to trace, and among them they meet the commonest causes. Every build gets these first.
+# Cheap to trace, and among them they meet the commonest causes. Every build gets these.
 CORE = (
     "index-ragged",
     "index-ragged axes=3",
@@ -164,9 +193,3 @@ WITH_LAWS = (
     "shortest-path",
     "total-scores",
 )
-
-
-def spread_out(versions: Sequence[str]) -> list[str]:
-    """Every version, in an order of which any beginning spans the whole history."""
-    strides = (2**power for power in range(len(versions).bit_length(), -1, -1))
-    return list(dict.fromkeys(each for stride in strides for each in versions[::-stride]))

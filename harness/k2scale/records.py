@@ -126,6 +126,8 @@ class BuildInfo:
     wheel_sha256: Optional[str] = None
     notes: List[str] = field(default_factory=list)
     """Whatever was done to make it run."""
+    flags: Optional[List[str]] = None
+    """Those that choose it on any machine. Empty if it takes a file of the user's."""
 
     @property
     def label(self) -> str:
@@ -311,6 +313,11 @@ class Probe:
         return self.workload_loaded and not self._failed_in(Phase.SETUP)
 
     @property
+    def is_refused_in_setup(self) -> bool:
+        """The inputs cannot be made at this size, with any budget."""
+        return self.phase is Phase.SETUP and self.outcome in (Outcome.ERROR, Outcome.OVERFLOW)
+
+    @property
     def device_peak_bytes(self) -> int | None:
         """The operation's peak memory on the device that it ran on: the card's, on a GPU."""
         peak = self.peak_bytes if self.conditions.device == "cpu" else self.gpu.get("peak_bytes")
@@ -441,6 +448,13 @@ class Site:
         return self.failed_at or self.open_bounds[0]
 
     limit_size = fails_from  # as it was released
+
+    @property
+    def limit(self) -> int:
+        """The value at which it fails: a power of two, with the sign that its failure implies."""
+        nearest = min(self.bounds, key=lambda bound: abs(bound - (self.fails_from or self.size)))
+        is_signed = nearest == self.bounds[0]
+        return 1 << (self.bits - is_signed)
 
     def judged(self, **facts: Any) -> Site:
         """The site with these fields replaced, and the `status` that follows."""

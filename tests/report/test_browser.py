@@ -37,8 +37,12 @@ def test_the_page_works_offline_wide_and_narrow_and_shows_markup_as_text(tmp_pat
 
         evidence = page.locator("samp", has_text=MARKUP).first
         assert not evidence.is_visible()
+        page.locator("#limits > summary").click()
         page.locator(".band.overflow a").click()
         evidence.wait_for(state="visible")
+
+        page.locator(".bug > summary").first.click()
+        assert page.locator("#bug-1 .command").first.is_visible()
 
         for width, scheme in ((1440, "light"), (360, "dark")):
             page.set_viewport_size({"width": width, "height": 800})

@@ -2,6 +2,7 @@
 
 import csv
 import json
+import re
 import shlex
 from xml.etree import ElementTree
 
@@ -69,9 +70,10 @@ def test_markup_stays_text_in_markdown_and_svg(report):
     where = on(x=r"<b>$\bad$|[a](b)")
     line = "<img src=x> ``` \x1b[31m\x00"
     out = report([*ladder(where), failed(where, 2**20, line=line)])
-    prose = (out / "report.md").read_text().partition("```sh")[0]
-    assert r"&lt;b&gt;\$\\bad\$\|\[a\](b)" in prose
-    assert "<" not in prose
+    for name in ("report.md", "details.md"):
+        prose = re.sub(r"(?ms)^```sh.*?^```", "", (out / name).read_text())
+        assert r"&lt;b&gt;\$\\bad\$\|\[a\](b)" in prose
+        assert "<" not in prose
     for path in (out / "plots").iterdir():
         assert r"x=<b>$\bad$|[a](b)" in "".join(ElementTree.parse(path).getroot().itertext())
 

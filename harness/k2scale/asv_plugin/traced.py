@@ -83,16 +83,10 @@ def _worst(case: Case, trace: Trace, standing: Standing, prober: Callable[[], Pr
     counts = prober().counts(size) if any(site.count for site in standing.limiting) else {}
 
     def percent(site: Site) -> float:
-        return 100 * share_of_range(site, size, counts) / _widening(site)
+        return 100 * share_of_range(site, size, counts)
 
     site = max(standing.limiting, key=percent, default=None)
     if site is None:
         return Overflow(case.name, Outcome.OK, "no harmful site")
     summary = f"{site.function}, {site.law} in {site.bits} bits ({site.verdict})"
     return Overflow(case.name, Outcome.OK, summary, round(percent(site), 4))
-
-
-def _widening(site: Site) -> float:
-    """The range of its integer over the assumed one, where it has the other signedness."""
-    nearest = min(site.bounds, key=lambda bound: abs(bound - (site.fails_from or 0)))
-    return 1 if nearest == site.size else 2 if nearest > site.size else 0.5

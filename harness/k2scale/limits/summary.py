@@ -6,7 +6,7 @@ import re
 from typing import Iterable, Iterator, Mapping
 
 from k2scale.limits.search import Findings
-from k2scale.records import Counts, Limit, Onset, Outcome, Probe, Site, Verdict
+from k2scale.records import Counts, Evidence, Limit, Onset, Outcome, Probe, Site, Verdict
 
 # Smaller powers of two are the end of no integer type.
 _SMALLEST_TYPE_BITS = 7
@@ -93,12 +93,16 @@ def describe_failure(site: Site) -> str:
         return _SILENT_FAILURES.get(site.failed_with, str(site.failed_with))
     if rehearsal is None:
         return "not rehearsed" if site.rehearsal is None else "unknown, as no check saw the result"
-    check = _FAILED_CHECK.search(rehearsal.evidence.line or "")
-    if check:  # Its numbers are those of the small run.
+    return describe_ending(rehearsal.outcome, rehearsal.evidence, rehearsal.signal)
+
+
+def describe_ending(outcome: Outcome, evidence: Evidence, signal: str | None) -> str:
+    """A check comes without its numbers, as a rehearsal's are those of a small run."""
+    if check := _FAILED_CHECK.search(evidence.line or ""):
         return f"Check failed: {check[1].strip()}"
-    if rehearsal.signal and not rehearsal.outcome.is_wall:
-        return rehearsal.signal
-    return _SILENT_FAILURES.get(rehearsal.outcome) or rehearsal.evidence.line or "an early exit"
+    if signal and not outcome.is_wall:
+        return signal
+    return _SILENT_FAILURES.get(outcome) or evidence.line or "an early exit"
 
 
 def describe_doubt(site: Site) -> str:

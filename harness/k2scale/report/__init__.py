@@ -17,6 +17,7 @@ from k2scale.store import Store
 
 _MANIFEST = ".k2scale-report"
 _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
+_SCRIPT_OF = re.compile(r"^# k2scale's workload: (.*)", re.MULTILINE)
 
 _log = logging.getLogger(__name__)
 
@@ -25,17 +26,27 @@ def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
     """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
     survey = survey_records(store.records())
     _prepare_folder(out)
-    contents = choose_contents(survey, png)
-    exports = {**export_json(contents), **export_tables(survey)}
+    contents = choose_contents(survey, _read_scripts(store), png)
     suffix = "png" if png else "svg"
+    exports = {
+        **render_markdown(contents, suffix),
+        **export_json(contents),
+        **export_tables(survey),
+    }
     files = {
         **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},
         **exports,
-        "report.md": render_markdown(contents, list(exports), suffix),
-        "index.html": render_html(contents, ["report.md", *exports], suffix),
+        "index.html": render_html(contents, list(exports), suffix),
     }
     _replace_report(out, files)
     return out / "index.html"
+
+
+def _read_scripts(store: Store) -> dict[str, str]:
+    """By the workload whose first failure each one shows."""
+    paths = sorted(store.root.glob("**/reproducers/*.py"))
+    texts = (path.read_text(encoding="utf-8-sig", errors="replace") for path in paths)
+    return {found[1].strip(): text for text in texts if (found := _SCRIPT_OF.search(text))}
 
 
 def _prepare_folder(out: Path) -> None:

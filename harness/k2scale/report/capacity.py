@@ -1,13 +1,12 @@
-"""What can I run? Each operation's cost, its walls and its first overflow, and their causes."""
+"""What can I run? Each operation's cost, its walls and its first overflow."""
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from k2scale.limits.memory_law import MemoryLaw
-from k2scale.records import Basis, Outcome
+from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Overflow
 from k2scale.report.curves import Curve
@@ -55,42 +54,21 @@ class Capacity:
 
     @property
     def overflow_bytes(self) -> float | None:
-        """The memory that it takes to get as far as the overflow: measured if possible."""
-        if not self.overflow:
-            return None
-        for probe in self.cell.witnesses:
-            if probe.size == self.overflow.size - 1 and probe.outcome is Outcome.OK:
-                return probe.device_held_bytes
-        return self.law.at(self.overflow.size) if self.law else None
+        return bytes_to_reach(self.overflow.size, self.cell, self.law) if self.overflow else None
+
+    @property
+    def without_overflow(self) -> str:
+        """What is known of a workload that has none."""
+        cell = self.cell
+        facts = ["none predicted" if cell.traced else "none met, and not traced"]
+        facts += [f"ran up to {cell.largest_ok:,}"] if cell.largest_ok else []
+        return "; ".join([*facts, *(wall.describe(self.row.unit) for wall in cell.ends)])
 
     def comes_first(self, memory_bytes: int) -> str | None:
         """`overflow` or `memory`, on a machine with that much. None unless both are known."""
         if self.overflow_bytes is None:
             return None
         return "overflow" if self.overflow_bytes <= memory_bytes else "memory"
-
-
-@dataclass
-class Cause:
-    """One function, and the operations that overflow in it."""
-
-    function: str
-    library: str
-    cases: list[tuple[Row, Overflow]] = field(default_factory=list)
-    columns: set[Column] = field(default_factory=set)
-    """The builds in which any of them does."""
-
-    @property
-    def silent(self) -> bool:
-        return any(overflow.outcome is Outcome.WRONG for _, overflow in self.cases)
-
-    @property
-    def measured(self) -> bool:
-        return any(overflow.basis is Basis.MEASURED for _, overflow in self.cases)
-
-    @property
-    def builds(self) -> str:
-        return words.builds([each.name for each in sorted(self.columns, key=lambda c: c.age)])
 
 
 def find_capacity(row: Row, curves: Sequence[Curve]) -> Capacity:
@@ -101,25 +79,9 @@ def find_capacity(row: Row, curves: Sequence[Curve]) -> Capacity:
     )
 
 
-def find_causes(capacities: Sequence[Capacity]) -> list[Cause]:
-    """Of each first overflow and each measured one: silent ones first, then by their reach."""
-    found: dict[str, list[tuple[Capacity, Overflow]]] = defaultdict(list)
-    for each in capacities:
-        for overflow in each.cell.overflows:
-            if overflow.function and (
-                overflow is each.overflow or overflow.basis is Basis.MEASURED
-            ):
-                found[overflow.function].append((each, overflow))
-    causes = []
-    for function, cases in found.items():
-        site = cases[0][1].site
-        cause = Cause(function, (site.location or site.library) if site else "")
-        for each, overflow in sorted(cases, key=lambda case: list(Basis).index(case[1].basis)):
-            cause.cases.append((each.row, overflow))
-            cause.columns |= {
-                column
-                for column, cell in each.row.cells.items()
-                if any(other.function == function for other in cell.overflows)
-            }
-        causes.append(cause)
-    return sorted(causes, key=lambda each: (not each.silent, not each.measured, -len(each.cases)))
+def bytes_to_reach(size: int, cell: Cell, law: MemoryLaw | None) -> float | None:
+    """The memory that it takes to get as far as a failure: measured if possible."""
+    for probe in cell.witnesses:
+        if probe.size == size - 1 and probe.outcome is Outcome.OK:
+            return probe.device_held_bytes
+    return law.at(size) if law else None

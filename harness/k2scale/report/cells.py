@@ -87,7 +87,7 @@ class Cell(Standing):
             if any(site == o.site or site.failed_at == o.size for o in measured):
                 continue
             if size := site.failed_at:
-                probe = self._failure_at(size)
+                probe = self.failure_at(size)
                 outcome = probe.outcome if probe else Outcome.OVERFLOW
                 found.append(Overflow(size, outcome, Basis.MEASURED, self._site_at(size)))
             elif derived := derived_size(site, self.confirmed_in_build):
@@ -147,10 +147,10 @@ class Cell(Standing):
 
     def _site_at(self, size: int) -> Site | None:
         """Where several overflow at one size, the failure's output may name the one to blame."""
-        probe = self._failure_at(size)
+        probe = self.failure_at(size)
         said = probe and (probe.evidence.line, probe.evidence.exception, probe.evidence.stdout)
         return next(iter(sites_at(size, self.limiting, "".join(filter(None, said or ())))), None)
 
-    def _failure_at(self, size: int) -> Probe | None:
+    def failure_at(self, size: int) -> Probe | None:
         failed = (p for p in self.witnesses[::-1] if p.size == size and p.outcome is not Outcome.OK)
         return next((probe for probe in failed if not probe.outcome.is_wall), None)

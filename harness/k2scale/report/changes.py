@@ -21,7 +21,8 @@ from k2scale.history.compare import (
 from k2scale.records import Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import Wall
-from k2scale.report.survey import Column, Row, Survey
+from k2scale.report.survey import Column, Row, Survey, describe_machine
+from k2scale.symbols import short_name
 
 REGRESSION, FIX = "regression", "fix"
 DEPENDENCY = "dependency"
@@ -95,12 +96,6 @@ class Entry:
         untested = f" Between them, these could not be tested: {skipped}." if skipped else ""
         return f"Bisected to the step from {self.before} to {self.after}.{untested}"
 
-    @property
-    def command(self) -> str:
-        """What narrows it down further, where the bisection knew."""
-        command = (self.bisection and self.bisection.next_command) or ""
-        return command if len(command) <= words.LONGEST_COMMAND else ""
-
 
 class _Identity(NamedTuple):
     """Equal for a bisection and for the disagreement between its two neighbours."""
@@ -131,6 +126,16 @@ def find_changes(survey: Survey) -> list[Entry]:
     seen_in_probes = {_step(each) for each in changes.values() if not each.predicted}
     kept = [c for c in changes.values() if not (c.predicted and _step(c) in seen_in_probes)]
     return sorted(kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION))
+
+
+def group_changes(changes: Sequence[Entry]) -> list[list[Entry]]:
+    """What one function did between two builds is one change, in however many workloads."""
+    groups: dict[Hashable, list[Entry]] = defaultdict(list)
+    for each in changes:
+        cause = short_name(each.change.function or "") if each.change else ""
+        step = each.kind, each.before, each.after, each.slight, each.of_budget
+        groups[step, cause or id(each)].append(each)
+    return [sorted(group, key=lambda each: each.predicted) for group in groups.values()]
 
 
 def _step(change: Entry) -> Hashable:
@@ -272,7 +277,7 @@ def _bisected(bisection: Bisection, name_machine: bool) -> Entry | None:
     statement += f" than {good}." if deed else f"; {good} does not."
     subject = bisection.workload.label
     if name_machine:
-        subject += f" [{bisection.device}, machine {bisection.machine.id[:12]}]"
+        subject += f" [{bisection.device}, {describe_machine(bisection.machine)}]"
     before, after = (good, bad) if bisection.change == REGRESSION else (bad, good)
     subject, statement = words.clip(subject, 160), words.clip(statement, 400)
     return Entry(bisection.change, subject, before, after, statement, bisection=bisection)

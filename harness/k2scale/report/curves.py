@@ -64,6 +64,21 @@ class Curve:
         """Higher is better to show: with a fit, with a user's allocator, and on a quiet machine."""
         return self.time is not None, not self.huge_pages, not self.contended
 
+    @property
+    def unit_cost(self) -> str:
+        """Without the inputs, at the largest size with each figure: fixed costs matter least."""
+        timed, last = self.timed[-1], self.points[-1]
+        costs = ((words.duration, timed.seconds, timed), (words.amount, last.peak_bytes, last))
+        each = " and ".join(show(cost / point.elements) for show, cost, point in costs if cost)
+        return f"{each} per {self.element} besides the inputs{words.CONTENDED * self.contended}"
+
+    @property
+    def growth(self) -> str:
+        """The cost of one element, and the fitted exponents."""
+        fits = (("time", self.time), ("memory", self.memory))
+        exponents = (f"{name} exponent {fit.exponent:.2f}" for name, fit in fits if fit)
+        return "; ".join([self.unit_cost, *exponents])
+
 
 def make_curve(row: Row, column: Column) -> Curve | None:
     series: dict[bool, dict[int, list[Probe]]] = {False: {}, True: {}}
@@ -168,17 +183,20 @@ class Comparison:
         size, curves = self.size, (self.usual, self.alternative)
         if size is None:
             return "The two ran at sizes too far apart to compare."
+        # A ratio of times from a busy machine is one of loads.
+        is_busy = any(each.contended for each in curves)
         costs = [
             f"{_times(ratio)} the {name}"
-            for name, read in (("time", _seconds), ("memory", _memory))
+            for name, read in (("time", _seconds), ("memory", _memory))[is_busy:]
             if (ratio := self._ratio(size, read))
         ]
+        if not costs:
+            return "The two were timed on a busy machine, so their times are not compared."
         exact = all(any(at.size == size for at in each.timed) for each in curves)
-        busy = ", timed on a busy machine" if any(each.contended for each in curves) else ""
         return (
             f"At {size:,} {self.usual.row.unit}, {self.alternative_name} takes "
             f"{' and '.join(costs)} of {self.usual_name} "
-            f"({'measured' if exact else 'interpolated'} on {self.usual.column.label}{busy})."
+            f"({'measured' if exact else 'interpolated'} on {self.usual.column.label})."
         )
 
     def _ratio(self, size: int, read: Callable[[Point], float | None]) -> float | None:

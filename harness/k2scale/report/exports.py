@@ -10,10 +10,12 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from k2scale.records import Probe, Site
+from k2scale.report.bugs import Bug
 from k2scale.report.capacity import MEMORIES, Capacity
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Entry
 from k2scale.report.curves import Curve
+from k2scale.report.findings import gather_findings
 from k2scale.report.page import Contents
 from k2scale.report.survey import Column, Row, Survey
 from k2scale.store.columns import COLUMNS
@@ -120,10 +122,13 @@ def _site_rows(survey: Survey) -> Iterator[list[Any]]:
 
 def _summary(contents: Contents) -> dict[str, Any]:
     survey = contents.survey
+    curves = {row: section.curves for row, section in contents.sections.items()}
+    changes, comparisons = [g[0] for g in contents.changes], [c for c, _ in contents.comparisons]
     return {
+        "bugs": [_bug(each) for each in contents.all_bugs],
         "findings": [
             {"kind": each.tag, "subject": each.subject, "statement": each.statement}
-            for each in contents.findings
+            for each in gather_findings(curves, contents.all_bugs, changes, comparisons)
         ],
         "changes": [_change(change) for change in contents.all_changes],
         "limits": [
@@ -146,6 +151,37 @@ def _summary(contents: Contents) -> dict[str, Any]:
 
 def _names(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
     return dict(zip(names, values, strict=True))
+
+
+def _bug(bug: Bug) -> dict[str, Any]:
+    lead, named = bug.lead, bug.named
+    return {
+        "function": named.overflow.function or None,
+        "location": named.location,
+        "formula": bug.formula,
+        "outcome": lead.outcome,
+        "basis": lead.overflow.basis,
+        "workloads": [case.row.label for case in bug.workloads],
+        "builds": [column.build.version for column in bug.columns],
+        "library": lead.row.library,
+        "failure": lead.failure,
+        "current": bug.is_current,
+        "cases": [
+            {
+                **_names(_PLACE, _place(case.row)),
+                **_names(_BUILD, _build(case.column)),
+                "size": case.overflow.size,
+                "exact": case.overflow.exact,
+                "outcome": case.outcome,
+                "basis": case.overflow.basis,
+                "first": case.is_first,
+                "memory_bytes": case.memory_bytes,
+            }
+            for case in bug.workloads
+        ],
+        "commands": bug.commands,
+        "reproducer": bug.script or None,
+    }
 
 
 def _cell(column: Column, cell: Cell) -> dict[str, Any]:

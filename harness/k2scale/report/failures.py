@@ -82,7 +82,9 @@ class FailureReport:
     @property
     def commands(self) -> list[str]:
         commands = map(_command, spread(self.sources, _MOST_COMMANDS))
-        return list(dict.fromkeys(each for each in commands if len(each) <= words.LONGEST_COMMAND))
+        return list(
+            dict.fromkeys(each for each in commands if 0 < len(each) <= words.LONGEST_COMMAND)
+        )
 
 
 def find_failures(

@@ -1,4 +1,4 @@
-"""What the results say, in plain sentences, most important first."""
+"""What the results say, in plain sentences, most important first. They are for report.json."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from enum import IntEnum, auto
 from k2scale.limits.summary import describe_failure
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
+from k2scale.report.bugs import Bug
 from k2scale.report.cells import Overflow, Wall
 from k2scale.report.changes import REGRESSION, Entry
 from k2scale.report.curves import Comparison, Curve
@@ -37,49 +38,26 @@ class Takeaway:
     tag: str
     subject: str
     statement: str
-    row: Row | None
-    """Where its details are."""
 
 
 def gather_findings(
-    rows: Sequence[Row],
     curves: Mapping[Row, Sequence[Curve]],
+    bugs: Sequence[Bug],
     changes: Sequence[Entry],
     comparisons: Sequence[Comparison],
 ) -> list[Takeaway]:
-    findings = [_of_change(change) for change in changes]
-    # The main setting and default options first; then, a workload run on many builds is one that
-    # its user cares about.
-    for row in sorted(
-        rows, key=lambda row: (-len(row.setting.rows), len(row.workload.changed), -len(row.cells))
-    ):
-        findings += _of_row(row, curves[row])
-    findings += [
-        Takeaway(
-            Rank.COMPARISON, "comparison", each.usual.row.title, each.statement, each.usual.row
-        )
+    """Of the workloads that one bug ends, one speaks for all."""
+    leads = [bug.lead.row for bug in bugs if bug.lead.is_first and bug.is_current]
+    echoes = {case.row for bug in bugs if bug.is_current for case in bug.ended} - set(leads)
+    rows = dict.fromkeys(row for row in (*leads, *curves) if row in curves and row not in echoes)
+    findings = [*map(_of_change, changes)]
+    findings += (each for row in rows for each in _of_row(row, curves[row]))
+    findings += (
+        Takeaway(Rank.COMPARISON, "comparison", each.usual.row.title, each.statement)
         for each in comparisons
         if each.size
-    ]
+    )
     return sorted(findings, key=lambda finding: finding.rank)
-
-
-def growth(curve: Curve) -> str:
-    """The fitted exponents and the cost of one element."""
-    fits = [
-        f"{name} exponent {fit.exponent:.2f}"
-        for name, fit in (("time", curve.time), ("memory", curve.memory))
-        if fit
-    ]
-    return "; ".join([unit_cost(curve), *fits])
-
-
-def unit_cost(curve: Curve) -> str:
-    """At the largest size that has each figure, where fixed costs matter least."""
-    timed, last = curve.timed[-1], curve.points[-1]
-    costs = ((words.duration, timed.seconds, timed), (words.amount, last.peak_bytes, last))
-    each = " and ".join(show(cost / point.elements) for show, cost, point in costs if cost)
-    return f"{each} per {curve.element}{words.CONTENDED if curve.contended else ''}"
 
 
 def _of_change(change: Entry) -> Takeaway:
@@ -91,7 +69,7 @@ def _of_change(change: Entry) -> Takeaway:
         rank = Rank.BUDGET_CHANGE
     else:
         rank = Rank.REGRESSION if change.kind == REGRESSION else Rank.FIX
-    return Takeaway(rank, change.tag, change.subject, change.statement, change.row)
+    return Takeaway(rank, change.tag, change.subject, change.statement)
 
 
 def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
@@ -103,32 +81,32 @@ def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
         wall = cell.ends[-1]
         rank = Rank.BUDGET if wall.budget else Rank.FAULT
         rank = Rank.WRONG if wall.outcome is Outcome.WRONG else rank
-        yield Takeaway(rank, str(wall.outcome), row.title, _limit(row, column, wall), row)
+        yield Takeaway(rank, str(wall.outcome), row.title, _limit(row, column, wall))
     elif cell.largest_ok is not None:
         statement = (
             f"{row.ran_in(column)} {'finished' if cell.unchecked_from else 'passed'} every size "
             f"that ran, up to {cell.largest_ok:,} {row.unit}"
         )
         curve = next((each for each in curves if each.column is column), None)
-        statement += f": {growth(curve)}." if curve else "."
-        yield Takeaway(Rank.PASSED, "ok", row.title, statement, row)
+        statement += f": {curve.growth}." if curve else "."
+        yield Takeaway(Rank.PASSED, "ok", row.title, statement)
     elif cell.traced:
         statement = f"A trace of {row.ran_in(column)} predicts no overflow."
-        yield Takeaway(Rank.PASSED, "predicted", row.title, statement, row)
+        yield Takeaway(Rank.PASSED, "predicted", row.title, statement)
     else:
         reasons = [cell.obstacle.evidence] if cell.obstacle else cell.traces[-1:]
         reason = words.clip("".join(each.summary for each in reasons), 200)
         statement = f"It did not run on {column.label}. {reason}".strip()
-        yield Takeaway(Rank.NOT_RUN, "not run", row.title, statement, row)
+        yield Takeaway(Rank.NOT_RUN, "not run", row.title, statement)
     silent = next((wall for wall in cell.walls if wall.outcome is Outcome.WRONG), None)
     if silent and not (first and first.wall is silent):
-        yield Takeaway(Rank.WRONG, "wrong", row.title, _limit(row, column, silent), row)
+        yield Takeaway(Rank.WRONG, "wrong", row.title, _limit(row, column, silent))
     if cell.unchecked_from:
         statement = (
             f"From {cell.unchecked_from:,} {row.unit} the check did not finish within the budget, "
             f"so the results of {row.ran_in(column)} may be wrong there."
         )
-        yield Takeaway(Rank.UNCHECKED, "unchecked", row.title, statement, row)
+        yield Takeaway(Rank.UNCHECKED, "unchecked", row.title, statement)
 
 
 def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
@@ -142,9 +120,9 @@ def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
             f" Its rehearsal ended with {words.clip(describe_failure(overflow.site), 120)}."
         )
     if overflow.basis is not Basis.MEASURED:
-        return Takeaway(Rank.PREDICTION, str(overflow.basis), row.title, statement, row)
+        return Takeaway(Rank.PREDICTION, str(overflow.basis), row.title, statement)
     rank = Rank.WRONG if overflow.outcome is Outcome.WRONG else Rank.FAULT
-    return Takeaway(rank, str(overflow.outcome), row.title, statement, row)
+    return Takeaway(rank, str(overflow.outcome), row.title, statement)
 
 
 def _limit(row: Row, column: Column, wall: Wall) -> str:

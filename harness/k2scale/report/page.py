@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 import jinja2
@@ -15,11 +15,11 @@ from k2scale import __version__
 from k2scale.limits.summary import describe_failure
 from k2scale.records import Site
 from k2scale.report import words
-from k2scale.report.capacity import MEMORIES, Capacity, Cause, find_capacity, find_causes
-from k2scale.report.changes import Entry, find_changes
+from k2scale.report.bugs import Bug, find_bugs
+from k2scale.report.capacity import MEMORIES, Capacity, find_capacity
+from k2scale.report.changes import Entry, find_changes, group_changes
 from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
 from k2scale.report.failures import FailureReport, find_failures
-from k2scale.report.findings import Takeaway, gather_findings, growth, unit_cost
 from k2scale.report.grid import GridRow, choose_columns, make_line
 from k2scale.report.plots import (
     MEMORY,
@@ -36,15 +36,17 @@ from k2scale.text import escape_markdown
 
 _MOST_SETTINGS = 8
 _MOST_ROWS = 120
-_MOST_CHANGES = 60
+_MOST_CHANGES = 200
 _MOST_FAILURES = 400
 _MOST_FAILURES_PER_ROW = 30
 _MOST_COMPARISONS = 6
 _MOST_CURVES = 12
-_MOST_SITES = 12
+_MOST_SITES = 5
 _MOST_PLOTTED_ROWS = 24
 _BUILDS_PER_PLOT = 3
-_LEADING_FINDINGS = 6
+_MOST_BUGS = 100
+_LEADING_ROWS = 25
+_LEADING_PLOTS = 3
 
 
 @dataclass
@@ -71,7 +73,7 @@ class Section:
     @property
     def digest(self) -> str:
         curve = max(self.curves, key=lambda each: each.quality, default=None)
-        cost = f"{growth(curve)} on {curve.column.name}" if curve else ""
+        cost = f"{curve.growth} on {curve.column.name}" if curve else ""
         failures = words.counted(len(self.failures), "failure") if self.failures else ""
         return " · ".join(filter(None, (cost, failures)))
 
@@ -87,8 +89,16 @@ class Panel:
     overview: Plot | None = None
 
     @property
-    def causes(self) -> list[Cause]:
-        return find_causes(self.capacities)
+    def leading(self) -> list[Capacity]:
+        """Where there are many, those with default options, which are shaped like a real job."""
+        usual = [each for each in self.capacities if not each.row.workload.changed]
+        is_long = len(self.capacities) > _LEADING_ROWS
+        return (usual if is_long and usual else self.capacities)[:_LEADING_ROWS]
+
+    @property
+    def further(self) -> list[Capacity]:
+        leading = {each.row for each in self.leading}
+        return [each for each in self.capacities if each.row not in leading]
 
     @property
     def newest(self) -> Column:
@@ -102,25 +112,31 @@ class Contents:
     all_changes: list[Entry]
     panels: list[Panel] = field(default_factory=list)
     sections: dict[Row, Section] = field(default_factory=dict)
-    findings: list[Takeaway] = field(default_factory=list)
+    all_bugs: list[Bug] = field(default_factory=list)
     comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
+    plotted: list[Section] = field(default_factory=list)
+    """The most telling first."""
 
     @property
-    def changes(self) -> list[Entry]:
-        return self.all_changes[:_MOST_CHANGES]
+    def bugs(self) -> list[Bug]:
+        return self.all_bugs[:_MOST_BUGS]
 
     @property
-    def leading_findings(self) -> list[Takeaway]:
-        """The first of each rank, so that one kind cannot crowd out the rest; then by rank."""
-        ranks = itertools.groupby(self.findings, lambda finding: finding.rank)
-        firsts = [next(alike) for rank, alike in ranks if rank <= rank.COMPARISON]
-        chosen = set(list(dict.fromkeys([*firsts, *self.findings]))[:_LEADING_FINDINGS])
-        return [finding for finding in self.findings if finding in chosen]
+    def changes(self) -> list[list[Entry]]:
+        return group_changes(self.all_changes[:_MOST_CHANGES])
 
     @property
-    def further_findings(self) -> list[Takeaway]:
-        leading = self.leading_findings
-        return [finding for finding in self.findings if finding not in leading]
+    def leading_plots(self) -> list[Section]:
+        return self.plotted[:_LEADING_PLOTS]
+
+    def number_of(self, capacity: Capacity) -> int | None:
+        """That of the bug which ends a workload."""
+        ends = (
+            number
+            for number, bug in enumerate(self.bugs, 1)
+            if any(case.overflow is capacity.overflow for case in bug.cases)
+        )
+        return next(ends, None)
 
     @property
     def plots(self) -> list[Plot]:
@@ -129,7 +145,7 @@ class Contents:
         return [*filter(None, (each.overview for each in self.panels)), *itertools.chain(*groups)]
 
 
-def choose_contents(survey: Survey, png: bool) -> Contents:
+def choose_contents(survey: Survey, scripts: Mapping[str, str], png: bool) -> Contents:
     contents = Contents(survey, find_changes(survey))
     changes: dict[Row | None, list[Entry]] = defaultdict(list)
     for change in contents.all_changes:
@@ -148,8 +164,8 @@ def choose_contents(survey: Survey, png: bool) -> Contents:
         panel.lines = {row: make_line(row, panel.columns, changes[row], anchors) for row in rows}
     found = (each for panel in contents.panels for each in find_comparisons(panel.setting))
     comparisons = list(itertools.islice(found, _MOST_COMPARISONS))
-    curves = {row: section.curves for row, section in contents.sections.items()}
-    contents.findings = gather_findings(list(curves), curves, contents.changes, comparisons)
+    by_row = {row: section.capacity for row, section in contents.sections.items()}
+    contents.all_bugs = find_bugs(survey, by_row, scripts)
     with plot_style():
         _draw(contents, comparisons, png)
     return contents
@@ -214,10 +230,13 @@ def _draw(contents: Contents, comparisons: Sequence[Comparison], png: bool) -> N
         key=lambda each: (
             -len(each.row.setting.rows),
             bool(each.row.workload.changed),
+            -len(each.curves),
+            -len(each.row.cells),
             -max(len(curve.points) for curve in each.curves),
         )
     )
-    for section in plottable[:_MOST_PLOTTED_ROWS]:
+    contents.plotted = plottable[:_MOST_PLOTTED_ROWS]
+    for section in contents.plotted:
         best = max(curve.quality for curve in section.curves)
         ladders = [curve for curve in section.curves if curve.quality == best]
         series = [Series(each.column.label, each) for each in spread(ladders, _BUILDS_PER_PLOT)]
@@ -253,11 +272,14 @@ def render_html(contents: Contents, downloads: Sequence[str], plot_suffix: str) 
     return _render(environment, "index.html.jinja", contents, downloads, plot_suffix)
 
 
-def render_markdown(contents: Contents, downloads: Sequence[str], plot_suffix: str) -> bytes:
+def render_markdown(contents: Contents, plot_suffix: str) -> dict[str, bytes]:
     environment = _environment(autoescape=False)
     environment.finalize = _escape_markdown
     environment.filters["fenced"] = _fenced
-    return _render(environment, "report.md.jinja", contents, downloads, plot_suffix)
+    names = "report.md", "details.md"
+    return {
+        name: _render(environment, f"{name}.jinja", contents, (), plot_suffix) for name in names
+    }
 
 
 def _environment(autoescape: bool) -> jinja2.Environment:
@@ -276,8 +298,7 @@ def _environment(autoescape: bool) -> jinja2.Environment:
         counted=words.counted,
         duration=words.duration,
         exact="{:,}".format,
-        growth=growth,
-        unit_cost=unit_cost,
+        needed=words.needed,
     )
     return environment
 
@@ -326,6 +347,6 @@ def _escape_markdown(value: object) -> str:
     return value if isinstance(value, _Markdown) else escape_markdown(words.printable(str(value)))
 
 
-def _fenced(code: str) -> _Markdown:
+def _fenced(code: str, language: str = "sh") -> _Markdown:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall(r"`+", code))])
-    return _Markdown(f"{fence}sh\n{words.printable(code)}\n{fence}")
+    return _Markdown(f"{fence}{language}\n{words.printable(code)}\n{fence}")

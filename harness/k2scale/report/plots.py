@@ -205,7 +205,7 @@ def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | 
     figure, axes = _frame(len(told), title)
     for place, each in enumerate(told):
         short = len(each.row.label) <= _SUBJECT_LENGTH
-        subject = each.row.label if short else f"{each.row.workload.name}, a variant"
+        subject = each.row.label if short else f"{each.row.workload.name}, by {each.row.unit}"
         subject += "" if each.column is usual else f" on {each.column.name}"
         _draw_row(axes, place, subject, each)
     bases = {each.overflow.basis for each in told if each.overflow}
@@ -216,7 +216,7 @@ def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | 
     ]
     runs = Patch(color=BAR, label="memory to get there (mostly predicted)")
     figure.legend(handles=[runs, *keys], loc="lower center", ncols=4, handletextpad=0.4)
-    return render(figure, name, f"{title}. The report's first table has its numbers.", png)
+    return render(figure, name, f"{title}. The report's table of what fits has its numbers.", png)
 
 
 def _interest(capacity: Capacity) -> tuple[bool, bool, bool]:

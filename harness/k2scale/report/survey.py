@@ -114,7 +114,6 @@ class Setting:
             machine.cores and words.counted(machine.cores, "core"),
             machine.memory_bytes and words.amount(machine.memory_bytes),
             machine.os,
-            f"machine {machine.id[:12]}",
         ]
         return ", ".join(words.clip(part, _LABEL_LENGTH) for part in parts if part)
 
@@ -235,9 +234,15 @@ def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:
     return distinct
 
 
+def describe_machine(machine: Machine) -> str:
+    return words.clip(machine.gpu or machine.cpu or "another machine", _VERSION_LENGTH)
+
+
 def _name_settings(settings: list[Setting]) -> None:
+    known = {each.machine.id: describe_machine(each.machine) for each in settings}
+    machines = dict(zip(known, _distinct(list(known.values())), strict=True))
     parts = [
-        (each.package[:_VERSION_LENGTH], each.device[:16], f"machine {each.machine.id[:12]}")
+        (each.package[:_VERSION_LENGTH], each.device[:16], machines[each.machine.id])
         for each in settings
     ]
     varies = [len(set(values)) > 1 for values in zip(*parts, strict=True)]

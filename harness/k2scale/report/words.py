@@ -35,6 +35,7 @@ _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 _UNPRINTABLE = re.compile(
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff\u202a-\u202e\u2066-\u2069\ufffe\uffff]"
 )
+_MOST_MEMORY = 2**42
 _PREFIXES = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "k"))
 
 
@@ -88,6 +89,11 @@ def duration(seconds: float) -> str:
 
 def amount(size: float) -> str:
     return f"{significant(size)} B" if size < 1024 else format_bytes(size).replace(".0 ", " ")
+
+
+def needed(size: float) -> str:
+    """Memory that a fit calls for. Beyond any machine, its figure is of no use."""
+    return amount(size) if size <= _MOST_MEMORY else f"over {amount(_MOST_MEMORY)}"
 
 
 def counted(number: int, noun: str, plural: str = "") -> str:

@@ -118,13 +118,14 @@ def parse_settings(settings: Iterable[str]) -> dict[str, str]:
 
 
 def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
-    """Records hold no paths, so PYTHON, REPO and BUILD_COMMAND stand for the user's own."""
-    words = ["k2scale", verb, conditions.workload.name, *extra, *_build_flags(conditions.build)]
+    """Empty where the build takes a path of the user's, as records hold none."""
+    build = _build_flags(conditions.build)
+    words = ["k2scale", verb, conditions.workload.name, *extra, *build]
     for setting in conditions.workload.settings:
         words += ["--set", setting]
     if conditions.device != "cpu":
         words += ["--device", conditions.device]
-    return shlex.join([*words, *budget_flags(conditions.limits)])
+    return shlex.join([*words, *budget_flags(conditions.limits)]) if build else ""
 
 
 def budget_flags(limits: Budget) -> list[str]:
@@ -136,15 +137,19 @@ def budget_flags(limits: Budget) -> list[str]:
     return flags
 
 
+def release_flags(package: str, version: str, python: str | None) -> list[str]:
+    if package == "k2":
+        return ["--k2", version]
+    minor = ["--python-version", ".".join(python.split(".")[:2])] if python else []
+    return ["--with", f"{package}=={version}", *minor]
+
+
 def _build_flags(build: BuildInfo) -> list[str]:
-    if build.source == "python":
-        return ["--python", "PYTHON"]
-    if build.source == "commit":
-        return ["--repo", "REPO", "--build", "BUILD_COMMAND", "--commit", build.commit or "HEAD"]
-    if build.package == "k2":
-        return ["--k2", build.version]
-    python = ["--python-version", ".".join(build.python.split(".")[:2])] if build.python else []
-    return ["--with", f"{build.package}=={build.version}", *python]
+    if build.flags is not None:
+        return build.flags
+    # Older records have no flags. No package index has a version with a local part.
+    is_published = build.source == "release" and "+" not in build.version
+    return release_flags(build.package, build.version, build.python) if is_published else []
 
 
 def _exact_bytes(amount: int) -> str:

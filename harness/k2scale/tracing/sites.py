@@ -104,11 +104,9 @@ def make_site(lead: Growth, members: Cohort, signed: bool | None) -> Site:
 
 
 def share_of_range(site: Site, size: int, counts: Mapping[str, int]) -> float:
-    """The site's value at `size` over its bound, so 1 at `site.size`. `counts` are that size's."""
+    """The site's value at `size` over its limit, so 1 where it fails. `counts` are that size's."""
     x = math.pow(counts[site.count] if site.count else size, site.exponent)
-    has_sign = site.bits == 32 or not site.other_size
-    value = sum(c * x**power for power, c in enumerate(site.coefficients))
-    return value / (1 << (site.bits - has_sign))
+    return sum(c * x**power for power, c in enumerate(site.coefficients)) / site.limit
 
 
 def _digest(path: str) -> str | None:

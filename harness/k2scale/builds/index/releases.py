@@ -6,7 +6,7 @@ import contextlib
 import logging
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from packaging.requirements import Requirement
@@ -27,7 +27,7 @@ from k2scale.chronology import build_order, nightly_date
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
 from k2scale.progress import Progress
 from k2scale.records import Revision
-from k2scale.runner.experiment import Build
+from k2scale.runner.experiment import Build, release_flags
 
 _OWN_INSTALLATION = "To run on an installation of your own, give its interpreter as --python."
 _log = logging.getLogger(__name__)
@@ -189,9 +189,20 @@ class Release:
             on_gpu = self.sources.device.startswith("cuda")
             needs = needs_of(self.sources)
             plan = InstallPlan(self.package, revision, self.wheel, needs, on_gpu, frozenset(extras))
-            return provision(plan, self.settings, progress)
+            build = provision(plan, self.settings, progress)
+            return replace(build, info=replace(build.info, flags=self._flags(self.wheel)))
 
         return Candidate(self.package, revision, install, self.problem)
+
+    def _flags(self, wheel: Wheel) -> list[str]:
+        sources = self.sources
+        if sources.find_links or any("@" in e for e in (*sources.requirements, *sources.needs)):
+            return []
+        flags = release_flags(self.package, str(self.version), wheel.python)
+        if self.package == "k2" and sources.python_version:
+            flags += ["--python-version", sources.python_version]
+        needs = (word for each in sources.needs for word in ("--needs", each))
+        return [*flags, *["--nightly"] * sources.nightly, *needs]
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@
 #include "tool.h"
 
 enum { DEEPEST_STACK = 12, MOST_NEGATED = 256, CHECK_ALLOWANCE = 8, LARGEST_HEAP_BLOCK = 1 << 26 };
+enum { LEADING_BITS = 4 };
 
 typedef struct { Armed *armed; Addr address; } Cell;
 typedef struct { Armed *armed; Long value; } Negated;
@@ -113,10 +114,18 @@ static Bool in_range(const Armed *armed, Long value) {
 
 static Long half_range(const Armed *armed) { return 1LL << (armed->point->bits - 1); }
 
+/* What stands in for 2^32 lies just below the armed values, and is as round as it can be there.
+   So a value keeps its low bits, which a hash relies on, and loses its remainder by other numbers. */
+static Long stand_in_for_range(const Armed *armed) {
+  Int dropped = 0;
+  while (armed->from >> dropped >= 1 << LEADING_BITS) dropped++;
+  return armed->from >> dropped << dropped;
+}
+
 static void wrap(Armed *armed, Effect effect, void *cell) {
   Int bits = armed->point->bits;
   Long value = read_value(cell, bits);
-  value = effect == NEGATE ? value ^ half_range(armed) : value - armed->from;
+  value = effect == NEGATE ? value ^ half_range(armed) : value - stand_in_for_range(armed);
   VG_(memcpy)(cell, &value, bits / 8);
   note_change(armed);
 }

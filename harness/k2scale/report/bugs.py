@@ -1,0 +1,279 @@
+"""Bugs: the failures of every workload and build, grouped by their cause, and ranked."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import PurePath
+
+from k2scale.chronology import build_order
+from k2scale.formulas import describe_limit
+from k2scale.history.compare import EXACT_MARGIN
+from k2scale.limits.summary import describe_ending, describe_failure
+from k2scale.records import Basis, Outcome, Probe, Site, Verdict
+from k2scale.report import words
+from k2scale.report.capacity import Capacity, bytes_to_reach
+from k2scale.report.cells import Cell, Overflow
+from k2scale.report.survey import Column, Row, Survey
+from k2scale.runner.experiment import command_line
+from k2scale.symbols import short_name
+
+
+@dataclass(frozen=True, eq=False)
+class Case:
+    """One failure of one workload on one build."""
+
+    row: Row
+    column: Column
+    overflow: Overflow
+    memory_bytes: float | None
+    """What it takes to get that far."""
+
+    @property
+    def cell(self) -> Cell:
+        return self.row.cells[self.column]
+
+    @property
+    def site(self) -> Site | None:
+        return self.overflow.site
+
+    @property
+    def function(self) -> str:
+        return short_name(self.overflow.function)
+
+    @property
+    def location(self) -> str | None:
+        return self.site.location if self.site else None
+
+    @property
+    def places(self) -> set[str]:
+        return set(self.site.places if self.site else ())
+
+    @property
+    def is_first(self) -> bool:
+        """Nothing fails before it, so it ends the workload."""
+        return self.overflow.size == self.cell.overflows[0].size
+
+    @cached_property
+    def is_shown(self) -> bool:
+        """Behind the first failure, it takes an exact law and a rehearsal that failed."""
+        site, overflows = self.site, self.cell.overflows
+        if not site or site.failed_at or self.overflow is overflows[0]:
+            return True
+        # What overflows just behind another value is the same count, further on its way.
+        earlier = overflows[overflows.index(self.overflow) - 1].size
+        is_echo = not self.is_first and self.overflow.size < earlier * EXACT_MARGIN
+        return site.exact and site.verdict is Verdict.REHEARSED and not is_echo
+
+    @property
+    def probe(self) -> Probe | None:
+        is_measured = self.overflow.basis is Basis.MEASURED
+        return self.cell.failure_at(self.overflow.size) if is_measured else None
+
+    @property
+    def outcome(self) -> Outcome:
+        rehearsal = self.site and self.site.failed_rehearsal
+        if self.overflow.basis is Basis.MEASURED or not rehearsal:
+            return self.overflow.outcome
+        return rehearsal.outcome
+
+    @property
+    def failure(self) -> str:
+        if probe := self.probe:
+            return words.clip(describe_ending(probe.outcome, probe.evidence, probe.signal), 120)
+        return words.clip(describe_failure(self.site) if self.site else self.overflow.noun, 120)
+
+    @property
+    def stack(self) -> list[str]:
+        """The use that did the harm in its rehearsal, and then the callers."""
+        rehearsal = self.site and self.site.failed_rehearsal
+        frames = zip_longest(rehearsal.stack, rehearsal.locations) if rehearsal else ()
+        return [words.clip(f"{name} {place or ''}".strip(), 200) for name, place in frames][:6]
+
+    @property
+    def age(self) -> tuple[object, ...]:
+        build = self.column.build
+        return build_order(build.package, build.version, build.date)
+
+    @property
+    def commands(self) -> list[str]:
+        trace, probe = self.cell.trace if self.site else None, self.probe
+        commands = [
+            trace and command_line("trace", trace.conditions, *_library_flags(self.cell)),
+            probe and command_line("probe", probe.conditions, "--size", str(probe.size)),
+        ]
+        return [each for each in commands if each and len(each) <= words.LONGEST_COMMAND]
+
+
+@dataclass(eq=False)
+class Bug:
+    """One cause, and every failure that it explains."""
+
+    cases: list[Case] = field(default_factory=list)
+    """The newest build first."""
+    script: str = ""
+
+    @cached_property
+    def workloads(self) -> list[Case]:
+        """The most telling case of each workload, and the most telling of those first."""
+        best: dict[Hashable, Case] = {}
+        for case in sorted(self._shown, key=_doubt):
+            best.setdefault(case.row.workload.key, case)
+        return list(best.values())
+
+    @property
+    def lead(self) -> Case:
+        return self.workloads[0]
+
+    @property
+    def named(self) -> Case:
+        """The case that tells best where the cause lies."""
+        return min(self._shown, key=lambda case: (not case.location, not case.function))
+
+    @property
+    def is_silent(self) -> bool:
+        return self.lead.outcome is Outcome.WRONG
+
+    @property
+    def is_current(self) -> bool:
+        """The newest build that could tell still has it."""
+        return any(case.column is case.row.newest for case in self.cases)
+
+    @property
+    def ended(self) -> list[Case]:
+        return [case for case in self.workloads if case.is_first]
+
+    @property
+    def reach(self) -> str:
+        """Which workloads it ends."""
+        name = words.clip(self.lead.row.workload.name, 60)
+        others = len({case.row.workload.name for case in self.ended}) - 1
+        if others < 0:
+            return f"in {name}, behind another failure"
+        return f"ends {name}" + f" and {words.counted(others, 'more workload')}" * bool(others)
+
+    @property
+    def formula(self) -> str | None:
+        """What must hold for the operation to pass."""
+        case = next((each for each in self.workloads if each.site), None)
+        if not case or not case.site:
+            return None
+        where = "" if case.site.count else f", for n {case.row.unit}"
+        return f"{words.clip(case.site.law, 80)} < {describe_limit(case.site.limit)}{where}"
+
+    @property
+    def columns(self) -> list[Column]:
+        """Oldest first."""
+        return list({case.column.build.key: case.column for case in self.cases[::-1]}.values())
+
+    @property
+    def builds(self) -> str:
+        return words.builds([each.name for each in self.columns])
+
+    @property
+    def commands(self) -> list[str]:
+        """Of the most telling case whose build anyone can get."""
+        return next(filter(None, (case.commands for case in sorted(self._shown, key=_doubt))), [])
+
+    @property
+    def _shown(self) -> list[Case]:
+        return [case for case in self.cases if case.is_shown]
+
+
+def find_bugs(
+    survey: Survey, capacities: Mapping[Row, Capacity], scripts: Mapping[str, str]
+) -> list[Bug]:
+    """The one to fix first comes first. `scripts` reproduce the first failure of a workload."""
+    cases = [case for row in survey.rows for case in _cases(row, capacities.get(row))]
+    cases.sort(key=lambda case: case.age, reverse=True)
+    bugs = [bug for bug in _by_cause(cases) if any(case.is_shown for case in bug.cases)]
+    for bug in bugs:
+        bug.cases.sort(key=lambda case: case.age, reverse=True)
+        ended = (case.row.label for case in bug.ended if case.column is case.row.newest)
+        bug.script = next(filter(None, map(scripts.get, ended)), "")
+    return sorted(bugs, key=_rank)
+
+
+def _cases(row: Row, capacity: Capacity | None) -> Iterator[Case]:
+    # From there on the inputs themselves are too large for the library, which no one line mends.
+    probes = (probe for cell in row.cells.values() for probe in cell.probes)
+    end = min((each.size for each in probes if each.is_refused_in_setup), default=math.inf)
+    for column, cell in row.cells.items():
+        for overflow in cell.overflows:
+            # An error at every size is a missing feature, and no limit.
+            is_of_size = overflow.outcome is not Outcome.ERROR or cell.pass_below(overflow.size)
+            if overflow.size < end and (overflow.site or is_of_size):
+                memory = bytes_to_reach(overflow.size, cell, capacity.law if capacity else None)
+                yield Case(row, column, overflow, memory)
+
+
+def _by_cause(cases: Sequence[Case]) -> list[Bug]:
+    """Within a build, a line is a cause. Other builds have other lines, or none, so their cases
+    join by the workload and the size, and failing that by the function."""
+    bugs: list[Bug] = []
+    known: dict[Hashable, dict[Bug, None]] = defaultdict(dict)
+    for case in sorted(cases, key=lambda each: (not each.location, not each.is_shown)):
+        keys = _kinships(case)
+        bug = next((kin for key in keys for kin in known[key] if _may_join(case, kin)), None)
+        if bug is None:
+            bugs.append(bug := Bug())
+        bug.cases.append(case)
+        for key in keys:
+            known[key][bug] = None
+    return bugs
+
+
+def _kinships(case: Case) -> list[Hashable]:
+    """The closest first."""
+    workload, size = case.row.workload.key, case.overflow.size
+    function = case.function and (case.function, case.site and case.site.bits)
+    keys = [
+        case.location and (case.column.build.key, case.location),
+        function and (workload, size, function),
+        (workload, size),
+        function and (workload, function),
+        function,
+    ]
+    return [(case.row.library, case.row.setting.device, key) for key in keys if key]
+
+
+def _may_join(case: Case, bug: Bug) -> bool:
+    """One build's own lines, instructions and names can tell two causes apart."""
+    own = [each for each in bug.cases if each.column.build.key == case.column.build.key]
+    if not case.location:
+        return all(each.function == case.function for each in own if each.row is case.row)
+    if any(each.location not in (None, case.location) for each in own):
+        return False
+    if PurePath(case.location.rpartition(":")[0]).suffix.startswith(".h"):
+        return True  # One function may inline a header's line many times.
+    # The whole body of a macro has one line, and may hold several variables.
+    beside = [each for each in own if each.overflow.function == case.overflow.function]
+    return not beside or any(not each.places or each.places & case.places for each in beside)
+
+
+def _doubt(case: Case) -> tuple[object, ...]:
+    """Lower tells more. A tie goes to the newer build."""
+    return (
+        not case.is_first,
+        list(Basis).index(case.overflow.basis),
+        case.outcome is not Outcome.WRONG,
+        bool(case.row.workload.changed),
+        case.column is not case.row.newest,
+        case.memory_bytes or math.inf,
+    )
+
+
+def _rank(bug: Bug) -> tuple[object, ...]:
+    # Default options are shaped like a real job's.
+    real_jobs = sum(not case.row.workload.changed for case in bug.ended)
+    memory = min(case.memory_bytes or math.inf for case in bug.ended or bug.workloads)
+    return not bug.is_current, not bug.is_silent, not bug.ended, -real_jobs, memory
+
+
+def _library_flags(cell: Cell) -> list[str]:
+    added = cell.trace.added_libraries if cell.trace else []
+    return [word for name in added for word in ("--library", name)]

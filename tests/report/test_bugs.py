@@ -1,0 +1,124 @@
+"""How failures are grouped by their cause, and which comes first."""
+
+import json
+from dataclasses import replace
+
+from report.made_up import failed, on, passed, store_of
+
+from k2scale.records import Outcome, Phase, Rehearsal, Site, Trace
+from k2scale.report import write_report
+from k2scale.report.bugs import find_bugs
+from k2scale.report.survey import survey_records
+
+
+def site(function, size, line=None, outcome=Outcome.CRASH, bits=32):
+    rehearsal = outcome and Rehearsal(5, outcome, checked=True)
+    location = line and f"ops.cu:{line}"
+    known = {"location": location, "rehearsal": rehearsal, "other_size": 2 * size}
+    return Site(size, bits, True, "4n", function, "lib.so", **known)
+
+
+def trace(where, *sites):
+    return Trace(where, [2, 3, 5], list(sites))
+
+
+def bugs(*records):
+    return [
+        (
+            bug.named.function,
+            bug.named.location,
+            sorted(case.row.label for case in bug.workloads),
+            [column.name for column in bug.columns],
+        )
+        for bug in find_bugs(survey_records(records), {}, {})
+    ]
+
+
+def test_one_line_is_one_bug_in_every_workload_and_two_lines_of_a_function_are_two():
+    assert bugs(
+        trace(on(name="a"), site("Row<int>", 500, 7)),
+        trace(on(name="b"), site("Row<float>", 90, 7)),
+        trace(on(name="c"), site("Row<int>", 70, 9)),
+    ) == [("Row", "ops.cu:7", ["a", "b"], ["1.0"]), ("Row", "ops.cu:9", ["c"], ["1.0"])]
+
+
+def test_a_build_without_lines_joins_by_the_size_whatever_the_compiler_inlined():
+    assert bugs(
+        trace(on("1.0"), site("Caller", 500)),
+        trace(on("1.0", name="b"), site("Row", 60)),
+        trace(on("2.0"), site("Row", 500, 7)),
+    ) == [("Row", "ops.cu:7", ["b", "index"], ["1.0", "2.0"])]
+
+
+def test_a_line_that_moves_between_commits_stays_one_bug():
+    records = trace(on("1.0"), site("Row", 500, 7)), trace(on("2.0"), site("Row", 500, 12))
+    assert bugs(*records) == [("Row", "ops.cu:12", ["index"], ["1.0", "2.0"])]
+
+
+def test_two_functions_that_fail_at_one_size_stay_apart():
+    assert len(bugs(trace(on(), site("Sum", 500), site("Count", 500)))) == 2
+
+
+def test_two_variables_in_one_macro_are_two_bugs():
+    def at(name, *places):
+        return trace(on(name=name), replace(site("Fill", 500, 7), places=list(places)))
+
+    found = bugs(at("a", "+1", "+2"), at("b", "+9"), at("c", "+2", "+3"))
+    assert sorted(each[2] for each in found) == [["a", "c"], ["b"]]
+
+
+def test_only_a_failed_rehearsal_or_the_first_doubt_makes_a_bug():
+    sites = site("Hash", 5, outcome=Outcome.OK), site("Row", 500), site("Echo", 502)
+    sites += (site("Far", 900, outcome=None),)
+    unchecked = trace(on(name="b"), site("Only", 70, outcome=None))
+    assert {each[0] for each in bugs(trace(on(), *sites), unchecked)} == {"Row", "Only"}
+    assert bugs(trace(on(), site("Row", 500)), passed(on(), 510), passed(on(), 1010)) == []
+
+
+def test_a_site_whose_inputs_cannot_be_made_is_no_bug():
+    refusal = failed(on(), 900, Outcome.OVERFLOW, Phase.SETUP)
+    found = bugs(trace(on(), site("Row", 500), site("Dim", 900)), refusal)
+    assert [each[0] for each in found] == ["Row"]
+
+
+def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_last():
+    found = bugs(
+        trace(on("0.9", name="a"), site("Mended", 5, outcome=Outcome.WRONG)),
+        trace(on(name="a"), site("Common", 500), site("Hidden", 900)),
+        trace(on(name="b"), site("Common", 70)),
+        trace(on(name="c"), site("Rare", 10)),
+        trace(on(name="c", odd=1), site("Silent", 10**9, outcome=Outcome.WRONG)),
+    )
+    assert [each[0] for each in found] == ["Silent", "Common", "Rare", "Hidden", "Mended"]
+
+
+def test_the_export_gives_the_probes_outcome_and_only_commands_that_run_anywhere(tmp_path):
+    own = on("2.0+cpu")
+    own = replace(own, build=replace(own.build, flags=[]))
+    records = [
+        trace(on(), site("Row", 500)),
+        trace(own, site("Row", 500, 7)),
+        passed(own, 499),
+        failed(own, 500, Outcome.WRONG),
+    ]
+    store = store_of(tmp_path / "results", records)
+    script = "# k2scale's workload: index\nprint('<b>')\n"
+    (store.root / "reproducers").mkdir()
+    (store.root / "reproducers/row.py").write_text(script)
+    out = write_report(store, tmp_path / "out").parent
+    (bug,) = json.loads((out / "report.json").read_text())["bugs"]
+    assert bug == {
+        **bug,
+        "function": "Row",
+        "location": "ops.cu:7",
+        "formula": "4n < 2^31, for n arcs",
+        "outcome": "wrong",
+        "basis": "measured",
+        "workloads": ["index"],
+        "builds": ["1.0", "2.0+cpu"],
+        "commands": ["k2scale trace index --k2 1.0 --memory 4GiB"],
+        "reproducer": script,
+    }
+    for name in ("index.html", "report.md", "details.md"):
+        assert "--k2 2.0" not in (out / name).read_text()
+    assert "<b>'" not in (out / "index.html").read_text()
