@@ -98,6 +98,15 @@ def test_traces_of_other_libraries_show_no_regression():
     assert changes(traced(on("1.0"), 9000), wider) == []
 
 
+def test_a_site_that_was_put_to_the_test_on_one_build_only_is_no_change():
+    old = traced(on("1.0"), 500)
+    old = replace(old, sites=[replace(each, rehearsal=None) for each in old.sites])
+    assert changes(old, traced(on("1.1"), 500)) == []
+    assert (
+        changes(old, traced(on("1.1"), 500), passed(on("1.1"), 499), failed(on("1.1"), 500)) == []
+    )
+
+
 def test_a_trace_that_failed_hides_no_good_one():
     broken = replace(traced(on()), outcome=Outcome.OOM)
     assert entries(traced(on(), 500), broken)[0][0] == "500"

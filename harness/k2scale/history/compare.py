@@ -13,7 +13,7 @@ from k2scale.growth import MEMORY_NOISE
 from k2scale.history.change import Change, Kind
 from k2scale.limits.standing import Standing, StandingOnset
 from k2scale.limits.summary import describe_failure, describe_sizes
-from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site
+from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site, Verdict
 from k2scale.symbols import short_name
 from k2scale.units import MIB
 
@@ -135,7 +135,8 @@ def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) ->
         # Probes that cleared the same site went further on the other build than on this one.
         if any(each.passed and each.function == site.function for each in twins):
             return False
-        if site.failed_rehearsal:
+        # Where it was not put to the test, the other build's test speaks for both.
+        if site.failed_rehearsal or (not site.rehearsal and any(map(_is_harmful, twins))):
             return True
         # It may be harmless, so it must hide nothing. An unrehearsed estimate may be mere noise.
         is_steady = site.exact or site.rehearsal or site.function in functions
@@ -143,6 +144,10 @@ def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) ->
 
     functions = {site.function for site in other.limiting}
     return list(filter(tells, own.limiting))
+
+
+def _is_harmful(site: Site) -> bool:
+    return site.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
 
 
 def _predicted_onset(site: Site) -> Onset:

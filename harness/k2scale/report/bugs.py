@@ -159,7 +159,8 @@ class Bug:
     @property
     def formula(self) -> str | None:
         """What must hold for the operation to pass."""
-        case = next((each for each in self.workloads if each.site), None)
+        own = (each for each in self._shown if each.row.workload.key == self.lead.row.workload.key)
+        case = next((each for each in (self.lead, *own) if each.site), None)
         if not case or not case.site:
             return None
         where = "" if case.site.count else f", for n {case.row.unit}"
@@ -234,7 +235,7 @@ def _kinships(case: Case) -> list[Hashable]:
     keys = [
         case.location and (case.column.build.key, case.location),
         function and (workload, size, function),
-        (workload, size),
+        case.is_shown and (workload, size),
         function and (workload, function),
         function,
     ]
