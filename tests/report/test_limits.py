@@ -107,6 +107,14 @@ def test_a_site_that_was_put_to_the_test_on_one_build_only_is_no_change():
     )
 
 
+def test_a_limit_that_moved_is_a_plain_fix_once_probes_confirm_both_sides():
+    records = [traced(on("1.0"), 500), traced(on("1.1"), 1000)]
+    assert [each.tag for each in find_changes(survey_records(records))] == ["predicted fix"]
+    for version, size in (("1.0", 500), ("1.1", 1000)):
+        records += [passed(on(version), size - 1), failed(on(version), size)]
+    assert [each.tag for each in find_changes(survey_records(records))] == ["fix"]
+
+
 def test_a_trace_that_failed_hides_no_good_one():
     broken = replace(traced(on()), outcome=Outcome.OOM)
     assert entries(traced(on(), 500), broken)[0][0] == "500"

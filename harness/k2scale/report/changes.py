@@ -18,7 +18,7 @@ from k2scale.history.compare import (
     find_regressions,
     has_verdict,
 )
-from k2scale.records import Bisection, BuildInfo, Outcome, Revision
+from k2scale.records import Basis, Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import Wall
 from k2scale.report.survey import Column, Row, Survey, describe_machine
@@ -77,6 +77,16 @@ class Entry:
 
     @property
     def predicted(self) -> bool:
+        """Traces showed it, and probes did not confirm both of its sides."""
+        change = self.change
+        if not change or change.kind is not Kind.PREDICTED_LIMIT:
+            return False
+        return any(
+            not e or e.basis is not Basis.MEASURED for e in (change.onset, change.counterpart)
+        )
+
+    @property
+    def is_from_traces(self) -> bool:
         return self.change is not None and self.change.kind is Kind.PREDICTED_LIMIT
 
     @property
@@ -123,9 +133,9 @@ def find_changes(survey: Survey) -> list[Entry]:
             elif found.outcome is Outcome.OOM:
                 found = _unless_of_dependency(found, survey)
             changes[key] = found
-    seen_in_probes = {_step(each) for each in changes.values() if not each.predicted}
-    kept = [c for c in changes.values() if not (c.predicted and _step(c) in seen_in_probes)]
-    return sorted(kept, key=lambda each: (each.slight, each.of_budget, each.kind != REGRESSION))
+    seen_in_probes = {_step(each) for each in changes.values() if not each.is_from_traces}
+    kept = [c for c in changes.values() if not (c.is_from_traces and _step(c) in seen_in_probes)]
+    return sorted(kept, key=lambda e: (e.slight, e.of_budget, e.kind != REGRESSION, e.predicted))
 
 
 def group_changes(changes: Sequence[Entry]) -> list[list[Entry]]:
@@ -213,7 +223,10 @@ def _row_changes(row: Row) -> Iterator[Entry]:
             alike[manner].append(column)
     for before, after in dict.fromkeys(pair for each in alike.values() for pair in pairwise(each)):
         for better, worse in ((before, after), (after, before)) if before.age != after.age else ():
-            if predicted := find_earlier_site(row.cells[better], row.cells[worse]):
+            predicted = find_earlier_site(row.cells[better], row.cells[worse])
+            # The gate can put a doubtful site to a probe, and a report cannot.
+            failed = (s for s in row.cells[worse].limiting if s.failed_at or s.failed_rehearsal)
+            if predicted and any(site.fails_from == predicted.size for site in failed):
                 yield _entry(row, predicted, worse, better)
 
 
