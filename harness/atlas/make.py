@@ -74,7 +74,7 @@ class Atlas:
         for build in self._builds(self._landmarks):
             is_new = build.info.version in self._newest
             for entry in self._entries_of(build) if is_new else self._named(plan.FORECAST):
-                if self._ladder(entry, build):
+                if any(map(is_packed, self._ladder(entry, build))):
                     continue
                 if entry.timed:
                     settings = self._settings(entry, plan.TIMED)
@@ -196,13 +196,15 @@ class Atlas:
 
     def _confirm(self, build: Build, entry: Entry) -> None:
         """Probe the first site and, while they prove harmless, the next."""
+        seen: set[int] = set()
         while (standing := self._standing(build, entry)) and standing.limiting:
             site = standing.limiting[0]
             size = site.fails_from or 0
             budget = self._budget_for(entry, size)
-            tried = (p for p in standing.probes if p.size in testing_sizes(site))
-            if site.failed_at or any(p.conditions.limits == budget for p in tried):
+            tried = (p for p in standing.probes if p.size in testing_sizes(site) and is_packed(p))
+            if site.failed_at or size in seen or any(p.conditions.limits == budget for p in tried):
                 return
+            seen.add(size)
             with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
                 last = probe_sites(prober, standing, size + 1, at_any_size=True).probes[-1]
             say(last, f"{last.outcome} in {last.phase} at {last.size:,}, {last.wall_seconds:.0f} s")
@@ -242,6 +244,11 @@ class Atlas:
         """The passes that had a user's allocator settings, as only timings do."""
         probes = self._recorded(Probe, entry, build)
         return [p for p in probes if p.outcome is Outcome.OK and not p.conditions.huge_pages]
+
+
+def is_packed(probe: Probe) -> bool:
+    """Its step has ended. One that was cut short runs again, and reuses the probes that it has."""
+    return not probe.dependencies
 
 
 def climb(prober: Prober) -> Probe:

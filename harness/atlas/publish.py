@@ -60,11 +60,12 @@ def _table(survey: Survey) -> Iterator[str]:
 
 def _findings(cell: Cell) -> Iterator[Finding]:
     for site in cell.sites:
-        if site.rehearsal and (site.failed_at or site.passed):
+        is_cleared = site.passed and not (site.failed_rehearsal and site.open_bounds)
+        if site.rehearsal and (site.failed_at or is_cleared):
             yield _against_probes(site, cell)
     for overflow in cell.overflows[:1] if cell.traced else ():
-        site, probe = overflow.site, cell.failure_at(overflow.size)
-        if probe and overflow.wall and not (site and site.rehearsal):
+        probe = cell.failure_at(overflow.size)
+        if probe and overflow.wall and not (overflow.site and overflow.site.rehearsal):
             ending = describe_ending(probe.outcome, probe.evidence, probe.signal)
             yield short_name(overflow.function), "none", _short(ending), "missed"
 

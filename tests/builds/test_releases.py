@@ -60,6 +60,15 @@ def test_a_cached_build_is_selected_without_the_network(index, select):
     assert index.requests == []
 
 
+def test_a_record_has_flags_only_for_a_build_that_needs_no_path(index, select, tmp_path):
+    index.publish("helper")
+    index.publish()
+    flags = select("toylib[fast]", needs=("helper",)).info.flags
+    assert (flags[:2], flags[-2:]) == (["--with", "toylib[fast]==1.0"], ["--needs", "helper"])
+    wheel = str(make_wheel(tmp_path / "wheels", "helper", "2.0"))
+    assert select(wheel).info.flags == select("toylib", needs=(wheel,)).info.flags == []
+
+
 def test_find_links_serves_a_build_while_the_index_is_down(index, select, evaluate, tmp_path):
     make_wheel(tmp_path / "my wheels", "helper")
     make_wheel(tmp_path / "my wheels", requires=["helper"])

@@ -81,6 +81,28 @@ def test_a_site_whose_inputs_cannot_be_made_is_no_bug():
     assert [each[0] for each in found] == ["Row"]
 
 
+def test_a_build_whose_set_up_is_broken_hides_no_bug_of_another():
+    broken = failed(on("0.9"), 1, Outcome.ERROR, Phase.SETUP)
+    assert len(bugs(broken, passed(on(), 499), failed(on(), 500, Outcome.WRONG))) == 1
+
+
+def test_a_line_is_silent_if_it_is_so_in_any_workload():
+    crash = trace(on(name="a"), site("Row", 500, 7)), passed(on(name="a"), 499)
+    silent = trace(on(name="b"), site("Row", 90, 7, Outcome.WRONG))
+    records = *crash, failed(on(name="a"), 500, Outcome.CRASH), silent
+    (bug,) = find_bugs(survey_records(records), {}, {})
+    assert (bug.is_silent, bug.lead.row.label) == (True, "b")
+
+
+def test_a_script_goes_with_the_bug_of_its_own_build():
+    records = trace(on("1.0"), site("Old", 50)), trace(on("2.0"), site("Row", 500))
+    found = find_bugs(survey_records(records), {}, {"index on 1.0": "old", "index": "new"})
+    assert [(each.named.function, each.script, each.is_current) for each in found] == [
+        ("Row", "new", True),
+        ("Old", "old", False),
+    ]
+
+
 def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_last():
     found = bugs(
         trace(on("0.9", name="a"), site("Mended", 5, outcome=Outcome.WRONG)),

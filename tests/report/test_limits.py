@@ -107,6 +107,16 @@ def test_a_site_that_was_put_to_the_test_on_one_build_only_is_no_change():
     )
 
 
+def test_an_untested_site_of_another_function_hides_no_new_one():
+    old, new = traced(on("1.0"), 1000, 10**6), traced(on("1.1"), 1000, 10**6)
+    untested = replace(old.sites[0], function="Hash", rehearsal=None)
+    old, new = (
+        replace(old, sites=[untested, old.sites[1]]),
+        replace(new, sites=[untested, *new.sites]),
+    )
+    assert changes(old, new) == [("regression", "k2 1.0", "k2 1.1")]
+
+
 def test_a_limit_that_moved_is_a_plain_fix_once_probes_confirm_both_sides():
     records = [traced(on("1.0"), 500), traced(on("1.1"), 1000)]
     assert [each.tag for each in find_changes(survey_records(records))] == ["predicted fix"]

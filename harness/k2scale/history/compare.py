@@ -135,8 +135,7 @@ def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) ->
         # Probes that cleared the same site went further on the other build than on this one.
         if any(each.passed and each.function == site.function for each in twins):
             return False
-        # Where it was not put to the test, the other build's test speaks for both.
-        if site.failed_rehearsal or (not site.rehearsal and any(map(_is_harmful, twins))):
+        if site.failed_rehearsal or any(_speaks_for(each, site) for each in twins):
             return True
         # It may be harmless, so it must hide nothing. An unrehearsed estimate may be mere noise.
         is_steady = site.exact or site.rehearsal or site.function in functions
@@ -146,8 +145,14 @@ def _telling_sites(own: Standing, other: Standing, accepted: Collection[str]) ->
     return list(filter(tells, own.limiting))
 
 
-def _is_harmful(site: Site) -> bool:
-    return site.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
+def _speaks_for(tested: Site, site: Site) -> bool:
+    """Whether another build's site has shown the harm of one that was not put to the test."""
+    return (
+        not site.rehearsal
+        and tested.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
+        and short_name(tested.function) == short_name(site.function)
+        and not _is_sooner(site, tested)
+    )
 
 
 def _predicted_onset(site: Site) -> Onset:

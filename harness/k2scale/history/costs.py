@@ -56,7 +56,7 @@ MEMORY = CostMetric(
     attrgetter("device_peak_bytes"),
     format_bytes,
     floor=4 * MIB,
-    ample=64 * MIB,
+    ample=12 * MEMORY_NOISE,  # Or the noise would hide a rise of 10%.
     noise=MEMORY_NOISE,
 )
 

@@ -147,16 +147,24 @@ class Searcher:
         if build.info.key not in self._traces:
             other, self._upcoming = self._upcoming, None
             if other and other.info.key != build.info.key and _may_run_twice(self._experiments):
-                # Unlike an executor, this pool does not hold up an interrupted command.
-                with ThreadPool(1) as pool:
-                    unseen = [replace(each, progress=Progress()) for each in self._experiments]
-                    beside = pool.apply_async(self._trace_all, (other, unseen))
-                    self._trace_all(build, self._experiments)
-                    experiment.progress.doing(f"Tracing {other.info.label}")
-                    beside.get()
+                self._trace_both(build, other)
             else:
                 self._trace_all(build, self._experiments)
         return self._traces[build.info.key][self._experiments.index(experiment)]
+
+    def _trace_both(self, build: Build, other: Build) -> None:
+        unseen = [replace(each, progress=Progress()) for each in self._experiments]
+        process = self._counters_of(other, unseen)[0].process
+        # Unlike an executor, this pool does not hold up an interrupted command.
+        with ThreadPool(1) as pool:
+            beside = pool.apply_async(self._trace_all, (other, unseen))
+            try:
+                self._trace_all(build, self._experiments)
+                self._experiments[0].progress.doing(f"Tracing {other.info.label}")
+                beside.get()
+            except BaseException:
+                process.give_up()
+                raise
 
     def _trace_all(self, build: Build, experiments: Sequence[Experiment]) -> None:
         counters, rules = self._counters_of(build, experiments), self.rules

@@ -65,8 +65,9 @@ class Case:
         if not site or site.failed_at or self.overflow is overflows[0]:
             return True
         # What overflows just behind another value is the same count, further on its way.
-        earlier = overflows[overflows.index(self.overflow) - 1].size
-        is_echo = not self.is_first and self.overflow.size < earlier * EXACT_MARGIN
+        earlier = (e for e in overflows if e.size < self.overflow.size < e.size * EXACT_MARGIN)
+        is_echo = any(not each.site or each.site.failed_rehearsal for each in earlier)
+        is_echo &= self.outcome is not Outcome.WRONG
         return site.exact and site.verdict is Verdict.REHEARSED and not is_echo
 
     @property
@@ -96,8 +97,7 @@ class Case:
 
     @property
     def age(self) -> tuple[object, ...]:
-        build = self.column.build
-        return build_order(build.package, build.version, build.date)
+        return _age(self.column)
 
     @property
     def commands(self) -> list[str]:
@@ -119,11 +119,11 @@ class Bug:
 
     @cached_property
     def workloads(self) -> list[Case]:
-        """The most telling case of each workload, and the most telling of those first."""
+        """The most telling case of each workload. Of those that it ends, silent ones lead."""
         best: dict[Hashable, Case] = {}
         for case in sorted(self._shown, key=_doubt):
             best.setdefault(case.row.workload.key, case)
-        return list(best.values())
+        return sorted(best.values(), key=lambda c: (not c.is_first, c.outcome is not Outcome.WRONG))
 
     @property
     def lead(self) -> Case:
@@ -141,7 +141,7 @@ class Bug:
     @property
     def is_current(self) -> bool:
         """The newest build that could tell still has it."""
-        return any(case.column is case.row.newest for case in self.cases)
+        return all(_age(case.row.newest) <= self.cases[0].age for case in self._shown)
 
     @property
     def ended(self) -> list[Case]:
@@ -194,15 +194,17 @@ def find_bugs(
     bugs = [bug for bug in _by_cause(cases) if any(case.is_shown for case in bug.cases)]
     for bug in bugs:
         bug.cases.sort(key=lambda case: case.age, reverse=True)
-        ended = (case.row.label for case in bug.ended if case.column is case.row.newest)
-        bug.script = next(filter(None, map(scripts.get, ended)), "")
+        names = (name for case in bug.cases if case.is_first for name in _script_names(case))
+        bug.script = next(filter(None, map(scripts.get, names)), "")
     return sorted(bugs, key=_rank)
 
 
 def _cases(row: Row, capacity: Capacity | None) -> Iterator[Case]:
     # From there on the inputs themselves are too large for the library, which no one line mends.
-    probes = (probe for cell in row.cells.values() for probe in cell.probes)
-    end = min((each.size for each in probes if each.is_refused_in_setup), default=math.inf)
+    cells = row.cells.values()
+    made = [size for c in cells for size in (*c.passes, *(c.trace.traced_sizes if c.trace else ()))]
+    refused = (probe.size for cell in cells for probe in cell.probes if probe.is_refused_in_setup)
+    end = min((size for size in refused if size > max(made, default=0)), default=math.inf)
     for column, cell in row.cells.items():
         for overflow in cell.overflows:
             # An error at every size is a missing feature, and no limit.
@@ -256,12 +258,21 @@ def _may_join(case: Case, bug: Bug) -> bool:
     return not beside or any(not each.places or each.places & case.places for each in beside)
 
 
+def _age(column: Column) -> tuple[object, ...]:
+    """Comparable across machines, as a column's own is not."""
+    return build_order(column.build.package, column.build.version, column.build.date)
+
+
+def _script_names(case: Case) -> list[str]:
+    label = case.row.label
+    return [f"{label} on {case.column.build.version}"] + [label] * (case.column is case.row.newest)
+
+
 def _doubt(case: Case) -> tuple[object, ...]:
     """Lower tells more. A tie goes to the newer build."""
     return (
         not case.is_first,
         list(Basis).index(case.overflow.basis),
-        case.outcome is not Outcome.WRONG,
         bool(case.row.workload.changed),
         case.column is not case.row.newest,
         case.memory_bytes or math.inf,

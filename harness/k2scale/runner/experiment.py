@@ -118,14 +118,15 @@ def parse_settings(settings: Iterable[str]) -> dict[str, str]:
 
 
 def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
-    """Empty where the build takes a path of the user's, as records hold none."""
+    """Empty where the build or an option takes a path of the user's, as records hold none."""
     build = _build_flags(conditions.build)
     words = ["k2scale", verb, conditions.workload.name, *extra, *build]
     for setting in conditions.workload.settings:
         words += ["--set", setting]
     if conditions.device != "cpu":
         words += ["--device", conditions.device]
-    return shlex.join([*words, *budget_flags(conditions.limits)]) if build else ""
+    is_whole = build and not conditions.workload.files
+    return shlex.join([*words, *budget_flags(conditions.limits)]) if is_whole else ""
 
 
 def budget_flags(limits: Budget) -> list[str]:

@@ -71,6 +71,10 @@ class TracedProcess:
         if self._obstacle:
             raise self._obstacle
 
+    def give_up(self) -> None:
+        """From any thread. No further run begins."""
+        self._obstacle = UnavailableError("Tracing was given up.")
+
     def _launch(self) -> None:
         build = replace(self.build, env={**self.build.env, **_ENVIRONMENT})
         command = self._launcher()

@@ -21,7 +21,7 @@ from k2scale.builds.index.files import File, list_files
 from k2scale.builds.index.flavours import Card, Flavour
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
-from k2scale.builds.requirements import is_pinned, needs_of
+from k2scale.builds.requirements import is_pinned, needs_of, parse_requirement
 from k2scale.builds.sources import Sources
 from k2scale.chronology import build_order, nightly_date
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
@@ -190,19 +190,22 @@ class Release:
             needs = needs_of(self.sources)
             plan = InstallPlan(self.package, revision, self.wheel, needs, on_gpu, frozenset(extras))
             build = provision(plan, self.settings, progress)
-            return replace(build, info=replace(build.info, flags=self._flags(self.wheel)))
+            flags = self._flags(self.wheel, plan.extras)
+            return replace(build, info=replace(build.info, flags=flags))
 
         return Candidate(self.package, revision, install, self.problem)
 
-    def _flags(self, wheel: Wheel) -> list[str]:
-        sources = self.sources
-        if sources.find_links or any("@" in e for e in (*sources.requirements, *sources.needs)):
+    def _flags(self, wheel: Wheel, extras: Iterable[str]) -> list[str]:
+        sources, needs = self.sources, needs_of(self.sources)
+        named = [parse_requirement(each, "--with") for each in sources.requirements]
+        if sources.find_links or any(each.url for each in (*named, *needs)):
             return []
-        flags = release_flags(self.package, str(self.version), wheel.python)
-        if self.package == "k2" and sources.python_version:
+        name = self.package + (f"[{','.join(sorted(extras))}]" if extras else "")
+        flags = release_flags(name, str(self.version), wheel.python)
+        if name == "k2" and sources.python_version:
             flags += ["--python-version", sources.python_version]
-        needs = (word for each in sources.needs for word in ("--needs", each))
-        return [*flags, *["--nightly"] * sources.nightly, *needs]
+        flags += (word for each in needs for word in ("--needs", str(each)))
+        return flags + ["--nightly"] * sources.nightly
 
 
 @dataclass(frozen=True)
