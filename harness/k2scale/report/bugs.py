@@ -207,8 +207,7 @@ def _cases(row: Row, capacity: Capacity | None) -> Iterator[Case]:
     end = min((size for size in refused if size > max(made, default=0)), default=math.inf)
     for column, cell in row.cells.items():
         for overflow in cell.overflows:
-            # An error at every size is a missing feature, and no limit.
-            is_of_size = overflow.outcome is not Outcome.ERROR or cell.pass_below(overflow.size)
+            is_of_size = not cell.lacks_feature(overflow.outcome, overflow.size)
             if overflow.size < end and (overflow.site or is_of_size):
                 memory = bytes_to_reach(overflow.size, cell, capacity.law if capacity else None)
                 yield Case(row, column, overflow, memory)

@@ -145,6 +145,10 @@ class Cell(Standing):
         stopped = (p for p in reversed(self.probes) if p.size > passed and not p.operation_ran)
         return min(stopped, key=lambda probe: probe.size, default=None)
 
+    def lacks_feature(self, outcome: Outcome, size: int) -> bool:
+        """An error at every size is a missing feature, and no limit."""
+        return outcome is Outcome.ERROR and not self.pass_below(size)
+
     def _site_at(self, size: int) -> Site | None:
         """Where several overflow at one size, the failure's output may name the one to blame."""
         probe = self.failure_at(size)

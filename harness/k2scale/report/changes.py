@@ -235,8 +235,7 @@ def _better_neighbours(
 ) -> Iterator[tuple[Column, Change]]:
     """For each onset, the nearest build that has a verdict on it, if that one does better."""
     cell = row.cells[own]
-    # An error at every size is a missing feature, and no limit.
-    pending = [o for o in cell.onsets if o.outcome is not Outcome.ERROR or cell.pass_below(o.size)]
+    pending = [o for o in cell.onsets if not cell.lacks_feature(o.outcome, o.size)]
     for column in others:
         if pending and column.age != own.age:
             other = row.cells[column]
