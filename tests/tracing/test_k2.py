@@ -53,6 +53,15 @@ def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
     assert traces["host only"].outcome == "unsupported"
 
 
+def test_a_second_process_changes_no_trace(traces, newest_k2):
+    (alone,) = trace_experiments(newest_k2, [NEWEST["lattices"]])
+    beside = traces["lattices"]
+    assert alone.traced_sizes == beside.traced_sizes
+    assert [(each.size, each.function, each.verdict) for each in alone.sites] == [
+        (each.size, each.function, each.verdict) for each in beside.sites
+    ]
+
+
 def test_a_rehearsal_names_the_signal_and_the_callers(traces):
     rehearsal = first_failure(traces["two axes"]).rehearsal
     assert (rehearsal.outcome, rehearsal.signal) == ("crash", "SIGSEGV")

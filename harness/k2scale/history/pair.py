@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import contextlib
 import math
-import os
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from multiprocessing.pool import ThreadPool
 
 from k2scale import tracing
 from k2scale.errors import UnavailableError
@@ -29,11 +27,11 @@ from k2scale.limits.find import Effort, find_limit
 from k2scale.limits.standing import Standing
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
-from k2scale.runner.catalog import find_workload, is_shipped
+from k2scale.runner.catalog import find_workload
 from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.machine import available_memory
 from k2scale.runner.prober import Prober
 from k2scale.tracing.counts import InstructionCounter
+from k2scale.tracing.twin import has_room_for_twin, in_background, unseen
 
 
 @dataclass(frozen=True)
@@ -85,8 +83,8 @@ class Side:
 
     def open_sampler(self) -> Prober:
         """For samples of sizes that the search has checked. They are too many to be shown."""
-        unseen = replace(self.experiment, progress=Progress(), store=None)
-        return Prober(self.provision(), unseen).with_options({})
+        quiet = replace(self.experiment, progress=Progress(), store=None)
+        return Prober(self.provision(), quiet).with_options({})
 
     def probe_sites(self, standing: Standing, below: float = math.inf) -> Standing:
         with self.open_prober() as prober:
@@ -146,25 +144,19 @@ class Searcher:
     def _trace(self, build: Build, experiment: Experiment) -> Trace | str:
         if build.info.key not in self._traces:
             other, self._upcoming = self._upcoming, None
-            if other and other.info.key != build.info.key and _may_run_twice(self._experiments):
+            if other and other.info.key != build.info.key and has_room_for_twin(self._experiments):
                 self._trace_both(build, other)
             else:
                 self._trace_all(build, self._experiments)
         return self._traces[build.info.key][self._experiments.index(experiment)]
 
     def _trace_both(self, build: Build, other: Build) -> None:
-        unseen = [replace(each, progress=Progress()) for each in self._experiments]
-        process = self._counters_of(other, unseen)[0].process
-        # Unlike an executor, this pool does not hold up an interrupted command.
-        with ThreadPool(1) as pool:
-            beside = pool.apply_async(self._trace_all, (other, unseen))
-            try:
-                self._trace_all(build, self._experiments)
-                self._experiments[0].progress.doing(f"Tracing {other.info.label}")
-                beside.get()
-            except BaseException:
-                process.give_up()
-                raise
+        experiments = unseen(self._experiments)
+        twin = self._counters_of(other, experiments)[0].process
+        with in_background(twin, [partial(self._trace_all, other, experiments)]) as (beside,):
+            self._trace_all(build, self._experiments)
+            self._experiments[0].progress.doing(f"Tracing {other.info.label}")
+            beside.result()
 
     def _trace_all(self, build: Build, experiments: Sequence[Experiment]) -> None:
         counters, rules = self._counters_of(build, experiments), self.rules
@@ -185,15 +177,6 @@ class Searcher:
             counters = [InstructionCounter(process, each) for each in experiments]
             self._counters[build.info.key] = counters
         return self._counters[build.info.key]
-
-
-def _may_run_twice(experiments: Sequence[Experiment]) -> bool:
-    """Load changes no trace and no count. But a user's workload may not expect a twin."""
-    return (
-        all(is_shipped(find_workload(each.workload)) for each in experiments)
-        and len(os.sched_getaffinity(0)) > 1
-        and available_memory() >= 2 * experiments[0].limits.memory_bytes
-    )
 
 
 def refuse_if_untraced(found: Changes) -> None:

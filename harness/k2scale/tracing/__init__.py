@@ -23,6 +23,7 @@ from k2scale.tracing.libraries import library_patterns, may_run_compiled_code
 from k2scale.tracing.process import TracedProcess
 from k2scale.tracing.runs import METHOD, reusable, run_trace
 from k2scale.tracing.sites import share_of_range
+from k2scale.tracing.twin import has_room_for_twin, in_background, unseen
 
 __all__ = ["each_trace", "open_tracer", "share_of_range", "stored_trace", "try_tracing"]
 
@@ -43,7 +44,7 @@ def each_trace(
     libraries: Sequence[str] = (),
     process: TracedProcess | None = None,
 ) -> Iterator[tuple[Experiment, Trace]]:
-    """Stored traces, and the rest from one traced process. One that is given stays open.
+    """Stored traces, and the rest from a traced process. One that is given stays open.
 
     A workload that cannot be loaded is refused after the others. Raises UnavailableError where
     there is no tracer.
@@ -104,15 +105,36 @@ def _attempts(
     missing = [each for each, trace in zip(experiments, stored) if not trace]
     for store in filter(None, (each.store for each in missing)):
         store.prepare()
+    made = _make(build, missing, libraries, shared)
+    with contextlib.closing(made):
+        yield from (trace or next(made) for trace in stored)
+
+
+def _make(
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str],
+    shared: TracedProcess | None,
+) -> Generator[Trace | K2ScaleError, None, None]:
+    """Where there is room, a twin process works from the other end of the list."""
+
+    def attempt(process: TracedProcess, experiment: Experiment) -> Trace | K2ScaleError:
+        try:
+            with own_errors():
+                return run_trace(process, experiment, libraries)
+        except K2ScaleError as error:
+            return error
+
     with contextlib.ExitStack() as stack:
-        process = shared or stack.enter_context(open_tracer(build, missing, libraries))
-        for experiment, trace in zip(experiments, stored):
-            try:
-                with own_errors():
-                    found: Trace | K2ScaleError = trace or run_trace(process, experiment, libraries)
-            except K2ScaleError as error:
-                found = error
-            yield found
+        process = shared or stack.enter_context(open_tracer(build, experiments, libraries))
+        if shared or len(experiments) < 2 or not has_room_for_twin(experiments):
+            yield from (attempt(process, each) for each in experiments)
+            return
+        twin = open_tracer(build, unseen(experiments), libraries)
+        tasks = [partial(attempt, twin, each) for each in unseen(experiments)]
+        for experiment, future in zip(experiments, stack.enter_context(in_background(twin, tasks))):
+            experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
+            yield attempt(process, experiment) if future.cancel() else future.result()
 
 
 def _launcher(patterns: Sequence[str], progress: Progress) -> list[str]:
