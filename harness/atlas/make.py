@@ -50,6 +50,8 @@ R = TypeVar("R", Limit, Probe, Trace)
 ATLAS = Path(__file__).parents[2] / "results" / "atlas"
 # The prediction of memory comes from another build, and from small sizes.
 HEADROOM = 1.2
+# Many failures come well before an operation's peak. Trying is slow, so only the newest build does.
+LONG_SHOT = 2.5
 ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
 
 
@@ -200,14 +202,18 @@ class Atlas:
         while (standing := self._standing(build, entry)) and standing.limiting:
             site = standing.limiting[0]
             size = site.fails_from or 0
-            budget = self._budget_for(entry, size)
-            tried = (p for p in standing.probes if p.size in testing_sizes(site) and is_packed(p))
-            if site.failed_at or size in seen or any(p.conditions.limits == budget for p in tried):
+            if site.failed_at or size in seen:
                 return
             seen.add(size)
-            with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
-                last = probe_sites(prober, standing, size + 1, at_any_size=True).probes[-1]
-            say(last, f"{last.outcome} in {last.phase} at {last.size:,}, {last.wall_seconds:.0f} s")
+            for budget in self._budgets_for(build, entry, size):
+                own = [p for p in standing.probes if p.size in testing_sizes(site)]
+                is_tried = any(p.conditions.limits == budget and is_packed(p) for p in own)
+                if is_tried or site not in standing.limiting:
+                    continue
+                with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:
+                    standing = probe_sites(prober, standing, size + 1, at_any_size=True)
+                last = standing.probes[-1]
+                say(last, f"{last.outcome} in {last.phase} at {last.size:,}")
 
     def _probe_further(self, build: Build, entry: Entry) -> None:
         """What the plan asks for, and whether the inputs of each later failure can be made."""
@@ -227,18 +233,25 @@ class Atlas:
                     if prober.probe(size).is_refused_in_setup:
                         break
 
-    def _budget_for(self, entry: Entry, size: int) -> Budget:
+    def _budgets_for(self, build: Build, entry: Entry, size: int) -> list[Budget]:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
-        newest = [p for p in self._ladder(entry) if p.conditions.build.version == self._newest[0]]
+        version = self._newest[-1 if entry in plan.YARDSTICKS else 0]
+        newest = [p for p in self._ladder(entry) if p.conditions.build.version == version]
         law = fit_memory({each.size: each.resident_bytes or 0 for each in newest})
         if law is None:
-            return SMALL
+            return [SMALL]
         last = max(newest, key=lambda each: each.size)
-        seconds = last.wall_seconds * (size / last.size) ** law.power
-        needed = law.at(size) * HEADROOM
-        is_small = needed <= SMALL.memory_bytes and seconds * HEADROOM <= SMALL.timeout_seconds
-        fits = needed <= self.largest.memory_bytes and seconds <= self.largest.timeout_seconds
-        return self.largest if fits and not is_small else SMALL
+        memory, seconds = law.at(size), last.wall_seconds * (size / last.size) ** law.power
+
+        def share_of(budget: Budget) -> float:
+            return max(memory / budget.memory_bytes, seconds / budget.timeout_seconds)
+
+        if share_of(SMALL) * HEADROOM <= 1:
+            return [SMALL]
+        if share_of(self.largest) * HEADROOM <= 1:
+            return [self.largest]
+        is_long_shot = build.info.version == version and share_of(self.largest) <= LONG_SHOT
+        return [SMALL] + [self.largest] * is_long_shot
 
     def _ladder(self, entry: Entry, build: Build | None = None) -> list[Probe]:
         """The passes that had a user's allocator settings, as only timings do."""

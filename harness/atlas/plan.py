@@ -98,11 +98,12 @@ ENTRIES = (
     ),
     *_family(
         "ctc-loss",
-        "frames=4 symbols=2 tokens=5",
         "grow=frames batch=1 symbols=2 tokens=4",
         "grow=symbols batch=1 frames=1 tokens=4",
         "grow=tokens batch=1 frames=4 symbols=2",
     ),
+    # Its wrap does harm only once a third of the batch has wrapped, which no rehearsal shows.
+    Entry("ctc-loss frames=4 symbols=2 tokens=5", searched_to=100_000),
     *_family(
         "rnnt-loss",
         "frames=4 symbols=2 tokens=4",

@@ -7,7 +7,7 @@ import json
 import resource
 from pathlib import Path
 
-from releases import CHECKOUT, exported, run_command
+from releases import THIS_PYTHON, exported, run_command
 
 from k2scale.units import format_bytes
 
@@ -19,12 +19,12 @@ def processor_seconds() -> float:
     return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
 
-def time_gate(name: str, checkout: Path) -> float:
+def time_gate(name: str, python: Path) -> float:
     for version in (BASE, HEAD):  # These install the builds and the tool.
-        run_command(checkout, "trace", "index-ragged", "--k2", version, "--memory", BUDGET)
+        run_command(python, "trace", "index-ragged", "--k2", version, "--memory", BUDGET)
     start = processor_seconds()
     flags = "--base", BASE, "--head", HEAD, "--memory", BUDGET, "--json"
-    run = run_command(checkout, "compare", *flags)
+    run = run_command(python, "compare", *flags)
     print(
         f"{name}: {run.seconds:.0f} s, {processor_seconds() - start:.0f} s of the processors, "
         f"and {format_bytes(run.peak_bytes)} (measured)"
@@ -38,7 +38,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--against", default="b124b61", help="a commit of k2scale")
     flags = parser.parse_args()
-    now = time_gate("this checkout", CHECKOUT)
+    now = time_gate("this checkout", THIS_PYTHON)
     with exported(flags.against) as release:
         before = time_gate(flags.against, release)
     print(f"ratio: {now / before:.2f}; aim: {AIM_SECONDS} s, with --memory {BUDGET}")

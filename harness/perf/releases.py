@@ -14,7 +14,7 @@ from pathlib import Path
 
 from k2scale.runner.sampling import sample_below
 
-CHECKOUT = Path(__file__).parents[2]
+CHECKOUT, THIS_PYTHON = Path(__file__).parents[2], Path(sys.executable)
 
 
 @dataclass(frozen=True)
@@ -28,19 +28,20 @@ class Run:
 
 @contextlib.contextmanager
 def exported(commit: str) -> Iterator[Path]:
+    """The Python of an environment with that commit, which has dependencies of its own."""
     with tempfile.TemporaryDirectory() as folder:
-        tree = subprocess.check_output(["git", "archive", commit, "harness"], cwd=CHECKOUT)
+        tree = subprocess.check_output(["git", "archive", commit], cwd=CHECKOUT)
         subprocess.run(["tar", "-x", "-C", folder], input=tree, check=True)
-        yield Path(folder)
+        subprocess.run(["make", "-s", "-C", folder, "env", f"PYTHON={THIS_PYTHON}"], check=True)
+        yield Path(folder, ".venv", "bin", "python")
 
 
-def run_command(checkout: Path, *arguments: str) -> Run:
+def run_command(python: Path, *arguments: str) -> Run:
     """With an empty store, so that nothing is reused but the builds."""
-    environment = {**os.environ, "PYTHONPATH": str(checkout / "harness")}
     with tempfile.TemporaryDirectory() as store, tempfile.TemporaryFile("w+") as output:
-        command = [sys.executable, "-m", "k2scale", *arguments, "--results", store]
+        command = [str(python), "-m", "k2scale", *arguments, "--results", store]
         start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(command, env=environment, stdout=output, cwd=store)
+        process = subprocess.Popen(command, stdout=output, cwd=store)
         while process.poll() is None:
             peak = max(peak, sample_below(os.getpid()).bytes)
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -6,17 +6,17 @@ import argparse
 import json
 from pathlib import Path
 
-from releases import CHECKOUT, Run, exported, run_command
+from releases import THIS_PYTHON, Run, exported, run_command
 
 from k2scale.units import format_bytes
 
 MOST_SLOWDOWN, BUDGET = 2, "2GiB"
 
 
-def trace_all(checkout: Path, k2: str) -> Run:
+def trace_all(python: Path, k2: str) -> Run:
     flags = "--k2", k2, "--memory", BUDGET, "--json"
-    run_command(checkout, "trace", "serialize", *flags)  # It installs the build and the tool.
-    return run_command(checkout, "trace", *flags)
+    run_command(python, "trace", "serialize", *flags)  # It installs the build and the tool.
+    return run_command(python, "trace", *flags)
 
 
 def main() -> None:
@@ -26,7 +26,7 @@ def main() -> None:
     flags = parser.parse_args()
     with exported(flags.against) as release:
         before = trace_all(release, flags.k2)
-    now = trace_all(CHECKOUT, flags.k2)
+    now = trace_all(THIS_PYTHON, flags.k2)
     for lines in zip(before.output.splitlines(), now.output.splitlines(), strict=True):
         old, new = map(json.loads, lines)
         print(

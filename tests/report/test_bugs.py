@@ -55,6 +55,32 @@ def test_a_line_that_moves_between_commits_stays_one_bug():
     assert bugs(*records) == [("Row", "ops.cu:12", ["index"], ["1.0", "2.0"])]
 
 
+def test_an_inlined_value_belongs_to_the_line_that_its_own_function_uses_it_on():
+    def used_in(function, made):
+        rehearsal = replace(made.rehearsal, stack=[function], locations=["ops.h:5"])
+        return replace(made, rehearsal=rehearsal)
+
+    assert bugs(
+        trace(on(name="a"), replace(site("Index", 500), location="ops.h:5")),
+        trace(on(name="b"), used_in("Offsets", site("Offsets", 90, 8))),
+        trace(on(name="c"), used_in("Step", site("Init", 70, 9))),
+    ) == [("Index", "ops.h:5", ["a", "b"], ["1.0"]), ("Init", "ops.cu:9", ["c"], ["1.0"])]
+
+
+def test_what_lies_behind_the_first_failure_counts_only_in_the_newest_build():
+    old = trace(on("1.0"), site("Row", 500), site("Old", 900))
+    new = trace(on("2.0"), site("Row", 500), site("Next", 700))
+    assert [each[0] for each in bugs(old, new)] == ["Row", "Next"]
+
+
+def test_of_two_functions_at_one_size_the_one_that_still_fails_joins_the_newer_bug():
+    old = trace(on("1.0"), site("Col", 500), site("Row", 500))
+    assert bugs(old, trace(on("2.0"), site("Row", 500, 7))) == [
+        ("Row", "ops.cu:7", ["index"], ["1.0", "2.0"]),
+        ("Col", None, ["index"], ["1.0"]),
+    ]
+
+
 def test_two_functions_that_fail_at_one_size_stay_apart():
     assert len(bugs(trace(on(), site("Sum", 500), site("Count", 500)))) == 2
 

@@ -29,6 +29,8 @@ from k2scale.store.codec import to_json
 
 # Releases wrote these stores. Never edit them: they stand for the stores that users have.
 E8BD193, B124B61 = (Path(__file__).with_name(name) for name in ("format_1", "b124b61"))
+# From b124b61's atlas: each kind of record, on two machines, and traces by the methods 1 to 4.
+OLD_ATLAS = Path(__file__).with_name("atlas")
 CONDITIONS = Conditions(
     BuildInfo("k2", "1.0", "key"), WorkloadInfo("toy", "1"), "cpu", Budget(2**30), Machine("m")
 )
@@ -112,7 +114,11 @@ def holds(read, stored):
 
 @pytest.mark.parametrize(
     ("store", "kinds"),
-    [(E8BD193, {Probe, Limit, Bisection}), (B124B61, {Probe, Limit, Bisection, Trace})],
+    [
+        (E8BD193, {Probe, Limit, Bisection}),
+        (B124B61, {Probe, Limit, Bisection, Trace}),
+        (OLD_ATLAS, {Probe, Limit, Bisection, Trace}),
+    ],
 )
 def test_a_released_store_opens_whole(caplog, store, kinds):
     lines = [
@@ -126,7 +132,9 @@ def test_a_released_store_opens_whole(caplog, store, kinds):
     assert not caplog.text
 
 
-@pytest.mark.parametrize(("store", "onset"), [(E8BD193, "65,535"), (B124B61, "2,147,484")])
+@pytest.mark.parametrize(
+    ("store", "onset"), [(E8BD193, "65,535"), (B124B61, "2,147,484"), (OLD_ATLAS, "65,537")]
+)
 def test_a_released_store_is_reported(cli, tmp_path, store, onset):
     assert cli("report", "--results", store, "--out", "page").status == 0
     assert onset in (tmp_path / "page" / "index.html").read_text()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import zip_longest
 from pathlib import PurePath
@@ -32,6 +32,7 @@ class Case:
     overflow: Overflow
     memory_bytes: float | None
     """What it takes to get that far."""
+    location: str | None
 
     @property
     def cell(self) -> Cell:
@@ -46,10 +47,6 @@ class Case:
         return short_name(self.overflow.function)
 
     @property
-    def location(self) -> str | None:
-        return self.site.location if self.site else None
-
-    @property
     def places(self) -> set[str]:
         return set(self.site.places if self.site else ())
 
@@ -60,7 +57,7 @@ class Case:
 
     @cached_property
     def is_shown(self) -> bool:
-        """Behind the first failure, it takes an exact law and a rehearsal that failed."""
+        """Behind the first failure, it takes the newest build, an exact law and a rehearsal."""
         site, overflows = self.site, self.cell.overflows
         if not site or site.failed_at or self.overflow is overflows[0]:
             return True
@@ -68,7 +65,8 @@ class Case:
         earlier = (e for e in overflows if e.size < self.overflow.size < e.size * EXACT_MARGIN)
         is_echo = any(not each.site or each.site.failed_rehearsal for each in earlier)
         is_echo &= self.outcome is not Outcome.WRONG
-        return site.exact and site.verdict is Verdict.REHEARSED and not is_echo
+        is_next = (self.is_first or self.column is self.row.newest) and not is_echo
+        return is_next and site.exact and site.verdict is Verdict.REHEARSED
 
     @property
     def probe(self) -> Probe | None:
@@ -106,7 +104,7 @@ class Case:
             trace and command_line("trace", trace.conditions, *_library_flags(self.cell)),
             probe and command_line("probe", probe.conditions, "--size", str(probe.size)),
         ]
-        return [each for each in commands if each and len(each) <= words.LONGEST_COMMAND]
+        return words.runnable(commands)
 
 
 @dataclass(eq=False)
@@ -190,7 +188,7 @@ def find_bugs(
 ) -> list[Bug]:
     """The one to fix first comes first. `scripts` reproduce the first failure of a workload."""
     cases = [case for row in survey.rows for case in _cases(row, capacities.get(row))]
-    cases.sort(key=lambda case: case.age, reverse=True)
+    cases = sorted(_at_known_lines(cases), key=lambda case: case.age, reverse=True)
     bugs = [bug for bug in _by_cause(cases) if any(case.is_shown for case in bug.cases)]
     for bug in bugs:
         bug.cases.sort(key=lambda case: case.age, reverse=True)
@@ -210,7 +208,19 @@ def _cases(row: Row, capacity: Capacity | None) -> Iterator[Case]:
             is_of_size = not cell.lacks_feature(overflow.outcome, overflow.size)
             if overflow.size < end and (overflow.site or is_of_size):
                 memory = bytes_to_reach(overflow.size, cell, capacity.law if capacity else None)
-                yield Case(row, column, overflow, memory)
+                location = overflow.site.location if overflow.site else None
+                yield Case(row, column, overflow, memory, location)
+
+
+def _at_known_lines(cases: Sequence[Case]) -> Iterator[Case]:
+    """An optimizer may file an inlined value under another line. Its use then shows the helper."""
+    lines = {(each.column.build.key, each.location) for each in cases if each.is_shown}
+    for case in cases:
+        rehearsal = case.site and case.site.failed_rehearsal
+        function, use = (rehearsal.stack[:1], rehearsal.locations[:1]) if rehearsal else ([], [])
+        is_inlined = use and function == [case.overflow.function]
+        is_known = is_inlined and (case.column.build.key, use[0]) in lines
+        yield replace(case, location=use[0]) if is_known else case
 
 
 def _by_cause(cases: Sequence[Case]) -> list[Bug]:
@@ -218,7 +228,11 @@ def _by_cause(cases: Sequence[Case]) -> list[Bug]:
     join by the workload and the size, and failing that by the function."""
     bugs: list[Bug] = []
     known: dict[Hashable, dict[Bug, None]] = defaultdict(dict)
-    for case in sorted(cases, key=lambda each: (not each.location, not each.is_shown)):
+    placed = {each.function for each in cases if each.location and each.is_shown}
+    # The surest cases found the bugs, and the others join them.
+    for case in sorted(
+        cases, key=lambda c: (not c.is_shown, not c.location, c.function not in placed)
+    ):
         keys = _kinships(case)
         bug = next((kin for key in keys for kin in known[key] if _may_join(case, kin)), None)
         if bug is None:

@@ -81,10 +81,7 @@ class FailureReport:
 
     @property
     def commands(self) -> list[str]:
-        commands = map(_command, spread(self.sources, _MOST_COMMANDS))
-        return list(
-            dict.fromkeys(each for each in commands if 0 < len(each) <= words.LONGEST_COMMAND)
-        )
+        return words.runnable(map(_command, spread(self.sources, _MOST_COMMANDS)))
 
 
 def find_failures(

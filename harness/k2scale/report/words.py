@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from k2scale.records import Budget, Outcome
 from k2scale.units import format_bytes, format_seconds
@@ -27,8 +27,7 @@ VERBS = {
 }
 
 CONTENDED = " (timed on a busy machine)"
-LONGEST_COMMAND = 1000
-"""A longer one is left out, as half a command would run something else."""
+_LONGEST_COMMAND = 1000
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # Controls, lone surrogates and non-characters break XML or UTF-8; direction marks reorder text.
@@ -41,6 +40,11 @@ _PREFIXES = ((10**15, "P"), (10**12, "T"), (10**9, "G"), (10**6, "M"), (10**3, "
 
 def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODE.sub("", text).replace("\r\n", "\n"))
+
+
+def runnable(commands: Iterable[str | None]) -> list[str]:
+    """Each once. A long one is left out, as half a command would run something else."""
+    return [each for each in dict.fromkeys(commands) if each and len(each) <= _LONGEST_COMMAND]
 
 
 def clip(text: str, length: int) -> str:
