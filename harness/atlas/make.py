@@ -117,19 +117,28 @@ class Atlas:
 
     def confirm_changes(self) -> None:
         """Until none is left untried, as a site that passes uncovers the next."""
-        tried: set[tuple[Entry, str]] = set()
+        tried: set[tuple[Entry, str, int]] = set()
         while sides := sorted(set(self._sides_of_changes()) - tried, key=str):
             tried.update(sides)
-            for entry, version in sides:
+            for entry, version, size in sides:
                 for build in self._builds([version]):
                     self._confirm(build, entry)
+                    self._probe_once(build, entry, size)
 
-    def _sides_of_changes(self) -> Iterator[tuple[Entry, str]]:
-        for change in find_changes(survey_records(self.store.records())):
-            if change.row and change.previous and change.column:
-                for entry in (each for each in self.entries if each.is_of(change.row.workload)):
-                    yield entry, change.previous.build.version
-                    yield entry, change.column.build.version
+    def _sides_of_changes(self) -> Iterator[tuple[Entry, str, int]]:
+        """Each with the size at which the worse side fails."""
+        for found in find_changes(survey_records(self.store.records())):
+            if found.row and found.previous and found.column and found.change:
+                for entry in (each for each in self.entries if each.is_of(found.row.workload)):
+                    for side in (found.previous, found.column) * (not found.of_budget):
+                        yield entry, side.build.version, found.change.size
+
+    def _probe_once(self, build: Build, entry: Entry, size: int) -> None:
+        if all(each.size != size for each in self._recorded(Probe, entry, build)):
+            experiment = self._experiment(entry, self._budgets_for(build, entry, size)[0])
+            with Prober(with_huge_pages(build), experiment) as prober:
+                probe = prober.probe(size)
+            say(probe, f"{probe.outcome} in {probe.phase} at {size:,}")
 
     @cached_property
     def _versions(self) -> list[str]:
@@ -216,16 +225,16 @@ class Atlas:
                 say(last, f"{last.outcome} in {last.phase} at {last.size:,}")
 
     def _probe_further(self, build: Build, entry: Entry) -> None:
-        """What the plan asks for, and whether the inputs of each later failure can be made."""
+        """What the plan asks for, and whether the inputs of each failure can be made."""
         standing, settings = self._standing(build, entry), self._settings(entry, SMALL)
         if not standing or not standing.traced:
             return
         if entry.searched_to and not self._recorded(Limit, entry, build):
             largest, effort = entry.searched_to, Effort(trace=False)
             api.find_limit(entry.workload, build=build, largest=largest, effort=effort, **settings)
-        later = [s.fails_from or 0 for s in standing.limiting[1:] if s.failed_rehearsal]
+        failing = [s.fails_from or 0 for s in standing.limiting if s.failed_rehearsal]
         refused = [each.size for each in standing.probes if each.is_refused_in_setup]
-        sizes = {entry.probed_at or 0, *later} - {0, *(each.size for each in standing.probes)}
+        sizes = {entry.probed_at or 0, *failing} - {0, *(each.size for each in standing.probes)}
         sizes = {size for size in sizes if size < min(refused, default=math.inf)}
         if sizes:
             with Prober(build, self._experiment(entry, SMALL)) as prober:

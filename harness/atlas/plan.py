@@ -10,7 +10,7 @@ from k2scale.units import GIB
 
 TRACING = Budget(2 * GIB)
 # Filling memory takes time, so only a probe that needs a large budget gets one.
-SMALL, LARGE = Budget(GIB, 30), Budget(21 * GIB)
+SMALL, LARGE = Budget(GIB, 30), Budget(20 * GIB)
 # The deadline ends the ladder of an operation that takes much time and little memory.
 TIMED = Budget(GIB, 6)
 

@@ -11,7 +11,9 @@ from k2scale.units import GIB, KIB
 FOLDER = Path(__file__).parents[2] / "results" / "atlas" / "reproducers"
 # What each one says as it fails, and whether one less is known to pass within the budget.
 ENDINGS = {
+    "ctc_loss_batch": ("has the loss inf", True),
     "ctc_topo": ("Check failed: size >= 0", False),
+    "ctc_topo_modified": ("Check failed: size >= 0", False),
     "dense_batch": ("The last best path scores|bad things", True),
     "dense_frames": ("The best path scores -inf", True),
     "dense_state_scores": ("Problem size is too large", False),

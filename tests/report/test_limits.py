@@ -125,6 +125,14 @@ def test_a_limit_that_moved_is_a_plain_fix_once_probes_confirm_both_sides():
     assert [each.tag for each in find_changes(survey_records(records))] == ["fix"]
 
 
+def test_a_failure_that_only_a_larger_budget_uncovers_is_no_regression():
+    def walled(version):
+        small = on(version, gib=1)
+        return passed(small, 32), failed(small, 33, Outcome.OOM), failed(small, 2000, Outcome.OOM)
+
+    assert changes(*walled("1.0"), *walled("1.1"), failed(on("1.1", gib=20), 2000)) == []
+
+
 def test_a_trace_that_failed_hides_no_good_one():
     broken = replace(traced(on()), outcome=Outcome.OOM)
     assert entries(traced(on(), 500), broken)[0][0] == "500"

@@ -87,6 +87,14 @@ def test_what_will_never_overflow_is_dropped(value):
     assert sites(value) == []
 
 
+def test_a_bend_goes_on_at_its_last_slope_and_a_root_stays_a_root():
+    """The first are the byte offsets of k2's `pipeline`, whose vocabulary is still filling up."""
+    bend = {285: 37_700, 1177: 215_888, 3011: 472_276, 4817: 616_056, 7706: 803_596, 8481: 847_900}
+    assert [site.law for site in sites(bend.get, sizes=list(bend))] == ["about 57.2n"]
+    (root,) = sites(lambda n: 20_000 * math.sqrt(n))
+    assert root.size == pytest.approx((2**31 / 20_000) ** 2, rel=0.05)
+
+
 @pytest.mark.parametrize("bits", [16, 32])
 def test_noise_is_dropped(bits):
     noise = random.Random(0)

@@ -210,7 +210,7 @@ def _judge(
         # A result that was not checked may have been just as wrong.
         if was and counts(was, now, size) and not (unchecked and now is Outcome.WRONG):
             passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
-            moved = _counterpart(old, new, onset, size) if size == first else None
+            moved = _counterpart(old, new, onset, size) if size == first or was.is_wall else None
             start = onset.size if onset.outcome.is_wall else size
             return _limit_change(onset, start, was, now, passed, moved)
     return None
@@ -281,7 +281,8 @@ def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size
         new.largest_pass(wall) < wall.onset.beyond_noise() < size
         and old.largest_pass(wall) < same.onset.beyond_noise()
         for wall in old.onsets
-        if wall.outcome.is_wall
+        # A larger budget uncovers a failure as well.
+        if wall.outcome.is_wall and wall.conditions.limits == onset.conditions.limits
         for same in _alike(new, wall)
     )
 

@@ -29,6 +29,12 @@ DEPENDENCY = "dependency"
 """A memory wall moved, and a change of torch or Python may be all that moved it."""
 
 _NEIGHBOURS = 16
+# Where a wild access lands is luck.
+_OTHER_ENDINGS = (
+    (Outcome.OVERFLOW, Outcome.CRASH),
+    (Outcome.ERROR, Outcome.CRASH),
+    (Outcome.CRASH, Outcome.WRONG),
+)
 
 
 @dataclass(frozen=True)
@@ -56,10 +62,7 @@ class Entry:
         change = self.change
         if not change or self.predicted:
             return False
-        is_ending = change.outcome is Outcome.CRASH and change.was in (
-            Outcome.OVERFLOW,
-            Outcome.ERROR,
-        )
+        is_ending = (change.was, change.outcome) in _OTHER_ENDINGS
         moved = change.counterpart
         return is_ending or bool(moved and moved.size < change.size * EXACT_MARGIN)
 

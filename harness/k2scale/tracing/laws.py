@@ -172,8 +172,7 @@ def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int)
         _doubling(by_size)
         or _with_logarithm(by_size)
         or _closest_estimate(variables, {index: ran[index] for index in wide})
-        or _closest_estimate(variables, few)
-        or _last_slope([sizes[index] for index in few], list(few.values()))
+        or _bending(variables, few)
     )
     if law is None:
         return None
@@ -212,11 +211,22 @@ def _with_logarithm(values: Mapping[int, int]) -> Law | None:
     return Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
 
 
+def _bending(variables: Variables, values: Mapping[int, int]) -> Law | None:
+    """A short stretch of a bend passes for a root, which would put the overflow far too late."""
+    law = _closest_estimate(variables, values)
+    if law and law.exponent >= 1:
+        return law
+    return _last_slope([variables[None][index] for index in values], list(values.values())) or law
+
+
 def _last_slope(sizes: Sequence[int], values: Sequence[int]) -> Law | None:
     """For values that keep rising but bend, as while a vocabulary fills up."""
     lines = [_interpolate(sizes[i : i + 2], values[i : i + 2]) for i in range(len(sizes) - 1)]
     slopes = [slope for _, slope in lines]
-    steady = min(slopes) * _STEADY_SLOPES >= max(slopes) and values[-1] >= 2 * values[0] > 0
+    least_rise = min(2, math.sqrt(sizes[-1] / sizes[0]))
+    steady = (
+        min(slopes) * _STEADY_SLOPES >= max(slopes) and values[-1] >= least_rise * values[0] > 0
+    )
     return Law(None, lines[-1], exact=False) if steady else None
 
 

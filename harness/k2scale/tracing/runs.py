@@ -26,7 +26,7 @@ from k2scale.tracing.survey import Survey
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 6
+METHOD = 7
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
 _MANY_WRAPS = 8
