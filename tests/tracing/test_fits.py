@@ -95,6 +95,12 @@ def test_a_bend_goes_on_at_its_last_slope_and_a_root_stays_a_root():
     assert root.size == pytest.approx((2**31 / 20_000) ** 2, rel=0.05)
 
 
+def test_noise_that_happens_to_rise_at_the_last_sizes_is_dropped():
+    values = [725, 205, 3840, 1636, 1143, 4700, 6400, 8300, 10_400]
+    sizes = [12_331, 19_729, 31_566, 50_507, 80_809, 90_138, 99_153, 109_070, 119_979]
+    assert sites(lambda n: 100 * values[sizes.index(n)], sizes=sizes) == []
+
+
 @pytest.mark.parametrize("bits", [16, 32])
 def test_noise_is_dropped(bits):
     noise = random.Random(0)

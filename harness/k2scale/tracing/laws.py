@@ -23,6 +23,8 @@ _CLEARLY_BETTER = 3
 _STEADY_SLOPES = 3
 _NEARLY_LINEAR = 0.9, 1.05
 """Such an exponent is that of a line with a lesser term, which fades at large sizes."""
+_STEEPEST_BEND = 0.5
+"""A value with a lower exponent may be levelling off."""
 _FEWEST_ESTIMATED = 4
 _ESTIMATED_SPAN = 16
 _DOUBLING_SPAN = 1024
@@ -166,13 +168,12 @@ def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int)
         return None
     sizes = variables[None]
     wide = [index for index in small if sizes[index] * _ESTIMATED_SPAN >= sizes[small[-1]]]
-    few = {index: ran[index] for index in small[-_FEWEST_ESTIMATED:]}
     by_size = {sizes[index]: ran[index] for index in small if ran[index] > 0}
     law = (
         _doubling(by_size)
         or _with_logarithm(by_size)
         or _closest_estimate(variables, {index: ran[index] for index in wide})
-        or _bending(variables, few)
+        or _last_stretch(variables, {index: ran[index] for index in small}, wide)
     )
     if law is None:
         return None
@@ -211,23 +212,23 @@ def _with_logarithm(values: Mapping[int, int]) -> Law | None:
     return Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
 
 
-def _bending(variables: Variables, values: Mapping[int, int]) -> Law | None:
-    """A short stretch of a bend passes for a root, which would put the overflow far too late."""
-    law = _closest_estimate(variables, values)
-    if law and law.exponent >= 1:
-        return law
-    return _last_slope([variables[None][index] for index in values], list(values.values())) or law
-
-
-def _last_slope(sizes: Sequence[int], values: Sequence[int]) -> Law | None:
+def _last_stretch(
+    variables: Variables, values: Mapping[int, int], wide: Sequence[int]
+) -> Law | None:
     """For values that keep rising but bend, as while a vocabulary fills up."""
-    lines = [_interpolate(sizes[i : i + 2], values[i : i + 2]) for i in range(len(sizes) - 1)]
+    # Another path may begin lower, once. Noise falls often, and now and then rises four times.
+    if sum(values[low] > values[high] for low, high in zip(wide, wide[1:])) > 1:
+        return None
+    few = dict(list(values.items())[-_FEWEST_ESTIMATED:])
+    law = _closest_estimate(variables, few)
+    # A short stretch of a bend passes for a root, which would put the overflow far too late.
+    if law and not _STEEPEST_BEND <= law.exponent < 1:
+        return law
+    sizes, ys = [variables[None][index] for index in few], list(few.values())
+    lines = [_interpolate(sizes[i : i + 2], ys[i : i + 2]) for i in range(len(sizes) - 1)]
     slopes = [slope for _, slope in lines]
-    least_rise = min(2, math.sqrt(sizes[-1] / sizes[0]))
-    steady = (
-        min(slopes) * _STEADY_SLOPES >= max(slopes) and values[-1] >= least_rise * values[0] > 0
-    )
-    return Law(None, lines[-1], exact=False) if steady else None
+    steady = min(slopes) * _STEADY_SLOPES >= max(slopes) and ys[-1] >= 2 * ys[0] > 0
+    return Law(None, lines[-1], exact=False) if law or steady else None
 
 
 def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | None:
