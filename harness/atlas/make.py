@@ -15,7 +15,6 @@ The steps, in order:
 from __future__ import annotations
 
 import argparse
-import math
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -225,22 +224,28 @@ class Atlas:
                 say(last, f"{last.outcome} in {last.phase} at {last.size:,}")
 
     def _probe_further(self, build: Build, entry: Entry) -> None:
-        """What the plan asks for, and whether the inputs of each failure can be made."""
+        """What the plan asks for, and the sites behind the first failure."""
         standing, settings = self._standing(build, entry), self._settings(entry, SMALL)
         if not standing or not standing.traced:
             return
         if entry.searched_to and not self._recorded(Limit, entry, build):
             largest, effort = entry.searched_to, Effort(trace=False)
             api.find_limit(entry.workload, build=build, largest=largest, effort=effort, **settings)
-        failing = [s.fails_from or 0 for s in standing.limiting if s.failed_rehearsal]
-        refused = [each.size for each in standing.probes if each.is_refused_in_setup]
-        sizes = {entry.probed_at or 0, *failing} - {0, *(each.size for each in standing.probes)}
-        sizes = {size for size in sizes if size < min(refused, default=math.inf)}
-        if sizes:
-            with Prober(build, self._experiment(entry, SMALL)) as prober:
-                for size in sorted(sizes):
-                    if prober.probe(size).is_refused_in_setup:
+        needed = {s.fails_from for s in standing.limiting if s.failed_rehearsal} | {entry.probed_at}
+        exact = {s.fails_from for s in standing.limiting if s.exact}
+        known, is_in_reach = {each.size: each for each in standing.probes}, True
+        with Prober(build, self._experiment(entry, SMALL)) as prober:
+            # One may fail before memory fills. Beyond that, a set-up can still refuse its size.
+            for size in sorted(filter(None, needed | exact)):
+                if is_in_reach or size in needed:
+                    probe = known.get(size) or prober.probe(size)
+                    if probe.is_refused_in_setup:
                         break
+                    is_in_reach &= probe.operation_ran and probe.outcome is not Outcome.TIMEOUT
+                    is_fault = probe.outcome is not Outcome.OK and not probe.outcome.is_wall
+                    if is_fault and size - 1 not in known:
+                        known[size - 1] = prober.probe(size - 1)
+                    known[size] = probe
 
     def _budgets_for(self, build: Build, entry: Entry, size: int) -> list[Budget]:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""

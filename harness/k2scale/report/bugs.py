@@ -121,7 +121,7 @@ class Bug:
         best: dict[Hashable, Case] = {}
         for case in sorted(self._shown, key=_doubt):
             best.setdefault(case.row.workload.key, case)
-        return sorted(best.values(), key=lambda c: (not c.is_first, c.outcome is not Outcome.WRONG))
+        return sorted(best.values(), key=lambda c: (*_doubt(c)[:2], c.outcome is not Outcome.WRONG))
 
     @property
     def lead(self) -> Case:
@@ -282,12 +282,14 @@ def _script_names(case: Case) -> list[str]:
 
 
 def _doubt(case: Case) -> tuple[object, ...]:
-    """Lower tells more. A tie goes to the newer build."""
+    """Lower tells more."""
     return (
+        case.column is not case.row.newest,
         not case.is_first,
         list(Basis).index(case.overflow.basis),
+        bool(case.site and not case.site.exact),
         bool(case.row.workload.changed),
-        case.column is not case.row.newest,
+        -case.column.age,
         case.memory_bytes or math.inf,
     )
 
