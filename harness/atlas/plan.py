@@ -29,7 +29,7 @@ class Entry:
     searched_to: int | None = None
     """For a limit that no trace can see."""
     probed_at: int | None = None
-    """For a way around another entry's limit: a size past that limit."""
+    """A size past another entry's limit, for a way around it, or where an estimate comes true."""
 
     @property
     def workload(self) -> str:
@@ -71,7 +71,8 @@ ENTRIES = (
     *_family("connect"),
     *_family("compose-lg"),
     *_family("determinize"),
-    *_family("remove-epsilon", "graph=word-loop"),
+    *_family("remove-epsilon"),
+    Entry("remove-epsilon graph=word-loop", probed_at=139_022),
     *_family("intersect-device", "matching=unsorted"),
     *_family("pipeline"),
     *_family(

@@ -100,11 +100,14 @@ class Case:
     @property
     def commands(self) -> list[str]:
         trace, probe = self.cell.trace if self.site else None, self.probe
-        commands = [
-            trace and command_line("trace", trace.conditions, *_library_flags(self.cell)),
-            probe and command_line("probe", probe.conditions, "--size", str(probe.size)),
-        ]
-        return words.runnable(commands)
+        return words.runnable(
+            [
+                command_line("trace", trace.conditions, *_library_flags(self.cell))
+                if trace
+                else "",
+                command_line("probe", probe.conditions, "--size", str(probe.size)) if probe else "",
+            ]
+        )
 
 
 @dataclass(eq=False)

@@ -42,7 +42,7 @@ def printable(text: str) -> str:
     return _UNPRINTABLE.sub("\ufffd", _COLOUR_CODE.sub("", text).replace("\r\n", "\n"))
 
 
-def runnable(commands: Iterable[str | None]) -> list[str]:
+def runnable(commands: Iterable[str]) -> list[str]:
     """Each once. A long one is left out, as half a command would run something else."""
     return [each for each in dict.fromkeys(commands) if each and len(each) <= _LONGEST_COMMAND]
 
