@@ -124,7 +124,7 @@ class Bug:
         best: dict[Hashable, Case] = {}
         for case in sorted(self._shown, key=_doubt):
             best.setdefault(case.row.workload.key, case)
-        return sorted(best.values(), key=lambda c: (*_doubt(c)[:2], c.outcome is not Outcome.WRONG))
+        return sorted(best.values(), key=lambda c: (_remoteness(c), c.outcome is not Outcome.WRONG))
 
     @property
     def lead(self) -> Case:
@@ -284,11 +284,15 @@ def _script_names(case: Case) -> list[str]:
     return [f"{label} on {case.column.build.version}"] + [label] * (case.column is case.row.newest)
 
 
+def _remoteness(case: Case) -> tuple[bool, bool]:
+    """Users meet the newest build's first failure before any other."""
+    return case.column is not case.row.newest, not case.is_first
+
+
 def _doubt(case: Case) -> tuple[object, ...]:
     """Lower tells more."""
     return (
-        case.column is not case.row.newest,
-        not case.is_first,
+        _remoteness(case),
         list(Basis).index(case.overflow.basis),
         bool(case.site and not case.site.exact),
         bool(case.row.workload.changed),

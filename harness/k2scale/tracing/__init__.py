@@ -130,8 +130,9 @@ def _make(
         if shared or len(experiments) < 2 or not has_room_for_twin(experiments):
             yield from (attempt(process, each) for each in experiments)
             return
-        twin = open_tracer(build, unseen(experiments), libraries)
-        tasks = [partial(attempt, twin, each) for each in unseen(experiments)]
+        quiet = unseen(experiments)
+        twin = open_tracer(build, quiet, libraries)
+        tasks = [partial(attempt, twin, each) for each in quiet]
         for experiment, future in zip(experiments, stack.enter_context(in_background(twin, tasks))):
             experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
             yield attempt(process, experiment) if future.cancel() else future.result()
