@@ -44,7 +44,9 @@ def _packed(survey: Survey) -> Iterator[Record]:
     named = {onset.probe_id for search in survey.searches for onset in search.onsets}
     for row in survey.rows:
         for cell in row.cells.values():
-            at_onsets = named | {w.onset.probe_id for w in cell.walls if not w.outcome.is_wall}
+            faults = (cell.failure_at(each.size) for each in cell.overflows)
+            at_onsets = named | {probe.id for probe in faults if probe}
+            at_onsets |= {wall.onset.probe_id for wall in cell.walls if not wall.outcome.is_wall}
             yield from (_packed_probe(probe, probe.id in at_onsets) for probe in cell.probes)
             yield from map(_packed_search, cell.searches)
             traces = [cell.trace] if cell.trace else cell.traces[-1:]
@@ -91,8 +93,8 @@ def _packed_trace(trace: Trace, cell: Cell) -> Trace:
 
 
 def _packed_site(site: Site) -> Site:
-    """Its places serve to match it with other sites, which matters only where it fails."""
-    places = site.places if site.failed_rehearsal or site.failed_at else site.places[:1]
+    """Its places serve to match it with other sites, which matters only where it was tried."""
+    places = site.places if site.rehearsal or site.failed_at else site.places[:1]
     if rehearsal := site.rehearsal:
         rehearsal = replace(rehearsal, evidence=_packed_evidence(rehearsal.evidence, False))
     return replace(site, places=places, rehearsal=rehearsal)

@@ -65,9 +65,15 @@ def _findings(cell: Cell) -> Iterator[Finding]:
             yield _against_probes(site, cell)
     for overflow in cell.overflows[:1] if cell.traced else ():
         probe = cell.failure_at(overflow.size)
-        if probe and overflow.wall and not (overflow.site and overflow.site.rehearsal):
+        rehearsal = overflow.site and overflow.site.rehearsal
+        if (
+            probe
+            and overflow.wall
+            and not (overflow.site and rehearsal and overflow.site.failed_at)
+        ):
             ending = describe_ending(probe.outcome, probe.evidence, probe.signal)
-            yield short_name(overflow.function), "none", _short(ending), "missed"
+            said = "passed" if rehearsal else "none"
+            yield short_name(overflow.function), said, _short(ending), "missed"
 
 
 def _against_probes(site: Site, cell: Cell) -> Finding:

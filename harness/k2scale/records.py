@@ -230,6 +230,11 @@ class Evidence:
     stderr: str = ""
 
     @property
+    def output(self) -> str:
+        """All that the failure printed or raised."""
+        return "\n".join(filter(None, (self.line, self.stdout, self.stderr, self.exception)))
+
+    @property
     def wording(self) -> str:
         """The failure's message, less its numbers."""
         return re.sub(r"-?[0-9][0-9,]*", "", self.line or "")

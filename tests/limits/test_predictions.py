@@ -96,6 +96,33 @@ def test_the_nearest_exact_site_explains_an_onset_and_the_evidence_breaks_a_tie(
     assert sites_at(1_050_000, [estimate, near, ROW]) == [estimate]
 
 
+def test_of_unrehearsed_sites_at_one_size_the_innermost_of_the_stack_is_to_blame():
+    tied = [replace(ROW, function=name) for name in ("Index", "Closure", "Sort")]
+    first = replace(ROW, size=999_000, exact=False, function="ClosureStep")
+    stack = "IndexAxis0(int)\nClosureStep(int)\nClosure(int)"
+    assert sites_at(10**6, [first, *tied], stack) == [first, tied[1], tied[0], tied[2]]
+    assert sites_at(10**6, [first, *tied]) == tied
+    assert sites_at(10**6, [first, *tied, FAILING], stack) == [FAILING]
+
+
+@pytest.mark.parametrize(
+    ("before", "output", "verdict"),
+    [
+        ("Sum()", "Sum()", "undecided"),
+        ("Row()", "Row()", "undecided"),
+        ("Sum()", "Row()", "confirmed"),
+    ],
+)
+def test_behind_a_failure_only_a_new_stack_confirms_an_unrehearsed_site(before, output, verdict):
+    first, below, second = probes({1000: "overflow", 999_999: "oom", 10**6: "overflow"})
+    first, second = (
+        replace(probe, evidence=Evidence(stdout=text))
+        for probe, text in ((first, before), (second, output))
+    )
+    (site,) = judge_sites([replace(ROW, function="Row")], [first, below, second])
+    assert site.verdict == verdict
+
+
 def test_an_onset_is_derived_only_by_an_exact_law_of_the_same_instruction():
     signed, unsigned = replace(ROW, failed_at=10**6), replace(ROW, failed_at=2 * 10**6)
     own = replace(FAILING, size=500, other_size=707, bound=None)

@@ -101,6 +101,36 @@ def test_only_a_failed_rehearsal_or_the_first_doubt_makes_a_bug():
     assert bugs(trace(on(), site("Row", 500)), passed(on(), 510), passed(on(), 1010)) == []
 
 
+def test_a_later_site_of_the_same_function_is_the_same_count():
+    assert len(bugs(trace(on(), site("Fill", 500, 7), site("Fill", 600, 8)))) == 1
+
+
+def test_an_estimate_on_an_older_build_makes_no_bug():
+    old = trace(on("1.0"), replace(site("Guess", 300), exact=False))
+    assert [each[0] for each in bugs(old, trace(on("2.0"), site("Row", 500)))] == ["Row"]
+
+
+def test_a_build_that_neither_rehearsed_nor_probed_a_site_does_not_have_its_bug():
+    old = trace(on("1.0"), site("Row", 500), site("Next", 700, outcome=None))
+    new = trace(on("2.0"), site("Row", 500), site("Next", 700))
+    assert [each[3] for each in bugs(old, new)] == [["1.0", "2.0"], ["2.0"]]
+
+
+def test_another_ending_behind_a_failure_is_no_new_bug():
+    records = trace(on(), site("Sum", 500), site("Alike", 1700, outcome=None)), passed(on(), 499)
+    later = failed(on(), 1699, Outcome.OOM), failed(on(), 1700, Outcome.ERROR)
+    assert [each[0] for each in bugs(*records, failed(on(), 500), *later)] == ["Sum"]
+
+
+def test_a_value_that_harms_only_well_after_it_wrapped_joins_the_bug_of_its_instruction():
+    def wraps(name, rehearsed, onset):
+        where, made = on(name=name), replace(site("Batch", 500, 7, rehearsed), places=["+1"])
+        return trace(where, made), passed(where, onset - 1), failed(where, onset, Outcome.WRONG)
+
+    found = bugs(*wraps("a", Outcome.WRONG, 500), *wraps("b", Outcome.OK, 750))
+    assert found == [("Batch", "ops.cu:7", ["a", "b"], ["1.0"])]
+
+
 def test_a_site_whose_inputs_cannot_be_made_is_no_bug():
     refusal = failed(on(), 900, Outcome.OVERFLOW, Phase.SETUP)
     found = bugs(trace(on(), site("Row", 500), site("Dim", 900)), refusal)
@@ -127,6 +157,12 @@ def test_a_script_goes_with_the_bug_of_its_own_build():
         ("Row", "new", True),
         ("Old", "old", False),
     ]
+
+
+def test_a_script_of_a_later_failure_names_its_size():
+    records = [trace(on(), site("Row", 500), site("Next", 7000))]
+    found = find_bugs(survey_records(records), {}, {"index at 7,000": "later"})
+    assert [each.script for each in found] == ["", "later"]
 
 
 def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_last():

@@ -190,13 +190,13 @@ def _observed(standing: Standing, probes: Mapping[str, Probe]) -> Iterator[Known
         is_exact = standing.pass_below(onset.size) == onset.size - 1
         if onset.outcome in _OVERFLOW_LIKE or (onset.outcome is Outcome.ERROR and is_exact):
             probe = probes.get(onset.probe_id or "")
-            traced = (site.function for site in sites_at(onset.size, standing.sites))
+            blamed = sites_at(onset.size, standing.sites, probe.evidence.output if probe else "")
             yield replace(
                 blank,
                 size=onset.size,
                 basis=onset.basis,
                 counts=onset.counts,
-                function=onset.function or next(traced, None),
+                function=onset.function or next((site.function for site in blamed), None),
                 signature=_signature(probe.evidence) if probe else None,
             )
     unchecked = {probe.size for probe in standing.probes if probe.unchecked}

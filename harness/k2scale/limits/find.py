@@ -220,14 +220,14 @@ def _explained(
     onset: Onset, prober: Prober, probes: Mapping[str | None, Probe], sites: Sequence[Site]
 ) -> Onset:
     """The onset with its counts, its cause and the function of the site that it confirms."""
-    counts, note, words = prober.counts(onset.size), onset.note, ""
+    counts, note, output = prober.counts(onset.size), onset.note, ""
     if onset.basis is Basis.MEASURED:
         evidence = probes[onset.probe_id].evidence
-        note, words = evidence.summary, f"{evidence.stdout} {evidence.stderr}"
+        note, output = evidence.summary, evidence.output
         if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
             boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
             note = f"{note} {boundary}".strip()
-    blamed = [] if onset.outcome.is_wall else sites_at(onset.size, sites, words)
+    blamed = [] if onset.outcome.is_wall else sites_at(onset.size, sites, output)
     function = onset.function or next((site.function for site in blamed), None)
     return replace(onset, counts=counts, note=note, function=function)
 

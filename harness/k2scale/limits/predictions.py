@@ -7,6 +7,7 @@ just beyond it, if that was checked.
 from __future__ import annotations
 
 import math
+import re
 from dataclasses import replace
 from typing import Iterable, Mapping, Sequence
 
@@ -48,8 +49,8 @@ def testing_sizes(site: Site) -> list[int]:
     return sizes
 
 
-def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]:
-    """The sites that best explain an onset at `size`. One that `evidence` names comes first."""
+def sites_at(size: int, sites: Iterable[Site], output: str = "") -> list[Site]:
+    """The sites that best explain an onset at `size`. The failure's `output` breaks a tie."""
     near = [
         (suspicion, site)
         for site in sites
@@ -58,7 +59,18 @@ def sites_at(size: int, sites: Iterable[Site], evidence: str = "") -> list[Site]
     ]
     best = min((suspicion for suspicion, _ in near), default=None)
     tied = [site for suspicion, site in near if suspicion == best]
-    return sorted(tied, key=lambda site: (site.function not in evidence, abs(size - site.size)))
+    if len({site.function for site in tied}) > 1 and not tied[0].failed_rehearsal:
+        # One count passes through many functions, and the first of them may have only an estimate.
+        innermost = min((site for _, site in near), key=lambda site: _depth(site, output))
+        if _depth(innermost, output) < min(_depth(site, output) for site in tied):
+            tied.append(innermost)
+    return sorted(tied, key=lambda site: (_depth(site, output), abs(size - site.size)))
+
+
+def _depth(site: Site, output: str) -> float:
+    """Where the output first names its function. A stack begins with the innermost."""
+    named = re.search(rf"{re.escape(site.function)}(?!\w)", output)
+    return named.start() if named else math.inf
 
 
 def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
@@ -81,7 +93,7 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
         if probe.outcome is not Outcome.OK and not probe.outcome.is_wall
     ]
     onsets = [
-        (probe, sites_at(probe.size, sites))
+        (probe, _blamed(probe, sites, [p for p in failures if _is_unbroken(p, probe, passes)]))
         for probe in failures
         if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
     ]
@@ -98,6 +110,22 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
         return site.judged(failed_at=None, passed=passed)
 
     return [judge(site) for site in sites]
+
+
+def _is_unbroken(earlier: Probe, later: Probe, passes: Sequence[int]) -> bool:
+    return earlier.size < later.size and not any(earlier.size < n < later.size for n in passes)
+
+
+def _blamed(onset: Probe, sites: Sequence[Site], earlier: Sequence[Probe]) -> list[Site]:
+    """Behind `earlier` failures a value may wrap once more, so a like size alone proves nothing."""
+    output, before = onset.evidence.output, "\n".join(each.evidence.output for each in earlier)
+    return [
+        site
+        for site in sites_at(onset.size, sites, output)
+        if not earlier
+        or site.failed_rehearsal
+        or _depth(site, output) < _depth(site, before) == math.inf
+    ]
 
 
 def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:
@@ -122,6 +150,16 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
             if size and size in site.open_bounds:
                 return size, other
     return None
+
+
+def lingering_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) -> Site | None:
+    """For an onset that no site marks: the one value that has wrapped once, and harms elsewhere."""
+    wrapped = [
+        site
+        for site in sites
+        if site.size < size < 2 * site.size and any(_same_code(site, each) for each in confirmed)
+    ]
+    return wrapped[0] if len(wrapped) == 1 else None
 
 
 def _same_code(one: Site, other: Site) -> bool:

@@ -43,7 +43,7 @@ def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
 
 
 def _read_scripts(store: Store) -> dict[str, str]:
-    """By the workload whose first failure each one shows."""
+    """By the workload whose failure each one shows: the first, unless it names a size."""
     paths = sorted(store.root.glob("**/reproducers/*.py"))
     texts = (path.read_text(encoding="utf-8-sig", errors="replace") for path in paths)
     return {found[1].strip(): text for text in texts if (found := _SCRIPT_OF.search(text))}

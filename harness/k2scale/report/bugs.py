@@ -59,14 +59,23 @@ class Case:
     def is_shown(self) -> bool:
         """Behind the first failure, it takes the newest build, an exact law and a rehearsal."""
         site, overflows = self.site, self.cell.overflows
-        if not site or site.failed_at or self.overflow is overflows[0]:
+        is_newest = self.column is self.row.newest
+        if not site:
+            return not self.cell.is_behind_fault(self.overflow.size)
+        if self.overflow.basis is Basis.MEASURED:
             return True
-        # What overflows just behind another value is the same count, further on its way.
-        earlier = (e for e in overflows if e.size < self.overflow.size < e.size * EXACT_MARGIN)
-        is_echo = any(not each.site or each.site.failed_rehearsal for each in earlier)
-        is_echo &= self.outcome is not Outcome.WRONG
-        is_next = (self.is_first or self.column is self.row.newest) and not is_echo
+        if self.overflow is overflows[0]:
+            return is_newest or site.exact
+        is_echo = self.outcome is not Outcome.WRONG and any(map(self._echoes, overflows))
+        is_next = (self.is_first or is_newest) and not is_echo
         return is_next and site.exact and site.verdict is Verdict.REHEARSED
+
+    def _echoes(self, other: Overflow) -> bool:
+        """What overflows just behind another value, or behind it in its function, is that count."""
+        own = self.overflow
+        is_near = own.size < other.size * EXACT_MARGIN or own.function == other.function
+        is_harmful = not other.site or other.site.failed_rehearsal or other.site.failed_at
+        return other.size < own.size and is_near and bool(is_harmful)
 
     @property
     def probe(self) -> Probe | None:
@@ -169,8 +178,9 @@ class Bug:
 
     @property
     def columns(self) -> list[Column]:
-        """Oldest first."""
-        return list({case.column.build.key: case.column for case in self.cases[::-1]}.values())
+        """Oldest first. A site that was neither probed nor rehearsed shows no failure."""
+        failed = (c for c in self.cases[::-1] if c.is_shown or (c.site and c.site.failed_rehearsal))
+        return list({case.column.build.key: case.column for case in failed}.values())
 
     @property
     def builds(self) -> str:
@@ -189,13 +199,13 @@ class Bug:
 def find_bugs(
     survey: Survey, capacities: Mapping[Row, Capacity], scripts: Mapping[str, str]
 ) -> list[Bug]:
-    """The one to fix first comes first. `scripts` reproduce the first failure of a workload."""
+    """The one to fix first comes first. `scripts` reproduce failures of workloads."""
     cases = [case for row in survey.rows for case in _cases(row, capacities.get(row))]
     cases = sorted(_at_known_lines(cases), key=lambda case: case.age, reverse=True)
     bugs = [bug for bug in _by_cause(cases) if any(case.is_shown for case in bug.cases)]
     for bug in bugs:
         bug.cases.sort(key=lambda case: case.age, reverse=True)
-        names = (name for case in bug.cases if case.is_first for name in _script_names(case))
+        names = (name for case in bug.cases for name in _script_names(case))
         bug.script = next(filter(None, map(scripts.get, names)), "")
     return sorted(bugs, key=_rank)
 
@@ -281,6 +291,8 @@ def _age(column: Column) -> tuple[object, ...]:
 
 def _script_names(case: Case) -> list[str]:
     label = case.row.label
+    if not case.is_first:
+        return [f"{label} at {case.overflow.size:,}"]
     return [f"{label} on {case.column.build.version}"] + [label] * (case.column is case.row.newest)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from k2scale.limits.predictions import derived_size, sites_at
+from k2scale.limits.predictions import derived_size, lingering_site, sites_at
 from k2scale.limits.standing import Standing, StandingOnset
 from k2scale.records import Basis, Outcome, Probe, Site
 from k2scale.report import words
@@ -149,11 +149,17 @@ class Cell(Standing):
         """An error at every size is a missing feature, and no limit."""
         return outcome is Outcome.ERROR and not self.pass_below(size)
 
+    def is_behind_fault(self, size: int) -> bool:
+        """A smaller size was seen to fail, and none in between to pass."""
+        fault = self.fault
+        is_later = fault and fault.measured and fault.size < size
+        return bool(fault and is_later and not self.passes_within(fault.size, size))
+
     def _site_at(self, size: int) -> Site | None:
-        """Where several overflow at one size, the failure's output may name the one to blame."""
-        probe = self.failure_at(size)
-        said = probe and (probe.evidence.line, probe.evidence.exception, probe.evidence.stdout)
-        return next(iter(sites_at(size, self.limiting, "".join(filter(None, said or ())))), None)
+        probe, is_behind = self.failure_at(size), self.is_behind_fault(size)
+        suspects = [site for site in self.limiting if site.failed_at or not is_behind]
+        blamed = sites_at(size, suspects, probe.evidence.output if probe else "")
+        return blamed[0] if blamed else lingering_site(size, self.sites, self.confirmed_in_build)
 
     def failure_at(self, size: int) -> Probe | None:
         failed = (p for p in self.witnesses[::-1] if p.size == size and p.outcome is not Outcome.OK)

@@ -228,7 +228,8 @@ def _row_changes(row: Row) -> Iterator[Entry]:
         for better, worse in ((before, after), (after, before)) if before.age != after.age else ():
             predicted = find_earlier_site(row.cells[better], row.cells[worse])
             # The gate can put a doubtful site to a probe, and a report cannot.
-            failed = (s for s in row.cells[worse].limiting if s.failed_at or s.failed_rehearsal)
+            sites = row.cells[worse].limiting
+            failed = (s for s in sites if s.failed_at or (s.failed_rehearsal and s.exact))
             if predicted and any(site.fails_from == predicted.size for site in failed):
                 yield _entry(row, predicted, worse, better)
 

@@ -1,0 +1,7 @@
+# k2scale's workload: total-scores arcs=1 frames=1 longest=65534 states=1 at 32,768
+# k2 pads each lattice to the states of the longest. That overflows from n = 32,768 lattices on.
+import k2
+
+n = 32_768
+lattices = k2.linear_fsa([[1] * 65_534] + [[1]] * (n - 1))
+lattices.get_tot_scores(use_double_scores=True, log_semiring=True)
