@@ -215,7 +215,8 @@ class Atlas:
             seen.add(size)
             for budget in self._budgets_for(build, entry, size):
                 own = [p for p in standing.probes if p.size in testing_sizes(site)]
-                is_tried = any(p.conditions.limits == budget and is_packed(p) for p in own)
+                final = (p for p in own if is_packed(p) or p.outcome.is_wall)
+                is_tried = any(p.conditions.limits == budget for p in final)
                 if is_tried or site not in standing.limiting:
                     continue
                 with Prober(with_huge_pages(build), self._experiment(entry, budget)) as prober:

@@ -105,9 +105,20 @@ def test_a_later_site_of_the_same_function_is_the_same_count():
     assert len(bugs(trace(on(), site("Fill", 500, 7), site("Fill", 600, 8)))) == 1
 
 
-def test_an_estimate_on_an_older_build_makes_no_bug():
-    old = trace(on("1.0"), replace(site("Guess", 300), exact=False))
-    assert [each[0] for each in bugs(old, trace(on("2.0"), site("Row", 500)))] == ["Row"]
+def test_an_estimate_is_a_bug_only_if_the_newest_build_rehearsed_it():
+    guess = replace(site("Guess", 300), exact=False)
+    old, new = trace(on("1.0"), guess), trace(on("2.0"), site("Row", 500))
+    assert [each[0] for each in bugs(old, new)] == ["Row"]
+    assert [each[0] for each in bugs(old)] == ["Guess"]
+    assert bugs(trace(on(), replace(guess, rehearsal=None))) == []
+
+
+def test_a_mended_value_stays_apart_from_the_one_that_its_function_still_has():
+    old = trace(on("1.0"), site("Cat", 125), site("Cat", 500))
+    assert bugs(old, trace(on("2.0"), site("Cat", 500, 7))) == [
+        ("Cat", "ops.cu:7", ["index"], ["1.0", "2.0"]),
+        ("Cat", None, ["index"], ["1.0"]),
+    ]
 
 
 def test_a_build_that_neither_rehearsed_nor_probed_a_site_does_not_have_its_bug():

@@ -125,6 +125,23 @@ def test_a_limit_that_moved_is_a_plain_fix_once_probes_confirm_both_sides():
     assert [each.tag for each in find_changes(survey_records(records))] == ["fix"]
 
 
+def test_a_limit_that_halved_is_not_slight_where_probes_see_it_only_at_the_old_one():
+    old = passed(on("1.0"), 999), failed(on("1.0"), 1000)
+    new = traced(on("1.1"), 500), passed(on("1.1"), 499), failed(on("1.1"), 500)
+    (found,) = find_changes(survey_records([*old, *new, failed(on("1.1"), 999)]))
+    assert found.tag == "regression"
+    assert "Function1" in found.statement
+    assert "at 1,000 arcs" in found.statement
+
+
+def test_two_estimates_show_no_change():
+    def estimated(version, size):
+        trace = traced(on(version), size)
+        return replace(trace, sites=[replace(each, exact=False) for each in trace.sites])
+
+    assert changes(estimated("1.0", 900), estimated("1.1", 500)) == []
+
+
 def test_a_failure_that_only_a_larger_budget_uncovers_is_no_regression():
     def walled(version):
         small = on(version, gib=1)

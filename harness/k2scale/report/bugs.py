@@ -62,13 +62,13 @@ class Case:
         is_newest = self.column is self.row.newest
         if not site:
             return not self.cell.is_behind_fault(self.overflow.size)
-        if self.overflow.basis is Basis.MEASURED:
-            return True
+        is_measured = self.overflow.basis is Basis.MEASURED
         if self.overflow is overflows[0]:
-            return is_newest or site.exact
-        is_echo = self.outcome is not Outcome.WRONG and any(map(self._echoes, overflows))
-        is_next = (self.is_first or is_newest) and not is_echo
-        return is_next and site.exact and site.verdict is Verdict.REHEARSED
+            return is_measured or site.exact or (is_newest and site.rehearsal is not None)
+        if self.outcome is not Outcome.WRONG and any(map(self._echoes, overflows)):
+            return is_measured and not self.cell.is_behind_fault(self.overflow.size)
+        is_next = (self.is_first or is_newest) and site.exact
+        return is_measured or (is_next and site.verdict is Verdict.REHEARSED)
 
     def _echoes(self, other: Overflow) -> bool:
         """What overflows just behind another value, or behind it in its function, is that count."""
@@ -274,6 +274,10 @@ def _may_join(case: Case, bug: Bug) -> bool:
     """One build's own lines, instructions and names can tell two causes apart."""
     own = [each for each in bug.cases if each.column.build.key == case.column.build.key]
     if not case.location:
+        sizes = {each.overflow.size for each in bug.cases if each.row is case.row}
+        # This build has the bug's failure too, and the case is another one beside it.
+        if case.overflow.size not in sizes and any(o.size in sizes for o in case.cell.overflows):
+            return False
         return all(each.function == case.function for each in own if each.row is case.row)
     if any(each.location not in (None, case.location) for each in own):
         return False

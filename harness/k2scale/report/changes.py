@@ -63,8 +63,8 @@ class Entry:
         if not change or self.predicted:
             return False
         is_ending = (change.was, change.outcome) in _OTHER_ENDINGS
-        moved = change.counterpart
-        return is_ending or bool(moved and moved.size < change.size * EXACT_MARGIN)
+        moved, onset = change.counterpart, change.onset
+        return is_ending or bool(moved and onset and moved.size < onset.size * EXACT_MARGIN)
 
     @property
     def outcome(self) -> Outcome | None:
@@ -256,13 +256,18 @@ def _entry(row: Row, change: Change, worse: Column, better: Column) -> Entry:
     cell, newest = row.cells[worse], next(reversed(row.cells))
     own = (each for each in cell.walls if each.onset is change.onset)
     wall = next(own, Wall(change.onset, cell.conditions))
+    blamed = (each.function for each in cell.overflows if each.wall is wall and each.function)
+    change = replace(change, function=change.function or next(blamed, None))
     kind, before, after = (
         (REGRESSION, better, worse) if better.age < worse.age else (FIX, worse, better)
     )
-    place = f" in {words.clip(change.function, 120)}" if change.function else ""
+    place = f", in {words.clip(change.function, 120)}" if change.function else ""
     sentences = [
-        f"{row.ran_in(worse)}: {change.after}{place}{wall.under}. {better.name}: {change.before}."
+        f"{row.ran_in(worse)}{place}: {change.after}{wall.under}. {better.name}: {change.before}."
     ]
+    later = row.cells[better].fault
+    if later and later.size > change.size and not (change.counterpart or wall.outcome.is_wall):
+        sentences.append(f"It {later.describe(row.unit)}.")
     if wall.outcome.is_wall:
         sentences.append(describe_other_changes(before.build, after.build))
     elif newest is not after and row.cells[newest].outcome_at(change.size) is change.outcome:
