@@ -4,7 +4,7 @@ The steps, in order:
   landmarks   trace every entry on the newest builds, and on the plan's landmarks
   core        trace the core entries on every other build
   timings     take times and memory on the newest builds; keep the machine quiet
-  confirm     probe each first failure that fits, on the builds that have every entry
+  confirm     probe each first failure that fits
   changes     probe both sides wherever a first failure moves
   bisections  find the builds that changed the memory of some entries
   laws        find the laws in all axes, on the newest published build, for `check` and `explain`
@@ -17,7 +17,7 @@ from __future__ import annotations
 import argparse
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TypeVar
@@ -78,7 +78,8 @@ class Atlas:
                 if any(map(is_packed, self._ladder(entry, build))):
                     continue
                 if entry.timed:
-                    settings = self._settings(entry, plan.TIMED)
+                    is_long = is_new and entry.label in plan.TIMED_LONGER
+                    settings = self._settings(entry, plan.LONG if is_long else plan.TIMED)
                     points = api.measure_scaling(entry.workload, build=build, **settings).points
                     for last in points[-1:]:
                         say(last, f"{last.seconds:.2f} s at {last.size:,}")
@@ -87,22 +88,26 @@ class Atlas:
                         last = climb(prober)
                     say(last, f"{last.outcome} at {last.size:,}")
 
-    def confirm_landmarks(self) -> None:
+    def confirm(self) -> None:
         for build in self._builds(self._landmarks):
             for entry in self.entries:
                 self._confirm(build, entry)
                 if build.info.version in self._newest:
                     self._probe_further(with_huge_pages(build), entry)
+        small = replace(self, largest=SMALL)
+        for build in self._builds([each for each in self._versions if each not in self._landmarks]):
+            for entry in self._named(plan.CORE):
+                (self if entry.label in plan.LARGE_EVERYWHERE else small)._confirm(build, entry)
 
     def bisect_memory(self) -> None:
         known = [each.workload for each in self.store.read(Bisection)]
-        for entry in self._named(plan.BISECTED_FOR_MEMORY):
+        for entry in self._named(plan.GREW_IN_MEMORY + plan.SHRANK_IN_MEMORY):
             if not any(map(entry.is_of, known)):
-                ends, settings = (
-                    (plan.OLDEST, self._newest[-1]),
-                    self._settings(entry, plan.TRACING),
-                )
-                found = api.bisect(entry.workload, *ends, metric="memory", **settings)
+                good, bad = plan.OLDEST, self._newest[-1]
+                if entry.label in plan.SHRANK_IN_MEMORY:
+                    good, bad = bad, good
+                settings = self._settings(entry, plan.TRACING)
+                found = api.bisect(entry.workload, good, bad, metric="memory", **settings)
                 print(f"{entry.label}: {found.summary}", flush=True)
 
     def find_laws(self) -> None:
@@ -299,7 +304,7 @@ STEPS: dict[str, Callable[[Atlas], None]] = {
     "landmarks": Atlas.trace_landmarks,
     "core": Atlas.trace_core,
     "timings": Atlas.take_timings,
-    "confirm": Atlas.confirm_landmarks,
+    "confirm": Atlas.confirm,
     "changes": Atlas.confirm_changes,
     "bisections": Atlas.bisect_memory,
     "laws": Atlas.find_laws,

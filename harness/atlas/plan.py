@@ -12,7 +12,7 @@ TRACING = Budget(2 * GIB)
 # Filling memory takes time, so only a probe that needs a large budget gets one.
 SMALL, LARGE = Budget(GIB, 30), Budget(20 * GIB)
 # The deadline ends the ladder of an operation that takes much time and little memory.
-TIMED = Budget(GIB, 6)
+TIMED, LONG = Budget(GIB, 6), Budget(4 * GIB, 30)
 
 # The workloads are written for k2 from this build on. Few of them run on an older one.
 OLDEST = "0.3.3.dev20210409"
@@ -159,14 +159,12 @@ YARDSTICKS = tuple(
 
 # `check` forecasts from their costs, so they are timed on the landmarks too.
 FORECAST = ("compose-hlg", "index-ragged", "index-fsa", "pipeline")
+# Their bytes per arc still fall at small sizes, so the newest builds take them further.
+TIMED_LONGER = ("compose-hlg", "pipeline")
 
-BISECTED_FOR_MEMORY = (
-    "arc-sort",
-    "determinize",
-    "intersect-dense",
-    "intersect-device matching=unsorted",
-)
-
+# They are bisected, from the oldest build to the newest published one.
+GREW_IN_MEMORY = ("intersect-dense", "intersect-device matching=unsorted")
+SHRANK_IN_MEMORY = ("arc-sort", "determinize")
 
 # Cheap to trace, and among them they meet the commonest causes. Every build gets these.
 CORE = (
@@ -182,6 +180,8 @@ CORE = (
     "intersect-dense pruned=true frames=4 tokens=4 states=4",
 )
 
+# Of the core entries that need a large budget, the others are derived from `index-ragged`.
+LARGE_EVERYWHERE = ("index-ragged", "serialize")
 
 # Those that have several axes.
 WITH_LAWS = (

@@ -11,7 +11,7 @@ from pathlib import Path
 from k2scale import api
 from k2scale.forecast import summary
 from k2scale.limits.summary import describe_ending
-from k2scale.records import Outcome, Site
+from k2scale.records import Outcome, Probe, Site
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
 from k2scale.store import Store
@@ -59,25 +59,22 @@ def _table(survey: Survey) -> Iterator[str]:
 
 
 def _findings(cell: Cell) -> Iterator[Finding]:
+    first = cell.first_overflow if cell.traced else None
+    probe = cell.failure_at(first.size) if first and first.wall else None
+    blamed = first.site if first and probe else None
     for site in cell.sites:
         is_cleared = site.passed and not (site.failed_rehearsal and site.open_bounds)
-        if site.rehearsal and (site.failed_at or is_cleared):
-            yield _against_probes(site, cell)
-    for overflow in cell.overflows[:1] if cell.traced else ():
-        probe = cell.failure_at(overflow.size)
-        rehearsal = overflow.site and overflow.site.rehearsal
-        if (
-            probe
-            and overflow.wall
-            and not (overflow.site and rehearsal and overflow.site.failed_at)
-        ):
-            ending = describe_ending(probe.outcome, probe.evidence, probe.signal)
-            said = "passed" if rehearsal else "none"
-            yield short_name(overflow.function), said, _short(ending), "missed"
+        if site.rehearsal and (site.failed_at or is_cleared or site == blamed):
+            yield _against_probes(
+                site, probe if site == blamed else cell.failure_at(site.failed_at or 0)
+            )
+    if first and probe and not (blamed and blamed.rehearsal):
+        ending = describe_ending(probe.outcome, probe.evidence, probe.signal)
+        yield short_name(first.function), "none", _short(ending), "missed"
 
 
-def _against_probes(site: Site, cell: Cell) -> Finding:
-    rehearsal, probe = site.rehearsal, cell.failure_at(site.failed_at or 0)
+def _against_probes(site: Site, probe: Probe | None) -> Finding:
+    rehearsal = site.rehearsal
     assert rehearsal
     said = describe_ending(rehearsal.outcome, rehearsal.evidence, rehearsal.signal)
     said = "passed" if rehearsal.outcome is Outcome.OK else _short(said)
@@ -93,4 +90,5 @@ def _against_probes(site: Site, cell: Cell) -> Finding:
 
 def _short(ending: str) -> str:
     check = ending.removeprefix("Check failed: ")
-    return f"`{check[:50]}`" if check != ending else ending.removeprefix("a silently ")[:50]
+    cell = check[:50].replace("|", r"\|")
+    return f"`{cell}`" if check != ending else ending.removeprefix("a silently ")[:50]
