@@ -8,6 +8,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
+from plan import TRACING
+
 from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
@@ -54,8 +56,9 @@ def _packed(survey: Survey) -> Iterator[Record]:
 
 
 def _packed_probe(probe: Probe, at_onset: bool) -> Probe:
-    """Only the step `timings` needs a quiet machine, and it alone has no huge pages."""
-    seconds = None if probe.conditions.huge_pages else probe.seconds
+    """Only the step `timings` needs a quiet machine. The others have huge pages, or bisect."""
+    is_quiet = not probe.conditions.huge_pages and probe.conditions.limits != TRACING
+    seconds = probe.seconds if is_quiet else None
     evidence = _packed_evidence(probe.evidence, at_onset)
     return replace(probe, seconds=seconds, evidence=evidence, dependencies=[])
 

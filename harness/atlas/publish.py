@@ -25,7 +25,8 @@ This page lists every site of the [atlas](k2-limits.md) that has both a rehearsa
 judged it. `make atlas` writes it.
 
 A rehearsal agreed if both failed or both passed. It was false if only the rehearsal failed. It
-missed if only the probes failed, which includes a first failure that no site marks.
+missed if only the probes failed, which includes a first failure that no site marks. An estimate
+that a probe passed counts as false, although it may only have come too early.
 
 | workload | function | rehearsal | probes | result | builds |
 |---|---|---|---|---|--:|
@@ -82,7 +83,7 @@ def _against_probes(site: Site, probe: Probe | None) -> Finding:
         _short(describe_ending(probe.outcome, probe.evidence, probe.signal)) if probe else "passed"
     )
     if (said == "passed") == (seen == "passed"):
-        result = "agreed" if said == seen else "agreed, with another ending"
+        result = "agreed" if said == seen else "agreed with another ending"
     else:
         result = "missed" if probe else "false"
     return short_name(site.function), said, seen, result

@@ -57,7 +57,7 @@ class Case:
 
     @cached_property
     def is_shown(self) -> bool:
-        """Behind the first failure, it takes the newest build, an exact law and a rehearsal."""
+        """Whether it is sure enough to found a bug. The others only join one."""
         site, overflows = self.site, self.cell.overflows
         is_newest = self.column is self.row.newest
         if not site:
@@ -142,7 +142,7 @@ class Bug:
     @property
     def named(self) -> Case:
         """The case that tells best where the cause lies."""
-        return min(self._shown, key=lambda case: (not case.location, not case.function))
+        return min(self._shown, key=lambda c: (not c.location, not c.function, c is not self.lead))
 
     @property
     def is_silent(self) -> bool:
@@ -178,9 +178,8 @@ class Bug:
 
     @property
     def columns(self) -> list[Column]:
-        """Oldest first. A site that was neither probed nor rehearsed shows no failure."""
-        failed = (c for c in self.cases[::-1] if c.is_shown or (c.site and c.site.failed_rehearsal))
-        return list({case.column.build.key: case.column for case in failed}.values())
+        """Oldest first."""
+        return list({case.column.build.key: case.column for case in self._failed[::-1]}.values())
 
     @property
     def builds(self) -> str:
@@ -189,7 +188,13 @@ class Bug:
     @property
     def commands(self) -> list[str]:
         """Of the most telling case whose build anyone can get."""
-        return next(filter(None, (case.commands for case in sorted(self._shown, key=_doubt))), [])
+        cases = sorted(self._failed, key=lambda c: (c.row is not self.lead.row, _doubt(c)))
+        return next(filter(None, (case.commands for case in cases)), [])
+
+    @property
+    def _failed(self) -> list[Case]:
+        """A site that was neither probed nor rehearsed shows no failure."""
+        return [c for c in self.cases if c.is_shown or (c.site and c.site.failed_rehearsal)]
 
     @property
     def _shown(self) -> list[Case]:
@@ -238,7 +243,7 @@ def _at_known_lines(cases: Sequence[Case]) -> Iterator[Case]:
 
 def _by_cause(cases: Sequence[Case]) -> list[Bug]:
     """Within a build, a line is a cause. Other builds have other lines, or none, so their cases
-    join by the workload and the size, and failing that by the function."""
+    join by the workload, the size and the law, and failing that by the function."""
     bugs: list[Bug] = []
     known: dict[Hashable, dict[Bug, None]] = defaultdict(dict)
     placed = {each.function for each in cases if each.location and each.is_shown}
@@ -263,7 +268,7 @@ def _kinships(case: Case) -> list[Hashable]:
     keys = [
         case.location and (case.column.build.key, case.location),
         function and (workload, size, function),
-        case.is_shown and (workload, size),
+        case.is_shown and (workload, size, case.site and case.site.law),
         function and (workload, function),
         function,
     ]
