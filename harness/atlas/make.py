@@ -92,6 +92,8 @@ class Atlas:
         for build in self._builds(self._landmarks):
             for entry in self.entries:
                 self._confirm(build, entry)
+                if entry.probed_at:
+                    self._probe_once(build, entry, entry.probed_at)
                 if build.info.version in self._newest:
                     self._probe_further(with_huge_pages(build), entry)
         small = replace(self, largest=SMALL)

@@ -54,7 +54,9 @@ def _family(workload: str, *variants: str) -> list[Entry]:
 
 
 ENTRIES = (
-    *_family("index-ragged", "axes=3"),
+    # Old builds run out of memory at its first site, and fail at the next as in k2's issue 730.
+    Entry("index-ragged", timed=True, probed_at=536_870_912),
+    Entry("index-ragged axes=3"),
     *_family("index-skewed"),
     *_family(
         "index-fsa",
@@ -73,7 +75,8 @@ ENTRIES = (
     *_family("determinize"),
     *_family("remove-epsilon"),
     Entry("remove-epsilon graph=word-loop", probed_at=139_022),
-    *_family("intersect-device", "matching=unsorted"),
+    Entry("intersect-device", timed=True, probed_at=4_286_393),
+    Entry("intersect-device matching=unsorted"),
     *_family("pipeline"),
     *_family(
         "intersect-dense",
@@ -157,8 +160,8 @@ YARDSTICKS = tuple(
     for label in ("torch-index", "cupy-spgemm", "compose-hlg engine=openfst")
 )
 
-# `check` forecasts from their costs, so they are timed on the landmarks too.
-FORECAST = ("compose-hlg", "index-ragged", "index-fsa", "pipeline")
+# `check` and `explain` read their costs, so they are timed on the landmarks too.
+FORECAST = ("compose-hlg", "index-ragged", "index-fsa", "pipeline", "arc-sort")
 # Their bytes per arc still fall at small sizes, so the newest builds take them further.
 TIMED_LONGER = ("compose-hlg", "pipeline")
 

@@ -113,6 +113,18 @@ def test_advice_names_the_versions_with_a_limit_and_the_one_that_moved_it(record
     assert "Move to k2 2.0 or later, which passes at that size, and fails from 2,000" in text
 
 
+def test_of_two_limits_that_match_the_one_of_most_builds_is_named(recorder):
+    for version, size in (("1.1", 500), ("1.2", 2000), ("1.3", 2000)):
+        recorder.onset("long", size, MERGE_MAP, version=version)
+    assert "`long` fails from 2,000" in advice(MERGE_MAP, recorder)
+
+
+def test_a_silent_limit_is_named_although_a_loud_one_comes_sooner():
+    log = k2_failure("size >= 0 (-2147483648 vs. 0)", "intersect_dense")
+    (explanation,) = explain_log(io.BytesIO(log.encode()), load_summary())
+    assert re.search("limit of 65,537 utterances: .* wrong results", "\n".join(explanation.advice))
+
+
 def test_the_operation_decides_between_limits_and_traces_show_older_builds(recorder):
     recorder.onset("other", 500, k2_failure("t == oarc_idx1 (1 vs. 0)", "connect"), version="2.0")
     recorder.onset("long", 2000, MERGE_MAP, version="2.0")

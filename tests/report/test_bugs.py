@@ -56,6 +56,12 @@ def test_another_law_that_ends_at_the_same_size_is_another_bug():
     assert [(each[0], each[3]) for each in found] == [("Row", ["2.0"]), ("Sum", ["1.0"])]
 
 
+def test_a_failure_with_no_site_joins_the_bug_at_its_size():
+    old = passed(on("1.0"), 499), failed(on("1.0"), 500)
+    found = bugs(*old, trace(on("2.0"), site("Row", 500, 7)))
+    assert found == [("Row", "ops.cu:7", ["index"], ["1.0", "2.0"])]
+
+
 def test_a_line_that_moves_between_commits_stays_one_bug():
     records = trace(on("1.0"), site("Row", 500, 7)), trace(on("2.0"), site("Row", 500, 12))
     assert bugs(*records) == [("Row", "ops.cu:12", ["index"], ["1.0", "2.0"])]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from k2scale.diagnose import rules
@@ -51,14 +52,18 @@ def advise_on_operation(finding: Finding, summary: Summary) -> Iterator[str]:
     workloads = {each.workload for each in summary.limits if _runs(each, operation)}
     onsets = (known for each in sorted(workloads) for known in summary.onsets_of(each, None))
     own = (known for known in onsets if _runs(known, operation))
-    for alike in group_by(own, lambda each: each.unit):
+    for alike in group_by(own, lambda each: (each.unit, bool(_silent_effect(each)))):
         known = min(alike, key=lambda each: (each.basis is not Basis.MEASURED, each.size))
-        effect = _SILENT.get(known.signature.rule) if known.signature else None
+        effect = _silent_effect(known)
         if effect or is_open:
             yield (
                 f"{operation} has a limit of {known.size:,} {known.unit}: from there "
                 f"`{known.label}` {effect or 'fails'} ({known.basis} on k2 {known.version})."
             )
+
+
+def _silent_effect(known: KnownLimit) -> str | None:
+    return _SILENT.get(known.signature.rule) if known.signature else None
 
 
 def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
@@ -67,6 +72,8 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
     if not observed:
         return
 
+    builds = Counter((each.label, each.size) for each in observed)
+
     def likeness(known: KnownLimit) -> tuple[object, ...]:
         assert known.signature
         return (
@@ -74,6 +81,7 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
             known.signature.limit == finding.reading.limit,
             known.signature.operation == finding.stack.operation,
             -len(known.options),
+            builds[known.label, known.size],
             -(known.size or 0),
         )
 

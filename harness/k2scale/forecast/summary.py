@@ -231,7 +231,7 @@ def _predicted(limits: Sequence[KnownLimit], standings: Iterable[Standing]) -> I
     for standing in standings:
         blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
         seen, named = onsets.get(blank.label, []), set()
-        for site in standing.limiting:
+        for site in (each for each in standing.limiting if each.exact or each.rehearsal):
             alike = [each for each in seen if sites_at(each.size or 0, [site])]
             if (
                 alike

@@ -256,19 +256,20 @@ def _by_cause(cases: Sequence[Case]) -> list[Bug]:
         if bug is None:
             bugs.append(bug := Bug())
         bug.cases.append(case)
-        for key in keys:
+        # A failure that no site marks has no law to match, so it may join any at its size.
+        for key in keys + _kinships(case, with_law=False):
             known[key][bug] = None
     return bugs
 
 
-def _kinships(case: Case) -> list[Hashable]:
+def _kinships(case: Case, with_law: bool = True) -> list[Hashable]:
     """The closest first."""
     workload, size = case.row.workload.key, case.overflow.size
     function = case.function and (case.function, case.site and case.site.bits)
     keys = [
         case.location and (case.column.build.key, case.location),
         function and (workload, size, function),
-        case.is_shown and (workload, size, case.site and case.site.law),
+        case.is_shown and (workload, size, case.site.law if case.site and with_law else None),
         function and (workload, function),
         function,
     ]
