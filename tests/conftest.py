@@ -9,9 +9,9 @@ import pytest
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.records import BuildInfo
-from k2scale.runner.experiment import Build
 
 # Those tests need k2, so tests/workloads runs them inside real builds.
 collect_ignore = ["in_build"]

@@ -15,7 +15,7 @@ import pytest
 from k2scale.cli.app import make_app
 from k2scale.errors import K2ScaleError
 from k2scale.records import Probe
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 OWN_PYTHON = ("--python", sys.executable)
 TOY_FLAGS = (*OWN_PYTHON, "--memory", "256MiB", "--json")

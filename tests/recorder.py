@@ -1,3 +1,4 @@
+from k2scale.findings.sites import judge
 from k2scale.records import (
     Budget,
     BuildInfo,
@@ -12,7 +13,7 @@ from k2scale.records import (
     Trace,
     WorkloadInfo,
 )
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 MIB = 2**20
 DATES = {"1.0": "2021-06-17"}
@@ -65,6 +66,7 @@ class Recorder:
 
     def trace(self, workload, sizes, function="k2::Step", *, version="99.0", **options):
         sites = [
-            Site(size, 32, True, "law", function, "lib", other_size=2 * size) for size in sizes
+            judge(Site(size, 32, True, "law", function, "lib", other_size=2 * size))
+            for size in sizes
         ]
         self.store.append(Trace(self.conditions(workload, version, options), [1, 2], sites))

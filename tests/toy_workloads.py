@@ -2,8 +2,8 @@
 
 import textwrap
 
+from k2scale.probe.experiment import Experiment
 from k2scale.records import Budget
-from k2scale.runner.experiment import Experiment
 from k2scale.units import MIB
 
 SETUP = "def setup(size, device):\n    return size\n"

@@ -29,19 +29,19 @@ from publish import publish
 
 from k2scale import api
 from k2scale.errors import UnavailableError
-from k2scale.limits.confirm import probe_sites
-from k2scale.limits.find import Effort
-from k2scale.limits.memory_law import fit_memory
-from k2scale.limits.predictions import testing_sizes
-from k2scale.limits.standing import Standing
+from k2scale.findings.cost import fit_memory
+from k2scale.findings.sites import testing_sizes
+from k2scale.findings.standing import Standing
+from k2scale.predict.runs import METHOD
+from k2scale.probe.connection import with_huge_pages
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 from k2scale.records import Bisection, Budget, Laws, Limit, Outcome, Probe, Trace
+from k2scale.records.store import Store
 from k2scale.report.changes import find_changes
 from k2scale.report.survey import survey_records
-from k2scale.runner.connection import with_huge_pages
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
-from k2scale.store import Store
-from k2scale.tracing.runs import METHOD
+from k2scale.search.confirm import probe_sites
+from k2scale.search.find import Effort
 from k2scale.units import MIB, parse_bytes
 
 R = TypeVar("R", Limit, Probe, Trace)

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from plan import TRACING
 
+from k2scale.probe.transcript import anonymize
 from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
+from k2scale.records.codec import to_json
+from k2scale.records.store import Store
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
-from k2scale.runner.transcript import anonymize
-from k2scale.store import Store
-from k2scale.store.codec import to_json
 
 _UNREHEARSED_SITES = 2
 _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")

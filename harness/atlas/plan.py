@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from k2scale.probe.experiment import parse_settings
 from k2scale.records import Budget, WorkloadInfo
-from k2scale.runner.experiment import parse_settings
 from k2scale.units import GIB
 
 TRACING = Budget(2 * GIB)

@@ -9,12 +9,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from k2scale import api
-from k2scale.forecast import summary
-from k2scale.limits.summary import describe_ending
+from k2scale.atlas import summary
+from k2scale.findings.wording import describe_ending
 from k2scale.records import Outcome, Probe, Site
+from k2scale.records.store import Store
 from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
-from k2scale.store import Store
 from k2scale.symbols import short_name
 
 DOCS = Path(__file__).parents[2] / "docs"

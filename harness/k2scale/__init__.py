@@ -5,8 +5,6 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from k2scale import aliases
-
 if TYPE_CHECKING:
     from k2scale.api import (
         bisect,
@@ -42,9 +40,9 @@ if TYPE_CHECKING:
     )
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+    from k2scale.findings.change import BuildComparison, Change, Round
     from k2scale.headroom import Headroom
-    from k2scale.history.change import BuildComparison, Change, Round
-    from k2scale.limits.find import Effort
+    from k2scale.probe.experiment import Build
     from k2scale.progress import Progress
     from k2scale.records import (
         Bisection,
@@ -58,7 +56,7 @@ if TYPE_CHECKING:
         Trace,
         Verdict,
     )
-    from k2scale.runner.experiment import Build
+    from k2scale.search.find import Effort
     from k2scale.sweep import Failed
 
 __version__ = "0.1.0"
@@ -118,9 +116,7 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("api", "errors", "records", "limits.find", "sweep", "history.change", "headroom")
-
-aliases.install()
+_HOMES = ("api", "errors", "records", "search.find", "sweep", "findings.change", "headroom")
 
 
 def __getattr__(name: str) -> Any:

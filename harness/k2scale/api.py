@@ -23,25 +23,25 @@ from typing import (
     TypeVar,
 )
 
-from k2scale import first_run, tracing
+from k2scale import first_run, predict
 from k2scale.builds.sources import Sources, as_texts
 from k2scale.errors import BadInputError, create_folder, own_errors
+from k2scale.findings.standing import Standing
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.limits import find, overview, scale
-from k2scale.limits.standing import Standing
-from k2scale.progress import Progress
-from k2scale.records import Bisection, Budget, Limit, Onset, Probe, Trace
-from k2scale.runner import catalog
-from k2scale.runner.experiment import (
+from k2scale.probe import catalog
+from k2scale.probe.experiment import (
     Build,
     Experiment,
     make_budget,
     warn_if_unavailable,
     with_familiar_budget,
 )
-from k2scale.runner.machine import parse_device, require_device
-from k2scale.runner.prober import Prober
-from k2scale.store import Store, existing_store
+from k2scale.probe.machine import parse_device, require_device
+from k2scale.probe.prober import Prober
+from k2scale.progress import Progress
+from k2scale.records import Bisection, Budget, Limit, Onset, Probe, Trace
+from k2scale.records.store import Store, existing_store
+from k2scale.search import find, overview, scale
 from k2scale.units import parse_range, parse_size
 
 if TYPE_CHECKING:
@@ -53,13 +53,13 @@ if TYPE_CHECKING:
     from k2scale.builds.cache import Item, Pruning
     from k2scale.builds.doctor import MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
+    from k2scale.check.result import Check
     from k2scale.explain import Explanation
-    from k2scale.forecast.result import Check
+    from k2scale.findings.change import BuildComparison, Round
     from k2scale.headroom import Headroom
-    from k2scale.history.change import BuildComparison, Round
+    from k2scale.probe.declaration import Declaration
     from k2scale.profile import Profile
     from k2scale.reproducer.files import ScriptFiles
-    from k2scale.runner.declaration import Declaration
     from k2scale.sweep import Failed
     from k2scale.sweep.placement import Placement, Sweep
 
@@ -233,7 +233,7 @@ def trace_experiments(
     """`trace` in one process for any mix of workloads and options, from `make_experiment`."""
     with own_errors():
         _expect("build", build, Build, "what `get_build` returns")
-        for own, trace in tracing.each_trace(build, experiments, as_texts("libraries", libraries)):
+        for own, trace in predict.each_trace(build, experiments, as_texts("libraries", libraries)):
             yield _judged(trace, build, own)
 
 
@@ -252,7 +252,7 @@ def sweep_traces(
             workloads or [w.name for w in list_workloads()], settings
         )
         for build in get_builds(_on(sources, "cpu"), experiments[0].progress):
-            for own, found in tracing.each_trace(
+            for own, found in predict.each_trace(
                 build, experiments, as_texts("libraries", libraries)
             ):
                 trace = _judged(found, build, own)
@@ -545,9 +545,9 @@ def check_graph(
     progress: Progress | None = None,
 ) -> list[Check]:
     """`check`: whether an HLG will build on each build, from `lang_dir` and `lm`, or from `lg`."""
-    from k2scale.forecast import check
+    from k2scale.check import forecast
 
-    answers = check.check_graph(
+    answers = forecast.check_graph(
         lang_dir,
         lm=lm,
         lg=lg,
@@ -565,7 +565,7 @@ def check_graph(
 @own_errors()
 def load_results(store: Place = DEFAULT_RESULTS, kind: str = Probe.KIND) -> pd.DataFrame:
     """A store's records of one kind, one a row."""
-    from k2scale.store.columns import load_frame
+    from k2scale.frames import load_frame
 
     return load_frame(store, kind)
 
@@ -665,7 +665,7 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
 
 def _experiment_to_judge(workload: Place, settings: RunSettings) -> Experiment:
     """Its memory may be that of another machine, as nothing of that size runs."""
-    from k2scale.headroom.space import check_axes
+    from k2scale.predict.axes.space import check_axes
 
     if parse_device(settings.get("device") or "cpu") != "cpu":
         raise BadInputError("headroom measures on the CPU alone. Drop --device.")

@@ -7,14 +7,14 @@ import time
 from dataclasses import dataclass, field, replace
 
 from k2scale.errors import BadInputError
-from k2scale.limits.find import Effort, find_limit
-from k2scale.limits.scale import Scaling, measure_scaling
+from k2scale.probe.catalog import builtin_workloads, find_workload
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
+from k2scale.probe.machine import find_gpu
+from k2scale.probe.prober import Prober
 from k2scale.records import Limit, Outcome, Probe
-from k2scale.runner.catalog import builtin_workloads, find_workload
-from k2scale.runner.declaration import Declaration
-from k2scale.runner.experiment import Build, Experiment, OutOfTimeError
-from k2scale.runner.machine import find_gpu
-from k2scale.runner.prober import Prober
+from k2scale.search.find import Effort, find_limit
+from k2scale.search.scale import Scaling, measure_scaling
 from k2scale.units import GIB, format_bytes
 from k2scale.worker import nvidia
 

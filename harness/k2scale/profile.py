@@ -13,11 +13,11 @@ from pathlib import Path, PurePath
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.probe.catalog import PACKAGE_FOLDER
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Conditions, Outcome, Phase, Probe
-from k2scale.runner.catalog import PACKAGE_FOLDER
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
 from k2scale.symbols import short_name
 
 _READER = PACKAGE_FOLDER / "worker" / "capture.py"

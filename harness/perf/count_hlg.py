@@ -17,10 +17,10 @@ from k2scale.graphs.count import count_hlg
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.lg import make_lg
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Budget
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.prober import Prober
 from k2scale.units import GIB
 from k2scale.worker.meter import measure
 

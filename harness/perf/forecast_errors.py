@@ -15,15 +15,15 @@ from pathlib import Path
 
 import language_models as models
 
+from k2scale.atlas.summary import load_summary
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
-from k2scale.forecast.calibration import Prunings, save_recipe, trial_options
-from k2scale.forecast.check import check_recipe
-from k2scale.forecast.summary import load_summary
+from k2scale.check.calibration import Prunings, save_recipe, trial_options
+from k2scale.check.forecast import check_recipe
 from k2scale.graphs.recipe import Recipe, read_recipe
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.records import Step
-from k2scale.runner.experiment import Build
 from k2scale.units import TIB, format_bytes
 
 ARCS_TARGET, BYTES_TARGET = 0.15, 0.25

@@ -13,8 +13,8 @@ from dataclasses import replace
 from pathlib import Path
 
 import k2scale
-from k2scale.history.change import Change, Kind
-from k2scale.runner.experiment import Build
+from k2scale.findings.change import Change, Kind
+from k2scale.probe.experiment import Build
 
 PLANTED_IN = "index-ragged"
 PLANT = """

@@ -21,7 +21,7 @@ from k2scale.records import (
     Probe,
     WorkloadInfo,
 )
-from k2scale.store import Store
+from k2scale.records.store import Store
 from k2scale.units import GIB
 
 PROBES = 100_000

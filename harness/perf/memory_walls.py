@@ -9,9 +9,9 @@ import math
 import sys
 
 import k2scale
-from k2scale.limits.memory_law import fit_memory
+from k2scale.findings.cost import fit_memory
+from k2scale.probe.experiment import Build
 from k2scale.records import Outcome
-from k2scale.runner.experiment import Build
 from k2scale.units import GIB, format_bytes
 
 WORKLOADS = ("index-fsa", "ctc-topo", "serialize")

@@ -8,11 +8,11 @@ import time
 
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Budget
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.prober import Prober
-from k2scale.store import Store
+from k2scale.records.store import Store
 from k2scale.units import GIB
 
 PROBES = 200

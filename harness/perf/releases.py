@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from k2scale.runner.sampling import sample_below
+from k2scale.probe.sampling import sample_below
 
 CHECKOUT, THIS_PYTHON = Path(__file__).parents[2], Path(sys.executable)
 

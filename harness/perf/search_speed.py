@@ -12,8 +12,9 @@ import time
 from collections.abc import Callable
 
 from k2scale import api
-from k2scale.records import Outcome, limiting
-from k2scale.runner.connection import with_huge_pages
+from k2scale.findings.sites import limiting
+from k2scale.probe.connection import with_huge_pages
+from k2scale.records import Outcome
 from k2scale.units import parse_size
 
 

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k2scale.records import Probe
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 PROBES = 2000
 KILLS = 50

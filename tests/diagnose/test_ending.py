@@ -2,7 +2,7 @@ import pytest
 from diagnose import crash_logs as logs
 from diagnose.crash_logs import check, cuda_oom, traceback
 
-from k2scale.diagnose.ending import Ending, diagnose
+from k2scale.probe.diagnose.ending import Ending, diagnose
 from k2scale.records import KillReason, Outcome, Phase
 from k2scale.units import GIB
 

@@ -8,10 +8,10 @@ from diagnose import crash_logs as logs
 from diagnose.crash_logs import FAILURES, k2_failure, traceback
 from recorder import Recorder
 
-from k2scale.diagnose import rules
+from k2scale.atlas.known import Summary
+from k2scale.atlas.summary import load_summary, summarise
 from k2scale.explain import explain_log
-from k2scale.forecast.recorded import Summary
-from k2scale.forecast.summary import load_summary, summarise
+from k2scale.probe.diagnose import rules
 
 INDEX_TOO_MANY_COPIES = """
 import k2, torch

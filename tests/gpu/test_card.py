@@ -12,11 +12,11 @@ from history.releases import Releases
 from toy_workloads import experiment
 
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
-from k2scale.limits.guesses import predict_wall
-from k2scale.limits.observations import Observation
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.prober import Prober
 from k2scale.records import Budget, Outcome
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.prober import Prober
+from k2scale.search.guesses import predict_wall
+from k2scale.search.observations import Observation
 from k2scale.units import GIB, MIB
 from k2scale.worker.gpu import Card
 

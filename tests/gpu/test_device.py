@@ -3,7 +3,7 @@ import sys
 import pytest
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.runner.machine import find_gpu, require_device, this_machine
+from k2scale.probe.machine import find_gpu, require_device, this_machine
 from k2scale.units import GIB, MIB
 from k2scale.worker import nvidia
 

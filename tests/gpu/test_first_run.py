@@ -11,7 +11,7 @@ from gpu.test_card import FILL
 from toy_workloads import write_workload
 
 from k2scale.records import Limit, Probe
-from k2scale.store import Store
+from k2scale.records.store import Store
 from k2scale.units import MIB
 
 BARE = Path(__file__).parents[2] / "harness" / "k2scale" / "bare.py"

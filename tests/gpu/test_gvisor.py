@@ -6,9 +6,9 @@ from dataclasses import replace
 import pytest
 from toy_workloads import experiment, write_workload
 
+from k2scale.probe.prober import Prober
+from k2scale.probe.transcript import Transcript
 from k2scale.records import Outcome
-from k2scale.runner.prober import Prober
-from k2scale.runner.transcript import Transcript
 from k2scale.units import MIB
 
 BODY = """

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from k2scale.builds.select import Candidate
 from k2scale.errors import UnavailableError
+from k2scale.probe.experiment import Build
 from k2scale.records import BuildInfo, Revision
-from k2scale.runner.experiment import Build
 
 BROKEN = None
 

@@ -9,7 +9,7 @@ from toy_workloads import experiment, write_workload
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.history.bisect import BisectRequest, Metric, bisect_history
 from k2scale.records import Bisection, Outcome
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 WORKLOAD = """
 import json

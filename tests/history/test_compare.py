@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 from report.made_up import on
 
-from k2scale.history.compare import find_earlier_site, find_regressions
+from k2scale.findings.regressions import find_earlier_site, find_regressions
+from k2scale.findings.sites import judge
+from k2scale.findings.standing import Standing
 from k2scale.history.pair import Side, compare_limits
-from k2scale.limits.standing import Standing
 from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Rehearsal, Site, Trace
 from k2scale.units import GIB, MIB
 
@@ -129,7 +130,7 @@ def test_a_wall_counts_only_where_the_library_moved_it(old, new, worse):
 def site(size, function="Row", exact=True, outcome=Outcome.CRASH, checked=True):
     rehearsal = outcome and Rehearsal(17, outcome, checked=checked)
     known = {"other_size": 2 * size, "rehearsal": rehearsal}
-    return Site(size, 32, exact, "some law", function, "lib.so", **known)
+    return judge(Site(size, 32, exact, "some law", function, "lib.so", **known))
 
 
 def traced(*sites, passing=()):

@@ -12,8 +12,8 @@ from k2scale import api
 from k2scale.history import Metric
 from k2scale.history.bisect import BisectRequest, bisect_history
 from k2scale.history.instructions import compare_instructions
-from k2scale.tracing import open_tracer
-from k2scale.tracing.counts import InstructionCounter
+from k2scale.predict import open_tracer
+from k2scale.predict.counts import InstructionCounter
 
 # 50 instructions a turn. The workload asks for twice as many as its formula says.
 LIBRARY = """

@@ -11,7 +11,7 @@ from k2scale.history.bisect import BisectRequest, bisect_history
 from k2scale.history.gate import Variant, compare_builds
 from k2scale.history.pair import Rules
 from k2scale.records import Outcome
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 LIBRARY = """
 int offset(int n, int stride) { return n * stride; }

@@ -12,8 +12,8 @@ from k2scale.errors import UnavailableError
 from k2scale.history.pair import Rules
 from k2scale.history.summary import round_markdown
 from k2scale.history.watch import watch_round
-from k2scale.runner.machine import this_machine
-from k2scale.store import Store
+from k2scale.probe.machine import this_machine
+from k2scale.records.store import Store
 
 
 @pytest.fixture

@@ -1,5 +1,6 @@
 """Made-up records, for the stores that real runs would take hours to fill."""
 
+from k2scale.findings.sites import judge
 from k2scale.records import (
     Basis,
     Budget,
@@ -17,7 +18,7 @@ from k2scale.records import (
     Trace,
     WorkloadInfo,
 )
-from k2scale.store import Store
+from k2scale.records.store import Store
 from k2scale.units import GIB
 
 
@@ -62,7 +63,7 @@ def traced(conditions, *sizes, harmless=()):
     def site(place, size):
         rehearsal = Rehearsal(5, Outcome.OK if size in harmless else Outcome.WRONG, checked=True)
         known = {"places": [f"lib.so+{place}"], "rehearsal": rehearsal}
-        return Site(size, 32, True, f"{place}n", f"Function{place}", "lib.so", **known)
+        return judge(Site(size, 32, True, f"{place}n", f"Function{place}", "lib.so", **known))
 
     sites = [site(place, size) for place, size in enumerate(sizes, 1)]
     return Trace(conditions, [2, 3, 5], sites)

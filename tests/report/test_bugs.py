@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from report.made_up import failed, on, passed, store_of
 
+from k2scale.findings.sites import judge
 from k2scale.records import Outcome, Phase, Rehearsal, Site, Trace
 from k2scale.report import write_report
 from k2scale.report.bugs import find_bugs
@@ -15,7 +16,7 @@ def site(function, size, line=None, outcome=Outcome.CRASH, bits=32):
     rehearsal = outcome and Rehearsal(5, outcome, checked=True)
     location = line and f"ops.cu:{line}"
     known = {"location": location, "rehearsal": rehearsal, "other_size": 2 * size}
-    return Site(size, bits, True, "4n", function, "lib.so", **known)
+    return judge(Site(size, bits, True, "4n", function, "lib.so", **known))
 
 
 def trace(where, *sites):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from report.made_up import failed, ladder, on, passed, searched, traced
 
+from k2scale.findings.sites import judge
 from k2scale.records import Bisection, Outcome, Phase, Revision
 from k2scale.report.changes import find_changes
 from k2scale.report.curves import find_comparisons, make_curve
@@ -100,7 +101,7 @@ def test_traces_of_other_libraries_show_no_regression():
 
 def test_a_site_that_was_put_to_the_test_on_one_build_only_is_no_change():
     old = traced(on("1.0"), 500)
-    old = replace(old, sites=[replace(each, rehearsal=None) for each in old.sites])
+    old = replace(old, sites=[judge(each, rehearsal=None) for each in old.sites])
     assert changes(old, traced(on("1.1"), 500)) == []
     assert (
         changes(old, traced(on("1.1"), 500), passed(on("1.1"), 499), failed(on("1.1"), 500)) == []

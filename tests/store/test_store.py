@@ -24,8 +24,8 @@ from k2scale.records import (
     Trace,
     WorkloadInfo,
 )
-from k2scale.store import FORMAT, Store
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
+from k2scale.records.store import FORMAT, Store
 
 # Releases wrote these stores. Never edit them: they stand for the stores that users have.
 E8BD193, B124B61 = (Path(__file__).with_name(name) for name in ("format_1", "b124b61"))

@@ -8,8 +8,8 @@ from toy_workloads import experiment, overflowing_at, write_workload
 
 from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
-from k2scale.limits.find import find_limit
 from k2scale.records import Revision
+from k2scale.search.find import find_limit
 from k2scale.sweep import run_sweep
 from k2scale.sweep.local import local_pool
 

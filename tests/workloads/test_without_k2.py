@@ -2,9 +2,9 @@
 
 import pytest
 
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.prober import Prober
 from k2scale.records import Budget, Outcome, Phase
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.prober import Prober
 from k2scale.units import GIB
 from k2scale.workloads import cupy_spgemm
 

@@ -20,7 +20,7 @@ from k2scale.asv_plugin.settings import Settings
 from k2scale.asv_plugin.traced import run_tracer
 from k2scale.builds.process import search_path
 from k2scale.errors import UnavailableError
-from k2scale.runner.experiment import Build
+from k2scale.probe.experiment import Build
 
 
 class BuildEnvironment(Environment):  # type: ignore[misc]

@@ -9,7 +9,7 @@ from typing import Dict, List, Optional
 
 from k2scale import api
 from k2scale.records import BuildInfo, Options, Outcome
-from k2scale.store.codec import decode
+from k2scale.records.codec import decode
 
 # The annotations here are evaluated when a plan is read, also on Python 3.8.
 # ruff: noqa: UP006, UP045

@@ -11,9 +11,9 @@ from typing import Any
 from k2scale.asv_plugin.plan import Case, Suite
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, unknown
-from k2scale.runner.catalog import builtin_workloads, check_workload, find_workload, is_shipped
-from k2scale.runner.declaration import Declaration
-from k2scale.runner.machine import require_device
+from k2scale.probe.catalog import builtin_workloads, check_workload, find_workload, is_shipped
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.machine import require_device
 from k2scale.units import parse_bytes, parse_size
 
 RELEASES = "releases"

@@ -18,12 +18,12 @@ from asv_runner.benchmarks.mark import SkipNotImplemented
 from k2scale import api
 from k2scale.asv_plugin.plan import Case, SuitePlan
 from k2scale.errors import UnavailableError
-from k2scale.limits.find import Effort
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build
+from k2scale.probe.machine import require_device
+from k2scale.probe.prober import Prober
 from k2scale.records import Outcome, Probe
-from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build
-from k2scale.runner.machine import require_device
-from k2scale.runner.prober import Prober
+from k2scale.search.find import Effort
 from k2scale.worker.capture import heap_peak
 
 # Raise it when a benchmark comes to mean something else: asv then drops the older results.

@@ -10,15 +10,15 @@ from dataclasses import replace
 from k2scale import api
 from k2scale.asv_plugin.plan import Case, Count, Overflow, Suite
 from k2scale.errors import UnavailableError
-from k2scale.limits.confirm import probe_sites
-from k2scale.limits.standing import Standing
+from k2scale.findings.standing import Standing
+from k2scale.predict import each_trace, open_tracer, share_of_range
+from k2scale.predict.counts import InstructionCounter
+from k2scale.predict.process import TracedProcess
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Site, Trace
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
-from k2scale.tracing import each_trace, open_tracer, share_of_range
-from k2scale.tracing.counts import InstructionCounter
-from k2scale.tracing.process import TracedProcess
+from k2scale.search.confirm import probe_sites
 
 _Asked = Sequence[tuple[Case, Experiment]]
 

@@ -19,9 +19,9 @@ from typing import Any
 
 from k2scale.atomic import write_atomically
 from k2scale.errors import UnavailableError, unknown
+from k2scale.probe.machine import cache_dir as cache_dir
 from k2scale.progress import Progress
-from k2scale.runner.machine import cache_dir as cache_dir
-from k2scale.store.codec import digest
+from k2scale.records.codec import digest
 
 _LAYOUT = 1
 """Part of every name. Raise it when entries must be made anew."""

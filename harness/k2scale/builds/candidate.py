@@ -6,9 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Protocol
 
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.records import Revision
-from k2scale.runner.experiment import Build
 
 
 @dataclass(frozen=True)

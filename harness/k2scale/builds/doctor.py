@@ -12,11 +12,11 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.select import select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
+from k2scale.probe.experiment import Experiment, default_memory, make_budget
+from k2scale.probe.machine import available_memory, require_device, require_gpus, this_machine
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Machine, Outcome
-from k2scale.runner.experiment import Experiment, default_memory, make_budget
-from k2scale.runner.machine import available_memory, require_device, require_gpus, this_machine
-from k2scale.runner.prober import Prober
 from k2scale.worker import nvidia
 
 TRIAL_WORKLOADS = ("index-ragged", "torch-index", "cupy-spgemm")

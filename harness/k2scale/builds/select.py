@@ -21,8 +21,8 @@ from k2scale.builds.requirements import check_sources, is_pinned, parse_requirem
 from k2scale.builds.sources import Sources
 from k2scale.chronology import NO_DATE, parse_date
 from k2scale.errors import BadInputError
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
-from k2scale.runner.experiment import Build
 
 _DEFAULT_MAX_AGE = 24 * 3600
 """With no flag at all, the index is asked for a newer k2 once a day."""

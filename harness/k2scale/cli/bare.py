@@ -12,10 +12,10 @@ from k2scale import api
 from k2scale.builds.env.own_python import this_build
 from k2scale.cli import first_run
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.probe.experiment import parse_settings
 from k2scale.progress import Progress
 from k2scale.records import Budget, Probe
-from k2scale.runner.experiment import parse_settings
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
 
 
 class _PlainProgress(Progress):

@@ -13,7 +13,7 @@ from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from k2scale.forecast.result import Check, StageForecast
+    from k2scale.check.result import Check, StageForecast
 
 _STYLES = {"fits": "green", "oom": "yellow", "overflow": "red"}
 
@@ -54,7 +54,7 @@ def check(
     as_json: Json = False,
 ) -> None:
     """Tell whether an HLG will build, before building it. Exits with 1 if it won't."""
-    from k2scale.forecast.result import Verdict
+    from k2scale.check.result import Verdict
 
     with ConsoleProgress() as progress:
         answers = api.check_graph(
@@ -83,7 +83,7 @@ def _fields(answer: "Check") -> dict[str, Any]:
 
 
 def _show(answer: "Check", mmi: bool) -> None:
-    from k2scale.forecast.result import advise, headline
+    from k2scale.check.result import advise, headline
 
     numbers = ("states", "arcs", "peak memory", "time")
     print_table(

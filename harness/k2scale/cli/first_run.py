@@ -11,7 +11,7 @@ from k2scale import api
 from k2scale.errors import UnavailableError
 from k2scale.first_run import FirstRun, WorkloadRun
 from k2scale.progress import Progress
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
 from k2scale.units import format_bytes, format_seconds
 
 _VERDICTS = {True: "passed", False: "FAILED", None: "not tried"}

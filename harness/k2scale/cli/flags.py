@@ -13,11 +13,11 @@ import typer
 from k2scale import api
 from k2scale.api import DEFAULT_RESULTS as DEFAULT_RESULTS
 from k2scale.builds.sources import Sources
-from k2scale.progress import Progress
-from k2scale.records import Budget
-from k2scale.runner.experiment import (
+from k2scale.probe.experiment import (
     parse_settings,
 )
+from k2scale.progress import Progress
+from k2scale.records import Budget
 from k2scale.sweep.placement import Placement
 from k2scale.units import parse_range
 

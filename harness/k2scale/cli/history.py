@@ -18,11 +18,11 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.findings.change import BuildComparison, Round
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.history.change import BuildComparison, Round
 from k2scale.history.summary import Digest, digest_comparison, digest_round
 from k2scale.records import Bisection, BisectionStep, Revision
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
 
 _Workloads = Annotated[
     list[str] | None,

@@ -22,9 +22,9 @@ from k2scale.cli.flags import (
 )
 from k2scale.cli.output import ConsoleProgress, print_error, print_json
 from k2scale.errors import UnavailableError
-from k2scale.limits.find import Effort
 from k2scale.records import Outcome, Probe
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
+from k2scale.search.find import Effort
 from k2scale.sweep import Failed, R
 
 _GIT_BISECT_SKIP = 125

@@ -14,7 +14,7 @@ from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, Size, WorkloadArgume
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.profile import SiteChange, compare_sites
 from k2scale.records import Outcome, Phase
-from k2scale.store.codec import to_json
+from k2scale.records.codec import to_json
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from rich.text import Text
 
 from k2scale.cli.output import out, outcome_text, print_table
-from k2scale.limits.scale import Scaling
-from k2scale.limits.summary import describe_failure, describe_prediction, describe_sizes
-from k2scale.records import Basis, Conditions, Limit, Outcome, Probe, Site, limiting
-from k2scale.runner.declaration import Declaration
+from k2scale.findings.sites import limiting
+from k2scale.findings.wording import describe_failure, describe_prediction, describe_sizes
+from k2scale.probe.declaration import Declaration
+from k2scale.records import Basis, Conditions, Limit, Outcome, Probe, Site
+from k2scale.search.scale import Scaling
 from k2scale.units import format_bytes, format_seconds
 
 _PREDICTIONS_SHOWN = 3

@@ -11,9 +11,10 @@ from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import UnavailableError
-from k2scale.limits.summary import describe_doubt, describe_failure
-from k2scale.records import Outcome, Site, Trace, limiting
-from k2scale.store.codec import to_json
+from k2scale.findings.sites import limiting
+from k2scale.findings.wording import describe_doubt, describe_failure
+from k2scale.records import Outcome, Site, Trace
+from k2scale.records.codec import to_json
 
 _SHOWN_SITES = 5
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
-from k2scale.diagnose.rules import Cause
+from k2scale.atlas.known import Summary
+from k2scale.atlas.summary import load_summary
 from k2scale.explain.advice import advise
 from k2scale.explain.log import Finding, read_log
-from k2scale.forecast.recorded import Summary
-from k2scale.forecast.summary import load_summary
+from k2scale.probe.diagnose.rules import Cause
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,7 @@ import math
 from collections.abc import Iterator
 from enum import Enum
 
-from k2scale.diagnose import rules
-from k2scale.diagnose.rules import Cause, Diagnosis
-from k2scale.diagnose.stack import Mark, Stack
+from k2scale.atlas.known import Summary
 from k2scale.explain.known import (
     advise_on_axes,
     advise_on_limit,
@@ -16,7 +14,9 @@ from k2scale.explain.known import (
     advise_on_operation,
 )
 from k2scale.explain.log import Finding
-from k2scale.forecast.recorded import Summary
+from k2scale.probe.diagnose import rules
+from k2scale.probe.diagnose.rules import Cause, Diagnosis
+from k2scale.probe.diagnose.stack import Mark, Stack
 
 
 class _Work(Enum):

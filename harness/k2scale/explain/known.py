@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from k2scale.diagnose import rules
+from k2scale.atlas.known import KnownBound, KnownLimit, Summary, Variant, group_by
 from k2scale.explain.log import Finding
-from k2scale.forecast.recorded import KnownBound, KnownLimit, Summary, Variant, group_by
+from k2scale.probe.diagnose import rules
 from k2scale.records import Basis
 
 # Any operation can fail these ways. Older builds of k2 lack the check, and reach the allocator.

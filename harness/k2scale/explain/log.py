@@ -11,14 +11,14 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import BinaryIO
 
-from k2scale.diagnose import rules
-from k2scale.diagnose.failures import REACH, Failure, drop_handled, find_failures
-from k2scale.diagnose.lines import Line, cues_in, lines_near, plain_lines
-from k2scale.diagnose.messages import split_messages
-from k2scale.diagnose.rules import Cause, Diagnosis, Rule
-from k2scale.diagnose.stack import PROGRESS_LINES, Stack, read_frame, read_progress
-from k2scale.diagnose.system import signals_failure
 from k2scale.errors import BadInputError
+from k2scale.probe.diagnose import rules
+from k2scale.probe.diagnose.failures import REACH, Failure, drop_handled, find_failures
+from k2scale.probe.diagnose.lines import Line, cues_in, lines_near, plain_lines
+from k2scale.probe.diagnose.messages import split_messages
+from k2scale.probe.diagnose.rules import Cause, Diagnosis, Rule
+from k2scale.probe.diagnose.stack import PROGRESS_LINES, Stack, read_frame, read_progress
+from k2scale.probe.diagnose.system import signals_failure
 from k2scale.text import open_text, to_bytes
 
 _SEEN_OFTEN = 8

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 from k2scale.errors import BadInputError
 from k2scale.formulas import evaluate, evaluate_peak, largest_below
-from k2scale.headroom.space import SIZE, Space, list_axes
+from k2scale.predict import open_tracer
+from k2scale.predict.axes.space import SIZE, Space, list_axes
+from k2scale.predict.runs import METHOD
+from k2scale.probe.catalog import convert_options, describe_workload, find_workload, is_shipped
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.machine import this_machine
+from k2scale.probe.prober import Prober
+from k2scale.probe.reuse import Dependencies
 from k2scale.records import Bound, BuildInfo, Laws, Options, Outcome, Verdict, WorkloadInfo
-from k2scale.runner.catalog import convert_options, describe_workload, find_workload, is_shipped
-from k2scale.runner.declaration import Declaration
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.machine import this_machine
-from k2scale.runner.prober import Prober
-from k2scale.runner.reuse import Dependencies
-from k2scale.tracing import open_tracer
-from k2scale.tracing.runs import METHOD
 
 FITS, UNKNOWN = "fits", "unknown"
 
@@ -182,7 +182,7 @@ def _laws(
             laws = next((each for each in alike if inputs.unchanged(each.dependencies)), None)
             if laws is None:
                 # Only now, as it imports scipy.
-                from k2scale.headroom.study import Studies
+                from k2scale.predict.axes.study import Studies
 
                 laws = Studies(process, experiment, libraries).run(space)
             yield key, laws

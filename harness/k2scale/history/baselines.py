@@ -11,11 +11,11 @@ from typing import Optional
 from k2scale.atomic import write_atomically
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError
-from k2scale.history.change import Change
+from k2scale.findings.change import Change
+from k2scale.probe.experiment import Experiment
 from k2scale.records import Revision
-from k2scale.runner.experiment import Experiment
-from k2scale.store import Store
-from k2scale.store.codec import decode, digest
+from k2scale.records.codec import decode, digest
+from k2scale.records.store import Store
 
 # The store's decoder reads Optional[X], and not X | None.
 # ruff: noqa: UP045

@@ -8,15 +8,15 @@ from dataclasses import dataclass, replace
 
 from k2scale.builds.candidate import History
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.findings.regressions import describe_other_changes
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.history.compare import describe_other_changes
 from k2scale.history.costs import MEMORY, TIME, bisect_cost, check_min_effect
 from k2scale.history.failures import bisect_failure, weigh_failure
 from k2scale.history.instructions import bisect_instructions
 from k2scale.history.overflows import bisect_overflow
 from k2scale.history.span import Blame, Span, try_out
+from k2scale.probe.experiment import Experiment, budget_flags
 from k2scale.records import Bisection, BisectionStep, Conditions
-from k2scale.runner.experiment import Experiment, budget_flags
 
 
 @dataclass(frozen=True)

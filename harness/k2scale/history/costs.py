@@ -9,13 +9,13 @@ from operator import attrgetter
 from statistics import median
 
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.findings.change import Change, Kind
 from k2scale.growth import MEMORY_NOISE
 from k2scale.history.boundary import Bracket, Judgement, find_boundary
-from k2scale.history.change import Change, Kind
 from k2scale.history.ratios import Ratio, Sampler, find_nearer_end, measure_change, measure_ratio
 from k2scale.history.span import Blame, Span, describe, require_runnable
+from k2scale.probe.prober import Prober
 from k2scale.records import Outcome, Probe
-from k2scale.runner.prober import Prober
 from k2scale.units import MIB, format_bytes, format_seconds
 
 

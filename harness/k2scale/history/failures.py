@@ -7,14 +7,14 @@ import math
 from dataclasses import replace
 
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.findings.change import Change
+from k2scale.findings.regressions import describe_other_changes, find_regressions, is_worse
+from k2scale.findings.standing import Standing
 from k2scale.history.boundary import Judgement, UnsteadyEndError, find_boundary
-from k2scale.history.change import Change
-from k2scale.history.compare import describe_other_changes, find_regressions, is_worse
 from k2scale.history.span import Blame, Span, describe, require_runnable, try_out
-from k2scale.limits.find import Effort, find_limit, resolve_range
-from k2scale.limits.standing import Standing
+from k2scale.probe.prober import Prober
 from k2scale.records import Basis, Outcome, Probe
-from k2scale.runner.prober import Prober
+from k2scale.search.find import Effort, find_limit, resolve_range
 
 _QUICK_SECONDS = 3
 _MAY_HIDE = (

@@ -11,13 +11,13 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.history.change import BuildComparison
-from k2scale.history.compare import describe_other_changes
+from k2scale.findings.change import BuildComparison
+from k2scale.findings.regressions import describe_other_changes
 from k2scale.history.pair import Rules, Searcher, compare_sides
-from k2scale.limits.find import Effort
+from k2scale.probe.catalog import share_options
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.progress import Progress
-from k2scale.runner.catalog import share_options
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.search.find import Effort
 
 Named = Build | str | os.PathLike[str]
 

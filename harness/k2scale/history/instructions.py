@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.findings.change import Change, Kind
 from k2scale.history.boundary import Judgement, find_boundary
-from k2scale.history.change import Change, Kind
 from k2scale.history.costs import Finding
 from k2scale.history.span import Blame, Span, try_out
+from k2scale.predict import open_tracer
+from k2scale.predict.counts import InstructionCounter
 from k2scale.records import InstructionCount
-from k2scale.tracing import open_tracer
-from k2scale.tracing.counts import InstructionCounter
 from k2scale.units import MAX_SIZE
 
 LEAST_RISE = 0.02

@@ -6,15 +6,20 @@ import functools
 import math
 from collections.abc import Sequence
 
-from k2scale import tracing
+from k2scale import predict
 from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.findings.change import Change
+from k2scale.findings.regressions import (
+    EXACT_MARGIN,
+    describe_site,
+    find_earlier_site,
+    predicted_size,
+)
+from k2scale.findings.standing import Standing
 from k2scale.history.boundary import Judgement, find_boundary
-from k2scale.history.change import Change
-from k2scale.history.compare import EXACT_MARGIN, describe_site, find_earlier_site, predicted_size
 from k2scale.history.span import Blame, Span, describe, try_out
-from k2scale.limits.confirm import probe_fits, probe_sites
-from k2scale.limits.standing import Standing
 from k2scale.records import Outcome
+from k2scale.search.confirm import probe_fits, probe_sites
 
 
 def bisect_overflow(span: Span, libraries: Sequence[str]) -> Blame:
@@ -85,7 +90,7 @@ def _predict(
 ) -> Standing:
     build = span.provision(position)
     try_out(build, span.experiment)
-    ((_, trace),) = tracing.each_trace(build, [span.experiment], libraries)
+    ((_, trace),) = predict.each_trace(build, [span.experiment], libraries)
     if trace.outcome is not Outcome.OK:
         raise UnavailableError(f"It cannot be traced: {trace.summary}")
     with span.open_prober(position) as prober:

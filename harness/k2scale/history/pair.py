@@ -8,30 +8,30 @@ from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
-from k2scale import tracing
+from k2scale import predict
 from k2scale.errors import UnavailableError
-from k2scale.history import DEFAULT_MIN_EFFECT
-from k2scale.history.change import Change, Changes
-from k2scale.history.compare import (
+from k2scale.findings.change import Change, Changes
+from k2scale.findings.regressions import (
     find_earlier_site,
     find_regressions,
     first_new_size,
     is_accepted,
     is_worse,
 )
+from k2scale.findings.standing import Standing
+from k2scale.history import DEFAULT_MIN_EFFECT
 from k2scale.history.costs import Finding, check_min_effect, measure_costs
 from k2scale.history.instructions import climb, compare_instructions
 from k2scale.history.span import require_runnable
-from k2scale.limits.confirm import probe_sites
-from k2scale.limits.find import Effort, find_limit
-from k2scale.limits.standing import Standing
+from k2scale.predict.counts import InstructionCounter
+from k2scale.predict.twin import has_room_for_twin, in_background, unseen
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Outcome, Probe, Trace
-from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
-from k2scale.tracing.counts import InstructionCounter
-from k2scale.tracing.twin import has_room_for_twin, in_background, unseen
+from k2scale.search.confirm import probe_sites
+from k2scale.search.find import Effort, find_limit
 
 
 @dataclass(frozen=True)
@@ -161,7 +161,7 @@ class Searcher:
     def _trace_all(self, build: Build, experiments: Sequence[Experiment]) -> None:
         counters, rules = self._counters_of(build, experiments), self.rules
         with counters[0].process as process:
-            traces = tracing.try_tracing(build, experiments, rules.libraries, process)
+            traces = predict.try_tracing(build, experiments, rules.libraries, process)
             for each, counter in zip(experiments, counters, strict=True):
                 smallest = max(rules.smallest or 1, find_workload(each.workload).smallest)
                 if each.device == "cpu":
@@ -173,7 +173,7 @@ class Searcher:
         self, build: Build, experiments: Sequence[Experiment]
     ) -> list[InstructionCounter]:
         if build.info.key not in self._counters:
-            process = tracing.open_tracer(build, experiments, self.rules.libraries)
+            process = predict.open_tracer(build, experiments, self.rules.libraries)
             counters = [InstructionCounter(process, each) for each in experiments]
             self._counters[build.info.key] = counters
         return self._counters[build.info.key]

@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
 from k2scale.history.boundary import Bracket, Judgement
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Outcome, Phase, Probe, Revision
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k2scale.errors import BadInputError, create_folder
-from k2scale.history.change import BuildComparison, Change, Measurement, Round
+from k2scale.findings.change import BuildComparison, Change, Measurement, Round
 from k2scale.records import Basis, Limit, Onset, Revision
 from k2scale.text import escape_markdown
 from k2scale.units import format_bytes

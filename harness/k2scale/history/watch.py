@@ -15,18 +15,18 @@ from k2scale.builds.candidate import History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.findings.change import Change, Changes, Measurement, Round
+from k2scale.findings.regressions import describe_other_changes
+from k2scale.findings.standing import gather
 from k2scale.history.baselines import Baseline, State, StateFile, environment_of, watch_folder
-from k2scale.history.change import Change, Changes, Measurement, Round
-from k2scale.history.compare import describe_other_changes
 from k2scale.history.pair import Rules, Searcher, Side, compare_limits, compare_sides
 from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
-from k2scale.limits.standing import gather
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import same_experiment
 from k2scale.progress import Progress
 from k2scale.records import Limit, Outcome, Revision
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import same_experiment
-from k2scale.store import Store
+from k2scale.records.store import Store
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # More broken builds than this at the tip point to the build command, and not to the commits.
@@ -272,7 +272,10 @@ class _Series:
             stored
             and baseline.environment == self.builds.environment
             and _holds_for(stored.limit, new.limit)
-            and (not new.trace or (stored.trace and stored.trace.manner == new.trace.manner))
+            and (
+                not new.trace
+                or (stored.trace and stored.trace.tracer_settings == new.trace.tracer_settings)
+            )
         ):
             return stored
         progress = self.experiment.progress

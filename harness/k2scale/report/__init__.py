@@ -10,10 +10,10 @@ from pathlib import Path
 
 from k2scale.atomic import write_atomically
 from k2scale.errors import BadInputError, create_folder
+from k2scale.records.store import Store
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.page import choose_contents, render_html, render_markdown
 from k2scale.report.survey import survey_records
-from k2scale.store import Store
 
 _MANIFEST = ".k2scale-report"
 _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")

@@ -11,15 +11,15 @@ from itertools import zip_longest
 from pathlib import PurePath
 
 from k2scale.chronology import build_order
+from k2scale.findings.regressions import EXACT_MARGIN
+from k2scale.findings.wording import describe_ending, describe_failure
 from k2scale.formulas import describe_limit
-from k2scale.history.compare import EXACT_MARGIN
-from k2scale.limits.summary import describe_ending, describe_failure
+from k2scale.probe.experiment import command_line
 from k2scale.records import Basis, Outcome, Probe, Site, Verdict
 from k2scale.report import words
 from k2scale.report.capacity import Capacity, bytes_to_reach
 from k2scale.report.cells import Cell, Overflow
 from k2scale.report.survey import Column, Row, Survey
-from k2scale.runner.experiment import command_line
 from k2scale.symbols import short_name
 
 

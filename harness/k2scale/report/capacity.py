@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from k2scale.limits.memory_law import MemoryLaw
+from k2scale.findings.cost import MemoryLaw
 from k2scale.records import Outcome
 from k2scale.report import words
 from k2scale.report.cells import Cell, Overflow

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from k2scale.limits.predictions import derived_size, lingering_site, sites_at
-from k2scale.limits.standing import Standing, StandingOnset
+from k2scale.findings.sites import derived_size, lingering_site, sites_at
+from k2scale.findings.standing import Standing, StandingOnset
 from k2scale.records import Basis, Outcome, Probe, Site
 from k2scale.report import words
 

@@ -9,15 +9,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from k2scale.chronology import NO_DATE, parse_date
-from k2scale.history import Metric
-from k2scale.history.change import Change, Kind
-from k2scale.history.compare import (
+from k2scale.findings.change import Change, Kind
+from k2scale.findings.regressions import (
     EXACT_MARGIN,
     describe_other_changes,
     find_earlier_site,
     find_regressions,
     has_verdict,
 )
+from k2scale.history import Metric
 from k2scale.records import Basis, Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
 from k2scale.report.cells import Wall
@@ -222,8 +222,10 @@ def _row_changes(row: Row) -> Iterator[Entry]:
                 yield _entry(row, change, column, better)
     alike: dict[Hashable, list[Column]] = defaultdict(list)
     for column, cell in row.cells.items():
-        for manner in {each.manner for each in cell.traces if each.outcome is Outcome.OK}:
-            alike[manner].append(column)
+        for tracer_settings in {
+            each.tracer_settings for each in cell.traces if each.outcome is Outcome.OK
+        }:
+            alike[tracer_settings].append(column)
     for before, after in dict.fromkeys(pair for each in alike.values() for pair in pairwise(each)):
         for better, worse in ((before, after), (after, before)) if before.age != after.age else ():
             predicted = find_earlier_site(row.cells[better], row.cells[worse])

@@ -11,8 +11,8 @@ from typing import TypeVar
 
 import numpy as np
 
+from k2scale.findings.cost import MemoryLaw, fit_memory
 from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
-from k2scale.limits.memory_law import MemoryLaw, fit_memory
 from k2scale.records import Outcome, Probe
 from k2scale.report import words
 from k2scale.report.cells import Cell

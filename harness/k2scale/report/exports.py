@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from k2scale.frames import COLUMNS
 from k2scale.records import Probe, Site
 from k2scale.report.bugs import Bug
 from k2scale.report.capacity import MEMORIES, Capacity
@@ -18,7 +19,6 @@ from k2scale.report.curves import Curve
 from k2scale.report.findings import gather_findings
 from k2scale.report.page import Contents
 from k2scale.report.survey import Column, Row, Survey
-from k2scale.store.columns import COLUMNS
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _MOST_PLAIN_PROBES = 20_000

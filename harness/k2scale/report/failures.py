@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from k2scale.probe.experiment import command_line
 from k2scale.records import Outcome, Phase, Probe
 from k2scale.report import words
 from k2scale.report.cells import Cell, Wall
 from k2scale.report.curves import spread
 from k2scale.report.survey import Column, Row
-from k2scale.runner.experiment import command_line
 
 _WALLS_PER_CELL = 6
 _MOST_COMMANDS = 12

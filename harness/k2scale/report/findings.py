@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
-from k2scale.limits.summary import describe_failure
+from k2scale.findings.wording import describe_failure
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.bugs import Bug

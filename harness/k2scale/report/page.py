@@ -12,7 +12,7 @@ import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
-from k2scale.limits.summary import describe_failure
+from k2scale.findings.wording import describe_failure
 from k2scale.records import Site
 from k2scale.report import words
 from k2scale.report.bugs import Bug, find_bugs

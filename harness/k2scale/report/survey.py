@@ -10,7 +10,8 @@ from operator import attrgetter
 from typing import Any
 
 from k2scale.chronology import build_order
-from k2scale.limits.standing import gather
+from k2scale.findings.standing import gather
+from k2scale.probe.catalog import builtin_workloads
 from k2scale.records import (
     Bisection,
     BuildInfo,
@@ -25,7 +26,6 @@ from k2scale.records import (
 )
 from k2scale.report import words
 from k2scale.report.cells import Cell
-from k2scale.runner.catalog import builtin_workloads
 
 _LABEL_LENGTH = 100
 _VERSION_LENGTH = 48

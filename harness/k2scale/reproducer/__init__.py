@@ -7,13 +7,14 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from k2scale.limits.summary import describe_failure, describe_onset
-from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Site, Trace, limiting
+from k2scale.findings.margins import surely_past
+from k2scale.findings.sites import limiting
+from k2scale.findings.wording import describe_failure, describe_onset
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober, Stage
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Site, Trace
 from k2scale.reproducer.whole import copy_whole
-from k2scale.runner.catalog import find_workload
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober, Stage
-from k2scale.tracing.fits import surely_past
 from k2scale.units import MAX_SIZE
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from importlib.util import decode_source
 from pathlib import Path
 
-from k2scale.runner.catalog import PACKAGE_FOLDER
+from k2scale.probe.catalog import PACKAGE_FOLDER
 
 _UNPACK = '''
 def _unpack(files):

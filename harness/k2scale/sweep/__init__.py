@@ -10,9 +10,9 @@ from typing import Generic, Protocol, TypeVar
 
 from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
-from k2scale.runner.catalog import find_workload, is_shipped
-from k2scale.runner.experiment import Build, Experiment
-from k2scale.runner.prober import Prober
+from k2scale.probe.catalog import find_workload, is_shipped
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
 
 R = TypeVar("R")
 

@@ -10,9 +10,9 @@ from pathlib import Path
 from typing import Generic
 
 from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.probe.machine import await_job_end
 from k2scale.progress import Progress
 from k2scale.records import Probe
-from k2scale.runner.machine import await_job_end
 from k2scale.sweep import Failed, Finished, R, Task
 
 
@@ -38,7 +38,7 @@ def portable(task: Task[R]) -> Task[R]:
 
 def run_journaled(task: Task[R], path: Path) -> None:
     # The sweep has already warned of torn records, and each search would do so again.
-    logging.getLogger("k2scale.store").setLevel(logging.ERROR)
+    logging.getLogger("k2scale.records.store").setLevel(logging.ERROR)
     writer = _Writer(path)
     try:
         result = task.search(task.build, replace(task.experiment, progress=writer))

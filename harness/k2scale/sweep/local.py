@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any, Generic
 
 from k2scale.errors import UnavailableError
-from k2scale.runner.experiment import Experiment
-from k2scale.runner.machine import available_memory
-from k2scale.runner.sampling import sample_below
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.machine import available_memory
+from k2scale.probe.sampling import sample_below
 from k2scale.sweep import Failed, Finished, Pool, R, Run, Task
 from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.units import MIB, format_bytes

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, own_errors
-from k2scale.runner.experiment import Build, Experiment
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.sweep import Failed, Finished, Pool, R, run_sweep
 from k2scale.sweep.local import local_pool
 from k2scale.sweep.slurm.request import Request

@@ -1,4 +1,4 @@
-"""Runs of a workload under the tool of tracing/tool, as their own process sees them."""
+"""Runs of a workload under the tool of predict/tool, as their own process sees them."""
 
 from __future__ import annotations
 

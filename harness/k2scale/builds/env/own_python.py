@@ -22,9 +22,9 @@ from k2scale.builds.cache import recall, remember, stamp
 from k2scale.builds.env import installed
 from k2scale.builds.process import ISOLATED
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.probe.experiment import Build
 from k2scale.records import BuildInfo
-from k2scale.runner.experiment import Build
-from k2scale.store.codec import digest
+from k2scale.records.codec import digest
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution

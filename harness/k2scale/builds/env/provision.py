@@ -31,10 +31,10 @@ from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, sha256_of
 from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_logged, search_path
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.records import BuildInfo, Revision
-from k2scale.runner.experiment import Build
-from k2scale.store.codec import digest
+from k2scale.records.codec import digest
 
 
 @dataclass(frozen=True)

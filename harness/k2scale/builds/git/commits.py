@@ -30,9 +30,9 @@ from k2scale.builds.process import ISOLATED, WRITE_BYTECODE, CommandError, run_l
 from k2scale.builds.requirements import needs_of, parse_requirement
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.records import Revision
-from k2scale.runner.experiment import Build
 
 _STANDARD_BUILD = "{python} -m pip wheel . --no-deps --verbose -w {wheel_dir}"
 _NOTE_SECONDS = 60

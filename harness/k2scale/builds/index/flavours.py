@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from packaging.version import InvalidVersion, Version
 
 from k2scale.errors import UnavailableError
-from k2scale.runner.machine import find_gpu
+from k2scale.probe.machine import find_gpu
 from k2scale.worker.nvidia import DriverError, newest_cuda
 
 _LOCAL_VERSION = re.compile(r"([a-z]+)(\d+(?:\.\d+)*)?\.torch(\d.*)")

@@ -25,9 +25,9 @@ from k2scale.builds.requirements import is_pinned, needs_of, parse_requirement
 from k2scale.builds.sources import Sources
 from k2scale.chronology import build_order, nightly_date
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, unknown
+from k2scale.probe.experiment import Build, release_flags
 from k2scale.progress import Progress
 from k2scale.records import Revision
-from k2scale.runner.experiment import Build, release_flags
 
 _OWN_INSTALLATION = "To run on an installation of your own, give its interpreter as --python."
 _log = logging.getLogger(__name__)

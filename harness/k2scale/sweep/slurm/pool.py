@@ -22,10 +22,10 @@ import submitit
 from submitit.core.utils import FailedJobError, FailedSubmissionError
 
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.probe.experiment import Experiment
 from k2scale.records import Conditions, Probe, Record, now
-from k2scale.runner.experiment import Experiment
-from k2scale.store import R as Stored
-from k2scale.store import Store
+from k2scale.records.store import R as Stored
+from k2scale.records.store import Store
 from k2scale.sweep import Failed, Finished, R, Run, Task
 from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.sweep.slurm import commands

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.errors import BadInputError
-from k2scale.runner.experiment import Experiment, default_memory
+from k2scale.probe.experiment import Experiment, default_memory
 from k2scale.sweep.slurm.commands import Partition, find_partition, parse_minutes, require_slurm
 from k2scale.units import GIB, MIB
 

@@ -1,0 +1,1 @@
+"""What is on record about k2. No measuring command may read it."""

@@ -1,0 +1,1 @@
+"""`check`: whether an HLG will build, before it is built."""

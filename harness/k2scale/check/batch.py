@@ -1,0 +1,63 @@
+"""The largest batch of MMI training, which copies a graph and intersects it with each utterance."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from k2scale.atlas.known import INT32, Ceiling, Summary
+from k2scale.formulas import largest_below
+from k2scale.graphs.count import Size
+from k2scale.graphs.tiling import DECODING_TILE
+from k2scale.records import Basis
+
+FRAMES = 250
+"""Of each utterance: ten seconds, after the usual subsampling."""
+
+
+@dataclass(frozen=True)
+class Batch:
+    by_overflow: int
+    """The most utterances of `frames` frames that pass both index_fsa and intersect_dense."""
+    ceiling: Ceiling
+    by_memory: int | None
+    """Predicted, for the copies alone."""
+    by_index_fsa: int
+    """The most copies that index_fsa can make, whatever is done with them."""
+    frames: int = FRAMES
+
+
+def largest_batch(
+    graph: Size, tokens: int, free_bytes: int, summary: Summary, version: str | None
+) -> Batch:
+    axes = {"batch": 1, "states": graph.states, "arcs": graph.arcs}
+    copies = _largest("index-fsa", axes, summary, version)
+    # That workload's `arcs` are those beyond the ones that come with its states.
+    further = graph.arcs - len(DECODING_TILE) * (graph.states - 2)
+    axes = {**axes, "arcs": further, "frames": FRAMES, "tokens": tokens}
+    dense = _largest("intersect-dense", axes, summary, version)
+    by_arcs = INT32.count // max(1, graph.arcs), INT32
+    copies = min(filter(None, (copies, by_arcs)), key=lambda each: each[0])
+    most, ceiling = min(filter(None, (copies, dense)), key=lambda each: each[0])
+    by_memory = None
+    if costs := summary.costs_of("index-fsa", version):
+        cost = min(costs, key=lambda each: (len(each.options), -each.largest_arcs))
+        copy_bytes = max(1, graph.arcs * cost.bytes_per_arc.typical)
+        by_memory = min(most, int(max(0, free_bytes) / copy_bytes))
+    return Batch(most, ceiling, by_memory, copies[0])
+
+
+def _largest(
+    workload: str, axes: Mapping[str, int], summary: Summary, version: str | None
+) -> tuple[int, Ceiling] | None:
+    """An estimate follows the workload's own scores, and so says nothing of a user's graph."""
+    own = [each for each in summary.bounds if each.workload == workload and not each.options]
+    found = []
+    for known in summary.of_nearest(own, version):
+        bound = known.bound
+        is_usable = bound.exact and set(bound.axes) <= set(axes)
+        most = largest_below(bound.value, bound.limit, axes, "batch", 1) if is_usable else None
+        if most is not None:
+            source = f"{bound.function} needs {bound.formula} on k2 {known.version}"
+            found.append((most, Ceiling(bound.limit - 1, Basis.PREDICTED, source)))
+    return min(found, key=lambda each: each[0], default=None)

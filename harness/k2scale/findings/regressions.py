@@ -1,0 +1,299 @@
+"""Is build B worse than A? The one rule, for every command, the report and the atlas.
+
+It looks at whole ranges of sizes: a new onset, a window that grew and a change of outcome all
+count. What got better is what it finds with the two builds swapped.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Collection
+
+from k2scale.findings.change import Change, Kind
+from k2scale.findings.standing import Standing, StandingOnset
+from k2scale.findings.wording import describe_failure, describe_sizes
+from k2scale.growth import MEMORY_NOISE
+from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site, Verdict
+from k2scale.symbols import short_name
+from k2scale.units import MIB
+
+Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
+"""Runs a size on the old build, and on the new one."""
+
+# A loop's last index can lag its bound by a few elements. An estimate is far looser.
+EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.25
+# A crash loses the process and says nothing. A wrong result is not even noticed.
+_SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
+
+
+def find_regressions(old: Standing, new: Standing, probing: Probing | None = None) -> list[Change]:
+    """One for each onset of `new` that makes it worse somewhere, the gravest outcome first.
+
+    With `probing`, both builds are run wherever the records suspect a regression or cannot tell.
+    """
+    found = [_judge(old, new, onset, probing) for onset in new.onsets]
+    return sorted(
+        filter(None, found), key=lambda each: (-_severity(each.outcome), each.is_of_budget)
+    )
+
+
+def find_earlier_site(
+    old: Standing, new: Standing, accepted: Collection[str] = ()
+) -> Change | None:
+    """The first predicted overflow of `new`, if it comes sooner than that of `old`.
+
+    Only a build's first failure limits its users, so the sites behind it may move freely. Sites are
+    matched by size and not by name, so a renamed or inlined function changes nothing. A harmless
+    site does not count, nor an `accepted` function's, nor one at or behind a measured failure.
+    """
+    old, new = old.traced_like(new), new.traced_like(old)
+    if not (old.traced and new.traced):
+        return None
+    before, after = _comparable_sites(old, new, accepted), _comparable_sites(new, old, accepted)
+    later = next(iter(before), None)
+    if not after or (later and not _is_sooner(after[0], later)):
+        return None
+    size = predicted_size(after[0])
+    faults = (o for o in (*old.onsets, *new.onsets) if o.search and not o.outcome.is_wall)
+    measured = (o for o in faults if o.measured and not is_accepted(o.onset.function, accepted))
+    if any(o.size <= size <= (o.onset.until or size) for o in measured):
+        return None
+    workload = new.conditions.workload
+    return Change(
+        workload.label,
+        workload.unit,
+        size,
+        Kind.PREDICTED_LIMIT,
+        describe_site(later, workload.unit),
+        describe_site(after[0], workload.unit),
+        Outcome.OVERFLOW,
+        after[0].function,
+        onset=_predicted_onset(after[0]),
+        counterpart=_predicted_onset(later) if later else None,
+    )
+
+
+def describe_site(site: Site | None, unit: str) -> str:
+    if site is None:
+        return "no overflow predicted"
+    where = f"{'about ' * (not site.exact)}{predicted_size(site):,} {unit}"
+    harm = f", {describe_failure(site)}" if site.failed_rehearsal and not site.failed_at else ""
+    return f"overflow at {where} ({site.verdict}: {site.law}{harm})"
+
+
+def is_accepted(function: str | None, accepted: Collection[str]) -> bool:
+    """A function may be named without its namespace, or without its template arguments."""
+    spellings = (f"::{function}", f"::{short_name(function)}") if function else ()
+    return any(each.endswith(f"::{name}") for each in spellings for name in accepted)
+
+
+def first_new_size(old: Standing, new: Standing) -> int | None:
+    """Where `new` first has a site and `old` has none. Sites below it may be hiding it."""
+    fresh = (site for site in new.limiting if not any(_is_same(site, o) for o in old.sites))
+    return next(map(predicted_size, fresh), None) if old.traced else None
+
+
+def predicted_size(site: Site) -> int:
+    return site.fails_from or site.size
+
+
+def describe_other_changes(old: BuildInfo, new: BuildInfo) -> str:
+    """A sentence on what differs besides the library itself; empty if nothing does."""
+    versions = {"torch": (old.torch, new.torch), "Python": (old.python, new.python)}
+    changed = [
+        f"{name} changed from {a} to {b}" for name, (a, b) in versions.items() if a and b and a != b
+    ]
+    return f"Besides {new.package}, {' and '.join(changed)}." if changed else ""
+
+
+def is_worse(was: Outcome, now: Outcome) -> bool:
+    """At one size. A budget that ran out hides what the library would have done."""
+    return not was.is_wall and _severity(now) > _severity(was)
+
+
+def has_verdict(other: Standing, onset: StandingOnset) -> bool:
+    """Whether a build's records say that it has, or is free of, another build's onset."""
+    if onset.outcome.is_wall or not onset.measured:
+        return bool(_alike(other, onset)) or other.largest_pass(onset) >= onset.onset.beyond_noise()
+    outcome = other.outcome_at(onset.size)
+    return outcome is not None and not outcome.is_wall
+
+
+def _severity(outcome: Outcome | None) -> int:
+    return _SEVERITY.get(outcome or Outcome.OK, 1)
+
+
+def _comparable_sites(own: Standing, other: Standing, accepted: Collection[str]) -> list[Site]:
+    """Those of one build's limiting sites that can tell it from another."""
+
+    def tells(site: Site) -> bool:
+        twins = [each for each in other.sites if _is_same(site, each)]
+        if is_accepted(site.function, accepted):
+            return False
+        if site.failed_at:
+            return True
+        # Probes that cleared the same site went further on the other build than on this one.
+        if any(each.passed and each.function == site.function for each in twins):
+            return False
+        if site.failed_rehearsal or any(_speaks_for(each, site) for each in twins):
+            return True
+        # It may be harmless, so it must hide nothing. An unrehearsed estimate may be mere noise.
+        is_steady = site.exact or site.rehearsal or site.function in functions
+        return bool(is_steady) and not any(each.fails_from for each in twins)
+
+    functions = {site.function for site in other.limiting}
+    return list(filter(tells, own.limiting))
+
+
+def _speaks_for(tested: Site, site: Site) -> bool:
+    """Whether another build's site has shown the harm of one that was not put to the test."""
+    return (
+        not site.rehearsal
+        and tested.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
+        and short_name(tested.function) == short_name(site.function)
+        and not _is_sooner(site, tested)
+    )
+
+
+def _predicted_onset(site: Site) -> Onset:
+    basis = Basis.MEASURED if site.failed_at else Basis.PREDICTED
+    return Onset(Outcome.OVERFLOW, predicted_size(site), basis, function=site.function)
+
+
+def _margin(one: Site, other: Site) -> float:
+    return EXACT_MARGIN if one.exact and other.exact else _ESTIMATE_MARGIN
+
+
+def _is_same(one: Site, other: Site) -> bool:
+    return 1 / _margin(one, other) <= one.size / other.size <= _margin(one, other)
+
+
+def _is_sooner(site: Site, other: Site) -> bool:
+    return predicted_size(site) * _margin(site, other) < predicted_size(other)
+
+
+def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:
+    """The size that the old build must pass to be surely better than `onset`.
+
+    A memory wall also moves with what the process holds before it does any work. A few MiB of
+    that are noise, and with another torch or Python none of it is the library's doing.
+    """
+    sure = onset.onset.beyond_noise()
+    on_host = onset.outcome is Outcome.OOM and onset.conditions.device == "cpu"
+    if not (on_host and old.idle_bytes and new.idle_bytes):
+        return sure
+    excused = max(0, new.idle_bytes - old.idle_bytes)
+    if not describe_other_changes(old.conditions.build, new.conditions.build):
+        excused = min(excused, MEMORY_NOISE)
+    room = max(onset.conditions.limits.memory_bytes - new.idle_bytes, MIB)
+    return math.ceil(sure * (1 + excused / room))
+
+
+def _judge(
+    old: Standing, new: Standing, onset: StandingOnset, probing: Probing | None
+) -> Change | None:
+    def counts(was: Outcome, now: Outcome, size: int) -> bool:
+        hidden = was.is_wall and now is onset.outcome and not now.is_wall
+        return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
+
+    first = _sure_size(old, new, onset)
+    for size in _telling_sizes(old, new, onset, first):
+        was, now = _recorded(old, onset, size), onset.outcome
+        unchecked = any((each.unchecked_from or math.inf) <= size for each in old.searches)
+        unknown = was is None and size == first
+        if probing and onset.measured and (unknown or (was and counts(was, now, size))):
+            probe = probing[0](size)
+            was, unchecked = probe.outcome, probe.unchecked
+            # A search that fails at its first size does not record how.
+            if counts(was, now, size):
+                now = probing[1](size).outcome
+        # A result that was not checked may have been just as wrong.
+        if was and counts(was, now, size) and not (unchecked and now is Outcome.WRONG):
+            passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
+            moved = _counterpart(old, new, onset, size) if size == first or was.is_wall else None
+            start = onset.size if onset.outcome.is_wall else size
+            return _limit_change(onset, start, was, now, passed, moved)
+    return None
+
+
+def _limit_change(
+    own: StandingOnset, size: int, was: Outcome, now: Outcome, passed: int, moved: Onset | None
+) -> Change:
+    workload, onset = own.conditions.workload, own.onset
+
+    def describe(each: Onset, outcome: Outcome) -> str:
+        return f"{outcome} {describe_sizes(each)} {workload.unit} ({each.basis})"
+
+    before = f"passes {passed:,}" if was is Outcome.OK else f"{was} at {size:,}"
+    return Change(
+        workload.label,
+        workload.unit,
+        size,
+        before=describe(moved, moved.outcome) if moved else f"{before} {workload.unit}",
+        after=describe(onset, now) + f", and still at {size:,}" * (size > onset.size),
+        outcome=now,
+        function=onset.function,
+        onset=onset,
+        counterpart=moved,
+        was=was,
+        passed=passed,
+    )
+
+
+def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset, first: int) -> list[int]:
+    """Where the onset's range begins, and wherever the old build changes within that range."""
+    if onset.onset.basis is Basis.PREDICTED:
+        return []
+    if onset.outcome.is_wall or not onset.measured:
+        return [first]
+    last = new.last_size(onset)
+    changes = {first, *old.passes, *(each.size for each in old.onsets)}
+    return sorted(size for size in changes if first <= size <= last)
+
+
+def _recorded(old: Standing, onset: StandingOnset, size: int) -> Outcome | None:
+    """The old build's outcome at `size`, as far as it can be held against `onset`."""
+    if onset.outcome.is_wall and old.largest_pass(onset) >= size:
+        return Outcome.OK
+    outcome = old.outcome_at(size)
+    if outcome is None and onset.outcome.is_wall and any(o.size < size for o in _alike(old, onset)):
+        return onset.outcome
+    if outcome is None and not onset.measured:
+        return next((each.outcome for each in old.onsets if each.outcome.is_wall), None)
+    if outcome is not Outcome.OK or (old.passes_within(size, size) and not onset.outcome.is_wall):
+        return outcome
+    # That pass was under another budget, or is only implied: a search can step over a window
+    # that a lone probe fell into.
+    return outcome if onset.search and not onset.outcome.is_wall else None
+
+
+def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size: int) -> bool:
+    """A build that merely needs less memory uncovers a failure too.
+
+    So either the old build failed that way only later, or the wall has not moved.
+    """
+    if not onset.measured:
+        derived = [each.size for each in _alike(old, onset) if not each.measured]
+        return bool(derived) and min(each.size for each in _alike(old, onset)) > size
+    if alike := _alike(old, onset):
+        return not any(each.size <= size <= (each.onset.until or size) for each in alike)
+    return any(
+        new.largest_pass(wall) < wall.onset.beyond_noise() < size
+        and old.largest_pass(wall) < same.onset.beyond_noise()
+        for wall in old.onsets
+        # A larger budget uncovers a failure as well.
+        if wall.outcome.is_wall and wall.conditions.limits == onset.conditions.limits
+        for same in _alike(new, wall)
+    )
+
+
+def _counterpart(old: Standing, new: Standing, onset: StandingOnset, size: int) -> Onset | None:
+    """The old build's next onset of this kind, unless the new build still has that one too."""
+    kept = {each.size for each in _alike(new, onset)}
+    later = next((each for each in _alike(old, onset) if each.size > size), None)
+    return later.onset if later and later.size not in kept else None
+
+
+def _alike(standing: Standing, onset: StandingOnset) -> list[StandingOnset]:
+    kind = onset.outcome, onset.allowance
+    return [each for each in standing.onsets if (each.outcome, each.allowance) == kind]

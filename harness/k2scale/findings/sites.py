@@ -1,0 +1,209 @@
+"""What probes say about the sites of a trace. They outrank its rehearsals.
+
+A site is confirmed where a failure begins at one of its bounds. It is cleared at a bound by a pass
+just beyond it, if that was checked.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+from typing import Any, Iterable, Mapping, Sequence
+
+from k2scale.findings.margins import LAG_ELEMENTS, surely_past
+from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace, Verdict
+
+# An estimate is tested this far above its bound. It explains an onset from three times as far.
+_ESTIMATE_ERROR, _ESTIMATE_REACH = 0.05, 3
+# The instructions of one site may trail its first by some elements, as a loop's index does.
+_LAG_SHARE = 1000
+_FEWEST_LAGGING = 2
+# Where a value that grows as the square has not yet wrapped a second time.
+_SURELY_WRAPPED = 1.4
+# Sites that lie close are cleared by one probe, on a ladder with such steps.
+_RUNG = 1.05
+
+
+_STATUS = {Verdict.CONFIRMED: SiteStatus.CONFIRMED, Verdict.HARMLESS: SiteStatus.REFUTED}
+
+
+def judge(site: Site, **facts: Any) -> Site:
+    """The site with these facts replaced, and with the verdict that follows."""
+    site = replace(site, **facts)
+    verdict = _verdict(site)
+    fails_from = None if verdict is Verdict.HARMLESS else site.failed_at or site.open_bounds[0]
+    status = _STATUS.get(verdict, SiteStatus.PREDICTED)
+    return replace(site, verdict=verdict, fails_from=fails_from, status=status)
+
+
+def _verdict(site: Site) -> Verdict:
+    """A probe outranks a rehearsal."""
+    rehearsal = site.rehearsal
+    if site.failed_at:
+        return Verdict.CONFIRMED
+    if not site.open_bounds or (site.guard and site.guard.held):
+        return Verdict.HARMLESS
+    if rehearsal and rehearsal.outcome is Outcome.OK:
+        return Verdict.HARMLESS if rehearsal.checked else Verdict.UNDECIDED
+    return Verdict.REHEARSED if rehearsal and not site.guard else Verdict.UNDECIDED
+
+
+def limiting(sites: Iterable[Site]) -> list[Site]:
+    """The sites that are not harmless, the first to fail first. Of equals, the surest leads."""
+    left = [site for site in map(judge, sites) if site.fails_from]
+    return sorted(left, key=lambda site: (site.fails_from, list(Verdict).index(site.verdict)))
+
+
+def best_trace(traces: Sequence[Trace]) -> Trace | None:
+    """Of one subject's traces, oldest first, the newest good one of the newest method."""
+    good = (trace for trace in reversed(traces) if trace.outcome is Outcome.OK)
+    return max(good, key=lambda trace: trace.method, default=None)
+
+
+def slack(site: Site, bound: int) -> int:
+    """How far from one of its bounds a site's failure may begin."""
+    if site.exact:
+        return max(_FEWEST_LAGGING, min(LAG_ELEMENTS, bound // _LAG_SHARE))
+    return math.ceil(bound * _ESTIMATE_ERROR)
+
+
+def refuting_sizes(site: Site, bound: int) -> range:
+    """Where a pass shows that the site does no harm at `bound`. Further up it may wrap back."""
+    first = bound + slack(site, bound)
+    end = next((each for each in site.bounds if each > first), int(bound * _SURELY_WRAPPED))
+    return range(first, max(end, first + 1))
+
+
+def testing_sizes(site: Site) -> list[int]:
+    """The probes that confirm or clear a site, in order, up to the first that fails."""
+    sizes = [surely_past(site.guard.size, site.exact)] if site.guard else []
+    sizes += site.open_bounds[:1] * site.exact
+    for clearing in (refuting_sizes(site, bound) for bound in site.open_bounds):
+        rung = math.ceil(_RUNG ** math.ceil(math.log(clearing.start, _RUNG)))
+        sizes.append(rung if rung in clearing else clearing.start)
+    return sizes
+
+
+def sites_at(size: int, sites: Iterable[Site], output: str = "") -> list[Site]:
+    """The sites that best explain an onset at `size`. The failure's `output` breaks a tie."""
+    near = [
+        (suspicion, site)
+        for site in sites
+        for bound in site.bounds
+        if (suspicion := _suspicion(site, bound, size))
+    ]
+    best = min((suspicion for suspicion, _ in near), default=None)
+    tied = [site for suspicion, site in near if suspicion == best]
+    if len({site.function for site in tied}) > 1 and not tied[0].failed_rehearsal:
+        # One count passes through many functions, and the first of them may have only an estimate.
+        innermost = min((site for _, site in near), key=lambda site: _depth(site, output))
+        if _depth(innermost, output) < min(_depth(site, output) for site in tied):
+            tied.append(innermost)
+    return sorted(tied, key=lambda site: (_depth(site, output), abs(size - site.size)))
+
+
+def _depth(site: Site, output: str) -> float:
+    """Where the output first names its function. A stack begins with the innermost."""
+    named = re.search(rf"{re.escape(site.function)}(?!\w)", output)
+    return named.start() if named else math.inf
+
+
+def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
+    """The lower, the better the site explains the onset. None if it does not."""
+    rehearsed = judge(site, failed_at=None, passed=[])
+    unexpected = rehearsed.verdict is Verdict.HARMLESS or bound not in rehearsed.open_bounds
+    reach = slack(site, bound) * (1 if site.exact else _ESTIMATE_REACH)
+    if abs(size - bound) > reach or (unexpected and not site.exact):
+        return None
+    return unexpected, not site.exact, not site.failed_rehearsal, abs(size - bound)
+
+
+def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
+    """Only `Standing` calls this. `probes` are of the same build and workload, oldest first."""
+    newest = _newest_by_size(probes)
+    passes = [n for n, probe in newest.items() if probe.outcome is Outcome.OK and probe.checked]
+    failures = [
+        probe
+        for _, probe in sorted(newest.items())
+        if probe.outcome is not Outcome.OK and not probe.outcome.is_wall
+    ]
+    onsets = [
+        (probe, _blamed(probe, sites, [p for p in failures if _is_unbroken(p, probe, passes)]))
+        for probe in failures
+        if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
+    ]
+
+    def with_probes(site: Site) -> Site:
+        guard = site.guard
+        if guard and (guard.held or any(map(guard.refused, failures))):
+            return judge(site, guard=replace(guard, held=True), failed_at=None, passed=[])
+        if first := next((probe for probe, blamed in onsets if site in blamed), None):
+            return judge(site, failed_at=first.size, failed_with=first.outcome, passed=[])
+        passed = [
+            bound for bound in site.bounds if any(n in refuting_sizes(site, bound) for n in passes)
+        ]
+        return judge(site, failed_at=None, passed=passed)
+
+    return [with_probes(site) for site in sites]
+
+
+def _is_unbroken(earlier: Probe, later: Probe, passes: Sequence[int]) -> bool:
+    return earlier.size < later.size and not any(earlier.size < n < later.size for n in passes)
+
+
+def _blamed(onset: Probe, sites: Sequence[Site], earlier: Sequence[Probe]) -> list[Site]:
+    """Behind `earlier` failures a value may wrap once more, so a like size alone proves nothing."""
+    output, before = onset.evidence.output, "\n".join(each.evidence.output for each in earlier)
+    return [
+        site
+        for site in sites_at(onset.size, sites, output)
+        if not earlier
+        or site.failed_rehearsal
+        or _depth(site, output) < _depth(site, before) == math.inf
+    ]
+
+
+def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:
+    """Where an exact law must fail, and the confirmed site of this build that says so.
+
+    Workloads may share a helper and use its result differently, so its own rehearsal must fail too.
+    """
+    confirmed = [each for each in confirmed if each.failed_at]
+    if site.failed_at and site in confirmed:  # under another budget
+        return site.failed_at, site
+    if not site.exact or site.verdict is not Verdict.REHEARSED:
+        return None
+    for other in confirmed:
+        # Where several functions overflow at one size, it is not known which of them did the harm.
+        alone = all(
+            each.function == other.function
+            for each in confirmed
+            if each.failed_at == other.failed_at
+        )
+        if other.exact and alone and _same_code(site, other):
+            size = {other.size: site.size, other.other_size: site.other_size}.get(other.failed_at)
+            if size and size in site.open_bounds:
+                return size, other
+    return None
+
+
+def lingering_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) -> Site | None:
+    """For an onset that no site marks: the one value that has wrapped once, and harms elsewhere."""
+    wrapped = [
+        site
+        for site in sites
+        if site.size < size < 2 * site.size and any(_same_code(site, each) for each in confirmed)
+    ]
+    return wrapped[0] if len(wrapped) == 1 else None
+
+
+def _same_code(one: Site, other: Site) -> bool:
+    rebuilt = len({one.library_digest, other.library_digest} - {None}) > 1
+    return not rebuilt and not set(one.places).isdisjoint(other.places)
+
+
+def _newest_by_size(probes: Iterable[Probe]) -> Mapping[int, Probe]:
+    """A wall says nothing of the library, so it never replaces another outcome."""
+    ran = (probe for probe in probes if probe.operation_ran)
+    return {p.size: p for p in sorted(ran, key=lambda probe: not probe.outcome.is_wall)}

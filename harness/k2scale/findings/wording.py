@@ -1,0 +1,59 @@
+"""Failures in words, the same in every command."""
+
+from __future__ import annotations
+
+import re
+
+from k2scale.records import Evidence, Onset, Outcome, Site, Verdict
+
+_FAILED_CHECK = re.compile(r"Check failed:? (.+?)(?:\(\s*\S+ vs\.|$)")
+_SILENT_FAILURES = {
+    Outcome.WRONG: "a silently wrong result",
+    Outcome.OOM: "it asks for far too much memory",
+    Outcome.TIMEOUT: "it hangs",
+}
+
+
+def describe_onset(onset: Onset) -> str:
+    place = f" in {onset.function}" if onset.function else ""
+    return f"{onset.outcome} {describe_sizes(onset)}{place} ({onset.basis})"
+
+
+def describe_sizes(onset: Onset) -> str:
+    exact = onset.below in (None, onset.size - 1)
+    start = f"at {onset.size:,}" if exact else f"between {onset.below:,} and {onset.size:,}"
+    return f"{start}, until {onset.until:,}" if onset.until else start
+
+
+def describe_prediction(site: Site) -> str:
+    return f"at {'' if site.exact else 'about '}{site.fails_from:,}"
+
+
+def describe_failure(site: Site) -> str:
+    """What happens at a site, as far as a probe or its rehearsal showed."""
+    rehearsal = site.failed_rehearsal
+    if site.guard and site.guard.held:
+        return f"none, as inputs are refused from {site.guard.size:,}"
+    if site.verdict is Verdict.HARMLESS:
+        return "none"
+    if site.failed_with and not (rehearsal and rehearsal.outcome is site.failed_with):
+        return _SILENT_FAILURES.get(site.failed_with, str(site.failed_with))
+    if rehearsal is None:
+        return "not rehearsed" if site.rehearsal is None else "unknown, as no check saw the result"
+    return describe_ending(rehearsal.outcome, rehearsal.evidence, rehearsal.signal)
+
+
+def describe_ending(outcome: Outcome, evidence: Evidence, signal: str | None) -> str:
+    """A check comes without its numbers, as a rehearsal's are those of a small run."""
+    if check := _FAILED_CHECK.search(evidence.line or ""):
+        return f"Check failed: {check[1].strip()}"
+    if signal and not outcome.is_wall:
+        return signal
+    return _SILENT_FAILURES.get(outcome) or evidence.line or "an early exit"
+
+
+def describe_doubt(site: Site) -> str:
+    """Empty unless a branch may keep the operation away from the site."""
+    if not site.guard or site.verdict is not Verdict.UNDECIDED:
+        return ""
+    return f"A branch in {site.guard.function} turns at {site.guard.size:,}, and may prevent it."

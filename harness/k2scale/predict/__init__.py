@@ -1,0 +1,151 @@
+"""Predict overflows from runs at small sizes, and rehearse them (docs/trace.md).
+
+An integer that overflows at a large size already grows at a small one. So the range of each narrow
+value is kept (tool/) over a few sizes (survey.py), and fitted (fits.py). Each that will leave its
+range is then made to look wrapped in a small run (rehearsals.py).
+"""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.util
+import sys
+from functools import partial
+from typing import Generator, Iterator, Sequence
+
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, own_errors
+from k2scale.findings.sites import best_trace
+from k2scale.predict.libraries import library_patterns, may_run_compiled_code
+from k2scale.predict.process import TracedProcess
+from k2scale.predict.runs import METHOD, reusable, run_trace
+from k2scale.predict.sites import share_of_range
+from k2scale.predict.twin import has_room_for_twin, in_background, unseen
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.transcript import anonymize
+from k2scale.progress import Progress
+from k2scale.records import Outcome, Trace
+
+__all__ = ["each_trace", "open_tracer", "share_of_range", "stored_trace", "try_tracing"]
+
+
+def open_tracer(
+    build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
+) -> TracedProcess:
+    """One process for all these experiments. A wrong --library raises at once."""
+    workloads = [find_workload(each.workload) for each in experiments]
+    patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
+    progress = experiments[0].progress if experiments else Progress()
+    return TracedProcess(build, partial(_launcher, sorted(patterns), progress), workloads)
+
+
+def each_trace(
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str] = (),
+    process: TracedProcess | None = None,
+) -> Iterator[tuple[Experiment, Trace]]:
+    """Stored traces, and the rest from a traced process. One that is given stays open.
+
+    A workload that cannot be loaded is refused after the others. Raises UnavailableError where
+    there is no tracer.
+    """
+    refusals = []
+    with contextlib.closing(_attempts(build, experiments, libraries, process)) as attempts:
+        for experiment, found in zip(experiments, attempts):
+            if isinstance(found, Trace):
+                yield experiment, found
+            elif isinstance(found, BadInputError):
+                refusals.append(str(found))
+            else:
+                raise found
+    if refusals:
+        raise BadInputError("\n".join(refusals))
+
+
+def try_tracing(
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str] = (),
+    process: TracedProcess | None = None,
+) -> list[Trace | str]:
+    """For each experiment a good trace, or why there is none. Plain Python needs no reason."""
+    workloads = [find_workload(each.workload) for each in experiments]
+    is_wanted = [may_run_compiled_code(build, each, libraries) for each in workloads]
+    wanted = [each for each, keep in zip(experiments, is_wanted) if keep]
+    attempts = iter(list(_attempts(build, wanted, libraries, process)))
+
+    def outcome(found: Trace | K2ScaleError) -> Trace | str:
+        if isinstance(found, Trace):
+            return found if found.outcome is Outcome.OK else found.summary
+        return " ".join(anonymize(str(found), []).split())
+
+    return [outcome(next(attempts)) if keep else "" for keep in is_wanted]
+
+
+def stored_trace(
+    build: Build, experiment: Experiment, libraries: Sequence[str] = ()
+) -> Trace | None:
+    """A stored trace that may be reused, if any. It starts no process."""
+    usable = [
+        each
+        for each in reusable(Trace, build, experiment)
+        if (each.method, each.added_libraries) == (METHOD, sorted(libraries))
+    ]
+    return best_trace(usable) or next(reversed(usable), None)
+
+
+def _attempts(
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str],
+    shared: TracedProcess | None,
+) -> Generator[Trace | K2ScaleError, None, None]:
+    """A wrong --library or store raises at once, as that is the user's to mend."""
+    stored = [stored_trace(build, each, libraries) for each in experiments]
+    missing = [each for each, trace in zip(experiments, stored) if not trace]
+    for store in filter(None, (each.store for each in missing)):
+        store.prepare()
+    made = _make(build, missing, libraries, shared)
+    with contextlib.closing(made):
+        yield from (trace or next(made) for trace in stored)
+
+
+def _make(
+    build: Build,
+    experiments: Sequence[Experiment],
+    libraries: Sequence[str],
+    shared: TracedProcess | None,
+) -> Generator[Trace | K2ScaleError, None, None]:
+    """Where there is room, a twin process works from the other end of the list."""
+
+    def attempt(process: TracedProcess, experiment: Experiment) -> Trace | K2ScaleError:
+        try:
+            with own_errors():
+                return run_trace(process, experiment, libraries)
+        except K2ScaleError as error:
+            return error
+
+    with contextlib.ExitStack() as stack:
+        process = shared or stack.enter_context(open_tracer(build, experiments, libraries))
+        if shared or len(experiments) < 2 or not has_room_for_twin(experiments):
+            yield from (attempt(process, each) for each in experiments)
+            return
+        quiet = unseen(experiments)
+        twin = open_tracer(build, quiet, libraries)
+        tasks = [partial(attempt, twin, each) for each in quiet]
+        for experiment, future in zip(experiments, stack.enter_context(in_background(twin, tasks))):
+            experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
+            yield attempt(process, experiment) if future.cancel() else future.result()
+
+
+def _launcher(patterns: Sequence[str], progress: Progress) -> list[str]:
+    # A bare checkout, or a build's own Python, cannot install valgrind.
+    if not importlib.util.find_spec("rattler"):
+        raise UnavailableError(
+            f"The tracer needs k2scale installed, and {sys.executable} lacks it."
+        )
+    from k2scale.predict.toolchain import tracer_command
+
+    with own_errors():
+        return tracer_command(patterns, progress)

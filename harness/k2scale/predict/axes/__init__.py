@@ -1,0 +1,1 @@
+"""Laws in all the axes of a workload, for `headroom`."""

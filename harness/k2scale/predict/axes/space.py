@@ -1,0 +1,109 @@
+"""The axes of a workload, and its runs at any point of them."""
+
+from __future__ import annotations
+
+import bisect
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from k2scale.errors import BadInputError
+from k2scale.probe.catalog import convert_options
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.prober import Prober
+from k2scale.records import Options
+
+Point = Mapping[str, int]
+
+SIZE = "size"
+# A smaller option, such as the length of a context, is more likely a power than a cap.
+_LEAST_CAP = 64
+
+
+@dataclass(frozen=True)
+class Space:
+    size_name: str
+    """What formulas call the size: the option that it sets, if it sets one."""
+    axes: list[str]
+    """The size comes first."""
+    point: dict[str, int]
+    """The axes, and the other large options. Those vary too, as they may cap an axis."""
+    fixed: Options
+
+    @staticmethod
+    def of(workload: Declaration, options: Options, size: int) -> Space:
+        settings = {**workload.options, **options}
+        axes, whole = _axes(workload, settings), _whole_numbers(workload)
+        size_name, listing = axes[0], list_axes(workload, options)
+        if options.get(size_name, size) != size:
+            raise BadInputError(f"--size sets {size_name}, so drop --set {size_name}. {listing}")
+        for name in axes[1:]:
+            if type(settings[name]) is not int or settings[name] < 0:
+                raise BadInputError(f"{name} must be a whole number from 0 up. {listing}")
+        caps = [name for name in whole if workload.axes is None and settings[name] >= _LEAST_CAP]
+        point = {**{name: settings.get(name, size) for name in (*axes, *caps)}, size_name: size}
+        return Space(size_name, axes, point, {k: v for k, v in options.items() if k not in point})
+
+    def moved(self, axis: str, value: int) -> Space:
+        return Space(self.size_name, self.axes, {**self.point, axis: value}, self.fixed)
+
+    @property
+    def varied(self) -> list[str]:
+        """An axis at 0 often turns a part of the operation off, so it has laws of its own there."""
+        return [name for name, value in self.point.items() if value]
+
+    @property
+    def held(self) -> Options:
+        """The options that its laws hold for."""
+        return {**self.fixed, **{name: 0 for name, value in self.point.items() if not value}}
+
+    def options_at(self, point: Point) -> Options:
+        return {name: value for name, value in point.items() if name != self.size_name}
+
+    def prober_at(self, prober: Prober, point: Point, check: bool = False) -> Prober:
+        return prober.with_options(self.options_at(point), check)
+
+    def find_smallest(self, prober: Prober) -> dict[str, int]:
+        """The least of each that the workload accepts, while the others are as asked."""
+
+        def smallest(name: str) -> int:
+            def is_accepted(value: int) -> bool:
+                return not self.prober_at(prober, {**self.point, name: value}).objection()
+
+            if name == self.size_name or is_accepted(1):
+                return prober.smallest if name == self.size_name else 1
+            return bisect.bisect_left(range(self.point[name]), True, lo=1, key=is_accepted)
+
+        return {name: smallest(name) for name in self.varied}
+
+
+def check_axes(workload: Declaration, given: Mapping[str, Any]) -> None:
+    """Refuse an unknown option or a bad value before a build is installed."""
+    try:
+        if workload.states_its_options:
+            convert_options(workload, given)
+    except BadInputError as error:
+        raise BadInputError(f"{error}\n{list_axes(workload, {})}") from None
+
+
+def list_axes(workload: Declaration, options: Options) -> str:
+    size_name, *others = _axes(workload, {**workload.options, **options})
+    size = SIZE if size_name == SIZE else f"{SIZE} (which sets {size_name})"
+    return f"The axes of {workload.name} are: {', '.join([size, *others])}."
+
+
+def _whole_numbers(workload: Declaration) -> list[str]:
+    return [name for name, default in workload.options.items() if type(default) is int]
+
+
+def _axes(workload: Declaration, settings: Options) -> list[str]:
+    whole = _whole_numbers(workload)
+    size_name = settings["grow"] if settings.get("grow") in whole else SIZE
+    usual = workload.choices.get("grow", whole) if size_name != SIZE else whole
+    named = usual if workload.axes is None else workload.axes
+    if stray := next((name for name in named if name not in (*whole, SIZE)), None):
+        raise BadInputError(
+            f"AXES in {workload.name} names {stray!r}, which is no option with an integer as its "
+            f"default. Those are: {', '.join(whole) or 'none'}."
+        )
+    return list(dict.fromkeys([size_name, *(name for name in named if name != SIZE)]))

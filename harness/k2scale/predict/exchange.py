@@ -1,0 +1,188 @@
+"""The file through which the tool reports, and takes a rehearsal's script. See tool/tool.h."""
+
+from __future__ import annotations
+
+import functools
+import os
+import struct
+import tempfile
+from dataclasses import dataclass, field
+from enum import IntEnum
+from pathlib import PurePath
+from typing import Iterator, NamedTuple, Sequence
+
+from k2scale.symbols import short_name
+
+_HEAD, _ROW = struct.Struct("3q"), struct.Struct("4q")
+_CODE_FIELDS = 5
+_function_name = functools.lru_cache(maxsize=2**14)(functools.partial(short_name, templates=True))
+
+
+class Use(IntEnum):
+    HELD = 0
+    STORED = 1
+    SIGNED = 2
+    UNSIGNED = 3
+    GUARD = 4
+
+
+class Effect(IntEnum):
+    WITNESS = 0
+    NEGATE = 1
+    ZERO = 2
+    WIDEN = 3
+    TURN = 4
+    LEAVE = 5
+
+
+class Code(NamedTuple):
+    """Where an instruction lies. All is empty for a comparison in Python."""
+
+    path: str
+    offset: str
+    symbol: str
+    file: str
+    line: str
+
+    @property
+    def library(self) -> str:
+        return PurePath(self.path).name
+
+    @property
+    def place(self) -> str:
+        return f"{self.library}+{int(self.offset):#x}"
+
+    @property
+    def scope(self) -> tuple[str, str]:
+        """Equal within one function, and throughout a stripped library."""
+        return self.path, _function_name(self.symbol)
+
+    @property
+    def function(self) -> str:
+        if not self.path:
+            return "Python code"
+        stripped = f"{self.library.partition('.')[0]}+{int(self.offset):#x}"
+        return _function_name(self.symbol) or stripped
+
+    @property
+    def location(self) -> str | None:
+        return f"{PurePath(self.file).name}:{self.line}" if self.file else None
+
+
+class Point(NamedTuple):
+    """One value of one instruction."""
+
+    key: int
+    bits: int
+    use: Use
+    made: bool
+    """The instruction computes the value, and does not merely pass it on."""
+    of_set_up: bool
+    """It is a guard that the set-up ran, such as one that chooses the inputs' type."""
+    code: Code
+
+
+class Report(NamedTuple):
+    blocks: int
+    """The work of the set-up and the run."""
+    ranges: dict[int, tuple[int, ...]]
+    """By key: the lowest value, the highest, and what it was compared with, or 0."""
+    new_points: list[Point]
+    instructions: int
+    """Those of the run alone, in a process that counts them."""
+
+
+class Injection(NamedTuple):
+    """What a rehearsal does to a point's values from `low` to `high`."""
+
+    key: int
+    effect: Effect
+    low: int
+    high: int
+    beyond: int = 0
+    """What a value that turns becomes."""
+    of_set_up: bool = False
+
+
+@dataclass(frozen=True)
+class Script:
+    most_blocks: int
+    injections: Sequence[Injection] = ()
+    on_leaving: Effect = Effect.WITNESS
+    """What is done to an armed value that leaves the traced code."""
+
+    def packed(self) -> bytes:
+        numbers = [self.most_blocks, self.on_leaving, len(self.injections)]
+        numbers += (number for injection in self.injections for number in injection)
+        return struct.pack(f"{len(numbers)}q", *numbers)
+
+
+@dataclass
+class Log:
+    """What came into play in a rehearsal, in that order."""
+
+    stacks: dict[int, list[Code]] = field(default_factory=dict)
+    """For each point that saw a value in its range."""
+    changed: list[int] = field(default_factory=list)
+    twins: dict[int, int] = field(default_factory=dict)
+    """For a comparison that was not turned, a turned one with the same value and limit."""
+    read_as_signed: bool = False
+    overdue: bool = False
+
+
+class Exchange:
+    """It has no name, so nothing is left behind. The tool reaches it through /proc."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115 (`close` does)
+        self._start = 0
+        self.path = f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
+
+    def close(self) -> None:
+        self._file.close()
+
+    def begin(self, script: Script | None) -> None:
+        self._file.seek(0)
+        self._file.truncate()
+        self._start = self._file.write(script.packed()) if script else 0
+
+    def read_report(self) -> Report | None:
+        data = self._answer()
+        if not data:
+            return None
+        blocks, rows, instructions = _HEAD.unpack_from(data)
+        end = _HEAD.size + rows * _ROW.size
+        ranges = {row[0]: row[1:] for row in _ROW.iter_unpack(data[_HEAD.size : end])}
+        points = [
+            Point(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
+            for key, bits, use, made, early, *code in zip(
+                *[_fields(data[end:])] * (5 + _CODE_FIELDS)
+            )
+        ]
+        return Report(blocks, ranges, points, instructions)
+
+    def read_log(self) -> Log:
+        log, fields = Log(), _fields(self._answer())
+        for event in fields:
+            word, key, other_key = event.split()
+            stack = [
+                Code(path, *(next(fields) for _ in range(_CODE_FIELDS - 1)))
+                for path in iter(fields.__next__, "")
+            ]
+            if word == "seen":
+                log.stacks[int(key)] = stack
+            elif word == "changed":
+                log.changed.append(int(key))
+            elif word == "twin":
+                log.twins[int(key)] = int(other_key)
+            log.read_as_signed |= word == "signed"
+            log.overdue |= word == "overdue"
+        return log
+
+    def _answer(self) -> bytes:
+        self._file.seek(self._start)
+        return self._file.readall()
+
+
+def _fields(data: bytes) -> Iterator[str]:
+    return iter(os.fsdecode(data).split("\0")[:-1])

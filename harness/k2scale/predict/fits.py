@@ -1,0 +1,236 @@
+"""From the ranges of traced runs to the values that will overflow, and the branches that turn."""
+
+from __future__ import annotations
+
+import bisect
+import functools
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
+
+from k2scale.findings.margins import LAG_ELEMENTS, surely_past
+from k2scale.growth import first_reaching
+from k2scale.predict.exchange import Point, Use
+from k2scale.predict.ladder import WANTED_SIZES
+from k2scale.predict.laws import Law, estimated_law, exact_laws
+from k2scale.records import Counts
+
+Values = Tuple[Optional[int], ...]
+"""How far a point's value got from 0, at each traced size; None where it did not run."""
+
+_FARTHEST_SIZE = 2**36
+_LOWEST_ADDRESS = 2**26
+"""Valgrind maps nothing of the traced program below this."""
+_SHARED_SIZES = 5
+_LOW, _HIGH, _LIMIT = range(3)
+
+
+@dataclass(frozen=True)
+class TracedRun:
+    size: int
+    counts: Counts
+    blocks: int
+    ranges: Mapping[int, Sequence[int]]
+    """As in a `Report`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Growth:
+    """A point whose value follows a law. That of a falling value gives its distance from 0."""
+
+    point: Point
+    law: Law
+    falls: bool
+    signed_size: int
+    unsigned_size: int | None
+    """Where it leaves the range of each type."""
+    peaks: Mapping[int, int]
+    """Its value at each traced size at which the law describes it."""
+    own: bool
+    """The law fits it exactly, with no help from other instructions."""
+
+
+@dataclass(frozen=True)
+class Turn:
+    """A comparison of a growing value with a constant, whose answer changes at `size`."""
+
+    point: Point
+    size: int
+    exact: bool
+    limit: int
+    peaks: Mapping[int, int]
+
+    @property
+    def surely_past(self) -> int:
+        return surely_past(self.size, self.exact)
+
+
+class Fitter:
+    def __init__(
+        self,
+        runs: Sequence[TracedRun],
+        points: Mapping[int, Point],
+        counts_at: Callable[[int], Counts],
+    ) -> None:
+        """`runs` are in order of size."""
+        self._runs, self._counts_at = runs, counts_at
+        self._latest = {key: row for run in runs for key, row in run.ranges.items()}
+        self._points = [point for key, point in points.items() if _keeps_running(key, runs)]
+        self._variables: dict[str | None, list[int]] = {None: [run.size for run in runs]}
+        for name in runs[-1].counts:
+            self._variables[name] = [run.counts.get(name, 0) for run in runs]
+        # Most points pass on a value that another has too.
+        self._exact = functools.lru_cache(maxsize=None)(self._find_exact)
+        self._estimate = functools.lru_cache(maxsize=None)(self._find_estimate)
+        self._reaching = functools.lru_cache(maxsize=None)(self._find_size)
+        self._due = functools.lru_cache(maxsize=None)(self._find_due)
+
+    def growths(self) -> list[Growth]:
+        """In the order in which their points first ran."""
+        groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
+        for point in (each for each in self._points if each.use is not Use.GUARD):
+            low = self._latest[point.key][_LOW]
+            for falls in (False, True)[: 1 + (low < -1)]:
+                values = self._values(point, _LOW if falls else _HIGH)
+                if _varies(values):
+                    groups[point.code.scope, point.bits, falls][point] = values
+        found = [
+            growth
+            for (_, bits, falls), group in groups.items()
+            for point, law, own in self._laws(group, 2 ** (bits - 1))
+            if (growth := self._growth(point, group[point], law, falls, own))
+        ]
+        order = {point.key: place for place, point in enumerate(self._points)}
+        return sorted(found, key=lambda each: order[each.point.key])
+
+    def turns(self) -> list[Turn]:
+        """Those with too few traced sizes beyond them for a law, the nearest first."""
+        found, since = [], self._runs[-WANTED_SIZES:][0].size
+        for point in self._points:
+            limit = self._latest[point.key][_LIMIT]
+            can_pass = 0 < limit < (2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62)
+            if not can_pass or _varies(self._values(point, _LIMIT), alone=False):
+                continue
+            values, wrap = self._values(point, _HIGH), 2**62
+            law = _varies(values) and (self._exact(values, wrap) or self._estimate(values, wrap))
+            size = law and self._reaching(law, limit + 1)
+            # Such a turn only chooses between a loop's unrolled body and its tail.
+            if law and size and size > since and max(size, limit) > LAG_ELEMENTS:
+                found.append(Turn(point, size, law.exact, limit, self._peaks(values)))
+        return sorted(found, key=lambda each: each.size)
+
+    def _values(self, point: Point, column: int) -> Values:
+        sign = -1 if column == _LOW else 1
+        rows = (run.ranges.get(point.key) for run in self._runs)
+        return tuple(row and sign * row[column] for row in rows)  # type: ignore[misc]
+
+    def _peaks(self, values: Values) -> dict[int, int]:
+        return {run.size: value for run, value in zip(self._runs, values) if value}
+
+    def _laws(self, group: Mapping[Point, Values], wrap: int) -> Iterator[tuple[Point, Law, bool]]:
+        """Those points of one function, width and direction that grow, each with its laws."""
+        exact = {values: self._exact(values, wrap) for values in group.values()}
+        rest = [values for values, law in exact.items() if not law and starts_low(values)]
+        lines = {law for law in exact.values() if law and len(law.coefficients) == 2}
+        touched: dict[tuple[int, int], Law] = {}
+        for law in sorted({*lines, *self._shared_lines(rest, wrap)}, key=self._due) if rest else ():
+            # At small sizes, many values meet a line by chance.
+            unwrapped = [pair for pair in enumerate(self._due(law)) if pair[1] < wrap]
+            touched.update(dict.fromkeys(unwrapped[-3:], law))
+        for point, values in group.items():
+            if own := exact[values]:
+                yield point, own, True
+            elif starts_low(values):
+                met = [touched[pair] for pair in enumerate(values) if pair in touched]
+                highest = max(met, key=lambda law: self._due(law)[-1], default=None)
+                for law in filter(None, (highest, self._estimate(values, wrap))):
+                    yield point, law, False
+
+    def _shared_lines(self, group: Sequence[Values], wrap: int) -> Iterator[Law]:
+        """The lines that a function's instructions follow between them.
+
+        A vector loop stops short, and which instruction of its tail takes the last element depends
+        on the size. Among so many values a line is soon met by chance, so it must hold at more
+        sizes, and pass near 0.
+        """
+        reached = [sorted({each for each in column if each}) for column in zip(*group)]
+        if len(group) < 2:
+            return
+        for count, amounts in self._variables.items():
+            for top in reached[-1] if amounts[-1] > 0 else ():
+                slope = top / amounts[-1]
+                near = [
+                    _within(values, slope * amount, slope * LAG_ELEMENTS)
+                    for amount, values in zip(amounts, reached)
+                ]
+                for law in exact_laws({count: amounts}, [*near[:-1], [top]], wrap, 1):
+                    met = sum(due in values for due, values in zip(self._due(law), near))
+                    if met >= min(_SHARED_SIZES, len(near)):
+                        yield law
+
+    def _growth(
+        self, point: Point, values: Values, law: Law, falls: bool, own: bool
+    ) -> Growth | None:
+        half, (constant, *others) = 2 ** (point.bits - 1), law.coefficients
+        first = next(run.size for run, value in zip(self._runs, values) if value is not None)
+        if own and constant < -half and first > self._runs[0].size:
+            # Code for large sizes may have wrapped from its very first run.
+            law = replace(law, coefficients=((constant + half) % (2 * half) - half, *others))
+        signed_size = self._reaching(law, half + falls)
+        if not signed_size:
+            return None
+        peaks = {
+            run.size: value
+            for run, value, due in zip(self._runs, values, self._due(law))
+            if value and 0 < due < half and (value == due if own else due / 2 <= value <= due * 2)
+        }
+        unsigned_size = None if falls else self._reaching(law, 2 * half)
+        sizes = max(signed_size, first), unsigned_size and max(unsigned_size, first)
+        return Growth(point, law, falls, *sizes, peaks, own)
+
+    def _find_exact(self, values: Values, wrap: int) -> Law | None:
+        own = [() if value is None else (value,) for value in values]
+        laws = exact_laws(self._variables, own, wrap, 1)
+        return next(iter(laws or exact_laws(self._variables, own, wrap, 2)), None)
+
+    def _find_estimate(self, values: Values, wrap: int) -> Law | None:
+        return estimated_law(self._variables, values, wrap)
+
+    def _find_due(self, law: Law) -> tuple[int, ...]:
+        return tuple(math.floor(law.at(amount)) for amount in self._variables[law.count])
+
+    def _find_size(self, law: Law, bound: int) -> int | None:
+        def value_at(size: int) -> int:
+            amount = self._counts_at(size).get(law.count, 0) if law.count else size
+            return math.floor(law.at(amount))
+
+        # A parabola may start high, below the sizes at which it holds.
+        sizes = self._variables[None]
+        start = next((size for size, due in zip(sizes, self._due(law)) if due < bound), sizes[0])
+        return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
+
+
+def _keeps_running(key: int, runs: Sequence[TracedRun]) -> bool:
+    """False for code that only small inputs take. A loop's tail also pauses, but it came back."""
+    if key in runs[-1].ranges:
+        return True
+    _, *pauses = "".join("x" if key in run.ranges else "-" for run in runs).split("x")
+    return len(pauses) > 1 and len(pauses[-1]) <= max(map(len, pauses[:-1]))
+
+
+def _varies(values: Values, alone: bool = True) -> bool:
+    """`alone` is the answer for a point that ran at one size only, as one of a loop's tail may."""
+    seen = [value for value in values if value is not None]
+    return alone if len(seen) == 1 else min(seen) < max(seen)
+
+
+def starts_low(values: Values) -> bool:
+    """False for the low half of an address and a float's bits, which need an exact law."""
+    seen = [value for value in values if value is not None]
+    return max(seen) > 0 and (min(seen) < _LOWEST_ADDRESS or max(seen) >= 2 * min(seen))
+
+
+def _within(ordered: Sequence[int], middle: float, reach: float) -> Sequence[int]:
+    first = bisect.bisect_left(ordered, middle - reach)
+    return ordered[first : bisect.bisect_right(ordered, middle + reach)]

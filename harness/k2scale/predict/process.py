@@ -1,0 +1,202 @@
+"""The one traced process of a build. Each workload runs in a fork of it, which may die alone."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any, Callable, Protocol, Sequence
+
+from k2scale.errors import UnavailableError
+from k2scale.predict.exchange import Exchange, Log, Point, Report, Script
+from k2scale.predict.libraries import is_traced
+from k2scale.probe.catalog import is_shipped
+from k2scale.probe.connection import Connection, WorkerHost, why_it_ended
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build
+from k2scale.probe.machine import available_memory
+from k2scale.probe.transcript import Transcript
+from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe
+
+# Valgrind runs one thread at a time, and a loop that is not split up has plainer laws.
+_ENVIRONMENT = {
+    "OMP_NUM_THREADS": "1",
+    "OMP_WAIT_POLICY": "passive",
+    "MKL_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "PYTHONHASHSEED": "0",
+    # Or memset would use one instruction that valgrind repeats, and counts, for each byte.
+    "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-ERMS",
+}
+_IMPORT_SECONDS = 1800.0
+# A run has hung once it has taken this long, and this many times the slowest one before it.
+_HANG_SECONDS, _HANG_FACTOR = 60, 50
+_SLEEP_SECONDS = 1
+
+
+class Runs(Protocol):
+    """Whatever turns a size into a run: a prober, or a line through several axes."""
+
+    conditions: Conditions
+
+    def probe(self, size: int, *, fresh: bool = False) -> Probe: ...
+
+    def counts(self, size: int) -> Counts: ...
+
+
+class TracedProcess:
+    """Started on first use, with the imports of all its workloads: they are most of its cost."""
+
+    def __init__(
+        self, build: Build, launcher: Callable[[], Sequence[str]], workloads: Sequence[Declaration]
+    ) -> None:
+        self.build = build
+        self.opening = Transcript()
+        self._launcher, self._workloads = launcher, workloads
+        self._connection: Connection | None = None
+        self._obstacle: UnavailableError | None = None
+
+    def __enter__(self) -> TracedProcess:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def start(self) -> None:
+        """Raises UnavailableError, and from then on at once."""
+        if not (self._obstacle or (self._connection and self._connection.alive)):
+            self.close()
+            try:
+                self._launch()
+            except UnavailableError as error:
+                self._obstacle = error
+        if self._obstacle:
+            raise self._obstacle
+
+    def give_up(self) -> None:
+        """From any thread. No further run begins."""
+        self._obstacle = UnavailableError("Tracing was given up.")
+
+    def _launch(self) -> None:
+        build = replace(self.build, env={**self.build.env, **_ENVIRONMENT})
+        command = self._launcher()
+        self.file = Exchange()
+        self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
+        opening = {
+            "path": "",
+            "source": "",
+            "device": "cpu",
+            "preload": [entry for each in self._workloads for entry in each.preload],
+            "search_path": [folder for each in self._workloads for folder in _search_path(each)],
+            "shared": True,
+        }
+        self.opening = self.exchange(opening, "ready", available_memory(), _IMPORT_SECONDS)
+        if "ready" not in self.opening.last:
+            raise UnavailableError(
+                f"The tracer cannot run {build.info.label}: {why_it_ended(self.opening)}."
+            )
+
+    def exchange(
+        self,
+        command: dict[str, Any],
+        until: str,
+        memory_bytes: int,
+        seconds: float,
+        sleep_seconds: float = 0,
+    ) -> Transcript:
+        assert self._connection
+        return self._connection.exchange(command, until, memory_bytes, seconds, sleep_seconds)
+
+    def close(self) -> None:
+        """It starts again if it is needed again."""
+        connection, self._connection = self._connection, None
+        if connection:
+            connection.close()
+            self.file.close()
+
+
+class TracedHost(WorkerHost):
+    """Makes a Prober's probes traced runs or rehearsals. They share a fork, until a run fails."""
+
+    def __init__(
+        self,
+        process: TracedProcess,
+        workload: Declaration,
+        limits: Budget,
+        patterns: Sequence[str] | None,
+    ) -> None:
+        """With no `patterns` it keeps no ranges, and counts instructions instead."""
+        super().__init__(process.build, workload, "cpu", limits)
+        self.transcripts: list[Transcript] = []
+        """Those that tell what the workload has read."""
+        self.points: dict[int, Point] = {}
+        """By key, in the order in which they first ran."""
+        self._process, self._patterns, self._counting = process, patterns or (), patterns is None
+        self._script: Script | None = None
+        self._checking, self._is_cheap, self._slowest = False, False, 0.0
+        self._traced_sizes: set[int] = set()
+
+    def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
+        """One run. There is a report if the operation finished."""
+        self._script = None
+        probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
+        if probe.outcome is Outcome.OK:
+            self._traced_sizes.add(size)
+            self._slowest = max(self._slowest, probe.wall_seconds)
+            if report is None:
+                raise UnavailableError(
+                    f"{self._process.build.python} starts another program, which is not traced. "
+                    "Give --python the interpreter itself, as `sys.executable` names it."
+                )
+        for point in report.new_points if report else ():
+            # The process also watches the libraries of the other workloads.
+            if not point.code.path or is_traced(point.code.path, tuple(self._patterns)):
+                self.points[point.key] = point
+        return probe, report
+
+    def rehearse(
+        self, prober: Runs, size: int, script: Script, check: bool = True
+    ) -> tuple[Probe, Log]:
+        self._script, self._checking, self._is_cheap = script, check, size in self._traced_sizes
+        return prober.probe(size, fresh=True), self._process.file.read_log()
+
+    def probe(self, seconds: float, **fields: Any) -> Transcript:
+        if self._slowest:
+            seconds = min(seconds, max(_HANG_SECONDS, _HANG_FACTOR * self._slowest))
+        self._process.start()
+        self._process.file.begin(self._script)
+        command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
+        # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
+        arms_set_up = self._script and any(
+            injection.of_set_up for injection in self._script.injections
+        )
+        command["count"] = self._counting
+        command["stage"] = self._is_cheap and not arms_set_up
+        seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
+        if self._script and self._process.file.read_log().overdue:
+            seen.kill_reason = KillReason.DEADLINE
+        return seen
+
+    def close(self) -> None:
+        if self._answering:
+            self._answering = False
+            self._process.exchange({}, "exited", self._limits.memory_bytes, _IMPORT_SECONDS)
+
+    def _exchange(
+        self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float
+    ) -> Transcript:
+        self._answering = False
+        self._process.start()
+        self.opening, workload = self._process.opening, self._workload
+        source = str(workload.path), workload.source, _search_path(workload)
+        command = {**command, "task": "trace", "workload": source}
+        # A rehearsal that ends one thread of a pool leaves the others waiting for ever.
+        sleep = _SLEEP_SECONDS + 2 * self._slowest if command.get("rehearse") else 0
+        seen = self._process.exchange(command, until, memory_bytes, seconds, sleep)
+        ending = seen.last.get("exited")
+        self._answering = ending.get("parent_lives", False) if ending else until in seen.last
+        if seen.reads or not self.transcripts:
+            self.transcripts.append(seen)
+        return seen
+
+
+def _search_path(workload: Declaration) -> list[str]:
+    return [] if is_shipped(workload) else [str(workload.path.parent)]

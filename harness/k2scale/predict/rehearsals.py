@@ -1,0 +1,446 @@
+"""Whether a wrap does harm: small runs in which a value's uses see it wrapped (docs/trace.md)."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import math
+from dataclasses import dataclass, replace
+from typing import Callable, Iterator, Mapping, Sequence, TypeVar
+
+from k2scale.findings.margins import surely_past
+from k2scale.findings.sites import judge
+from k2scale.predict.exchange import Effect, Injection, Log, Script, Use
+from k2scale.predict.fits import Growth, Turn
+from k2scale.predict.ladder import RUN_BLOCKS, is_cheap
+from k2scale.predict.process import Runs, TracedHost
+from k2scale.predict.sites import ValueGroup, by_function, make_site, unblamed_sites
+from k2scale.progress import Progress
+from k2scale.records import Guard, KillReason, Outcome, Phase, Probe, Rehearsal, Site, Verdict
+
+T = TypeVar("T")
+
+# A larger size is safer, as fewer constants lie near the armed values. This much of it is free.
+_FREE_BLOCKS = 2_000_000
+_FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
+"""What a rehearsal costs besides its work, in blocks that take as long."""
+_SPARE_BLOCKS = 100_000_000
+"""For the sites behind the first failure, which cannot end the operation."""
+_FEW_MAKERS = 4
+_STAGES_TRIED = 8
+_MOST_BLOCKS = 10_000_000_000
+_HANG_FACTOR = 10
+_SPREAD = 1 / 16
+
+
+class _FailsUnarmedError(Exception):
+    """The workload fails at this size anyway, so no rehearsal there can tell anything."""
+
+
+@dataclass(frozen=True)
+class _Wrap:
+    """One way to make a value look wrapped: an effect for each use, and one for leaving."""
+
+    effects: Mapping[Use, Effect]
+    on_leaving: Effect = Effect.WITNESS
+
+
+_NEGATIVE = _Wrap(
+    {Use.SIGNED: Effect.NEGATE, Use.HELD: Effect.LEAVE, Use.STORED: Effect.LEAVE}, Effect.NEGATE
+)
+# No one change is true to an unsigned wrap. The first lets wraps cancel, but gives a widened value
+# that no uint32 has, which breaks a hash. The second is the reverse. Only harm fails in both.
+_ZERO_WHERE_SHOWN = _Wrap(
+    {
+        Use.SIGNED: Effect.ZERO,
+        Use.UNSIGNED: Effect.ZERO,
+        Use.HELD: Effect.WIDEN,
+        Use.STORED: Effect.LEAVE,
+    },
+    Effect.ZERO,
+)
+_ZERO_EVERYWHERE = _Wrap(dict.fromkeys(Use, Effect.ZERO))
+
+
+@dataclass(frozen=True)
+class _WrapTest:
+    """A value_group at one traced size, past its signed or its unsigned bound."""
+
+    value_group: ValueGroup
+    size: int
+    signed: bool
+
+    def bound(self, member: Growth) -> int:
+        return member.signed_size if self.signed else member.unsigned_size or 0
+
+    def script(self, wrap: _Wrap, armed: ValueGroup, most_blocks: int) -> Script:
+        """All points get one range, as all will wrap at one value. The unarmed only take note."""
+        ranges = [each for member in armed if (each := self._range(member))]
+        ranges = ranges or [each for member in self.value_group if (each := self._range(member))]
+        low, high = min(ranges)[0], max(each for _, each in ranges)
+        if self.value_group[0].falls:
+            low, high = -high, -low
+        injections = [
+            Injection(each.point.key, wrap.effects.get(each.point.use, Effect.WITNESS), low, high)
+            for each in armed
+        ]
+        others = (each for each in self.value_group if each not in armed)
+        injections += (Injection(each.point.key, Effect.WITNESS, low, high) for each in others)
+        return Script(most_blocks, injections, wrap.on_leaving)
+
+    def _range(self, member: Growth) -> tuple[int, int] | None:
+        peak = member.peaks.get(self.size)
+        if not peak:
+            return None
+        # An estimate may vary from run to run. One wrapped use may add a little to the next.
+        spread = int(peak * _SPREAD)
+        return peak - spread * (not member.law.exact), peak + spread + 1
+
+
+@dataclass(frozen=True)
+class _TestRun:
+    """One rehearsal."""
+
+    armed: ValueGroup
+    probe: Probe
+    log: Log
+
+    @property
+    def failed(self) -> bool:
+        return self.probe.outcome is not Outcome.OK
+
+    @property
+    def is_refused(self) -> bool:
+        return self.probe.phase is Phase.RUN and self.probe.evidence.exception is not None
+
+    @property
+    def changed(self) -> list[Growth]:
+        """The armed points that saw a wrapped value, in that order."""
+        by_key = {each.point.key: each for each in self.armed}
+        return [by_key[key] for key in self.log.changed if key in by_key]
+
+    def record(self, use: Growth | None = None) -> Rehearsal:
+        probe, stack = self.probe, self.log.stacks.get(use.point.key, []) if use else []
+        # Its numbers are those of the small run, and say nothing of the real size.
+        evidence = replace(probe.evidence, decoded_size=None, overshoot=None)
+        functions, locations = [each.function for each in stack], [each.location for each in stack]
+        return Rehearsal(
+            probe.size, probe.outcome, evidence, functions, locations, probe.signal, probe.checked
+        )
+
+
+class Rehearser:
+    def __init__(
+        self,
+        prober: Runs,
+        host: TracedHost,
+        costs: Mapping[int, int],
+        turns: Sequence[Turn],
+        progress: Progress,
+    ) -> None:
+        self._prober, self._host, self._progress = prober, host, progress
+        self._costs, self._turns = costs, turns
+        self._passes: dict[tuple[int, bool], bool] = {}
+        """For a size, with its check or without: whether a run can pass there."""
+        self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
+        self._twins: dict[int, list[int]] = {each.point.key: [] for each in turns}
+        self._first_failure, self._spent = math.inf, 0
+        self._harmless: list[ValueGroup] = []
+        self._refusal: Guard | None = None
+        self.met_budget = False
+        self.unarmed_failures: list[Probe] = []
+
+    def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
+        """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
+        for value_group in value_groups:
+            if self._refusal and self._refusal.size <= value_group[0].signed_size:
+                yield from (
+                    judge(site, guard=self._refusal) for site in unblamed_sites(value_group)
+                )
+                continue
+            may_rehearse = self._may_rehearse(value_group[0].signed_size)
+            for site in self.rehearse(value_group) if may_rehearse else unblamed_sites(value_group):
+                if site.guard and site.guard.held:
+                    self._refusal = site.guard
+                elif site.failed_rehearsal:
+                    self._first_failure = min(self._first_failure, site.fails_from or math.inf)
+                yield judge(site)
+
+    def _may_rehearse(self, size: int) -> bool:
+        return self._spent < (_MOST_BLOCKS if size < self._first_failure else _SPARE_BLOCKS)
+
+    def rehearse(self, value_group: ValueGroup) -> list[Site]:
+        for size in self._stage_sizes(value_group)[:_STAGES_TRIED]:
+            with contextlib.suppress(_FailsUnarmedError):
+                return list(self._settle(value_group, size))
+        return [self._unstaged(site) for site in unblamed_sites(value_group)]
+
+    def _stage_sizes(self, value_group: ValueGroup) -> list[int]:
+        """The traced sizes at which the value_group's laws hold, the best first."""
+        leads = [each for each in value_group if each.own] or value_group
+        free = max(_FREE_BLOCKS, 1.5 * min(self._costs.values()))
+
+        def merit(size: int) -> tuple[int, int]:
+            is_free = self._costs[size] <= free
+            return sum(size in each.peaks for each in leads), size if is_free else -size
+
+        # Past an earlier failure, the workload fails whatever is armed.
+        sizes = {size for each in leads for size in each.peaks if size < self._first_failure}
+        return sorted(sizes, key=merit, reverse=True)
+
+    def _unstaged(self, site: Site) -> Site:
+        """No run has its value unwrapped and its result right, so only its real size can tell."""
+        size = surely_past(max(site.open_bounds), site.exact)
+        take = self._at_real_size(size) if is_cheap(size, self._costs) else None
+        if take is None or take.probe.outcome.is_wall:
+            return site
+        # A failure there is this site's only if nothing fails below it.
+        below = max((each for each in self._costs if each < site.bounds[0]), default=None)
+        if take.failed and not (
+            below and size < self._first_failure and self._passes_unarmed(below, True)
+        ):
+            return site
+        return judge(site, rehearsal=take.record())
+
+    def _settle(self, value_group: ValueGroup, size: int) -> Iterator[Site]:
+        """Each function that does harm gets a site. What is then left passed at both bounds."""
+        left, blamed, passed = value_group, set(), None
+        for signed in _bounds_to_rehearse(value_group):
+            test, cleared = _WrapTest(value_group, size, signed), None
+            while (take := self._attempt(test, left)).failed and take.changed:
+                site, take, culprit, maker = self._blame(test, take)
+                cleared = self._passes_at_real_size(test, culprit)
+                if cleared := cleared or self._passes_after_wraps(test, take, culprit):
+                    take = cleared
+                    break
+                if maker.point.code.scope not in blamed:
+                    site = self._behind_guards(test, take, culprit, site)
+                    yield site
+                blamed |= {culprit.point.code.scope, maker.point.code.scope}
+                left = [each for each in left if each.point.code.scope not in blamed]
+                if site.verdict is Verdict.REHEARSED:
+                    left = [each for each in left if test.bound(each) >= test.bound(culprit)]
+                makers = by_function([each for each in left if each.point.made])
+                # What many functions compute is one count that they share, and so one site.
+                if not makers or (site.verdict is Verdict.REHEARSED and len(makers) > _FEW_MAKERS):
+                    return
+                if not self._may_rehearse(test.bound(culprit)):
+                    yield from unblamed_sites(left, signed)
+                    return
+            if take.failed or not (cleared or take.log.stacks):
+                # It failed by itself, or no armed value came up: the rehearsal tells nothing.
+                yield from unblamed_sites(left, None if signed else False)
+                return
+            passed = take.record() if passed is None or passed.checked else passed
+        self._harmless.append(left)
+        yield from (judge(site, rehearsal=passed) for site in unblamed_sites(left))
+
+    def _attempt(self, test: _WrapTest, armed: ValueGroup, turns: Sequence[Turn] = ()) -> _TestRun:
+        if test.signed:
+            return self._play(test, _NEGATIVE, armed, turns)
+        shown = self._play(test, _ZERO_WHERE_SHOWN, armed, turns)
+        if not shown.failed:
+            return shown
+        everywhere = self._play(test, _ZERO_EVERYWHERE, armed, turns)
+        # The second fails as the real size will, and the first knows at which use.
+        return replace(everywhere, log=shown.log)
+
+    def _blame(self, test: _WrapTest, take: _TestRun) -> tuple[Site, _TestRun, Growth, Growth]:
+        """The first bound at which it fails, the first function that makes it so, and its maker."""
+
+        def attempt(armed: ValueGroup) -> _TestRun:
+            return self._attempt(test, armed)
+
+        def rank(member: Growth) -> float:
+            return test.bound(member) if member.law.exact else math.inf
+
+        ranks = sorted(set(map(rank, take.armed)))
+        prefixes = [[each for each in take.armed if rank(each) <= last] for last in ranks]
+        take = _first_failing(prefixes, attempt, take)
+        edge = max(take.armed, key=rank)
+        functions = by_function(take.changed)
+        scopes = [group[0].point.code.scope for group in functions]
+        prefixes = [
+            [each for each in take.armed if each.point.code.scope in scopes[: count + 1]]
+            for count in range(len(scopes))
+        ]
+        take = _first_failing(prefixes, attempt, take)
+        own = by_function(take.changed)[-1]
+        culprit = max(own, key=rank)
+        # A helper that is shared has the law of its largest value, but may fail at a lesser one.
+        if rank(culprit) < rank(edge):
+            culprit = replace(edge, point=culprit.point)
+        maker = self._maker(test, take, culprit)
+        members = [
+            maker,
+            *(m for m in test.value_group if m.point.code.scope == maker.point.code.scope),
+        ]
+        shows_sign = take.log.read_as_signed or culprit.point.use is Use.SIGNED
+        site = make_site(culprit, members, (shows_sign or None) if test.signed else False)
+        return judge(site, rehearsal=take.record(culprit)), take, culprit, maker
+
+    def _maker(self, test: _WrapTest, take: _TestRun, culprit: Growth) -> Growth:
+        """The first instruction to compute what the culprit used, or else to hold it."""
+        by_key = {each.point.key: each for each in test.value_group}
+        seen = [by_key[key] for key in take.log.stacks if key in by_key]
+        seen = seen[: seen.index(by_key[culprit.point.key]) + 1]
+        makers = [each for each in seen if each.point.made] or seen
+        equal = [m for m in makers if m.peaks.get(test.size) == culprit.peaks.get(test.size)]
+        functions = by_function(equal or makers[-1:])
+        # Where a value is spoilt as it is made, its use no longer sees it.
+        for own in functions[:-1][:_FEW_MAKERS]:
+            script = test.script(_ZERO_EVERYWHERE, own, self._most_blocks(test.size))
+            if culprit.point.key not in self._run(test, own, script, check=False).log.stacks:
+                return own[0]
+        return functions[-1][0]
+
+    def _behind_guards(self, test: _WrapTest, take: _TestRun, culprit: Growth, site: Site) -> Site:
+        """Rehearse it again, with the branches turned that will have turned by its real size."""
+        reach = surely_past(test.bound(culprit), culprit.law.exact)
+        turns = [each for each in self._turns if each.size <= reach and test.size in each.peaks]
+
+        def attempt(turned: Sequence[Turn]) -> _TestRun:
+            return self._attempt(test, take.armed, turned)
+
+        def is_kept_away(again: _TestRun) -> bool:
+            is_turned = any(each.point.key == culprit.point.key for each in turns)
+            # A test of the carry comes after the wrap, but before its result is used.
+            is_caught = take.probe.outcome is Outcome.WRONG and again.is_refused
+            return (
+                is_turned
+                or is_caught
+                or not (again.failed and culprit.point.key in again.log.changed)
+            )
+
+        if not turns or not is_kept_away(again := attempt(turns)):
+            return site
+        if not again.failed and again.probe.checked and culprit.point.key not in again.log.changed:
+            return judge(site, rehearsal=again.record())
+        prefixes = [turns[: count + 1] for count in range(len(turns))]
+        count, again = _first(prefixes, attempt, is_kept_away, again)
+        turn, refusal = turns[count], again.probe.evidence
+        # A cap on memory is a wall like any other, and a set-up that refuses guards no operation.
+        is_moot = again.probe.outcome is Outcome.OOM or not again.probe.operation_ran
+        if is_moot or self._is_reached_beyond(turn, test, culprit):
+            self._turns = [each for each in self._turns if each is not turn]
+            return self._behind_guards(test, take, culprit, site)
+        guard = Guard(turn.size, turn.point.code.function, refusal.exception and refusal.wording)
+        real = guard.refusal and self._at_real_size(turn.surely_past)
+        return judge(site, guard=replace(guard, held=bool(real and guard.refused(real.probe))))
+
+    def _is_reached_beyond(self, turn: Turn, test: _WrapTest, culprit: Growth) -> bool:
+        """Whether the value still follows its law well past the turn. Turning may have misled."""
+        size, law = 2 * turn.size, culprit.law
+        if size >= culprit.signed_size or not is_cheap(turn.size // 2, self._costs):
+            return False
+        due = int(law.at(self._prober.counts(size)[law.count] if law.count else size))
+        low, high = sorted(each * (-1 if culprit.falls else 1) for each in (due * 3 // 4, 2 * due))
+        take = self._at_real_size(size, Injection(culprit.point.key, Effect.WITNESS, low, high))
+        return bool(take.log.stacks)
+
+    def _passes_after_wraps(
+        self, test: _WrapTest, take: _TestRun, culprit: Growth
+    ) -> _TestRun | None:
+        """What is computed from a value that wraps harmlessly, as in a hash, stops growing too."""
+        earlier = [
+            Injection(each.point.key, Effect.ZERO, peak // 2, 2 * peak)
+            for value_group in self._harmless
+            if (value_group[0].unsigned_size or math.inf) < test.bound(culprit)
+            and (peak := value_group[0].peaks.get(test.size))
+            for each in value_group
+        ]
+        if not earlier:
+            return None
+        script = test.script(_ZERO_EVERYWHERE, [], self._most_blocks(test.size))
+        script = replace(script, injections=[*script.injections, *earlier])
+        if culprit.point.key in self._run(test, take.armed, script, check=False).log.stacks:
+            return None
+        again = self._run(test, take.armed, script)
+        return again if again.probe.checked and not again.failed else None
+
+    def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
+        """Where that size is cheap, it has the last word."""
+        bound, take = test.bound(culprit), None
+        for size in [bound] * culprit.law.exact + [surely_past(bound, culprit.law.exact)]:
+            take = self._at_real_size(size) if is_cheap(size, self._costs) else None
+            if not take or take.failed or not take.probe.checked:
+                return None
+        return take
+
+    def _play(
+        self, test: _WrapTest, wrap: _Wrap, armed: ValueGroup, turns: Sequence[Turn] = ()
+    ) -> _TestRun:
+        script = test.script(wrap, armed, self._most_blocks(test.size))
+        injections = {injection.key: injection for injection in script.injections}
+        for turn in turns:
+            peak = turn.peaks[test.size]
+            for key in (turn.point.key, *self._twins[turn.point.key]):
+                injections[key] = Injection(
+                    key, Effect.TURN, peak, peak, turn.limit + 1, turn.point.of_set_up
+                )
+        take = self._run(test, armed, replace(script, injections=list(injections.values())))
+        twins = {key: of for key, of in take.log.twins.items() if of in self._twins}
+        for key, of in twins.items():
+            self._twins[of].append(key)
+        return self._play(test, wrap, armed, turns) if twins else take
+
+    def _run(
+        self, test: _WrapTest, armed: ValueGroup, script: Script, check: bool = True
+    ) -> _TestRun:
+        self._progress.doing(f"Rehearsing {armed[0].point.code.function} at size {test.size:,}")
+        self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
+        self._spent += self._costs[test.size]
+        take = _TestRun(armed, *self._host.rehearse(self._prober, test.size, script, check))
+        self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
+        if not take.failed:
+            self._passes[test.size, False] = self._passes[test.size, take.probe.checked] = True
+        elif not self._passes_unarmed(test.size, take.probe.phase is Phase.CHECK):
+            raise _FailsUnarmedError
+        return take
+
+    def _most_blocks(self, size: int) -> int:
+        return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
+
+    def _passes_unarmed(self, size: int, check: bool) -> bool:
+        if (size, check) not in self._passes:
+            script = Script(self._most_blocks(size))
+            probe, _ = self._host.rehearse(self._prober, size, script, check)
+            self.unarmed_failures += [probe] * (probe.outcome is not Outcome.OK)
+            self._passes[size, check] = probe.outcome is Outcome.OK and not probe.unchecked
+        return self._passes[size, check]
+
+    def _run_at_real_size(self, size: int, *injections: Injection) -> _TestRun:
+        self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")
+        return _TestRun(
+            (), *self._host.rehearse(self._prober, size, Script(2 * RUN_BLOCKS, injections))
+        )
+
+
+def _bounds_to_rehearse(value_group: ValueGroup) -> list[bool]:
+    """True for the signed one."""
+    uses = {each.point.use for each in value_group}
+    has_unsigned_bound = all(each.unsigned_size for each in value_group)
+    may_be_signed = Use.SIGNED in uses or Use.UNSIGNED not in uses or not has_unsigned_bound
+    return [True] * may_be_signed + [False] * has_unsigned_bound
+
+
+def _first_failing(
+    choices: Sequence[T], attempt: Callable[[T], _TestRun], last: _TestRun
+) -> _TestRun:
+    return _first(choices, attempt, lambda take: take.failed and bool(take.changed), last)[1]
+
+
+def _first(
+    choices: Sequence[T],
+    attempt: Callable[[T], _TestRun],
+    holds: Callable[[_TestRun], bool],
+    last: _TestRun,
+) -> tuple[int, _TestRun]:
+    """The first choice whose take `holds`, given that `last`, the last one's, does."""
+    low, high = -1, len(choices) - 1
+    while high - low > 1:
+        # The first is by far the likeliest.
+        middle = 0 if low < 0 else (low + high) // 2
+        take = attempt(choices[middle])
+        low, high, last = (low, middle, take) if holds(take) else (middle, high, last)
+    return high, last

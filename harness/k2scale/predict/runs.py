@@ -1,0 +1,207 @@
+"""The traced runs of one workload, and the record that follows from them."""
+
+from __future__ import annotations
+
+import re
+import time
+from dataclasses import replace
+from pathlib import PurePath
+from typing import Iterator, Sequence, TypeVar
+
+from k2scale.errors import BadInputError, UnavailableError
+from k2scale.findings.sites import judge
+from k2scale.predict.fits import Turn
+from k2scale.predict.ladder import FEWEST_SIZES
+from k2scale.predict.libraries import library_patterns
+from k2scale.predict.process import TracedHost, TracedProcess
+from k2scale.predict.rehearsals import Rehearser
+from k2scale.predict.sites import find_value_groups
+from k2scale.predict.survey import Survey
+from k2scale.probe.catalog import convert_options, describe_workload, find_workload
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
+from k2scale.probe.reuse import Dependencies, was_disturbed
+from k2scale.progress import Progress
+from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
+
+R = TypeVar("R", Trace, InstructionCount)
+
+METHOD = 7
+"""Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
+_UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
+_MANY_WRAPS = 8
+
+
+def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequence[str]) -> Trace:
+    """Trace one workload, and save the record."""
+    build, workload = process.build, find_workload(experiment.workload)
+    if not {"setup", "run"} <= set(workload.functions):
+        # A file that lacks them after all is refused far sooner without valgrind.
+        Prober(build, _on_cpu(experiment, workload)).close()
+    experiment.progress.doing(f"Starting {build.info.label} under the tracer")
+    process.start()
+    began = time.monotonic()
+    patterns = library_patterns(build, workload, libraries)
+    host = TracedHost(process, workload, experiment.limits, patterns)
+    with open_traced(process, _on_cpu(experiment, workload), host) as prober:
+        options = convert_options(prober.workload, experiment.options)
+        asked = describe_workload(prober.workload, options)
+        conditions = replace(prober.conditions, workload=asked, device=experiment.device)
+        if experiment.device != "cpu" and "cuda" not in prober.workload.devices:
+            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, "It does not run on a GPU.")
+        elif experiment.device != "cpu" and isinstance(workload.constants.get("LIBRARY"), dict):
+            reason = "On a GPU it runs another library, of which the CPU can say nothing."
+            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
+        else:
+            trace = _measure(prober, host, experiment.progress)
+    if experiment.device != "cpu" and trace.outcome is Outcome.OK:
+        note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
+        trace = replace(trace, summary=f"{note} {trace.summary}")
+    trace = replace(
+        trace,
+        conditions=conditions,
+        wall_seconds=time.monotonic() - began,
+        added_libraries=sorted(libraries),
+        method=METHOD,
+    )
+    if experiment.store:
+        experiment.store.append(trace)
+    return trace
+
+
+def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
+    """Stored results that stand, oldest first. Under valgrind, every machine gives the same."""
+    store, workload = experiment.store, find_workload(experiment.workload)
+    if store is None or experiment.fresh:
+        return []
+    try:
+        options = convert_options(workload, experiment.options)
+    except BadInputError:  # The loaded file may yet know the option.
+        return []
+    asked = describe_workload(workload, options)
+    dependencies = Dependencies(build, workload, options)
+
+    def stands(record: R) -> bool:
+        was, known = record.conditions, record.conditions.workload
+        return (
+            (was.build.key, was.device) == (build.info.key, experiment.device)
+            and (known.name, known.files) == (asked.name, asked.files)
+            and all(known.options.get(key) == asked.options[key] for key in options)
+            and set(known.changed) <= set(options)
+            and (not record.met_budget or was.limits == experiment.limits)
+            and dependencies.unchanged(record.dependencies)
+        )
+
+    return list(filter(stands, store.read(kind, containing=build.info.key)))
+
+
+def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
+    try:
+        return Prober(process.build, experiment, host)
+    except BadInputError as error:
+        Prober(process.build, experiment).close()  # It raises too, if the file is at fault.
+        entries = (f"skipped {each}" for each in find_workload(experiment.workload).preload)
+        causes = (process.opening.last[e]["cause"] for e in entries if e in process.opening.last)
+        raise UnavailableError(
+            f"{experiment.workload} loads, but not under valgrind, which has no AVX-512 and "
+            "computes a long double in 64 bits. Try another version of what it imports, with "
+            f"--needs. {next(causes, error)}"
+        ) from error
+
+
+def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
+    """What really runs. k2's device algorithms are lambdas, which the CPU can run as well."""
+    options = dict(experiment.options)
+    if experiment.device != "cpu" and "device" in workload.choices.get("algorithm", ()):
+        options["algorithm"] = "device"
+    # With no store, as a traced run says nothing about an operation's time or memory.
+    return Experiment(experiment.workload, experiment.limits, options)
+
+
+def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
+    survey = Survey(prober, host, progress)
+    survey.climb()
+    runs, failure, remarks = survey.runs, survey.failure, ""
+    trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
+    if failure and _lacks_instruction(failure):
+        trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=failure_words(failure))
+    elif failure and len(runs) < FEWEST_SIZES:
+        trace = replace(trace, outcome=failure.outcome, summary=failure_words(failure))
+        if not failure.operation_ran:
+            return trace
+    else:
+        growths, turns = survey.fit()
+        rehearser = Rehearser(prober, host, survey.costs, turns, progress)
+        sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
+        # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
+        sites = [s for s in sites if s.fails_from or s.size * _MANY_WRAPS > runs[-1].size]
+        sites = [_behind(survey.failure, site) for site in sites]
+        remarks = " ".join(_doubts(sites, turns, rehearser.unarmed_failures))
+        trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
+    ran = (host.points[key] for run in runs for key in run.ranges if key in host.points)
+    libraries = sorted({PurePath(path).name for path in {each.code.path for each in ran} if path})
+    trace = replace(trace, traced_sizes=sorted(survey.costs), libraries=libraries)
+    if trace.outcome is Outcome.OK:
+        sentences = _findings(trace), failure_words(survey.failure), remarks
+        trace = replace(trace, summary=" ".join(filter(None, sentences)))
+    if failure and was_disturbed(failure):
+        return trace
+    read = prober.dependencies.record(host.opening, *host.transcripts)
+    return replace(trace, dependencies=read)
+
+
+def _behind(failure: Probe | None, site: Site) -> Site:
+    """An exception in a traced run may be a refusal, which keeps larger sizes from the site."""
+    if not failure or failure.outcome is not Outcome.ERROR or site.guard:
+        return site
+    is_hidden = (site.fails_from or 0) > failure.size
+    guard = Guard(failure.size, "the operation", failure.evidence.wording)
+    return judge(site, guard=guard) if is_hidden else site
+
+
+def _doubts(
+    sites: Sequence[Site], turns: Sequence[Turn], unarmed: Sequence[Probe]
+) -> Iterator[str]:
+    """What weakens a trace in which no rehearsal failed."""
+    if any(site.failed_rehearsal and site.fails_from for site in sites):
+        return
+    if unarmed:
+        first = min(unarmed, key=lambda probe: probe.size)
+        yield f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed."
+    if turns and not any(site.guard and site.guard.held for site in sites):
+        yield (
+            f"A branch in {turns[0].point.code.function} turns at {turns[0].size:,}, and the code "
+            "behind it was not traced."
+        )
+
+
+def _lacks_instruction(failure: Probe) -> re.Match[str] | None:
+    return _UNKNOWN_INSTRUCTION.search(failure.evidence.stderr)
+
+
+def _findings(trace: Trace) -> str:
+    sizes = f"{len(trace.traced_sizes)} sizes up to {trace.traced_sizes[-1]:,}"
+    if trace.sites:
+        return f"Traced at {sizes}."
+    where = ", ".join(trace.libraries) or "the traced libraries"
+    return f"No narrow integer grew in {where}, at {sizes}. --library traces another library."
+
+
+def failure_words(failure: Probe | None) -> str:
+    if failure is None:
+        return ""
+    if failure.outcome is Outcome.UNSUPPORTED:
+        return failure.evidence.summary
+    if unknown := _lacks_instruction(failure):
+        kind = "AVX-512" if unknown[1] == "0x62" else "an instruction"
+        return (
+            f"Valgrind lacks {kind}, which the library ran at size {failure.size:,}. "
+            "Build it for an older processor, as with -march=haswell."
+        )
+    advice = {
+        Outcome.OOM: "Traced runs need more memory than probes: raise --memory.",
+        Outcome.TIMEOUT: "Traced runs are about 15 times slower than probes.",
+    }
+    cause = advice.get(failure.outcome, failure.evidence.summary)
+    return f"The traced run at size {failure.size:,} ended with {failure.outcome}. {cause}"

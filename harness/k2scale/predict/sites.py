@@ -1,0 +1,123 @@
+"""Which growing values will wrap together, and the sites that stand for them in a record."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from fractions import Fraction
+from pathlib import Path
+from typing import Hashable, Iterable, Mapping, Sequence
+
+from k2scale.findings.margins import LAG_ELEMENTS
+from k2scale.findings.sites import judge
+from k2scale.predict.exchange import Use
+from k2scale.predict.fits import Growth
+from k2scale.probe.reuse import content_hash
+from k2scale.records import Site
+
+ValueGroup = Sequence[Growth]
+"""Points of any function that follow one law, give or take a constant. The first to wrap leads."""
+
+# How far an estimate may lie from an exact law, and from another estimate, and be the same value.
+_NEAR_EXACT, _NEAR_ESTIMATE = 0.02, 0.1
+
+
+def find_value_groups(growths: Iterable[Growth]) -> list[ValueGroup]:
+    """The first to wrap comes first."""
+    exact: dict[Hashable, list[list[Growth]]] = defaultdict(list)
+    value_groups: list[list[Growth]] = []
+    for each in sorted(growths, key=_urgency):
+        if each.law.exact:
+            # An index and its bound differ only in the constant.
+            parallel = exact[each.point.bits, each.falls, each.law.count, each.law.coefficients[1:]]
+            if not parallel or each.signed_size - parallel[-1][0].signed_size > LAG_ELEMENTS:
+                parallel.append([])
+                value_groups.append(parallel[-1])
+            parallel[-1].append(each)
+        elif near := next(
+            (value_group for value_group in value_groups if _is_near(value_group[0], each)), None
+        ):
+            near.append(each)
+        else:
+            value_groups.append([each])
+    return sorted(
+        map(_each_point_once, value_groups), key=lambda value_group: value_group[0].signed_size
+    )
+
+
+def _urgency(growth: Growth) -> tuple[bool, int, Fraction]:
+    """Exact laws first. Of those that wrap at one size, the largest value leads."""
+    return not growth.law.exact, growth.signed_size, -growth.law.coefficients[0]
+
+
+def _each_point_once(value_group: ValueGroup) -> ValueGroup:
+    """A point in a loop's tail has both a share in an exact law and an estimate of it."""
+    first: dict[int, Growth] = {}
+    for each in value_group:
+        first.setdefault(each.point.key, each)
+    return list(first.values())
+
+
+def _is_near(lead: Growth, estimate: Growth) -> bool:
+    reach = (_NEAR_EXACT if lead.law.exact else _NEAR_ESTIMATE) * lead.signed_size
+    alike = (lead.point.bits, lead.falls) == (estimate.point.bits, estimate.falls)
+    return alike and abs(estimate.signed_size - lead.signed_size) <= reach
+
+
+def by_function(value_group: ValueGroup) -> list[ValueGroup]:
+    groups: dict[Hashable, list[Growth]] = defaultdict(list)
+    for each in value_group:
+        groups[each.point.code.scope].append(each)
+    return list(groups.values())
+
+
+def unblamed_sites(value_group: ValueGroup, signed: bool | None = None) -> list[Site]:
+    """One for each function that computes the value. Those that only pass it on get none."""
+    groups = by_function(value_group)
+    makers = [group for group in groups if any(each.point.made for each in group)]
+    uses = {each.point.use for each in value_group}
+    if signed is None and uses & {Use.SIGNED, Use.UNSIGNED}:
+        signed = Use.SIGNED in uses
+    return [make_site(group[0], group, signed) for group in makers or groups[:1]]
+
+
+def make_site(lead: Growth, members: ValueGroup, signed: bool | None) -> Site:
+    """`lead` gives the law, and `members` are the points of the site's function."""
+    code = next((each for each in members if each.point.made), members[0]).point.code
+    sizes = [lead.signed_size, lead.unsigned_size]
+    # An int32 is most often signed, and a narrower integer is not.
+    size, other_size = sizes if lead.point.bits == 32 or not lead.unsigned_size else sizes[::-1]
+    assert size
+    law, coefficients = lead.law, lead.law.coefficients
+    if law.logarithmic:
+        coefficients = Fraction(), law.at(size) / size
+    site = Site(
+        size=size,
+        bits=lead.point.bits,
+        exact=law.exact,
+        law=f"-({law})" if lead.falls else str(law),
+        function=code.function,
+        library=code.library,
+        other_size=other_size,
+        location=code.location,
+        places=list(dict.fromkeys(each.point.code.place for each in members)),
+        library_digest=_digest(code.path),
+        count=law.count,
+        coefficients=[float(each) for each in coefficients],
+        exponent=law.exponent,
+        bound=None if signed is None else sizes[not signed],
+    )
+    return judge(site)
+
+
+def share_of_range(site: Site, size: int, counts: Mapping[str, int]) -> float:
+    """The site's value at `size` over its limit, so 1 where it fails. `counts` are that size's."""
+    x = math.pow(counts[site.count] if site.count else size, site.exponent)
+    return sum(c * x**power for power, c in enumerate(site.coefficients)) / site.limit
+
+
+def _digest(path: str) -> str | None:
+    try:
+        return content_hash(path, Path(path).stat())[:12]
+    except OSError:  # A workload may load a library from a file that it then removes.
+        return None

@@ -1,0 +1,61 @@
+"""A second traced process, which keeps another core busy. Load changes no trace and no count."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import Callable, Iterator, Sequence, TypeVar
+
+from k2scale.predict.process import TracedProcess
+from k2scale.probe.catalog import find_workload, is_shipped
+from k2scale.probe.experiment import Experiment
+from k2scale.probe.machine import available_memory
+from k2scale.progress import Progress
+
+T = TypeVar("T")
+
+
+def has_room_for_twin(experiments: Sequence[Experiment]) -> bool:
+    """Never for a user's workload, which may not expect another to run beside it."""
+    return (
+        all(is_shipped(find_workload(each.workload)) for each in experiments)
+        and len(os.sched_getaffinity(0)) > 1
+        and available_memory() >= 2 * experiments[0].limits.memory_bytes
+    )
+
+
+def unseen(experiments: Sequence[Experiment]) -> list[Experiment]:
+    """Only the caller's thread may show progress."""
+    return [replace(each, progress=Progress()) for each in experiments]
+
+
+@contextlib.contextmanager
+def in_background(
+    process: TracedProcess, tasks: Sequence[Callable[[], T]]
+) -> Iterator[list[Future[T]]]:
+    """Run the tasks that use `process`, the last first. Cancel a future to take its task over."""
+    futures: list[Future[T]] = [Future() for _ in tasks]
+
+    def work() -> None:
+        with process:
+            for task, future in reversed(list(zip(tasks, futures))):
+                if future.set_running_or_notify_cancel():
+                    try:
+                        future.set_result(task())
+                    except BaseException as error:
+                        future.set_exception(error)
+
+    # Unlike an executor's, this thread does not hold up an interrupted command.
+    thread = threading.Thread(target=work, daemon=True)
+    thread.start()
+    try:
+        yield futures
+    except BaseException:
+        process.give_up()
+        raise
+    finally:
+        if all(future.done() for future in futures):
+            thread.join()

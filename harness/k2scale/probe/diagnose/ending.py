@@ -1,0 +1,182 @@
+"""From the way a probe ended to its outcome."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from k2scale.probe.diagnose import rules
+from k2scale.probe.diagnose.failures import Failure, drop_handled, find_failures
+from k2scale.probe.diagnose.libraries import read_too_large
+from k2scale.probe.diagnose.lines import plain_lines
+from k2scale.probe.diagnose.messages import Form
+from k2scale.probe.diagnose.rules import Diagnosis, phrases, went_negative
+from k2scale.probe.diagnose.stack import read_frame
+from k2scale.records import Evidence, KillReason, Outcome, Phase
+from k2scale.units import format_bytes
+
+_KILLS = {
+    KillReason.MEMORY: (Outcome.OOM, "over-budget", "It passed its memory budget and was stopped."),
+    KillReason.KERNEL_OOM: (Outcome.OOM, rules.KERNEL_OOM.name, rules.KERNEL_OOM.summary),
+    KillReason.DEADLINE: (Outcome.TIMEOUT, "deadline", "It passed its deadline and was stopped."),
+}
+_MEMORY_KILLS = (KillReason.MEMORY, KillReason.KERNEL_OOM)
+_RULE_OF_BASE_CLASS = {
+    "MemoryError": rules.HOST_MEMORY,
+    "OverflowError": rules.INTEGER_RANGE,
+    "ImportError": rules.IMPORT_FAILED,
+    "NotImplementedError": rules.NOT_IMPLEMENTED,
+}
+_NEGATIVE_ARRAY = phrases(r"Array[12]<.*::Init\(.*Check failed: size >= 0 \((-\d{1,5}) vs")
+# A desktop or an idle context always holds a little of a card.
+_USABLE_SHARE = 0.9
+_LONGEST_SUMMARY = 300
+
+
+@dataclass(frozen=True)
+class Ending:
+    """The facts about a probe that did not simply succeed."""
+
+    exit_status: int | None = None
+    signal: str | None = None
+    kill_reason: KillReason | None = None
+    phase: Phase = Phase.RUN
+    exception: str | None = None
+    """The formatted traceback."""
+    exception_types: tuple[str, ...] = ()
+    """The names of the exception's class and of its bases."""
+    stdout: str = ""
+    stderr: str = ""
+    over_budget: bool = False
+    gpu: dict[str, Any] = field(default_factory=dict)
+
+
+def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
+    """Decide the outcome. Each step outranks those below it."""
+    raised = _raised(ending)
+    wrong = ending.phase is Phase.CHECK and "AssertionError" in ending.exception_types
+    failures = _printed(ending) + ([] if wrong else list(drop_handled(raised))[-1:])
+
+    overflows = _with_outcome(failures, Outcome.OVERFLOW)
+    if overflows:
+        return _verdict(overflows[0])
+    if ending.kill_reason and not (
+        ending.over_budget and ending.kill_reason is KillReason.DEADLINE
+    ):
+        outcome, rule, summary = _KILLS[ending.kill_reason]
+        return outcome, Evidence(summary, rule)
+    if ending.over_budget:
+        return Outcome.OOM, Evidence("Its peak passed the memory budget.", "over-budget")
+    for failure in _with_outcome(failures, Outcome.OOM):
+        return _verdict(_blame_other_processes(failure, ending.gpu))
+    for failure in _with_outcome(failures, Outcome.UNSUPPORTED):
+        return _verdict(failure, quoted=True)
+    for failure in failures:
+        if failure.reading.rule in (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT):
+            return _verdict(failure)
+    return _without_size_evidence(ending, failures, raised[-1].line if raised else None, wrong)
+
+
+def _printed(ending: Ending) -> list[Failure]:
+    """The failures in the output, without what a workload may print and survive."""
+    # k2 raises RuntimeError after a check; under any other exception the check was survived.
+    fatal_check = not ending.exception or "RuntimeError" in ending.exception_types
+    died = not ending.exception and ending.signal != "SIGKILL"
+    out_of_memory = ending.over_budget or ending.kill_reason in _MEMORY_KILLS
+    kept = []
+    for output in (ending.stdout, ending.stderr):
+        for printed in find_failures(plain_lines(output)):
+            failure = _in_a_probe(printed, ending.exception or "")
+            overflow = failure.reading.rule.cause is rules.Cause.OVERFLOW
+            if failure.form is Form.CHECK:
+                counts = overflow or fatal_check
+            elif failure.form is Form.LAST_WORDS:
+                counts = overflow or died
+            else:
+                counts = overflow and not ending.exception and not out_of_memory
+            if counts:
+                kept.append(failure)
+    return kept
+
+
+def _in_a_probe(failure: Failure, traceback: str) -> Failure:
+    """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
+    if failure.reading.rule is rules.UNNAMED_RANGE:
+        return replace(failure, reading=read_too_large(failure.line))
+    # In a log, an array of -1 elements is likelier a slip. Here it is one of 2^32 - 1.
+    array = _NEGATIVE_ARRAY.search(failure.line)
+    if array or failure.reading.rule is rules.NEGATIVE_SIZE:
+        if (failure.stack | read_frame(traceback)).in_shortest_path:
+            return replace(failure, reading=Diagnosis(rules.UNINITIALISED_SIZE))
+        if array:
+            return replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
+    return failure
+
+
+def _raised(ending: Ending) -> list[Failure]:
+    """The exceptions of the traceback, the last of which ended the probe."""
+    text = ending.exception or ""
+    found = [each for each in find_failures(plain_lines(text)) if each.form is not Form.SYSTEM]
+    if not found:
+        found = list(find_failures(plain_lines(f"UnnamedError: {text}"))) if text else []
+        found = [replace(each, line=text.strip().splitlines()[-1]) for each in found[:1]]
+    if found and found[-1].reading.rule is rules.EXCEPTION:
+        for name, rule in _RULE_OF_BASE_CLASS.items():
+            # The rules have already judged an exception of the base class itself.
+            if name in ending.exception_types and f"{name}:" not in found[-1].line:
+                found[-1] = replace(found[-1], reading=Diagnosis(rule))
+    return [_in_a_probe(each, text) for each in found]
+
+
+def _with_outcome(failures: list[Failure], outcome: Outcome) -> list[Failure]:
+    # A SIGKILL that the runner could not trace is no evidence, whoever reports it.
+    return [
+        failure
+        for failure in failures
+        if failure.reading.rule.outcome is outcome and failure.reading.rule is not rules.KILLED
+    ]
+
+
+def _blame_other_processes(failure: Failure, gpu: dict[str, Any]) -> Failure:
+    total, foreign = gpu.get("total_bytes"), gpu.get("foreign_bytes")
+    if failure.reading.rule is not rules.GPU_MEMORY or not total or not foreign:
+        return failure
+    budget = min(gpu.get("budget_bytes") or total, total)
+    would_fit = (failure.reading.requested_bytes or 0) <= budget
+    if not would_fit or total - foreign >= _USABLE_SHARE * budget:
+        return failure
+    detail = f"it holds {format_bytes(foreign)} of {format_bytes(total)}"
+    return replace(failure, reading=Diagnosis(rules.CARD_TAKEN, detail))
+
+
+def _verdict(failure: Failure, quoted: bool = False) -> tuple[Outcome, Evidence]:
+    reading = failure.reading
+    outcome = reading.rule.outcome
+    summary = _quoting(reading.summary[:-1], failure.line) if quoted else reading.summary
+    overshoot = reading.overshoot if outcome is Outcome.OVERFLOW else None
+    return outcome, Evidence(summary, reading.rule.name, failure.line, reading.size, overshoot)
+
+
+def _without_size_evidence(
+    ending: Ending, failures: list[Failure], raised: str | None, wrong: bool
+) -> tuple[Outcome, Evidence]:
+    checks = [failure for failure in failures if failure.form is Form.CHECK]
+    if raised is None:
+        if ending.signal:
+            summary, rule = f"It died of {ending.signal}.", "signal"
+        else:
+            summary = f"It exited with status {ending.exit_status} before it had finished."
+            rule = "early-exit"
+        return Outcome.CRASH, Evidence(summary, rule, failures[0].line if failures else None)
+    if checks and not wrong:
+        return _verdict(checks[0], quoted=True)
+    if wrong:
+        summary = _quoting("The result is wrong", raised.partition("AssertionError")[2].strip(": "))
+        return Outcome.WRONG, Evidence(summary, "wrong-result", raised)
+    summary = _quoting("It raised an exception", raised)
+    return Outcome.ERROR, Evidence(summary, rules.EXCEPTION.name, raised)
+
+
+def _quoting(sentence: str, line: str) -> str:
+    quote = line[max(line.find("Check failed"), 0) :][:_LONGEST_SUMMARY].rstrip(". ")
+    return f"{sentence}: {quote.rstrip('.')}." if quote else f"{sentence}."

@@ -1,0 +1,262 @@
+"""The errors of torch, CUDA, CuPy, scipy, numpy, Python and C++, refused allocations included."""
+
+from __future__ import annotations
+
+import re
+from fractions import Fraction
+
+from k2scale.probe.diagnose import rules
+from k2scale.probe.diagnose.mistakes import BAD_INDEX, LARGE_TENSOR
+from k2scale.probe.diagnose.rules import (
+    INT32_LIMIT,
+    Diagnosis,
+    counted,
+    integers,
+    looks_wrapped,
+    phrases,
+    went_negative,
+)
+from k2scale.probe.diagnose.stack import Mark, Stack
+from k2scale.units import format_bytes
+
+_AMOUNT = r"(-?\d[\d,]{0,26}(?:\.\d{1,6})?) ([kmgtpe]i?b|bytes?)"
+_REQUEST = phrases(rf"(?:allocate|allocating|allocation of)(?: more than)? {_AMOUNT}")
+_NEGATIVE_BYTES = phrases(r"called with negative number:? (-?\d{1,20})?")
+_CAPACITY = phrases(rf"{_AMOUNT} total capacity", rf"total capaci?ty of {_AMOUNT}")
+_FREE = phrases(rf"{_AMOUNT} (?:is )?free")
+_HELD = phrases(rf"{_AMOUNT} (?:reserved in total|already allocated|is allocated by PyTorch)")
+_HELD_BY_PROCESS = phrases(rf"this process has {_AMOUNT}")
+
+_ON_GPU = phrases(
+    r"(?:CUDA|HIP|MPS|GPU)(?: error| backend| runtime error \(2\))?:? out of memory",
+    r"cudaSuccess \(2 vs",
+    r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|cuMemAlloc failed",
+    r"CU[A-Z]{3,6}_(?:STATUS_)?ALLOC(?:ATION)?_FAILED",
+    r"(?:cupy|cuda|torch)[\w.]{0,20}OutOfMemoryError|\(allocated so far",
+)
+_ON_HOST = phrases(
+    r"MemoryError|std::bad_alloc|bad allocation",
+    r"(?:can't|cannot|could not|unable to|failed to) allocate (?:\w+ )?memory(?! in static TLS)",
+    r"(?:unable|failed) to allocate -?\d",
+    r"not enough memory|out of memory",
+    r"memory allocation (?:of \d+ bytes |still )?fail",
+)
+# No machine has an exbibyte, and torch prints every larger request as "more than 1EB".
+_IMPOSSIBLE_BYTES = 2**60
+_ITEM_BYTES = (1, 4, 8, 16)
+
+_PLAIN_RULES = (
+    (
+        rules.NO_KERNELS,
+        phrases(
+            r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function",
+            r"InvalidDeviceFunction|unsupported toolchain|UNSUPPORTED_PTX|STATUS_ARCH_MISMATCH",
+        ),
+    ),
+    (
+        rules.NO_CUDA,
+        phrases(
+            r"without CUDA support|not compiled with CUDA|no NVIDIA driver|InsufficientDriver",
+            r"no CUDA(?:-capable device| GPUs)|driver version is insufficient|driver .{,20}too old",
+        ),
+    ),
+    (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
+    (
+        rules.ILLEGAL_ACCESS,
+        phrases(r"illegal memory access|Illegal_?Address|misaligned address|launch failure"),
+    ),
+    (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
+    (
+        rules.NEGATIVE_ALLOCATION,
+        phrases(
+            r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append",
+            # pybind11 passes on a length_error as a ValueError, with only the method's name.
+            r"Error: vector::(?:reserve|_M_(?:fill|range|realloc)_(?:insert|append))",
+        ),
+    ),
+    # The caller allocates cuSPARSE's buffers, so a true shortage is the caller's own error.
+    (
+        rules.SPARSE_RESOURCES,
+        phrases(
+            r"CUSPARSE_STATUS_INSUFFICIENT_RESOURCES",
+            r"insufficient resources when calling .?cusparse",
+        ),
+    ),
+    (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
+)
+
+_BOUND = (
+    r"(?:INT(?:32)?_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12])"
+    r"|(?:214748364[78]|429496729[56]|6553[56])\b)"
+)
+_INTEGER = (
+    r"(?:\bu?int(?:eger)?s?\b|u?int(?:16|32|64)|(?:16|32|64)(?:-| )bits?|\bC (?:unsigned )?long"
+    rf"|\bshort\b|size_t|{_BOUND})"
+)
+_EXCESS = (
+    r"(?:overflow|wrap(?:s|ped)|too (?:large|big)|exceed|(?:not|n't|must) fit"
+    r"|out of (?:bounds|range) for)"
+)
+_TOO_LARGE = phrases(
+    r"(?:needs?|requires?) (?:an? )?(?:64(?:-| )bit|ILP64) (?:LAPACK|BLAS)",
+    r"(?:size|index|count|offset|numel)(?: calculation)? overflow",
+    r"canUse32BitIndexMath|can_use_32bit_indexing|larger than 4 GiB",
+    r"nnz of the result is too large|could not convert integer scalar|array is too big",
+    r"Maximum allowed (?:dimension|size) exceeded",
+)
+# These may be said of any integer.
+_OUT_OF_RANGE = phrases(
+    rf"{_INTEGER}.{{0,30}}{_EXCESS}",
+    rf"{_EXCESS}.{{0,40}}{_INTEGER}",
+    rf"{_EXCESS}.{{0,100}}(?:(?:16|32)(?:-| )bit|ILP64)",
+    rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
+    r"OverflowError|(?:integer|argument) out of range|Overflow when unpacking",
+    r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
+)
+# Libraries keep their sizes in these types.
+_NARROW_TYPE = phrases(_BOUND, r"int(?:16|32)|(?:16|32)(?:-| )bit|ILP64|numeric_limits")
+_SUBJECT = phrases(
+    r"(?<![a-z])(?:(?P<size>s?size|dim|len(?:gth|\()|shape|count|offset|nnz|numel|elements|ind[ei]"
+    r"|indptr|rows|col(?:umn)?s|arcs|states|frames|array|tensor|matrix|buffer|n?bytes|too many)"
+    r"|port(?!ion|able)|date|days|year|(?:from|utc)*time(?:stamp|out|delta|_t|\.)|mktime|sleep"
+    r"|seed|[ug]id\b|uuid|checksum|crc|ip_?v?4)"
+)
+_NOT_ABOUT_SIZE = phrases(
+    r"math range|result out of range|Result too large|float infinity|convert to float",
+    r"to type (?:at::|c10::)?(?:B?float|half|double)|integer string conversion",
+    r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
+)
+_SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
+# numpy checks integers only as scalars, and since 1.24 no longer names their type.
+_SCALAR_OVERFLOW = phrases(
+    r"overflow encountered in (?:scalar [a-z]+|u?(?:byte|short|int|long|longlong)_scalars)"
+)
+_INVALID_SIZE = phrases(
+    r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
+    r"index pointer.{0,60}non-decreasing|Negative size passed",
+)
+_TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
+# A number further past the limit than this belongs to a wider type than the message names.
+_MOST_WRAPS = 2**20
+
+
+def read_allocation(text: str) -> Diagnosis | None:
+    negative = _NEGATIVE_BYTES.search(text)
+    if negative:
+        return negative_request(int(negative[1] or 0))
+    on_gpu = _ON_GPU.search(text)
+    if not on_gpu and not _ON_HOST.search(text):
+        return None
+    requested = _bytes(_REQUEST.findall(text))
+    if requested is not None and not 0 <= requested < _IMPOSSIBLE_BYTES:
+        return negative_request(requested)
+    detail = f"it asked for {format_bytes(requested)}" if requested else ""
+    if on_gpu:
+        return _on_card(text, requested, detail)
+    return Diagnosis(rules.HOST_MEMORY, detail, requested_bytes=requested)
+
+
+def negative_request(amount: int) -> Diagnosis:
+    """Read a byte count that is negative, or was until it became a size_t."""
+    amount = amount - 2**64 if amount > 0 else amount
+    # The smallest item that makes the count an int32 gives the lowest overshoot.
+    counts = [amount // item for item in _ITEM_BYTES if -INT32_LIMIT <= amount // item < 0]
+    if not counts:
+        return Diagnosis(rules.NEGATIVE_ALLOCATION)
+    detail = f"the request is {format_bytes(amount)} as a signed number"
+    overshoot = (counts[0] + 2**32) / INT32_LIMIT
+    return Diagnosis(rules.NEGATIVE_ALLOCATION, detail, limit=INT32_LIMIT, overshoot=overshoot)
+
+
+def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
+    capacity = _bytes(_CAPACITY.findall(text))
+    free = _bytes(_FREE.findall(text))
+    held = _bytes(_HELD_BY_PROCESS.findall(text) + _HELD.findall(text))
+    if not requested or not capacity or free is None or held is None:
+        return Diagnosis(rules.GPU_MEMORY, detail, requested_bytes=requested)
+    detail += f", with {format_bytes(free)} of {format_bytes(capacity)} free"
+    overshoot = (held + requested) / capacity
+    return Diagnosis(
+        rules.GPU_MEMORY,
+        detail,
+        overshoot=overshoot if overshoot > 1 else None,
+        requested_bytes=requested,
+        had_room=requested <= free,
+        crowded=overshoot < 1 and capacity - free - held > capacity / 2,
+    )
+
+
+def _bytes(matches: list[tuple[str, ...]]) -> int | None:
+    """The largest of some matches of `_AMOUNT`."""
+    amounts = []
+    for groups in matches:
+        number, unit = filter(None, groups)
+        power = "bkmgtpe".index(unit[0].lower())
+        amounts.append(int(Fraction(number.replace(",", "")) * 1024**power))
+    return max(amounts, default=None)
+
+
+def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
+    reading = read_runtime_message(text)
+    if reading and reading.rule is not rules.GPU_FAILURE:
+        return reading
+    return _read_numbers(text, stack) or reading
+
+
+def read_runtime_message(text: str) -> Diagnosis | None:
+    """Read the fixed words of an allocator, of CUDA or of the C++ library."""
+    plain = (Diagnosis(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
+    return read_allocation(text) or next(plain, None)
+
+
+def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
+    numbers = integers(text)
+    wrapped = list(filter(looks_wrapped, numbers))
+    if BAD_INDEX.search(text):
+        if wrapped and max(numbers) >= LARGE_TENSOR:
+            return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+        return None
+    if _SCALAR_OVERFLOW.search(text):
+        return Diagnosis(rules.ARITHMETIC)
+    if _TOO_LARGE.search(text):
+        return read_too_large(text)
+    if _OUT_OF_RANGE.search(text) and not _NOT_ABOUT_SIZE.search(text):
+        return _read_out_of_range(text, stack)
+    if wrapped and _SIZE_WORD.search(text):
+        return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
+    if _INVALID_SIZE.search(text):
+        sparse = Mark.SPARSE in stack.marks and "dimension" in text
+        return Diagnosis(rules.NEGATIVE_SIZE if sparse else rules.SUSPECT_SIZE)
+    return None
+
+
+def _read_out_of_range(text: str, stack: Stack) -> Diagnosis:
+    """The message says best what the number is, then the line that raised it, then its type."""
+    named = _SUBJECT.search(text)
+    if named and not named["size"]:
+        return Diagnosis(rules.EXCEPTION, other_cause="a number that is no size")
+    named = named or _SUBJECT.search(stack.source)
+    is_size = named["size"] if named else _NARROW_TYPE.search(text)
+    return read_too_large(text) if is_size else Diagnosis(rules.UNNAMED_RANGE)
+
+
+def read_too_large(text: str) -> Diagnosis:
+    """Read a message about a size that does not fit its type."""
+    numbers = integers(text)
+    limit = _type_limit(text, numbers)
+    # A message may quote the limit itself, which is then not the size.
+    too_large = [number for number in numbers if limit < number < limit * _MOST_WRAPS]
+    if too_large:
+        return counted(rules.INTEGER_RANGE, max(too_large), limit)
+    return Diagnosis(rules.INTEGER_RANGE)
+
+
+def _type_limit(text: str, numbers: list[int]) -> int:
+    named = _TYPE_BITS.search(text)
+    if named:
+        unsigned, bits, short = named.groups()
+        return 2**16 if short else 1 << (int(bits or 32) - (not unsigned))
+    if re.search(r"int64|long|size_t", text) and max(numbers, default=0) >= 2**63:
+        return 2**63
+    quoted = [limit for limit in (2**32, 2**16, 2**15) if limit - 1 in numbers]
+    return quoted[0] if quoted else INT32_LIMIT

@@ -1,0 +1,123 @@
+"""What a traceback or a native stack says about where a failure happened."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from enum import Enum
+from functools import lru_cache
+from typing import Sequence
+
+from k2scale.probe.diagnose.rules import phrases
+
+# Callers come before the operations that they use, so the first match is what the user asked for.
+_OPERATIONS = (
+    "rnnt_decode",
+    "rnnt_loss",
+    "ctc_loss",
+    "shortest_path",
+    "remove_epsilon",
+    "determinize",
+    "compose",
+    "intersect_dense_pruned",
+    "intersect_dense",
+    "intersect_device",
+    "intersect",
+    "ctc_topo",
+    "connect",
+    "arc_sort",
+    "top_sort",
+    "get_tot_scores",
+    "get_incoming_arcs",
+    "index_fsa",
+    "index",
+)
+_NAMES = {name.replace("_", ""): name for name in _OPERATIONS}
+_CALL = re.compile(
+    r"(?:\b_?k2(?:host)?(?:\.|::)|[/\\]k2[/\\][\w/\\]+\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*_?)"
+    f"({'|'.join(name.replace('_', '_?') for name in _OPERATIONS)})",
+    re.IGNORECASE,
+)
+# A kernel has no stack, and these files hold one operation each.
+_KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?|rnnt_decode)\.cu")
+_FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
+# These report or allocate for every operation, and so do not tell one failure from another.
+_UBIQUITOUS = ("Init", "Array1", "Ragged", "GetStackTrace", "NewRegion", "Allocate")
+_MOST_FUNCTIONS = 32
+_ANNOUNCEMENTS = (
+    ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),
+    ("determinize", phrases(r"\b(?:fst)?determiniz")),
+    ("compose", phrases(r"\bcompos(?:e|ing)\b|Intersecting L and G")),
+    ("connect", phrases(r"Connecting H?LG")),
+    ("arc_sort", phrases(r"Arc sorting")),
+    # A name of one word is too common, and one before a decimal is a metric of a training log.
+    *(
+        (name, phrases(rf"\b{name.replace('_', '[-_]? ')}\b(?!\W*(?:\d+\.\d|nan|inf|tensor))"))
+        for name in _OPERATIONS
+        if "_" in name
+    ),
+)
+_FINISHED = phrases(r"\b(?:after|sav(?:ed|ing)|done|finished|completed?|took)\b")
+PROGRESS_LINES = 3
+"""A script may print a line or two after it announces a step."""
+
+
+class Mark(Enum):
+    """A telling part of a stack, with the pattern that finds it."""
+
+    SCORING = r"state_batches|StateBatches|entering_arc|incoming_arcs|forward_scores|Transposable"
+    SPARSE = r"scipy[/\\.]sparse|cusparse"
+    GRAPH_SCRIPT = r"compile_h?lg"
+    TRAINING = r"train\w*\.py|mmi\w*\.py|_loss\b"
+    DECODING = r"decod\w*\.py|rescor\w*\.py"
+    IMPORTING = r"importlib\._bootstrap|line \d+, in \S+\s+(?:from \S+ )?import \S"
+
+
+@dataclass(frozen=True)
+class Stack:
+    operations: frozenset[str] = frozenset()
+    marks: frozenset[Mark] = frozenset()
+    functions: tuple[str, ...] = ()
+    """k2's C++ functions, without class or arguments, innermost first."""
+    source: str = ""
+    """The line of code in the innermost frame."""
+
+    def __or__(self, other: Stack) -> Stack:
+        functions = tuple(dict.fromkeys(self.functions + other.functions))[:_MOST_FUNCTIONS]
+        operations, marks = self.operations | other.operations, self.marks | other.marks
+        return Stack(operations, marks, functions, other.source or self.source)
+
+    @property
+    def operation(self) -> str | None:
+        """The outermost k2 operation."""
+        return next((name for name in _OPERATIONS if name in self.operations), None)
+
+    @property
+    def in_shortest_path(self) -> bool:
+        """In its own code, and not in the scoring that it calls first."""
+        return "shortest_path" in self.operations and Mark.SCORING not in self.marks
+
+
+@lru_cache(maxsize=512)
+def read_frame(text: str) -> Stack:
+    calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
+    names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
+    functions = tuple(each for each in _FUNCTION.findall(text) if each not in _UBIQUITOUS)
+    return Stack(names, _marks(text), functions)
+
+
+def read_progress(lines: Sequence[str]) -> Stack:
+    """Guess from the last lines that a script logged, for a failure that left no stack."""
+    for line in reversed(lines):
+        if _FINISHED.search(line):
+            break
+        announced = {name for name, pattern in _ANNOUNCEMENTS if pattern.search(line)}
+        if operations := read_frame(line).operations | announced:
+            return Stack(operations, _marks(line))
+        if "shape" in line:  # of a step's result
+            break
+    return Stack(marks=_marks("".join(lines[-1:])))
+
+
+def _marks(text: str) -> frozenset[Mark]:
+    return frozenset(mark for mark in Mark if re.search(mark.value, text))

@@ -1,0 +1,278 @@
+"""Probes of one workload on one build: run, saved, and reused."""
+
+from __future__ import annotations
+
+import copy
+import time
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from k2scale.errors import BadInputError
+from k2scale.probe.catalog import (
+    PACKAGE_FOLDER,
+    convert_options,
+    describe_workload,
+    find_workload,
+    is_shipped,
+    named_paths,
+)
+from k2scale.probe.connection import CannotRunError, WorkerHost, asks_for_huge_pages
+from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
+from k2scale.probe.machine import await_job_end, oom_kills, this_machine
+from k2scale.probe.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
+from k2scale.probe.transcript import Transcript, anonymize, judge
+from k2scale.records import (
+    Conditions,
+    Counts,
+    Evidence,
+    KillReason,
+    Options,
+    Outcome,
+    Phase,
+    Probe,
+    now,
+)
+
+_REUSE_NOTE = (
+    "Reusing stored probes: the modules, files and variables that they read through Python are "
+    "unchanged. What compiled code or another program read is not known; --fresh measures again."
+)
+
+
+class Stage(NamedTuple):
+    workload: str
+    options: Options
+    size: int
+
+
+class Prober:
+    """Use it in a `with` block, which ends the worker."""
+
+    def __init__(
+        self, build: Build, experiment: Experiment, host: WorkerHost | None = None
+    ) -> None:
+        self.experiment = experiment
+        self.probes_run = 0
+        self.probes_reused = 0
+        self._began = now()
+        machine = this_machine(experiment.device)
+        self.workload = find_workload(experiment.workload)
+        self._host = host or WorkerHost(build, self.workload, experiment.device, experiment.limits)
+        self._obstacle: str | None = None
+        self._counts: dict[int, Counts] = {}
+        self._given: set[str] = set()
+        self._checks = True
+        named = named_paths(self.workload, experiment.options).values()
+        self._folders = [PACKAGE_FOLDER.parent, self.workload.path.parent]
+        self._folders += (path.parent for path in named if path.is_absolute())
+        try:
+            if experiment.store:
+                experiment.store.prepare()
+            experiment.progress.doing(f"Loading {self.workload.name} in {build.info.label}")
+            self._load()
+            self.conditions = Conditions(
+                build.info,
+                describe_workload(self.workload, self.options),
+                experiment.device,
+                experiment.limits,
+                machine,
+                asks_for_huge_pages(build),
+            )
+            self.dependencies = Dependencies(build, self.workload, self.options)
+            self._history = self._stored_probes()
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Prober:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._host.close()
+
+    @property
+    def smallest(self) -> int:
+        return self.workload.smallest
+
+    def counts(self, size: int) -> Counts:
+        """The workload's exact counts at `size`, without running it."""
+        if size not in self._counts:
+            self._counts[size] = self._ask("counts", size=size) or {}
+        return self._counts[size]
+
+    def with_options(self, options: Options, check: bool = False) -> Prober:
+        """The same worker under further options. Its probes are neither saved nor reused."""
+        other = copy.copy(self)
+        other.experiment = replace(self.experiment, store=None)
+        other._checks = check
+        other.options, other._counts, other._history = {**self.options, **options}, {}, {}
+        return other
+
+    def objection(self) -> str | None:
+        """What the workload's `check_options` has against its options."""
+        return self._ask("check_options") or None
+
+    def stages(self, size: int) -> list[Stage]:
+        stages = [Stage(*stage) for stage in self._ask("stages", size=size) or ()]
+        beside = self.workload.path.parent
+        return [
+            stage._replace(workload=str(beside / stage.workload))
+            if (beside / stage.workload).is_file()
+            else stage
+            for stage in stages
+        ]
+
+    @property
+    def known_sizes(self) -> list[int]:
+        """Those with a `history`."""
+        return sorted(self._history)
+
+    def history(self, size: int) -> list[Probe]:
+        """The probes of `size` that still stand, oldest first."""
+        return list(self._history.get(size, ()))
+
+    def probe(self, size: int, *, fresh: bool = False, capture: Path | None = None) -> Probe:
+        """Probe `size`, or reuse the newest stored probe. One under `capture` is not stored."""
+        earlier = self.history(size)
+        if earlier and not (fresh or capture or self.experiment.fresh):
+            return self._reuse(earlier[-1])
+        probe = self._run(size, self.experiment.limits.timeout_seconds, capture)
+        return self._keep(probe, save=not capture)
+
+    def probe_again(self, size: int) -> Probe:
+        """Another probe of `size` than those given so far: stored, if there is one."""
+        others = [probe for probe in self.history(size) if probe.id not in self._given]
+        return self._reuse(others[-1]) if others else self.probe(size, fresh=True)
+
+    def probe_within(self, size: int, seconds: float) -> Probe | None:
+        """Like `probe`, but give up after `seconds`. That is no outcome, so nothing is saved."""
+        if self.history(size) or seconds >= self.experiment.limits.timeout_seconds:
+            return self.probe(size)
+        probe = self._run(size, seconds)
+        return None if probe.kill_reason is KillReason.DEADLINE else self._keep(probe, save=True)
+
+    def _keep(self, probe: Probe, save: bool) -> Probe:
+        if was_disturbed(probe):
+            # A probe that died with its job says nothing about its size, so it is not saved.
+            await_job_end()
+        self.probes_run += 1
+        self._given.add(probe.id)
+        if save:
+            if self.experiment.store:
+                self.experiment.store.append(probe)
+            if _is_repeatable(probe):
+                self._history.setdefault(probe.size, []).append(probe)
+        self.experiment.progress.probed(probe, reused=False)
+        return probe
+
+    def _reuse(self, probe: Probe) -> Probe:
+        if not is_shipped(self.workload):
+            self.experiment.note_once(_REUSE_NOTE)
+        self.probes_reused += 1
+        self._given.add(probe.id)
+        self.experiment.progress.probed(probe, reused=True)
+        return probe
+
+    def _load(self) -> None:
+        try:
+            self.workload = self.workload.as_loaded(self._host.ask("describe"))
+        except CannotRunError as error:
+            self._obstacle = _cannot_load(error)
+        self.options = convert_options(self.workload, self.experiment.options)
+        if self.experiment.device.partition(":")[0] not in self.workload.devices:
+            devices = " and ".join(self.workload.devices)
+            self._obstacle = f"{self.workload.name} runs only on: {devices}."
+        if objection := self.objection():
+            raise BadInputError(f"Bad option for {self.workload.name}: {objection}")
+
+    def _ask(self, function: str, **fields: Any) -> Any:
+        if self._obstacle or function not in self.workload.functions:
+            return None
+        try:
+            return self._host.ask(function, options=self.options, **fields)
+        except CannotRunError as error:
+            self._obstacle = _cannot_load(error)
+            return None
+
+    def _stored_probes(self) -> dict[int, list[Probe]]:
+        store = self.experiment.store
+        history: dict[int, list[Probe]] = {}
+        if store and not self.experiment.fresh:
+            for probe in not_replaced(
+                probe
+                for probe in store.about(Probe, self.conditions)
+                if same_experiment(probe.conditions, self.conditions)
+                and _is_repeatable(probe)
+                and self.dependencies.unchanged(probe.dependencies)
+            ):
+                history.setdefault(probe.size, []).append(probe)
+        return history
+
+    def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
+        left = self.experiment.stop_at - time.monotonic()
+        if left <= 0:
+            raise self._out_of_time()
+        self.experiment.progress.doing(f"Probing {self.workload.name} at size {size:,}")
+        obstacle = self._obstacle
+        if not obstacle:
+            try:
+                kills = oom_kills()
+                seen = self._host.probe(
+                    min(seconds, left),
+                    size=size,
+                    smallest=self.smallest,
+                    device=self.experiment.device,
+                    options=self.options,
+                    check=self._checks,
+                    capture=capture and str(capture.absolute()),
+                )
+                if left < seconds and seen.kill_reason is KillReason.DEADLINE:
+                    raise self._out_of_time()
+                probe = judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
+                return self._with_origin(probe, seen, saved=not capture)
+            except CannotRunError as error:
+                obstacle = _cannot_load(error)
+        evidence = Evidence(anonymize(obstacle, self._folders), rule="cannot-run")
+        return Probe(self.conditions, size, Outcome.UNSUPPORTED, Phase.IMPORT, evidence=evidence)
+
+    def _out_of_time(self) -> OutOfTimeError:
+        newest = (probes[-1] for _, probes in sorted(self._history.items(), reverse=True))
+        return OutOfTimeError(next((p for p in newest if p.outcome is Outcome.OK), None))
+
+    def _with_origin(self, probe: Probe, seen: Transcript, saved: bool) -> Probe:
+        experiment, opening = self.experiment, self._host.opening
+        reusable = saved and experiment.store and not may_be_mended(probe, seen)
+        on_cpu = experiment.device == "cpu"
+        return replace(
+            probe,
+            import_bytes=opening.last["ready"]["resident_bytes"] if on_cpu else None,
+            dependencies=self.dependencies.record(opening, seen) if reusable else [],
+            replaces_before=self._began if experiment.fresh else None,
+        )
+
+
+def same_experiment(first: Conditions, second: Conditions) -> bool:
+    def identity(each: Conditions) -> tuple[object, ...]:
+        return (
+            each.build.key,
+            each.workload,
+            each.device,
+            each.limits,
+            each.machine.id,
+            each.huge_pages,
+        )
+
+    return identity(first) == identity(second)
+
+
+def _is_repeatable(probe: Probe) -> bool:
+    return not was_disturbed(probe) and probe.outcome is not Outcome.UNSUPPORTED
+
+
+def _cannot_load(error: CannotRunError) -> str:
+    advice = " --needs adds a package to a provisioned build." * ("No module named" in str(error))
+    return f"The workload cannot be loaded in this build: {error}.{advice}"

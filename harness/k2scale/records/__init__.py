@@ -1,0 +1,65 @@
+"""What was run and what was seen (docs/result-format.md). `findings/` says what it means."""
+
+from typing import Union
+
+from k2scale.records.conditions import (
+    Budget,
+    BuildInfo,
+    Conditions,
+    Counts,
+    Machine,
+    Options,
+    WorkloadInfo,
+    now,
+)
+from k2scale.records.laws import LEAST_MEMORY_ERROR, Bound, Laws, MemoryLaws
+from k2scale.records.outcomes import WALLS, Basis, KillReason, Outcome, Phase
+from k2scale.records.probes import Evidence, Probe, Step
+from k2scale.records.searches import Bisection, BisectionStep, Limit, Onset, Revision
+from k2scale.records.traces import (
+    Guard,
+    InstructionCount,
+    Rehearsal,
+    Site,
+    SiteStatus,
+    Trace,
+    Verdict,
+)
+
+Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws]
+
+__all__ = [
+    "LEAST_MEMORY_ERROR",
+    "WALLS",
+    "Basis",
+    "Bisection",
+    "BisectionStep",
+    "Bound",
+    "Budget",
+    "BuildInfo",
+    "Conditions",
+    "Counts",
+    "Evidence",
+    "Guard",
+    "InstructionCount",
+    "KillReason",
+    "Laws",
+    "Limit",
+    "Machine",
+    "MemoryLaws",
+    "Onset",
+    "Options",
+    "Outcome",
+    "Phase",
+    "Probe",
+    "Record",
+    "Rehearsal",
+    "Revision",
+    "Site",
+    "SiteStatus",
+    "Step",
+    "Trace",
+    "Verdict",
+    "WorkloadInfo",
+    "now",
+]

@@ -1,0 +1,109 @@
+"""What small runs showed of one workload in all its axes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import ClassVar, Dict, List, Mapping, Optional
+
+from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate, evaluate_peak
+from k2scale.records.conditions import (
+    Conditions,
+    new_id,
+    now,
+)
+from k2scale.records.traces import (
+    Rehearsal,
+    Verdict,
+)
+
+
+@dataclass(frozen=True)
+class Bound:
+    """A site's law in all the axes of a workload, which must stay below `limit`."""
+
+    terms: List[Term]
+    limit: int
+    function: str
+    verdict: Verdict
+    failure: str
+    """What happens past it, in words."""
+    error: float = 0.0
+    """For an estimate, how far the traced values lay from it, as a share."""
+    location: Optional[str] = None
+    rehearsal: Optional[Rehearsal] = None
+    falls_short: bool = False
+    """Some inputs keep the value below the law, so it may fail only later."""
+    is_ceiling: bool = False
+    """Past it, nothing is known: the value only stays below this law, or a probe passed there."""
+
+    @property
+    def exact(self) -> bool:
+        return not (self.error or self.falls_short or self.is_ceiling)
+
+    @property
+    def safe_limit(self) -> float:
+        return self.limit / (1 + self.error)
+
+    @property
+    def axes(self) -> list[str]:
+        return axes_of(self.terms)
+
+    @property
+    def formula(self) -> str:
+        return f"{'about ' * (not self.exact)}{describe(self.terms)} < {describe_limit(self.limit)}"
+
+    def value(self, axes: Mapping[str, int]) -> float:
+        return float(evaluate(self.terms, axes))
+
+
+LEAST_MEMORY_ERROR = 0.15
+"""Small probes cannot vouch for more than this at a thousand times their size."""
+
+
+@dataclass(frozen=True)
+class MemoryLaws:
+    idle_bytes: int
+    whole: List[List[Term]]
+    """What the set-up and the operation add to that, as `evaluate_peak` reads it."""
+    operation: List[List[Term]]
+    error: float
+    """How far off `whole` was in nine tests of ten, as a share."""
+    ceiling: List[List[Term]] = field(default_factory=list)
+    """`whole`, with each part raised so far that no probe took more."""
+
+    def peak(self, axes: Mapping[str, int]) -> float:
+        return self.idle_bytes + evaluate_peak(self.whole, axes)
+
+    def most(self, axes: Mapping[str, int]) -> float:
+        return self.idle_bytes + evaluate_peak(self.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
+
+    def error_at(self, axes: Mapping[str, int]) -> float:
+        return round(max(self.error, self.most(axes) / self.peak(axes) - 1), 2)
+
+
+@dataclass(frozen=True)
+class Laws:
+    """What `headroom` has learnt of one workload on one build, for any values of its axes."""
+
+    KIND: ClassVar[str] = "laws"
+
+    conditions: Conditions
+    axes: List[str]
+    smallest: Dict[str, int]
+    """The least of each option that was varied. An axis without one was held at 0."""
+    bounds: List[Bound] = field(default_factory=list)
+    """Those that are not harmless, and are the first to fail somewhere."""
+    memory: Optional[MemoryLaws] = None
+    doubts: List[str] = field(default_factory=list)
+    """What could not be judged."""
+    method: int = 0
+    added_libraries: List[str] = field(default_factory=list)
+    dependencies: List[str] = field(default_factory=list)
+    wall_seconds: float = 0.0
+    id: str = field(default_factory=new_id)
+    time: str = field(default_factory=now)
+
+    @property
+    def identity(self) -> tuple[object, ...]:
+        own = self.conditions
+        return own.build.key, own.workload.key, own.machine.id, self.method, self.added_libraries

@@ -1,0 +1,55 @@
+"""The words for how a run ended, and for how a figure is known."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Outcome(Word):
+    OK = "ok"
+    OVERFLOW = "overflow"
+    OOM = "oom"
+    TIMEOUT = "timeout"
+    WRONG = "wrong"
+    CRASH = "crash"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+
+    @property
+    def is_wall(self) -> bool:
+        """It depends on the budget. Every other failure belongs to the library."""
+        return self in WALLS
+
+    @property
+    def noise(self) -> float:
+        """Onsets of this outcome that differ by a smaller factor are the same."""
+        return WALLS.get(self, 1)
+
+
+WALLS = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
+"""The outcomes of a budget that ran out, each with how far its onset moves from run to run."""
+
+
+class Basis(Word):
+    MEASURED = "measured"
+    DERIVED = "derived"
+    PREDICTED = "predicted"
+
+
+class Phase(Word):
+    IMPORT = "import"
+    SETUP = "setup"
+    RUN = "run"
+    CHECK = "check"
+    DONE = "done"
+
+
+class KillReason(Word):
+    MEMORY = "memory"
+    DEADLINE = "deadline"
+    KERNEL_OOM = "kernel-oom"

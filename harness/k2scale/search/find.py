@@ -1,0 +1,238 @@
+"""`limit`: a workload's onsets on one build, with the sites of its trace put to the test."""
+
+from __future__ import annotations
+
+import time
+from dataclasses import dataclass, field, replace
+from typing import Iterable, Mapping, Sequence
+
+from k2scale import predict
+from k2scale.errors import BadInputError
+from k2scale.findings.sites import limiting, sites_at
+from k2scale.findings.standing import Standing
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober, Stage
+from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, Trace
+from k2scale.search import derived
+from k2scale.search.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
+from k2scale.search.observations import Observation
+from k2scale.search.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
+from k2scale.search.search import Findings, search_onsets
+from k2scale.search.summary import describe_boundary, summarize
+from k2scale.units import MAX_SIZE
+
+_DEEPEST_STAGE = 3
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to search. `Plan` explains the first two."""
+
+    tolerance: float = DEFAULT_TOLERANCE
+    patience: float = DEFAULT_PATIENCE
+    stage_limits: Budget | None = None
+    """For the search of a stage, which may need more memory than is worth spending on the wall."""
+    trace: bool = True
+    libraries: Sequence[str] = ()
+    """Further libraries to trace."""
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.tolerance <= 1:
+            raise BadInputError("--tolerance is a fraction from 0 to 1, such as 0.02 for 2%.")
+        if not self.patience >= 0:
+            raise BadInputError("--patience is a number of seconds, 0 or more.")
+
+
+def find_limit(
+    build: Build,
+    experiment: Experiment,
+    smallest: int | None = None,
+    largest: int | None = None,
+    hints: Iterable[Onset] = (),
+    *,
+    stop_at_first: bool = False,
+    effort: Effort | None = None,
+    upcoming: Sequence[Experiment] = (),
+    trace: Trace | str | None = None,
+    prober: Prober | None = None,
+) -> Limit:
+    """Search a range and save the result. `hints` are a neighbouring build's onsets.
+
+    The workload is traced first, unless `trace` gives what `try_tracing` did. The tracer's start is
+    most of its cost, so it also traces the `upcoming` experiments of this build, into the store.
+    A `prober` that is given saves loading the workload again, and is closed.
+    """
+    effort = effort or Effort()
+    prober = prober or Prober(build, experiment)
+    with prober:
+        began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
+        if trace is None:
+            trace = _trace(build, experiment, effort, upcoming) if effort.trace else ""
+        job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace)
+        limit = replace(job.run(prober, *bounds), wall_seconds=time.monotonic() - began)
+    if experiment.store:
+        experiment.store.append(limit)
+    return limit
+
+
+def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> tuple[int, int]:
+    smallest = max(smallest or 1, prober.smallest)
+    if largest is None:
+        return smallest, size_with_count(prober.counts, DEFAULT_LARGEST_COUNT, smallest)
+    check_largest(largest, smallest, prober.conditions.workload.name)
+    return smallest, largest
+
+
+def check_largest(largest: int | None, smallest: int, workload: str) -> None:
+    if largest is not None and largest < smallest:
+        raise BadInputError(
+            f"--to {largest:,} is below {smallest:,}, the smallest size of {workload}. "
+            "Give a larger one."
+        )
+
+
+def _trace(
+    build: Build, own: Experiment, effort: Effort, upcoming: Sequence[Experiment]
+) -> Trace | str:
+    is_kept = own.store and not own.fresh
+    others = [each for each in upcoming if is_kept and each.workload != own.workload]
+    found = predict.try_tracing(build, [own, *others], effort.libraries)[0]
+    return found or "The workload imports no compiled library."
+
+
+class _ProbedWorkload:
+    """The subject of a search. It keeps the probes that its observations came from."""
+
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
+        self.probes: dict[str | None, Probe] = {}
+
+    def probe(self, size: int) -> Observation:
+        return self._observe(self._prober.probe(size))
+
+    def probe_again(self, size: int) -> Observation:
+        return self._observe(self._prober.probe_again(size))
+
+    def probe_briefly(self, size: int, seconds: float) -> Observation | None:
+        probe = self._prober.probe_within(size, seconds)
+        return self._observe(probe) if probe else None
+
+    def _observe(self, probe: Probe) -> Observation:
+        self.probes[probe.id] = probe
+        return Observation.of(probe)
+
+
+@dataclass(frozen=True)
+class _Job:
+    build: Build
+    effort: Effort
+    goal: Goal
+    hints: Sequence[Onset] = ()
+    trace: Trace | str = ""
+    """Or why there is none."""
+    depth: int = 0
+    stage_searches: list[Limit] = field(default_factory=list)
+
+    def run(self, prober: Prober, smallest: int, largest: int) -> Limit:
+        trace = self.trace if isinstance(self.trace, Trace) else None
+        plan = Plan(
+            smallest,
+            largest,
+            find_crossings(prober.counts, smallest, largest),
+            prober.conditions.limits,
+            self.goal,
+            self.effort.tolerance,
+            self.effort.patience,
+            self.hints,
+            trace.sites if trace else (),
+        )
+        subject = _ProbedWorkload(prober)
+        found, probes = search_onsets(plan, subject), subject.probes
+        sites = []
+        if trace:
+            own = [probes[each.probe_id] for each in found.observations]
+            standing = Standing.of_trace(trace, self.build, prober.experiment).with_probes(own)
+            sites = [site for site in standing.sites if site.bounds[0] <= largest]
+        onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
+        onsets = [_explained(each, prober, probes, sites) for each in onsets]
+        tried = [each.size for each in found.observations]
+        # An earlier run may have seen a disagreement.
+        flaky = [size for size in tried if len({p.outcome for p in prober.history(size)}) > 1]
+        limit = Limit(
+            prober.conditions,
+            smallest,
+            largest,
+            found.largest_ok,
+            sorted(onsets, key=lambda each: each.size),
+            tried,
+            probes=prober.probes_run + sum(each.probes for each in self.stage_searches),
+            outcome=_outcome_of_search(found.observations[0], prober.smallest),
+            reused=prober.probes_reused + sum(each.reused for each in self.stage_searches),
+            flaky=sorted({*found.flaky, *flaky}),
+            setup_fails_at=found.setup_failure.size if found.setup_failure else None,
+            failure_rate=found.failure_rate,
+            unchecked_from=found.unchecked_from,
+            predicted=_untested(sites, onsets, largest),
+            sites=sites,
+        )
+        return replace(
+            limit, summary=summarize(limit, found, probes, "" if trace else str(self.trace))
+        )
+
+    def _derive(
+        self, prober: Prober, found: Findings, sites: Sequence[Site], largest: int
+    ) -> list[Onset]:
+        """Behind a wall, the earliest overflow that follows from a measured one."""
+        last_pass = found.last_pass_before_wall
+        if last_pass is None or self.depth >= _DEEPEST_STAGE:
+            return []
+        overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
+        hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
+        onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
+        if hidden and self.goal is not Goal.FIRST:
+            staged = derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
+            onsets += (each for each in staged if derived.is_borne_out(each, sites))
+        return sorted(onsets, key=lambda each: each.size)[:1]
+
+    def _search(self, prober: Prober, stage: Stage) -> Limit:
+        experiment = replace(
+            prober.experiment,
+            workload=stage.workload,
+            options=stage.options,
+            limits=self.effort.stage_limits or prober.experiment.limits,
+        )
+        job = _Job(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
+        largest = max(stage.size, find_workload(stage.workload).smallest)
+        with Prober(self.build, experiment) as own:
+            self.stage_searches.append(job.run(own, own.smallest, min(MAX_SIZE, largest)))
+        return self.stage_searches[-1]
+
+
+def _outcome_of_search(first: Observation, smallest_of_workload: int) -> Outcome:
+    """A workload that fails even at its own smallest size is broken, whatever form that takes."""
+    is_of_size = first.size > smallest_of_workload and not first.in_setup
+    is_kept = is_of_size or first.outcome in (Outcome.OK, Outcome.UNSUPPORTED)
+    return first.outcome if is_kept else Outcome.ERROR
+
+
+def _explained(
+    onset: Onset, prober: Prober, probes: Mapping[str | None, Probe], sites: Sequence[Site]
+) -> Onset:
+    """The onset with its counts, its cause and the function of the site that it confirms."""
+    counts, note, output = prober.counts(onset.size), onset.note, ""
+    if onset.basis is Basis.MEASURED:
+        evidence = probes[onset.probe_id].evidence
+        note, output = evidence.summary, evidence.output
+        if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
+            boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
+            note = f"{note} {boundary}".strip()
+    blamed = [] if onset.outcome.is_wall else sites_at(onset.size, sites, output)
+    function = onset.function or next((site.function for site in blamed), None)
+    return replace(onset, counts=counts, note=note, function=function)
+
+
+def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:
+    taken = {each.size for each in onsets if not each.outcome.is_wall}
+    untested = (site for site in limiting(sites) if not site.failed_at)
+    return [s for s in untested if s.fails_from not in taken and (s.fails_from or 0) <= largest]

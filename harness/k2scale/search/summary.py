@@ -1,0 +1,100 @@
+"""A search's result in plain sentences."""
+
+from __future__ import annotations
+
+from typing import Iterable, Iterator, Mapping
+
+from k2scale.findings.wording import (
+    describe_doubt,
+    describe_failure,
+    describe_onset,
+    describe_prediction,
+)
+from k2scale.records import Counts, Limit, Outcome, Probe
+from k2scale.search.search import Findings
+
+# Smaller powers of two are the end of no integer type.
+_SMALLEST_TYPE_BITS = 7
+
+
+def summarize(
+    limit: Limit, found: Findings, probes: Mapping[str | None, Probe], untraced: str
+) -> str:
+    def cause(probe_id: str | None) -> str:
+        probe = probes[probe_id]
+        return f"{probe.outcome} in {probe.phase}. {probe.evidence.summary}".strip()
+
+    first = found.observations[0]
+    if limit.outcome is not Outcome.OK:
+        is_of_size = limit.outcome is first.regime and limit.outcome is not Outcome.ERROR
+        advice = " The onset lies at or below it: lower --from." * is_of_size
+        return (
+            f"No search: the smallest size, {first.size:,}, gives {cause(first.probe_id)}{advice}"
+        )
+    sentences = [f"Onsets: {'; '.join(map(describe_onset, limit.onsets))}."]
+    if not limit.onsets:
+        sentences = [f"Onsets: none up to {limit.largest_ok:,}. Tried: {_listed(limit.tried)}."]
+    if limit.unchecked_from:
+        sentences.append(
+            f"From {limit.unchecked_from:,} on, results are unchecked and may be wrong, as the "
+            "check ran out of memory or time. Give it more with --memory or --timeout."
+        )
+    if found.setup_failure:
+        size, probe_id = found.setup_failure.size, found.setup_failure.probe_id
+        sentences.append(f"The inputs cannot be made at {size:,}: {cause(probe_id)}")
+    located = {Outcome.OK, None, *(onset.outcome for onset in limit.onsets)}
+    for each in found.observations:
+        if each.regime not in located and not any(map(each.continues, found.observations)):
+            located.add(each.regime)
+            sentences.append(f"Size {each.size:,} gave {each.outcome}; its onset was not sought.")
+    if found.patchy_pass:
+        sentences.append(
+            f"Some larger sizes pass, such as {found.patchy_pass:,}, but others beside them fail."
+        )
+    sentences += _about_sites(limit)
+    if untraced:
+        sentences.append(f"Not traced: {untraced}")
+    if found.untried:
+        sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
+    if limit.failure_rate:
+        sentences.append(
+            f"It fails at random, from size {limit.flaky[0]:,} on: {limit.failure_rate:.0%} of "
+            "repeated runs failed (measured). Such a failure is no onset."
+        )
+    elif limit.flaky:
+        sentences.append(f"Flaky, with different outcomes on two runs: {_listed(limit.flaky)}.")
+    return " ".join(sentences)
+
+
+def describe_boundary(size: int, before: Counts, after: Counts) -> str:
+    """For a failure whose own message says nothing of size. The counts are those of both sides."""
+    text = "It begins at this very size on every run, which is the sign of a size limit."
+    sides = [(f"the count of {name}", before.get(name, 0), after[name]) for name in after]
+    crossed = [
+        (power, name)
+        for name, low, high in [("the size", size - 1, size), *sides]
+        for power in range(_SMALLEST_TYPE_BITS, 65)
+        if low <= 2**power <= high and low < high
+    ]
+    if not crossed:
+        return text
+    power, name = max(crossed, key=lambda each: each[0])
+    return f"{text} There {name} crosses 2^{power}."
+
+
+def _about_sites(limit: Limit) -> Iterator[str]:
+    if limit.predicted:
+        first, more = limit.predicted[0], len(limit.predicted) - 1
+        others = f", and {more} more above it" if more else ""
+        yield (
+            f"Predicted, and not tested: an overflow {describe_prediction(first)} in "
+            f"{first.function} ({first.verdict}: {describe_failure(first)}){others}. "
+            f"{describe_doubt(first)}"
+        ).strip()
+    refuted = dict.fromkeys(s.function for s in limit.sites if s.passed and not s.fails_from)
+    if refuted:
+        yield f"Predicted, and refuted by probes: {', '.join(refuted)}."
+
+
+def _listed(sizes: Iterable[int]) -> str:
+    return " ".join(f"{size:,}" for size in sizes)

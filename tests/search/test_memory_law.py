@@ -1,0 +1,23 @@
+"""The wall that small probes predict."""
+
+import pytest
+
+from k2scale.findings.cost import fit_memory
+from k2scale.units import GIB, MIB
+
+
+@pytest.mark.parametrize(("power", "sizes"), [(1, (2**20, 2**22, 2**23)), (2, (900, 1800, 3600))])
+def test_the_allocators_slack_does_not_bend_the_law(power, sizes):
+    resident = {size: 150 * MIB + 64 * size**power + 30 * MIB for size in sizes}
+    law = fit_memory({1: 150 * MIB, **resident})
+    assert law.power == power
+    assert law.wall(256 * GIB) == pytest.approx(2 ** (32 / power), rel=0.07)
+
+
+@pytest.mark.parametrize(
+    "mebibytes",
+    [{}, {1: 150, 50: 160, 100: 170}, {1: 150, 100: 900}, {1: 150, 20: 900, 100: 900}],
+    ids=["no probes", "hardly grown", "two sizes", "a step"],
+)
+def test_no_wall_is_predicted_without_evidence_of_a_law(mebibytes):
+    assert fit_memory({size: each * MIB for size, each in mebibytes.items()}) is None
