@@ -27,7 +27,7 @@ from pack import pack
 from plan import LARGE, SMALL, Entry
 from publish import publish
 
-from k2scale import api
+from k2scale import api, bisect
 from k2scale.errors import UnavailableError
 from k2scale.findings.cost import fit_memory
 from k2scale.findings.sites import testing_sizes
@@ -109,7 +109,7 @@ class Atlas:
                 if entry.label in plan.SHRANK_IN_MEMORY:
                     good, bad = bad, good
                 settings = self._settings(entry, plan.TRACING)
-                found = api.bisect(entry.workload, good, bad, metric="memory", **settings)
+                found = bisect(entry.workload, good, bad, metric="memory", **settings)
                 print(f"{entry.label}: {found.summary}", flush=True)
 
     def find_laws(self) -> None:

@@ -6,56 +6,15 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from k2scale.api import (
-        bisect,
-        check_graph,
-        compare,
-        examine_machine,
-        exec_in_build,
-        explain_log,
-        find_headroom,
-        find_limit,
-        get_build,
-        get_builds,
-        list_cache,
-        list_versions,
-        list_workloads,
-        load_results,
-        make_experiment,
-        measure_machine,
-        measure_scaling,
-        profile_memory,
-        prune_cache,
-        run_overview,
-        run_probe,
-        sweep_headroom,
-        sweep_limits,
-        sweep_probes,
-        sweep_scaling,
-        sweep_traces,
-        trace_experiments,
-        trace_workload,
-        watch,
-        write_report,
-    )
+    from k2scale.api import *
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
     from k2scale.findings.change import BuildComparison, Change, Round
     from k2scale.headroom import Headroom
+    from k2scale.history.commands import *
     from k2scale.probe.experiment import Build
     from k2scale.progress import Progress
-    from k2scale.records import (
-        Bisection,
-        Guard,
-        Limit,
-        Onset,
-        Outcome,
-        Probe,
-        Rehearsal,
-        Site,
-        Trace,
-        Verdict,
-    )
+    from k2scale.records import *
     from k2scale.search.find import Effort
     from k2scale.sweep import Failed
 
@@ -116,7 +75,16 @@ __all__ = [
     "write_report",
 ]
 
-_HOMES = ("api", "errors", "records", "search.find", "sweep", "findings.change", "headroom")
+_HOMES = (
+    "api",
+    "errors",
+    "records",
+    "search.find",
+    "sweep",
+    "findings.change",
+    "history.commands",
+    "headroom",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -11,9 +11,9 @@ from k2scale.probe.catalog import builtin_workloads, find_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import find_gpu
-from k2scale.probe.prober import Prober
+from k2scale.probe.prober import probe_once
 from k2scale.records import Limit, Outcome, Probe
-from k2scale.search.find import Effort, find_limit
+from k2scale.search.find import find_limit
 from k2scale.search.scale import Scaling, measure_scaling
 from k2scale.units import GIB, format_bytes
 from k2scale.worker import nvidia
@@ -131,7 +131,7 @@ def _check_library(
     build: Build, experiment: Experiment, run: WorkloadRun, checks: list[MachineCheck]
 ) -> None:
     fitting, too_large = _CHECKED_SIZES[run.workload]
-    probe = _probe(build, experiment, fitting)
+    probe = probe_once(build, experiment, fitting)
     name = f"{run.workload} is measured"
     if probe.outcome is not Outcome.OK:
         run.obstacle = _cause(probe)
@@ -149,7 +149,7 @@ def _check_library(
         small = replace(experiment.limits, memory_bytes=_SMALL_HOST_BYTES)
     else:
         small = replace(experiment.limits, gpu_memory_bytes=_SMALL_CARD_BYTES)
-    probe = _probe(build, replace(experiment, limits=small), too_large)
+    probe = probe_once(build, replace(experiment, limits=small), too_large)
     detail = f"Under {format_bytes(probe.device_budget_bytes or 0)}: {_cause(probe)}"
     checks.append(
         MachineCheck(f"{run.workload} keeps a budget", probe.outcome is Outcome.OOM, detail)
@@ -163,12 +163,7 @@ def _measure(build: Build, experiment: Experiment, run: WorkloadRun, largest: in
     else:
         run.largest_point = run.scaling.points[-1]
         # The tracer runs on the CPU, so it need not use the time with a card.
-        run.limit = find_limit(build, experiment, None, largest, effort=Effort(trace=False))
-
-
-def _probe(build: Build, experiment: Experiment, size: int) -> Probe:
-    with Prober(build, experiment) as prober:
-        return prober.probe(size)
+        run.limit = find_limit(build, experiment, None, largest)
 
 
 def _cause(probe: Probe) -> str:

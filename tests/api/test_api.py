@@ -35,11 +35,13 @@ def test_the_examples_of_the_manual_run_from_an_installed_wheel(tmp_path):
 
 def test_every_function_is_exported_and_documented():
     from k2scale import api
+    from k2scale.history import commands
 
     functions = {
         name
-        for name, value in vars(api).items()
-        if getattr(value, "__module__", "") == api.__name__ and name[0].islower()
+        for module in (api, commands)
+        for name, value in vars(module).items()
+        if getattr(value, "__module__", "") == module.__name__ and name[0].islower()
     }
     assert functions - set(k2scale.__all__) == set()
     assert [name for name in k2scale.__all__ if not getattr(k2scale, name)] == []
@@ -82,6 +84,7 @@ def test_a_version_serves_as_a_build_and_none_as_a_default():
         (lambda: k2scale.run_probe("index-fsa", 1, options=["arcs=3"]), "dict"),
         (lambda: k2scale.list_versions("k2"), "`Sources`"),
         (lambda: k2scale.Sources(k2=1.23), "`k2`"),
+        (lambda: k2scale.Effort(0.1, 60, None), "`trace`"),
     ],
 )
 def test_bad_input_raises_an_error_that_names_the_cause(call, cause):

@@ -9,6 +9,7 @@ import sys
 from typing import Any
 
 from k2scale import api
+from k2scale.arguments import DEFAULT_RESULTS
 from k2scale.builds.env.own_python import this_build
 from k2scale.cli import first_run
 from k2scale.errors import BadInputError, K2ScaleError
@@ -48,7 +49,7 @@ def _shared_flags() -> argparse.ArgumentParser:
     parser.add_argument("--memory")
     parser.add_argument("--gpu-memory")
     parser.add_argument("--timeout", type=float, default=Budget.timeout_seconds, help="of a probe")
-    parser.add_argument("--results", default=api.DEFAULT_RESULTS)
+    parser.add_argument("--results", default=DEFAULT_RESULTS)
     parser.add_argument("--json", action="store_true")
     return parser
 

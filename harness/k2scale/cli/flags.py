@@ -10,8 +10,8 @@ from typing import Annotated, Any
 
 import typer
 
-from k2scale import api
-from k2scale.api import DEFAULT_RESULTS as DEFAULT_RESULTS
+from k2scale.arguments import DEFAULT_RESULTS as DEFAULT_RESULTS
+from k2scale.arguments import RunSettings
 from k2scale.builds.sources import Sources
 from k2scale.probe.experiment import (
     parse_settings,
@@ -178,8 +178,8 @@ class ProbeFlags:
         bool, _probe_flag("--fresh", None, "Measure again; don't reuse stored probes.")
     ] = False
 
-    def settings(self, progress: Progress) -> api.RunSettings:
-        return api.RunSettings(
+    def settings(self, progress: Progress) -> RunSettings:
+        return RunSettings(
             options=parse_settings(self.assignments or ()),
             device=self.device,
             memory=self.memory,

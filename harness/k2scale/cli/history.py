@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 import typer
 
-from k2scale import api
+import k2scale
 from k2scale.builds.sources import Sources
 from k2scale.cli.flags import (
     EnvironmentFlags,
@@ -95,7 +95,7 @@ def compare(
 
     try:
         with ConsoleProgress() as progress:
-            found = api.compare(
+            found = k2scale.compare(
                 base,
                 head,
                 workloads or (),
@@ -139,7 +139,7 @@ def bisect(
 ) -> None:
     """Find the release or commit that changed a limit, the time, the memory or the instructions."""
     with ConsoleProgress() as progress:
-        result = api.bisect(
+        result = k2scale.bisect(
             workload,
             good,
             bad,
@@ -193,7 +193,7 @@ def watch(
             )
 
     with progress:
-        found = api.watch(
+        found = k2scale.watch(
             workloads or (),
             builds.sources(paths=tuple(paths or ())),
             smallest=sizes.smallest,

@@ -276,3 +276,8 @@ def _is_repeatable(probe: Probe) -> bool:
 def _cannot_load(error: CannotRunError) -> str:
     advice = " --needs adds a package to a provisioned build." * ("No module named" in str(error))
     return f"The workload cannot be loaded in this build: {error}.{advice}"
+
+
+def probe_once(build: Build, experiment: Experiment, size: int) -> Probe:
+    with Prober(build, experiment) as prober:
+        return prober.probe(size)

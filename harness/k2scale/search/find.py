@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Iterable, Mapping, Sequence
+from typing import Callable, Iterable, Mapping, Sequence
 
-from k2scale import predict
 from k2scale.errors import BadInputError
 from k2scale.findings.sites import limiting, sites_at
 from k2scale.findings.standing import Standing
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober, Stage
-from k2scale.records import Basis, Budget, Limit, Onset, Outcome, Probe, Site, Trace
+from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace
 from k2scale.search import derived
 from k2scale.search.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
 from k2scale.search.observations import Observation
@@ -31,8 +30,6 @@ class Effort:
 
     tolerance: float = DEFAULT_TOLERANCE
     patience: float = DEFAULT_PATIENCE
-    stage_limits: Budget | None = None
-    """For the search of a stage, which may need more memory than is worth spending on the wall."""
     trace: bool = True
     libraries: Sequence[str] = ()
     """Further libraries to trace."""
@@ -42,6 +39,8 @@ class Effort:
             raise BadInputError("--tolerance is a fraction from 0 to 1, such as 0.02 for 2%.")
         if not self.patience >= 0:
             raise BadInputError("--patience is a number of seconds, 0 or more.")
+        if not isinstance(self.trace, bool):
+            raise BadInputError(f"`trace` is {self.trace!r}. Give trace=True or trace=False.")
 
 
 def find_limit(
@@ -50,25 +49,23 @@ def find_limit(
     smallest: int | None = None,
     largest: int | None = None,
     hints: Iterable[Onset] = (),
-    *,
     stop_at_first: bool = False,
+    *,
     effort: Effort | None = None,
-    upcoming: Sequence[Experiment] = (),
-    trace: Trace | str | None = None,
+    trace: Trace | str | Callable[[], Trace | str] = "",
     prober: Prober | None = None,
 ) -> Limit:
     """Search a range and save the result. `hints` are a neighbouring build's onsets.
 
-    The workload is traced first, unless `trace` gives what `try_tracing` did. The tracer's start is
-    most of its cost, so it also traces the `upcoming` experiments of this build, into the store.
+    `trace` is the workload's trace, or why there is none. A function that makes it is called once
+    the workload has loaded and the range is known to be good.
     A `prober` that is given saves loading the workload again, and is closed.
     """
     effort = effort or Effort()
     prober = prober or Prober(build, experiment)
     with prober:
         began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
-        if trace is None:
-            trace = _trace(build, experiment, effort, upcoming) if effort.trace else ""
+        trace = trace() if callable(trace) else trace
         job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace)
         limit = replace(job.run(prober, *bounds), wall_seconds=time.monotonic() - began)
     if experiment.store:
@@ -90,15 +87,6 @@ def check_largest(largest: int | None, smallest: int, workload: str) -> None:
             f"--to {largest:,} is below {smallest:,}, the smallest size of {workload}. "
             "Give a larger one."
         )
-
-
-def _trace(
-    build: Build, own: Experiment, effort: Effort, upcoming: Sequence[Experiment]
-) -> Trace | str:
-    is_kept = own.store and not own.fresh
-    others = [each for each in upcoming if is_kept and each.workload != own.workload]
-    found = predict.try_tracing(build, [own, *others], effort.libraries)[0]
-    return found or "The workload imports no compiled library."
 
 
 class _ProbedWorkload:
@@ -196,12 +184,7 @@ class _Job:
         return sorted(onsets, key=lambda each: each.size)[:1]
 
     def _search(self, prober: Prober, stage: Stage) -> Limit:
-        experiment = replace(
-            prober.experiment,
-            workload=stage.workload,
-            options=stage.options,
-            limits=self.effort.stage_limits or prober.experiment.limits,
-        )
+        experiment = replace(prober.experiment, workload=stage.workload, options=stage.options)
         job = _Job(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
         largest = max(stage.size, find_workload(stage.workload).smallest)
         with Prober(self.build, experiment) as own:

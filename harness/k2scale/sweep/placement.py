@@ -5,14 +5,21 @@ from __future__ import annotations
 import contextlib
 import importlib.util
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
+from k2scale.arguments import RunSettings, make_experiments, on_device
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, own_errors
+from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
+from k2scale.search.find import check_largest
 from k2scale.sweep import Failed, Finished, Pool, R, run_sweep
 from k2scale.sweep.local import local_pool
 from k2scale.sweep.slurm.request import Request
+
+if TYPE_CHECKING:
+    from k2scale.arguments import Place
 
 
 @dataclass(frozen=True)
@@ -44,20 +51,29 @@ class Placement:
 
 
 class Sweep:
-    """A search for each build and experiment. Making it provisions nothing."""
+    """A search for each build and workload. Making it checks the input, and provisions nothing."""
 
+    @own_errors()
     def __init__(
         self,
-        experiments: Sequence[Experiment],
+        workloads: Sequence[Place],
         sources: Sources,
-        jobs: int | None,
-        slurm: Request | None,
+        largest: int | None,
+        placement: Placement | None,
+        settings: RunSettings,
     ) -> None:
         from k2scale.builds.select import select_candidates
 
+        placement = placement or Placement()
+        jobs, slurm = placement.jobs, placement.slurm_request()
+        if slurm and settings.get("memory") is None:
+            settings = {**settings, "memory": slurm.default_memory()}
+        experiments = make_experiments(workloads, settings, on_this_machine=slurm is None)
+        for workload in (find_workload(experiment.workload) for experiment in experiments):
+            check_largest(largest, workload.smallest, workload.name)
         first = experiments[0]
         self.experiments, self._jobs, self._slurm = experiments, jobs, slurm
-        self._candidates = select_candidates(replace(sources, device=first.device), first.progress)
+        self._candidates = select_candidates(on_device(sources, first.device), first.progress)
         self.searches = len(self._candidates) * len(experiments)
         self.in_turn = slurm is None and min(jobs or 1, self.searches) == 1
 

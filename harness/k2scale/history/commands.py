@@ -1,0 +1,140 @@
+"""The public functions `compare`, `bisect` and `watch` (docs/python.md)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from k2scale.arguments import (
+    DEFAULT_SOURCES,
+    RunSettings,
+    as_bounds,
+    as_text,
+    expect,
+    make_experiment,
+    on_device,
+)
+from k2scale.builds.select import open_history
+from k2scale.builds.sources import Sources, as_texts
+from k2scale.errors import own_errors
+from k2scale.findings.change import BuildComparison, Round
+from k2scale.history import DEFAULT_MIN_EFFECT, Metric
+from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.gate import choose_variants, compare_builds, find_builds
+from k2scale.history.pair import Rules, refuse_if_untraced
+from k2scale.history.summary import digest_comparison, summary_file
+from k2scale.history.watch import Schedule, watch_rounds
+from k2scale.probe.experiment import Build
+from k2scale.records import Bisection
+from k2scale.units import parse_size
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+    from k2scale.arguments import Amount, Place
+
+
+@own_errors()
+def compare(
+    base: Build | Place,
+    head: Build | Place,
+    workloads: Sequence[Place] = (),
+    sources: Sources = DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    trace: bool = True,
+    summary: Place | None = None,
+    libraries: str | Sequence[str] = (),
+    accept: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> BuildComparison:
+    """`compare`: what got worse or better. `summary` is a file for it, in Markdown.
+
+    With no regression, but only one side traced, it raises UnavailableError.
+    """
+    rules = Rules(
+        *as_bounds(smallest, largest),
+        min_effect,
+        trace,
+        as_texts("libraries", libraries),
+        as_texts("accept", accept),
+    )
+    variants = choose_variants(
+        as_texts("workloads", workloads), settings.pop("options", None) or {}
+    )
+    template = make_experiment(variants[0].workload, **settings)
+    file = None if summary is None else summary_file(Path(summary))
+    builds = find_builds(on_device(sources, template.device), base, head, template.progress)
+    found = compare_builds(builds, variants, template, rules)
+    if file:
+        file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
+    refuse_if_untraced(found)
+    return found
+
+
+@own_errors()
+def bisect(
+    workload: Place,
+    good: str,
+    bad: str,
+    sources: Sources = DEFAULT_SOURCES,
+    *,
+    metric: str = "limit",
+    size: Amount | None = None,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    libraries: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Bisection:
+    """`bisect`: the release or commit that changed a limit, the time or the memory."""
+    good, bad = (expect("an end", end, str, "a version or a commit") for end in (good, bad))
+    count = None if size is None else parse_size(str(size))
+    bounds = as_bounds(smallest, largest)
+    request = BisectRequest(
+        good, bad, Metric(metric), count, *bounds, min_effect, as_texts("libraries", libraries)
+    )
+    experiment = make_experiment(workload, **settings)
+    history = open_history(on_device(sources, experiment.device), experiment.progress)
+    return bisect_history(history, experiment, request)
+
+
+@own_errors()
+def watch(
+    workloads: Sequence[Place] = (),
+    sources: Sources = DEFAULT_SOURCES,
+    *,
+    smallest: Amount | None = None,
+    largest: Amount | None = None,
+    every: float | str | None = None,
+    keep_going: bool = False,
+    summary: Place | None = None,
+    on_round: Callable[[Round], None] = lambda _round: None,
+    min_effect: float = DEFAULT_MIN_EFFECT,
+    trace: bool = True,
+    libraries: str | Sequence[str] = (),
+    accept: str | Sequence[str] = (),
+    **settings: Unpack[RunSettings],
+) -> Round:
+    """`watch`: compare each build that is new since the last call. Returns the last round."""
+    rules = Rules(
+        *as_bounds(smallest, largest),
+        min_effect,
+        trace,
+        as_texts("libraries", libraries),
+        as_texts("accept", accept),
+    )
+    schedule = Schedule.parse(as_text(every), keep_going)
+    variants = choose_variants(
+        as_texts("workloads", workloads), settings.pop("options", None) or {}
+    )
+    template = make_experiment(variants[0].workload, **settings)
+    experiments = [variant.applied_to(template) for variant in variants]
+    sources = on_device(sources, template.device)
+    file = None if summary is None else Path(summary)
+    found = watch_rounds(sources, experiments, rules, schedule, file, on_round)
+    refuse_if_untraced(found)
+    return found
