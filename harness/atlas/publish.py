@@ -21,8 +21,8 @@ DOCS = Path(__file__).parents[2] / "docs"
 _PREFACE = """\
 # Rehearsals against probes
 
-This page lists every site of the [atlas](k2-limits.md) that has both a rehearsal and a probe that
-judged it. `make atlas` writes it.
+This page lists every site of the [atlas](../../docs/k2-limits.md) that has both a rehearsal and a
+probe that judged it. `make atlas` writes it.
 
 A rehearsal agreed if both failed or both passed. It was false if only the rehearsal failed. It
 missed if only the probes failed, which includes a first failure that no site marks. An estimate
@@ -42,7 +42,7 @@ def publish(store: Store) -> None:
         page = api.write_report(folder, results=store.root)
         shutil.copy(page.parent / "plots" / "limits.svg", DOCS / "limits.svg")
     rows = _table(survey_records(store.records()))
-    (DOCS / "rehearsals.md").write_text(_PREFACE + "".join(f"{row}\n" for row in rows))
+    (store.root / "rehearsals.md").write_text(_PREFACE + "".join(f"{row}\n" for row in rows))
 
 
 def _table(survey: Survey) -> Iterator[str]:

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+PAGES = [CHECKOUT / "README.md", CHECKOUT / "CHANGELOG.md", *sorted(CHECKOUT.glob("docs/*.md"))]
 
 
 def blocks(page, language):
@@ -44,7 +44,37 @@ def test_the_example_workload_passes_its_own_check(cli, tmp_path):
     assert (probe["checked"], probe["expected_counts"]) == (True, {"entries": 50_000})
 
 
+def anchors(page):
+    prose = re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+    headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+
+
+def leads_somewhere(page, link):
+    path, _, anchor = link.partition("#")
+    target = page.parent / path if path else page
+    return target.exists() and (not anchor or anchor in anchors(target))
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_link_within_the_project_leads_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    links = re.findall(r"\]\((?!https?:)([^)]+)", page.read_text())
+    assert [link for link in links if not leads_somewhere(page, link)] == []
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text()
+    pages = (CHECKOUT / "docs").glob("*.md")
+    assert [page.name for page in pages if f"](docs/{page.name})" not in readme] == []
+
+
+def test_the_architecture_names_only_code_that_exists():
+    page = (CHECKOUT / "docs" / "architecture.md").read_text()
+    package = CHECKOUT / "harness" / "k2scale"
+    roots = package, CHECKOUT, CHECKOUT / "harness" / "perf"
+    paths = set(re.findall(r"`([\w/]+(?:\.py|/))`", page)) - {"workloads/your_name.py"}
+    assert [path for path in paths if not any((root / path).exists() for root in roots)] == []
+    definitions = re.findall(r"`(\w+)` in `([\w/]+\.py)`", page)
+    assert definitions
+    for name, path in definitions:
+        assert re.search(rf"^(def |class )?{name}\b", (package / path).read_text(), re.MULTILINE)
