@@ -4,9 +4,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from toy_workloads import overflowing_at, write_workload
+from toy_workloads import experiment, overflowing_at, write_workload
 
 import k2scale
+from k2scale.records import Outcome, Trace
+from k2scale.search.find import find_limit
 
 OWN = ("--python", sys.executable)
 
@@ -108,11 +110,22 @@ def test_a_bare_checkout_searches_with_no_dependency_and_fills_a_store(tmp_path)
     assert len(k2scale.load_results(tmp_path / "r")) == limit["probes"]
 
 
-def test_a_bare_checkout_runs_under_python_3_8(newest_k2, tmp_path):
+def test_a_search_says_when_its_trace_has_gaps(plain_build, tmp_path):
+    toy = experiment(write_workload(tmp_path, overflowing_at(77)))
+    conditions = find_limit(plain_build, toy, largest=4).conditions
+    cut_short = Trace(conditions, [1], [], Outcome.TIMEOUT, "Too few sizes ran.")
+    summary = find_limit(plain_build, toy, largest=4, trace=cut_short).summary
+    assert "an overflow may have been missed. " in summary
+    assert "Too few sizes ran." in summary
+
+
+def test_a_bare_checkout_searches_under_python_3_8(newest_k2, tmp_path):
     bare = Path(k2scale.__file__).with_name("bare.py")
-    command = [newest_k2.python, bare, "probe", "torch-index", "--size", "1000"]
+    command = [newest_k2.python, bare, "limit", "torch-index", "--to", "4"]
     done = subprocess.run(command, env=dict(newest_k2.env), cwd=tmp_path, capture_output=True)
-    assert json.loads(done.stdout)["outcome"] == "ok"
+    limit = json.loads(done.stdout)
+    assert limit["largest_ok"] == 4
+    assert "Not traced: The tracer needs k2scale installed" in limit["summary"]
 
 
 def test_scale_draws_the_curve_of_a_workload_that_fails_early(cli, tmp_path):

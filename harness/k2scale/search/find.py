@@ -164,9 +164,7 @@ class _Job:
             predicted=_untested(sites, onsets, largest),
             sites=sites,
         )
-        return replace(
-            limit, summary=summarize(limit, found, probes, "" if trace else str(self.trace))
-        )
+        return replace(limit, summary=summarize(limit, found, probes, self.trace))
 
     def _derive(
         self, prober: Prober, found: Findings, sites: Sequence[Site], largest: int

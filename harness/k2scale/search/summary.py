@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, Mapping
 
+from k2scale.findings.coverage import gaps
 from k2scale.findings.wording import (
     describe_doubt,
     describe_failure,
     describe_onset,
     describe_prediction,
 )
-from k2scale.records import Counts, Limit, Outcome, Probe
+from k2scale.records import Counts, Limit, Outcome, Probe, Trace
 from k2scale.search.search import Findings
 
 # Smaller powers of two are the end of no integer type.
@@ -18,8 +19,10 @@ _SMALLEST_TYPE_BITS = 7
 
 
 def summarize(
-    limit: Limit, found: Findings, probes: Mapping[str | None, Probe], untraced: str
+    limit: Limit, found: Findings, probes: Mapping[str | None, Probe], trace: Trace | str
 ) -> str:
+    """`trace` is the one that guided the search, or why there was none."""
+
     def cause(probe_id: str | None) -> str:
         probe = probes[probe_id]
         return f"{probe.outcome} in {probe.phase}. {probe.evidence.summary}".strip()
@@ -52,8 +55,10 @@ def summarize(
             f"Some larger sizes pass, such as {found.patchy_pass:,}, but others beside them fail."
         )
     sentences += _about_sites(limit)
-    if untraced:
-        sentences.append(f"Not traced: {untraced}")
+    if trace and isinstance(trace, str):
+        sentences.append(f"Not traced: {trace}")
+    elif isinstance(trace, Trace) and (missed := gaps(trace)):
+        sentences += ["The trace is incomplete, so an overflow may have been missed.", *missed]
     if found.untried:
         sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
     if limit.failure_rate:
