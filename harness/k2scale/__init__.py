@@ -1,10 +1,7 @@
 """Find the size at which k2 and other sparse graph libraries overflow or run out of memory."""
 
-from __future__ import annotations
-
-import importlib
-from typing import TYPE_CHECKING, Any
-
+# Nothing is imported here, not even `typing`: until cli.main runs, Ctrl-C gives a traceback.
+TYPE_CHECKING = False
 if TYPE_CHECKING:
     from k2scale.api import *
     from k2scale.builds.sources import Sources
@@ -87,9 +84,11 @@ _HOMES = (
 )
 
 
-def __getattr__(name: str) -> Any:
+def __getattr__(name: str) -> object:
     # Imported on first use: a probe's process loads this package too, and needs none of the API.
+    from importlib import import_module
+
     for home in _HOMES if name in __all__ else ():
-        if found := getattr(importlib.import_module(f"k2scale.{home}"), name, None):
+        if found := getattr(import_module(f"k2scale.{home}"), name, None):
             return found
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -173,3 +173,22 @@ def test_the_help_gives_no_type_to_a_flag_that_takes_no_value(cli):
     shown = cli("limit", "--help").stdout
     assert "--no-trace" in shown
     assert "bool" not in shown
+
+
+@pytest.mark.parametrize("command", ["scale", "limit"])
+@pytest.mark.parametrize("terminal", [{}, {"FORCE_COLOR": 1, "TERM": "xterm", "COLUMNS": 200}])
+def test_a_users_text_is_never_read_as_markup(cli, tmp_path, command, terminal):
+    unit = "frames [/s] [bold] :smile:"
+    body = f"""
+        UNIT = {unit!r}
+        def counts(size): return {{"[/count]": size}}
+        def observed(size): return counts(size)
+        def run(size):
+            if size > 2: raise ValueError("[/cause]")
+            return size
+    """
+    path = write_workload(tmp_path, body, "[red].py")
+    done = cli(command, path, *OWN, "--memory", "256MiB", "--to", 4, env=terminal)
+    assert done.status == 0
+    for text in (unit, "[red].py", "[/count]" if command == "scale" else "[/cause]"):
+        assert text in done.stdout

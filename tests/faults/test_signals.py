@@ -1,4 +1,8 @@
+import os
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from harness_process import (
@@ -11,6 +15,8 @@ from harness_process import (
     wait_for,
 )
 from toy_workloads import write_workload
+
+import k2scale
 
 STATUS = {signal.SIGINT: 130, signal.SIGTERM: 143, signal.SIGKILL: -9}
 SEARCH = ("limit", "toy.py", "--to", 2000, *TOY_FLAGS)
@@ -88,3 +94,41 @@ def test_a_daemon_does_not_outlive_the_probe_that_started_it(tmp_path):
     with Harness(tmp_path, "probe", "toy.py", "--size", 1, *TOY_FLAGS) as harness:
         assert (harness.wait(), harness.processes()) == (0, [])
         assert harness.json[0]["outcome"] == "ok"
+
+
+# It presses Ctrl-C as the module is imported, and mishandles that as libraries do.
+INTERRUPTING = """
+import signal, sys
+
+class Finder:
+    def find_spec(self, name, *_):
+        if name == {module!r}:
+            try:
+                signal.raise_signal(signal.SIGINT)
+            except KeyboardInterrupt:
+                {handling}
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+sys.meta_path.insert(0, Finder())
+"""
+SCRIPT = [Path(sys.executable).with_name("k2scale"), "workloads"]
+MODULE = [sys.executable, "-m", "k2scale"]
+BARE = [sys.executable, Path(k2scale.__file__).with_name("bare.py"), "--help"]
+
+
+@pytest.mark.parametrize(
+    ("command", "module", "handling"),
+    [
+        (SCRIPT, "typer", "pass"),
+        ([*MODULE, "workloads"], "k2scale.records", "raise"),
+        ([*MODULE, "report", "--out", "out"], "k2scale.report", "raise ImportError from None"),
+        (BARE, "runpy", "raise"),
+        (BARE, "k2scale.api", "pass"),
+    ],
+)
+def test_ctrl_c_during_an_import_ends_the_command_quietly(tmp_path, command, module, handling):
+    hook = INTERRUPTING.format(module=module, handling=handling)
+    (tmp_path / "sitecustomize.py").write_text(hook)
+    env = {**os.environ, "PYTHONPATH": str(tmp_path)}
+    done = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert (done.returncode, done.stderr) == (130, "")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import io
 import logging
 import signal
@@ -13,21 +12,9 @@ import typer
 from typer.core import TyperOption
 
 from k2scale import __version__
+from k2scale.cli import builds, check, explain, headroom, history, measure, profile, report, trace
 from k2scale.cli.output import print_error
 from k2scale.errors import K2ScaleError, own_errors
-
-# Each module's `register` adds its commands, in the order that --help lists them.
-_COMMAND_MODULES = (
-    "measure",
-    "trace",
-    "headroom",
-    "history",
-    "profile",
-    "report",
-    "explain",
-    "check",
-    "builds",
-)
 
 
 def _print_version(asked: bool) -> None:
@@ -47,8 +34,9 @@ def _options(
 def make_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    for name in _COMMAND_MODULES:
-        importlib.import_module(f"k2scale.cli.{name}").register(app)
+    # In the order in which --help lists their commands.
+    for module in (measure, trace, headroom, history, profile, report, explain, check, builds):
+        module.register(app)
     return app
 
 
@@ -65,7 +53,7 @@ def _terminate(number: int, _frame: object) -> NoReturn:
     raise SystemExit(128 + number)
 
 
-def run() -> NoReturn:
+def run() -> int:
     logging.basicConfig(format="warning: %(message)s", level=logging.WARNING)
     signal.signal(signal.SIGTERM, _terminate)
     _hide_types_of_switches()
@@ -76,10 +64,10 @@ def run() -> NoReturn:
             make_app()(prog_name="k2scale")
     except K2ScaleError as error:
         print_error(str(error))
-        sys.exit(error.exit_status)
+        return error.exit_status
     except SystemExit as stop:
         # typer and rich answer a closed pipe with 1, which is a verdict of `check` and `compare`.
         if isinstance(stop.__context__, BrokenPipeError):
-            sys.exit(128 + signal.SIGPIPE)
+            return 128 + signal.SIGPIPE
         raise
-    sys.exit(0)
+    return 0

@@ -28,7 +28,7 @@ class _PlainProgress(Progress):
         print(text, file=sys.stderr)
 
 
-def main() -> int:
+def run() -> int:
     logging.basicConfig(format="warning: %(message)s")
     try:
         if sys.argv[1:2] == ["first-run"]:
@@ -37,8 +37,6 @@ def main() -> int:
     except K2ScaleError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
-    except KeyboardInterrupt:
-        return 130
     return 0
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from rich import box
@@ -17,8 +18,8 @@ from k2scale.progress import Progress
 from k2scale.records import Outcome, Phase, Probe
 from k2scale.units import format_bytes, format_seconds
 
-out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
+_plain_console = partial(Console, markup=False, highlight=False, emoji=False, soft_wrap=True)
+out, err = _plain_console(), _plain_console(stderr=True)
 
 _OUTCOME_STYLES = {Outcome.OK: "green", Outcome.OOM: "yellow", Outcome.UNSUPPORTED: "dim"}
 _PIPE_WIDTH = 200
@@ -42,8 +43,8 @@ def print_table(
     for column in columns:
         table.add_column(column, justify="right" if column in right else "left", overflow="fold")
     for row in rows:
-        table.add_row(*(Text(cell) if isinstance(cell, str) else cell for cell in row))
-    (out if out.is_terminal else Console(width=_PIPE_WIDTH)).print(table, soft_wrap=False)
+        table.add_row(*row)
+    (out if out.is_terminal else _plain_console(width=_PIPE_WIDTH)).print(table, soft_wrap=False)
 
 
 def outcome_text(outcome: Outcome) -> Text:
