@@ -10,11 +10,11 @@ from dataclasses import replace
 
 from plan import TRACING
 
+from k2scale.findings.standing import Standing
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.records.codec import to_json
 from k2scale.records.store import Store
-from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
 
 _UNREHEARSED_SITES = 2
@@ -46,9 +46,9 @@ def _packed(survey: Survey) -> Iterator[Record]:
     named = {onset.probe_id for search in survey.searches for onset in search.onsets}
     for row in survey.rows:
         for cell in row.cells.values():
-            faults = (cell.failure_at(each.size) for each in cell.overflows)
+            faults = (cell.failed_probe(each.size) for each in cell.overflows)
             at_onsets = named | {probe.id for probe in faults if probe}
-            at_onsets |= {wall.onset.probe_id for wall in cell.walls if not wall.outcome.is_wall}
+            at_onsets |= {wall.onset.probe_id for wall in cell.onsets if not wall.outcome.is_wall}
             yield from (_packed_probe(probe, probe.id in at_onsets) for probe in cell.probes)
             yield from map(_packed_search, cell.searches)
             traces = [cell.trace] if cell.trace else cell.traces[-1:]
@@ -84,7 +84,7 @@ def _packed_search(search: Limit) -> Limit:
     return replace(search, predicted=first, sites=[])
 
 
-def _packed_trace(trace: Trace, cell: Cell) -> Trace:
+def _packed_trace(trace: Trace, cell: Standing) -> Trace:
     """The sites that probes or rehearsals spoke of, and the first few others."""
     unrehearsed = [each for each in cell.limiting if not each.rehearsal][:_UNREHEARSED_SITES]
     kept = [

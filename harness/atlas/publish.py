@@ -10,10 +10,10 @@ from pathlib import Path
 
 from k2scale import api
 from k2scale.atlas import summary
+from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_ending
 from k2scale.records import Outcome, Probe, Site
 from k2scale.records.store import Store
-from k2scale.report.cells import Cell
 from k2scale.report.survey import Survey, survey_records
 from k2scale.symbols import short_name
 
@@ -59,19 +59,19 @@ def _table(survey: Survey) -> Iterator[str]:
     yield f"In all: {', '.join(f'{n} {word}' for word, n in totals.most_common())}."
 
 
-def _findings(cell: Cell) -> Iterator[Finding]:
+def _findings(cell: Standing) -> Iterator[Finding]:
     first = cell.first_overflow if cell.traced else None
-    probe = cell.failure_at(first.size) if first and first.wall else None
+    probe = cell.failed_probe(first.size) if first and not first.from_trace else None
     blamed = first.site if first and probe else None
     for site in cell.sites:
         is_cleared = site.passed and not (site.failed_rehearsal and site.open_bounds)
         if site.rehearsal and (site.failed_at or is_cleared or site == blamed):
             yield _against_probes(
-                site, probe if site == blamed else cell.failure_at(site.failed_at or 0)
+                site, probe if site == blamed else cell.failed_probe(site.failed_at or 0)
             )
     if first and probe and not (blamed and blamed.rehearsal):
         ending = describe_ending(probe.outcome, probe.evidence, probe.signal)
-        yield short_name(first.function), "none", _short(ending), "missed"
+        yield short_name(first.function or ""), "none", _short(ending), "missed"
 
 
 def _against_probes(site: Site, probe: Probe | None) -> Finding:

@@ -1,8 +1,8 @@
 import json
 
+from k2scale.atlas import summary as summary_module
 from k2scale.atlas.known import INT32, Ceilings
 from k2scale.atlas.summary import load_summary, summarise, write_summary
-from k2scale.check import summary as summary_module
 
 
 def test_the_shipped_summary_has_what_check_needs():

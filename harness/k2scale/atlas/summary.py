@@ -29,7 +29,7 @@ from k2scale.atlas.known import (
     without_flavour,
 )
 from k2scale.findings.sites import sites_at
-from k2scale.findings.standing import Standing, gather, overrules
+from k2scale.findings.standing import Standing, gather
 from k2scale.probe.diagnose.failures import find_failures
 from k2scale.probe.diagnose.lines import plain_lines
 from k2scale.probe.diagnose.stack import Stack, read_frame
@@ -178,25 +178,23 @@ def _builds(standings: Iterable[Standing], earlier: Summary) -> list[KnownBuild]
 def _still_holds(known: KnownLimit, standing: Standing | None) -> bool:
     if standing is None or known.size is None:
         return True
-    onset = Onset(Outcome.OVERFLOW, known.size, known.basis)
-    overruled = any(overrules(search, onset) for search in standing.searches)
-    return not overruled and not standing.passes_within(known.size, known.size)
+    return not standing.is_contradicted(Onset(Outcome.OVERFLOW, known.size, known.basis))
 
 
 def _observed(standing: Standing, probes: Mapping[str, Probe]) -> Iterator[KnownLimit]:
     """The onsets, and then the largest pass."""
     blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
-    for onset in (each.onset for each in standing.onsets):
+    for failure in standing.onsets:
+        onset = failure.onset
         is_exact = standing.pass_below(onset.size) == onset.size - 1
         if onset.outcome in _OVERFLOW_LIKE or (onset.outcome is Outcome.ERROR and is_exact):
             probe = probes.get(onset.probe_id or "")
-            blamed = sites_at(onset.size, standing.sites, probe.evidence.output if probe else "")
             yield replace(
                 blank,
                 size=onset.size,
                 basis=onset.basis,
                 counts=onset.counts,
-                function=onset.function or next((site.function for site in blamed), None),
+                function=failure.function,
                 signature=_signature(probe.evidence) if probe else None,
             )
     unchecked = {probe.size for probe in standing.probes if probe.unchecked}

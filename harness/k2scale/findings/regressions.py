@@ -10,7 +10,8 @@ import math
 from collections.abc import Callable, Collection
 
 from k2scale.findings.change import Change, Kind
-from k2scale.findings.standing import Standing, StandingOnset
+from k2scale.findings.failure import Failure
+from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
 from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site, Verdict
@@ -111,7 +112,7 @@ def is_worse(was: Outcome, now: Outcome) -> bool:
     return not was.is_wall and _severity(now) > _severity(was)
 
 
-def has_verdict(other: Standing, onset: StandingOnset) -> bool:
+def has_verdict(other: Standing, onset: Failure) -> bool:
     """Whether a build's records say that it has, or is free of, another build's onset."""
     if onset.outcome.is_wall or not onset.measured:
         return bool(_alike(other, onset)) or other.largest_pass(onset) >= onset.onset.beyond_noise()
@@ -172,7 +173,7 @@ def _is_sooner(site: Site, other: Site) -> bool:
     return predicted_size(site) * _margin(site, other) < predicted_size(other)
 
 
-def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:
+def _sure_size(old: Standing, new: Standing, onset: Failure) -> int:
     """The size that the old build must pass to be surely better than `onset`.
 
     A memory wall also moves with what the process holds before it does any work. A few MiB of
@@ -189,9 +190,7 @@ def _sure_size(old: Standing, new: Standing, onset: StandingOnset) -> int:
     return math.ceil(sure * (1 + excused / room))
 
 
-def _judge(
-    old: Standing, new: Standing, onset: StandingOnset, probing: Probing | None
-) -> Change | None:
+def _judge(old: Standing, new: Standing, onset: Failure, probing: Probing | None) -> Change | None:
     def counts(was: Outcome, now: Outcome, size: int) -> bool:
         hidden = was.is_wall and now is onset.outcome and not now.is_wall
         return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
@@ -217,7 +216,7 @@ def _judge(
 
 
 def _limit_change(
-    own: StandingOnset, size: int, was: Outcome, now: Outcome, passed: int, moved: Onset | None
+    own: Failure, size: int, was: Outcome, now: Outcome, passed: int, moved: Onset | None
 ) -> Change:
     workload, onset = own.conditions.workload, own.onset
 
@@ -240,7 +239,7 @@ def _limit_change(
     )
 
 
-def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset, first: int) -> list[int]:
+def _telling_sizes(old: Standing, new: Standing, onset: Failure, first: int) -> list[int]:
     """Where the onset's range begins, and wherever the old build changes within that range."""
     if onset.onset.basis is Basis.PREDICTED:
         return []
@@ -251,7 +250,7 @@ def _telling_sizes(old: Standing, new: Standing, onset: StandingOnset, first: in
     return sorted(size for size in changes if first <= size <= last)
 
 
-def _recorded(old: Standing, onset: StandingOnset, size: int) -> Outcome | None:
+def _recorded(old: Standing, onset: Failure, size: int) -> Outcome | None:
     """The old build's outcome at `size`, as far as it can be held against `onset`."""
     if onset.outcome.is_wall and old.largest_pass(onset) >= size:
         return Outcome.OK
@@ -267,7 +266,7 @@ def _recorded(old: Standing, onset: StandingOnset, size: int) -> Outcome | None:
     return outcome if onset.search and not onset.outcome.is_wall else None
 
 
-def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size: int) -> bool:
+def _is_new_behind_wall(old: Standing, new: Standing, onset: Failure, size: int) -> bool:
     """A build that merely needs less memory uncovers a failure too.
 
     So either the old build failed that way only later, or the wall has not moved.
@@ -287,13 +286,13 @@ def _is_new_behind_wall(old: Standing, new: Standing, onset: StandingOnset, size
     )
 
 
-def _counterpart(old: Standing, new: Standing, onset: StandingOnset, size: int) -> Onset | None:
+def _counterpart(old: Standing, new: Standing, onset: Failure, size: int) -> Onset | None:
     """The old build's next onset of this kind, unless the new build still has that one too."""
     kept = {each.size for each in _alike(new, onset)}
     later = next((each for each in _alike(old, onset) if each.size > size), None)
     return later.onset if later and later.size not in kept else None
 
 
-def _alike(standing: Standing, onset: StandingOnset) -> list[StandingOnset]:
+def _alike(standing: Standing, onset: Failure) -> list[Failure]:
     kind = onset.outcome, onset.allowance
     return [each for each in standing.onsets if (each.outcome, each.allowance) == kind]

@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 import re
 from dataclasses import replace
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from k2scale.findings.margins import LAG_ELEMENTS, surely_past
 from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace, Verdict
@@ -129,7 +129,7 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
         if probe.outcome is not Outcome.OK and not probe.outcome.is_wall
     ]
     onsets = [
-        (probe, _blamed(probe, sites, [p for p in failures if _is_unbroken(p, probe, passes)]))
+        (probe, blame(probe.size, sites, newest.values()))
         for probe in failures
         if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
     ]
@@ -148,18 +148,28 @@ def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
     return [with_probes(site) for site in sites]
 
 
-def _is_unbroken(earlier: Probe, later: Probe, passes: Sequence[int]) -> bool:
-    return earlier.size < later.size and not any(earlier.size < n < later.size for n in passes)
+def failures_before(size: int, probes: Iterable[Probe]) -> list[Probe]:
+    """The probes that failed at smaller sizes, with no pass between them and `size`."""
+    below = [probe for n, probe in sorted(_newest_by_size(probes).items()) if n < size]
+    passed = max((p.size for p in below if p.outcome is Outcome.OK and not p.unchecked), default=0)
+    failed = (p for p in below if p.outcome is not Outcome.OK and not p.outcome.is_wall)
+    return [probe for probe in failed if probe.size > passed]
 
 
-def _blamed(onset: Probe, sites: Sequence[Site], earlier: Sequence[Probe]) -> list[Site]:
-    """Behind `earlier` failures a value may wrap once more, so a like size alone proves nothing."""
-    output, before = onset.evidence.output, "\n".join(each.evidence.output for each in earlier)
+def blame(size: int, sites: Iterable[Site], probes: Collection[Probe]) -> list[Site]:
+    """The sites that explain an onset at `size`, the likeliest first.
+
+    Behind an earlier failure a value may wrap once more, so a like size alone proves nothing.
+    """
+    own, earlier = _newest_by_size(probes).get(size), failures_before(size, probes)
+    output = own.evidence.output if own else ""
+    before = "\n".join(probe.evidence.output for probe in earlier)
     return [
         site
-        for site in sites_at(onset.size, sites, output)
+        for site in sites_at(size, sites, output)
         if not earlier
         or site.failed_rehearsal
+        or site.failed_at
         or _depth(site, output) < _depth(site, before) == math.inf
     ]
 

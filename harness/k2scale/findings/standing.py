@@ -1,4 +1,4 @@
-"""Which results stand, over all the searches and probes of one workload on one build.
+"""What all the records of one workload on one build say together.
 
 Results add up, and where two contradict each other the newer one stands.
 """
@@ -11,71 +11,40 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from operator import attrgetter
-from typing import Callable, Hashable, Iterable, Iterator
+from typing import Callable, Hashable, Iterable, Iterator, Sequence
 
-from k2scale.findings.sites import best_trace, judge, judge_sites, limiting
+from k2scale.findings.answer import Answer
+from k2scale.findings.coverage import gaps
+from k2scale.findings.failure import Failure, allowance
+from k2scale.findings.margins import surely_past
+from k2scale.findings.sites import (
+    best_trace,
+    blame,
+    derived_size,
+    failures_before,
+    judge,
+    judge_sites,
+    limiting,
+    lingering_site,
+)
+from k2scale.findings.wording import describe_failure
 from k2scale.probe.catalog import find_workload, is_shipped
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Record, Site, Trace
+from k2scale.records import (
+    Basis,
+    Conditions,
+    Limit,
+    Onset,
+    Outcome,
+    Probe,
+    Record,
+    Site,
+    Trace,
+    Verdict,
+)
 
-
-@dataclass(frozen=True)
-class StandingOnset:
-    """An onset, with the conditions that it holds under."""
-
-    onset: Onset
-    conditions: Conditions
-    search: Limit | None = None
-    """None for a failing probe that no search accounts for."""
-
-    @property
-    def size(self) -> int:
-        return self.onset.size
-
-    @property
-    def outcome(self) -> Outcome:
-        return self.onset.outcome
-
-    @property
-    def measured(self) -> bool:
-        return self.onset.basis is Basis.MEASURED
-
-    @property
-    def allowance(self) -> tuple[float, ...]:
-        return _allowance(self.conditions, self.outcome)
-
-
-def overrules(search: Limit, older: Onset) -> bool:
-    """Whether a search replaces an older onset that no budget would move.
-
-    It does so only where it looked: a short search erases nothing, and one that stepped over a
-    window leaves it standing.
-    """
-    if older.basis is not Basis.MEASURED and any(o.basis is older.basis for o in search.onsets):
-        return True
-    for first, last, outcome in _stretches(search):
-        if first <= older.size <= last:
-            looked = any(older.size <= each <= (older.until or last) for each in search.tried)
-            return not outcome.is_wall and (looked or last <= (older.until or last))
-    return False
-
-
-def _stretches(search: Limit) -> Iterator[tuple[int, int, Outcome]]:
-    """The first and last size of each range that a search found to end alike."""
-    ran = [size for size in search.tried if size < (search.setup_fails_at or math.inf)]
-    onsets = [each for each in search.onsets if each.basis is Basis.MEASURED]
-
-    def last_from(first: int) -> int:
-        ceiling = min((each.size for each in onsets if each.size > first), default=math.inf)
-        return max([first, *(size for size in ran if size < ceiling)])
-
-    if search.largest_ok:
-        yield search.smallest, search.largest_ok, Outcome.OK
-    for onset in onsets:
-        yield onset.size, min(last_from(onset.size), onset.until or search.largest), onset.outcome
-    for until in {each.until for each in onsets if each.until and not each.outcome.is_wall}:
-        yield until + 1, last_from(until + 1), Outcome.OK
+_size = attrgetter("size")
 
 
 @dataclass(eq=False)
@@ -85,6 +54,10 @@ class Standing:
     searches: list[Limit] = field(default_factory=list)
     traces: list[Trace] = field(default_factory=list)
     """All are oldest first, and complete before any property is read."""
+    probes_elsewhere: Sequence[Probe] = ()
+    """Those of other machines, where machines are kept apart. They judge its sites too."""
+    siblings: Sequence[Standing] = ()
+    """All workloads of this build and device. An overflow may be derived from one of theirs."""
 
     @staticmethod
     def of(search: Limit, first: Probe | None = None, trace: Trace | None = None) -> Standing:
@@ -103,7 +76,7 @@ class Standing:
         if not is_shipped(workload):
             # A user's file may load a library that is no part of the build, and was rebuilt since.
             inputs = Dependencies(build, workload, {})
-            probes = [each for each in probes if inputs.unchanged(each.dependencies)]
+            probes = [probe for probe in probes if inputs.unchanged(probe.dependencies)]
         return Standing(trace.conditions, probes, traces=[trace])
 
     def add(self, record: Probe | Limit | Trace) -> None:
@@ -117,13 +90,72 @@ class Standing:
     def with_probes(self, probes: Iterable[Probe]) -> Standing:
         return replace(self, probes=[*self.probes, *probes])
 
+    # The answer at one size.
+
+    def answer_at(self, size: int, memory_bytes: int | None = None) -> Answer:
+        """Does the operation work at `size`, in that much memory on its device?
+
+        Without `memory_bytes` the question is of the library alone, and a wall does not answer it.
+        """
+        own = [probe for probe in self.probes if probe.size == size and probe.operation_ran]
+        failed = [p for p in own if p.outcome is not Outcome.OK and not p.outcome.is_wall]
+        passed = [p for p in own if p.outcome is Outcome.OK and self.passes_within(size, size)]
+        fitted = [p for p in passed if memory_bytes is None or _fits(p, memory_bytes)]
+        if (failed and not passed) or (passed and all(_exceeds(p, memory_bytes) for p in passed)):
+            return Answer.FAIL
+        # The same code that fails once and passes once may do either the next time.
+        is_flaky = any(search.failure_rate for search in self.searches) or any(
+            failure.dependencies == passed[-1].dependencies for failure in failed
+        )
+        if any(probe.checked for probe in passed):
+            return Answer.of(False, is_flaky or not any(probe.checked for probe in fitted))
+        # A run that finished rules out every ending but a wrong result.
+        expected = (f.expected_outcome for f in self.overflows if self._covers(f, size))
+        if any(outcome is Outcome.WRONG or not passed for outcome in expected):
+            return Answer.FAIL
+        if memory_bytes and not passed and self._runs_out(size, memory_bytes):
+            return Answer.FAIL
+        has_no_check = fitted and not any(probe.unchecked for probe in passed)
+        is_suspect = any(failure.size <= size for failure in self.overflows) or any(
+            (site.fails_from or 0) <= surely_past(size, site.exact) for site in self.limiting
+        )
+        return Answer.of(False, is_flaky or is_suspect or self.trace_doubts or not has_no_check)
+
+    def _covers(self, failure: Failure, size: int) -> bool:
+        """Whether `size` was seen or shown to fail, as part of this failure."""
+        if failure.measured and failure.size <= size <= self.last_size(failure):
+            return True
+        site = failure.site
+        is_shown = site and site.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
+        if not (is_shown or failure.basis is Basis.DERIVED):
+            return False
+        start = failure.size if failure.exact else surely_past(failure.size, False)
+        is_over = size > (failure.until or size) or any(
+            probe.checked and probe.outcome is Outcome.OK and failure.size < probe.size <= size
+            for probe in self.witnesses
+        )
+        return start <= size and not is_over
+
+    def _runs_out(self, size: int, memory_bytes: int) -> bool:
+        """This size or a smaller one ran out of as much memory, and no larger one fitted."""
+        passed = (probe for probe in self.probes if probe.outcome is Outcome.OK)
+        fitted = max((p.size for p in passed if not _exceeds(p, memory_bytes)), default=0)
+        return any(
+            probe.outcome is Outcome.OOM
+            and fitted < probe.size <= size
+            and (probe.device_budget_bytes or 0) >= memory_bytes
+            for probe in self.probes
+        )
+
+    # What the trace says.
+
     def traced_like(self, other: Standing) -> Standing:
         """With only the traces that can be held against one of `other`'s."""
         own, others = (
             {t.tracer_settings for t in s.traces if t.outcome is Outcome.OK} for s in (self, other)
         )
         newest = max(own & others, default=None)
-        alike = [each for each in self.traces if each.tracer_settings == newest]
+        alike = [trace for trace in self.traces if trace.tracer_settings == newest]
         return self if alike == self.traces else replace(self, traces=alike)
 
     @property
@@ -135,9 +167,24 @@ class Standing:
         return self.trace is not None
 
     @property
+    def trace_doubts(self) -> list[str]:
+        """A sentence for each reason that `sites` may lack an overflow."""
+        if not self.traces:
+            return ["It was not traced."]
+        newest, trace = self.traces[-1], self.trace
+        if trace and newest.outcome is not Outcome.OK:
+            return [
+                *gaps(trace),
+                f"The trace may be stale: a later one failed. {newest.summary}",
+            ]
+        return gaps(trace or newest)
+
+    @cached_property
     def witnesses(self) -> list[Probe]:
-        """The probes that judge its sites."""
-        return self.probes
+        """The probes that judge its sites, oldest first."""
+        if not self.probes_elsewhere:
+            return self.probes
+        return sorted([*self.probes, *self.probes_elsewhere], key=attrgetter("time"))
 
     @cached_property
     def sites(self) -> list[Site]:
@@ -176,54 +223,89 @@ class Standing:
 
     @property
     def limiting(self) -> list[Site]:
-        """Those that are not harmless, the first to fail first."""
+        """The sites that are not harmless, the first to fail first."""
         return limiting(self.sites)
 
     @cached_property
-    def idle_bytes(self) -> int | None:
-        """The least that a probe's process held."""
-        return min(
-            (p.resident_bytes for p in self.probes if p.operation_ran and p.resident_bytes),
-            default=None,
-        )
+    def confirmed(self) -> list[Site]:
+        return [site for site in self.sites if site.failed_at]
+
+    # Where it fails.
 
     @cached_property
-    def onsets(self) -> list[StandingOnset]:
-        """Every distinct onset that still stands, by size."""
-        kinds: dict[tuple[Outcome, tuple[float, ...]], list[StandingOnset]] = defaultdict(list)
-        for each in self._candidates():
-            kinds[each.outcome, each.allowance].append(each)
-        onsets: list[StandingOnset] = []
+    def onsets(self) -> list[Failure]:
+        """Every distinct onset of its searches and probes that still stands, by size."""
+        kinds: dict[tuple[Outcome, tuple[float, ...]], list[Failure]] = defaultdict(list)
+        for failure in self._candidates():
+            kinds[failure.outcome, failure.allowance].append(failure)
+        onsets: list[Failure] = []
         for (outcome, _), found in kinds.items():
-            onsets += self._wall(found) if outcome.is_wall else self._faults(found)
-        return sorted(onsets, key=lambda each: each.size)
+            onsets += (
+                self._wall(found) if outcome.is_wall else map(self._blamed, self._faults(found))
+            )
+        return sorted(onsets, key=_size)
 
     @cached_property
-    def passes(self) -> list[int]:
-        """The sizes that passed under any budget, ascending."""
-        return sorted({size for size, _ in self._passing})
+    def overflows(self) -> list[Failure]:
+        """The failures that no budget would avoid, with those that the trace predicts, by size."""
+        found = [failure for failure in self.onsets if not failure.outcome.is_wall]
+        for site in self.limiting:
+            listed = (failure for failure in found if failure.measured or not failure.from_trace)
+            if any(site == failure.site or site.failed_at == failure.size for failure in listed):
+                continue
+            if site.failed_at:
+                onset = Onset(site.failed_with or Outcome.OVERFLOW, site.failed_at)
+                found.append(self._blamed(Failure(onset, self.conditions, from_trace=True)))
+            else:
+                predicted = Onset(Outcome.OVERFLOW, site.fails_from or 0, Basis.PREDICTED)
+                onset = derive(site, self.siblings) or predicted
+                found.append(Failure(onset, self.conditions, site=site, from_trace=True))
+        return sorted(found, key=lambda failure: (failure.size, list(Basis).index(failure.basis)))
 
-    def largest_pass(self, onset: StandingOnset) -> int:
-        """The largest size that passed under the budget that `onset` depends on, or 0."""
-        given = onset.allowance
-        alike = (size for size, under in self._passing if _allowance(under, onset.outcome) == given)
-        return max(alike, default=0)
+    @property
+    def first_overflow(self) -> Failure | None:
+        return next(iter(self.overflows), None)
 
-    def pass_below(self, size: int) -> int | None:
-        place = bisect.bisect_left(self.passes, size)
-        return self.passes[place - 1] if place else None
+    @property
+    def fault(self) -> Failure | None:
+        """The first of `onsets` that no larger budget would avoid."""
+        return next((failure for failure in self.onsets if not failure.outcome.is_wall), None)
 
-    def passes_within(self, smallest: int, largest: int) -> bool:
-        return (self.pass_below(largest + 1) or 0) >= smallest
+    @cached_property
+    def ends(self) -> list[Failure]:
+        """What ends `largest_ok`: the most generous budget that ran out, and the first fault."""
+        passed, ceiling = self.largest_ok or 0, self.fault.size if self.fault else math.inf
+        walls = [wall for wall in self.onsets if passed < wall.size < ceiling]
+        farthest = max(walls, key=lambda wall: (wall.measured, wall.size), default=None)
+        return [failure for failure in (farthest, self.fault) if failure]
 
-    def last_size(self, onset: StandingOnset) -> int:
-        """The end of the range of sizes that are known to fail as `onset` does."""
-        others = [*self.passes, *(each.size for each in self.onsets if each.measured)]
-        ceiling = min((size for size in others if size > onset.size), default=math.inf)
-        failed = [probe.size for probe in self.probes if probe.outcome is onset.outcome]
+    @cached_property
+    def obstacle(self) -> Probe | None:
+        """The smallest probe that never reached the operation, where nothing else ends it."""
+        passed = self.largest_ok or 0
+        stopped = (p for p in reversed(self.probes) if p.size > passed and not p.operation_ran)
+        return None if self.ends else min(stopped, key=_size, default=None)
+
+    def lacks_feature(self, failure: Failure) -> bool:
+        """An error at every size is a missing feature, and no limit."""
+        return failure.outcome is Outcome.ERROR and not self.pass_below(failure.size)
+
+    def is_behind_failure(self, size: int) -> bool:
+        return bool(failures_before(size, self.witnesses))
+
+    def failed_probe(self, size: int) -> Probe | None:
+        """The newest at `size` that no budget ended."""
+        failed = (p for p in self.witnesses[::-1] if p.size == size and p.outcome is not Outcome.OK)
+        return next((probe for probe in failed if not probe.outcome.is_wall), None)
+
+    def last_size(self, failure: Failure) -> int:
+        """The end of the range of sizes that are known to fail in the same way."""
+        others = [*self.passes, *(other.size for other in self.onsets if other.measured)]
+        ceiling = min((size for size in others if size > failure.size), default=math.inf)
+        failed = [probe.size for probe in self.probes if probe.outcome is failure.outcome]
         for search in self.searches:
-            failed += [last for _, last, outcome in _stretches(search) if outcome is onset.outcome]
-        return max([onset.size, *(size for size in failed if size < ceiling)])
+            failed += [last for _, last, ending in _stretches(search) if ending is failure.outcome]
+        return max([failure.size, *(size for size in failed if size < ceiling)])
 
     def outcome_at(self, size: int) -> Outcome | None:
         """What a probe of `size` gave, or what the sizes around it imply. None if unknown."""
@@ -237,41 +319,24 @@ class Standing:
         )
         return Outcome.OK if passed else next(iter(failing), None)
 
+    def is_contradicted(self, onset: Onset) -> bool:
+        """Whether these records replace an onset that older ones had."""
+        overruled = any(_overrules(search, onset) for search in self.searches)
+        return overruled or self.passes_within(onset.size, onset.size)
+
     @cached_property
     def _failing(self) -> list[tuple[int, int, Outcome]]:
         return [(o.size, self.last_size(o), o.outcome) for o in self.onsets if o.measured]
 
-    @cached_property
-    def _passing(self) -> list[tuple[int, Conditions]]:
-        """Each size that passed, unless a later probe or search took the pass back."""
-        found: list[tuple[int, Probe | Limit]]
-        found = [(probe.size, probe) for probe in self.probes if probe.outcome is Outcome.OK]
-        for search in self.searches:
-            for first, last, outcome in _stretches(search):
-                ends = {last} if first == search.smallest else {first, last}
-                found += [(size, search) for size in ends if outcome is Outcome.OK]
-        return [
-            (size, record.conditions)
-            for size, record in found
-            if self._newest.get(size, Outcome.OK) is Outcome.OK
-            and not any(_fails_at(each, size, record) for each in self._searches_after(record))
-        ]
+    def _blamed(self, failure: Failure) -> Failure:
+        """With its probe and its site."""
+        confirmed = [site for sibling in self.siblings for site in sibling.confirmed]
+        sites = blame(failure.size, self.sites, self.witnesses)
+        site = sites[0] if sites else lingering_site(failure.size, self.sites, confirmed)
+        probe = self.failed_probe(failure.size) if failure.measured else None
+        return replace(failure, site=site, probe=probe)
 
-    @cached_property
-    def _newest(self) -> dict[int, Outcome]:
-        """At each size, the last outcome that says something about the library itself."""
-        return {
-            probe.size: probe.outcome
-            for probe in self.probes
-            if not probe.outcome.is_wall and probe.operation_ran
-        }
-
-    def _searches_after(self, record: Probe | Limit) -> list[Limit]:
-        if isinstance(record, Limit):
-            return self.searches[self.searches.index(record) + 1 :]
-        return [search for search in self.searches if search.time >= record.time]
-
-    def _candidates(self) -> Iterator[StandingOnset]:
+    def _candidates(self) -> Iterator[Failure]:
         """Newest first, and searches before single probes: the order that settles a tie."""
         found: list[tuple[Onset, Probe | Limit]]
         found = [(onset, search) for search in reversed(self.searches) for onset in search.onsets]
@@ -292,10 +357,10 @@ class Standing:
         for onset, record in found:
             search = record if isinstance(record, Limit) else None
             extent = onset if search else replace(onset, until=self._window_end(record, onset.size))
-            # A search speaks through its own probes, and so overrules none at a size that it tried.
+            # A search never overrides a probe at a size that it tried.
             newer = [s for s in self._searches_after(record) if search or onset.size not in s.tried]
-            if onset.outcome.is_wall or not any(overrules(each, extent) for each in newer):
-                yield StandingOnset(onset, record.conditions, search)
+            if onset.outcome.is_wall or not any(_overrules(later, extent) for later in newer):
+                yield Failure(onset, record.conditions, search)
 
     def _window_end(self, failure: Probe | Limit, size: int) -> int | None:
         """The end of the window that a failing probe lies in, as the search that ran it saw it."""
@@ -304,37 +369,112 @@ class Standing:
             return size
         return next((o.until for o in reversed(own.onsets) if o.size <= size), None)
 
-    def _wall(self, found: list[StandingOnset]) -> list[StandingOnset]:
+    def _wall(self, found: list[Failure]) -> list[Failure]:
         """One onset per budget, as whatever passed under it clears all smaller sizes."""
         cleared = self.largest_pass(found[0])
-        searched = [each for each in found if each.search and each.measured][:1]
+        searched = [wall for wall in found if wall.search and wall.measured][:1]
         # Near a budget the outcome is noisy, so the newest search's answer outranks the passes.
         if searched and searched[0].onset.beyond_noise() > cleared:
             return searched
-        standing = [each for each in found if each.size > cleared] or searched
-        return sorted(standing, key=lambda each: (not each.measured, each.size))[:1]
+        standing = [wall for wall in found if wall.size > cleared] or searched
+        return sorted(standing, key=lambda wall: (not wall.measured, wall.size))[:1]
 
-    def _faults(self, found: list[StandingOnset]) -> list[StandingOnset]:
+    def _faults(self, found: list[Failure]) -> list[Failure]:
         """The start of each run of failures that no pass interrupts."""
-        starts: list[StandingOnset] = []
-        for each in sorted((each for each in found if each.measured), key=lambda each: each.size):
-            if self._newest.get(each.size, each.outcome) is not each.outcome:
+        starts: list[Failure] = []
+        for fault in sorted((fault for fault in found if fault.measured), key=_size):
+            if self._newest.get(fault.size, fault.outcome) is not fault.outcome:
                 continue
-            if not starts or self._has_recovered(starts[-1], each.size):
-                starts.append(each)
+            if not starts or self._has_recovered(starts[-1], fault.size):
+                starts.append(fault)
         estimates = [
-            each
-            for each in found
-            if not each.measured
-            and not self.passes_within(each.size, each.onset.until or max(self.passes, default=0))
-            and all(self._has_recovered(s, each.size) for s in starts if s.size <= each.size)
+            fault
+            for fault in found
+            if not fault.measured
+            and not self.passes_within(fault.size, fault.until or max(self.passes, default=0))
+            and all(self._has_recovered(s, fault.size) for s in starts if s.size <= fault.size)
         ]
-        estimates.sort(key=lambda each: each.onset.basis is Basis.PREDICTED)
+        estimates.sort(key=lambda fault: fault.basis is Basis.PREDICTED)
         return starts + estimates[:1]
 
-    def _has_recovered(self, start: StandingOnset, size: int) -> bool:
-        until = start.onset.until
-        return (until is not None and until < size) or self.passes_within(start.size + 1, size)
+    def _has_recovered(self, start: Failure, size: int) -> bool:
+        return size > (start.until or size) or self.passes_within(start.size + 1, size)
+
+    # Where it passes.
+
+    @cached_property
+    def passes(self) -> list[int]:
+        """The sizes that finished under any budget, ascending. Not all need have been checked."""
+        return sorted({size for size, _ in self._passing})
+
+    @property
+    def largest_ok(self) -> int | None:
+        """The largest of `passes` below the first fault."""
+        return self.pass_below(self.fault.size) if self.fault else max(self.passes, default=None)
+
+    @cached_property
+    def unchecked_from(self) -> int | None:
+        """The smallest size whose check did not finish, where no larger one's did."""
+        sizes = [probe.size for probe in self.probes if probe.unchecked]
+        sizes += [search.unchecked_from for search in self.searches if search.unchecked_from]
+        return min((size for size in sizes if size > self.largest_checked), default=None)
+
+    @cached_property
+    def largest_checked(self) -> int:
+        """The largest size whose result passed a check, or 0."""
+        checked = (p.size for p in self.probes if p.checked and p.outcome is Outcome.OK)
+        return max(checked, default=0)
+
+    @cached_property
+    def idle_bytes(self) -> int | None:
+        """The least that a probe's process held."""
+        return min(
+            (p.resident_bytes for p in self.probes if p.operation_ran and p.resident_bytes),
+            default=None,
+        )
+
+    def largest_pass(self, failure: Failure) -> int:
+        """The largest size that passed under the budget that `failure` depends on, or 0."""
+        given = failure.allowance
+        alike = (n for n, under in self._passing if allowance(under, failure.outcome) == given)
+        return max(alike, default=0)
+
+    def pass_below(self, size: int) -> int | None:
+        place = bisect.bisect_left(self.passes, size)
+        return self.passes[place - 1] if place else None
+
+    def passes_within(self, smallest: int, largest: int) -> bool:
+        return (self.pass_below(largest + 1) or 0) >= smallest
+
+    @cached_property
+    def _passing(self) -> list[tuple[int, Conditions]]:
+        """Each size that passed, unless a later probe or search took the pass back."""
+        found: list[tuple[int, Probe | Limit]]
+        found = [(probe.size, probe) for probe in self.probes if probe.outcome is Outcome.OK]
+        for search in self.searches:
+            for first, last, outcome in _stretches(search):
+                ends = {last} if first == search.smallest else {first, last}
+                found += [(size, search) for size in ends if outcome is Outcome.OK]
+        return [
+            (size, record.conditions)
+            for size, record in found
+            if self._newest.get(size, Outcome.OK) is Outcome.OK
+            and not any(_fails_at(later, size, record) for later in self._searches_after(record))
+        ]
+
+    @cached_property
+    def _newest(self) -> dict[int, Outcome]:
+        """At each size, the last outcome that says something about the library itself."""
+        return {
+            probe.size: probe.outcome
+            for probe in self.probes
+            if not probe.outcome.is_wall and probe.operation_ran
+        }
+
+    def _searches_after(self, record: Probe | Limit) -> list[Limit]:
+        if isinstance(record, Limit):
+            return self.searches[self.searches.index(record) + 1 :]
+        return [search for search in self.searches if search.time >= record.time]
 
 
 def gather(
@@ -342,17 +482,70 @@ def gather(
 ) -> dict[Hashable, Standing]:
     """A `Standing` for each subject. An overflow is the same under any budget, on any machine."""
     standings: dict[Hashable, Standing] = {}
-    kept = (each for each in records if isinstance(each, (Probe, Limit, Trace)))
+    kept = (record for record in records if isinstance(record, (Probe, Limit, Trace)))
     # The version settles a tie, which the random names of files would do otherwise.
-    for record in sorted(kept, key=lambda each: (each.time, each.conditions.build.version)):
+    for record in sorted(kept, key=attrgetter("time", "conditions.build.version")):
         standings.setdefault(key(record.conditions), Standing(record.conditions)).add(record)
     return standings
 
 
-def _allowance(conditions: Conditions, outcome: Outcome) -> tuple[float, ...]:
-    """What must be equal for two such outcomes to be compared. The allocator moves walls too."""
-    budget = conditions.limits.allowance(outcome)
-    return (*budget, conditions.huge_pages) if budget else ()
+def derive(site: Site, siblings: Iterable[Standing]) -> Onset | None:
+    """Where a site must fail, as its instruction was measured to in a workload of this build."""
+    for sibling in siblings:
+        if found := sibling.confirmed and derived_size(site, sibling.confirmed):
+            size, source = found
+            label, probe = (
+                sibling.conditions.workload.label,
+                sibling.failed_probe(source.failed_at or 0),
+            )
+            note = (
+                f"Its value is {site.law}, and the same instruction was measured to fail in "
+                f"{label} at {source.failed_at:,}. Expect this: {describe_failure(site)}. "
+                "Another might fail first."
+            )
+            onset = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=label, note=note)
+            return replace(onset, probe_id=probe.id if probe else None, function=site.function)
+    return None
+
+
+def _fits(probe: Probe, memory_bytes: int) -> bool:
+    return (probe.device_held_bytes or probe.device_budget_bytes or math.inf) <= memory_bytes
+
+
+def _exceeds(probe: Probe, memory_bytes: int | None) -> bool:
+    return (probe.device_held_bytes or 0) > (memory_bytes or math.inf)
+
+
+def _overrules(search: Limit, older: Onset) -> bool:
+    """Whether a search replaces an older onset that no budget would move.
+
+    It does so only where it looked: a short search erases nothing, and one that stepped over a
+    window leaves it standing.
+    """
+    if older.basis is not Basis.MEASURED and any(o.basis is older.basis for o in search.onsets):
+        return True
+    for first, last, outcome in _stretches(search):
+        if first <= older.size <= last:
+            looked = any(older.size <= size <= (older.until or last) for size in search.tried)
+            return not outcome.is_wall and (looked or last <= (older.until or last))
+    return False
+
+
+def _stretches(search: Limit) -> Iterator[tuple[int, int, Outcome]]:
+    """The first and last size of each range that a search found to end alike."""
+    ran = [size for size in search.tried if size < (search.setup_fails_at or math.inf)]
+    onsets = [onset for onset in search.onsets if onset.basis is Basis.MEASURED]
+
+    def last_from(first: int) -> int:
+        ceiling = min((onset.size for onset in onsets if onset.size > first), default=math.inf)
+        return max([first, *(size for size in ran if size < ceiling)])
+
+    if search.largest_ok:
+        yield search.smallest, search.largest_ok, Outcome.OK
+    for onset in onsets:
+        yield onset.size, min(last_from(onset.size), onset.until or search.largest), onset.outcome
+    for until in {onset.until for onset in onsets if onset.until and not onset.outcome.is_wall}:
+        yield until + 1, last_from(until + 1), Outcome.OK
 
 
 def _fails_at(search: Limit, size: int, passed: Probe | Limit) -> bool:
@@ -361,5 +554,5 @@ def _fails_at(search: Limit, size: int, passed: Probe | Limit) -> bool:
     return any(
         first * outcome.noise <= size <= (search.largest if outcome.is_wall else last)
         for first, last, outcome in _stretches(search)
-        if outcome is not Outcome.OK and _allowance(before, outcome) == _allowance(now, outcome)
+        if outcome is not Outcome.OK and allowance(before, outcome) == allowance(now, outcome)
     )

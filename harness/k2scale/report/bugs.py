@@ -11,14 +11,15 @@ from itertools import zip_longest
 from pathlib import PurePath
 
 from k2scale.chronology import build_order
+from k2scale.findings.failure import Failure
 from k2scale.findings.regressions import EXACT_MARGIN
+from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_ending, describe_failure
 from k2scale.formulas import describe_limit
 from k2scale.probe.experiment import command_line
 from k2scale.records import Basis, Outcome, Probe, Site, Verdict
 from k2scale.report import words
 from k2scale.report.capacity import Capacity, bytes_to_reach
-from k2scale.report.cells import Cell, Overflow
 from k2scale.report.survey import Column, Row, Survey
 from k2scale.symbols import short_name
 
@@ -29,13 +30,13 @@ class Case:
 
     row: Row
     column: Column
-    overflow: Overflow
+    overflow: Failure
     memory_bytes: float | None
     """What it takes to get that far."""
     location: str | None
 
     @property
-    def cell(self) -> Cell:
+    def cell(self) -> Standing:
         return self.row.cells[self.column]
 
     @property
@@ -44,7 +45,7 @@ class Case:
 
     @property
     def function(self) -> str:
-        return short_name(self.overflow.function)
+        return short_name(self.overflow.function or "")
 
     @property
     def places(self) -> set[str]:
@@ -61,16 +62,16 @@ class Case:
         site, overflows = self.site, self.cell.overflows
         is_newest = self.column is self.row.newest
         if not site:
-            return not self.cell.is_behind_fault(self.overflow.size)
+            return not self.cell.is_behind_failure(self.overflow.size)
         is_measured = self.overflow.basis is Basis.MEASURED
         if self.overflow is overflows[0]:
             return is_measured or site.exact or (is_newest and site.rehearsal is not None)
         if self.outcome is not Outcome.WRONG and any(map(self._echoes, overflows)):
-            return is_measured and not self.cell.is_behind_fault(self.overflow.size)
+            return is_measured and not self.cell.is_behind_failure(self.overflow.size)
         is_next = (self.is_first or is_newest) and site.exact
         return is_measured or (is_next and site.verdict is Verdict.REHEARSED)
 
-    def _echoes(self, other: Overflow) -> bool:
+    def _echoes(self, other: Failure) -> bool:
         """What overflows just behind another value, or behind it in its function, is that count."""
         own = self.overflow
         is_near = own.size < other.size * EXACT_MARGIN or own.function == other.function
@@ -79,21 +80,19 @@ class Case:
 
     @property
     def probe(self) -> Probe | None:
-        is_measured = self.overflow.basis is Basis.MEASURED
-        return self.cell.failure_at(self.overflow.size) if is_measured else None
+        return self.overflow.probe
 
     @property
     def outcome(self) -> Outcome:
-        rehearsal = self.site and self.site.failed_rehearsal
-        if self.overflow.basis is Basis.MEASURED or not rehearsal:
-            return self.overflow.outcome
-        return rehearsal.outcome
+        return self.overflow.expected_outcome
 
     @property
     def failure(self) -> str:
         if probe := self.probe:
             return words.clip(describe_ending(probe.outcome, probe.evidence, probe.signal), 120)
-        return words.clip(describe_failure(self.site) if self.site else self.overflow.noun, 120)
+        return words.clip(
+            describe_failure(self.site) if self.site else words.noun(self.overflow), 120
+        )
 
     @property
     def stack(self) -> list[str]:
@@ -223,7 +222,7 @@ def _cases(row: Row, capacity: Capacity | None) -> Iterator[Case]:
     end = min((size for size in refused if size > max(made, default=0)), default=math.inf)
     for column, cell in row.cells.items():
         for overflow in cell.overflows:
-            is_of_size = not cell.lacks_feature(overflow.outcome, overflow.size)
+            is_of_size = not cell.lacks_feature(overflow)
             if overflow.size < end and (overflow.site or is_of_size):
                 memory = bytes_to_reach(overflow.size, cell, capacity.law if capacity else None)
                 location = overflow.site.location if overflow.site else None
@@ -330,6 +329,6 @@ def _rank(bug: Bug) -> tuple[object, ...]:
     return not bug.is_current, not bug.is_silent, not bug.ended, -real_jobs, memory
 
 
-def _library_flags(cell: Cell) -> list[str]:
+def _library_flags(cell: Standing) -> list[str]:
     added = cell.trace.added_libraries if cell.trace else []
     return [word for name in added for word in ("--library", name)]

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from k2scale.findings.cost import MemoryLaw
+from k2scale.findings.failure import Failure
+from k2scale.findings.standing import Standing
 from k2scale.records import Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell, Overflow
 from k2scale.report.curves import Curve
 from k2scale.report.survey import Column, Row
 from k2scale.units import GIB
@@ -28,11 +29,11 @@ class Capacity:
     """Of an older build, where this one has too few probes for a law."""
 
     @property
-    def cell(self) -> Cell:
+    def cell(self) -> Standing:
         return self.row.cells[self.column]
 
     @property
-    def overflow(self) -> Overflow | None:
+    def overflow(self) -> Failure | None:
         return self.cell.first_overflow
 
     @property
@@ -62,7 +63,7 @@ class Capacity:
         cell = self.cell
         facts = ["none predicted" if cell.traced else "none met, and not traced"]
         facts += [f"ran up to {cell.largest_ok:,}"] if cell.largest_ok else []
-        return "; ".join([*facts, *(wall.describe(self.row.unit) for wall in cell.ends)])
+        return "; ".join([*facts, *(words.describe(wall, self.row.unit) for wall in cell.ends)])
 
     def comes_first(self, memory_bytes: int) -> str | None:
         """`overflow` or `memory`, on a machine with that much. None unless both are known."""
@@ -79,7 +80,7 @@ def find_capacity(row: Row, curves: Sequence[Curve]) -> Capacity:
     )
 
 
-def bytes_to_reach(size: int, cell: Cell, law: MemoryLaw | None) -> float | None:
+def bytes_to_reach(size: int, cell: Standing, law: MemoryLaw | None) -> float | None:
     """The memory that it takes to get as far as a failure: measured if possible."""
     for probe in cell.witnesses:
         if probe.size == size - 1 and probe.outcome is Outcome.OK:

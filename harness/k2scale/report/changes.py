@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from k2scale.chronology import NO_DATE, parse_date
 from k2scale.findings.change import Change, Kind
+from k2scale.findings.failure import Failure
 from k2scale.findings.regressions import (
     EXACT_MARGIN,
     describe_other_changes,
@@ -20,7 +21,6 @@ from k2scale.findings.regressions import (
 from k2scale.history import Metric
 from k2scale.records import Basis, Bisection, BuildInfo, Outcome, Revision
 from k2scale.report import words
-from k2scale.report.cells import Wall
 from k2scale.report.survey import Column, Row, Survey, describe_machine
 from k2scale.symbols import short_name
 
@@ -52,7 +52,7 @@ class Entry:
     """The first build after the change."""
     previous: Column | None = None
     change: Change | None = None
-    wall: Wall | None = None
+    wall: Failure | None = None
     """The worse build's failure."""
     bisection: Bisection | None = None
 
@@ -241,7 +241,7 @@ def _better_neighbours(
 ) -> Iterator[tuple[Column, Change]]:
     """For each onset, the nearest build that has a verdict on it, if that one does better."""
     cell = row.cells[own]
-    pending = [o for o in cell.onsets if not cell.lacks_feature(o.outcome, o.size)]
+    pending = [o for o in cell.onsets if not cell.lacks_feature(o)]
     for column in others:
         if pending and column.age != own.age:
             other = row.cells[column]
@@ -256,20 +256,20 @@ def _entry(row: Row, change: Change, worse: Column, better: Column) -> Entry:
     """In the words that `compare` has for it."""
     assert change.onset
     cell, newest = row.cells[worse], next(reversed(row.cells))
-    own = (each for each in cell.walls if each.onset is change.onset)
-    wall = next(own, Wall(change.onset, cell.conditions))
-    blamed = (each.function for each in cell.overflows if each.wall is wall and each.function)
-    change = replace(change, function=change.function or next(blamed, None))
+    own = (each for each in cell.onsets if each.onset is change.onset)
+    wall = next(own, Failure(change.onset, cell.conditions))
+    change = replace(change, function=change.function or wall.function)
     kind, before, after = (
         (REGRESSION, better, worse) if better.age < worse.age else (FIX, worse, better)
     )
     place = f", in {words.clip(change.function, 120)}" if change.function else ""
     sentences = [
-        f"{row.ran_in(worse)}{place}: {change.after}{wall.under}. {better.name}: {change.before}."
+        f"{row.ran_in(worse)}{place}: {change.after}{words.under(wall)}.",
+        f"{better.name}: {change.before}.",
     ]
     later = row.cells[better].fault
     if later and later.size > change.size and not (change.counterpart or wall.outcome.is_wall):
-        sentences.append(f"It {later.describe(row.unit)}.")
+        sentences.append(f"It {words.describe(later, row.unit)}.")
     if wall.outcome.is_wall:
         sentences.append(describe_other_changes(before.build, after.build))
     elif newest is not after and row.cells[newest].outcome_at(change.size) is change.outcome:

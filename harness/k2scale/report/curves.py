@@ -12,10 +12,10 @@ from typing import TypeVar
 import numpy as np
 
 from k2scale.findings.cost import MemoryLaw, fit_memory
+from k2scale.findings.standing import Standing
 from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 from k2scale.records import Outcome, Probe
 from k2scale.report import words
-from k2scale.report.cells import Cell
 from k2scale.report.survey import Column, Row, Setting
 
 T = TypeVar("T")
@@ -51,7 +51,7 @@ class Curve:
     """Of the whole process."""
 
     @property
-    def cell(self) -> Cell:
+    def cell(self) -> Standing:
         return self.row.cells[self.column]
 
     @property

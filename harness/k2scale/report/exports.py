@@ -9,11 +9,12 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from k2scale.findings.failure import Failure
+from k2scale.findings.standing import Standing
 from k2scale.frames import COLUMNS
 from k2scale.records import Probe, Site
 from k2scale.report.bugs import Bug
 from k2scale.report.capacity import MEMORIES, Capacity
-from k2scale.report.cells import Cell, Wall
 from k2scale.report.changes import Entry
 from k2scale.report.curves import Curve
 from k2scale.report.findings import gather_findings
@@ -82,21 +83,17 @@ def _build(column: Column) -> tuple[Any, ...]:
     return column.build.version, column.build.commit, column.build.key
 
 
-def _onset(wall: Wall) -> tuple[Any, ...]:
+def _onset(wall: Failure) -> tuple[Any, ...]:
     onset, limits = wall.onset, wall.conditions.limits
     own = onset.outcome, onset.size, onset.basis, onset.until
     return *own, limits.memory_bytes, limits.gpu_memory_bytes, limits.timeout_seconds
-
-
-def _function(cell: Cell, wall: Wall) -> str | None:
-    return next((each.function for each in cell.overflows if each.wall is wall), "") or None
 
 
 def _site(site: Site) -> list[Any]:
     return [getattr(site, name) for name in _SITE]
 
 
-def _csv_cells(survey: Survey) -> Iterator[tuple[list[Any], Row, Cell]]:
+def _csv_cells(survey: Survey) -> Iterator[tuple[list[Any], Row, Standing]]:
     """Each cell, after the columns that say whose it is."""
     for row in survey.rows:
         name, options, *rest = _place(row)
@@ -107,7 +104,7 @@ def _csv_cells(survey: Survey) -> Iterator[tuple[list[Any], Row, Cell]]:
 
 def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
     for start, row, cell in _csv_cells(survey):
-        onsets = [(*_onset(wall), _function(cell, wall)) for wall in cell.walls]
+        onsets = [(*_onset(wall), wall.function) for wall in cell.onsets]
         if cell.probes or cell.searches:
             for onset in onsets or [(None,) * (len(_ONSET) + 1)]:
                 yield [*start, cell.largest_ok, *onset, cell.unchecked_from, row.library]
@@ -156,7 +153,7 @@ def _names(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
 def _bug(bug: Bug) -> dict[str, Any]:
     lead, named = bug.lead, bug.named
     return {
-        "function": named.overflow.function or None,
+        "function": named.overflow.function,
         "location": named.location,
         "formula": bug.formula,
         "outcome": lead.outcome,
@@ -184,14 +181,13 @@ def _bug(bug: Bug) -> dict[str, Any]:
     }
 
 
-def _cell(column: Column, cell: Cell) -> dict[str, Any]:
+def _cell(column: Column, cell: Standing) -> dict[str, Any]:
     return {
         **_names(_BUILD, _build(column)),
         "largest_ok": cell.largest_ok,
         "unchecked_from": cell.unchecked_from,
         "onsets": [
-            {**_names(_ONSET, _onset(wall)), "function": _function(cell, wall)}
-            for wall in cell.walls
+            {**_names(_ONSET, _onset(wall)), "function": wall.function} for wall in cell.onsets
         ],
         "sites": [_names(_SITE, _site(site)) for site in cell.sites],
     }
@@ -225,7 +221,7 @@ def _capacity(capacity: Capacity) -> dict[str, Any]:
             "outcome": first.outcome,
             "basis": first.basis,
             "exact": first.exact,
-            "function": first.function or None,
+            "function": first.function,
             "memory_bytes": capacity.overflow_bytes,
         },
     }

@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
 
+from k2scale.findings.failure import Failure
+from k2scale.findings.standing import Standing
 from k2scale.probe.experiment import command_line
 from k2scale.records import Outcome, Phase, Probe
 from k2scale.report import words
-from k2scale.report.cells import Cell, Wall
 from k2scale.report.curves import spread
 from k2scale.report.survey import Column, Row
 
@@ -24,14 +25,14 @@ class FailureReport:
 
     outcome: Outcome
     unit: str
-    wall: Wall | None
+    wall: Failure | None
     """None when the operation was never reached."""
     probe: Probe | None
     adjoins: bool = False
     """The size just below it passed."""
     columns: list[Column] = field(default_factory=list)
     """The evidence is that of the first."""
-    sources: list[Wall | Probe] = field(default_factory=list)
+    sources: list[Failure | Probe] = field(default_factory=list)
     anchor: str = ""
 
     @property
@@ -44,7 +45,7 @@ class FailureReport:
         if wall.onset.until:
             sizes = f"from {wall.size:,} to {wall.onset.until:,}"
         noun = words.NOUNS.get(wall.outcome, "failure")
-        return f"{noun} {sizes} {self.unit}{wall.under}{wall.caveat}"
+        return f"{noun} {sizes} {self.unit}{words.under(wall)}{words.caveat(wall)}"
 
     @property
     def builds(self) -> str:
@@ -92,16 +93,20 @@ def find_failures(
     cells = [(column, row.cells[column]) for column in reversed(columns) if column in row.cells]
     sources = [(column, each) for column, cell in cells for each in _endings(cell)]
     for column, cell in cells:
-        others = [wall for wall in cell.walls if all(wall is not end for end in cell.ends)]
+        others = [wall for wall in cell.onsets if all(wall is not end for end in cell.ends)]
         sources += [(column, wall) for wall in others[:_WALLS_PER_CELL]]
     for column, source in sources:
         key: Hashable
-        if isinstance(source, Wall):
+        if isinstance(source, Failure):
             probe = probes.get(source.onset.probe_id or "")
             adjoins = row.cells[column].pass_below(source.size) == source.size - 1
             failure = FailureReport(source.outcome, row.unit, source, probe, adjoins)
             onset, rule = source.onset, probe and probe.evidence.rule
-            key = onset.outcome, onset.basis, source.budget or (onset.size, onset.until, rule)
+            key = (
+                onset.outcome,
+                onset.basis,
+                words.budget_of(source) or (onset.size, onset.until, rule),
+            )
         else:
             failure = FailureReport(source.outcome, row.unit, None, source)
             key = obstacle_headline(source), source.evidence.summary
@@ -120,11 +125,11 @@ def obstacle_headline(probe: Probe) -> str:
     return f"{words.NOUNS[probe.outcome]} in {stage} at {probe.size:,}{under}"
 
 
-def _endings(cell: Cell) -> list[Wall | Probe]:
+def _endings(cell: Standing) -> list[Failure | Probe]:
     return [cell.obstacle] if cell.obstacle else [*reversed(cell.ends)]
 
 
-def _wall_facts(wall: Wall, adjoins: bool) -> list[tuple[str, str]]:
+def _wall_facts(wall: Failure, adjoins: bool) -> list[tuple[str, str]]:
     onset = wall.onset
     if not wall.search and adjoins:
         basis = "measured; the size below it passed"
@@ -163,8 +168,8 @@ def _probe_facts(probe: Probe) -> list[tuple[str, str]]:
     ]
 
 
-def _command(source: Wall | Probe) -> str:
-    if isinstance(source, Wall) and source.search and not source.measured:
+def _command(source: Failure | Probe) -> str:
+    if isinstance(source, Failure) and source.search and not source.measured:
         bounds = "--from", str(source.search.smallest), "--to", str(source.search.largest)
         return command_line("limit", source.conditions, *bounds)
     return command_line("probe", source.conditions, "--size", str(source.size))

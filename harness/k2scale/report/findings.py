@@ -6,11 +6,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 
+from k2scale.findings.failure import Failure
 from k2scale.findings.wording import describe_failure
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.bugs import Bug
-from k2scale.report.cells import Overflow, Wall
 from k2scale.report.changes import REGRESSION, Entry
 from k2scale.report.curves import Comparison, Curve
 from k2scale.report.survey import Column, Row
@@ -75,11 +75,11 @@ def _of_change(change: Entry) -> Takeaway:
 def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
     column = row.newest
     cell, first = row.cells[column], row.cells[column].first_overflow
-    if first and not first.wall:
+    if first and first.from_trace:
         yield _of_site(row, column, first)
     elif cell.ends:
         wall = cell.ends[-1]
-        rank = Rank.BUDGET if wall.budget else Rank.FAULT
+        rank = Rank.BUDGET if words.budget_of(wall) else Rank.FAULT
         rank = Rank.WRONG if wall.outcome is Outcome.WRONG else rank
         yield Takeaway(rank, str(wall.outcome), row.title, _limit(row, column, wall))
     elif cell.largest_ok is not None:
@@ -98,8 +98,8 @@ def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
         reason = words.clip("".join(each.summary for each in reasons), 200)
         statement = f"It did not run on {column.label}. {reason}".strip()
         yield Takeaway(Rank.NOT_RUN, "not run", row.title, statement)
-    silent = next((wall for wall in cell.walls if wall.outcome is Outcome.WRONG), None)
-    if silent and not (first and first.wall is silent):
+    silent = next((wall for wall in cell.onsets if wall.outcome is Outcome.WRONG), None)
+    if silent and silent is not first:
         yield Takeaway(Rank.WRONG, "wrong", row.title, _limit(row, column, silent))
     if cell.unchecked_from:
         statement = (
@@ -109,11 +109,11 @@ def _of_row(row: Row, curves: Sequence[Curve]) -> Iterator[Takeaway]:
         yield Takeaway(Rank.UNCHECKED, "unchecked", row.title, statement)
 
 
-def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
+def _of_site(row: Row, column: Column, overflow: Failure) -> Takeaway:
     verb = "should overflow" if overflow.basis is Basis.PREDICTED else words.VERBS[overflow.outcome]
     statement = (
-        f"{row.ran_in(column)} {verb} at {overflow.figure} {row.unit} ({overflow.basis}), "
-        f"in {overflow.function}."
+        f"{row.ran_in(column)} {verb} at {words.figure(overflow)} {row.unit} ({overflow.basis}), "
+        f"in {words.function(overflow)}."
     )
     if overflow.basis is not Basis.MEASURED and overflow.site and overflow.site.failed_rehearsal:
         statement += (
@@ -125,10 +125,10 @@ def _of_site(row: Row, column: Column, overflow: Overflow) -> Takeaway:
     return Takeaway(rank, str(overflow.outcome), row.title, statement)
 
 
-def _limit(row: Row, column: Column, wall: Wall) -> str:
+def _limit(row: Row, column: Column, wall: Failure) -> str:
     cell, onset = row.cells[column], wall.onset
-    text = f"{row.ran_in(column)} {wall.describe(row.unit)}{_largest_count(wall)}"
-    if function := next((each.function for each in cell.overflows if each.wall is wall), ""):
+    text = f"{row.ran_in(column)} {words.describe(wall, row.unit)}{_largest_count(wall)}"
+    if function := words.function(wall):
         text += f", in {function}"
     alike = [
         other
@@ -149,11 +149,11 @@ def _limit(row: Row, column: Column, wall: Wall) -> str:
     return text
 
 
-def _same(one: Wall, other: Wall) -> bool:
+def _same(one: Failure, other: Failure) -> bool:
     return (one.outcome, one.size, one.allowance) == (other.outcome, other.size, other.allowance)
 
 
-def _largest_count(wall: Wall) -> str:
+def _largest_count(wall: Failure) -> str:
     """The count that overflows is often not the size that the user chose."""
     counts = [(count, name) for name, count in wall.onset.counts.items() if isinstance(count, int)]
     count, name = max(counts, default=(0, ""))

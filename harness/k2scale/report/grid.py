@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from k2scale.findings.standing import Standing
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
-from k2scale.report.cells import Cell
 from k2scale.report.changes import Entry
 from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
@@ -116,23 +116,23 @@ def make_line(
     return GridRow(row, stretches)
 
 
-def _stop(column: Column, cell: Cell, anchors: Mapping[int, str]) -> Stop:
+def _stop(column: Column, cell: Standing, anchors: Mapping[int, str]) -> Stop:
     if first := cell.first_overflow:
-        noise, anchor = 1 if first.exact else _ESTIMATE_NOISE, anchors.get(id(first.wall), "")
+        noise, anchor = 1 if first.exact else _ESTIMATE_NOISE, anchors.get(id(first), "")
         return Stop(
             column,
             first.outcome,
             first.size,
-            first.noun,
+            words.noun(first),
             first.basis,
             noise,
-            first.function,
+            words.function(first),
             anchor,
         )
     unchecked = f", unchecked from {cell.unchecked_from:,}" if cell.unchecked_from else ""
     if cell.ends:
         wall = cell.ends[0]
-        text = f"{words.NOUNS[wall.outcome]}{wall.under}{unchecked}"
+        text = f"{words.NOUNS[wall.outcome]}{words.under(wall)}{unchecked}"
         anchor = anchors.get(id(wall), "")
         return Stop(column, wall.outcome, wall.size, text, noise=wall.outcome.noise, anchor=anchor)
     probe = cell.obstacle

@@ -299,6 +299,9 @@ def _environment(autoescape: bool) -> jinja2.Environment:
         duration=words.duration,
         exact="{:,}".format,
         needed=words.needed,
+        figure=words.figure,
+        noun=words.noun,
+        function=words.function,
     )
     return environment
 

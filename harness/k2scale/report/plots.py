@@ -25,11 +25,11 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from k2scale.findings.failure import Failure
 from k2scale.growth import PowerLaw
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.capacity import MEMORIES, Capacity
-from k2scale.report.cells import Wall
 from k2scale.report.curves import Curve, Point
 from k2scale.units import GIB
 
@@ -257,12 +257,12 @@ def _draw_row(axes: Axes, place: int, subject: str, capacity: Capacity) -> None:
     write(-0.98, subject, _SUBJECT_LENGTH, size=8)
     if not overflow:
         wall = capacity.cell.ends[0]
-        write(1.06, f"none known; {wall.describe(unit)}", 68, size=8, color=MUTED)
+        write(1.06, f"none known; {words.describe(wall, unit)}", 68, size=8, color=MUTED)
         return
     colour = FAULT if overflow.basis is not Basis.PREDICTED else MUTED
-    write(1.06, f"{overflow.figure} {unit}", 28, size=8)
+    write(1.06, f"{words.figure(overflow)} {unit}", 28, size=8)
     silent = overflow.outcome is Outcome.WRONG
-    function = overflow.function.removeprefix(f"{capacity.row.library}::")
+    function = words.function(overflow).removeprefix(f"{capacity.row.library}::")
     write(
         1.9,
         "silently wrong" if silent else function,
@@ -407,15 +407,15 @@ def _scale(axes: Axes, quantity: Quantity) -> None:
     axes.set(xlim=(left, right), ylim=(low, high))
 
 
-def _name_ends(axes: Axes, walls: Sequence[Wall]) -> None:
+def _name_ends(axes: Axes, walls: Sequence[Failure]) -> None:
     """Write along the onset lines, leaving out a name that would touch an earlier one."""
     left, right = axes.get_xlim()
     taken: list[float] = []
-    for wall in sorted(walls, key=lambda wall: bool(wall.budget)):
+    for wall in sorted(walls, key=lambda wall: bool(words.budget_of(wall))):
         place = (math.log10(max(1, wall.size)) - left) / (right - left)
         if all(abs(place - other) > 0.05 for other in taken):
             taken.append(place)
-            text = f"{wall.outcome}, {wall.budget or words.rounded(wall.size)}"
+            text = f"{wall.outcome}, {words.budget_of(wall) or words.rounded(wall.size)}"
             axes.text(
                 place - 0.012,
                 0.03,

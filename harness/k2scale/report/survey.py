@@ -10,7 +10,7 @@ from operator import attrgetter
 from typing import Any
 
 from k2scale.chronology import build_order
-from k2scale.findings.standing import gather
+from k2scale.findings.standing import Standing, gather
 from k2scale.probe.catalog import builtin_workloads
 from k2scale.records import (
     Bisection,
@@ -20,12 +20,10 @@ from k2scale.records import (
     Outcome,
     Probe,
     Record,
-    Site,
     Trace,
     WorkloadInfo,
 )
 from k2scale.report import words
-from k2scale.report.cells import Cell
 
 _LABEL_LENGTH = 100
 _VERSION_LENGTH = 48
@@ -52,7 +50,7 @@ class Row:
     setting: Setting
     workload: WorkloadInfo
     label: str
-    cells: dict[Column, Cell]
+    cells: dict[Column, Standing]
     """Oldest build first."""
 
     @property
@@ -81,7 +79,7 @@ class Row:
         def worth(column: Column) -> tuple[bool, bool]:
             cell = self.cells[column]
             examined = bool(cell.searches or cell.fault or cell.traced)
-            return bool(cell.passes or cell.walls or cell.traced), examined
+            return bool(cell.passes or cell.onsets or cell.traced), examined
 
         return max(reversed(self.cells), key=worth)
 
@@ -146,20 +144,25 @@ def survey_records(records: Iterable[Record]) -> Survey:
         [each for each in records if isinstance(each, Trace)],
     )
     anywhere = gather(records)
-    found: dict[Hashable, dict[Hashable, dict[str, Cell]]] = {}
+    in_build: dict[Hashable, list[Standing]] = defaultdict(list)
+    for standing in anywhere.values():
+        in_build[standing.conditions.build.key, standing.conditions.device].append(standing)
+    found: dict[Hashable, dict[Hashable, dict[str, Standing]]] = {}
     for own in gather(records, lambda each: (each.subject, each.machine.id)).values():
         conditions = own.conditions
         place = conditions.build.package, conditions.device, conditions.machine.id
         cells = found.setdefault(place, {}).setdefault(conditions.workload.key, {})
-        witnesses = anywhere[conditions.subject].probes
-        cells[conditions.build.key] = Cell(**vars(own), probes_anywhere=witnesses)
+        probes = anywhere[conditions.subject].probes
+        own.probes_elsewhere = [p for p in probes if p.conditions.machine.id != place[-1]]
+        own.siblings = in_build[conditions.build.key, conditions.device]
+        cells[conditions.build.key] = own
     survey.settings.extend(_setting(list(rows.values())) for rows in found.values())
     survey.settings.sort(key=lambda setting: -sum(len(row.cells) for row in setting.rows))
     _name_settings(survey.settings)
     return survey
 
 
-def _setting(rows: list[dict[str, Cell]]) -> Setting:
+def _setting(rows: list[dict[str, Standing]]) -> Setting:
     samples = [next(iter(cells.values())).conditions for cells in rows]
     setting = Setting(samples[0].build.package, samples[0].device, samples[0].machine)
     builds = {key: cell.conditions.build for cells in rows for key, cell in cells.items()}
@@ -186,16 +189,7 @@ def _setting(rows: list[dict[str, Cell]]) -> Setting:
             row.label,
         )
     )
-    _share_confirmed_sites(setting)
     return setting
-
-
-def _share_confirmed_sites(setting: Setting) -> None:
-    in_build: dict[Column, list[Site]] = defaultdict(list)
-    for row in setting.rows:
-        for column, cell in row.cells.items():
-            cell.confirmed_in_build = in_build[column]
-            cell.confirmed_in_build += (site for site in cell.sites if site.failed_at)
 
 
 @cache

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable, Sequence
 
+from k2scale.findings.failure import Failure
 from k2scale.records import Budget, Outcome
 from k2scale.units import format_bytes, format_seconds
 
@@ -112,6 +113,36 @@ def budget(outcome: Outcome, limits: Budget) -> str:
         return ""
     card = f", {amount(limits.gpu_memory_bytes)} on the GPU" if limits.gpu_memory_bytes else ""
     return amount(limits.memory_bytes) + card
+
+
+def budget_of(failure: Failure) -> str:
+    return budget(failure.outcome, failure.conditions.limits)
+
+
+def under(failure: Failure) -> str:
+    return f" under {budget_of(failure)}" if failure.outcome.is_wall else ""
+
+
+def caveat(failure: Failure) -> str:
+    return "" if failure.measured else f" ({failure.basis})"
+
+
+def describe(failure: Failure, unit: str) -> str:
+    """`overflows at 2,048 copies`, with its budget and its basis."""
+    verb = VERBS.get(failure.outcome, "fails")
+    return f"{verb} at {failure.size:,} {unit}{under(failure)}{caveat(failure)}"
+
+
+def figure(failure: Failure) -> str:
+    return f"{failure.size:,}" if failure.exact else about(failure.size)
+
+
+def noun(failure: Failure) -> str:
+    return NOUNS[failure.outcome] + (f" until {failure.until:,}" if failure.until else "")
+
+
+def function(failure: Failure) -> str:
+    return clip(failure.function or "", 120)
 
 
 def one_of(unit: str) -> str:

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from operator import attrgetter
 from typing import Callable, Iterator, Sequence
 
-from k2scale.findings.sites import derived_size, sites_at
-from k2scale.findings.standing import Standing, gather
-from k2scale.findings.wording import describe_failure
+from k2scale.findings.sites import sites_at
+from k2scale.findings.standing import derive, gather
 from k2scale.growth import first_reaching
 from k2scale.probe.prober import Prober, Stage
 from k2scale.records import Basis, Limit, Onset, Outcome, Site, Verdict
@@ -17,16 +17,14 @@ def from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | 
     """The first site in `hidden` that was measured to fail elsewhere in this build."""
     store, own = prober.experiment.store, prober.conditions
     within = [site for site in sites if site.bounds[0] < hidden.stop]
-    standings = gather(store.records(own.build.key) if store and within else ()).values()
-    onsets = [
-        onset
-        for other in standings
-        for site in within
+    stored = store.records(own.build.key) if store and within else ()
+    siblings = [
+        other
+        for other in gather(stored).values()
         if (other.conditions.build.key, other.conditions.device) == (own.build.key, own.device)
-        and (onset := _borrowed(site, other))
-        and onset.size in hidden
     ]
-    return min(onsets, key=lambda onset: onset.size, default=None)
+    onsets = (derive(site, siblings) for site in within)
+    return min((o for o in onsets if o and o.size in hidden), key=attrgetter("size"), default=None)
 
 
 def from_stages(prober: Prober, hidden: range, search: Callable[[Stage], Limit]) -> Iterator[Onset]:
@@ -58,18 +56,3 @@ def is_borne_out(onset: Onset, sites: Sequence[Site]) -> bool:
     """Where the workload's own trace has a site at a stage's overflow, its rehearsal must fail."""
     own = sites_at(onset.size, sites)
     return not own or any(site.verdict is Verdict.REHEARSED for site in own)
-
-
-def _borrowed(site: Site, other: Standing) -> Onset | None:
-    found = derived_size(site, other.sites)
-    if found is None:
-        return None
-    size, source = found
-    label = other.conditions.workload.label
-    note = (
-        f"Its value is {site.law}, and the same instruction was measured to fail in {label} at "
-        f"{source.failed_at:,}. Expect this: {describe_failure(site)}. Another might fail first."
-    )
-    probe = next((each for each in reversed(other.probes) if each.size == source.failed_at), None)
-    onset = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=label, note=note)
-    return replace(onset, probe_id=probe.id if probe else None, function=site.function)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Iterable, Mapping, Sequence
 
 from k2scale.errors import BadInputError
-from k2scale.findings.sites import limiting, sites_at
+from k2scale.findings.sites import blame, limiting
 from k2scale.findings.standing import Standing
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
@@ -201,14 +201,13 @@ def _explained(
     onset: Onset, prober: Prober, probes: Mapping[str | None, Probe], sites: Sequence[Site]
 ) -> Onset:
     """The onset with its counts, its cause and the function of the site that it confirms."""
-    counts, note, output = prober.counts(onset.size), onset.note, ""
+    counts, note = prober.counts(onset.size), onset.note
     if onset.basis is Basis.MEASURED:
-        evidence = probes[onset.probe_id].evidence
-        note, output = evidence.summary, evidence.output
+        note = probes[onset.probe_id].evidence.summary
         if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
             boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
             note = f"{note} {boundary}".strip()
-    blamed = [] if onset.outcome.is_wall else sites_at(onset.size, sites, output)
+    blamed = [] if onset.outcome.is_wall else blame(onset.size, sites, probes.values())
     function = onset.function or next((site.function for site in blamed), None)
     return replace(onset, counts=counts, note=note, function=function)
 

@@ -1,0 +1,67 @@
+"""A size from which an operation fails, however that is known."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site
+
+
+@dataclass(frozen=True, eq=False)
+class Failure:
+    """An onset, with the conditions that it holds under and the evidence for it."""
+
+    onset: Onset
+    conditions: Conditions
+    search: Limit | None = None
+    """The search that found it, if one did."""
+    site: Site | None = None
+    """The traced value that is to blame."""
+    probe: Probe | None = None
+    """The run that failed. None for a wall, and for a failure that was not measured."""
+    from_trace: bool = False
+    """It is a site's, and no search or probe of this machine has it as an onset."""
+
+    @property
+    def size(self) -> int:
+        return self.onset.size
+
+    @property
+    def until(self) -> int | None:
+        return self.onset.until
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.onset.outcome
+
+    @property
+    def basis(self) -> Basis:
+        return self.onset.basis
+
+    @property
+    def measured(self) -> bool:
+        return self.basis is Basis.MEASURED
+
+    @property
+    def exact(self) -> bool:
+        return self.basis is not Basis.PREDICTED or bool(self.site and self.site.exact)
+
+    @property
+    def function(self) -> str | None:
+        return self.onset.function or (self.site.function if self.site else None)
+
+    @property
+    def expected_outcome(self) -> Outcome:
+        """How a run would end: as the probe did, or else as the rehearsal did."""
+        rehearsal = self.site.failed_rehearsal if self.site else None
+        return rehearsal.outcome if rehearsal and not self.measured else self.outcome
+
+    @property
+    def allowance(self) -> tuple[float, ...]:
+        return allowance(self.conditions, self.outcome)
+
+
+def allowance(conditions: Conditions, outcome: Outcome) -> tuple[float, ...]:
+    """What must be equal for two such outcomes to be compared. The allocator moves walls too."""
+    budget = conditions.limits.allowance(outcome)
+    return (*budget, conditions.huge_pages) if budget else ()
