@@ -166,20 +166,17 @@ def test_traces_load_as_a_table(folder, traces):
     ]
 
 
-def test_a_library_elsewhere_is_traced_when_named_and_followed(cli, folder, tmp_path, monkeypatch):
+def test_a_library_elsewhere_is_traced_and_followed(cli, folder, tmp_path, monkeypatch):
     (tmp_path / "elsewhere").mkdir()
     library = Path(shutil.copy(folder / "libplanted.so", tmp_path / "elsewhere"))
     workload = write(tmp_path, "steps", "elsewhere/libplanted.so")
     command = ("trace", workload, "--python", sys.executable, "--device", "cuda")
-    assert "No narrow integer grew" in cli(*command).stdout
-
-    named = (*command, "--library", library)
-    (trace,) = cli(*named, "--json").json
+    (trace,) = cli(*command, "--json").json
     assert (trace["device"], trace["sites"][0]["status"]) == ("cuda:0", "predicted")
     assert "Predicted for the GPU from runs on the CPU" in trace["summary"]
-    assert cli(*named, "--json").json[0]["id"] == trace["id"]
+    assert cli(*command, "--json").json[0]["id"] == trace["id"]
     library.write_bytes(library.read_bytes() + b"rebuilt")
-    assert cli(*named, "--json").json[0]["id"] != trace["id"]
+    assert cli(*command, "--json").json[0]["id"] != trace["id"]
 
 
 @pytest.mark.parametrize("name", ["br[ack]et", "with\ta tab", "line\nbreak"])
@@ -227,10 +224,10 @@ def test_files_with_one_inode_on_two_file_systems_are_told_apart(folder, tmp_pat
     if subprocess.run(["unshare", "-rm", "mount", "-t", "tmpfs", "x", tmp_path]).returncode:
         pytest.skip("No file system can be mounted here.")
     path = Path(write(tmp_path, "steps", "b/libplanted.so"))
-    first = f"import ctypes\nctypes.CDLL({str(tmp_path / 'a/libplanted.so')!r}).scalar(1)\n"
+    first = f"import ctypes\nctypes.CDLL({str(tmp_path / 'gconv/libplanted.so')!r}).scalar(1)\n"
     path.write_text(first + path.read_text())
-    script = """for each in a b; do mkdir $each; mount -t tmpfs x $each; cp "$1" $each; done
-    "$2" -m k2scale trace steps.py --python "$2" --library ./b"""
+    script = """for each in gconv b; do mkdir $each; mount -t tmpfs x $each; cp "$1" $each; done
+    "$2" -m k2scale trace steps.py --python "$2" --all"""
     command = [
         "unshare",
         "-rm",

@@ -10,7 +10,8 @@ from k2scale import api
 from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.errors import UnavailableError
+from k2scale.findings.answer import Answer
+from k2scale.findings.coverage import describe_left_out, gaps
 from k2scale.findings.sites import limiting
 from k2scale.findings.wording import describe_doubt, describe_failure
 from k2scale.records import Outcome, Site, Trace
@@ -41,7 +42,7 @@ def trace(
     as_json: Json = False,
 ) -> None:
     """Predict each overflow from small runs, and rehearse it to show how it will fail."""
-    progress, outcomes = ConsoleProgress(), []
+    progress, results = ConsoleProgress(), []
     traces = api.sweep_traces(
         workloads or (),
         builds.sources(),
@@ -49,12 +50,13 @@ def trace(
         reproducer=reproducer,
         **flags.settings(progress),
     )
-    for each in progress.each(traces):
-        print_json(to_json(each)) if as_json else _show(each, show_all)
-        outcomes.append(each.outcome is Outcome.OK)
+    for result in progress.each(traces):
+        print_json(to_json(result)) if as_json else _show(result, show_all)
+        results.append(result)
     # An old build may lack some of the built-in workloads, which nobody asked for by name.
-    if not (all if workloads else any)(outcomes):
-        raise typer.Exit(UnavailableError.exit_status)
+    judged = [result for result in results if workloads or result.outcome is Outcome.OK]
+    if not judged or any(map(gaps, judged)):
+        raise typer.Exit(Answer.UNKNOWN.exit_status)
 
 
 def _show(result: Trace, show_all: bool) -> None:
@@ -68,8 +70,12 @@ def _show(result: Trace, show_all: bool) -> None:
     if failing:
         _show_first(failing[0])
     unlisted = [] if show_all else failing[_SHOWN_SITES:]
-    sentences = [result.summary]
-    if result.sites and not failing:
+    sentences = [result.summary, describe_left_out(result)]
+    if gaps(result):
+        sentences.insert(
+            0, "Whether anything else overflows is unknown." if failing else "unknown:"
+        )
+    elif result.sites and not failing:
         sentences.append("No site does harm.")
     if guard := next((each.guard for each in harmless if each.guard and each.guard.held), None):
         sentences.append(f"From {guard.size:,} on, {guard.function} refuses the input.")
@@ -79,7 +85,7 @@ def _show(result: Trace, show_all: bool) -> None:
         sentences.append(f"Harmless sites: {len(harmless):,}.")
     if (unlisted or harmless) and not show_all:
         sentences.append("--all lists them.")
-    out.print(" ".join(sentences) + "\n")
+    out.print(" ".join(filter(None, sentences)) + "\n")
 
 
 def _row(site: Site) -> tuple[str, ...]:

@@ -8,16 +8,14 @@ range is then made to look wrapped in a small run (rehearsals.py).
 from __future__ import annotations
 
 import contextlib
-import importlib.util
-import sys
 from functools import partial
 from typing import Generator, Iterator, Sequence
 
-from k2scale.errors import BadInputError, K2ScaleError, UnavailableError, own_errors
+from k2scale.errors import BadInputError, K2ScaleError, own_errors
 from k2scale.findings.sites import best_trace
-from k2scale.predict.libraries import library_patterns, may_run_compiled_code
+from k2scale.predict.libraries import is_plain_python, select_libraries
 from k2scale.predict.process import TracedProcess
-from k2scale.predict.runs import METHOD, reusable, run_trace
+from k2scale.predict.runs import METHOD, plain_trace, reusable, run_trace
 from k2scale.predict.sites import share_of_range
 from k2scale.predict.twin import has_room_for_twin, in_background, unseen
 from k2scale.probe.catalog import find_workload
@@ -34,9 +32,8 @@ def open_tracer(
 ) -> TracedProcess:
     """One process for all these experiments. A wrong --library raises at once."""
     workloads = [find_workload(each.workload) for each in experiments]
-    patterns = {p for each in workloads for p in library_patterns(build, each, libraries)}
     progress = experiments[0].progress if experiments else Progress()
-    return TracedProcess(build, partial(_launcher, sorted(patterns), progress), workloads)
+    return TracedProcess(build, select_libraries(build, workloads, libraries), workloads, progress)
 
 
 def each_trace(
@@ -69,10 +66,12 @@ def try_tracing(
     libraries: Sequence[str] = (),
     process: TracedProcess | None = None,
 ) -> list[Trace | str]:
-    """For each experiment a good trace, or why there is none. Plain Python needs no reason."""
-    workloads = [find_workload(each.workload) for each in experiments]
-    is_wanted = [may_run_compiled_code(build, each, libraries) for each in workloads]
-    wanted = [each for each, keep in zip(experiments, is_wanted) if keep]
+    """For each experiment a good trace, or why there is none. Plain Python needs no tracer."""
+    is_plain = [
+        not libraries and is_plain_python(build, find_workload(experiment.workload))
+        for experiment in experiments
+    ]
+    wanted = [experiment for experiment, plain in zip(experiments, is_plain) if not plain]
     attempts = iter(list(_attempts(build, wanted, libraries, process)))
 
     def outcome(found: Trace | K2ScaleError) -> Trace | str:
@@ -80,7 +79,10 @@ def try_tracing(
             return found if found.outcome is Outcome.OK else found.summary
         return " ".join(anonymize(str(found), []).split())
 
-    return [outcome(next(attempts)) if keep else "" for keep in is_wanted]
+    return [
+        outcome(plain_trace(build, experiment) if plain else next(attempts))
+        for experiment, plain in zip(experiments, is_plain)
+    ]
 
 
 def stored_trace(
@@ -137,15 +139,3 @@ def _make(
         for experiment, future in zip(experiments, stack.enter_context(in_background(twin, tasks))):
             experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
             yield attempt(process, experiment) if future.cancel() else future.result()
-
-
-def _launcher(patterns: Sequence[str], progress: Progress) -> list[str]:
-    # A bare checkout, or a build's own Python, cannot install valgrind.
-    if not importlib.util.find_spec("rattler"):
-        raise UnavailableError(
-            f"The tracer needs k2scale installed, and {sys.executable} lacks it."
-        )
-    from k2scale.predict.toolchain import tracer_command
-
-    with own_errors():
-        return tracer_command(patterns, progress)

@@ -67,7 +67,7 @@ class InstructionCounter:
     def _open(self) -> tuple[TracedHost, Prober]:
         asked = self._experiment
         asked.progress.doing(f"Starting {self.process.build.info.label} under the tracer")
-        host = TracedHost(self.process, find_workload(asked.workload), asked.limits, None)
+        host = TracedHost(self.process, find_workload(asked.workload), asked.limits, counting=True)
         try:
             prober = open_traced(
                 self.process, Experiment(asked.workload, asked.limits, asked.options), host

@@ -82,6 +82,18 @@ class Point(NamedTuple):
     code: Code
 
 
+class Library(NamedTuple):
+    """A file whose code ran during the operation."""
+
+    path: str
+    traced: bool
+    called_generated_code: bool
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.path).name
+
+
 class Report(NamedTuple):
     blocks: int
     """The work of the set-up and the run."""
@@ -90,6 +102,7 @@ class Report(NamedTuple):
     new_points: list[Point]
     instructions: int
     """Those of the run alone, in a process that counts them."""
+    libraries: list[Library]
 
 
 class Injection(NamedTuple):
@@ -153,13 +166,16 @@ class Exchange:
         blocks, rows, instructions = _HEAD.unpack_from(data)
         end = _HEAD.size + rows * _ROW.size
         ranges = {row[0]: row[1:] for row in _ROW.iter_unpack(data[_HEAD.size : end])}
+        fields = _fields(data[end:])
+        libraries = [
+            Library(path, next(fields) == "1", next(fields) == "1")
+            for path in iter(fields.__next__, "")
+        ]
         points = [
             Point(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
-            for key, bits, use, made, early, *code in zip(
-                *[_fields(data[end:])] * (5 + _CODE_FIELDS)
-            )
+            for key, bits, use, made, early, *code in zip(*[fields] * (5 + _CODE_FIELDS))
         ]
-        return Report(blocks, ranges, points, instructions)
+        return Report(blocks, ranges, points, instructions, libraries)
 
     def read_log(self) -> Log:
         log, fields = Log(), _fields(self._answer())

@@ -1,13 +1,13 @@
-"""Which shared libraries are traced, as patterns for their paths."""
+"""Which native code is traced: all of it, but for the runtime and torch unless they are named."""
 
 from __future__ import annotations
 
 import ast
-import contextlib
 import csv
 import ctypes.util
 import fnmatch
 import functools
+import os
 import re
 import sys
 from pathlib import Path
@@ -21,8 +21,36 @@ from k2scale.probe.catalog import is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
 
+# By their full names, as a user's own library may well be called libm.so.
+_GLIBC = ("c", "m", "mvec", "dl", "pthread", "rt", "util", "resolv", "nss_*")
+_RUNTIME = (
+    "*/lib-dynload/*",
+    "*/libpython3*.so*",
+    "*/ld-*.so*",
+    "*/gconv/*",
+    "*/*-amd64-linux",  # valgrind's own
+    "*/vgpreload_*",
+    *(f"*/lib{name}{version}" for name in _GLIBC for version in (".so.?", "-2.*.so")),
+    *(f"*/lib{name}.so.*" for name in ("ffi", "gcc_s", "stdc++", "c++", "c++abi", "unwind")),
+    *(f"*/lib{name}*.so*" for name in ("gcc_s-", "gomp", "iomp5")),
+    "*/libomp.so*",
+)
 # Graph libraries keep their arrays in torch. It counts in 64 bits, and is slow to trace.
-_ONLY_IF_NAMED = ("torch",)
+_TORCH = (
+    *(f"*-packages/{folder}/*" for folder in ("torch", "torch.libs", "functorch", "nvidia")),
+    # Where it was built from source.
+    *(f"*/{name}.so" for name in ("libtorch", "libtorch_cpu", "libtorch_python", "libc10")),
+)
+# No function of these calls another library or starts a process, but for the words below.
+_PLAIN_MODULES = {
+    *("__future__", "array", "bisect", "collections", "contextlib", "copy", "dataclasses", "enum"),
+    *("functools", "gc", "heapq", "itertools", "json", "math", "mmap", "os", "pathlib", "random"),
+    *("re", "resource", "signal", "string", "struct", "sys", "threading", "time", "typing"),
+}
+_LOADS_OR_STARTS = re.compile(
+    r"\b(system|popen|fork\w*|\w*spawn\w*|exec\w*|eval|getattr|vars|globals|mkfifo|modules"
+    r"|meta_path|sys\.path|from sys|sys as|__import__|__builtins__|__dict__|__loader__|__spec__)\b"
+)
 _LIBRARY = re.compile(r"\.so(\.\d+)*$")
 
 
@@ -32,111 +60,111 @@ class _Wheel(NamedTuple):
     libraries: list[str]
 
 
-def library_patterns(build: Build, workload: Declaration, added: Sequence[str]) -> list[str]:
-    """The package under test, numpy, what the workload imports or lies beside, and `added`."""
-    package, imported = build.info.package, _imported(workload.path).difference(_ONLY_IF_NAMED)
-    patterns = [*_named(package), *_brought_by(build, package), *_installed("numpy")]
-    patterns += (pattern for name in imported for pattern in _installed(name))
-    if not is_shipped(workload):
-        patterns += (pattern for name in imported for pattern in _brought_by(build, name))
-        patterns += map(str, _beside(workload))
-    return sorted({*patterns, *(each for name in added for each in _chosen(name, build, workload))})
+class Selection(NamedTuple):
+    """Patterns for the paths of libraries. All code is traced that the last two do not match."""
+
+    named: list[str]
+    """Traced in any case."""
+    runtime: list[str]
+    """The interpreter with its standard modules, and the C and C++ runtime."""
+    torch: list[str]
 
 
-@functools.lru_cache(maxsize=4096)
-def is_traced(path: str, patterns: tuple[str, ...]) -> bool:
+def select_libraries(
+    build: Build, workloads: Sequence[Declaration], added: Sequence[str]
+) -> Selection:
+    """`added` is what --library names. Raises BadInputError for one that does not exist."""
+    under_test = ["torch"] if build.info.package == "torch" else []
+    beside = [str(path) for workload in workloads for path in workload.path.parent.glob("*.so*")]
+    named = [pattern for name in (*under_test, *added) for pattern in _chosen(name, build, beside)]
+    return Selection(named, [str(build.python.resolve()), *_RUNTIME], [*_TORCH])
+
+
+def matches(path: str, patterns: Sequence[str]) -> bool:
     """As the tool matches them: only * and ? are special."""
-    return any(fnmatch.fnmatchcase(path, each.replace("[", "[[]")) for each in patterns)
+    return any(fnmatch.fnmatchcase(path, pattern.replace("[", "[[]")) for pattern in patterns)
 
 
-def may_run_compiled_code(build: Build, workload: Declaration, added: Sequence[str]) -> bool:
-    """False where all that the workload imports is plain Python, so a trace would be empty."""
-    if added or is_shipped(workload) or _beside(workload):
-        return True
-    folders = [workload.path.parent, *build.python.parents[1].glob("lib/*/site-packages")]
-    plain = set(getattr(sys, "stdlib_module_names", ())) - {"ctypes", "importlib"}
-    sources = [workload.path]
+def is_plain_python(build: Build, workload: Declaration) -> bool:
+    """Whether its source proves that a trace would find no library at work, and no subprocess."""
+    if is_shipped(workload):
+        return False
+    folders = [
+        workload.path.parent,
+        *map(Path, filter(None, build.env.get("PYTHONPATH", "").split(os.pathsep))),
+        *build.python.parents[1].glob("lib/*/site-packages"),
+    ]
+    sources, seen = [workload.path], set[str]()
     for source in sources:
-        for name in _imported(source) - plain:
-            files = [path for each in folders if (path := each / f"{name}.py").is_file()]
-            if not files:
-                return True
-            plain.add(name)
+        try:
+            tree = ast.parse(source.read_bytes())
+        except (OSError, SyntaxError, ValueError):
+            return False
+        if _LOADS_OR_STARTS.search(ast.unparse(tree)):
+            return False
+        for name in _imported(tree) - seen:
+            seen.add(name)
+            # A package or an extension of that name would be imported before a plain file.
+            ends = "", ".py", "*.so"
+            files = [path for folder in folders for end in ends for path in folder.glob(name + end)]
+            if any(path.suffix != ".py" for path in files) or not (files or name in _PLAIN_MODULES):
+                return False
             sources += files
-    return False
+    return True
 
 
-def _imported(source: Path) -> set[str]:
-    """The top-level packages that a file imports anywhere. One that does not parse has none."""
+def _imported(tree: ast.AST) -> set[str]:
+    """The top-level packages that a file imports anywhere."""
     modules: list[str] = []
-    with contextlib.suppress(SyntaxError, ValueError):
-        for node in ast.walk(ast.parse(source.read_bytes())):
-            if isinstance(node, ast.Import):
-                modules += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
-                modules.append(node.module or "")
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            modules += [alias.name for alias in node.names]
+        elif isinstance(node, ast.ImportFrom) and node.module:
+            modules.append(node.module)
     return {module.partition(".")[0] for module in modules}
 
 
-def _installed(module: str) -> list[str]:
-    return [f"*-packages/{module}/*", f"*-packages/{module}.*so"]
+def _chosen(name: str, build: Build, beside: Sequence[str]) -> list[str]:
+    """A word that is both a path and a package's name stands for both."""
+    path, patterns = Path(name).expanduser().resolve(), []
+    if path.exists():
+        patterns.append(f"{path}/*" if path.is_dir() else str(path))
+    if "/" not in name:
+        patterns += [f"*/{name}", f"*/{name}.*"] if ".so" in name else _package(name, build, beside)
+    if not patterns:
+        raise BadInputError(
+            f"--library {name} does not exist in {build.info.label}. Give a package's name, "
+            "a library's file name, or the path of a library or a folder."
+        )
+    return patterns
 
 
-def _named(package: str) -> list[str]:
-    """Also outside its folder, where builds from source keep libraries."""
-    module = package.replace("-", "_")
-    # `python` stands for an environment without the package, whose interpreter is not under test.
-    loose = [] if package == "python" else [f"*/_{module}.*so", f"*/lib{module}*.so*"]
-    return [*_installed(module), *loose]
-
-
-def _beside(workload: Declaration) -> list[Path]:
-    return [path.resolve() for path in workload.path.parent.glob("*.so*")]
-
-
-def _brought_by(build: Build, name: str) -> list[str]:
-    """Every library in the wheel of a package or module, wherever the wheel puts it."""
-    wanted = installed.normalize(name)
-    return [path for wheel in _wheels(build) if wanted in wheel.names for path in wheel.libraries]
-
-
-def _wheels(build: Build) -> list[_Wheel]:
-    return _read_wheels(build.python, tuple(build.env.items()), build.info.key)
+def _package(name: str, build: Build, beside: Sequence[str]) -> list[str]:
+    """Its libraries, wherever its wheel or a build from source puts them. Empty if it has none."""
+    module = name.replace("-", "_")
+    patterns = [f"*-packages/{module}/*", f"*-packages/{module}.*so"]
+    patterns += f"*/_{module}.*so", f"*/lib{module}*.so*"
+    wheels = _read_wheels(build.python, tuple(build.env.items()), build.info.key)
+    own = [wheel for wheel in wheels if installed.normalize(name) in wheel.names]
+    known = [*beside, *(path for wheel in wheels for path in wheel.libraries)]
+    exists = (
+        own
+        or any(matches(path, patterns) for path in known)
+        or name in sys.stdlib_module_names
+        or ctypes.util.find_library(name)
+    )
+    return [*patterns, *(path for wheel in own for path in wheel.libraries)] if exists else []
 
 
 @functools.lru_cache(maxsize=16)
 def _read_wheels(python: Path, env: tuple[tuple[str, str], ...], _key: str) -> list[_Wheel]:
     wheels = []
     folders = describe(python, {**ISOLATED, **dict(env)}).folders
-    for name, each in installed.distributions(folders).items():
-        files = [row[0] for row in csv.reader((each.read_text("RECORD") or "").splitlines()) if row]
+    for name, wheel in installed.distributions(folders).items():
+        record = csv.reader((wheel.read_text("RECORD") or "").splitlines())
+        files = [row[0] for row in record if row]
         modules = {file.partition("/")[0].partition(".")[0] for file in files}
-        libraries = (Path(str(each.locate_file(file))) for file in filter(_LIBRARY.search, files))
+        libraries = (Path(str(wheel.locate_file(file))) for file in filter(_LIBRARY.search, files))
         names = {name, *map(installed.normalize, modules)}
         wheels.append(_Wheel(names, [str(path.resolve()) for path in libraries]))
     return wheels
-
-
-def _chosen(name: str, build: Build, workload: Declaration) -> list[str]:
-    path = Path(name).expanduser().resolve()
-    if "/" in name and path.exists():
-        return [f"{path}/*" if path.is_dir() else str(path)]
-    if "/" not in name and ".so" in name:
-        return [f"*/{name}", f"*/{name}.*"]
-    if "/" not in name and _exists(name, build, workload):
-        return [*_named(name), *_brought_by(build, name)]
-    raise BadInputError(
-        f"--library {name} does not exist in {build.info.label}. Give a package's name, "
-        "a library's file name, or the path of a library or a folder."
-    )
-
-
-def _exists(name: str, build: Build, workload: Declaration) -> bool:
-    wheels, patterns = _wheels(build), tuple(_named(name))
-    known = [*map(str, _beside(workload)), *(path for each in wheels for path in each.libraries)]
-    return (
-        any(installed.normalize(name) in each.names for each in wheels)
-        or any(is_traced(path, patterns) for path in known)
-        or name in getattr(sys, "stdlib_module_names", ())
-        or bool(ctypes.util.find_library(name))
-    )

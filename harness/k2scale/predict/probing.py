@@ -40,8 +40,7 @@ def find_traced_limit(
     def trace() -> Trace | str:
         is_kept = experiment.store and not experiment.fresh
         others = [other for other in upcoming if is_kept and other.workload != experiment.workload]
-        found = predict.try_tracing(build, [experiment, *others], effort.libraries)[0]
-        return found or "The workload imports no compiled library."
+        return predict.try_tracing(build, [experiment, *others], effort.libraries)[0]
 
     return find_limit(
         build, experiment, smallest, largest, hints, stop_at_first, effort=effort, trace=trace

@@ -3,17 +3,20 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Any, Callable, Protocol, Sequence
+from pathlib import PurePath
+from typing import Any, Iterator, Protocol, Sequence
 
-from k2scale.errors import UnavailableError
-from k2scale.predict.exchange import Exchange, Log, Point, Report, Script
-from k2scale.predict.libraries import is_traced
+from k2scale.errors import UnavailableError, own_errors
+from k2scale.predict.exchange import Exchange, Library, Log, Point, Report, Script
+from k2scale.predict.libraries import Selection, matches
+from k2scale.predict.toolchain import tracer_command
 from k2scale.probe.catalog import is_shipped
 from k2scale.probe.connection import Connection, WorkerHost, why_it_ended
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
 from k2scale.probe.machine import available_memory
 from k2scale.probe.transcript import Transcript
+from k2scale.progress import Progress
 from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe
 
 # Valgrind runs one thread at a time, and a loop that is not split up has plainer laws.
@@ -46,11 +49,15 @@ class TracedProcess:
     """Started on first use, with the imports of all its workloads: they are most of its cost."""
 
     def __init__(
-        self, build: Build, launcher: Callable[[], Sequence[str]], workloads: Sequence[Declaration]
+        self,
+        build: Build,
+        selection: Selection,
+        workloads: Sequence[Declaration],
+        progress: Progress,
     ) -> None:
-        self.build = build
+        self.build, self.selection = build, selection
         self.opening = Transcript()
-        self._launcher, self._workloads = launcher, workloads
+        self._workloads, self._progress = workloads, progress
         self._connection: Connection | None = None
         self._obstacle: UnavailableError | None = None
 
@@ -77,7 +84,8 @@ class TracedProcess:
 
     def _launch(self) -> None:
         build = replace(self.build, env={**self.build.env, **_ENVIRONMENT})
-        command = self._launcher()
+        with own_errors():
+            command = tracer_command(self.selection, self._progress)
         self.file = Exchange()
         self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
         opening = {
@@ -121,24 +129,30 @@ class TracedHost(WorkerHost):
         process: TracedProcess,
         workload: Declaration,
         limits: Budget,
-        patterns: Sequence[str] | None,
+        counting: bool = False,
     ) -> None:
-        """With no `patterns` it keeps no ranges, and counts instructions instead."""
+        """With `counting` it keeps no ranges, and counts instructions instead."""
         super().__init__(process.build, workload, "cpu", limits)
         self.transcripts: list[Transcript] = []
         """Those that tell what the workload has read."""
         self.points: dict[int, Point] = {}
         """By key, in the order in which they first ran."""
-        self._process, self._patterns, self._counting = process, patterns or (), patterns is None
+        self._process, self._counting = process, counting
+        self._libraries: set[Library] = set()
+        self._worked_in_subprocess = False
         self._script: Script | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
+        self._latest = Transcript()
 
     def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
         """One run. There is a report if the operation finished."""
         self._script = None
         probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
         if probe.outcome is Outcome.OK:
+            # What only the first run starts, as a lazy import may, does not grow with the size.
+            if self._traced_sizes and "subprocess" in self._latest.last:
+                self._worked_in_subprocess = True
             self._traced_sizes.add(size)
             self._slowest = max(self._slowest, probe.wall_seconds)
             if report is None:
@@ -146,11 +160,38 @@ class TracedHost(WorkerHost):
                     f"{self._process.build.python} starts another program, which is not traced. "
                     "Give --python the interpreter itself, as `sys.executable` names it."
                 )
-        for point in report.new_points if report else ():
-            # The process also watches the libraries of the other workloads.
-            if not point.code.path or is_traced(point.code.path, tuple(self._patterns)):
-                self.points[point.key] = point
+        if report:
+            self.points.update((point.key, point) for point in report.new_points)
+            self._libraries.update(report.libraries)
         return probe, report
+
+    def library_names(self, traced: bool) -> list[str]:
+        """Those that worked during the operation, in any run so far."""
+        return sorted({library.name for library in self._libraries if library.traced == traced})
+
+    def doubts(self) -> Iterator[str]:
+        """A sentence for each kind of work that the runs so far did out of the tracer's sight."""
+        selection = self._process.selection
+        if self._worked_in_subprocess:
+            yield (
+                "The operation works in a subprocess, which is not traced. "
+                "Have `run` call that code in its own process."
+            )
+        untraced = {library.path for library in self._libraries if not library.traced}
+        for path in sorted(untraced):
+            if not matches(path, [*selection.runtime, *selection.torch]):
+                name = PurePath(path).name
+                yield f"{name} worked, but was not traced. --library {name} traces it."
+        # Kernels that torch generates are part of torch.
+        if any(
+            library.traced or not matches(library.path, selection.torch)
+            for library in self._libraries
+            if library.called_generated_code
+        ):
+            yield (
+                "The operation runs code that is compiled at run time, which is not traced. "
+                "Compile it into a library, or probe the size that you need."
+            )
 
     def rehearse(
         self, prober: Runs, size: int, script: Script, check: bool = True
@@ -170,7 +211,7 @@ class TracedHost(WorkerHost):
         )
         command["count"] = self._counting
         command["stage"] = self._is_cheap and not arms_set_up
-        seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
+        self._latest = seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._script and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE
         return seen

@@ -166,6 +166,15 @@ class Rehearser:
                     self._first_failure = min(self._first_failure, site.fails_from or math.inf)
                 yield judge(site)
 
+    def doubts(self) -> Iterator[str]:
+        """What kept the rehearsals from telling."""
+        if self.unarmed_failures:
+            first = min(self.unarmed_failures, key=lambda probe: probe.size)
+            yield (
+                f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed. "
+                "Probe that size to see why."
+            )
+
     def _may_rehearse(self, size: int) -> bool:
         return self._spent < (_MOST_BLOCKS if size < self._first_failure else _SPARE_BLOCKS)
 

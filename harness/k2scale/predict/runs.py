@@ -5,14 +5,12 @@ from __future__ import annotations
 import re
 import time
 from dataclasses import replace
-from pathlib import PurePath
 from typing import Iterator, Sequence, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.sites import judge
 from k2scale.predict.fits import Turn
 from k2scale.predict.ladder import FEWEST_SIZES
-from k2scale.predict.libraries import library_patterns
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
@@ -27,7 +25,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 7
+METHOD = 8
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
 _MANY_WRAPS = 8
@@ -42,8 +40,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
     began = time.monotonic()
-    patterns = library_patterns(build, workload, libraries)
-    host = TracedHost(process, workload, experiment.limits, patterns)
+    host = TracedHost(process, workload, experiment.limits)
     with open_traced(process, _on_cpu(experiment, workload), host) as prober:
         options = convert_options(prober.workload, experiment.options)
         asked = describe_workload(prober.workload, options)
@@ -54,7 +51,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
             reason = "On a GPU it runs another library, of which the CPU can say nothing."
             trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
         else:
-            trace = _measure(prober, host, experiment.progress)
+            trace = _measure(build, prober, host, experiment.progress)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
         note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
         trace = replace(trace, summary=f"{note} {trace.summary}")
@@ -68,6 +65,16 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     if experiment.store:
         experiment.store.append(trace)
     return trace
+
+
+def plain_trace(build: Build, experiment: Experiment) -> Trace | BadInputError:
+    """What tracing would find of plain Python. It costs so little that it is not stored."""
+    try:
+        with Prober(build, replace(experiment, store=None, progress=Progress())) as prober:
+            summary = "It is plain Python, so no native library is at work."
+            return Trace(prober.conditions, [], [], summary=summary, method=METHOD)
+    except BadInputError as error:
+        return error
 
 
 def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
@@ -119,10 +126,10 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
     return Experiment(experiment.workload, experiment.limits, options)
 
 
-def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
+def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress) -> Trace:
     survey = Survey(prober, host, progress)
     survey.climb()
-    runs, failure, remarks = survey.runs, survey.failure, ""
+    runs, failure, remark, doubts = survey.runs, survey.failure, "", list[str]()
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
     if failure and _lacks_instruction(failure):
         trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=failure_words(failure))
@@ -137,13 +144,20 @@ def _measure(prober: Prober, host: TracedHost, progress: Progress) -> Trace:
         # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
         sites = [s for s in sites if s.fails_from or s.size * _MANY_WRAPS > runs[-1].size]
         sites = [_behind(survey.failure, site) for site in sites]
-        remarks = " ".join(_doubts(sites, turns, rehearser.unarmed_failures))
+        remark = _untraced_branch(sites, turns)
+        doubts += _failure_under_tracer_only(build, prober, survey.failure, sites)
+        if not _has_failed_rehearsal(sites):
+            doubts += rehearser.doubts()
         trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
-    ran = (host.points[key] for run in runs for key in run.ranges if key in host.points)
-    libraries = sorted({PurePath(path).name for path in {each.code.path for each in ran} if path})
-    trace = replace(trace, traced_sizes=sorted(survey.costs), libraries=libraries)
+    trace = replace(
+        trace,
+        traced_sizes=sorted(survey.costs),
+        libraries=host.library_names(traced=True),
+        untraced=host.library_names(traced=False),
+        doubts=[*host.doubts(), *doubts],
+    )
     if trace.outcome is Outcome.OK:
-        sentences = _findings(trace), failure_words(survey.failure), remarks
+        sentences = _findings(trace), failure_words(survey.failure), remark, *trace.doubts
         trace = replace(trace, summary=" ".join(filter(None, sentences)))
     if failure and was_disturbed(failure):
         return trace
@@ -160,20 +174,34 @@ def _behind(failure: Probe | None, site: Site) -> Site:
     return judge(site, guard=guard) if is_hidden else site
 
 
-def _doubts(
-    sites: Sequence[Site], turns: Sequence[Turn], unarmed: Sequence[Probe]
+def _has_failed_rehearsal(sites: Sequence[Site]) -> bool:
+    return any(site.failed_rehearsal and site.fails_from for site in sites)
+
+
+def _untraced_branch(sites: Sequence[Site], turns: Sequence[Turn]) -> str:
+    is_refused = any(site.guard and site.guard.held for site in sites)
+    if not turns or is_refused or _has_failed_rehearsal(sites):
+        return ""
+    return (
+        f"A branch in {turns[0].point.code.function} turns at {turns[0].size:,}, and the code "
+        "behind it was not traced."
+    )
+
+
+def _failure_under_tracer_only(
+    build: Build, prober: Prober, failure: Probe | None, sites: Sequence[Site]
 ) -> Iterator[str]:
-    """What weakens a trace in which no rehearsal failed."""
-    if any(site.failed_rehearsal and site.fails_from for site in sites):
+    """A failure that no site explains and no probe repeats lies in code that valgrind can't run."""
+    if not failure or failure.outcome.is_wall:
         return
-    if unarmed:
-        first = min(unarmed, key=lambda probe: probe.size)
-        yield f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed."
-    if turns and not any(site.guard and site.guard.held for site in sites):
-        yield (
-            f"A branch in {turns[0].point.code.function} turns at {turns[0].size:,}, and the code "
-            "behind it was not traced."
-        )
+    if any(site.fails_from and site.fails_from <= failure.size for site in sites):
+        return
+    with Prober(build, prober.experiment) as plain:
+        if plain.probe(failure.size).outcome is Outcome.OK:
+            yield (
+                f"A probe passes at size {failure.size:,}, where the traced run failed, so the "
+                "code from there on is not traced. Probe the size that you need."
+            )
 
 
 def _lacks_instruction(failure: Probe) -> re.Match[str] | None:
@@ -182,10 +210,11 @@ def _lacks_instruction(failure: Probe) -> re.Match[str] | None:
 
 def _findings(trace: Trace) -> str:
     sizes = f"{len(trace.traced_sizes)} sizes up to {trace.traced_sizes[-1]:,}"
-    if trace.sites:
+    if trace.sites or trace.doubts:
         return f"Traced at {sizes}."
-    where = ", ".join(trace.libraries) or "the traced libraries"
-    return f"No narrow integer grew in {where}, at {sizes}. --library traces another library."
+    if not trace.libraries:
+        return f"No narrow integer grew, as no traced library was at work, at {sizes}."
+    return f"No narrow integer grew in {', '.join(trace.libraries)}, at {sizes}."
 
 
 def failure_words(failure: Probe | None) -> str:

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import platform
+import resource
 import shutil
 from pathlib import Path
-from typing import Iterable
 
 from k2scale.builds.cache import Entry, Kind, Manifest
 from k2scale.builds.env.runtimes import conda_package
 from k2scale.builds.process import run_logged
 from k2scale.errors import UnavailableError
+from k2scale.predict.libraries import Selection
 from k2scale.progress import Progress
 
 # The tool is linked against valgrind's internals, so the version is exact.
@@ -40,12 +41,14 @@ _OPTIONS = (
     "--px-default=sp-at-mem-access --px-file-backed=sp-at-mem-access "
     "--avg-transtab-entry-size=320 --loader=*/ld-*.so*"
 )
+# Valgrind keeps its own files above the soft limit, which some containers set to a billion.
+_MOST_OPEN_FILES = 2**16
 # Traced runs are on the CPU. Later versions of torch have no such split, and may need their part.
 _GPU_ONLY = ("torch_cuda_c", "cublas", "cudnn", "cufft", "curand", "cusolver", "cusparse", "nccl")
 
 
-def tracer_command(patterns: Iterable[str], progress: Progress) -> list[str]:
-    """The words to put before a command, to trace the files that match one of the patterns."""
+def tracer_command(selection: Selection, progress: Progress) -> list[str]:
+    """The words to put before a command, to trace it."""
     if platform.machine() != "x86_64":
         raise UnavailableError(f"The tracer needs x86-64, and this is {platform.machine()}.")
     try:
@@ -57,7 +60,10 @@ def tracer_command(patterns: Iterable[str], progress: Progress) -> list[str]:
             "connect this machine, or name a mirror in K2SCALE_CONDA_CHANNEL."
         ) from error
     launcher = ["env", f"VALGRIND_LIB={tool.path}", str(valgrind.path / "bin" / "valgrind")]
-    libraries = [f"--watch={pattern}" for pattern in patterns]
+    if not 0 <= resource.getrlimit(resource.RLIMIT_NOFILE)[0] <= _MOST_OPEN_FILES:
+        launcher[:0] = "/bin/sh", "-c", f'ulimit -S -n {_MOST_OPEN_FILES} && exec "$@"', "sh"
+    libraries = [f"--watch={pattern}" for pattern in selection.named]
+    libraries += [f"--skip={pattern}" for pattern in (*selection.runtime, *selection.torch)]
     libraries += [f"--unused=*/lib{name}*.so*" for name in _GPU_ONLY]
     return [*launcher, f"--tool={_NAME}", *_OPTIONS.split(), *libraries]
 

@@ -102,6 +102,9 @@ class Laws:
     wall_seconds: float = 0.0
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+    libraries: List[str] = field(default_factory=list)
+    untraced: List[str] = field(default_factory=list)
+    """These two are as for a trace."""
 
     @property
     def identity(self) -> tuple[object, ...]:

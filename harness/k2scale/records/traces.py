@@ -139,7 +139,7 @@ class Trace:
     summary: str = ""
     wall_seconds: float = 0.0
     libraries: List[str] = field(default_factory=list)
-    """The traced files whose integer code the operation ran."""
+    """The native libraries that worked during `run`, and were traced."""
     added_libraries: List[str] = field(default_factory=list)
     """What --library named."""
     method: int = 0
@@ -150,6 +150,10 @@ class Trace:
     """As for a probe."""
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+    untraced: List[str] = field(default_factory=list)
+    """Those that worked during `run` and were not, such as the interpreter."""
+    doubts: List[str] = field(default_factory=list)
+    """What else the tracer could not see or rehearse, and what would settle it."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:

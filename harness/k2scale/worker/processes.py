@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import os
 import re
+import resource
 import signal
 from pathlib import Path
 
@@ -30,6 +31,16 @@ def descendants(root: int) -> list[int]:
     for pid in found:
         found.extend(children(pid) or ())
     return found[1:]
+
+
+def activity_of_others() -> object:
+    """It changes whenever another process of this probe runs: a child, or the server's child."""
+    others = [
+        pid for pid in descendants(os.getppid()) if not Path(f"/proc/self/task/{pid}").exists()
+    ]
+    threads = (thread for pid in others for thread in Path(f"/proc/{pid}/task").glob("*"))
+    living = [read_text(thread / "schedstat") or read_text(thread / "stat") for thread in threads]
+    return living, resource.getrusage(resource.RUSAGE_CHILDREN)
 
 
 def kill_descendants(root: int) -> None:

@@ -19,7 +19,7 @@ from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
-_INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT = range(0x6B320007, 0x6B32000C)
+_INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
@@ -32,11 +32,12 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     path, source, search_path = command["workload"]
     sys.argv[:], sys.path[:0] = [path], search_path
     workload = Workload(compile(source, path, "exec", dont_inherit=True, optimize=0), "cpu")
+    processes.adopt_orphans()
     workload.load()
     reads.note_shared_libraries()
-    processes.adopt_orphans()
     _kept.append(_name_integer_functions())
     _order(_FREE, _address(ctypes.CDLL(None)["__libc_free"]))
+    _order(_UNLOADER, _address(ctypes.CDLL(None).dlclose))
     staged: dict[str, Any] = {}
     while command:
         if "ask" in command:
@@ -73,9 +74,12 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
     channel.send("phase", name="run")
     if command["count"]:
         gc.collect()  # Or the operation might pay for the set-up's garbage.
+    activity = processes.activity_of_others()
     _order(_RUN)
     result = workload.module.run(inputs)
     _order(_REPORT)
+    if processes.activity_of_others() != activity:
+        channel.send("subprocess")
     del result  # Only now, as freeing it is no part of the operation.
     reads.note_shared_libraries()
     channel.send("phase", name="done")

@@ -10,7 +10,6 @@ from k2scale.predict.axes.memory import AS_IF_LARGE, measure_memory
 from k2scale.predict.axes.overflows import TooFewSamplesError, find_bounds
 from k2scale.predict.axes.space import Space
 from k2scale.predict.axes.trials import try_bounds
-from k2scale.predict.libraries import library_patterns
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.runs import METHOD, open_traced
 from k2scale.probe.catalog import describe_workload
@@ -71,14 +70,20 @@ class Studies:
 
     def _with_bounds(self, laws: Laws, space: Space, own: Experiment, plain: Prober) -> Laws:
         build, workload, progress = self._build, plain.workload, self._experiment.progress
-        patterns = library_patterns(build, workload, self._libraries)
         laws = replace(laws, added_libraries=sorted(self._libraries))
         try:
             progress.doing(f"Starting {build.info.label} under the tracer")
-            host = TracedHost(self._process, workload, _BUDGET, patterns)
+            host = TracedHost(self._process, workload, _BUDGET)
             with open_traced(self._process, own, host) as prober:
                 bounds = find_bounds(space, prober, host, laws.smallest, progress)
                 read = prober.dependencies.record(host.opening, *host.transcripts)
         except (TooFewSamplesError, UnavailableError) as error:
             return replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
-        return replace(laws, bounds=bounds, dependencies=read)
+        return replace(
+            laws,
+            bounds=bounds,
+            dependencies=read,
+            libraries=host.library_names(traced=True),
+            untraced=host.library_names(traced=False),
+            doubts=list(host.doubts()),
+        )

@@ -5,7 +5,8 @@
    It links valgrind's core, hence the licence. It is a separate program, which toolchain.py
    compiles on the user's machine. This file takes its options and orders, and writes its reports.
 
-     --watch=PATTERN    the paths of the code that is traced; like the next two, it may be repeated
+     --skip=PATTERN     the paths of code that is not traced; all patterns may be repeated
+     --watch=PATTERN    code that is traced even so
      --unused=PATTERN   libraries that are loaded but never called, and so need no initializing
      --loader=PATTERN   the dynamic loader
      --exchange=PATH    the file that reports go to, and that a rehearsal's script comes from
@@ -18,7 +19,7 @@
 
 /* as in worker/trace.py */
 enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
-enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT };
+enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT, UNLOADER };
 
 #define LONG_MAX 0x7fffffffffffffffLL
 #define INT_MAX 0x7fffffff
@@ -26,14 +27,16 @@ enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT };
 typedef struct File {
   struct File *next;
   UWord identity;
+  const HChar *path;
   Role role;
+  Bool worked, called_generated_code; /* since the operation began */
 } File;
 
-static XArray *patterns[OTHER];
+static XArray *patterns[GENERATED];
 static const HChar *exchange_path;
 static VgHashTable *files, *points_by_key;
 static XArray *points; /* in the order in which they first ran */
-static Addr free_entry;
+static Addr free_entry, unloader_entry;
 static ULong blocks_run, blocks_uncounted, instructions_run;
 static Bool counting;
 
@@ -45,25 +48,30 @@ static UWord mix(UWord a, UWord b) {
 }
 
 static Role role_of_path(const HChar *path) {
-  for (Role role = 0; role < OTHER; role++)
+  for (Role role = 0; role < GENERATED; role++)
     for (Word i = 0; i < VG_(sizeXA)(patterns[role]); i++)
       if (VG_(string_match)(ITEM(const HChar *, patterns[role], i), path)) return role;
-  return OTHER;
+  return WATCHED;
 }
 
 /* This is asked for every block of code, so each file is matched only once. */
-Role role_at(Addr address) {
+static File *file_at(Addr address) {
   const NSegment *segment = VG_(am_find_nsegment)(address);
   const HChar *path = segment ? VG_(am_get_filename)(segment) : NULL;
-  if (!path) return OTHER;
+  if (!path) return NULL;
   UWord identity = mix(segment->dev, segment->ino);
   File *file = VG_(HT_lookup)(files, identity);
   if (!file) {
     file = VG_(malloc)("file", sizeof(File));
-    *file = (File){.identity = identity, .role = role_of_path(path)};
+    *file = (File){NULL, identity, VG_(strdup)("path", path), role_of_path(path)};
     VG_(HT_add_node)(files, file);
   }
-  return file->role;
+  return file;
+}
+
+Role role_at(Addr address) {
+  const File *file = file_at(address);
+  return file ? file->role : GENERATED;
 }
 
 static ULong offset_in_file(const NSegment *segment, Addr address) {
@@ -153,7 +161,7 @@ IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
 
 /* ---- Work that the program is spared ---- */
 
-/* A block that only returns to its caller. */
+/* A block that only returns 0 to its caller. */
 static IRSB *just_return(IRSB *original) {
   IRSB *block = deepCopyIRSBExceptStmts(original);
   IRExpr *top = assign(block, IRExpr_Get(REGISTER(RSP), Ity_I64));
@@ -161,13 +169,40 @@ static IRSB *just_return(IRSB *original) {
   block->next = assign(block, IRExpr_Load(Iend_LE, Ity_I64, top));
   block->jumpkind = Ijk_Ret;
   addStmtToIRSB(block, IRStmt_Put(REGISTER(RSP), popped));
+  addStmtToIRSB(block, IRStmt_Put(REGISTER(RAX), mkIRExpr_HWord(0)));
   return block;
 }
 
-/* What the loader calls is an initializer. Those of GPU libraries are a third of the start. */
+/* What the loader calls is an initializer. Those of GPU libraries are a third of the start.
+   And no library is unloaded, as its points would lose their names. */
 static Bool is_spared(const VgCallbackClosure *closure) {
+  if (closure->readdr == unloader_entry) return True;
   Bool is_unused = role_at(closure->readdr) == UNUSED;
   return is_unused && role_at(*(Addr *)VG_(get_SP)(closure->tid)) == LOADER;
+}
+
+/* ---- Which files work ---- */
+
+static void note_return_from_generated_code(Addr caller) {
+  File *file = file_at(caller);
+  if (file) file->called_generated_code = True;
+}
+
+/* Code in no file counts only where it returns: a trampoline merely jumps on. */
+static IRSB *with_note_of_work(IRSB *original, File *file) {
+  IRSB *block = deepCopyIRSBExceptStmts(original);
+  IRExpr *yes = IRExpr_Const(IRConst_U8(True));
+  if (file) addStmtToIRSB(block, IRStmt_Store(Iend_LE, mkIRExpr_HWord((HWord)&file->worked), yes));
+  for (Int i = 0; i < original->stmts_used; i++) addStmtToIRSB(block, original->stmts[i]);
+  if (!file && block->jumpkind == Ijk_Ret)
+    addStmtToIRSB(block, IRStmt_Dirty(unsafeIRDirty_0_N(
+        0, "generated", note_return_from_generated_code, mkIRExprVec_1(block->next))));
+  return block;
+}
+
+static void forget_work(void) {
+  VG_(HT_ResetIter)(files);
+  for (File *file; (file = VG_(HT_Next)(files));) file->worked = file->called_generated_code = False;
 }
 
 /* ---- Counting instructions ---- */
@@ -197,7 +232,8 @@ static IRSB *with_count(IRSB *original) {
 static IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestLayout *layout,
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word) {
-  return is_spared(closure) ? just_return(block) : counting ? with_count(block) : block;
+  if (is_spared(closure)) return just_return(block);
+  return counting ? with_count(block) : with_note_of_work(block, file_at(closure->readdr));
 }
 
 /* From here on this process keeps no ranges, so all its code is translated again. */
@@ -250,12 +286,26 @@ static void describe(XArray *text, Point *point) {
   point->described = True;
 }
 
-/* Blocks, rows and instructions; a row for each point that ran; the new points as text. */
+/* Three fields for each file that worked, and then an empty one. */
+static void describe_work(XArray *text) {
+  VG_(HT_ResetIter)(files);
+  for (File *file; (file = VG_(HT_Next)(files));) {
+    if (!file->worked) continue;
+    add_field(text, file->path);
+    add_number(text, file->role == WATCHED);
+    add_number(text, file->called_generated_code);
+  }
+  add_field(text, "");
+}
+
+/* Blocks, rows and instructions; a row for each point that ran; as text, the files that worked
+   and the new points. */
 static void report(void) {
   XArray *numbers = VG_(newXA)(VG_(malloc), "numbers", VG_(free), sizeof(HChar));
   XArray *text = VG_(newXA)(VG_(malloc), "text", VG_(free), sizeof(HChar));
   Long head[] = {blocks_run - blocks_uncounted, 0, instructions_run};
   VG_(addBytesToXA)(numbers, head, sizeof head);
+  describe_work(text);
   for (Word i = 0; i < VG_(sizeXA)(points); i++) {
     Point *point = ITEM(Point *, points, i);
     gather(point);
@@ -293,7 +343,7 @@ static void keep_guards_of_set_up(void) {
 static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count) {
   switch (number == __NR_lseek ? (Int)arguments[0] : 0) {
     case SET_UP: blocks_uncounted = blocks_run, clear(True); break;
-    case RUN: keep_guards_of_set_up(), clear(False), instructions_run = 0; break;
+    case RUN: keep_guards_of_set_up(), clear(False), forget_work(), instructions_run = 0; break;
     case COUNT: start_counting(); break;
     case REPORT: report(); break;
     case LIMIT: limit_work(blocks_run); break;
@@ -303,6 +353,9 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;
     case FREE: free_entry = arguments[1], VG_(discard_translations)(free_entry, 1, "free"); break;
+    case UNLOADER:
+      unloader_entry = arguments[1], VG_(discard_translations)(unloader_entry, 1, "unloader");
+      break;
   }
 }
 
@@ -316,6 +369,7 @@ static void count_blocks(ThreadId thread, ULong blocks) {
 static Bool take_option(const HChar *option) {
   const HChar *pattern;
   if VG_STR_CLO(option, "--watch", pattern) VG_(addToXA)(patterns[WATCHED], &pattern);
+  else if VG_STR_CLO(option, "--skip", pattern) VG_(addToXA)(patterns[SKIPPED], &pattern);
   else if VG_STR_CLO(option, "--unused", pattern) VG_(addToXA)(patterns[UNUSED], &pattern);
   else if VG_STR_CLO(option, "--loader", pattern) VG_(addToXA)(patterns[LOADER], &pattern);
   else return VG_STR_CLO(option, "--exchange", exchange_path);
@@ -335,7 +389,7 @@ static void register_tool(void) {
   VG_(needs_command_line_options)(take_option, nothing, nothing);
   VG_(needs_syscall_wrapper)(before_syscall, after_syscall);
   VG_(track_stop_client_code)(count_blocks);
-  for (Role role = 0; role < OTHER; role++)
+  for (Role role = 0; role < GENERATED; role++)
     patterns[role] = VG_(newXA)(VG_(malloc), "patterns", VG_(free), sizeof(HChar *));
   points = VG_(newXA)(VG_(malloc), "points", VG_(free), sizeof(Point *));
   points_by_key = VG_(HT_construct)("points");

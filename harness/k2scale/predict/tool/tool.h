@@ -84,7 +84,8 @@ typedef struct Armed {
   Bool seen, changed;
 } Armed;
 
-typedef enum { WATCHED, UNUSED, LOADER, OTHER } Role;
+/* A file has the first role that an option gives it, and else is watched. */
+typedef enum { WATCHED, UNUSED, LOADER, SKIPPED, GENERATED /* in no file */ } Role;
 
 /* maxima.c */
 Role role_at(Addr address);
