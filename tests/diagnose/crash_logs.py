@@ -72,6 +72,43 @@ def interleaved(*pieces, file="intersect_dense_pruned"):
     return f"{text}\n\n/k2/csrc/{file}.cu:90: lambda: block: [3,0,0], thread: [7,0,0] Assertion `Some bad things happened` failed.\n"
 
 
+def cuda_error(words, name):
+    """With the hints that torch adds to every one."""
+    return (
+        f"torch.AcceleratorError: CUDA error: {words}\nSearch for `{name}' in the manual.\n"
+        "CUDA kernel errors might be asynchronously reported at some other API call.\n"
+        "Compile with `TORCH_USE_CUDA_DSA` to enable device-side assertions.\n"
+    )
+
+
+def new_cuda_oom(request, processes, allocated, unused):
+    """In the words of torch 2.1 and later."""
+    return (
+        f"torch.OutOfMemoryError: CUDA out of memory. Tried to allocate {request} GiB. GPU 0 has a "
+        f"total capacity of 40.00 GiB of which 1.00 GiB is free. {processes} Of the allocated memory "
+        f"{allocated} GiB is allocated by PyTorch, and {unused} GiB is reserved by PyTorch but unallocated."
+    )
+
+
+def nccl(last_error):
+    return traceback(
+        "torch.distributed.DistBackendError: NCCL error in: comm.hpp:9, unhandled cuda error\n"
+        f"ncclUnhandledCudaError: Call to CUDA function failed.\nLast error:\n{last_error}"
+    )
+
+
+def kaldi_error(tool, source="standard input"):
+    return (
+        f"ERROR: FstHeader::Read: Bad FST header: {source.replace('standard input', '-')}\n"
+        f"ERROR ({tool}[5.5]:ReadFstKaldi():io.cc:35) Reading FST: error reading FST header from {source}\n"
+        "\n[ Stack-Trace: ]\n/kaldi/libkaldi-base.so(kaldi::Log()+0x82c) [0x7f00]\n\nkaldi::KaldiFatalError"
+    )
+
+
+EMPTY_PIPE = "fstdeterminizestar\n" + kaldi_error("fstrmepslocal") + kaldi_error("fstpush") + "\n"
+THROWN = (
+    "terminate called after throwing an instance of 'std::overflow_error'\n  what():  {}\nAborted\n"
+)
 HANDLING = "\nDuring handling of the above exception, another exception occurred:\n\n"
 SPARSE = ("_mul_sparse_matrix", "scipy/sparse/_compressed.py")
 
@@ -483,6 +520,120 @@ FAILURES = {
         traceback("ValueError: negative dimensions are not allowed"),
         "unknown",
         None,
+    ),
+}
+
+# name: (log, cause, rule)
+BY_RULE = {
+    "launch in torch": (
+        traceback(cuda_error("invalid configuration argument", "cudaErrorInvalidConfiguration")),
+        "unknown",
+        "launch-refused",
+    ),
+    "launch in k2": (
+        k2_failure("e == cudaSuccess (9 vs. 0)  Error: invalid configuration argument."),
+        "unknown",
+        "launch-refused",
+    ),
+    "launch in an extension": (
+        "sampling kernel : invalid configuration argument\n",
+        "unknown",
+        "launch-refused",
+    ),
+    "another error with torch's hint": (
+        traceback(cuda_error("invalid argument", "cudaErrorInvalidValue")),
+        "unknown",
+        "gpu-failure",
+    ),
+    "assertion with torch's hint": (
+        traceback(cuda_error("device-side assert triggered", "cudaErrorAssert")),
+        "unknown",
+        "device-assert",
+    ),
+    "an error's name alone": (
+        "search.cu, line 70: the copy gave cudaErrorIllegalAddress.\n",
+        "unknown",
+        "illegal-access",
+    ),
+    "the driver's name for it": (
+        "cuStreamSynchronize gave CUDA_ERROR_ILLEGAL_ADDRESS\n",
+        "unknown",
+        "illegal-access",
+    ),
+    "an error's words alone": (
+        "GPUassert: an illegal memory access was encountered beam.cu 12\n",
+        "unknown",
+        "illegal-access",
+    ),
+    "a name that no rule knows": (
+        "sync gave cudaErrorECCUncorrectable\n",
+        "unknown",
+        "gpu-failure",
+    ),
+    "NCCL": (nccl("Cuda failure 2 'out of memory'"), "oom", "gpu-out-of-memory"),
+    "NCCL's buffer": (nccl("Failed to CUDA calloc 6291456 bytes"), "oom", "gpu-out-of-memory"),
+    "NCCL's warning": (
+        "n1:77:78 [0] alloc.h:178 NCCL WARN Cuda failure 'out of memory'\n"
+        + traceback("RuntimeError: NCCL Error 1: unhandled cuda error"),
+        "oom",
+        "gpu-out-of-memory",
+    ),
+    "Triton": (
+        traceback("RuntimeError: Triton Error [CUDA]: out of memory"),
+        "oom",
+        "gpu-out-of-memory",
+    ),
+    "TensorFlow": (
+        traceback("ResourceExhaustedError: OOM when allocating tensor on /device:GPU:0"),
+        "oom",
+        "gpu-out-of-memory",
+    ),
+    "cudaMalloc in C": (
+        "load: cudaMalloc failed: out of memory\nAborted\n",
+        "oom",
+        "gpu-out-of-memory",
+    ),
+    "pinned memory": (
+        traceback("RuntimeError: cudaHostAlloc failed: out of memory"),
+        "oom",
+        "host-out-of-memory",
+    ),
+    "main memory beside a card": (
+        traceback("OSError: [Errno 12] Cannot allocate memory: '/opt/cuda/bin/nvcc'"),
+        "oom",
+        "host-out-of-memory",
+    ),
+    "malloc in C": ("fatal: Out of memory, malloc failed\n", "oom", "host-out-of-memory"),
+    "USHRT_MAX": (THROWN.format("value is larger than USHRT_MAX"), "overflow", "integer-range"),
+    "UINT16_MAX": ("tool: error: the table exceeds UINT16_MAX\n", "overflow", "integer-range"),
+    "FLT_MAX": (THROWN.format("value is larger than FLT_MAX"), "not-size", "exception"),
+    "overflow_error of anything": (THROWN.format("no room"), "unknown", "integer-range"),
+    "empty pipe": (EMPTY_PIPE, "unknown", "empty-pipe"),
+    "pipe cut short": (
+        "ERROR: VectorFst::Read: Read failed: <unspecified>\n"
+        "ERROR (fstpush:ReadFstKaldi():io.cc:40) Could not read fst from standard input\n",
+        "unknown",
+        "empty-pipe",
+    ),
+    "empty pipe, then its empty file": (
+        EMPTY_PIPE + kaldi_error("fstisstochastic", "tmp/LG.fst"),
+        "unknown",
+        "empty-pipe",
+    ),
+    "bad file, then an empty pipe": (
+        kaldi_error("fsttablecompose", "lang/G.fst") + kaldi_error("fstpush"),
+        "not-size",
+        "exception",
+    ),
+    "bad_alloc, then an empty pipe": (
+        "std::bad_alloc" + kaldi_error("fstpush") + kaldi_error("fstarcsort"),
+        "oom",
+        "host-out-of-memory",
+    ),
+    "empty pipe, then the kill": (
+        EMPTY_PIPE + "mkgraph.sh: line 9: 4101 Killed   fstdeterminizestar\n",
+        "oom",
+        "killed",
     ),
 }
 

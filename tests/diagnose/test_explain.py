@@ -57,6 +57,46 @@ def test_a_full_card_is_told_from_one_that_others_hold():
     assert "utterance" not in shared
 
 
+@pytest.mark.parametrize(
+    ("request_", "processes", "allocated", "unused", "expected"),
+    [
+        (3, "Process 7 has 39.00 GiB memory in use.", 12, 26, "fragmented"),
+        (
+            3,
+            "Including non-PyTorch memory, this process has 39.00 GiB in use.",
+            12,
+            26,
+            "fragmented",
+        ),
+        (30, "Process 7 has 39.00 GiB memory in use.", 12, 26, "utterance"),
+        (2, "Process 7 has 39.00 GiB memory in use.", 36, 2, "utterance"),
+        (3, "Process 7 has 39.00 GiB memory in use.", 5, 0, "utterance"),
+        (3, "Process 7 has 33.00 GiB memory in use. Process 8 has 6.00 GiB.", 5, 0, "nvidia-smi"),
+    ],
+)
+def test_what_holds_the_card_is_named(request_, processes, allocated, unused, expected):
+    text = advice(traceback(logs.new_cuda_oom(request_, processes, allocated, unused)))
+    assert [word for word in ("fragmented", "utterance", "nvidia-smi") if word in text] == [
+        expected
+    ]
+
+
+@pytest.mark.parametrize("rest", ["9.00 GiB reserved in total by PyTorch", "7.00 GiB cached"])
+def test_an_old_torch_shows_fragments_too(rest):
+    numbers = f"11.00 GiB total capacity; 2.00 GiB already allocated; 1.00 GiB free; {rest}"
+    assert "fragmented" in advice(f"CUDA out of memory. Tried to allocate 3.00 GiB ({numbers})")
+
+
+@pytest.mark.parametrize("function", ["as_dict", "from_dict"])
+def test_a_crash_while_saving_a_graph_names_the_limits_of_serialize(function):
+    log = (
+        "Fatal Python error: Segmentation fault\n\nCurrent thread 0x7f (most recent call first):\n"
+        f'  File "/env/k2/fsa.py", line 900 in {function}\n  File "save.py", line 3 in <module>\n'
+    )
+    (explanation,) = explain_log(io.BytesIO(log.encode()))
+    assert "serialize has a limit of 536,870,911 arcs" in "\n".join(explanation.advice)
+
+
 def test_a_request_that_would_have_fitted_is_remarked():
     assert "was not full" in advice(traceback(logs.cuda_oom("1.00 GiB", "6.00 GiB", "4.50 GiB")))
     assert "was not full" not in advice(traceback(logs.cuda_oom("2.00 GiB")))

@@ -83,6 +83,13 @@ def test_each_failure_is_one_finding_however_it_was_pasted(paste):
     assert {name: each for name, each in found.items() if each != [FAILURES[name][1:]]} == {}
 
 
+@pytest.mark.parametrize("paste", PASTES)
+def test_a_librarys_own_words_choose_the_rule(paste):
+    for name, (log, cause, rule) in logs.BY_RULE.items():
+        found = [finding.reading for finding in findings(PASTES[paste](log))]
+        assert [(reading.cause, reading.rule.name) for reading in found] == [(cause, rule)], name
+
+
 @pytest.mark.skipif(not SHARED.exists(), reason="the sample logs are not beside the checkout")
 @pytest.mark.parametrize("paste", PASTES)
 def test_logs_from_public_reports_give_their_cause_and_size(paste):
@@ -105,6 +112,10 @@ def test_each_failure_is_found_in_the_middle_of_a_long_log():
     padding = FILLER * 100
     for name, (log, cause, size) in FAILURES.items():
         assert causes(padding + log + padding) == [(cause, size)], name
+    for name, (log, _, rule) in logs.BY_RULE.items():
+        assert [found.reading.rule.name for found in findings(padding + log + padding)] == [rule], (
+            name
+        )
 
 
 def test_a_failure_may_straddle_two_blocks():
@@ -136,6 +147,11 @@ def test_a_log_without_a_failure_gives_one_unknown_finding(log):
         "[ Stack-Trace: ]\n/env/libtool.so(tool::Run()+0x8b) [0x7f00]",
         'Traceback (most recent call last):\n  File "run.py", line 3, in main',
         "2024-03-01 10:00:00,000 ERROR [run.py:3] the lattice is empty",
+        "clEnqueueNDRangeKernel gave CL_OUT_OF_RESOURCES",
+        "the decoder crashed on utterance 7",
+        "arpa2fst: could not read the model",
+        "graph.cc:12: the table is too large",
+        "n1:77:78 [0] NCCL WARN Error while creating a segment",
     ],
 )
 def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
@@ -154,6 +170,8 @@ def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
         "utt7 ref: THE FATAL ERROR IN HIS PLAN",
         "UserWarning: Failed to load an optional plugin",
         "Epoch 3, ctc_loss=0.31",
+        "TORCH_NCCL_ASYNC_ERROR_HANDLING=1",
+        "LOG (fstpush:main():push.cc:9) could not improve further",
     ],
 )
 def test_talk_of_failures_is_no_failure(line):

@@ -74,10 +74,22 @@ _BY_RULE = {
     rules.UNREAD_CHECK: ["k2 prints the check to stdout: capture both streams, with `2>&1`."],
     rules.ILLEGAL_ACCESS: [_FIND_THE_KERNEL, _HALVE_THE_INPUT],
     rules.DEVICE_ASSERT: [_FIND_THE_KERNEL],
+    rules.LAUNCH_REFUSED: [
+        "Look for a batch or another axis above 65,535, for a tensor of about 2^31 elements, and "
+        "for an empty one: a grid of no blocks is refused too.",
+        _FIND_THE_KERNEL,
+        _HALVE_THE_INPUT,
+    ],
+    rules.EMPTY_PIPE: [
+        "Look for a kill with `dmesg -T | grep -i oom`. If there is none, run the pipe's commands "
+        "one at a time, through files, to see which fails first."
+    ],
     rules.GPU_FAILURE: [_FIND_THE_KERNEL],
     rules.MEMORY_FAULT: [_HALVE_THE_INPUT],
     rules.DIED: ["Capture both stdout and stderr of the process that failed first."],
-    rules.NO_FAILURE: ["Capture both streams, with `2>&1`. A kill may show only in `dmesg`."],
+    rules.NO_FAILURE: [
+        "If the run failed, capture both streams, with `2>&1`. A kill may show only in `dmesg`."
+    ],
 }
 
 
@@ -115,6 +127,13 @@ def advise(finding: Finding, summary: Summary) -> Iterator[str]:
 def _about_memory(reading: Diagnosis, work: _Work) -> Iterator[str]:
     if reading.crowded:
         yield "Something else holds most of the card: see who with `nvidia-smi`, and free it."
+        return
+    if reading.fragmented:
+        yield (
+            "The request would have fitted in what torch had reserved, but that is fragmented. Set "
+            "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or max_split_size_mb:512 before "
+            "torch 2.1."
+        )
         return
     if reading.had_room:
         yield (

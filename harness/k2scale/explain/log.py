@@ -18,7 +18,7 @@ from k2scale.probe.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.probe.diagnose.messages import split_messages
 from k2scale.probe.diagnose.rules import Cause, Diagnosis, Rule
 from k2scale.probe.diagnose.stack import PROGRESS_LINES, Stack, read_frame, read_progress
-from k2scale.probe.diagnose.system import signals_failure
+from k2scale.probe.diagnose.system import suggests_failure
 from k2scale.text import open_text, to_bytes
 
 _SEEN_OFTEN = 8
@@ -36,6 +36,7 @@ MOST_FINDINGS = 100
 _MARGIN = 20
 _KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
 _GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
+_GPU_ERRORS = (*_GPU_FAULTS, rules.GPU_MEMORY, rules.LAUNCH_REFUSED, rules.NO_KERNELS)
 _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
 
 _log = logging.getLogger(__name__)
@@ -86,7 +87,7 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
         seen.clear()
     seen.update(words)
     near = list(plain_lines(lines_near(cues, data).decode(errors="replace")))
-    return any(split_messages(near)) or any(signals_failure(line.text) for line in near)
+    return any(split_messages(near)) or any(suggests_failure(line.text) for line in near)
 
 
 def _read_blocks(log: Path | BinaryIO) -> Iterator[bytes]:
@@ -149,7 +150,7 @@ class _LastResort:
 
     def add(self, line: Line) -> None:
         self.lines.append(line)
-        if not signals_failure(line.text):
+        if not suggests_failure(line.text):
             return
         report = self.report
         # Lines that stand close together are one report, which its first line says most about.
@@ -257,10 +258,18 @@ def _explains(cause: Finding, effect: Finding) -> bool:
     if then is rules.MEMORY_FAULT:
         return overflowed or first is rules.COMPILER
     if then is rules.UNREAD_CHECK:
-        return from_check or first in _GPU_FAULTS
+        return from_check or first in (*_GPU_FAULTS, rules.LAUNCH_REFUSED)
     if then in _GPU_FAULTS:
         on_device = "block:" in (cause.line or "") and first is not rules.UNREAD_CHECK
-        return overflowed or on_device or (then is rules.GPU_FAILURE and first in _GPU_FAULTS)
+        return overflowed or on_device or (then is rules.GPU_FAILURE and first in _GPU_ERRORS)
+    # The shell reports how a command died only when the whole pipe has ended.
+    if then is rules.EMPTY_PIPE:
+        died = first.cause in (Cause.OOM, Cause.OVERFLOW) or first is rules.MEMORY_FAULT
+        is_earlier = cause.first_line < effect.first_line
+        return died or (is_earlier and first not in (rules.BEAM_REDUCED, rules.DIED))
+    # Later steps stumble over what the pipe did not write.
+    if first is rules.EMPTY_PIPE and cause.first_line < effect.first_line:
+        return then is rules.EXCEPTION and "ERROR" in (effect.line or "")
     # Each layer of a C++ tool reports the error of the one below it, on the next line.
     passed_up = 0 < effect.first_line - cause.last_line <= 2 and "ERROR" in (effect.line or "")
     if effect.reading == Diagnosis(rules.EXCEPTION) and passed_up:

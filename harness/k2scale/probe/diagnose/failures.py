@@ -35,6 +35,8 @@ _QUOTING_CLASS = re.compile(
 )
 # Its text starts on the next line, which another rank's output can push away.
 _K2_EXCEPTION = phrases(r"Some bad things happe", r"RuntimeError: $")
+# It has no text: Kaldi has logged the error before it throws.
+_KALDI_EXCEPTION = phrases(r"^(?:terminat.{0,60}| (?:what\(\): )?)kaldi::KaldiFatalError(?!ERROR)")
 _CANNOT_LOAD = phrases(r"undefined symbol|cannot open shared object")
 _WRONG_NUMPY = phrases(
     r"module 'numpy' has no attribute '(?:typeDict|int|float|bool|object|complex|str|long)'",
@@ -200,7 +202,8 @@ def _failure(message: Message, stack: Stack, link: str = "") -> Failure:
     line = next(text for text in starts if _read(message.form, text, stack) == reading)
     if message.form is Form.CHECK and not CHECK_FAILED.search(line):
         line = message.text()
-    if not stack.operations and not stack.marks:
+    # The commands of a pipe announce themselves in any order.
+    if not stack.operations and not stack.marks and reading.rule is not rules.EMPTY_PIPE:
         stack |= read_progress(message.before)
     return Failure(reading, message.form, message.number, _shorten(line.strip()), stack, link)
 
@@ -230,6 +233,8 @@ def _read(form: Form, text: str, stack: Stack) -> Diagnosis:
     by_class = _RULE_OF_CLASS.get(name)
     if by_class and not (reading and reading.rule is rules.HOST_MEMORY):
         return Diagnosis(by_class)
+    if not reading and _KALDI_EXCEPTION.search(text):
+        return Diagnosis(rules.DIED)
     if _CANNOT_LOAD.search(text):
         return Diagnosis(rules.IMPORT_FAILED)
     return reading or read_system_line(text) or read_other_cause(rules.EXCEPTION, text)

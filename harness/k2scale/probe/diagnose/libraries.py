@@ -20,31 +20,50 @@ from k2scale.probe.diagnose.stack import Mark, Stack
 from k2scale.units import format_bytes
 
 _AMOUNT = r"(-?\d[\d,]{0,26}(?:\.\d{1,6})?) ([kmgtpe]i?b|bytes?)"
-_REQUEST = phrases(rf"(?:allocate|allocating|allocation of)(?: more than)? {_AMOUNT}")
+_REQUEST = phrases(
+    rf"(?:allocate|allocating|allocation of|[cm]alloc(?: async)?)(?: more than)? {_AMOUNT}"
+)
 _NEGATIVE_BYTES = phrases(r"called with negative number:? (-?\d{1,20})?")
 _CAPACITY = phrases(rf"{_AMOUNT} total capacity", rf"total capaci?ty of {_AMOUNT}")
 _FREE = phrases(rf"{_AMOUNT} (?:is )?free")
-_HELD = phrases(rf"{_AMOUNT} (?:reserved in total|already allocated|is allocated by PyTorch)")
-_HELD_BY_PROCESS = phrases(rf"this process has {_AMOUNT}")
+_ALLOCATED = phrases(rf"{_AMOUNT} (?:already allocated|is allocated by PyTorch)")
+_RESERVED = phrases(rf"{_AMOUNT} reserved in total")
+_UNUSED = phrases(rf"{_AMOUNT} (?:is reserved by PyTorch but unallocated|cached)")
+_HELD_BY_THIS_PROCESS = phrases(rf"this process has {_AMOUNT}")
+_HELD_BY_A_PROCESS = phrases(rf"Process \d+ has {_AMOUNT}")
+# torch's allocator always leaves some of its blocks unused.
+_FRAGMENTED_SHARE = 0.1
 
 _ON_GPU = phrases(
-    r"(?:CUDA|HIP|MPS|GPU)(?: error| backend| runtime error \(2\))?:? out of memory",
-    r"cudaSuccess \(2 vs",
-    r"cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY|cuMemAlloc failed",
+    r"(?:CUDA|HIP|MPS|GPU)(?: error| backend)?:? out of memory|cudaSuccess \(2 vs",
+    r"cudaErrorMemoryAllocation|hipErrorOutOfMemory|CUDA_ERROR_OUT_OF_MEMORY",
+    r"(?:cuMemAlloc|cudaMalloc)(?:\(\))? failed|Failed to CUDA [cm]alloc",
     r"CU[A-Z]{3,6}_(?:STATUS_)?ALLOC(?:ATION)?_FAILED",
     r"(?:cupy|cuda|torch)[\w.]{0,20}OutOfMemoryError|\(allocated so far",
 )
 _ON_HOST = phrases(
-    r"MemoryError|std::bad_alloc|bad allocation",
+    r"(?<!OutOf)MemoryError|std::bad_alloc|bad allocation|DefaultCPUAllocator",
+    r"(?-i:Cannot) allocate memory(?! in static TLS)",
+)
+# These do not say whose memory it was. It was the card's if the message names one.
+_REFUSED = phrases(
     r"(?:can't|cannot|could not|unable to|failed to) allocate (?:\w+ )?memory(?! in static TLS)",
     r"(?:unable|failed) to allocate -?\d",
-    r"not enough memory|out of memory",
+    r"(?:not enough|insufficient|out of) (?:(?:GPU|device|host) )?memory|OOM when allocating",
     r"memory allocation (?:of \d+ bytes |still )?fail",
 )
+_NAMES_A_CARD = phrases(
+    r"cuda|nccl|cudnn|cublas|cusparse|gpu|vram|device memory",
+    r"(?-i:\bhip[A-Z]|HIP|\bcu[A-Z]|::Cu[A-Z])",
+)
+# CUDA also allocates main memory, to pin it.
+_PINNED = phrases(r"host alloc|MallocHost|AllocHost|HostRegister|(?:pinned|host) memory")
 # No machine has an exbibyte, and torch prints every larger request as "more than 1EB".
 _IMPOSSIBLE_BYTES = 2**60
 _ITEM_BYTES = (1, 4, 8, 16)
 
+_STDIN = r"(?:standard input|(?:/dev/)?stdin)"
+# The first that matches decides.
 _PLAIN_RULES = (
     (
         rules.NO_KERNELS,
@@ -63,9 +82,17 @@ _PLAIN_RULES = (
     (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
     (
         rules.ILLEGAL_ACCESS,
-        phrases(r"illegal memory access|Illegal_?Address|misaligned address|launch failure"),
+        phrases(
+            r"illegal memory access|(?:Illegal|misaligned)_? Address|launch failure|LAUNCH_FAILED",
+            r"global/shared address space|Invalid_?Address_?Space|Memory access fault by GPU",
+        ),
     ),
-    (rules.DEVICE_ASSERT, phrases(r"device-side assert|cudaErrorAssert|CUDA_ERROR_ASSERT")),
+    # torch ends every CUDA error with a hint about "device-side assertions".
+    (rules.DEVICE_ASSERT, phrases(r"device-side assert trig|(?:cuda|hip)_?Error_?Assert")),
+    (
+        rules.LAUNCH_REFUSED,
+        phrases(r"invalid configuration arg|ErrorInvalidConfiguration|cudaSuccess \(9 vs"),
+    ),
     (
         rules.NEGATIVE_ALLOCATION,
         phrases(
@@ -82,11 +109,27 @@ _PLAIN_RULES = (
             r"insufficient resources when calling .?cusparse",
         ),
     ),
-    (rules.GPU_FAILURE, phrases(r"CUDA(?:Runtime|Driver)? error|cudaSuccess|CU[A-Z]{3,6}_STATUS_")),
+    # OpenFst calls standard input "-", or gives it no name.
+    (
+        rules.EMPTY_PIPE,
+        phrases(
+            rf"(?:bad FST header|read failed|unexpected end of file): (?:-|<unspec|{_STDIN})",
+            rf"(?:error|fail\w+|not|n't|unable)(?: to)? read.{{0,60}}(?:{_STDIN}|ark[,a-z]*:-)",
+            rf"{_STDIN}\W{{1,4}}(?:unexpected end of|is empty|is not a valid)",
+            r"File position at start is -1",
+        ),
+    ),
+    (
+        rules.GPU_FAILURE,
+        phrases(
+            r"CUDA(?:Runtime|Driver|_)? (?:error|failure)|cudaSuccess|CU[A-Z]{3,6}_STATUS_",
+            r"(?-i:hipError|HIP error)",
+        ),
+    ),
 )
 
 _BOUND = (
-    r"(?:INT(?:32)?_MAX|MAX_INT|2(?:\^|\*\*)(?:1[56]|3[12])"
+    r"(?:(?:INT(?:16|32)?|SHO?RT)_MAX|MAX_(?:INT|SHORT)|2(?:\^|\*\*)(?:1[56]|3[12])"
     r"|(?:214748364[78]|429496729[56]|6553[56])\b)"
 )
 _INTEGER = (
@@ -102,7 +145,7 @@ _TOO_LARGE = phrases(
     r"(?:size|index|count|offset|numel)(?: calculation)? overflow",
     r"canUse32BitIndexMath|can_use_32bit_indexing|larger than 4 GiB",
     r"nnz of the result is too large|could not convert integer scalar|array is too big",
-    r"Maximum allowed (?:dimension|size) exceeded",
+    r"Maximum allowed (?:dimension|size) exceeded|capacity overflow|array size exceeds",
 )
 # These may be said of any integer.
 _OUT_OF_RANGE = phrases(
@@ -110,7 +153,8 @@ _OUT_OF_RANGE = phrases(
     rf"{_EXCESS}.{{0,40}}{_INTEGER}",
     rf"{_EXCESS}.{{0,100}}(?:(?:16|32)(?:-| )bit|ILP64)",
     rf"(?:than|too many|limit|max)\D{{0,30}}{_BOUND}",
-    r"OverflowError|(?:integer|argument) out of range|Overflow when unpacking",
+    r"Overflow_?Error|(?:integer|argument) out of range|Overflow when unpacking",
+    r"bad numeric conversion|attempt to \w+ with overflow",
     r"numeric_limits<\w*int\w*>::max|<=? INT(?:32)?_MAX|format requires -?\(?\d.{0,40}<=",
 )
 # Libraries keep their sizes in these types.
@@ -123,7 +167,7 @@ _SUBJECT = phrases(
 )
 _NOT_ABOUT_SIZE = phrases(
     r"math range|result out of range|Result too large|float infinity|convert to float",
-    r"to type (?:at::|c10::)?(?:B?float|half|double)|integer string conversion",
+    r"to type (?:at::|c10::)?(?:B?float|half|double)|integer string conversion|(?:FLT|DBL)_MAX",
     r"recursion|stack overflow|integer -\d{1,4} out of|can't convert negative|invalid literal",
 )
 _SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
@@ -135,7 +179,7 @@ _INVALID_SIZE = phrases(
     r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
     r"index pointer.{0,60}non-decreasing|Negative size passed",
 )
-_TYPE_BITS = phrases(r"(u)?int(16|32)|(?:(16)|32)(?:-| )bit")
+_TYPE_BITS = phrases(r"(u)?(?:int(16|32)|int_max|(sho?rt)_max)|(?:(16)|32)(?:-| )bit")
 # A number further past the limit than this belongs to a wider type than the message names.
 _MOST_WRAPS = 2**20
 
@@ -146,12 +190,14 @@ def read_allocation(text: str) -> Diagnosis | None:
         return negative_request(int(negative[1] or 0))
     on_gpu = _ON_GPU.search(text)
     if not on_gpu and not _ON_HOST.search(text):
-        return None
+        if not _REFUSED.search(text):
+            return None
+        on_gpu = _NAMES_A_CARD.search(text)
     requested = _bytes(_REQUEST.findall(text))
     if requested is not None and not 0 <= requested < _IMPOSSIBLE_BYTES:
         return negative_request(requested)
     detail = f"it asked for {format_bytes(requested)}" if requested else ""
-    if on_gpu:
+    if on_gpu and not _PINNED.search(text):
         return _on_card(text, requested, detail)
     return Diagnosis(rules.HOST_MEMORY, detail, requested_bytes=requested)
 
@@ -171,11 +217,20 @@ def negative_request(amount: int) -> Diagnosis:
 def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
     capacity = _bytes(_CAPACITY.findall(text))
     free = _bytes(_FREE.findall(text))
-    held = _bytes(_HELD_BY_PROCESS.findall(text) + _HELD.findall(text))
-    if not requested or not capacity or free is None or held is None:
+    allocated = _bytes(_ALLOCATED.findall(text))
+    if not requested or not capacity or free is None or allocated is None:
         return Diagnosis(rules.GPU_MEMORY, detail, requested_bytes=requested)
+    reserved = _bytes(_RESERVED.findall(text)) or allocated + (_bytes(_UNUSED.findall(text)) or 0)
+    unused = max(reserved - allocated, 0)
+    # In a container torch does not know its own process, and lists it by number with any others.
+    listed = _HELD_BY_A_PROCESS.findall(text)
+    own = _HELD_BY_THIS_PROCESS.findall(text) or (listed if len(listed) == 1 else [])
+    held = max(_bytes(own) or 0, allocated + unused)
+    overshoot = (held - unused + requested) / capacity
+    fragmented = free < requested <= free + unused and unused > _FRAGMENTED_SHARE * capacity
     detail += f", with {format_bytes(free)} of {format_bytes(capacity)} free"
-    overshoot = (held + requested) / capacity
+    if fragmented:
+        detail += f", and this process holds {format_bytes(unused)} that is reserved but unused"
     return Diagnosis(
         rules.GPU_MEMORY,
         detail,
@@ -183,6 +238,7 @@ def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
         requested_bytes=requested,
         had_room=requested <= free,
         crowded=overshoot < 1 and capacity - free - held > capacity / 2,
+        fragmented=fragmented,
     )
 
 
@@ -204,7 +260,7 @@ def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
 
 
 def read_runtime_message(text: str) -> Diagnosis | None:
-    """Read the fixed words of an allocator, of CUDA or of the C++ library."""
+    """Read the fixed words of an allocator, of CUDA, of OpenFst or of the C++ library."""
     plain = (Diagnosis(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
     return read_allocation(text) or next(plain, None)
 
@@ -254,8 +310,9 @@ def read_too_large(text: str) -> Diagnosis:
 def _type_limit(text: str, numbers: list[int]) -> int:
     named = _TYPE_BITS.search(text)
     if named:
-        unsigned, bits, short = named.groups()
-        return 2**16 if short else 1 << (int(bits or 32) - (not unsigned))
+        unsigned, bits, short, any_16_bits = named.groups()
+        width = 16 if short else int(bits or 32)
+        return 2**16 if any_16_bits else 1 << (width - (not unsigned))
     if re.search(r"int64|long|size_t", text) and max(numbers, default=0) >= 2**63:
         return 2**63
     quoted = [limit for limit in (2**32, 2**16, 2**15) if limit - 1 in numbers]

@@ -70,10 +70,12 @@ def _without_prefixes(line: str) -> str:
 # In lower case and without white space, which a wrap may have moved.
 _FAILURE_CUES = (
     "error fail kill [f] trace exception ofmemory of_me allocate bad_alloc limit errno rc= "
-    "nfault segfault signal abort terminat exit cancelled dumped fatal panic status 已杀死"
+    "fault signal abort terminat exit cancelled dumped fatal panic status 已杀死 err_ crash died "
+    "sigsegv sigabrt sigbus assert overflow illegal invalid corrupt timedout exhausted outof "
+    "out_of cannot can't couldn unableto toolarge toobig toomany exceed smashing misaligned"
 )
 # These come with one of the above nearby, so no block needs a search for them.
-_DETAIL_CUES = "file .so( .so. # :in .pyin assertion [e] memory corrupt illegal invalid code oom_"
+_DETAIL_CUES = "file .so( .so. # :in .pyin [e] memory code oom_"
 
 _IN_BLOCK = tuple(_FAILURE_CUES.encode().split())
 _IN_LINE = re.compile("|".join(map(re.escape, f"{_FAILURE_CUES} {_DETAIL_CUES}".split())))

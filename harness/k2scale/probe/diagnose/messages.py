@@ -7,10 +7,11 @@ from dataclasses import dataclass, field
 from enum import Enum, auto
 from typing import Iterable, Iterator
 
+from k2scale.probe.diagnose.libraries import read_library_message
 from k2scale.probe.diagnose.lines import Line, line_has_cue
 from k2scale.probe.diagnose.rules import CHECK_FAILED, INTERLEAVED
-from k2scale.probe.diagnose.stack import PROGRESS_LINES
-from k2scale.probe.diagnose.system import read_system_line
+from k2scale.probe.diagnose.stack import PROGRESS_LINES, Stack
+from k2scale.probe.diagnose.system import read_system_line, reports_failure
 
 
 class Form(Enum):
@@ -42,7 +43,10 @@ _STARTS = {
     r"|runtime error: signed integer overflow",
     Form.BARE: r"CUDA out of memory(?:\.|\s*$)|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
     r"|\[enforce fail|alloc_cpu\(\) seems|std::bad_alloc|Out of memory allocating \d"
-    r"|Unable to allocate \d|: Cannot allocate memory\s*$|\[E\] |^\s*(?:ERROR|FATAL)(?: \(|: )",
+    r"|Unable to allocate \d|: Cannot allocate memory\s*$|\[E\] "
+    r"|(?:^\s*|KaldiFatalError)(?:ERROR|FATAL|ASSERTION_FAILED)(?: \(|: )|ERROR \(\S+\(\):"
+    r"|(?<!for `)\b(?:cuda|hip)Error(?!NotReady)[A-Z]|illegal memory access was|Memory access fault"
+    r"|invalid configuration argument|device-side assert triggered|unspecified launch failure",
 }
 _START = re.compile("|".join(f"(?P<{form.name}>{start})" for form, start in _STARTS.items()))
 # Any class name counts at the end of a traceback.
@@ -140,7 +144,12 @@ def _find_start(text: str, previous: Message | None) -> tuple[Form, int] | None:
     form = Form[str(found.lastgroup)] if found else None
     if form in (None, Form.BARE) and read_system_line(text):
         return Form.SYSTEM, 0
-    return (form, found.start()) if found and form else None
+    if found and form:
+        return form, found.start()
+    # A program may put any words of its own around a library's error.
+    if not in_traceback and reports_failure(text) and read_library_message(text, Stack()):
+        return Form.BARE, 0
+    return None
 
 
 def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> bool:

@@ -32,7 +32,7 @@ _SUBJECTS = {
     ),
     "a floating-point value": phrases(
         r"math (?:range|domain)|float infinity|to type (?:at::|c10::)?(?:B?float|half|double)",
-        r"\bnan\b|grad_scale is too small|\( -?(?:\d+\.\d+|inf) vs",
+        r"\bnan\b|(?:FLT|DBL)_MAX|grad_scale is too small|\( -?(?:\d+\.\d+|inf) vs",
     ),
     "the form of a graph": phrases(
         r"Check failed:? [\w.>-]*(?:label|symbol)[\w.]* [<>=!]",

@@ -1,4 +1,12 @@
-"""The kinds of failure that k2scale tells apart, and the arithmetic of integers that wrapped."""
+"""The kinds of failure that k2scale tells apart, and the arithmetic of integers that wrapped.
+
+To add a rule for logs:
+1. Define it below.
+2. Give its words to the reader of that kind of message: `_PLAIN_RULES` in libraries.py for a
+   library's error, `_PATTERNS` in system.py for a line from the shell, the kernel or a scheduler,
+   or `read_check` in checks.py for a `Check failed`.
+3. Give its advice in `_BY_RULE` of explain/advice.py, and a log in tests/diagnose/crash_logs.py.
+"""
 
 from __future__ import annotations
 
@@ -110,14 +118,22 @@ UNREAD_CHECK = _unknown(
 )
 ILLEGAL_ACCESS = _unknown("illegal-access", "A GPU kernel touched memory outside its arrays.")
 DEVICE_ASSERT = _unknown("device-assert", "An assertion failed inside a GPU kernel.")
-GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed without saying why.", Outcome.ERROR)
+LAUNCH_REFUSED = _unknown(
+    "launch-refused",
+    "CUDA refused to launch a kernel, perhaps at a grid's limit of 65,535 blocks.",
+    Outcome.OVERFLOW,
+)
+GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed.", Outcome.ERROR)
+EMPTY_PIPE = _unknown(
+    "empty-pipe", "An earlier command of the pipe died, perhaps for lack of memory.", Outcome.ERROR
+)
 MEMORY_FAULT = _unknown("memory-fault", "The process touched memory that it does not own.")
 DIED = _unknown("died", "A process failed, and the log does not say why.")
 UNKNOWN_FAILURE = _unknown("unknown-failure", "This line reports a failure that no rule knows.")
 UNFINISHED = _unknown(
     "unfinished", "The log stops in this step with no error: it was still running, or was killed."
 )
-NO_FAILURE = _unknown("no-failure", "The log shows no sign of a failure.")
+NO_FAILURE = _unknown("no-failure", "No failure was recognised in the log.")
 
 
 INT32_LIMIT = 2**31
@@ -138,7 +154,9 @@ class Diagnosis:
     """The failing quantity over its limit, if it wrapped only once."""
     requested_bytes: int | None = None
     crowded: bool = False
-    """Most of the card was held by something other than the allocator that failed."""
+    """Most of the card was held by other processes."""
+    fragmented: bool = False
+    """The request would have fitted in what this process had reserved but was not using."""
     had_room: bool = False
     """More of the card was free than the request that it refused."""
     other_cause: str | None = None

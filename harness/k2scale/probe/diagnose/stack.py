@@ -12,6 +12,7 @@ from k2scale.probe.diagnose.rules import phrases
 
 # Callers come before the operations that they use, so the first match is what the user asked for.
 _OPERATIONS = (
+    "nbest",
     "rnnt_decode",
     "rnnt_loss",
     "ctc_loss",
@@ -31,11 +32,18 @@ _OPERATIONS = (
     "get_incoming_arcs",
     "index_fsa",
     "index",
+    "serialize",
 )
-_NAMES = {name.replace("_", ""): name for name in _OPERATIONS}
+# k2's functions whose work is measured under another name.
+_OTHER_NAMES = {
+    **dict.fromkeys(["as_dict", "from_dict", "fsa_to_tensor", "fsa_vec_to_tensor"], "serialize"),
+    **dict.fromkeys(["from_lattice", "random_paths"], "nbest"),
+}
+_CALLS = {**{name: name for name in _OPERATIONS}, **_OTHER_NAMES}
+_NAMES = {call.replace("_", ""): name for call, name in _CALLS.items()}
 _CALL = re.compile(
-    r"(?:\b_?k2(?:host)?(?:\.|::)|[/\\]k2[/\\][\w/\\]+\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*_?)"
-    f"({'|'.join(name.replace('_', '_?') for name in _OPERATIONS)})",
+    r"(?:\b_?k2(?:host)?(?:\.Fsa)?(?:\.|::)|\bk2[/\\][\w/\\]+\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*_?)"
+    f"({'|'.join(name.replace('_', '_?') for name in _CALLS)})",
     re.IGNORECASE,
 )
 # A kernel has no stack, and these files hold one operation each.
@@ -102,7 +110,7 @@ class Stack:
 def read_frame(text: str) -> Stack:
     calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
     names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
-    functions = tuple(each for each in _FUNCTION.findall(text) if each not in _UBIQUITOUS)
+    functions = tuple(name for name in _FUNCTION.findall(text) if name not in _UBIQUITOUS)
     return Stack(names, _marks(text), functions)
 
 

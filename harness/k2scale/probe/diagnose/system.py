@@ -63,12 +63,13 @@ _PATTERNS = (
         rules.MEMORY_FAULT,
         rf"Segmentation fault|{_shell('Segmentation fault|Bus error')}|{_status(7, 11)}"
         rf"|{_SIGNAL}SIG(?:SEGV|BUS)|signal: Bus error|segfault at |double free or corruption"
-        r"|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted)|corrupted size vs",
+        r"|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted)|corrupted size vs"
+        r"|(?:buffer overflow|stack smashing) detected|Sanitizer: (?:SEGV|\S+-overflow)",
     ),
     (rules.BEAM_REDUCED, r"Num-(?:arcs|states) -?\d+ exceeds limit"),
     (
         rules.DIED,
-        rf"{_shell('Aborted|Terminated|Illegal instruction|Floating point exception')}"
+        rf"{_shell('Aborted|Abort trap|Terminated|Illegal instruction|Floating point exception')}"
         rf"|{_SIGNAL}SIG[A-Z]+|Fatal Python error: Aborted|{_STATUS}\"?[ :=(]{{1,12}}-?[1-9]",
     ),
 )
@@ -86,10 +87,27 @@ _FAILURE_WORD = re.compile(
     r"(?i:\b(?<!\b0 )(?<!\bno )(?<!without )"
     r"(?:fail(?:ed|ure)|fatal|panic(?:ked)?|aborting|illegal value|(?:unhandled|uncaught) exception"
     r"|error(?=:|\]| in | while ))\b(?!\W{0,3}(?:0\b|\d+\.\d|false|none)))"
-    r"|\bERROR\b|\w(?:Exception|Error):"
+    r"|\bERROR\b|\w(?:Exception|Error):|(?:^|[:\]]) *(?i:out of memory)|^[EF]\d{4} "
+)
+# A constant from a library's list of errors, such as hipErrorNoDevice or CL_INVALID_VALUE.
+_ERROR_CODE = re.compile(
+    r"\b[a-z]+(?:[A-Z][a-z]+)*Error(?!NotReady|String|Name)[A-Z]\w+"
+    r"|\b(?:[A-Z\d]+_)+(?:ERR(?:OR)?_[A-Z]|FAILED\b|FAILURE\b|INVALID_|OUT_OF_)\w*(?!\w*=)"
+)
+# Ordinary lines say these too, so no cause is concluded from them.
+_TROUBLE_WORD = re.compile(
+    r"(?i)\b(?<!\b0 )(?<!\bno )(?<!without )"
+    r"(?:error(?! rate)|exception|abort(?:ed)?|crash(?:ed)?|died|fault|segfault|dumped"
+    r"|sig(?:segv|abrt|bus)|assert(?:ion)?|overflow(?:ed)?|illegal|invalid|corrupt(?:ed|ion)?"
+    r"|timed out|exhausted|out of (?:memory|range|bounds)|cannot|can't|could(?: not|n't)|unable to"
+    r"|too (?:large|big|many)|exceed(?:s(?! limit)|ed))"
+    r"\b(?!\W{0,3}(?:0\b|\d+\.\d|false|none))"
 )
 # Failures that the program has itself judged harmless, and the text of what was spoken.
-_NO_ALARM = re.compile(r"\b(?:DEBUG|INFO|WARN(?:ING)?|ref|hyp)\b|[Ww]arning|^\[[IWD]\] ")
+# NCCL reports its errors as warnings.
+_NO_ALARM = re.compile(
+    r"\b(?:DEBUG|INFO|(?<!NCCL )WARN(?:ING)?|ref|hyp)\b|[Ww]arning|^\[[IWD]\] |^V?LOG\b"
+)
 _RESIDENT = re.compile(r"anon-rss:([1-9]\d{0,15})kB")
 
 
@@ -101,13 +119,18 @@ def read_system_line(text: str) -> Diagnosis | None:
     return None
 
 
-def signals_failure(text: str) -> bool:
+def reports_failure(text: str) -> bool:
+    """Whether a line says in so many words that something failed."""
+    if _FAILED_STATUS.search(text) or _ERROR_CODE.search(text):
+        return True
+    return bool(_FAILURE_WORD.search(text) and not _NO_ALARM.search(text))
+
+
+def suggests_failure(text: str) -> bool:
     """Whether a line is worth quoting from a log in which no rule found anything."""
     has_errno = _ERRNO_NAMES.intersection(_CAPITALS.findall(text))
     if has_errno or text.rstrip(". ").endswith(_ERRNO_TEXTS) or _FRAME.match(text):
         return True
     if not line_has_cue(text):
         return False
-    return bool(
-        _FAILED_STATUS.search(text) or (_FAILURE_WORD.search(text) and not _NO_ALARM.search(text))
-    )
+    return reports_failure(text) or bool(_TROUBLE_WORD.search(text) and not _NO_ALARM.search(text))
