@@ -107,7 +107,8 @@ def documented_paths(value, quoted, path=""):
     fields = {each.name for each in dataclasses.fields(value)}
     found = set()
     for name in (each for each in {*fields, *dir(value)} if each[0] != "_"):
-        is_field = name in fields and (not path or type(value).__module__ == "k2scale.records")
+        is_record = type(value).__module__.startswith("k2scale.records")
+        is_field = name in fields and (not path or is_record)
         if (is_field or name in quoted) and not callable(getattr(value, name)):
             own = f"{path}.{name}".lstrip(".")
             found |= {own, *documented_paths(getattr(value, name), quoted, own)}
@@ -198,6 +199,7 @@ def on_compiled_code():
     prints = {
         "trace": printed("trace", path, *own, *BUDGET),
         "traced limit": printed("limit", path, *own, *BUDGET, "--to", "3M"),
+        "headroom": printed("headroom", path, *own, *BUDGET, "--size", "3M"),
         "profile": printed("profile", path, *with_memray, *BUDGET, "--size", 1, "--out", "out"),
         "first-run": printed(
             "first-run", path, "--device", "cpu", *BUDGET, "--to", 4, program=bare
@@ -212,12 +214,14 @@ def on_compiled_code():
         "trace_experiments": list(k2scale.trace_experiments(build, [experiment])),
         "sweep_traces": list(k2scale.sweep_traces([path], sources, **budget)),
         "find_limit": k2scale.find_limit(path, build=build, largest="3M", **budget),
+        "find_headroom": k2scale.find_headroom(path, "3M", build=build, **budget),
+        "sweep_headroom": list(k2scale.sweep_headroom(path, "3M", sources, **budget)),
         "profile_memory": list(
             k2scale.profile_memory(path, 1, "out", k2scale.Sources(requirements=six), **budget)
         ),
         **{
             f"load_results {kind}": k2scale.load_results(kind=kind)
-            for kind in ("probe", "limit", "trace", "bisection")
+            for kind in ("probe", "limit", "trace", "instructions", "bisection")
         },
     }
 

@@ -1,4 +1,7 @@
-"""What each release offers. Its folder was written by that release, and is never edited."""
+"""What each release offers. That release wrote its folder.
+
+A pin is dropped only for a name that the manual never showed, with an entry in CHANGELOG.md.
+"""
 
 import json
 from pathlib import Path

@@ -15,7 +15,9 @@ from k2scale.records import (
     BuildInfo,
     Conditions,
     Evidence,
+    InstructionCount,
     KillReason,
+    Laws,
     Limit,
     Machine,
     Outcome,
@@ -28,7 +30,8 @@ from k2scale.records.codec import to_json
 from k2scale.records.store import FORMAT, Store
 
 # Releases wrote these stores. Never edit them: they stand for the stores that users have.
-E8BD193, B124B61 = (Path(__file__).with_name(name) for name in ("format_1", "b124b61"))
+RELEASES = ("e8bd193", "b124b61", "04cf377")
+E8BD193, B124B61, OF_04CF377 = map(Path(__file__).with_name, RELEASES)
 # From b124b61's atlas: each kind of record, on two machines, and traces by the methods 1 to 4.
 OLD_ATLAS = Path(__file__).with_name("atlas")
 CONDITIONS = Conditions(
@@ -117,6 +120,7 @@ def holds(read, stored):
     [
         (E8BD193, {Probe, Limit, Bisection}),
         (B124B61, {Probe, Limit, Bisection, Trace}),
+        (OF_04CF377, {Probe, Limit, Bisection, Trace, InstructionCount, Laws}),
         (OLD_ATLAS, {Probe, Limit, Bisection, Trace}),
     ],
 )
@@ -129,20 +133,33 @@ def test_a_released_store_opens_whole(caplog, store, kinds):
     assert len(records) == len(lines)
     for fields in lines:
         assert holds({**to_json(records[fields["id"]]), "format": 1}, fields)
+    for kind in kinds - {Laws}:
+        rows = k2scale.load_results(store, kind.KIND)
+        assert set(rows["id"]) == {line["id"] for line in lines if line["kind"] == kind.KIND}
     assert not caplog.text
 
 
 @pytest.mark.parametrize(
-    ("store", "onset"), [(E8BD193, "65,535"), (B124B61, "2,147,484"), (OLD_ATLAS, "65,537")]
+    ("store", "onset"),
+    [(E8BD193, "65,535"), (B124B61, "2,147,484"), (OF_04CF377, "2,147,484"), (OLD_ATLAS, "65,537")],
 )
 def test_a_released_store_is_reported(cli, tmp_path, store, onset):
-    assert cli("report", "--results", store, "--out", "page").status == 0
-    assert onset in (tmp_path / "page" / "index.html").read_text()
+    done = cli("report", "--results", store, "--out", "page")
+    page = (tmp_path / "page" / "index.html").read_text()
+    assert (done.status, "warning" in done.stderr) == (0, False)
+    assert onset in page
+    assert [name for name in k2scale.load_results(store)["workload"] if name not in page] == []
 
 
-def test_watch_goes_on_from_a_released_state(cli, tmp_path):
+def test_a_site_that_was_stored_without_a_verdict_is_not_taken_for_harmless():
+    traces = k2scale.load_results(B124B61, "trace")
+    assert set(traces["fails_from"]) == {2048, 2_147_484}
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_watch_goes_on_from_a_released_state(cli, tmp_path, release):
     """That state has 1.1 as its baseline, and remembers the regression from 1.0."""
-    shutil.copytree(B124B61, tmp_path / "results")
+    shutil.copytree(Path(__file__).with_name(release), tmp_path / "results")
     (file,) = (tmp_path / "results/local/watch").glob("*.json")
     before = json.loads(file.read_text())
     write_workload(tmp_path, interface.TOY)
