@@ -1,8 +1,11 @@
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from k2scale.findings.sites import derived_size, judge, judge_sites, sites_at
+from k2scale.findings.standing import Standing, gather
 from k2scale.records import (
     Budget,
     BuildInfo,
@@ -14,8 +17,11 @@ from k2scale.records import (
     Probe,
     Rehearsal,
     Site,
+    Trace,
     WorkloadInfo,
 )
+from k2scale.records.store import Store
+from k2scale.search.confirm import probe_sites
 
 CONDITIONS = Conditions(
     BuildInfo("k2", "1", "key"), WorkloadInfo("op", "1"), "cpu", Budget(2**30), Machine("m")
@@ -23,7 +29,7 @@ CONDITIONS = Conditions(
 ROW = judge(
     Site(10**6, 32, True, "4n", "Row", "lib.so", other_size=2 * 10**6, places=["lib.so+0x1"])
 )
-FAILING = replace(ROW, bound=10**6, rehearsal=Rehearsal(17, Outcome.CRASH))
+FAILING = judge(ROW, bound=10**6, rehearsal=Rehearsal(17, Outcome.CRASH))
 PASSING = replace(ROW, rehearsal=Rehearsal(17, Outcome.OK, checked=True))
 GUARDED = replace(FAILING, guard=Guard(10**6, "f", "ValueError:  is too large"))
 
@@ -130,7 +136,7 @@ def test_an_onset_is_derived_only_by_an_exact_law_of_the_same_instruction():
     own = replace(FAILING, size=500, other_size=707, bound=None)
     assert derived_size(own, [signed]) == (500, signed)
     assert derived_size(own, [unsigned]) == (707, unsigned)
-    assert derived_size(replace(own, rehearsal=None), [signed]) is None
+    assert derived_size(judge(own, rehearsal=None), [signed]) is None
     assert derived_size(replace(own, exact=False), [signed]) is None
     assert derived_size(replace(own, places=["lib.so+0x2"]), [signed]) is None
     assert derived_size(replace(own, passed=[500]), [signed]) is None
@@ -142,3 +148,80 @@ def test_nothing_is_derived_from_a_rebuilt_library_or_from_one_of_several_suspec
     assert derived_size(replace(own, library_digest="a"), [failed]) == (500, failed)
     assert derived_size(replace(own, library_digest="b"), [failed]) is None
     assert derived_size(own, [failed, replace(failed, function="Twin", places=[])]) is None
+
+
+ESTIMATE = judge(FAILING, exact=False, law="about 2,150n", coefficients=[0, 2**31 / 10**6])
+COUNTED = replace(ESTIMATE, error=0.2, observed_count="arcs", per_observed=4.0)
+
+
+def built(arcs_by_size):
+    return [
+        Probe(CONDITIONS, size, Outcome.OK, checked=True, counts={"arcs": arcs})
+        for size, arcs in arcs_by_size.items()
+    ]
+
+
+@pytest.mark.parametrize(
+    ("error", "onset", "blamed"),
+    [(0.1, 1_090_000, True), (0.1, 1_200_000, False), (None, 1_200_000, True), (1, 510_000, True)],
+)
+def test_an_estimate_explains_an_onset_within_its_own_interval(error, onset, blamed):
+    assert bool(sites_at(onset, [replace(ESTIMATE, error=error)])) == blamed
+
+
+@pytest.mark.parametrize(
+    ("passes", "fails_from"),
+    [
+        ([900_000], 10**6),
+        ([1_080_000], 1_350_000),
+        ([1_080_000, 10**8], 1_350_000),  # a window may lie between them
+        ([1_300_000, 10**8], 125_000_000),
+        ([10**8], 10**6),
+    ],
+)
+def test_by_its_size_alone_a_pass_moves_an_estimate_and_never_clears_it(passes, fails_from):
+    (site,) = judge_sites([ESTIMATE], probes(dict.fromkeys(passes, "ok")))
+    assert (site.verdict, site.fails_from, site.limit) == ("rehearsed", fails_from, 2**31)
+
+
+@pytest.mark.parametrize(
+    ("arcs_by_size", "fails_from"),
+    [
+        ({1_300_000: 2**27}, 5_200_000),
+        ({1_300_000: 600_000_000}, None),
+        ({800_000: 600_000_000}, None),
+        ({100_000: 2**27}, 400_000),
+        ({100_000: 50_000_000}, 10**6),
+        ({1_300_000: 2**31}, 10**6),  # it has wrapped back
+    ],
+)
+def test_an_observed_count_tells_the_value_that_a_pass_reached(arcs_by_size, fails_from):
+    (site,) = judge_sites([COUNTED], built(arcs_by_size))
+    assert site.fails_from == fails_from
+
+
+def test_a_moved_estimate_is_confirmed_where_it_now_lies():
+    failure = probes({4_000_000: "crash"})
+    (site,) = judge_sites([COUNTED], [*built({3_999_999: 2**29 - 1}), *failure])
+    assert (site.verdict, site.fails_from, site.limit) == ("confirmed", 4_000_000, 2**31)
+
+
+def test_an_estimate_that_an_old_search_cleared_by_size_is_not_harmless():
+    assert judge(ESTIMATE, passed=[10**6]).fails_from > 10**6
+
+
+def test_in_the_atlas_the_byte_offsets_of_pipeline_move_with_its_arcs():
+    records = Store(Path(__file__).parents[2] / "results" / "atlas").records("pipeline")
+    (standing,) = (s for s in gather(records).values() if 40_453_711 in s.passes)
+    (row,) = (site for site in standing.sites if site.function == "k2::Array2<int>::Row")
+    assert (row.verdict, row.observed_count) == ("rehearsed", "arcs")
+    assert row.fails_from == pytest.approx(2**29 / 190_345_944 * 40_453_711, rel=0.02)
+
+
+@pytest.mark.parametrize(("site", "most"), [(ESTIMATE, 1), (COUNTED, 3)])
+def test_an_estimate_that_keeps_passing_is_not_chased(site, most):
+    sizes = []
+    prober = SimpleNamespace(smallest=1, probe=lambda n: sizes.append(n) or built({n: 2**28})[0])
+    standing = Standing(CONDITIONS, traces=[Trace(CONDITIONS, [10], [site])])
+    (moved,) = probe_sites(prober, standing, at_any_size=True).limiting
+    assert (len(sizes), moved.fails_from > max(sizes)) == (most, True)

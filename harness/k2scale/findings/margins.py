@@ -1,10 +1,48 @@
-"""How far from its predicted size an overflow may begin."""
+"""The interval of a prediction: how far from its predicted size an overflow may begin."""
+
+from __future__ import annotations
+
+import math
+from typing import NamedTuple
+
+from k2scale.records import Site
 
 LAG_ELEMENTS = 64
 """The most that one turn of an unrolled vector loop takes."""
-_PAST_AN_ESTIMATE = 1.25
+LEAST_ERROR = 0.1
+"""Small runs cannot vouch for more than this, however well an estimate fits them."""
+_DEFAULT_ERROR = 0.25
+"""For an estimate that was stored without an error of its own."""
+_LARGEST_ERROR = 1000
 
 
-def surely_past(size: int, exact: bool) -> int:
-    """A size by which a value that is due at `size` has come."""
-    return size + min(LAG_ELEMENTS, 2 + size // 1000) if exact else int(size * _PAST_AN_ESTIMATE)
+class Interval(NamedTuple):
+    low: int
+    high: int
+    """By this size the value has surely come."""
+
+    def holds(self, size: int) -> bool:
+        return self.low <= size <= self.high
+
+
+def interval(size: int, error: float) -> Interval:
+    """Around a size that a law with this error predicts. An exact law has an error of 0."""
+    if error:
+        return Interval(math.floor(size / (1 + error)), math.ceil(size * (1 + error)))
+    # The instructions of one site may trail its first by some elements, as a loop's index does.
+    lag = min(LAG_ELEMENTS, 2 + size // 1000)
+    return Interval(size - lag, size + lag)
+
+
+def error_of(site: Site) -> float:
+    return 0 if site.exact else site.error or _DEFAULT_ERROR
+
+
+def extrapolation_error(miss: float, lowest: float, highest: float, target: float) -> float:
+    """The error at `target` of an estimate that was fitted to values from `lowest` to `highest`.
+
+    It missed those by the share `miss`, and may drift as much again over each such span.
+    """
+    spans = math.log(max(target / highest, 1)) / math.log(max(highest / lowest, 2))
+    drift = min((1 + spans) * math.log1p(miss), math.log1p(_LARGEST_ERROR))
+    return max(LEAST_ERROR, round(math.expm1(drift), 2))

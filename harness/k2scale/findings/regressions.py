@@ -11,6 +11,7 @@ from collections.abc import Callable, Collection
 
 from k2scale.findings.change import Change, Kind
 from k2scale.findings.failure import Failure
+from k2scale.findings.margins import error_of
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
@@ -21,8 +22,8 @@ from k2scale.units import MIB
 Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
 """Runs a size on the old build, and on the new one."""
 
-# A loop's last index can lag its bound by a few elements. An estimate is far looser.
-EXACT_MARGIN, _ESTIMATE_MARGIN = 1.01, 1.25
+# A loop's last index can lag its bound by a few elements.
+EXACT_MARGIN = 1.01
 # A crash loses the process and says nothing. A wrong result is not even noticed.
 _SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
 
@@ -133,8 +134,9 @@ def _comparable_sites(own: Standing, other: Standing, accepted: Collection[str])
             return False
         if site.failed_at:
             return True
-        # Probes that cleared the same site went further on the other build than on this one.
-        if any(each.passed and each.function == site.function for each in twins):
+        # Probes that cleared or moved the same site went further on one build than on the other.
+        probed = (twin for twin in twins if twin.passed or twin.moved_by != site.moved_by)
+        if any(twin.function == site.function for twin in probed):
             return False
         if site.failed_rehearsal or any(_speaks_for(each, site) for each in twins):
             return True
@@ -162,7 +164,7 @@ def _predicted_onset(site: Site) -> Onset:
 
 
 def _margin(one: Site, other: Site) -> float:
-    return EXACT_MARGIN if one.exact and other.exact else _ESTIMATE_MARGIN
+    return max(EXACT_MARGIN, 1 + error_of(one), 1 + error_of(other))
 
 
 def _is_same(one: Site, other: Site) -> bool:

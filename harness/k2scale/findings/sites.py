@@ -1,7 +1,7 @@
 """What probes say about the sites of a trace. They outrank its rehearsals.
 
 A site is confirmed where a failure begins at one of its bounds. It is cleared at a bound by a pass
-just beyond it, if that was checked.
+just beyond it, if that was checked. For an estimate, see estimates.py.
 """
 
 from __future__ import annotations
@@ -11,14 +11,10 @@ import re
 from dataclasses import replace
 from typing import Any, Collection, Iterable, Mapping, Sequence
 
-from k2scale.findings.margins import LAG_ELEMENTS, surely_past
+from k2scale.findings import estimates
+from k2scale.findings.margins import error_of, interval
 from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace, Verdict
 
-# An estimate is tested this far above its bound. It explains an onset from three times as far.
-_ESTIMATE_ERROR, _ESTIMATE_REACH = 0.05, 3
-# The instructions of one site may trail its first by some elements, as a loop's index does.
-_LAG_SHARE = 1000
-_FEWEST_LAGGING = 2
 # Where a value that grows as the square has not yet wrapped a second time.
 _SURELY_WRAPPED = 1.4
 # Sites that lie close are cleared by one probe, on a ladder with such steps.
@@ -31,10 +27,18 @@ _STATUS = {Verdict.CONFIRMED: SiteStatus.CONFIRMED, Verdict.HARMLESS: SiteStatus
 def judge(site: Site, **facts: Any) -> Site:
     """The site with these facts replaced, and with the verdict that follows."""
     site = replace(site, **facts)
+    if site.passed and not (site.exact or site.observed_count):
+        # Searches once cleared an estimate by the size alone, and stored that.
+        site = estimates.move_beyond(replace(site, passed=[]), max(site.passed))
     verdict = _verdict(site)
-    fails_from = None if verdict is Verdict.HARMLESS else site.failed_at or site.open_bounds[0]
+    fails_from = None if verdict is Verdict.HARMLESS else site.failed_at or _due(site)[0]
     status = _STATUS.get(verdict, SiteStatus.PREDICTED)
     return replace(site, verdict=verdict, fails_from=fails_from, status=status)
+
+
+def _due(site: Site) -> list[int]:
+    """Its open bounds, where passing probes have left them."""
+    return [math.ceil(bound * site.moved_by) for bound in site.open_bounds]
 
 
 def _verdict(site: Site) -> Verdict:
@@ -61,25 +65,19 @@ def best_trace(traces: Sequence[Trace]) -> Trace | None:
     return max(good, key=lambda trace: trace.method, default=None)
 
 
-def slack(site: Site, bound: int) -> int:
-    """How far from one of its bounds a site's failure may begin."""
-    if site.exact:
-        return max(_FEWEST_LAGGING, min(LAG_ELEMENTS, bound // _LAG_SHARE))
-    return math.ceil(bound * _ESTIMATE_ERROR)
-
-
-def refuting_sizes(site: Site, bound: int) -> range:
-    """Where a pass shows that the site does no harm at `bound`. Further up it may wrap back."""
-    first = bound + slack(site, bound)
-    end = next((each for each in site.bounds if each > first), int(bound * _SURELY_WRAPPED))
+def _refuting_sizes(site: Site, bound: int) -> range:
+    """Where a pass speaks against a failure at `bound`. Further up the value may wrap back."""
+    first = interval(bound, error_of(site)).high
+    end = next((size for size in site.bounds if size > first), int(bound * _SURELY_WRAPPED))
     return range(first, max(end, first + 1))
 
 
 def testing_sizes(site: Site) -> list[int]:
     """The probes that confirm or clear a site, in order, up to the first that fails."""
-    sizes = [surely_past(site.guard.size, site.exact)] if site.guard else []
-    sizes += site.open_bounds[:1] * site.exact
-    for clearing in (refuting_sizes(site, bound) for bound in site.open_bounds):
+    sizes = [interval(site.guard.size, error_of(site)).high] if site.guard else []
+    if site.exact:
+        sizes += site.open_bounds[:1]
+    for clearing in (_refuting_sizes(site, bound) for bound in _due(site)):
         rung = math.ceil(_RUNG ** math.ceil(math.log(clearing.start, _RUNG)))
         sizes.append(rung if rung in clearing else clearing.start)
     return sizes
@@ -113,39 +111,63 @@ def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
     """The lower, the better the site explains the onset. None if it does not."""
     rehearsed = judge(site, failed_at=None, passed=[])
     unexpected = rehearsed.verdict is Verdict.HARMLESS or bound not in rehearsed.open_bounds
-    reach = slack(site, bound) * (1 if site.exact else _ESTIMATE_REACH)
-    if abs(size - bound) > reach or (unexpected and not site.exact):
+    # An estimate that was moved without its value being known lies just past the last pass, and so
+    # near any onset. That is no evidence against it, unless its rehearsal failed.
+    follows = site.observed_count or site.failed_rehearsal
+    due = math.ceil(bound * site.moved_by) if follows else bound
+    if not interval(due, error_of(site)).holds(size) or (unexpected and not site.exact):
         return None
-    return unexpected, not site.exact, not site.failed_rehearsal, abs(size - bound)
+    return unexpected, not site.exact, not site.failed_rehearsal, abs(size - due)
 
 
-def judge_sites(sites: Sequence[Site], probes: Iterable[Probe]) -> list[Site]:
+def judge_sites(
+    sites: Sequence[Site], probes: Iterable[Probe], traced_sizes: Sequence[int] = ()
+) -> list[Site]:
     """Only `Standing` calls this. `probes` are of the same build and workload, oldest first."""
     newest = _newest_by_size(probes)
-    passes = [n for n, probe in newest.items() if probe.outcome is Outcome.OK and probe.checked]
-    failures = [
-        probe
-        for _, probe in sorted(newest.items())
-        if probe.outcome is not Outcome.OK and not probe.outcome.is_wall
-    ]
+    by_size = [probe for _, probe in sorted(newest.items())]
+    passes = [probe for probe in by_size if probe.outcome is Outcome.OK and probe.checked]
+    failures = [p for p in by_size if p.outcome is not Outcome.OK and not p.outcome.is_wall]
+
+    def with_passes(site: Site) -> Site:
+        if not site.exact:
+            site = estimates.with_observed_count(site, passes, max(traced_sizes, default=0))
+            return estimates.after_passes(site, passes, failures)
+        refuting = {bound: _refuting_sizes(site, bound) for bound in site.bounds}
+        passed = [bound for bound in site.bounds if any(p.size in refuting[bound] for p in passes)]
+        return replace(site, passed=passed)
+
+    sites = list(map(with_passes, sites))
     onsets = [
         (probe, blame(probe.size, sites, newest.values()))
         for probe in failures
         if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
     ]
 
-    def with_probes(site: Site) -> Site:
+    def with_failures(site: Site) -> Site:
         guard = site.guard
         if guard and (guard.held or any(map(guard.refused, failures))):
             return judge(site, guard=replace(guard, held=True), failed_at=None, passed=[])
         if first := next((probe for probe, blamed in onsets if site in blamed), None):
             return judge(site, failed_at=first.size, failed_with=first.outcome, passed=[])
-        passed = [
-            bound for bound in site.bounds if any(n in refuting_sizes(site, bound) for n in passes)
-        ]
-        return judge(site, failed_at=None, passed=passed)
+        return judge(site, failed_at=None)
 
-    return [with_probes(site) for site in sites]
+    return list(map(with_failures, sites))
+
+
+def with_search(site: Site, searched: Site | None) -> Site:
+    """A search remembers what its probes showed of a site, also where those are not at hand."""
+    if not searched or site.passed or site.failed_at or site.moved_by != 1:
+        return site
+    guard = searched.guard if searched.guard and searched.guard.held else site.guard
+    return judge(
+        site,
+        guard=guard,
+        passed=searched.passed,
+        moved_by=searched.moved_by,
+        failed_at=searched.failed_at,
+        failed_with=searched.failed_with,
+    )
 
 
 def failures_before(size: int, probes: Iterable[Probe]) -> list[Probe]:
@@ -179,7 +201,7 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
 
     Workloads may share a helper and use its result differently, so its own rehearsal must fail too.
     """
-    confirmed = [each for each in confirmed if each.failed_at]
+    confirmed = [other for other in confirmed if other.failed_at]
     if site.failed_at and site in confirmed:  # under another budget
         return site.failed_at, site
     if not site.exact or site.verdict is not Verdict.REHEARSED:
@@ -187,9 +209,9 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
     for other in confirmed:
         # Where several functions overflow at one size, it is not known which of them did the harm.
         alone = all(
-            each.function == other.function
-            for each in confirmed
-            if each.failed_at == other.failed_at
+            rival.function == other.function
+            for rival in confirmed
+            if rival.failed_at == other.failed_at
         )
         if other.exact and alone and _same_code(site, other):
             size = {other.size: site.size, other.other_size: site.other_size}.get(other.failed_at)
@@ -203,7 +225,7 @@ def lingering_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) 
     wrapped = [
         site
         for site in sites
-        if site.size < size < 2 * site.size and any(_same_code(site, each) for each in confirmed)
+        if site.size < size < 2 * site.size and any(_same_code(site, other) for other in confirmed)
     ]
     return wrapped[0] if len(wrapped) == 1 else None
 

@@ -16,16 +16,16 @@ from typing import Callable, Hashable, Iterable, Iterator, Sequence
 from k2scale.findings.answer import Answer
 from k2scale.findings.coverage import gaps
 from k2scale.findings.failure import Failure, allowance
-from k2scale.findings.margins import surely_past
+from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import (
     best_trace,
     blame,
     derived_size,
     failures_before,
-    judge,
     judge_sites,
     limiting,
     lingering_site,
+    with_search,
 )
 from k2scale.findings.wording import describe_failure
 from k2scale.probe.catalog import find_workload, is_shipped
@@ -117,7 +117,7 @@ class Standing:
             return Answer.FAIL
         has_no_check = fitted and not any(probe.unchecked for probe in passed)
         is_suspect = any(failure.size <= size for failure in self.overflows) or any(
-            (site.fails_from or 0) <= surely_past(size, site.exact) for site in self.limiting
+            interval(site.fails_from or 0, error_of(site)).low <= size for site in self.limiting
         )
         return Answer.of(False, is_flaky or is_suspect or self.trace_doubts or not has_no_check)
 
@@ -129,7 +129,11 @@ class Standing:
         is_shown = site and site.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
         if not (is_shown or failure.basis is Basis.DERIVED):
             return False
-        start = failure.size if failure.exact else surely_past(failure.size, False)
+        start = (
+            interval(failure.size, error_of(site)).high
+            if site and not failure.exact
+            else failure.size
+        )
         is_over = size > (failure.until or size) or any(
             probe.checked and probe.outcome is Outcome.OK and failure.size < probe.size <= size
             for probe in self.witnesses
@@ -196,21 +200,10 @@ class Standing:
             if search.time >= since
             for site in (*search.predicted, *search.sites)
         }
-
-        def with_search(site: Site) -> Site:
-            """A search remembers what its probes showed, also where those are not at hand."""
-            other = searched.get((site.function, site.size))
-            if not other or site.passed or site.failed_at:
-                return site
-            held = other.guard and other.guard.held
-            guard = other.guard if held else site.guard
-            failure = {"failed_at": other.failed_at, "failed_with": other.failed_with}
-            return judge(site, passed=other.passed, guard=guard, **failure)
-
         witnesses = [probe for probe in self.witnesses if probe.time >= since]
-        return list(
-            map(with_search, judge_sites(self.trace.sites if self.trace else [], witnesses))
-        )
+        trace = self.trace
+        judged = judge_sites(trace.sites, witnesses, trace.traced_sizes) if trace else []
+        return [with_search(site, searched.get((site.function, site.size))) for site in judged]
 
     def _rebuilt_at(self) -> str:
         """When a trace first saw the libraries as they are, if an earlier one saw others."""

@@ -6,14 +6,14 @@ import bisect
 import functools
 import math
 from collections import defaultdict
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
 
-from k2scale.findings.margins import LAG_ELEMENTS, surely_past
+from k2scale.findings.margins import LAG_ELEMENTS, interval
 from k2scale.growth import first_reaching
 from k2scale.predict.exchange import Point, Use
 from k2scale.predict.ladder import WANTED_SIZES
-from k2scale.predict.laws import Law, estimated_law, exact_laws
+from k2scale.predict.laws import Law, Variables, estimated_law, exact_laws
 from k2scale.records import Counts
 
 Values = Tuple[Optional[int], ...]
@@ -33,6 +33,7 @@ class TracedRun:
     blocks: int
     ranges: Mapping[int, Sequence[int]]
     """As in a `Report`."""
+    observed: Counts = field(default_factory=dict)
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +50,12 @@ class Growth:
     """Its value at each traced size at which the law describes it."""
     own: bool
     """The law fits it exactly, with no help from other instructions."""
+    observed: Law | None = None
+    """For an estimate, an exact line in a count that is read from the result."""
+
+    @property
+    def error(self) -> float:
+        return self.law.error_at(2 ** (self.point.bits - 1))
 
 
 @dataclass(frozen=True)
@@ -57,13 +64,17 @@ class Turn:
 
     point: Point
     size: int
-    exact: bool
+    error: float
     limit: int
     peaks: Mapping[int, int]
 
     @property
+    def exact(self) -> bool:
+        return not self.error
+
+    @property
     def surely_past(self) -> int:
-        return surely_past(self.size, self.exact)
+        return interval(self.size, self.error).high
 
 
 class Fitter:
@@ -80,6 +91,9 @@ class Fitter:
         self._variables: dict[str | None, list[int]] = {None: [run.size for run in runs]}
         for name in runs[-1].counts:
             self._variables[name] = [run.counts.get(name, 0) for run in runs]
+        self._observed: dict[str | None, list[int]] = {
+            name: [run.observed.get(name, 0) for run in runs] for name in runs[-1].observed
+        }
         # Most points pass on a value that another has too.
         self._exact = functools.lru_cache(maxsize=None)(self._find_exact)
         self._estimate = functools.lru_cache(maxsize=None)(self._find_estimate)
@@ -117,7 +131,7 @@ class Fitter:
             size = law and self._reaching(law, limit + 1)
             # Such a turn only chooses between a loop's unrolled body and its tail.
             if law and size and size > since and max(size, limit) > LAG_ELEMENTS:
-                found.append(Turn(point, size, law.exact, limit, self._peaks(values)))
+                found.append(Turn(point, size, law.error_at(limit), limit, self._peaks(values)))
         return sorted(found, key=lambda each: each.size)
 
     def _values(self, point: Point, column: int) -> Values:
@@ -187,12 +201,12 @@ class Fitter:
         }
         unsigned_size = None if falls else self._reaching(law, 2 * half)
         sizes = max(signed_size, first), unsigned_size and max(unsigned_size, first)
-        return Growth(point, law, falls, *sizes, peaks, own)
+        observed = None if law.exact else _exact_law(self._observed, values, half, 1)
+        return Growth(point, law, falls, *sizes, peaks, own, observed)
 
     def _find_exact(self, values: Values, wrap: int) -> Law | None:
-        own = [() if value is None else (value,) for value in values]
-        laws = exact_laws(self._variables, own, wrap, 1)
-        return next(iter(laws or exact_laws(self._variables, own, wrap, 2)), None)
+        line = _exact_law(self._variables, values, wrap, 1)
+        return line or _exact_law(self._variables, values, wrap, 2)
 
     def _find_estimate(self, values: Values, wrap: int) -> Law | None:
         return estimated_law(self._variables, values, wrap)
@@ -209,6 +223,11 @@ class Fitter:
         sizes = self._variables[None]
         start = next((size for size, due in zip(sizes, self._due(law)) if due < bound), sizes[0])
         return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
+
+
+def _exact_law(variables: Variables, values: Values, wrap: int, degree: int) -> Law | None:
+    choices = [() if value is None else (value,) for value in values]
+    return next(iter(exact_laws(variables, choices, wrap, degree)), None)
 
 
 def _keeps_running(key: int, runs: Sequence[TracedRun]) -> bool:

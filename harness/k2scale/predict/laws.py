@@ -6,10 +6,12 @@ import functools
 import itertools
 import math
 import operator
-from dataclasses import dataclass
+import statistics
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Collection, Iterator, Mapping, Optional, Sequence
 
+from k2scale.findings.margins import extrapolation_error
 from k2scale.growth import fit_power_law
 
 Variables = Mapping[Optional[str], Sequence[int]]
@@ -41,6 +43,15 @@ class Law:
     exponent: float = 1
     logarithmic: bool = False
     """The value is x (c0 + c1 log2 x) instead."""
+    miss: float = 0
+    fitted: tuple[int, int] = (1, 1)
+    """An estimate lay within the share `miss` of the values from the one to the other."""
+
+    def error_at(self, value: int) -> float:
+        """By what share the size at which it reaches `value` may be off."""
+        if self.exact:
+            return 0
+        return extrapolation_error(self.miss / self.exponent, *self.fitted, value)
 
     def at(self, amount: int) -> Fraction:
         if self.logarithmic:
@@ -193,7 +204,9 @@ def _doubling(values: Mapping[int, int]) -> Law | None:
     # Few sizes fill a capacity to the brim, so the plainest factor that fits is the likeliest.
     plain = (Fraction(math.floor(held * below), below) for below in (1, 2, 3, 4))
     factor = next((each for each in plain if 2 * each > max(ratios)), held)
-    return Law(None, (Fraction(), 2 * factor), exact=False)
+    # Its steps are no misses. Only the factor is in doubt, and no more so at a larger size.
+    doubt = float(max(held / factor, 2 * factor / max(ratios)) - 1)
+    return Law(None, (Fraction(), 2 * factor), exact=False, miss=doubt, fitted=(1, 2**64))
 
 
 def _with_logarithm(values: Mapping[int, int]) -> Law | None:
@@ -209,7 +222,8 @@ def _with_logarithm(values: Mapping[int, int]) -> Law | None:
     on_course = all(abs(base + step * x - y) <= 0.6 * step for x, y in zip(levels, shares))
     if not (on_course and shares[-1] >= 2 * shares[0] and shares[-1] > shares[-3]):
         return None
-    return Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
+    law = Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
+    return _with_miss(law, list(values), list(values.values()))
 
 
 def _last_stretch(
@@ -228,7 +242,7 @@ def _last_stretch(
     lines = [_interpolate(sizes[i : i + 2], ys[i : i + 2]) for i in range(len(sizes) - 1)]
     slopes = [slope for _, slope in lines]
     steady = min(slopes) * _STEADY_SLOPES >= max(slopes) and ys[-1] >= 2 * ys[0] > 0
-    return Law(None, lines[-1], exact=False) if law or steady else None
+    return _with_miss(Law(None, lines[-1], exact=False), sizes, ys) if law or steady else None
 
 
 def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | None:
@@ -244,7 +258,14 @@ def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | 
             close = all(error <= _POWER_TOLERANCE * y for error, y in zip(errors, ys))
         if close and max(errors) * _CLEARLY_BETTER < least:
             best, least = law, max(errors)
-    return best
+    return best and _with_miss(best, [variables[best.count][i] for i in values], ys)
+
+
+def _with_miss(law: Law, xs: Sequence[int], ys: Sequence[int]) -> Law:
+    """Small values are coarse, so a miss counts as a share of the median at least."""
+    median = statistics.median(ys)
+    miss = max(float(abs(law.at(x) - y)) / max(y, median) for x, y in zip(xs, ys))
+    return replace(law, miss=miss, fitted=(min(ys), max(ys)))
 
 
 def _estimates(variables: Variables, ys: Sequence[int]) -> Iterator[Law]:

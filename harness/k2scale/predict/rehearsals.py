@@ -8,7 +8,7 @@ import math
 from dataclasses import dataclass, replace
 from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
-from k2scale.findings.margins import surely_past
+from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Effect, Injection, Log, Script, Use
 from k2scale.predict.fits import Growth, Turn
@@ -199,7 +199,7 @@ class Rehearser:
 
     def _unstaged(self, site: Site) -> Site:
         """No run has its value unwrapped and its result right, so only its real size can tell."""
-        size = surely_past(max(site.open_bounds), site.exact)
+        size = interval(max(site.open_bounds), error_of(site)).high
         take = self._at_real_size(size) if is_cheap(size, self._costs) else None
         if take is None or take.probe.outcome.is_wall:
             return site
@@ -305,7 +305,7 @@ class Rehearser:
 
     def _behind_guards(self, test: _WrapTest, take: _TestRun, culprit: Growth, site: Site) -> Site:
         """Rehearse it again, with the branches turned that will have turned by its real size."""
-        reach = surely_past(test.bound(culprit), culprit.law.exact)
+        reach = interval(test.bound(culprit), culprit.error).high
         turns = [each for each in self._turns if each.size <= reach and test.size in each.peaks]
 
         def attempt(turned: Sequence[Turn]) -> _TestRun:
@@ -370,7 +370,7 @@ class Rehearser:
     def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
         """Where that size is cheap, it has the last word."""
         bound, take = test.bound(culprit), None
-        for size in [bound] * culprit.law.exact + [surely_past(bound, culprit.law.exact)]:
+        for size in [bound] * culprit.law.exact + [interval(bound, culprit.error).high]:
             take = self._at_real_size(size) if is_cheap(size, self._costs) else None
             if not take or take.failed or not take.probe.checked:
                 return None

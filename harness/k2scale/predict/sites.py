@@ -8,7 +8,7 @@ from fractions import Fraction
 from pathlib import Path
 from typing import Hashable, Iterable, Mapping, Sequence
 
-from k2scale.findings.margins import LAG_ELEMENTS
+from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Use
 from k2scale.predict.fits import Growth
@@ -18,8 +18,8 @@ from k2scale.records import Site
 ValueGroup = Sequence[Growth]
 """Points of any function that follow one law, give or take a constant. The first to wrap leads."""
 
-# How far an estimate may lie from an exact law, and from another estimate, and be the same value.
-_NEAR_EXACT, _NEAR_ESTIMATE = 0.02, 0.1
+_ROUNDING = 0.02
+"""An estimate this near an exact law is the same value, rounded or lagging."""
 
 
 def find_value_groups(growths: Iterable[Growth]) -> list[ValueGroup]:
@@ -59,7 +59,8 @@ def _each_point_once(value_group: ValueGroup) -> ValueGroup:
 
 
 def _is_near(lead: Growth, estimate: Growth) -> bool:
-    reach = (_NEAR_EXACT if lead.law.exact else _NEAR_ESTIMATE) * lead.signed_size
+    # A wide interval says little of where a value wraps, and nothing of which value it is.
+    reach = (_ROUNDING if lead.law.exact else LEAST_ERROR) * lead.signed_size
     alike = (lead.point.bits, lead.falls) == (estimate.point.bits, estimate.falls)
     return alike and abs(estimate.signed_size - lead.signed_size) <= reach
 
@@ -105,6 +106,9 @@ def make_site(lead: Growth, members: ValueGroup, signed: bool | None) -> Site:
         count=law.count,
         coefficients=[float(each) for each in coefficients],
         exponent=law.exponent,
+        error=lead.error or None,
+        observed_count=lead.observed.count if lead.observed else None,
+        per_observed=float(lead.observed.coefficients[1]) if lead.observed else 0.0,
         bound=None if signed is None else sizes[not signed],
     )
     return judge(site)
@@ -112,7 +116,7 @@ def make_site(lead: Growth, members: ValueGroup, signed: bool | None) -> Site:
 
 def share_of_range(site: Site, size: int, counts: Mapping[str, int]) -> float:
     """The site's value at `size` over its limit, so 1 where it fails. `counts` are that size's."""
-    x = math.pow(counts[site.count] if site.count else size, site.exponent)
+    x = math.pow((counts[site.count] if site.count else size) / site.moved_by, site.exponent)
     return sum(c * x**power for power, c in enumerate(site.coefficients)) / site.limit
 
 

@@ -63,6 +63,7 @@ class Survey:
         if not report or probe.outcome is not Outcome.OK:
             self.failure = probe
             return False
-        self.runs.append(TracedRun(size, self._prober.counts(size), report.blocks, report.ranges))
+        counts = self._prober.counts(size)
+        self.runs.append(TracedRun(size, counts, report.blocks, report.ranges, probe.counts))
         self.runs.sort(key=lambda run: run.size)
         return True

@@ -84,6 +84,13 @@ class Site:
     coefficients: List[float] = field(default_factory=list)
     exponent: float = 1.0
     """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
+    error: Optional[float] = None
+    """For an estimate: it fails between `size / (1 + error)` and `size * (1 + error)`."""
+    observed_count: Optional[str] = None
+    per_observed: float = 0.0
+    """For an estimate: its value is this multiple of a count that probes read from the result."""
+    moved_by: float = 1.0
+    """For an estimate: passing probes put its bounds at this multiple of the traced ones."""
     library_digest: Optional[str] = None
     """It tells a library from a rebuilt one, in which the same place holds other code."""
     failed_at: Optional[int] = None
@@ -119,7 +126,8 @@ class Site:
     @property
     def limit(self) -> int:
         """The value at which it fails: a power of two, with the sign that its failure implies."""
-        nearest = min(self.bounds, key=lambda bound: abs(bound - (self.fails_from or self.size)))
+        failing = self.fails_from / self.moved_by if self.fails_from else self.size
+        nearest = min(self.bounds, key=lambda bound: abs(bound - failing))
         is_signed = nearest == self.bounds[0]
         return 1 << (self.bits - is_signed)
 

@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from k2scale.findings.margins import error_of
 from k2scale.findings.standing import Standing
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
@@ -14,8 +15,6 @@ from k2scale.report.failures import obstacle_headline
 from k2scale.report.survey import Column, Row, Setting
 
 _MOST_COLUMNS = 80
-# Estimates of one limit differ by this factor between builds.
-_ESTIMATE_NOISE = 1.1
 
 
 @dataclass(frozen=True)
@@ -118,7 +117,8 @@ def make_line(
 
 def _stop(column: Column, cell: Standing, anchors: Mapping[int, str]) -> Stop:
     if first := cell.first_overflow:
-        noise, anchor = 1 if first.exact else _ESTIMATE_NOISE, anchors.get(id(first), "")
+        noise = 1 + error_of(first.site) if first.site and not first.exact else 1
+        anchor = anchors.get(id(first), "")
         return Stop(
             column,
             first.outcome,

@@ -3,63 +3,94 @@
 from __future__ import annotations
 
 import math
-from typing import Iterator
+from collections import Counter
+from typing import Callable, Iterator, Optional
 
 from k2scale.findings.sites import testing_sizes
 from k2scale.findings.standing import Standing
 from k2scale.probe.prober import Prober
 from k2scale.records import Outcome, Probe, Site
+from k2scale.search.climb import climb
 from k2scale.search.search import BRIEF_SECONDS
-from k2scale.units import MIB
+from k2scale.units import MAX_SIZE, MIB
 
 # A probe with this much memory or time is enough to extrapolate from.
-_TELLING_BYTES = 64 * MIB
-_TELLING_SECONDS = 3
-_GROWTH = 8
+_AMPLE_BYTES = 64 * MIB
+_AMPLE_SECONDS = 3
+_STEP = 8
+_MOST_TESTS = 3
+"""Of one site. An estimate whose count levels off would move with every pass."""
+
+_Attempt = Callable[[Site, int], Optional[Probe]]
+"""Probes a size for a site, unless that costs too much."""
 
 
 def probe_sites(
     prober: Prober, standing: Standing, below: float = math.inf, at_any_size: bool = False
 ) -> Standing:
-    """Probe the first site and, while they prove harmless, the next.
+    """Probe the first site and, while they prove harmless or move, the next.
 
     A size that will not fit is left out, unless `at_any_size`: it may fail before memory fills.
     """
-    while site := next(iter(standing.limiting), None):
-        if site.failed_at or (site.fails_from or 0) >= below:
+
+    def attempt(site: Site, size: int) -> Probe | None:
+        if at_any_size or probe_fits(prober, size):
+            return prober.probe(size)
+        # A guard that refuses an input does so at once, however large it is.
+        may_refuse = site.guard and site.guard.refusal
+        return prober.probe_within(size, BRIEF_SECONDS) if may_refuse else None
+
+    return _probe_in_turn(standing, attempt, prober.smallest, below)
+
+
+def _probe_in_turn(standing: Standing, attempt: _Attempt, smallest: int, below: float) -> Standing:
+    tests: Counter[tuple[str, int]] = Counter()
+    while site := _next_site(standing):
+        tests[site.function, site.size] += 1
+        if (site.fails_from or 0) >= below or tests[site.function, site.size] > _MOST_TESTS:
             break
-        standing = standing.with_probes(_test(prober, site, at_any_size))
+        standing = standing.with_probes(_test(site, attempt, smallest))
         if site in standing.limiting:
             break
     return standing
 
 
-def _test(prober: Prober, site: Site, at_any_size: bool) -> Iterator[Probe]:
+def _next_site(standing: Standing) -> Site | None:
+    """None behind a confirmed failure."""
+    for site in standing.limiting:
+        if site.failed_at:
+            return None
+        # No pass can clear an estimate whose value is unknown, so once it has moved it is left.
+        if site.moved_by == 1 or site.observed_count:
+            return site
+    return None
+
+
+def _test(site: Site, attempt: _Attempt, smallest: int) -> Iterator[Probe]:
     for size in testing_sizes(site):
-        probe = prober.probe(size) if at_any_size or probe_fits(prober, size) else None
-        # A guard that refuses an input does so at once, however large it is.
-        if probe is None and site.guard and site.guard.refusal:
-            probe = prober.probe_within(size, BRIEF_SECONDS)
+        probe = attempt(site, size) if size <= MAX_SIZE else None
         if probe is None:
             return
         yield probe
         if probe.outcome is not Outcome.OK:
-            if size == site.fails_from and size > prober.smallest and not probe.outcome.is_wall:
-                yield prober.probe(size - 1)
+            if size == site.fails_from and size > smallest and not probe.outcome.is_wall:
+                yield from filter(None, [attempt(site, size - 1)])
             return
 
 
 def probe_fits(prober: Prober, size: int) -> bool:
     """Whether `size` should stay within the budget, going by smaller probes."""
-    first = last = prober.probe(prober.smallest)
-    idle, grown = first.device_held_bytes or 0, 0
-    while last.size * _GROWTH < size and grown < _TELLING_BYTES:
-        if (last.seconds or 0) >= _TELLING_SECONDS:
-            break
-        last = prober.probe(last.size * _GROWTH)
-        if last.outcome.is_wall:
-            return False
-        grown = (last.device_held_bytes or idle) - idle
+
+    def grown(first: Probe, last: Probe) -> int:
+        return max(0, (last.device_held_bytes or 0) - (first.device_held_bytes or 0))
+
+    def is_last(first: Probe, last: Probe) -> bool:
+        is_ample = grown(first, last) >= _AMPLE_BYTES or (last.seconds or 0) >= _AMPLE_SECONDS
+        return is_ample or last.outcome.is_wall or last.size * _STEP >= size
+
+    probes = list(climb(prober.probe, prober.smallest, is_last, _STEP).values())
+    first, last = probes[0], probes[-1]
     factor = size / last.size
     in_time = (last.seconds or 0) * factor <= prober.conditions.limits.timeout_seconds
-    return in_time and idle + grown * factor <= (last.device_budget_bytes or math.inf)
+    needed = (first.device_held_bytes or 0) + grown(first, last) * factor
+    return not last.outcome.is_wall and in_time and needed <= (last.device_budget_bytes or math.inf)

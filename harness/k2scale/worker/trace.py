@@ -80,6 +80,8 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
     _order(_REPORT)
     if processes.activity_of_others() != activity:
         channel.send("subprocess")
+    if not command["count"]:
+        channel.send("observed", counts=workload.observed(result))
     del result  # Only now, as freeing it is no part of the operation.
     reads.note_shared_libraries()
     channel.send("phase", name="done")

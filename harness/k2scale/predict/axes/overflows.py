@@ -370,7 +370,7 @@ class _Study:
         if not step or np.nanmax(value.column) > limit:
             return None
         peaks = {n: int(v) for n, place in self._stages.items() if (v := value.column[place]) > 0}
-        return Turn(value.point, step, True, int(limit), peaks)
+        return Turn(value.point, step, 0, int(limit), peaks)
 
 
 def _looseness(value: _Value) -> int:
