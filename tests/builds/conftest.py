@@ -1,13 +1,16 @@
 import hashlib
 import json
 import os
+import re
 import subprocess
 import threading
+import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 from toy_repo import make_wheel
 
+from k2scale.builds.index import flavours
 from k2scale.builds.select import select_builds
 from k2scale.builds.sources import Sources
 from k2scale.progress import Progress
@@ -28,6 +31,8 @@ class MockIndex(ThreadingHTTPServer):
         self.listing_faults = []
         self.requests = []
         self.authorization = None
+        self.serves = {"metadata", "ranges"}
+        """The ways to read a wheel's requirements without downloading it."""
         self.stalled = threading.Event()
         self.resume = threading.Event()
 
@@ -55,6 +60,8 @@ class _Handler(BaseHTTPRequestHandler):
             fault = 401
         if isinstance(fault, int):
             return self._send(b"", status=fault)
+        if name.endswith(".metadata"):
+            return self._send_metadata(index.folder / name.removesuffix(".metadata"))
         if kind == "files":
             return self._send_wheel((index.folder / name).read_bytes(), fault)
         wheels = [
@@ -80,12 +87,24 @@ class _Handler(BaseHTTPRequestHandler):
     def do_HEAD(self):
         self._send(b"", status=405)
 
+    def _send_metadata(self, wheel):
+        if "metadata" not in self.server.serves:
+            return self._send(b"", status=404)
+        with zipfile.ZipFile(wheel) as archive:
+            (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+            return self._send(archive.read(name), "text/plain")
+
     def _send_wheel(self, data, fault):
+        wanted = re.fullmatch(r"bytes=(\d+)-(\d+)", self.headers.get("Range", ""))
+        if wanted and "ranges" in self.server.serves:
+            first, last = map(int, wanted.groups())
+            headers = {"Content-Range": f"bytes {first}-{last}/{len(data)}"}
+            return self._send(data[first : last + 1], status=206, headers=headers)
         if fault == "stall":
             self.server.stalled.set()
             self.server.resume.wait()
         body = {"cut": data[:100], "corrupt": data[::-1]}.get(fault, data)
-        self._send(body, length=len(data))
+        return self._send(body, length=len(data))
 
     def _send(self, body, kind="application/zip", status=200, length=None, headers=None):
         self.send_response(status)
@@ -124,6 +143,8 @@ def index(tmp_path, monkeypatch, cache):
     monkeypatch.setenv("K2SCALE_WHEEL_PAGES", f"{server.url}/k2")
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr("k2scale.builds.index.download._WHILE_BUSY.backoff_factor", 0)
+    flavours.cuda_of_torch.cache_clear()  # An earlier index may have had the same port.
+    flavours._torch_files.cache_clear()
     yield server
     server.resume.set()
     server.shutdown()

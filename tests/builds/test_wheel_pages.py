@@ -5,7 +5,7 @@ from packaging.version import Version
 from toy_repo import make_wheel
 
 from k2scale.builds.env.installed import Origin
-from k2scale.builds.index.flavours import Card, Flavour
+from k2scale.builds.index.flavours import Card
 from k2scale.builds.index.releases import Catalog
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
@@ -40,7 +40,11 @@ def indexed(index, monkeypatch):
 
 
 @pytest.fixture
-def card(monkeypatch):
+def card(index, monkeypatch):
+    """It comes with the torch that PyPI has for each of `CUDA`."""
+    for torch, cuda in {"2.0.1": "11.7.99", "2.6.0": "12.4.127", "2.7.1": "12.6.77"}.items():
+        index.publish("torch", torch, requires=[f"nvidia-cuda-runtime-cu{cuda[:2]} (=={cuda})"])
+
     def insert(capability, driver):
         found = Card("card", Version(capability), Version(driver))
         monkeypatch.setattr(Card, "of", lambda device: found)
@@ -193,26 +197,45 @@ def test_a_build_that_the_card_cannot_run_is_refused_before_any_download(
 
 
 @pytest.mark.parametrize(
-    ("torch", "runs"),
+    ("torch", "cuda", "runs"),
     [
-        ("2.7.1+cu126", True),
-        ("2.7.1+cu128", False),
-        ("2.8.0", True),
-        ("2.10.0+cu128", True),
-        ("2.11.0+cu128", False),
-        ("2.11.0+cu126", True),
-        ("2.11.0", False),
+        ("2.7.1+cu126", "12.6", True),
+        ("2.7.1+cu128", "12.8", False),
+        ("2.8.0", "12.8", True),
+        ("2.10.0+cu128", "12.8", True),
+        ("2.11.0+cu128", "12.8", False),
+        ("2.11.0+cu126", "12.6", True),
+        ("2.11.0", "13.0", False),
     ],
 )
-def test_the_kernels_for_a_v100_depend_on_torch_as_well_as_cuda(index, page, card, torch, runs):
-    flavour = Flavour.of_torch(Version(torch))
-    page([NEW], [f"cuda{flavour.cuda}.torch{flavour.torch}"])
-    index.publish("torch", torch)
+def test_the_kernels_for_a_v100_depend_on_torch_as_well_as_cuda(
+    index, page, card, torch, cuda, runs
+):
+    page([NEW], [f"cuda{cuda}.torch{Version(torch).public}"])
+    index.publish("torch", torch, requires=[f"nvidia-cuda-runtime=={cuda}.1"])
     card("7.0", "13.0")
     pin = (f"torch=={torch}",)
     for flags in ({"needs": pin}, {"requirements": pin, "nightly": False}):
         problem = chosen(device="cuda:0", **flags).problem
         assert problem is None if runs else "no kernels" in problem
+
+
+@pytest.mark.parametrize("serves", [{"metadata"}, {"ranges"}, set()], ids=str)
+def test_the_cuda_of_a_torch_is_read_from_its_wheel(index, page, card, serves):
+    page([NEW], ["cuda13.0.torch2.14.0", *(f"cuda13.{minor}.torch2.15.0" for minor in (0, 2, 4))])
+    for torch, cuda in {"2.14.0": "13.0.2", "2.15.0": "13.2.1"}.items():
+        toolkit = f'cuda-toolkit[cublas,cudart]=={cuda}; platform_system == "Linux"'
+        index.publish("torch", torch, requires=["cuda-bindings>=12.9", toolkit])
+    index.serves = serves
+    card("9.0", "13.4")
+    assert versions([chosen(device="cuda:0")]) == [f"{NEW}+cuda13.2.torch2.15.0"]
+    assert bool(index.downloads) == ("metadata" not in serves)
+
+
+def test_a_build_for_the_cpu_asks_nothing_about_torch(index, page):
+    page([NEW], ["cpu.torch2.6.0", "cpu.torch2.7.1"])
+    assert versions([chosen()]) == [f"{NEW}+cpu.torch2.7.1"]
+    assert not [path for path in index.requests if "torch" in path]
 
 
 @pytest.mark.parametrize("device", ["cpu", "cuda:0"])

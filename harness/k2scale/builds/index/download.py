@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import io
 import ssl
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,7 @@ _WHILE_BUSY = urllib3.Retry(
     raise_on_status=False,
 )
 _TRANSFERS = 3
+_LARGEST_WHOLE_READ = 2**24
 
 
 class _WrongHashError(ValueError):
@@ -67,6 +69,41 @@ def fetch_file(url: str, sha256: str | None, target: Path, settings: IndexSettin
             raise _WrongHashError(f"its sha256 is {found.hexdigest()}, but the index says {sha256}")
 
     _get(url, settings, {"Accept-Encoding": "identity"}, save)
+
+
+class RemoteFile(io.RawIOBase):
+    """A file on a server that is read by range requests, as `zipfile` needs only parts of one."""
+
+    def __init__(self, url: str, settings: IndexSettings) -> None:
+        self._url, self._settings, self._position = url, settings, 0
+        self._size = self._fetch(0, 1)[1]
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        self._position = max(0, offset + (0, self._position, self._size)[whence])
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        start = self._position
+        self._position = self._size if size < 0 else min(start + size, self._size)
+        return self._fetch(start, self._position)[0] if start < self._position else b""
+
+    def _fetch(self, start: int, end: int) -> tuple[bytes, int]:
+        """Those bytes, and the size of the whole file."""
+
+        def read(response: requests.Response) -> tuple[bytes, int]:
+            response.raise_for_status()
+            if response.status_code == requests.codes.partial_content:
+                return response.content, int(response.headers["Content-Range"].rpartition("/")[2])
+            whole = response.raw.read(_LARGEST_WHOLE_READ)
+            if len(whole) == _LARGEST_WHOLE_READ:
+                raise ValueError("the server sends neither a wheel's metadata nor a part of it")
+            return whole[start:end], len(whole)
+
+        headers = {"Accept-Encoding": "identity", "Range": f"bytes={start}-{end - 1}"}
+        return _get(self._url, self._settings, headers, read)
 
 
 def _get(url: str, settings: IndexSettings, headers: dict[str, str], read: Callable[[Any], T]) -> T:

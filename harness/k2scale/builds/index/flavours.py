@@ -2,28 +2,29 @@
 
 from __future__ import annotations
 
+import functools
+import logging
 import re
 from dataclasses import dataclass
 
 from packaging.version import InvalidVersion, Version
 
+from k2scale.builds.cache import recall, remember
+from k2scale.builds.index.files import File, list_files
+from k2scale.builds.index.settings import IndexSettings
+from k2scale.builds.index.wheels import choose_wheel
 from k2scale.errors import UnavailableError
 from k2scale.probe.machine import find_gpu
 from k2scale.worker.nvidia import DriverError, newest_cuda
 
 _LOCAL_VERSION = re.compile(r"([a-z]+)(\d+(?:\.\d+)*)?\.torch(\d.*)")
 
-# Both tables follow torch's build scripts and release notes, newest first.
-_CUDA_OF_TORCH = {
-    "2.11": "13.0",
-    "2.8": "12.8",
-    "2.7": "12.6",
-    "2.5": "12.4",
-    "2.1": "12.1",
-    "1.13": "11.7",
-    "0": "10.2",
-}
-"""From each torch on, the CUDA of its wheel on PyPI."""
+_CUDA_REQUIREMENT = re.compile(r"(?:nvidia.cuda.runtime|cuda.toolkit)[^;]*?[=>~]= *(\d+\.\d+)")
+_FIRST_TO_REQUIRE_CUDA = (1, 13)
+"""Earlier wheels of torch hold CUDA's libraries themselves."""
+_BUNDLED_CUDA = Version("10.2")
+_LISTING_MAX_AGE = 600
+# From torch's build scripts and release notes, newest first.
 _KERNELS = {
     ("13.0", "0"): ("7.5", 12),
     ("12.8", "2.11"): ("7.5", 12),
@@ -37,6 +38,7 @@ _KERNELS = {
 """From each CUDA and torch on, the lowest compute capability and the highest major one served."""
 _FIRST_COMPATIBLE = Version("11")
 """From here on, a driver also runs the later minor versions of its CUDA."""
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -60,11 +62,10 @@ class Flavour:
 
     @classmethod
     def of_torch(cls, torch: Version) -> Flavour:
-        """That of a torch such as 2.0.1+cu118, or with no `+` that of its wheel on PyPI."""
+        """That of a torch such as 2.0.1+cu118. With no `+`, ask `cuda_of_torch`."""
         number = Version(torch.public)
         if torch.local is None:
-            cuda = next(v for k, v in _CUDA_OF_TORCH.items() if torch.release >= Version(k).release)
-            return cls("cuda", Version(cuda), number)
+            return cls("cuda", None, number)
         match = re.match(r"cu(\d+)(\d)", torch.local)
         toolkit = Version(f"{match[1]}.{match[2]}") if match else None
         return cls("cuda" if toolkit else torch.local, toolkit, number)
@@ -83,7 +84,35 @@ class Flavour:
         """The same in torch's spelling, such as `2.0.1+cu118`."""
         if self.cuda:
             return f"{self.torch}+cu{self.cuda.major}{self.cuda.minor}"
+        if self.platform == "cuda":
+            return str(self.torch)
         return f"{self.torch}+{self.platform}{self.toolkit or ''}"
+
+
+@functools.cache
+def cuda_of_torch(torch: Version, settings: IndexSettings) -> Version | None:
+    """The CUDA that the index's wheel of this torch requires, or None if that cannot be read."""
+    if torch.release < _FIRST_TO_REQUIRE_CUDA:
+        return _BUNDLED_CUDA
+    key = f"{torch} {settings.indexes} {settings.find_links}"
+    if known := recall("cuda", key):
+        return Version(known)
+    wheel = choose_wheel("torch", _torch_files(settings).get(str(torch), []), None)
+    try:
+        requirements = wheel.requirements(settings) if wheel else []
+    except UnavailableError as error:
+        _log.warning("%s The CUDA of torch %s is not known.", error, torch)
+        return None
+    found = next(filter(None, map(_CUDA_REQUIREMENT.match, requirements)), None)
+    if not found:
+        return None
+    remember("cuda", key, found[1])
+    return Version(found[1])
+
+
+@functools.cache
+def _torch_files(settings: IndexSettings) -> dict[str, list[File]]:
+    return list_files("torch", settings, _LISTING_MAX_AGE).files
 
 
 @dataclass(frozen=True)
@@ -107,7 +136,7 @@ class Card:
         """Why a build of that flavour cannot run here. Completes "This release ..."."""
         cuda, torch = flavour.cuda, flavour.torch
         if cuda is None:
-            return "was built without CUDA"
+            return None if flavour.platform == "cuda" else "was built without CUDA"
         lowest, highest = next(
             ends
             for (first_cuda, first_torch), ends in _KERNELS.items()
@@ -122,12 +151,3 @@ class Card:
         if cuda > self.driver_cuda and not compatible:
             return f"needs CUDA {cuda}, but the driver runs up to {self.driver_cuda}"
         return None
-
-    def newest_torch(self) -> tuple[str, str] | None:
-        """A torch on PyPI that runs here, with its CUDA. If one can, it is within the driver's."""
-        usable = [
-            (torch, cuda)
-            for torch, cuda in _CUDA_OF_TORCH.items()
-            if torch != "0" and not self.objection(Flavour.of_torch(Version(torch)))
-        ]
-        return max(usable, key=lambda each: Version(each[1]) <= self.driver_cuda, default=None)

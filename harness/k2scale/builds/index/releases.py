@@ -18,7 +18,7 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.env import installed
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
-from k2scale.builds.index.flavours import Card, Flavour
+from k2scale.builds.index.flavours import Card, Flavour, cuda_of_torch
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
 from k2scale.builds.requirements import is_pinned, needs_of, parse_requirement
@@ -104,10 +104,17 @@ class Release:
     def torch(self) -> Flavour | None:
         """The build of torch that it would be installed with."""
         if self.package == "torch":
-            return Flavour.of_torch(self.version)
-        if self.built_for is None:
+            version = self.version
+        elif self.built_for:
+            version = k2_quirks.torch_pin(needs_of(self.sources)) or self.built_for.torch
+        else:
             return None
-        return Flavour.of_torch(k2_quirks.torch_pin(needs_of(self.sources)) or self.built_for.torch)
+        torch = Flavour.of_torch(version)
+        # Asking the index takes a request for each torch, so a build for the CPU does without.
+        cuda_matters = self.sources.device != "cpu" or (self.flavour and self.flavour.cuda)
+        if cuda_matters and not version.local:
+            return replace(torch, toolkit=cuda_of_torch(version, self.settings))
+        return torch
 
     @cached_property
     def refuses_needs(self) -> bool:
@@ -150,13 +157,13 @@ class Release:
         built = self.built_for or torch
         difference = "C++ ABI" if built.has_cxx11_abi != torch.has_cxx11_abi else None
         if self.sources.device != "cpu":
-            if built.cuda is None or torch.cuda is None:
+            if built.platform != "cuda" or torch.platform != "cuda":
                 return "was built without CUDA"
             if self.card and (
                 objection := self.card.objection(built) or self.card.objection(torch)
             ):
                 return objection
-            if built.cuda.major != torch.cuda.major:
+            if built.cuda and torch.cuda and built.cuda.major != torch.cuda.major:
                 difference = "CUDA"
         return difference and (
             f"is built against torch {built.torch_build}, but would get {torch.torch_build}, of "
@@ -173,7 +180,7 @@ class Release:
             not self.problem,
             not flavour or flavour.platform == self.sources.device.partition(":")[0],
             not flavour or flavour.platform in ("cpu", "cuda"),
-            not cuda or not self.torch or cuda == self.torch.cuda,
+            not cuda or not self.torch or self.torch.cuda in (cuda, None),
             not cuda or not self.card or cuda <= self.card.driver_cuda,
         )
 
@@ -330,9 +337,8 @@ class Catalog:
                 )
         if self.sources.nightly or self.package != "k2":
             return None
-        stack = card.newest_torch() if card else None
-        example = ", where one for torch {} and CUDA {} would run".format(*stack) if stack else ""
-        return f"--nightly chooses a build from k2's own wheel page{example}."
+        suited = f", for this card and the driver's CUDA {card.driver_cuda}" if card else ""
+        return f"--nightly chooses a build from k2's own wheel page{suited}."
 
     def not_found(self, name: str) -> K2ScaleError:
         usable = [each for each in self.releases if not each.problem] or self.releases

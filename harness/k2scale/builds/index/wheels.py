@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import email
 import functools
 import hashlib
 import re
 import sys
+import zipfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +29,7 @@ _K2_PYTHON = "3.8"
 """The one Python that all of k2's indexed builds have, so they compare like with like."""
 _MINOR = re.compile(r"(?:py|cp)3(\d+)")
 _BUILD_TAG = re.compile(r"[^-]+-[^-]+-(\d+)([^-]*)(?:-[^-]+){3}")
+_METADATA = re.compile(r"[^/]+\.dist-info/METADATA")
 _K2_FALSE_TAG = re.compile(r"(?:py|cp)3\.?(\d+)-\w+-any")
 
 
@@ -57,6 +60,22 @@ class Wheel:
         elif self.file.sha256 not in (None, sha256_of(path)):
             raise UnavailableError(f"{path} does not have the sha256 hash that its index gives.")
         return path
+
+    def requirements(self, settings: IndexSettings) -> list[str]:
+        """Its Requires-Dist lines, read without downloading it: torch's wheel is near 1 GB."""
+        from k2scale.builds.index.download import RemoteFile, fetch_page  # Slow to import.
+
+        url, path = self.file.url, local_path(self.file.url)
+        if not path and (page := fetch_page(f"{url}.metadata", settings)):  # PEP 658
+            metadata = email.message_from_string(page[1])
+        else:
+            try:
+                with zipfile.ZipFile(path or RemoteFile(url, settings)) as archive:
+                    name = next(filter(_METADATA.fullmatch, archive.namelist()))
+                    metadata = email.message_from_bytes(archive.read(name))
+            except (OSError, zipfile.BadZipFile, StopIteration) as error:
+                raise UnavailableError(f"{self.file.name} is not a valid wheel.") from error
+        return metadata.get_all("Requires-Dist", [])
 
 
 def sha256_of(path: Path) -> str:

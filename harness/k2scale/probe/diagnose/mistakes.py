@@ -13,6 +13,7 @@ _SUBJECTS = {
         r"(?:FileNotFound|FileExists|Permission|IsADirectory|NotADirectory|Unicode\w+)Error",
         r"No such file|Permission denied|No space left|quota exceeded|Read-only file system",
         r"section missing|invalid load key|(?:bad|invalid) (?:FST |file )?(?:header|magic)",
+        r"error reading FST header",
     ),
     "the network": phrases(
         r"Address already in use|Connection refused|Name or service not known|HTTPError|URLError"
