@@ -272,6 +272,7 @@ def _explains(cause: Finding, effect: Finding) -> bool:
         return then is rules.EXCEPTION and "ERROR" in (effect.line or "")
     # Each layer of a C++ tool reports the error of the one below it, on the next line.
     passed_up = 0 < effect.first_line - cause.last_line <= 2 and "ERROR" in (effect.line or "")
-    if effect.reading == Diagnosis(rules.EXCEPTION) and passed_up:
+    adds_nothing = effect.reading in (Diagnosis(rules.EXCEPTION), cause.reading)
+    if then is rules.EXCEPTION and adds_nothing and passed_up:
         return first is not rules.BEAM_REDUCED
     return then is rules.EXCEPTION and first is rules.COMPILER
