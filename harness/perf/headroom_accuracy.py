@@ -10,7 +10,8 @@ import time
 from collections import Counter
 
 import k2scale
-from k2scale.headroom import Axis, Headroom
+from k2scale.findings.configuration import Axis
+from k2scale.headroom import Headroom
 from k2scale.records import Outcome, Probe
 from k2scale.units import parse_bytes
 

@@ -42,7 +42,13 @@ def test_text_is_counted_exactly_with_no_build(cli, dense_lg, tmp_path):
 
 @pytest.mark.parametrize(
     ("onset", "memory", "verdict"),
-    [(2_510_512, "4GiB", "fits"), (2_510_512, "2GiB", "oom"), (2_510_511, "2GiB", "overflow")],
+    [
+        (2_510_512, "4GiB", "fits"),
+        (2_510_512, "2500MiB", "unknown"),
+        (2_510_512, "2400MiB", "unknown"),
+        (2_510_512, "2GiB", "oom"),
+        (2_510_511, "2GiB", "overflow"),
+    ],
 )
 def test_the_users_own_records_decide(cli, dense_lg, recorder, onset, memory, verdict):
     recorder.limit("index-ragged", onset, {"indexes": onset})
@@ -60,7 +66,8 @@ def test_the_users_own_records_decide(cli, dense_lg, recorder, onset, memory, ve
     )
     done = cli("check", "--lg", dense_lg, *flags)
     [answer] = done.json
-    assert (answer["verdict"], done.status) == (verdict, int(verdict != "fits"))
+    assert (answer["verdict"], done.status) == (verdict, {"fits": 0, "unknown": 3}.get(verdict, 1))
+    assert ("probe compose-hlg" in (answer["next_command"] or "")) == (verdict == "unknown")
     assert stage(answer)["peak_bytes"] == pytest.approx(2_510_511_000 + 100 * 2**20, rel=0.01)
 
 
@@ -69,7 +76,7 @@ def test_the_headroom_is_what_still_fits_to_two_digits(dense_lg, memory, stopped
     lg, summary, budget = count_lg(dense_lg, 500, "standard"), load_summary(), parse_bytes(memory)
     room = check_lg(lg, budget, summary, None).headroom
     within, beyond = (
-        check_lg(lg.grown(int(room.count * factor)), budget, summary, None) for factor in (1, 1.4)
+        check_lg(lg.grown(int(room.count * factor)), budget, summary, None) for factor in (1, 2)
     )
     assert (within.verdict, beyond.verdict, room.stopped_by) == ("fits", stopped_by, stopped_by)
     assert beyond.headroom is None

@@ -6,9 +6,9 @@ import pytest
 from k2scale.atlas.summary import load_summary
 from k2scale.check.calibration import Prunings, run_trials
 from k2scale.check.forecast import check_recipe
-from k2scale.check.result import Verdict
 from k2scale.check.structure import count_stages
 from k2scale.errors import BadInputError
+from k2scale.findings.answer import Fit
 from k2scale.graphs.files.lang import read_lang
 from k2scale.graphs.recipe import read_recipe
 from k2scale.graphs.recipe.grammar import Pruner
@@ -75,7 +75,7 @@ def test_a_forecast_brackets_the_true_build_and_its_pruning_fits(
         assert stage.basis is Basis.PREDICTED
         assert stage.arcs_interval[0] <= step.counts["arcs"] <= stage.arcs_interval[1]
         assert stage.peak_bytes == pytest.approx(step.resident_bytes, rel=0.25)
-    assert (check.verdict, check.first_failure.name) == (Verdict.OVERFLOW, "compose-hlg")
+    assert (check.verdict, check.first_failure.name) == (Fit.OVERFLOW, "compose-hlg")
     assert 0.85 * onset < curve.at(check.ngrams_that_fit).stages["compose-hlg"].arcs < onset
 
 
@@ -87,7 +87,7 @@ def test_the_headroom_of_a_pruning_stops_short_of_the_grammar_that_overflows(
     ngrams = recipe.grammar.ngrams
     curve = Prunings(replace(recipe, grammar=Pruner(recipe.grammar).keep(ngrams // 2)), "standard")
     check = check_recipe(curve, 2**40, load_summary(recorder.store), newest_k2, Progress())
-    assert (check.headroom.unit, check.headroom.stopped_by) == ("n-grams", Verdict.OVERFLOW)
+    assert (check.headroom.unit, check.headroom.stopped_by) == ("n-grams", Fit.OVERFLOW)
     assert 0.65 * ngrams < check.ngrams + check.headroom.count < ngrams
 
 

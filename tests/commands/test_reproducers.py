@@ -15,7 +15,8 @@ ENDINGS = {
     "ctc_topo": ("Check failed: size >= 0", False),
     "ctc_topo_modified": ("Check failed: size >= 0", False),
     "dense_batch": ("The last best path scores|bad things", True),
-    "dense_frames": ("The best path scores -inf", True),
+    # The wrapped index reads outside its array, so what follows depends on the heap.
+    "dense_frames": ("The best path scores -inf|signal 11", True),
     "dense_state_scores": ("Problem size is too large", False),
     "dense_states": ("signal 8", True),
     "dense_tokens": ("The best path scores -inf", True),

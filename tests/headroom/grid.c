@@ -25,3 +25,9 @@ APART void fill(i64 bytes) {
   __asm__ volatile("" ::"r"(block) : "memory");
   free(block);
 }
+
+APART uint32_t wrapping_sum(i64 count) {
+  kept = 0;
+  for (i64 i = 0; i < count; i++) kept += 20;
+  return kept;
+}

@@ -12,7 +12,7 @@ from k2scale.formulas import Term, describe
 OPENING = """
 import ctypes, pathlib
 lib = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libgrid.so")))
-for name, count in {"padded": 2, "square": 1, "capped": 3, "fill": 1}.items():
+for name, count in {"padded": 2, "square": 1, "capped": 3, "fill": 1, "wrapping_sum": 1}.items():
     function = getattr(lib, name)
     function.restype, function.argtypes = ctypes.c_int64, [ctypes.c_int64] * count
 """
@@ -35,6 +35,31 @@ def run(cells): assert cells < 10**6, "Too many cells."
     "cubic": """
 def setup(size, device): return size
 def run(n): return lib.fill(n**3)
+""",
+    "always_wrong": """
+def setup(size, device): return size
+def run(n): return lib.square(n % 100)
+def check(n, result): assert result < 0
+""",
+    "unchecked": """
+def setup(size, device, columns=100): return size, columns
+def run(axes): return lib.padded(*axes)
+""",
+    "late_square": """
+def setup(size, device): return size
+def run(n): return lib.fill(n + (n // 25_000) ** 2 * 16)
+def check(n, result): pass
+""",
+    "sum_of_bytes": """
+def setup(size, device): return size
+def run(n): return lib.wrapping_sum(n) % 2**32
+def check(n, result): assert result == 20 * n % 2**32
+""",
+    "hidden_crash": """
+import os
+def setup(size, device): return size
+def run(n): return os.abort() if n == 10**7 + 1 else lib.fill(n)
+def check(n, result): pass
 """,
     "broken": """
 def setup(size, device, columns=100): return size * columns
@@ -66,13 +91,19 @@ def ask(folder):
     return run
 
 
+@pytest.fixture(autouse=True)
+def small_machine(monkeypatch):
+    """In a job of Slurm, this machine's own budget follows the job's memory, given in MiB."""
+    monkeypatch.setenv("SLURM_MEM_PER_NODE", "400")
+
+
 def largest(found):
     return {axis.name: (axis.largest, axis.stopped_by) for axis in found.axes}
 
 
 def test_each_axis_ends_where_probes_begin_to_fail(ask, folder):
     found = ask("grid", 50_000, columns=1000)
-    assert found.verdict == "fits"
+    assert (found.verdict, found.basis, found.peak_error) == ("fits", "measured", 0)
     assert largest(found) == {"size": (535_799, "overflow"), "columns": (10_735, "overflow")}
     assert found.axes[0].formula == "4 × size × (columns + 2) < 2^31"
     assert (found.axes[0].function, found.axes[0].failure) == (
@@ -98,10 +129,11 @@ def test_no_value_of_one_axis_mends_an_overflow_of_another(ask):
     assert (found.verdict, largest(found)["size"]) == ("overflow", (0, "overflow"))
 
 
-def test_a_second_question_needs_no_run(ask, folder):
-    ask("grid", 3)
+def test_a_question_that_was_settled_needs_no_run(ask, folder):
+    ask("grid", 10**6, columns=10**4)
     before = sorted(folder.rglob("*.jsonl"))
-    assert ask("grid", 10**6, memory="1GiB", columns=10**4).verdict == "overflow"
+    again = ask("grid", 10**6, memory="1GiB", columns=10**4)
+    assert (again.verdict, again.basis) == ("overflow", "measured")
     assert sorted(folder.rglob("*.jsonl")) == before
 
 
@@ -130,10 +162,57 @@ def test_memory_may_grow_with_a_cube_or_not_at_all(ask):
     assert ask("grid", 10**15).peak_bytes < 2**27
 
 
-def test_what_could_not_be_judged_is_never_plainly_safe(cli, folder):
-    done = cli("headroom", folder / "broken.py", "--size", 5, "--python", sys.executable)
-    assert "unknown" in done.stdout
-    assert "it is not known to be safe" in " ".join(done.stdout.split())
+@pytest.mark.parametrize(
+    ("name", "size", "verdict"),
+    [("always_wrong", 1000, "wrong"), ("broken", 5, "error"), ("hidden_crash", 10**7 + 1, "crash")],
+)
+def test_a_failure_that_no_law_foresees_is_measured(ask, name, size, verdict):
+    found = ask(name, size)
+    assert (found.verdict, found.basis, found.answer) == (verdict, "measured", "fail")
+    assert (found.axes[0].largest, found.axes[0].at_most) == (None, size - 1)
+
+
+def test_a_stored_failure_outranks_the_laws_at_a_size_too_large_to_probe(ask):
+    ask("hidden_crash", 10**7 + 1)
+    assert ask("hidden_crash", 2 * 10**7).verdict == "fits"
+    # The pass lies between, so it is a window.
+    assert ask("hidden_crash", 10**10).verdict == "fits"
+    assert ask("always_wrong", 10**15).answer == "fail"
+
+
+def test_laws_that_hold_pass_what_is_too_large_for_this_machine(ask):
+    found = ask("capped", 10**8, columns=1)
+    assert (found.verdict, found.basis, found.next_command) == ("fits", "predicted", None)
+
+
+def test_a_peak_too_near_the_memory_is_unknown_with_the_command_that_settles_it(ask, cli, folder):
+    ask("capped", 10**8, columns=1)
+    done = cli(
+        *("headroom", folder / "capped.py", "--size", 10**8, "--set", "columns=1", "--json"),
+        *("--memory", "6GiB", "--python", sys.executable, "--results", folder / "results"),
+    )
+    (found,) = done.json
+    assert (done.status, found["verdict"]) == (3, "unknown")
+    assert found["unknown"][0].startswith("Its peak lies between")
+    assert found["next_command"].startswith(f"k2scale probe {folder}/capped.py --size 100000000")
+
+
+def test_a_term_that_small_probes_miss_is_no_pass(ask):
+    near = ask("late_square", 90 * 10**6, memory="256MiB")
+    assert (near.verdict, near.basis) == ("oom", "measured")
+    assert ask("late_square", 2 * 10**9).answer != "pass"  # It takes 97 GiB.
+
+
+def test_with_no_check_only_laws_can_pass_it(ask):
+    assert ask("unchecked", 1000).verdict == "fits"
+    beyond = ask("unchecked", 10**7)
+    assert (beyond.verdict, beyond.answer) == ("unknown", "unknown")
+    assert any("no `check`" in sentence for sentence in beyond.unknown)
+
+
+def test_a_wrap_that_probes_show_to_be_harmless_stops_nothing(ask):
+    assert ask("sum_of_bytes", 220 * 10**6).verdict == "fits"
+    assert largest(ask("sum_of_bytes", 1000)) == {"size": (None, None)}
 
 
 @pytest.mark.parametrize("setting", ["frame=3", "frames=many", "frames=-1", "batch=7"])

@@ -1,9 +1,10 @@
-"""The largest batch of MMI training, which copies a graph and intersects it with each utterance."""
+"""The largest batch in which each utterance is intersected with its own copy of a graph."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 
 from k2scale.atlas.known import INT32, Ceiling, Summary
 from k2scale.formulas import largest_below
@@ -37,11 +38,11 @@ def largest_batch(
     axes = {**axes, "arcs": further, "frames": FRAMES, "tokens": tokens}
     dense = _largest("intersect-dense", axes, summary, version)
     by_arcs = INT32.count // max(1, graph.arcs), INT32
-    copies = min(filter(None, (copies, by_arcs)), key=lambda each: each[0])
-    most, ceiling = min(filter(None, (copies, dense)), key=lambda each: each[0])
+    copies = min(filter(None, (copies, by_arcs)), key=itemgetter(0))
+    most, ceiling = min(filter(None, (copies, dense)), key=itemgetter(0))
     by_memory = None
     if costs := summary.costs_of("index-fsa", version):
-        cost = min(costs, key=lambda each: (len(each.options), -each.largest_arcs))
+        cost = min(costs, key=lambda cost: (len(cost.options), -cost.largest_arcs))
         copy_bytes = max(1, graph.arcs * cost.bytes_per_arc.typical)
         by_memory = min(most, int(max(0, free_bytes) / copy_bytes))
     return Batch(most, ceiling, by_memory, copies[0])
@@ -51,7 +52,7 @@ def _largest(
     workload: str, axes: Mapping[str, int], summary: Summary, version: str | None
 ) -> tuple[int, Ceiling] | None:
     """An estimate follows the workload's own scores, and so says nothing of a user's graph."""
-    own = [each for each in summary.bounds if each.workload == workload and not each.options]
+    own = [known for known in summary.bounds if known.workload == workload and not known.options]
     found = []
     for known in summary.of_nearest(own, version):
         bound = known.bound
@@ -60,4 +61,4 @@ def _largest(
         if most is not None:
             source = f"{bound.function} needs {bound.formula} on k2 {known.version}"
             found.append((most, Ceiling(bound.limit - 1, Basis.PREDICTED, source)))
-    return min(found, key=lambda each: each[0], default=None)
+    return min(found, key=itemgetter(0), default=None)

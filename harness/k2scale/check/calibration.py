@@ -15,9 +15,9 @@ from k2scale.atlas.known import INT32, Ceilings
 from k2scale.check.result import (
     ARCS_MARGIN,
     BYTES_MARGIN,
-    Overflow,
+    Excess,
     StageForecast,
-    find_overflow,
+    find_excess,
     interval,
 )
 from k2scale.check.structure import Sizes, count_stages
@@ -252,20 +252,20 @@ class Calibration:
         stages = []
         for name, size in sizes.stages.items():
             arcs = [footprint.arcs[name] for footprint in footprints]
-            peaks = [self._peak(name, *each) for each in zip(footprints, witnesses, strict=True)]
-            step = largest.steps[name]
+            peaks = [self._peak(name, *pair) for pair in zip(footprints, witnesses, strict=True)]
+            step, span = largest.steps[name], interval(arcs, ARCS_MARGIN + doubt)
             stages.append(
                 StageForecast(
                     name=name,
                     states=round(size.states * largest.correction(name, "states")),
                     arcs=arcs[-1],
-                    arcs_interval=interval(arcs, ARCS_MARGIN + doubt),
+                    arcs_interval=span,
                     basis=Basis.PREDICTED,
                     peak_bytes=peaks[-1],
                     peak_bytes_interval=interval(peaks, BYTES_MARGIN + doubt),
                     seconds=(step.seconds or 0) * arcs[-1] / max(1, step.counts["arcs"]),
                     cost_basis=Basis.PREDICTED,
-                    overflow=self._overflow(name, arcs[-1], sizes),
+                    overflow=self._excess(name, arcs[-1], span, sizes),
                 )
             )
         return stages
@@ -281,7 +281,7 @@ class Calibration:
         held = LinearCost.through(self.trials[0].held(stage), trial.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
         *earlier, added = (
-            self._added(each, footprint, trial) for each in [*footprint.before(stage), stage]
+            self._added(name, footprint, trial) for name in [*footprint.before(stage), stage]
         )
         # A stage that needs more than any before it reuses all that they freed.
         freed = max(earlier, default=0)
@@ -296,11 +296,13 @@ class Calibration:
         result = growth(stage).at(footprint.arcs[stage])
         return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").per_arc, result)
 
-    def _overflow(self, stage: str, arcs: int, sizes: Sizes) -> Overflow | None:
+    def _excess(self, stage: str, arcs: int, span: tuple[int, int], sizes: Sizes) -> Excess | None:
+        """`span` is the interval of `arcs`."""
         if stage == "remove-epsilon":
-            traced = round(sizes.traced_arcs * arcs / max(1, sizes.stages[stage].arcs))
-            return find_overflow(traced, "traced arcs", self.ceilings.ragged_index)
+            share = sizes.traced_arcs / max(1, sizes.stages[stage].arcs)
+            traced, low, high = (round(share * count) for count in (arcs, *span))
+            return find_excess(traced, "traced arcs", self.ceilings.ragged_index, (low, high))
         if stage == "compose-hlg":
-            return find_overflow(arcs, "arcs", self.ceilings.composition)
+            return find_excess(arcs, "arcs", self.ceilings.composition, span)
         ceiling = self.ceilings.ragged_index if stage in _INDEXING_STAGES else INT32
-        return find_overflow(arcs, "arcs", ceiling)
+        return find_excess(arcs, "arcs", ceiling, span)

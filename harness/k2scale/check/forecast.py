@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bisect
 import os
+import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -25,24 +26,25 @@ from k2scale.check.inputs import CountedLg, count_lg, load_recipe
 from k2scale.check.result import (
     BYTES_MARGIN,
     Check,
-    Headroom,
-    Overflow,
+    Excess,
+    Room,
     StageForecast,
-    Verdict,
-    find_overflow,
+    find_excess,
+    first_stage,
     interval,
     overall_verdict,
 )
 from k2scale.check.structure import count_stages
 from k2scale.errors import BadInputError, unknown
+from k2scale.findings.answer import Answer, Fit
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.graphs.count import TOPOLOGIES, Size
 from k2scale.graphs.files.lang import read_highest_token
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
-from k2scale.probe.experiment import Build, default_memory
+from k2scale.probe.experiment import Build, budget_flags, default_memory
 from k2scale.progress import Progress
-from k2scale.records import Basis
+from k2scale.records import Basis, Budget
 from k2scale.records.store import Store
 from k2scale.units import MIB, parse_bytes, parse_count
 
@@ -89,18 +91,30 @@ def check_graph(
         progress.doing(f"Reading {lg}")
         counted = count_lg(Path(lg), highest, topo)
         for version in versions:
-            yield check_lg(counted, memory_bytes, summary, version)
+            check = check_lg(counted, memory_bytes, summary, version)
+            yield _with_command(check, "compose-hlg", lg=lg, tokens=highest)
     elif lang_dir and lm and not lg and tokens is None:
         progress.doing(f"Reading {lang_dir} and {lm}")
         curve = Prunings(load_recipe(Path(lang_dir), Path(lm), silence), topo)
         for candidate in select_candidates(sources, progress):
-            yield check_recipe(
-                curve, memory_bytes, summary, candidate.provision(progress), progress
-            )
+            build = candidate.provision(progress)
+            check = check_recipe(curve, memory_bytes, summary, build, progress)
+            yield _with_command(check, "pipeline", *build.flags, lang=lang_dir, lm=lm)
     else:
         raise BadInputError(
             "Give either LANG_DIR --lm FILE, or --lg FILE with LANG_DIR or --tokens V."
         )
+
+
+def _with_command(check: Check, workload: str, *flags: str, **options: object) -> Check:
+    """Where the verdict is unknown, with the probe that builds the user's own graph."""
+    if check.verdict is not Fit.UNKNOWN:
+        return check
+    words = ["k2scale", "probe", workload, "--size", "1", *(flags or ["--k2", str(check.k2)])]
+    for name, value in {**options, "topo": check.topo}.items():
+        words += ["--set", f"{name}={value}"]
+    words += budget_flags(Budget(check.memory_bytes))
+    return replace(check, next_command=shlex.join(words))
 
 
 def _parse_tokens(text: str) -> int:
@@ -115,7 +129,7 @@ def _parse_tokens(text: str) -> int:
 
 def _versions(sources: Sources, summary: Summary, progress: Progress) -> list[str | None]:
     """Nothing is installed, and the index is asked only about a version that is not on record."""
-    recorded = {each.version for each in summary.builds}
+    recorded = {build.version for build in summary.builds}
     if replace(sources, k2=()) == Sources() and recorded.issuperset(sources.k2):
         return [*dict.fromkeys(sources.k2)] or [None]
     return [candidate.revision.version for candidate in select_candidates(sources, progress)]
@@ -130,7 +144,7 @@ def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | 
         return _last_stages(lg.grown(more_arcs), cost, summary, version)
 
     stages, headroom = stages_with(0), None
-    if overall_verdict(stages, memory_bytes) is Verdict.FITS:
+    if overall_verdict(stages, memory_bytes) is Fit.FITS:
         headroom = _headroom(stages_with, 2 * INT32_MAX, "arcs of H∘LG", memory_bytes)
     notes = []
     if lg.foreign_arcs:
@@ -163,7 +177,7 @@ def _last_stages(
     sorting = summary.costs_of("arc-sort", version)[0].bytes_per_arc.typical
     rates = astuple(compose.bytes_per_arc)
     peaks = [held + compose_bytes(topology.arcs, sorting, rate * lg.hlg.arcs) for rate in rates]
-    overflow = find_overflow(lg.hlg.arcs, "arcs", Ceilings.recorded(summary, version).composition)
+    overflow = find_excess(lg.hlg.arcs, "arcs", Ceilings.recorded(summary, version).composition)
     stages = [topology, _counted_stage("compose-hlg", lg.hlg, overflow, peaks, compose)]
     held += min(_KEPT_BYTES_PER_STATE * lg.hlg.states, _MOST_KEPT)
     for name in ("connect-hlg", "arc-sort-hlg"):
@@ -179,7 +193,7 @@ def _topology_stage(
     tokens: int, topo: str, summary: Summary, version: str | None, held: int = 0
 ) -> StageForecast:
     size = Size(tokens + 2, count_topology(tokens, topo))
-    overflow = find_overflow(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
+    overflow = find_excess(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
     held += summary.import_bytes(version)
     cost = likest_cost(summary.costs_of("ctc-topo", version), topo)
     peaks = [held + rate * size.arcs for rate in astuple(cost.bytes_per_arc)]
@@ -194,7 +208,7 @@ def _batch(
 
 
 def _counted_stage(
-    name: str, size: Size, overflow: Overflow | None, peaks: list[float], cost: Cost
+    name: str, size: Size, overflow: Excess | None, peaks: list[float], cost: Cost
 ) -> StageForecast:
     """`peaks` are the low, the typical and the high one."""
     return StageForecast(
@@ -232,13 +246,12 @@ def check_recipe(
         return calibration.stages(curve.at(fewer), curve.doubt(fewer))
 
     def grown_by(more: int) -> list[StageForecast]:
-        # The doubt goes into the sizes, so that it keeps a distance from overflows too.
-        return calibration.stages(curve.at(int((ngrams + more) * (1 + curve.doubt(ngrams + more)))))
+        return calibration.stages(curve.at(ngrams + more), curve.doubt(ngrams + more))
 
     fitting = headroom = None
-    if overall_verdict(stages, memory_bytes) is Verdict.FITS:
+    if overall_verdict(stages, memory_bytes) is Fit.FITS:
         headroom = _headroom(grown_by, _MOST_GROWTH * ngrams, "n-grams", memory_bytes)
-    elif topology.verdict(memory_bytes) is Verdict.FITS:
+    elif topology.verdict(memory_bytes) is Fit.FITS:
         fitting, _ = _largest_safe(pruned_to, range(_FEWEST_NGRAMS, ngrams), memory_bytes)
     else:
         fitting = 0
@@ -263,7 +276,7 @@ def check_recipe(
         stages=stages,
         mmi_batch=_batch(stages[-1], tokens, memory_bytes, summary, version),
         ngrams=ngrams,
-        prunings=[] if is_tiny else [each.grammar.ngrams for each in recipes],
+        prunings=[] if is_tiny else [pruning.grammar.ngrams for pruning in recipes],
         ngrams_that_fit=fitting,
         headroom=headroom,
         notes=notes,
@@ -325,11 +338,11 @@ def _prunings(curve: Prunings) -> list[Recipe]:
         largest //= 2
 
 
-def _headroom(stages_with: _StagesAt, reach: int, unit: str, memory_bytes: int) -> Headroom:
+def _headroom(stages_with: _StagesAt, reach: int, unit: str, memory_bytes: int) -> Room:
     more, stage = _largest_safe(stages_with, range(1, reach), memory_bytes)
     if stage is None:
-        return Headroom(more, unit, None, None)
-    return Headroom(more, unit, Verdict.OVERFLOW if stage.overflow else Verdict.OOM, stage.name)
+        return Room(more, unit, None, None)
+    return Room(more, unit, Fit.OVERFLOW if stage.overflow else Fit.OOM, stage.name)
 
 
 def _largest_safe(
@@ -338,11 +351,11 @@ def _largest_safe(
     """The most at which no stage may fail, or 0, and the first stage that may fail above it."""
 
     def first_at_risk(amount: int) -> StageForecast | None:
-        return next((stage for stage in stages_at(amount) if stage.may_fail(memory_bytes)), None)
+        return first_stage(stages_at(amount), memory_bytes, Answer.FAIL, Answer.UNKNOWN)
 
     # Two digits are all that a forecast knows.
     rounded = {digits * 10**power for digits in range(100) for power in range(len(str(span.stop)))}
-    amounts = sorted(each for each in rounded if each in span)
-    safe = bisect.bisect(amounts, False, key=lambda each: first_at_risk(each) is not None)
+    amounts = sorted(amount for amount in rounded if amount in span)
+    safe = bisect.bisect(amounts, False, key=lambda amount: first_at_risk(amount) is not None)
     beyond = first_at_risk(amounts[safe]) if safe < len(amounts) else None
     return amounts[safe - 1] if safe else 0, beyond

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from enum import Enum
 
 from k2scale.atlas.known import Ceiling
 from k2scale.check.batch import Batch
+from k2scale.findings.answer import Answer, Estimate, Fit
 from k2scale.records import Basis
 from k2scale.units import format_bytes, format_seconds
 
@@ -18,17 +18,19 @@ BYTES_MARGIN = 0.2
 _DENSE_ARCS_PER_STATE = 16
 
 
-class Verdict(str, Enum):
-    FITS = "fits"
-    OOM = "oom"
-    OVERFLOW = "overflow"
-
-
 @dataclass(frozen=True)
-class Overflow:
+class Excess:
+    """A count whose interval reaches past its ceiling."""
+
     count: int
+    count_interval: tuple[int, int]
     unit: str
     ceiling: Ceiling
+
+    @property
+    def answer(self) -> Answer:
+        low, high = self.count_interval
+        return Estimate(low, self.count, high).stays_within(self.ceiling.count)
 
 
 @dataclass(frozen=True)
@@ -45,24 +47,21 @@ class StageForecast:
     seconds: float
     cost_basis: Basis
     """Of the peak and the time."""
-    overflow: Overflow | None
+    overflow: Excess | None
 
-    def verdict(self, memory_bytes: int) -> Verdict:
-        if self.overflow:
-            return Verdict.OVERFLOW
-        return Verdict.OOM if self.peak_bytes > memory_bytes else Verdict.FITS
-
-    def may_fail(self, memory_bytes: int) -> bool:
-        return self.overflow is not None or self.peak_bytes_interval[1] > memory_bytes
+    def verdict(self, memory_bytes: int) -> Fit:
+        low, high = self.peak_bytes_interval
+        memory = Estimate(low, self.peak_bytes, high).stays_within(memory_bytes)
+        return Fit.of(self.overflow.answer if self.overflow else Answer.PASS, memory)
 
 
 @dataclass(frozen=True)
-class Headroom:
+class Room:
     """How much a graph that fits is predicted to be able to grow, with a margin."""
 
     count: int
     unit: str
-    stopped_by: Verdict | None
+    stopped_by: Fit | None
     """What may happen beyond it. None where the forecast reaches no further."""
     stage: str | None
 
@@ -81,11 +80,13 @@ class Check:
     """The n-grams of each pruning that was built."""
     ngrams_that_fit: int | None = None
     """Predicted. None when the whole grammar fits, and 0 when no pruning would."""
-    headroom: Headroom | None = None
+    headroom: Room | None = None
     notes: list[str] = field(default_factory=list)
+    next_command: str | None = None
+    """What would settle an unknown verdict."""
 
     @property
-    def verdict(self) -> Verdict:
+    def verdict(self) -> Fit:
         return overall_verdict(self.stages, self.memory_bytes)
 
     @property
@@ -94,28 +95,41 @@ class Check:
 
     @property
     def first_failure(self) -> StageForecast | None:
-        failing = (s for s in self.stages if s.verdict(self.memory_bytes) is not Verdict.FITS)
-        return next(failing, None)
+        return first_stage(self.stages, self.memory_bytes, Answer.FAIL)
+
+    @property
+    def first_in_doubt(self) -> StageForecast | None:
+        return first_stage(self.stages, self.memory_bytes, Answer.UNKNOWN)
 
 
-def overall_verdict(stages: Sequence[StageForecast], memory_bytes: int) -> Verdict:
-    """An overflow outranks a lack of memory, since no larger machine cures it."""
-    verdicts = {stage.verdict(memory_bytes) for stage in stages}
-    return next((v for v in (Verdict.OVERFLOW, Verdict.OOM) if v in verdicts), Verdict.FITS)
+def first_stage(
+    stages: Sequence[StageForecast], memory_bytes: int, *answers: Answer
+) -> StageForecast | None:
+    return next((s for s in stages if s.verdict(memory_bytes).answer in answers), None)
+
+
+def overall_verdict(stages: Sequence[StageForecast], memory_bytes: int) -> Fit:
+    return Fit.gravest(stage.verdict(memory_bytes) for stage in stages)
 
 
 def interval(estimates: Sequence[float], margin: float) -> tuple[int, int]:
     return round(min(estimates) / (1 + margin)), round(max(estimates) * (1 + margin))
 
 
-def find_overflow(count: int, unit: str, ceiling: Ceiling) -> Overflow | None:
-    return Overflow(count, unit, ceiling) if count > ceiling.count else None
+def find_excess(
+    count: int, unit: str, ceiling: Ceiling, span: tuple[int, int] | None = None
+) -> Excess | None:
+    """`span` is the interval of a count that is not exact."""
+    excess = Excess(count, span or (count, count), unit, ceiling)
+    return None if excess.answer is Answer.PASS else excess
 
 
 def headline(check: Check) -> str:
     on_build = f" on k2 {check.k2}" if check.k2 else ""
     if failure := check.first_failure:
-        return f"the first stage to fail{on_build} is {_failure(failure, check)}"
+        return f"the first stage to fail{on_build} is {_describe_stage(failure, check)}"
+    if doubtful := check.first_in_doubt:
+        return f"the forecast cannot decide{on_build} on {_describe_stage(doubtful, check)}"
     seconds = sum(stage.seconds for stage in check.stages)
     return (
         f"it builds{on_build} in about {format_seconds(seconds)}, "
@@ -124,18 +138,18 @@ def headline(check: Check) -> str:
 
 
 def advise(check: Check, mmi: bool) -> Iterator[str]:
-    failure = check.first_failure
-    overflowing = next((stage for stage in check.stages if stage.overflow), None)
+    failure, memory = check.first_failure, check.memory_bytes
+    overflowing = next((s for s in check.stages if s.verdict(memory) is Fit.OVERFLOW), None)
     if overflowing and overflowing is not failure:
-        yield f"More memory would not help: next comes {_failure(overflowing, check)}"
-    if failure:
-        yield from _remedies(check, failure)
-    elif any(stage.may_fail(check.memory_bytes) for stage in check.stages):
-        yield "It is close: the top of the range of memory is above what is allowed."
+        yield f"More memory would not help: next comes {_describe_stage(overflowing, check)}"
+    if at_risk := failure or check.first_in_doubt:
+        yield from _remedies(check, at_risk)
     elif check.headroom:
-        yield _describe_headroom(check.headroom)
-    if mmi and check.mmi_batch and check.verdict is not Verdict.OVERFLOW:
-        yield _describe_batch(check.mmi_batch, check.memory_bytes)
+        yield _describe_room(check.headroom)
+    if check.next_command:
+        yield f"A real build would settle it: {check.next_command}"
+    if mmi and check.mmi_batch and check.verdict is not Fit.OVERFLOW:
+        yield _describe_batch(check.mmi_batch, memory)
     if any(stage.basis is Basis.DERIVED for stage in check.stages):
         yield "Where a size is derived, it is exact, and its memory and time are predicted."
     if check.prunings:
@@ -143,48 +157,59 @@ def advise(check: Check, mmi: bool) -> Iterator[str]:
         yield f"Forecast for {check.ngrams:,} n-grams, from building prunings of {built}."
 
 
-def _describe_headroom(room: Headroom) -> str:
+def _describe_room(room: Room) -> str:
     line = f"{room.count:,} more {room.unit} would fit (predicted)."
-    ending = "overflow" if room.stopped_by is Verdict.OVERFLOW else "run out of memory"
+    ending = "overflow" if room.stopped_by is Fit.OVERFLOW else "run out of memory"
     beyond = f"Beyond that, {room.stage} may {ending}."
     return f"{line} {beyond if room.stage else 'The forecast reaches no further.'}"
 
 
 def _describe_batch(batch: Batch, memory_bytes: int) -> str:
     if not batch.by_overflow:
-        line = f"No MMI batch of this graph is safe ({batch.ceiling.source})."
+        line = f"No batch of copies of this graph is safe ({batch.ceiling.source})."
     else:
         line = (
-            f"Largest MMI batch: {batch.by_overflow:,} utterances of {batch.frames} frames "
-            f"before overflow ({batch.ceiling.source})."
+            "Largest MMI batch with a copy of this graph for each utterance: "
+            f"{batch.by_overflow:,} of {batch.frames} frames before overflow "
+            f"(predicted: {batch.ceiling.source})."
         )
     if batch.by_memory is not None and batch.by_memory < batch.by_overflow:
         line += (
             f" In {format_bytes(memory_bytes)} there is room for {batch.by_memory:,} (predicted)."
         )
-    return f"{line} index_fsa alone can make {batch.by_index_fsa:,} copies."
-
-
-def _failure(stage: StageForecast, check: Check) -> str:
-    if overflow := stage.overflow:
-        return (
-            f"{stage.name}, with {overflow.count:,} {overflow.unit} against a limit of "
-            f"{overflow.ceiling.count:,} ({overflow.ceiling.basis}: {overflow.ceiling.source})."
-        )
     return (
-        f"{stage.name}, which needs {format_bytes(stage.peak_bytes)} ({stage.cost_basis}) "
+        f"{line} index_fsa alone can make {batch.by_index_fsa:,} copies. This says nothing of "
+        "icefall's MMI recipe, which copies a smaller graph and keeps longer utterances."
+    )
+
+
+def _describe_stage(stage: StageForecast, check: Check) -> str:
+    verdict = stage.verdict(check.memory_bytes)
+    if (excess := stage.overflow) and verdict is not Fit.OOM:
+        low, high = excess.count_interval
+        count = f"{excess.count:,}" if verdict is Fit.OVERFLOW else f"{low:,} to {high:,}"
+        return (
+            f"{stage.name}, with {count} {excess.unit} against a limit of "
+            f"{excess.ceiling.count:,} ({excess.ceiling.basis}: {excess.ceiling.source})."
+        )
+    peaks = [stage.peak_bytes] if verdict is Fit.OOM else stage.peak_bytes_interval
+    return (
+        f"{stage.name}, which needs {' to '.join(map(format_bytes, peaks))} ({stage.cost_basis}) "
         f"of the {format_bytes(check.memory_bytes)} allowed."
     )
 
 
 def _remedies(check: Check, failure: StageForecast) -> Iterator[str]:
-    if check.verdict is Verdict.OOM:
+    if check.verdict is Fit.OOM:
         yield f"The whole build needs {format_bytes(check.peak_bytes)}."
+    elif check.verdict is Fit.UNKNOWN and not any(stage.overflow for stage in check.stages):
+        enough = max(stage.peak_bytes_interval[1] for stage in check.stages)
+        yield f"With {format_bytes(enough)} it would fit (predicted)."
     if check.ngrams and check.ngrams_that_fit:
         share = check.ngrams_that_fit / check.ngrams
         yield f"Prune G to {check.ngrams_that_fit:,} n-grams, {share:.1%} of it (predicted)."
     elif check.ngrams:
-        yield "No pruning of G would fit."
+        yield "No pruning of G is sure to fit."
     elif failure.name == "compose-hlg" and (overflow := failure.overflow):
         excess = overflow.count - overflow.ceiling.count
         yield f"Prune G until H∘LG has {excess:,} fewer arcs ({excess / overflow.count:.1%})."

@@ -162,7 +162,7 @@ def _close(epsilons: _Arcs, states: int) -> tuple[Array, Array, Array]:
         targets = onward[targets]
         sources, targets = sources[targets != NONE], targets[targets != NONE]
     keys, firsts = np.unique(np.concatenate(found), return_index=True)
-    lengths = 1 + np.searchsorted(np.cumsum([len(each) for each in found]), firsts, "right")
+    lengths = 1 + np.searchsorted(np.cumsum([len(level) for level in found]), firsts, "right")
     return *split_keys(keys), lengths
 
 
@@ -175,7 +175,7 @@ def _count_without_epsilons(
     them) or the arcs that enter its start ("pushes" them), whichever are fewer.
     """
     ends = (arcs.sources, arcs.targets, epsilons.sources, epsilons.targets)
-    states = max(final, *(int(each.max(initial=0)) for each in ends)) + 1
+    states = max(final, *(int(column.max(initial=0)) for column in ends)) + 1
 
     def total_by(groups: Array, values: Array | None = None) -> Array:
         return np.bincount(groups, values, states).astype(np.int64)

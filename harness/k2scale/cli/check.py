@@ -10,12 +10,13 @@ from rich.text import Text
 from k2scale import api
 from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.findings.answer import Fit
 from k2scale.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
     from k2scale.check.result import Check, StageForecast
 
-_STYLES = {"fits": "green", "oom": "yellow", "overflow": "red"}
+_STYLES = {"fits": "green", "unknown": "yellow", "oom": "yellow", "overflow": "red"}
 
 
 def register(app: typer.Typer) -> None:
@@ -49,13 +50,14 @@ def check(
         Path, _option("--results", "DIR", "Your own records, which overrule the shipped ones.")
     ] = DEFAULT_RESULTS,
     mmi: Annotated[
-        bool, typer.Option("--mmi", help="Also print the largest batch for MMI training.")
+        bool, typer.Option("--mmi", help="Also print the largest batch of copies of the graph.")
     ] = False,
     as_json: Json = False,
 ) -> None:
-    """Tell whether an HLG will build, before building it. Exits with 1 if it won't."""
-    from k2scale.check.result import Verdict
+    """Tell whether an HLG will build, before building it.
 
+    Exits with 1 if it won't, and with 3 if that is unknown.
+    """
     with ConsoleProgress() as progress:
         answers = api.check_graph(
             lang_dir,
@@ -71,13 +73,13 @@ def check(
         )
     for answer in answers:
         print_json(_fields(answer)) if as_json else _show(answer, mmi)
-    raise typer.Exit(0 if all(answer.verdict is Verdict.FITS for answer in answers) else 1)
+    raise typer.Exit(Fit.gravest(answer.verdict for answer in answers).answer.exit_status)
 
 
 def _fields(answer: "Check") -> dict[str, Any]:
     fields = dataclasses.asdict(answer)
-    for stage, each in zip(answer.stages, fields["stages"], strict=True):
-        each["verdict"] = stage.verdict(answer.memory_bytes)
+    for stage, own in zip(answer.stages, fields["stages"], strict=True):
+        own["verdict"] = stage.verdict(answer.memory_bytes)
     failure = answer.first_failure
     return {"verdict": answer.verdict, "first_failure": failure and failure.name, **fields}
 

@@ -16,11 +16,12 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.records import Verdict
+from k2scale.findings.answer import Answer
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
-    from k2scale.headroom import Axis, Headroom
+    from k2scale.findings.configuration import Axis
+    from k2scale.headroom import Headroom
 
 
 def register(app: typer.Typer) -> None:
@@ -35,55 +36,56 @@ def headroom(
     libraries: Libraries = None,
     as_json: Json = False,
 ) -> None:
-    """Say whether a configuration fits, and how far each axis can grow. Exits with 1 if not."""
-    progress, verdicts = ConsoleProgress(), []
+    """Say whether a configuration fits, and how far each axis can grow.
+
+    Exits with 1 if it fails, and with 3 if that is unknown.
+    """
+    progress, answers = ConsoleProgress(), []
     settings = flags.settings(progress)
-    answers = api.sweep_headroom(
+    results = api.sweep_headroom(
         workload, size, builds.sources(), libraries=libraries or (), **settings
     )
-    for each in progress.each(answers):
-        print_json({**asdict(each), "basis": "predicted"}) if as_json else _show(each)
-        verdicts.append(each.verdict)
-    raise typer.Exit(int(set(verdicts) != {"fits"}))
+    for found in progress.each(results):
+        print_json(asdict(found)) if as_json else _show(found)
+        answers.append(found.answer)
+    raise typer.Exit(Answer.gravest(answers).exit_status)
 
 
 def _show(found: "Headroom") -> None:
     budget = format_bytes(found.memory_bytes)
     out.print(f"{found.workload.label} on {found.build.label} ({budget} of memory)", style="bold")
-    names = [found.size_name if each.name == "size" else each.name for each in found.axes]
-    rows = [
-        (name if name == axis.name else f"size ({name})", f"{axis.value:,}", *_limit(axis))
-        for name, axis in zip(names, found.axes, strict=True)
-    ]
-    print_table(("axis", "value", "largest", "stopped by"), rows, right=("value", "largest"))
-    for axis in {each.formula: each for each in found.axes if each.formula}.values():
+    rows = [(_name(axis, found), f"{axis.value:,}", *_limit(axis)) for axis in found.axes]
+    columns = ("axis", "value", "largest (predicted)", "stopped by")
+    print_table(columns, rows, right=columns[1:3])
+    for axis in {axis.formula: axis for axis in found.axes if axis.formula}.values():
         place = f" ({axis.location})" if axis.location else ""
-        doubt = " It is undecided whether this does harm." * (
-            axis.site_verdict is Verdict.UNDECIDED
-        )
         out.print(f"{axis.function}{place} needs {axis.formula}.")
-        out.print(f"  Past that: {axis.failure}.{doubt}")
+        out.print(f"  Past that: {axis.failure} ({axis.site_verdict}).")
     if found.peak_bytes is not None:
-        out.print(f"Peak memory: {format_bytes(found.peak_bytes)}, within {found.peak_error:.0%}.")
-    for doubt in found.unknown:
-        out.print(doubt)
-    out.print(f"Verdict: {found.verdict}{_reason(found)} All figures are predicted.\n")
+        basis = f"predicted, within {found.peak_error:.0%}" if found.peak_error else "measured"
+        out.print(f"Peak memory: {format_bytes(found.peak_bytes)} ({basis}).")
+    for sentence in (*found.notes, *found.unknown):
+        out.print(sentence)
+    if found.next_command:
+        out.print(f"Verdict: {found.verdict}. {found.reason} This would settle it:")
+        out.print(f"  {found.next_command}\n")
+    else:
+        out.print(f"Verdict: {found.verdict} ({found.basis}). {found.reason}\n")
+
+
+def _name(axis: "Axis", found: "Headroom") -> str:
+    is_named = axis.name == "size" and found.size_name != "size"
+    return f"size ({found.size_name})" if is_named else axis.name
 
 
 def _limit(axis: "Axis") -> tuple[str, str]:
+    if axis.stopped_by is None:
+        return "any", "nothing"
     if axis.largest is None:
         ends = [f"at least {axis.at_least:,}"] if axis.at_least else []
         ends += [] if axis.at_most is None else [f"at most {axis.at_most:,}"]
-        return (", ".join(ends) or "unknown", "unknown") if axis.stopped_by else ("any", "nothing")
-    figure = f"{axis.largest:,}" if axis.largest else "none"
+        return ", ".join(ends) or "unknown", "unknown"
     cause = f"overflow in {axis.function}" if axis.function else "memory"
-    return f"{'about ' * (not axis.exact and axis.largest > 0)}{figure}", cause
-
-
-def _reason(found: "Headroom") -> str:
-    if found.exceeded:
-        return f", as {found.exceeded[0]}."
-    if found.verdict == "oom" and (found.peak_bytes or 0) <= found.memory_bytes:
-        return ", as the peak is too near the memory to be called safe."
-    is_unsure = found.unknown and found.verdict == "fits"
-    return ", but only in what could be judged: it is not known to be safe." if is_unsure else "."
+    if not axis.largest:
+        return "none", cause
+    return f"{axis.largest:,}" if axis.exact else f"about {axis.largest:,}", cause

@@ -3,10 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from k2scale.findings.answer import Estimate
+from k2scale.formulas import evaluate_peak
+from k2scale.growth import MEMORY_NOISE
+from k2scale.records import MemoryLaws
 from k2scale.units import MIB
+
+LEAST_MEMORY_ERROR = 0.15
+"""Small probes cannot vouch for more than this at a thousand times their size."""
 
 # An allocator keeps tens of MiB of freed blocks, which bends a freely fitted exponent by a tenth.
 # Carried to a hundred times the size, that is a large error, so the power is one of these.
@@ -53,3 +60,28 @@ def fit_memory(resident: Mapping[int, float]) -> MemoryLaw | None:
 
     best = min(map(through_the_ends, _POWERS), key=misfit)
     return best if misfit(best) <= _WORST_MISFIT else None
+
+
+def peak_by_laws(laws: MemoryLaws, axes: Mapping[str, int]) -> Estimate:
+    typical = laws.peak(axes)
+    most = laws.idle_bytes + evaluate_peak(laws.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
+    return Estimate(typical / (1 + laws.error), typical, most)
+
+
+def extend_peaks(peaks: Sequence[tuple[float, int]], far: float, error: float) -> Estimate:
+    """The peak at `far`, from three or more measured at ascending scales.
+
+    The line through the last two is the estimate. Where they bend by more than noise, a term that
+    is still small may prevail further on, so the interval reaches as far as their parabola.
+    """
+    (first, first_peak), *_, (middle, middle_peak), (last, last_peak) = peaks
+    slope = max(0, last_peak - middle_peak) / (last - middle)
+    bend = (slope - (middle_peak - first_peak) / (middle - first)) / (last - first)
+    if abs(bend) * (middle - first) * (last - middle) <= MEMORY_NOISE:
+        bend = 0
+    if last_peak - first_peak <= MEMORY_NOISE:
+        slope = 0
+    line = last_peak + slope * (far - last)
+    parabola = line + bend * (far - last) * (far - middle)
+    low, high = sorted((line, parabola))
+    return Estimate(max(last_peak, low / (1 + error)), line, high * (1 + error))

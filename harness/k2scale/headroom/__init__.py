@@ -2,48 +2,32 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from k2scale.errors import BadInputError
-from k2scale.formulas import evaluate, evaluate_peak, largest_below
+from k2scale.findings.answer import Answer
+from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
+from k2scale.findings.coverage import describe_left_out
+from k2scale.formulas import evaluate_peak
+from k2scale.headroom.runs import settle, stored_probes
 from k2scale.predict import open_tracer
 from k2scale.predict.axes.space import SIZE, Space, list_axes
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.experiment import Build, Experiment, budget_flags
 from k2scale.probe.machine import this_machine
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Bound, BuildInfo, Laws, Options, Outcome, Verdict, WorkloadInfo
-
-FITS, UNKNOWN = "fits", "unknown"
-
-
-@dataclass(frozen=True)
-class Axis:
-    name: str
-    value: int
-    largest: int | None = None
-    """The most that passes while the others keep their values: 0 if none does. None if nothing
-    stops it, or if that is unknown."""
-    stopped_by: str | None = None
-    """`overflow`, `oom` or `unknown`."""
-    function: str | None = None
-    location: str | None = None
-    formula: str | None = None
-    failure: str | None = None
-    exact: bool = False
-    site_verdict: Verdict | None = None
-    at_least: int | None = None
-    at_most: int | None = None
-    """For an unknown axis: how far it is known to pass, and where the known limits stop it."""
+from k2scale.records import Basis, BuildInfo, Laws, Options, Outcome, WorkloadInfo
+from k2scale.units import format_bytes
 
 
 @dataclass(frozen=True)
 class Headroom:
-    """Every figure is predicted."""
+    """The fields of `headroom --json` (docs/headroom.md)."""
 
     build: BuildInfo
     workload: WorkloadInfo
@@ -51,101 +35,123 @@ class Headroom:
     """What the formulas call the size."""
     memory_bytes: int
     verdict: str
-    """`fits`, `oom` or `overflow`."""
+    """`fits`, `unknown`, or the outcome with which it fails."""
     peak_bytes: int | None
     """The whole process's, over the set-up and the operation."""
     operation_bytes: int | None
     """What the operation adds to its inputs."""
     peak_error: float | None
+    """0 where the peak is measured."""
     axes: list[Axis]
     exceeded: list[str]
     """The formulas that the configuration breaks, each with its function. The worst is first."""
     unknown: list[str]
-    """What could not be judged. With any, `fits` is no promise."""
+    """What could not be judged, of the configuration or of an axis."""
+    answer: Answer = Answer.UNKNOWN
+    basis: Basis = Basis.PREDICTED
+    """Of the verdict. The axes are always predicted."""
+    reason: str = ""
+    """Why it fails, or what a pass rests on."""
+    notes: list[str] = field(default_factory=list)
+    """What stayed out of the trace by default."""
+    next_command: str | None = None
+    """What would settle an unknown verdict."""
 
 
 def find_headroom(
     build: Build, experiment: Experiment, size: int, libraries: tuple[str, ...] = ()
 ) -> Headroom:
     workload, options = _declared(build, experiment)
-    space = Space.of(workload, options, size)
+    space, memory_bytes = Space.of(workload, options, size), experiment.limits.memory_bytes
     # Above 0, an axis that is now at 0 has other laws.
-    spaces = {name: space if space.point[name] else space.moved(name, 1) for name in space.axes}
-    found = dict(_laws(build, experiment, workload, [space, *spaces.values()], libraries))
-    laws, budget = found[repr(space.held)], experiment.limits.memory_bytes
-    for name, least in laws.smallest.items():
+    raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
+    laws = dict(_laws(build, experiment, workload, [space, *raised.values()], libraries))
+    for name, least in laws[repr(space.held)].smallest.items():
         if space.point[name] < least:
             raise BadInputError(
                 f"{name} is {space.point[name]:,}, but {workload.name} needs at least {least:,}. "
                 + list_axes(workload, options)
             )
-    sure = [each for each in laws.bounds if not each.is_ceiling]
-    shares = [(evaluate(each.terms, space.point) / each.safe_limit, each) for each in sure]
-    broken = [bound for share, bound in sorted(shares, key=lambda each: -each[0]) if share >= 1]
-    memory = laws.memory
-    is_oom = memory is not None and memory.most(space.point) > budget
-    axes = [_axis(name, own, found[repr(own.held)], budget) for name, own in spaces.items()]
-    doubts = [doubt for each in found.values() for doubt in each.doubts]
-    doubts += (_doubt(each) for each in axes if each.at_least is not None)
+
+    def known_of(own: Space) -> Configuration:
+        probes = stored_probes(build, experiment, workload, own)
+        return Configuration(own.point, memory_bytes, laws[repr(own.held)], probes)
+
+    known = settle(known_of(space), build, experiment, space)
+    above_zero = {name: known_of(own) for name, own in raised.items()}
+    axes = [known.axis(name, above_zero.get(name)) for name in space.axes]
+    unknown = [*known.missing]
+    unknown += (doubt for own in (known, *above_zero.values()) for doubt in own.doubts_of_axes)
+    unknown += (
+        f"It could not be told whether {axis.function} overflows with {axis.name} above "
+        f"{axis.at_least:,}."
+        for axis in axes
+        if axis.stopped_by == UNKNOWN and axis.function and axis.at_least
+    )
+    is_unknown = known.answer is Answer.UNKNOWN
+    if is_unknown and "check" not in workload.functions:
+        unknown.append("The workload has no `check`, so no probe can show its result to be right.")
+    exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     return Headroom(
-        build.info,
-        describe_workload(workload, options),
-        space.size_name,
-        budget,
-        Outcome.OVERFLOW.value if broken else Outcome.OOM.value if is_oom else FITS,
-        int(memory.peak(space.point)) if memory else None,
-        int(evaluate_peak(memory.operation, space.point)) if memory else None,
-        memory.error_at(space.point) if memory else None,
-        [
-            replace(each, name=SIZE if n == 0 else each.name, value=space.point[each.name])
-            for n, each in enumerate(axes)
-        ],
-        [f"{each.function} needs {each.formula} ({each.verdict})" for each in broken],
-        list(dict.fromkeys(doubts)),
+        build=build.info,
+        workload=describe_workload(workload, options),
+        size_name=space.size_name,
+        memory_bytes=memory_bytes,
+        verdict=known.verdict,
+        answer=known.answer,
+        basis=known.basis,
+        reason=_reason(known, exceeded),
+        peak_bytes=int(known.peak.typical) if known.peak else None,
+        operation_bytes=_operation_bytes(known),
+        peak_error=round(known.peak.error, 2) if known.peak else None,
+        axes=[replace(axes[0], name=SIZE), *axes[1:]],
+        exceeded=exceeded,
+        unknown=list(dict.fromkeys(unknown)),
+        notes=list(filter(None, [describe_left_out(known.laws)])),
+        next_command=_settling_command(known, build, experiment) if is_unknown else None,
     )
 
 
-def _axis(name: str, space: Space, laws: Laws, budget: int) -> Axis:
-    axis, stops, doubts = Axis(name, space.point[name]), list[Axis](), list[Axis]()
-    along = space.point, name, laws.smallest[name]
-    for bound in laws.bounds:
-        largest = largest_below(bound.value, bound.safe_limit, *along)
-        (doubts if bound.is_ceiling else stops).append(
-            _stopped(replace(axis, largest=largest), bound)
-        )
-    if laws.memory:
-        largest = largest_below(laws.memory.most, budget + 1, *along)
-        stops.append(replace(axis, largest=largest, stopped_by=Outcome.OOM.value))
-    first, safe = _first(stops, axis), _first([*stops, *doubts], axis)
-    if laws.doubts:
-        return replace(first, largest=None, stopped_by=UNKNOWN, at_most=first.largest)
-    if safe is first:
-        return first
-    unsure = replace(safe, largest=None, stopped_by=UNKNOWN, formula=None)
-    return replace(unsure, at_least=safe.largest, at_most=first.largest)
+def _reason(known: Configuration, exceeded: Sequence[str]) -> str:
+    if probe := known.failure:
+        return f"A probe of size {probe.size:,} failed. {probe.evidence.summary}".strip()
+    if exceeded:
+        return f"{exceeded[0]}."
+    if known.answer is Answer.FAIL:
+        return f"It needs more than {format_bytes(known.memory_bytes)}."
+    if known.is_checked and known.answer is Answer.PASS:
+        return "A probe passed, and its result was checked."
+    if known.finished:
+        run = "A probe finished" + ("." if known.is_checked else ", but its result is unchecked.")
+    elif any(probe.outcome is Outcome.TIMEOUT for probe in known.own_probes):
+        run = "A probe did not end within --timeout."
+    else:
+        run = "It is too large for a probe on this machine."
+    return f"Its laws hold with their whole error. {run}" if known.answer is Answer.PASS else run
 
 
-def _first(stops: Sequence[Axis], otherwise: Axis) -> Axis:
-    found = (each for each in stops if each.largest is not None)
-    return min(found, key=lambda each: each.largest or 0, default=otherwise)
+def _operation_bytes(known: Configuration) -> int | None:
+    if known.finished:
+        return known.finished.peak_bytes
+    laws = known.laws.memory
+    return int(evaluate_peak(laws.operation, known.point)) if laws and known.peak else None
 
 
-def _doubt(axis: Axis) -> str:
-    beyond = f"with {axis.name} above {axis.at_least:,}" if axis.at_least else "here"
-    return f"It could not be told whether {axis.function} overflows {beyond}."
-
-
-def _stopped(axis: Axis, bound: Bound) -> Axis:
-    return replace(
-        axis,
-        stopped_by=Outcome.OVERFLOW.value,
-        function=bound.function,
-        location=bound.location,
-        formula=bound.formula,
-        failure=bound.failure,
-        exact=bound.exact,
-        site_verdict=bound.verdict,
-    )
+def _settling_command(known: Configuration, build: Build, experiment: Experiment) -> str:
+    limits = experiment.limits
+    if any(probe.outcome is Outcome.TIMEOUT for probe in known.own_probes):
+        limits = replace(limits, timeout_seconds=10 * limits.timeout_seconds)
+    words = [
+        "k2scale",
+        "probe",
+        experiment.workload,
+        "--size",
+        str(known.point[known.laws.axes[0]]),
+    ]
+    for key, value in experiment.options.items():
+        words += ["--set", f"{key}={value}"]
+    words += build.flags
+    return shlex.join([*words, *budget_flags(limits)])
 
 
 def _declared(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:
@@ -168,18 +174,18 @@ def _laws(
     store = None if experiment.fresh else experiment.store
     stored = store.read(Laws, containing=build.info.key) if store else []
     with open_tracer(build, [experiment], libraries) as process:
-        for key, space in {repr(each.held): each for each in reversed(spaces)}.items():
+        for key, space in {repr(own.held): own for own in reversed(spaces)}.items():
             held, inputs = (
                 describe_workload(workload, space.held),
                 Dependencies(build, workload, {}),
             )
             wanted = build.info.key, held.key, this_machine().id, METHOD, sorted(libraries)
             alike = (
-                each
-                for each in reversed(stored)
-                if each.identity == wanted and set(each.smallest) == set(space.varied)
+                laws
+                for laws in reversed(stored)
+                if laws.identity == wanted and set(laws.smallest) == set(space.varied)
             )
-            laws = next((each for each in alike if inputs.unchanged(each.dependencies)), None)
+            laws = next((laws for laws in alike if inputs.unchanged(laws.dependencies)), None)
             if laws is None:
                 # Only now, as it imports scipy.
                 from k2scale.predict.axes.study import Studies

@@ -30,6 +30,11 @@ class Build:
     env: Mapping[str, str] = field(default_factory=dict)
     """Variables that `python` needs on top of the caller's, such as LD_LIBRARY_PATH."""
 
+    @property
+    def flags(self) -> list[str]:
+        """Those that choose it on this machine."""
+        return self.info.flags or ["--python", str(self.python)]
+
 
 @dataclass(frozen=True)
 class Experiment:

@@ -112,6 +112,15 @@ class Prober:
         other.options, other._counts, other._history = {**self.options, **options}, {}, {}
         return other
 
+    def moved_to(self, options: Options) -> Prober:
+        """The same worker under further options, with probes that are saved and reused."""
+        other = self.with_options(options, check=True)
+        other.experiment = self.experiment
+        workload = describe_workload(self.workload, other.options)
+        other.conditions = replace(self.conditions, workload=workload)
+        other._history = other._stored_probes()
+        return other
+
     def objection(self) -> str | None:
         """What the workload's `check_options` has against its options."""
         return self._ask("check_options") or None

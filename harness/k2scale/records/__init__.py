@@ -12,7 +12,7 @@ from k2scale.records.conditions import (
     WorkloadInfo,
     now,
 )
-from k2scale.records.laws import LEAST_MEMORY_ERROR, Bound, Laws, MemoryLaws
+from k2scale.records.laws import Bound, Laws, MemoryLaws
 from k2scale.records.outcomes import WALLS, Basis, KillReason, Outcome, Phase
 from k2scale.records.probes import Evidence, Probe, Step
 from k2scale.records.searches import Bisection, BisectionStep, Limit, Onset, Revision
@@ -29,7 +29,6 @@ from k2scale.records.traces import (
 Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws]
 
 __all__ = [
-    "LEAST_MEMORY_ERROR",
     "WALLS",
     "Basis",
     "Bisection",

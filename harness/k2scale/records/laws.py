@@ -34,15 +34,11 @@ class Bound:
     falls_short: bool = False
     """Some inputs keep the value below the law, so it may fail only later."""
     is_ceiling: bool = False
-    """Past it, nothing is known: the value only stays below this law, or a probe passed there."""
+    """The value only stays below this law. With no `terms`, not even that is known."""
 
     @property
     def exact(self) -> bool:
         return not (self.error or self.falls_short or self.is_ceiling)
-
-    @property
-    def safe_limit(self) -> float:
-        return self.limit / (1 + self.error)
 
     @property
     def axes(self) -> list[str]:
@@ -54,10 +50,6 @@ class Bound:
 
     def value(self, axes: Mapping[str, int]) -> float:
         return float(evaluate(self.terms, axes))
-
-
-LEAST_MEMORY_ERROR = 0.15
-"""Small probes cannot vouch for more than this at a thousand times their size."""
 
 
 @dataclass(frozen=True)
@@ -74,12 +66,6 @@ class MemoryLaws:
     def peak(self, axes: Mapping[str, int]) -> float:
         return self.idle_bytes + evaluate_peak(self.whole, axes)
 
-    def most(self, axes: Mapping[str, int]) -> float:
-        return self.idle_bytes + evaluate_peak(self.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
-
-    def error_at(self, axes: Mapping[str, int]) -> float:
-        return round(max(self.error, self.most(axes) / self.peak(axes) - 1), 2)
-
 
 @dataclass(frozen=True)
 class Laws:
@@ -95,7 +81,7 @@ class Laws:
     """Those that are not harmless, and are the first to fail somewhere."""
     memory: Optional[MemoryLaws] = None
     doubts: List[str] = field(default_factory=list)
-    """What could not be judged."""
+    """Why a limit may be missing from `bounds`."""
     method: int = 0
     added_libraries: List[str] = field(default_factory=list)
     dependencies: List[str] = field(default_factory=list)

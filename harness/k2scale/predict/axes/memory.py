@@ -11,13 +11,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from scipy.optimize import linprog
 
+from k2scale.findings.cost import LEAST_MEMORY_ERROR
 from k2scale.formulas import Term
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import Monomial, Reals, values_at
 from k2scale.predict.axes.space import Point, Space
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
-from k2scale.records import LEAST_MEMORY_ERROR, Bound, MemoryLaws, Outcome, Probe
+from k2scale.records import Bound, MemoryLaws, Outcome, Probe
 from k2scale.units import MIB
 
 AS_IF_LARGE = {"MALLOC_MMAP_THRESHOLD_": str(MIB // 4)}
@@ -69,7 +70,7 @@ def _find_law(
         fitted = values_at(fits.estimate(points, basis, grown, _NOISE_BYTES, _LEAST_TERM), points)
         return math.hypot(*(fitted - grown) / np.maximum(grown, _NOISE_BYTES))
 
-    basis, _ = min(bases, key=lambda each: misfit(each[0]) * each[1])
+    basis, _ = min(bases, key=lambda choice: misfit(choice[0]) * choice[1])
     laws = MemoryLaws(idle, _fit(points, basis, grown), _fit(points, basis, added), 0)
     errors = [
         abs(_resident(probe) - laws.peak(point)) / max(laws.peak(point) - idle, 2 * _NOISE_BYTES)
@@ -123,9 +124,9 @@ def _bases(
 def _fit(points: dict[str, Reals], basis: Sequence[Monomial], column: Reals) -> list[list[Term]]:
     """Two blocks of memory may not be held at the same time, so the larger of two is a part too."""
     terms = fits.estimate(points, basis, column, _NOISE_BYTES, _LEAST_TERM)
-    parts = [list(each) for count in (1, 2) for each in itertools.combinations(terms, count)]
+    parts = [list(part) for count in (1, 2) for part in itertools.combinations(terms, count)]
     weights = fits.weigh(
-        [_values(each, points) for each in parts], column, _NOISE_BYTES, _LEAST_TERM
+        [_values(part, points) for part in parts], column, _NOISE_BYTES, _LEAST_TERM
     )
     return [_scaled(parts[place], weight) for place, weight in weights.items()]
 
@@ -183,18 +184,21 @@ class _Sampler:
                 continue
             self.samples.append((point, probe))
             self.reach, low = max(self.reach, volumes[place]), volumes[place]
-            next_up = {name: each[place : place + _NEAR_PLACES] for name, each in points.items()}
+            next_up = {name: row[place : place + _NEAR_PLACES] for name, row in points.items()}
             if low >= high or self._load(next_up).max() > 0.5:
                 return
 
     def _load(self, points: dict[str, Reals]) -> Reals:
         """From 1 on, a point takes ample memory or time, or overflows."""
-        loads = [values_at(each.terms, points) / each.safe_limit for each in self.bounds]
+        loads = [
+            values_at(bound.terms, points) * (1 + bound.error) / bound.limit
+            for bound in self.bounds
+        ]
         ample = {_resident: _AMPLE_BYTES, _own_seconds: _AMPLE_SECONDS} if self.samples else {}
         for read, amount in ample.items():
             column, known = _column(self.samples, read), _points(self.samples)
             terms = fits.estimate(known, self.basis, column - column.min(), amount / 4, 0)
-            loads.append(values_at([each for each in terms if each.names], points) / amount)
+            loads.append(values_at([term for term in terms if term.names], points) / amount)
         highest: Reals = np.max([*loads, values_at([], points)], axis=0)
         return highest
 

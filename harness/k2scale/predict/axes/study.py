@@ -9,7 +9,6 @@ from k2scale.errors import UnavailableError
 from k2scale.predict.axes.memory import AS_IF_LARGE, measure_memory
 from k2scale.predict.axes.overflows import TooFewSamplesError, find_bounds
 from k2scale.predict.axes.space import Space
-from k2scale.predict.axes.trials import try_bounds
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.runs import METHOD, open_traced
 from k2scale.probe.catalog import describe_workload
@@ -52,14 +51,8 @@ class Studies:
             with self._open(own, AS_IF_LARGE) as large:
                 probers = large, prober
                 memory, surprise = measure_memory(space, probers, smallest, laws.bounds, progress)
-            laws = replace(laws, memory=memory)
-            laws = replace(laws, bounds=list(try_bounds(laws, space, prober, progress)))
-        doubts = [
-            *laws.doubts,
-            *filter(None, [surprise]),
-            *["Its memory follows no law that small probes could find."] * (not memory),
-        ]
-        laws = replace(laws, doubts=doubts, wall_seconds=time.monotonic() - began)
+        doubts = [*laws.doubts, *filter(None, [surprise])]
+        laws = replace(laws, memory=memory, doubts=doubts, wall_seconds=time.monotonic() - began)
         if self._experiment.store:
             self._experiment.store.append(laws)
         return laws

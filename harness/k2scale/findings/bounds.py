@@ -1,0 +1,90 @@
+"""What a law in several axes says about one configuration, once probes have had their say."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from k2scale.findings.answer import Answer, Estimate
+from k2scale.findings.margins import interval
+from k2scale.formulas import largest_below
+from k2scale.records import Bound, Laws, Outcome, Probe, Verdict
+
+Point = Mapping[str, int]
+
+_SIGNED_LIMITS = (2**7, 2**15, 2**31)
+
+
+def point_of(probe: Probe, laws: Laws) -> dict[str, int]:
+    options = probe.conditions.workload.options
+    size_name, *others = dict.fromkeys([*laws.axes, *laws.smallest])
+    return {size_name: probe.size, **{name: options[name] for name in others}}
+
+
+def differs_only_in(axis: str, one: Point, other: Point) -> bool:
+    return {**one, axis: 0} == {**other, axis: 0}
+
+
+def is_fault(probe: Probe) -> bool:
+    """It failed, and no larger budget would have helped."""
+    return probe.outcome is not Outcome.OK and not probe.outcome.is_wall
+
+
+def holds(bound: Bound, point: Point) -> Answer:
+    """Only a law that was seen to do harm can fail, and a value with no law never passes."""
+    if not bound.terms:
+        return Answer.UNKNOWN
+    # A third has no exact float, so the limit is put between two whole numbers.
+    answer = Estimate.around(bound.value(point), bound.error).stays_within(bound.limit - 1e-4)
+    return Answer.UNKNOWN if answer is Answer.FAIL and not does_harm(bound) else answer
+
+
+def does_harm(bound: Bound) -> bool:
+    return bound.verdict is not Verdict.UNDECIDED and not bound.is_ceiling
+
+
+def largest_safe(bound: Bound, laws: Laws, point: Point, axis: str) -> int | None:
+    """The most of one axis at which the bound holds: 0 if it never does, None if it always does."""
+    limit = bound.limit / (1 + bound.error)
+    return largest_below(bound.value, limit, point, axis, laws.smallest[axis])
+
+
+def testing_size(bound: Bound, laws: Laws, point: Point) -> int | None:
+    """The smallest size at which a probe tests the bound, with the other axes as at `point`."""
+    size_name = laws.axes[0]
+    safe = largest_safe(bound, laws, point, size_name) if bound.terms else None
+    if safe is None:
+        return None
+    return interval(safe + 1, bound.error).high if safe else laws.smallest[size_name]
+
+
+def after_probes(bound: Bound, laws: Laws, point: Point, probes: Sequence[Probe]) -> Bound | None:
+    """The bound as it stands for `point`. None where probes have shown that it is harmless.
+
+    A pass clears only an exact law, and only for inputs of its own shape. Any other pass beyond
+    the bound leaves it undecided, since one input may hide what another shows.
+    """
+    if not bound.terms or bound.is_ceiling:
+        return bound
+    beyond = [probe for probe in probes if bound.value(point_of(probe, laws)) >= bound.limit]
+    if any(is_fault(probe) and probe.operation_ran for probe in beyond):
+        return bound
+    is_silent = bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
+    passes = [p for p in beyond if p.outcome is Outcome.OK and (p.checked or not is_silent)]
+    first = testing_size(bound, laws, point) or 0
+    alike = [p for p in passes if differs_only_in(laws.axes[0], point_of(p, laws), point)]
+    # Past twice its limit, a value has wrapped again, and may look right by chance.
+    if bound.exact and any(
+        probe.checked
+        and probe.size >= first
+        and bound.value(point_of(probe, laws)) < 2 * bound.limit
+        for probe in alike
+    ):
+        if bound.limit not in _SIGNED_LIMITS:
+            return None
+        unsigned = replace(bound, limit=2 * bound.limit, verdict=Verdict.UNDECIDED)
+        return after_probes(unsigned, laws, point, probes)
+    # A loop's index trails its bound, so a pass within a few elements contradicts nothing.
+    if any(probe not in alike or probe.size >= first for probe in passes):
+        return replace(bound, verdict=Verdict.UNDECIDED)
+    return bound

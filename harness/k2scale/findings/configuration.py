@@ -1,0 +1,366 @@
+"""Whether one configuration passes on a machine with so much memory, and how far it can grow."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from k2scale.findings import bounds
+from k2scale.findings.answer import Answer, Estimate, Fit
+from k2scale.findings.bounds import Point, differs_only_in, is_fault, point_of
+from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws
+from k2scale.formulas import largest_below
+from k2scale.growth import MEMORY_NOISE
+from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Verdict
+from k2scale.units import format_bytes
+
+UNKNOWN = Fit.UNKNOWN.value
+
+_CURVE_POINTS = 3
+
+
+@dataclass(frozen=True)
+class Axis:
+    name: str
+    value: int
+    largest: int | None = None
+    """The most that passes while the others keep their values: 0 if none does. None if nothing
+    stops it, or if that is unknown."""
+    stopped_by: str | None = None
+    """`overflow`, `oom` or `unknown`."""
+    function: str | None = None
+    location: str | None = None
+    formula: str | None = None
+    failure: str | None = None
+    exact: bool = False
+    site_verdict: Verdict | None = None
+    at_least: int | None = None
+    at_most: int | None = None
+    """For an unknown axis: how far it is known to pass, and past which it is known to fail."""
+
+
+@dataclass(frozen=True)
+class Configuration:
+    """A question, with all the evidence on it. A probe outranks a law."""
+
+    point: Point
+    memory_bytes: int
+    laws: Laws
+    probes: Sequence[Probe] = ()
+    """Of this workload and build, at any values of its axes and under any budget."""
+
+    @property
+    def answer(self) -> Answer:
+        return Answer.gravest([self.correctness, self.memory])
+
+    @property
+    def verdict(self) -> str:
+        """A probe's own outcome, unless a broken law explains that as an overflow."""
+        if self.failure and not self.broken:
+            return self.failure.outcome.value
+        return Fit.of(self.correctness, self.memory).value
+
+    @property
+    def basis(self) -> Basis:
+        """Measured where probes of this very configuration gave the verdict."""
+        if self.correctness is Answer.FAIL:
+            is_measured = self.failure in self.own_probes
+        elif self.memory is Answer.FAIL:
+            is_measured = _least_needed(self.own_probes) > self.memory_bytes
+        else:
+            is_measured = self.is_checked
+        return Basis.MEASURED if is_measured else Basis.PREDICTED
+
+    # ---- Probes ----
+
+    def probes_at(self, point: Point) -> list[Probe]:
+        return [probe for probe in self.probes if point_of(probe, self.laws) == point]
+
+    @cached_property
+    def own_probes(self) -> list[Probe]:
+        return self.probes_at(self.point)
+
+    @property
+    def is_checked(self) -> bool:
+        return any(map(_is_checked_pass, self.own_probes))
+
+    @property
+    def finished(self) -> Probe | None:
+        """The probe that took the most, of those in which the operation ended."""
+        ended = (probe for probe in self.own_probes if _has_finished(probe))
+        return max(ended, key=lambda probe: probe.resident_bytes or 0, default=None)
+
+    @cached_property
+    def failure(self) -> Probe | None:
+        """Its own, or else that of the nearest smaller size with a result, if that failed."""
+        for probe in sorted(
+            self._line, key=lambda probe: (-probe.size, not _is_checked_pass(probe))
+        ):
+            if _is_checked_pass(probe):
+                return None
+            # An exception may be a rule of the workload, such as sizes that must be even.
+            if is_fault(probe) and (probe in self.own_probes or _is_of_size(probe)):
+                return probe
+        return None
+
+    @cached_property
+    def _line(self) -> list[Probe]:
+        """The probes of this shape, up to this size."""
+        size_name = self.laws.axes[0]
+        return [
+            probe
+            for probe in self.probes
+            if differs_only_in(size_name, point_of(probe, self.laws), self.point)
+            and probe.size <= self.point[size_name]
+        ]
+
+    # ---- Overflows and wrong results ----
+
+    @cached_property
+    def bounds(self) -> list[Bound]:
+        judged = (
+            bounds.after_probes(bound, self.laws, self.point, self.probes)
+            for bound in self.laws.bounds
+        )
+        return [bound for bound in judged if bound]
+
+    @cached_property
+    def broken(self) -> list[Bound]:
+        """The worst is first. A checked pass leaves none."""
+        failed = [] if self.is_checked else self._bounds_that(Answer.FAIL)
+        return sorted(failed, key=lambda bound: -bound.value(self.point) / bound.limit)
+
+    @property
+    def correctness(self) -> Answer:
+        return Answer.of(self.failure or self.broken, list(self._doubts_of_correctness()))
+
+    @property
+    def testing_points(self) -> list[Point]:
+        """Smaller sizes whose probes would confirm or clear a bound that does not hold here."""
+        size_name = self.laws.axes[0]
+        open_bounds = self._bounds_that(Answer.FAIL) + self._bounds_that(Answer.UNKNOWN)
+        sizes = {bounds.testing_size(bound, self.laws, self.point) for bound in open_bounds}
+        smaller = sorted(size for size in sizes if size and size < self.point[size_name])
+        return [{**self.point, size_name: size} for size in smaller]
+
+    def _bounds_that(self, answer: Answer) -> list[Bound]:
+        return [bound for bound in self.bounds if bounds.holds(bound, self.point) is answer]
+
+    def _doubts_of_correctness(self) -> Iterator[str]:
+        if self.is_checked:
+            if fault := next(filter(is_fault, self.own_probes), None):
+                yield f"It fails at random: one probe passed, and one gave {fault.outcome}."
+            return
+        yield from self.laws.doubts
+        for bound in self._bounds_that(Answer.UNKNOWN):
+            yield f"It could not be told whether {bound.function} overflows here."
+        for probe in filter(is_fault, self.probes):
+            point = point_of(probe, self.laws)
+            if self._lies_below(point) and not self._has_pass_between(point):
+                yield f"It gives {probe.outcome} with {describe_point(point)}."
+
+    def _lies_below(self, point: Point) -> bool:
+        return all(value <= self.point[name] for name, value in point.items())
+
+    def _has_pass_between(self, failing: Point) -> bool:
+        passes = (point_of(probe, self.laws) for probe in filter(_is_checked_pass, self.probes))
+        return any(
+            self._lies_below(point)
+            and point != failing
+            and all(point[name] >= value for name, value in failing.items())
+            for point in passes
+        )
+
+    # ---- Memory ----
+
+    @cached_property
+    def ladder(self) -> list[Point]:
+        """Ever smaller parts of the configuration, the smallest first. The size halves first."""
+        point, rungs, smallest = dict(self.point), list[Point](), self.laws.smallest
+        while left := [name for name in self.laws.axes if point[name] > smallest.get(name, 0)]:
+            axis = left[0] if left[0] == self.laws.axes[0] else max(left, key=point.__getitem__)
+            point = {**point, axis: max(smallest[axis], point[axis] // 2)}
+            rungs.append(point)
+        return rungs[::-1]
+
+    @cached_property
+    def peak(self) -> Estimate | None:
+        """Measured, or by a curve through probes of its parts, or else by the laws alone."""
+        if self.finished:
+            return Estimate.around(self.finished.resident_bytes or 0, 0)
+        laws = self._memory_laws
+        return self._extended_peak or (peak_by_laws(laws, self.point) if laws else None)
+
+    @property
+    def least_bytes(self) -> float:
+        """What it needs for all that is known."""
+        return max(_least_needed(self._line), self.peak.low if self.peak else 0)
+
+    @property
+    def memory(self) -> Answer:
+        """Small probes can miss a term that prevails later, so their laws alone decide nothing."""
+        if not self.finished and _least_needed(self._line) > self.memory_bytes:
+            return Answer.FAIL
+        is_shown = self.finished or self._extended_peak
+        return (
+            self.peak.stays_within(self.memory_bytes) if self.peak and is_shown else Answer.UNKNOWN
+        )
+
+    @cached_property
+    def _memory_laws(self) -> MemoryLaws | None:
+        """None once a probe has taken more than they allow. An overflow may ask for any amount."""
+        if not (laws := self.laws.memory):
+            return None
+        for probe in self.probes:
+            point = point_of(probe, self.laws)
+            overflows = any(bounds.holds(bound, point) is Answer.FAIL for bound in self.bounds)
+            most = peak_by_laws(laws, point).high + 2 * MEMORY_NOISE
+            if _least_needed([probe]) > most and not overflows:
+                return None
+        return laws
+
+    @cached_property
+    def _extended_peak(self) -> Estimate | None:
+        laws, size_name = self.laws.memory, self.laws.axes[0]
+        rungs = [
+            (point, probe.resident_bytes or 0)
+            for point in self.ladder
+            for probe in list(filter(_has_finished, self.probes_at(point)))[-1:]
+        ]
+        alike = [rung for rung in rungs if differs_only_in(size_name, rung[0], self.point)]
+        error = LEAST_MEMORY_ERROR
+        if len(alike) >= _CURVE_POINTS:
+            rungs = alike
+        elif laws and self._memory_laws:
+            # Parts of another shape are only as good a guide as the laws.
+            error = max(laws.error, peak_by_laws(laws, self.point).error)
+        else:
+            return None
+        points = [*(point for point, _ in rungs), self.point]
+        # Against the laws' own figure, a power that they know of is a straight line.
+        scales = [laws.peak(point) if laws else 0 for point in points]
+        if len(set(scales[-_CURVE_POINTS - 1 :])) <= _CURVE_POINTS:
+            scales = [math.prod(filter(None, point.values())) for point in points]
+        *scales, far = scales
+        peaks = [(scale, peak) for scale, (_, peak) in zip(scales, rungs, strict=True)]
+        if len(peaks) < _CURVE_POINTS:
+            return None
+        peak = extend_peaks(peaks, far, error)
+        return peak if _least_needed(self._line) <= peak.high else None
+
+    # ---- In words ----
+
+    @property
+    def missing(self) -> list[str]:
+        """What keeps the answer unknown."""
+        if self.answer is not Answer.UNKNOWN:
+            return []
+        found = list(dict.fromkeys(self._doubts_of_correctness()))
+        if self.memory is Answer.UNKNOWN and self._extended_peak:
+            low, high = map(format_bytes, (self._extended_peak.low, self._extended_peak.high))
+            found.append(f"Its peak lies between {low} and {high} (predicted).")
+        elif self.memory is Answer.UNKNOWN:
+            found.append("Its peak could be neither measured nor predicted from its parts.")
+        return found
+
+    # ---- Axes ----
+
+    def axis(self, name: str, above_zero: Configuration | None = None) -> Axis:
+        """It never contradicts the verdict. An axis that is at 0 has other laws `above_zero`."""
+        value = self.point[name]
+        axis = replace((above_zero or self)._axis_by_laws(name), value=value)
+        reach = axis.at_least if axis.stopped_by == UNKNOWN else axis.largest
+        allows_value = axis.stopped_by is None or (reach or 0) >= max(1, value)
+        if self.answer is not Answer.PASS and allows_value:
+            axis = Axis(name, value, stopped_by=UNKNOWN)
+        if self.answer is Answer.FAIL and axis.stopped_by == UNKNOWN:
+            # Of the other axes, it is not known whether less of them would help.
+            last = (self.failure.size if self.failure else value) - 1
+            ends = [axis.at_most, last if name == self.laws.axes[0] else None]
+            axis = replace(axis, at_most=min((e for e in ends if e is not None), default=None))
+        if self.answer is Answer.PASS and value and not allows_value:
+            if axis.stopped_by == Outcome.OOM:
+                return replace(axis, largest=value)
+            at_most = axis.at_most if (axis.at_most or 0) >= value else None
+            return Axis(name, value, stopped_by=UNKNOWN, at_least=value, at_most=at_most)
+        return axis
+
+    @property
+    def doubts_of_axes(self) -> list[str]:
+        """Why the laws say nothing of other configurations."""
+        lawless = (bound.function for bound in self.bounds if not bound.terms)
+        found = [*self.laws.doubts, *(f"A value in {name} follows no law." for name in lawless)]
+        if not self._memory_laws:
+            found.append("Its memory follows no law that small probes could find.")
+        return found
+
+    def _axis_by_laws(self, name: str) -> Axis:
+        blank, memory = Axis(name, self.point[name]), self._memory_laws
+        along = self.point, name, self.laws.smallest[name]
+        stops: list[tuple[int | None, Bound | None]] = [
+            (bounds.largest_safe(bound, self.laws, self.point, name), bound)
+            for bound in self.bounds
+            if bound.terms
+        ]
+        if memory:
+            fitting = largest_below(
+                lambda point: peak_by_laws(memory, point).high, self.memory_bytes + 1, *along
+            )
+            stops.append((fitting, None))
+        ends = [
+            largest_below(bound.value, bound.limit * (1 + bound.error), *along)
+            for bound in filter(bounds.does_harm, self.bounds)
+        ]
+        at_most = min((end for end in ends if end is not None), default=None)
+        if self.doubts_of_axes:
+            return replace(blank, stopped_by=UNKNOWN, at_most=at_most)
+        reached = [(largest, bound) for largest, bound in stops if largest is not None]
+        if not reached:
+            return blank
+        largest, bound = min(
+            reached, key=lambda stop: (stop[0], bool(stop[1] and stop[1].is_ceiling))
+        )
+        if bound is None:
+            return replace(blank, largest=largest, stopped_by=Outcome.OOM.value)
+        blamed = replace(blank, function=bound.function, location=bound.location)
+        if bound.is_ceiling:
+            return replace(blamed, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
+        return replace(
+            blamed,
+            largest=largest,
+            stopped_by=Outcome.OVERFLOW.value,
+            formula=bound.formula,
+            failure=bound.failure,
+            exact=bound.exact,
+            site_verdict=bound.verdict,
+        )
+
+
+def describe_point(point: Point) -> str:
+    return ", ".join(f"{name}={value:,}" for name, value in point.items())
+
+
+def _is_checked_pass(probe: Probe) -> bool:
+    return probe.outcome is Outcome.OK and probe.checked
+
+
+def _has_finished(probe: Probe) -> bool:
+    return probe.outcome in (Outcome.OK, Outcome.WRONG)
+
+
+def _is_of_size(probe: Probe) -> bool:
+    return probe.operation_ran and probe.outcome is not Outcome.ERROR
+
+
+def _least_needed(probes: Sequence[Probe]) -> int:
+    """A refused allocation shows no more than that its machine was too small."""
+
+    def needed(probe: Probe) -> int:
+        if probe.outcome is not Outcome.OOM:
+            return (probe.resident_bytes or 0) if _has_finished(probe) else 0
+        budget = probe.conditions.limits.memory_bytes
+        return min(budget, probe.conditions.machine.memory_bytes or budget) + 1
+
+    return max(map(needed, probes), default=0)

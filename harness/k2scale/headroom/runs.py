@@ -1,0 +1,157 @@
+"""The probes that settle a configuration, within this machine's own budget."""
+
+from __future__ import annotations
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
+
+from k2scale.errors import UnavailableError
+from k2scale.findings.answer import Answer
+from k2scale.findings.configuration import Configuration
+from k2scale.predict.axes.space import Point, Space
+from k2scale.probe.catalog import describe_workload
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment, default_memory
+from k2scale.probe.prober import Prober
+from k2scale.probe.reuse import Dependencies, not_replaced, was_disturbed
+from k2scale.records import Basis, Outcome, Probe, WorkloadInfo
+from k2scale.units import GIB
+
+# A probe within these is worth making, even where it may settle nothing.
+_CHEAP_BYTES, _CHEAP_SECONDS = 2 * GIB, 30.0
+
+
+def stored_probes(
+    build: Build, experiment: Experiment, workload: Declaration, space: Space
+) -> list[Probe]:
+    """Those that `probe` would reuse, at any point that the space's laws hold for."""
+    if experiment.fresh or not experiment.store:
+        return []
+
+    def apart_from_axes(known: WorkloadInfo) -> object:
+        options = {k: bool(v) if k in space.varied else v for k, v in known.options.items()}
+        return known.name, known.version, known.files, {**options, space.size_name: None}
+
+    asked = describe_workload(workload, {**space.fixed, **space.options_at(space.point)})
+    inputs, by_options = Dependencies(build, workload, {}), defaultdict(list)
+    for probe in experiment.store.read(Probe, containing=build.info.key):
+        was = probe.conditions
+        if (
+            (was.build.key, was.device) == (build.info.key, experiment.device)
+            and apart_from_axes(was.workload) == apart_from_axes(asked)
+            and not was_disturbed(probe)
+            and inputs.unchanged(probe.dependencies)
+        ):
+            by_options[was.workload.key].append(probe)
+    return [probe for alike in by_options.values() for probe in not_replaced(alike)]
+
+
+def settle(
+    known: Configuration, build: Build, experiment: Experiment, space: Space
+) -> Configuration:
+    """The configuration, with every probe that could change its verdict and fits here."""
+    with contextlib.ExitStack() as stack:
+        return _Runs(known, build, experiment, space, stack).settle()
+
+
+class _Runs:
+    def __init__(
+        self,
+        known: Configuration,
+        build: Build,
+        experiment: Experiment,
+        space: Space,
+        stack: contextlib.ExitStack,
+    ) -> None:
+        self.known, self._build, self._experiment, self._space = known, build, experiment, space
+        self._machine_bytes = default_memory()
+        self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
+        self._stack, self._probers = stack, dict[int, Prober]()
+        self._given_up: list[Point] = []
+
+    def settle(self) -> Configuration:
+        # An overflow often strikes before memory fills, so a small budget is tried first.
+        self._probe_whole(min(self.known.memory_bytes, self._cheap_bytes))
+        self._probe_whole_if_it_fits()
+        self._test_bounds()
+        self._climb()
+        self._probe_whole_if_it_fits()  # The climb may have shown that it does.
+        if (
+            self.known.finished
+            and self.known.finished.unchecked
+            and self.known.memory is Answer.PASS
+        ):
+            self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
+        return self.known
+
+    def _probe_whole_if_it_fits(self) -> None:
+        known = self.known
+        if known.least_bytes <= self._machine_bytes and not known.finished:
+            self._probe_whole(min(known.memory_bytes, self._machine_bytes))
+
+    def _probe_whole(self, memory_bytes: int) -> None:
+        known = self.known
+        if known.basis is not Basis.MEASURED:
+            # A broken law may mean a hang, which no wait would settle.
+            self._probe(known.point, memory_bytes, briefly=known.correctness is Answer.FAIL)
+
+    def _test_bounds(self) -> None:
+        """A pass moves a bound, and so there may be another point to test."""
+        tried: list[Point] = []
+        while self.known.basis is not Basis.MEASURED and not self.known.failure:
+            point = next((at for at in self.known.testing_points if at not in tried), None)
+            if point is None or self._probe(point, self._cheap_bytes, briefly=True) is None:
+                return
+            tried.append(point)
+
+    def _climb(self) -> None:
+        """Ever larger parts show how the peak grows."""
+        if self.known.answer is Answer.FAIL or self.known.finished:
+            return
+        for point in self.known.ladder:
+            if self._probe(point, self._cheap_bytes, briefly=True) is None:
+                return
+
+    def _probe(self, point: Point, memory_bytes: int, briefly: bool) -> Probe | None:
+        """None if memory or time runs out."""
+        probe = next(self._earlier(point, memory_bytes), None)
+        if probe is None and point not in self._given_up:
+            probe = self._run(point, memory_bytes, briefly)
+        return probe if probe and not probe.outcome.is_wall else None
+
+    def _earlier(self, point: Point, memory_bytes: int) -> Iterator[Probe]:
+        """The probes that a new one would only repeat."""
+        for probe in self.known.probes_at(point):
+            had = probe.conditions.limits
+            if probe.outcome is Outcome.TIMEOUT:
+                is_enough = had.timeout_seconds >= self._experiment.limits.timeout_seconds
+            else:
+                is_short = probe.outcome is Outcome.OOM or probe.unchecked
+                is_enough = not is_short or had.memory_bytes >= memory_bytes
+            if is_enough:
+                yield probe
+
+    def _run(self, point: Point, memory_bytes: int, briefly: bool) -> Probe | None:
+        prober = self._prober(memory_bytes).moved_to(self._space.options_at(point))
+        size = point[self._space.size_name]
+        probe = prober.probe_within(size, _CHEAP_SECONDS) if briefly else prober.probe(size)
+        if probe is None or was_disturbed(probe):
+            self._given_up.append(point)
+            return None
+        if not (probe.workload_loaded or probe.outcome.is_wall):
+            raise UnavailableError(f"{self._build.info.label}: {probe.evidence.summary}")
+        found = [probe]
+        # These name no cause, so they may be chance.
+        if probe.outcome in (Outcome.WRONG, Outcome.CRASH, Outcome.ERROR):
+            found.append(prober.probe_again(size))
+        self.known = replace(self.known, probes=[*self.known.probes, *found])
+        return probe
+
+    def _prober(self, memory_bytes: int) -> Prober:
+        if memory_bytes not in self._probers:
+            limits = replace(self._experiment.limits, memory_bytes=memory_bytes)
+            prober = Prober(self._build, replace(self._experiment, limits=limits))
+            self._probers[memory_bytes] = self._stack.enter_context(prober)
+        return self._probers[memory_bytes]
