@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from k2scale.progress import Progress
     from k2scale.records import *
     from k2scale.search.find import Effort
-    from k2scale.sweep import Failed
+    from k2scale.sweep.tasks import Failed
 
 __version__ = "0.1.0"
 __all__ = [
@@ -77,7 +77,7 @@ _HOMES = (
     "errors",
     "records",
     "search.find",
-    "sweep",
+    "sweep.tasks",
     "findings.change",
     "history.commands",
     "headroom",

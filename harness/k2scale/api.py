@@ -58,8 +58,8 @@ if TYPE_CHECKING:
     from k2scale.overview import Overview
     from k2scale.probe.declaration import Declaration
     from k2scale.profile import Profile
-    from k2scale.sweep import Failed
-    from k2scale.sweep.placement import Placement
+    from k2scale.sweep import Placement
+    from k2scale.sweep.tasks import Failed
 
 T = TypeVar("T")
 
@@ -191,8 +191,7 @@ def sweep_traces(
 ) -> Iterator[Trace]:
     """`trace` for each build and workload, in that order; by default for every built-in one."""
     from k2scale.predict.probing import judged_traces
-    from k2scale.reproducer import reproduce_trace
-    from k2scale.reproducer.files import ScriptFiles
+    from k2scale.reproducer import ScriptFiles, reproduce_trace
 
     with own_errors():
         scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
@@ -262,9 +261,8 @@ def sweep_limits(
     **settings: Unpack[RunSettings],
 ) -> Iterator[Limit | Failed]:
     """`limit` for each build and workload, in that order. `reproducer` is a file for a script."""
-    from k2scale.reproducer import search_and_reproduce
-    from k2scale.reproducer.files import ScriptFiles
-    from k2scale.sweep.placement import Sweep
+    from k2scale.reproducer import ScriptFiles, search_and_reproduce
+    from k2scale.sweep import Sweep
 
     low, high = as_bounds(smallest, largest)
     scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
@@ -291,7 +289,7 @@ def sweep_scaling(
     **settings: Unpack[RunSettings],
 ) -> Iterator[scale.Scaling | Failed]:
     """`scale` for each build and workload, in that order."""
-    from k2scale.sweep.placement import Sweep
+    from k2scale.sweep import Sweep
 
     low, high = as_bounds(smallest, largest)
     search = partial(scale.measure_scaling, smallest=low, largest=high)

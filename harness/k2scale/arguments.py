@@ -15,7 +15,7 @@ from k2scale.probe.experiment import (
     Experiment,
     make_budget,
     warn_if_unavailable,
-    with_familiar_budget,
+    with_last_budget,
 )
 from k2scale.probe.machine import parse_device, require_device
 from k2scale.progress import Progress
@@ -77,7 +77,7 @@ def make_experiment(
         store.check_format()
     if on_this_machine:
         if store and memory is None:
-            budget = with_familiar_budget(budget, store, device)
+            budget = with_last_budget(budget, store, device)
         warn_if_unavailable(budget)
     return Experiment(workload, budget, options, device, store, fresh, as_progress(progress))
 

@@ -1,4 +1,4 @@
-"""All that a machine can measure in the time that it is at hand: checks, curves and limits."""
+"""`first-run`: machine checks, then curves and limits, as far as a time limit allows."""
 
 from __future__ import annotations
 
@@ -62,7 +62,7 @@ class FirstRun:
 
 def choose_workloads(references: list[str]) -> dict[str, Declaration]:
     """By default the built-in ones, with those of the checks first."""
-    names = references or [*_CHECKED_SIZES, *(each.name for each in builtin_workloads())]
+    names = references or [*_CHECKED_SIZES, *(workload.name for workload in builtin_workloads())]
     return {name: find_workload(name) for name in names}
 
 
@@ -140,8 +140,10 @@ def _check_library(
         return
     peak, on_cpu = probe.device_peak_bytes or 0, experiment.device == "cpu"
     detail = f"Size {fitting:,} added {format_bytes(peak)} on {experiment.device}."
-    detail += " The host's memory is sampled." * probe.peak_sampled
-    detail += f" {probe.evidence.summary}" * probe.unchecked
+    if probe.peak_sampled:
+        detail += " The host's memory is sampled."
+    if probe.unchecked:
+        detail += f" {probe.evidence.summary}"
     # On the CPU a brief peak may fall between two samples. A card's pools count every byte.
     checks.append(MachineCheck(name, probe.checked and (on_cpu or peak > 0), detail))
 

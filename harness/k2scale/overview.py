@@ -28,7 +28,7 @@ def overview_budget() -> int:
 
 def measure_overview(build: Build, template: Experiment) -> Overview:
     compose, ragged, batch = (replace(template, workload=name) for name in WORKLOADS)
-    scalings = [measure_scaling(build, each) for each in (compose, ragged, batch)]
+    scalings = [measure_scaling(build, experiment) for experiment in (compose, ragged, batch)]
     # After the timings, which it would disturb.
     of_compose, of_ragged, of_batch = try_tracing(build, [compose, ragged, batch])
     return Overview(

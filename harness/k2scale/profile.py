@@ -82,7 +82,9 @@ def profile_probe(
     """Profile into the folder `out`, keeping clear of the files of `earlier` profiles."""
     build = with_tools(build, ["memray"], experiment.progress)
     with Prober(build, replace(experiment, store=None)) as prober:
-        capture = _capture_path(out, prober.conditions, size, [each.capture for each in earlier])
+        capture = _capture_path(
+            out, prober.conditions, size, [profile.capture for profile in earlier]
+        )
         page, snapshot = capture.with_suffix(".html"), Path(f"{capture}.cuda.pickle")
         for stale in (capture, page, snapshot):
             stale.unlink(missing_ok=True)
@@ -150,7 +152,9 @@ def compare_sites(
     """By function alone, as lines move between builds. The largest change first."""
     old, new = _by_function(before), _by_function(after)
     changes = [SiteChange(name, old[name], new[name]) for name in old | new]
-    return sorted((each for each in changes if each.growth), key=lambda each: -abs(each.growth))
+    return sorted(
+        (change for change in changes if change.growth), key=lambda change: -abs(change.growth)
+    )
 
 
 def _by_function(sites: Iterable[AllocationSite]) -> Counter[str]:
@@ -166,7 +170,7 @@ def _blame(stack: AllocationStack) -> tuple[str, str]:
     native = next((name for name in names if "::" in name and not _PLUMBING.match(name)), None)
     if not stack.python:
         return native or "(no Python frame)", ""
-    own = (each for each in stack.python if _ARRAY_LIBRARIES.isdisjoint(PurePath(each[1]).parts))
+    own = (frame for frame in stack.python if _ARRAY_LIBRARIES.isdisjoint(PurePath(frame[1]).parts))
     function, file, line = next(own, stack.python[0])
     path = PurePath(file)
     module = path.name.removesuffix(".py").removeprefix("<frozen ").removesuffix(">")

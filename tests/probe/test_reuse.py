@@ -4,7 +4,7 @@ import pytest
 from released import interface
 from toy_workloads import experiment, write_workload
 
-from k2scale.probe.experiment import with_familiar_budget
+from k2scale.probe.experiment import with_last_budget
 from k2scale.probe.machine import cgroup_headroom
 from k2scale.probe.prober import Prober
 from k2scale.records import Budget
@@ -70,7 +70,7 @@ def test_a_bisection_says_once_that_it_reuses_probes(cli, tmp_path):
 
 @pytest.mark.parametrize(("default_mib", "taken_mib"), [(240, 256), (280, 256), (512, 512)])
 def test_a_default_budget_that_drifted_keeps_the_stored_one(plan, default_mib, taken_mib):
-    limits = with_familiar_budget(Budget(default_mib * MIB), plan.store, "cpu")
+    limits = with_last_budget(Budget(default_mib * MIB), plan.store, "cpu")
     assert limits.memory_bytes == taken_mib * MIB
 
 

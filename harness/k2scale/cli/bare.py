@@ -6,23 +6,28 @@ import argparse
 import json
 import logging
 import sys
-from typing import Any
+from dataclasses import asdict
+from typing import Any, Sequence
 
 from k2scale import api
 from k2scale.arguments import DEFAULT_RESULTS
 from k2scale.builds.env.own_python import this_build
-from k2scale.cli import first_run
-from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.first_run import FirstRun, WorkloadRun
 from k2scale.probe.experiment import parse_settings
 from k2scale.progress import Progress
 from k2scale.records import Budget, Probe
 from k2scale.records.codec import to_json
+from k2scale.units import format_bytes, format_seconds
+
+_CHECK_RESULTS = {True: "passed", False: "FAILED", None: "not tried"}
+_FIRST_RUN_TIMEOUT = 120.0
 
 
 class _PlainProgress(Progress):
     def probed(self, probe: Probe, reused: bool) -> None:
         name = probe.conditions.workload.name
-        self.note(f"{name} {probe.size:>15,} {probe.outcome}{' (stored)' * reused}")
+        self.note(f"{name} {probe.size:>15,} {probe.outcome}{' (stored)' if reused else ''}")
 
     def note(self, text: str) -> None:
         print(text, file=sys.stderr)
@@ -32,8 +37,8 @@ def run() -> int:
     logging.basicConfig(format="warning: %(message)s")
     try:
         if sys.argv[1:2] == ["first-run"]:
-            return first_run.run(_shared_flags(), sys.argv[2:], _PlainProgress())
-        print(json.dumps(_run(**vars(_parser().parse_args()))))
+            return _first_run(sys.argv[2:])
+        print(json.dumps(_measure(**vars(_parser().parse_args()))))
     except K2ScaleError as error:
         print(f"error: {error}", file=sys.stderr)
         return error.exit_status
@@ -65,7 +70,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _run(command: str, workload: str, size: str | None, **flags: Any) -> dict[str, Any]:
+def _measure(command: str, workload: str, size: str | None, **flags: Any) -> dict[str, Any]:
     del flags["json"]
     bounds = {end: flags.pop(end) for end in ("smallest", "largest")}
     flags.update(options=parse_settings(flags.pop("set")), progress=_PlainProgress())
@@ -76,3 +81,77 @@ def _run(command: str, workload: str, size: str | None, **flags: Any) -> dict[st
     if command == "limit":
         return to_json(api.find_limit(workload, build=this_build(), **bounds, **flags))
     return api.measure_scaling(workload, build=this_build(), **bounds, **flags).to_json()
+
+
+def _first_run(arguments: Sequence[str]) -> int:
+    """Returns the exit status: 1 if a check failed."""
+    parser = _shared_flags()
+    parser.prog = "bare.py first-run"
+    parser.description = (
+        "Check the GPU, then run scale and limit for each workload that can run here. "
+        "The same command resumes."
+    )
+    parser.add_argument("workloads", nargs="*", help="default: all the built-in ones")
+    parser.add_argument(
+        "--minutes", type=float, default=api.DEFAULT_MINUTES, help="when to stop (%(default)g)"
+    )
+    parser.set_defaults(device="cuda", timeout=_FIRST_RUN_TIMEOUT)
+    flags = vars(parser.parse_args(arguments))
+    as_json = flags.pop("json")
+    result = api.measure_machine(**flags, progress=_PlainProgress())
+    print(json.dumps(_to_json(result)) if as_json else _to_text(result))
+    if any(check.passed is False for check in result.checks):
+        return 1
+    if all(run.obstacle for run in result.workloads):
+        raise UnavailableError("No workload can run here. Use a Python with torch, CuPy or k2.")
+    return 0
+
+
+def _to_json(result: FirstRun) -> dict[str, Any]:
+    return {
+        "device": result.device,
+        "checks": [asdict(check) for check in result.checks],
+        "workloads": [
+            {
+                **vars(run),
+                "pending": run.pending,
+                "scaling": run.scaling and run.scaling.to_json(),
+                "largest_point": run.largest_point and to_json(run.largest_point),
+                "limit": run.limit and to_json(run.limit),
+            }
+            for run in result.workloads
+        ],
+    }
+
+
+def _to_text(result: FirstRun) -> str:
+    checks = [(check.name, _CHECK_RESULTS[check.passed], check.detail) for check in result.checks]
+    heading = ("workload", f"largest point on {result.device}", "limit")
+    parts = [
+        _table([("check", "result", "detail"), *checks]),
+        _table([heading, *map(_row, result.workloads)]),
+    ]
+    if any(run.pending for run in result.workloads):
+        parts.append("The time ran out. The same command goes on from the saved probes.")
+    return "\n\n".join(parts)
+
+
+def _row(run: WorkloadRun) -> tuple[str, str, str]:
+    if run.obstacle:
+        return run.workload, "not run", run.obstacle
+    curve = "none"
+    if last := run.largest_point:
+        cost = f"{format_seconds(last.seconds or 0)}, {format_bytes(last.device_peak_bytes or 0)}"
+        curve = f"{last.size:,}: {cost}"
+        if last.peak_sampled and last.conditions.device == "cpu":
+            curve += " (sampled)"
+        if last.unchecked:
+            curve += " (unchecked)"
+    if not run.scaling:
+        curve += ", so far"
+    return run.workload, curve, run.limit.summary if run.limit else "unfinished"
+
+
+def _table(rows: Sequence[tuple[str, str, str]]) -> str:
+    first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+    return "\n".join(f"{a:<{first}}  {b:<{second}}  {c}" for a, b, c in rows)

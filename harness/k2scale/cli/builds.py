@@ -57,22 +57,15 @@ def versions(
     if json:
         for row in rows:
             print_json(row)
-        return
-    print_table(
-        ("version", "date", "commit", "python", "installable"),
-        (
-            (
-                row["version"],
-                row["date"] or "",
-                (row["commit"] or "")[:8],
-                row["python"] or "",
-                "yes" + ", but yanked" * row["yanked"]
-                if row["installable"]
-                else f"no: it {row['reason']}",
-            )
-            for row in rows
-        ),
-    )
+    else:
+        print_table(("version", "date", "commit", "python", "installable"), map(_release_row, rows))
+
+
+def _release_row(fields: dict[str, Any]) -> list[str]:
+    state = "yes, but yanked" if fields["yanked"] else "yes"
+    cells = fields["version"], fields["date"], (fields["commit"] or "")[:8], fields["python"]
+    installable = state if fields["installable"] else f"no: it {fields['reason']}"
+    return [*(cell or "" for cell in cells), installable]
 
 
 def _release_fields(release: "Release") -> dict[str, Any]:
@@ -188,11 +181,11 @@ def doctor(
     if as_json:
         print_json({**asdict(found), "trials": [asdict(trial) for trial in trials]})
     else:
-        _show_survey(found)
+        _show_machine(found)
         _show_trials(trials)
 
 
-def _show_survey(found: "MachineState") -> None:
+def _show_machine(found: "MachineState") -> None:
     machine, available = found.machine, format_bytes(found.available_bytes)
     driver = found.cuda and f"{found.driver or 'unknown version'}, runs CUDA up to {found.cuda}"
     lines = [

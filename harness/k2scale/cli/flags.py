@@ -13,13 +13,10 @@ import typer
 from k2scale.arguments import DEFAULT_RESULTS as DEFAULT_RESULTS
 from k2scale.arguments import RunSettings
 from k2scale.builds.sources import Sources
-from k2scale.probe.experiment import (
-    parse_settings,
-)
+from k2scale.probe.experiment import parse_settings
 from k2scale.progress import Progress
 from k2scale.records import Budget
-from k2scale.sweep.placement import Placement
-from k2scale.units import parse_range
+from k2scale.sweep import Placement
 
 
 def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
@@ -37,14 +34,16 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     @functools.wraps(command)
     def call(**values: Any) -> None:
         built = {
-            name: group(**{each.name: values.pop(each.name) for each in dataclasses.fields(group)})
+            name: group(
+                **{field.name: values.pop(field.name) for field in dataclasses.fields(group)}
+            )
             for name, group in groups.items()
         }
         command(**values, **built)
 
-    keywords = [each.replace(kind=inspect.Parameter.KEYWORD_ONLY) for each in flat]
+    keywords = [parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY) for parameter in flat]
     call.__signature__ = inspect.Signature(keywords)  # type: ignore[attr-defined]
-    call.__annotations__ = {each.name: each.annotation for each in flat}
+    call.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return call
 
 
@@ -68,16 +67,13 @@ Libraries = Annotated[
 Size = Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")]
 
 
-def _build_flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Build")
+def _flag(panel: str, name: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-def _probe_flag(name: str, metavar: str | None, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Probes")
-
-
-def _sweep_flag(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Sweep")
+_build_flag = functools.partial(_flag, "Build")
+_probe_flag = functools.partial(_flag, "Probes")
+_sweep_flag = functools.partial(_flag, "Sweep")
 
 
 @dataclass(frozen=True)
@@ -204,9 +200,6 @@ class RangeFlags:
             help="The largest size to try. Default: where the largest count reaches 2^33.",
         ),
     ] = None
-
-    def bounds(self) -> tuple[int | None, int | None]:
-        return parse_range(self.smallest, self.largest)
 
 
 @dataclass(frozen=True)

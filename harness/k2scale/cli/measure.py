@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -25,7 +25,8 @@ from k2scale.errors import UnavailableError
 from k2scale.records import Outcome, Probe
 from k2scale.records.codec import to_json
 from k2scale.search.find import Effort
-from k2scale.sweep import Failed, R
+from k2scale.search.scale import Scaling
+from k2scale.sweep.tasks import Failed, R
 
 _GIT_BISECT_SKIP = 125
 
@@ -41,9 +42,9 @@ def workloads(as_json: Json = False) -> None:
     if not as_json:
         show.workloads(found)
         return
-    for each in found:
+    for workload in found:
         fields = ("name", "unit", "summary", "options", "choices", "devices")
-        print_json({name: getattr(each, name) for name in fields})
+        print_json({name: getattr(workload, name) for name in fields})
 
 
 def probe(
@@ -107,9 +108,7 @@ def limit(
         placement=spread.placement(),
         **flags.settings(progress),
     )
-    _print_each(
-        progress.each(limits), (lambda each: print_json(to_json(each))) if as_json else show.limit
-    )
+    _print_all(progress.each(limits), show.limit, to_json if as_json else None)
 
 
 def scale(
@@ -130,21 +129,22 @@ def scale(
         placement=spread.placement(),
         **flags.settings(progress),
     )
-    _print_each(
-        progress.each(scalings),
-        (lambda each: print_json(each.to_json())) if as_json else show.scaling,
-    )
+    _print_all(progress.each(scalings), show.scaling, Scaling.to_json if as_json else None)
 
 
-def _print_each(ends: Iterator[R | Failed], print_one: Callable[[R], None]) -> None:
-    """A search that could not be had does not stop the others, but decides the exit status."""
+def _print_all(
+    results: Iterator[R | Failed],
+    print_text: Callable[[R], None],
+    as_json: Callable[[R], dict[str, Any]] | None,
+) -> None:
+    """A search that could not run does not stop the others, but decides the exit status."""
     status = 0
-    for end in ends:
-        if isinstance(end, Failed):
-            print_error(f"{end.subject}: {end.error}")
-            status = end.error.exit_status
+    for result in results:
+        if isinstance(result, Failed):
+            print_error(f"{result.subject}: {result.error}")
+            status = result.error.exit_status
         else:
-            print_one(end)
+            print_json(as_json(result)) if as_json else print_text(result)
     raise typer.Exit(status)
 
 

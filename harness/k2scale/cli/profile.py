@@ -98,21 +98,21 @@ def _print_profile(result: Profile, top: int) -> None:
 
 
 def _print_changes(before: Profile, after: Profile, top: int) -> None:
-    old, new = (each.probe.conditions.build.label for each in (before, after))
+    old, new = (result.probe.conditions.build.label for result in (before, after))
     total = SiteChange("heap peak", before.heap_peak_bytes, after.heap_peak_bytes)
     least = max(total.before_bytes, total.after_bytes) * _LEAST_SHARE
     changes = [
-        each for each in compare_sites(before.sites, after.sites) if abs(each.growth) > least
+        change for change in compare_sites(before.sites, after.sites) if abs(change.growth) > least
     ]
     out.print(f"What changed from {old} to {new}:")
     rows = [
         (
-            format_bytes(each.before_bytes),
-            format_bytes(each.after_bytes),
-            f"{'+' if each.growth > 0 else ''}{format_bytes(each.growth)}",
-            each.function,
+            format_bytes(change.before_bytes),
+            format_bytes(change.after_bytes),
+            f"{'+' if change.growth > 0 else ''}{format_bytes(change.growth)}",
+            change.function,
         )
-        for each in (total, *changes[:top])
+        for change in (total, *changes[:top])
     ]
     numbers = ("before", "after", "change")
     print_table((*numbers, "function"), rows, right=numbers)

@@ -35,10 +35,10 @@ def overview(
         ]
         progress.doing("Writing the report")
         page = api.write_report(folder, results=results)
-    for each in found:
-        for scaling in each.scalings:
+    for result in found:
+        for scaling in result.scalings:
             show.scaling(scaling)
-        show.limits(each.limits)
+        show.limits(result.limits)
     out.print(f"Report: {page}")
 
 

@@ -1,6 +1,6 @@
 """Workloads and their measurements, laid out for a terminal."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from rich.text import Text
 
@@ -16,25 +16,20 @@ _PREDICTIONS_SHOWN = 3
 
 
 def workloads(found: Iterable[Declaration]) -> None:
-    def option(workload: Declaration, key: str) -> str:
-        default = workload.options[key]
-        others = [str(each) for each in workload.choices.get(key, ()) if each != default]
-        return f"{key}={'|'.join([str(default), *others])}"
+    rows = ((workload.name, workload.unit, " ".join(_options(workload))) for workload in found)
+    print_table(("workload", "size counts", "options (default first)"), rows)
 
-    print_table(
-        ("workload", "size counts", "options (default first)"),
-        (
-            (each.name, each.unit, " ".join(option(each, key) for key in each.options))
-            for each in found
-        ),
-    )
+
+def _options(workload: Declaration) -> Iterator[str]:
+    for key, default in workload.options.items():
+        others = [str(choice) for choice in workload.choices.get(key, ()) if choice != default]
+        yield f"{key}={'|'.join([str(default), *others])}"
 
 
 def probe(result: Probe) -> None:
     heading(result.conditions)
-    place = (
-        ", unchecked" * result.unchecked if result.outcome is Outcome.OK else f" in {result.phase}"
-    )
+    place = "" if result.outcome is Outcome.OK else f" in {result.phase}"
+    place = ", unchecked" if result.unchecked else place
     out.print(Text.assemble(f"size {result.size:,}: ", outcome_text(result.outcome), place))
     basis = "sampled" if result.peak_sampled else "measured"
     facts = {
@@ -70,13 +65,14 @@ def limit(result: Limit) -> None:
         unit = result.conditions.workload.unit
         print_table(("outcome", unit, "basis", "function", "cause"), _limit_rows(result))
     out.print(result.summary)
-    cost = f"{result.probes} probe{'s' * (result.probes != 1)} run and {result.reused} reused"
+    probes = "1 probe" if result.probes == 1 else f"{result.probes} probes"
+    cost = f"{probes} run and {result.reused} reused"
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
 
 
 def _derived_sites(result: Limit) -> list[Site]:
     """No probe has seen these fail, so only their rehearsals can say how they will."""
-    derived = {each.size for each in result.onsets if each.basis is Basis.DERIVED}
+    derived = {onset.size for onset in result.onsets if onset.basis is Basis.DERIVED}
     return [s for s in limiting(result.sites) if s.fails_from in derived and s.failed_rehearsal][:1]
 
 
@@ -139,18 +135,14 @@ def scaling(result: Scaling) -> None:
 def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Sequence[str | Text]]:
     """The passing sizes, and then onsets and predictions in order of size."""
     unchecked = f"Unchecked from {result.unchecked_from:,}." if result.unchecked_from else ""
-    rows: list[tuple[int, Sequence[str | Text]]] = [
-        (
-            0,
-            (
-                outcome_text(Outcome.OK),
-                f"up to {result.largest_ok or 0:,}",
-                "measured",
-                "",
-                unchecked,
-            ),
-        )
-    ]
+    passing = (
+        outcome_text(Outcome.OK),
+        f"up to {result.largest_ok or 0:,}",
+        "measured",
+        "",
+        unchecked,
+    )
+    rows: list[tuple[int, Sequence[str | Text]]] = [(0, passing)]
     for onset in result.onsets:
         cells = describe_sizes(onset), onset.basis.value, onset.function or "", onset.note
         rows.append((onset.size, (outcome_text(onset.outcome), *cells)))
@@ -159,7 +151,7 @@ def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Se
         cause += f"The value is {site.law}, in {site.bits} bits."
         cells = describe_prediction(site), "predicted", site.function, cause
         rows.append((site.fails_from or 0, (outcome_text(Outcome.OVERFLOW), *cells)))
-    return [row for _, row in sorted(rows, key=lambda each: each[0])]
+    return [row for _, row in sorted(rows, key=lambda row: row[0])]
 
 
 def heading(conditions: Conditions) -> None:

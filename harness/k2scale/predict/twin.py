@@ -12,7 +12,7 @@ from typing import Callable, Iterator, Sequence, TypeVar
 from k2scale.predict.process import TracedProcess
 from k2scale.probe.catalog import find_workload, is_shipped
 from k2scale.probe.experiment import Experiment
-from k2scale.probe.machine import available_memory
+from k2scale.probe.machine import budgets_that_fit
 from k2scale.progress import Progress
 
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def has_room_for_twin(experiments: Sequence[Experiment]) -> bool:
     return (
         all(is_shipped(find_workload(each.workload)) for each in experiments)
         and len(os.sched_getaffinity(0)) > 1
-        and available_memory() >= 2 * experiments[0].limits.memory_bytes
+        and budgets_that_fit(experiments[0].limits.memory_bytes) >= 2
     )
 
 

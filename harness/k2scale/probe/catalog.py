@@ -70,12 +70,16 @@ def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[s
     }
     for reference, workload in workloads.items():
         convert_options(workload, shares[reference])
-    unclaimed = {k: v for k, v in given.items() if not any(k in each for each in shares.values())}
+    unclaimed = {k: v for k, v in given.items() if not any(k in share for share in shares.values())}
     # The options of a `setup` that the file imports are known only once it is loaded.
-    opaque = [reference for reference, each in workloads.items() if "setup" not in each.functions]
+    opaque = [
+        reference for reference, workload in workloads.items() if "setup" not in workload.functions
+    ]
     if unclaimed and not opaque:
         names = " or ".join(workload.name for workload in workloads.values())
-        known = dict.fromkeys(key for each in workloads.values() for key in each.option_names)
+        known = dict.fromkeys(
+            key for workload in workloads.values() for key in workload.option_names
+        )
         raise unknown(f"{names} option", next(iter(unclaimed)), known)
     for reference in opaque:
         shares[reference].update(unclaimed)

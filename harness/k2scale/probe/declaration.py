@@ -54,7 +54,9 @@ class Declaration:
         given = {f"{key}={value}".lower() for key, value in options.items()}
         given |= {key.lower() for key, value in options.items() if value}
         units = dict(self.constants.get("UNITS", {}))
-        return next((str(units[each]) for each in units if str(each).lower() in given), self.unit)
+        return next(
+            (str(units[setting]) for setting in units if str(setting).lower() in given), self.unit
+        )
 
     @property
     def version(self) -> str:
@@ -94,7 +96,7 @@ class Declaration:
     def require_functions(self, found: Container[str]) -> None:
         if "setup" not in found:
             # Imported by the workload itself, the libraries are loaded once, and traced.
-            libraries = {each.partition(":")[0] for each in self.preload} - {"__future__"}
+            libraries = {module.partition(":")[0] for module in self.preload} - {"__future__"}
             imports = ", ".join(sorted({"os", "runpy", "sys", *libraries}))
             raise BadInputError(
                 f"The workload {self.name} has no function `setup`. Add `def setup(size, device):` "
@@ -190,7 +192,7 @@ def _defaults(arguments: ast.arguments) -> Options:
 
 def _open_options(arguments: ast.arguments, tree: ast.Module) -> list[str]:
     """Parameters whose default is computed, and all that a `**options` could be looking for."""
-    names = [each.arg for each in (*arguments.args[2:], *arguments.kwonlyargs)]
+    names = [argument.arg for argument in (*arguments.args[2:], *arguments.kwonlyargs)]
     return names + (_strings(tree) if arguments.kwarg else [])
 
 

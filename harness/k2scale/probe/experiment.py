@@ -87,7 +87,7 @@ def make_budget(memory: str | None, gpu_memory: str | None, timeout: float, devi
     )
 
 
-def with_familiar_budget(limits: Budget, store: Store, device: str) -> Budget:
+def with_last_budget(limits: Budget, store: Store, device: str) -> Budget:
     """Prefer the last budget used here if it is close to the default one in `limits`.
 
     Free memory drifts, and a search resumes only under the very same budget.

@@ -66,6 +66,11 @@ def available_memory() -> int:
     return min(bound for bound in bounds if bound is not None)
 
 
+def budgets_that_fit(budget_bytes: int, held_bytes: int = 0) -> int:
+    """How many runs can fill their budgets at once. Those under way hold `held_bytes` of it."""
+    return (available_memory() + held_bytes) // budget_bytes
+
+
 def cgroup_headroom(folder: Path) -> int | None:
     for limit_file, use_file, cache_entry in _CGROUP_FILES:
         limit, used = read_text(folder / limit_file).strip(), read_text(folder / use_file).strip()
@@ -102,7 +107,7 @@ def _memory_cgroups() -> list[Path]:
     version_2 = [(_CGROUP_ROOT, path) for _, kinds, path in entries if not kinds]
     for root, path in version_1 or version_2:
         own = Path(path.lstrip("/"))
-        return [root / each for each in (own, *own.parents) if (root / each).is_dir()]
+        return [root / folder for folder in (own, *own.parents) if (root / folder).is_dir()]
     return []
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import time
 from dataclasses import replace
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -20,8 +21,8 @@ from k2scale.probe.catalog import (
 from k2scale.probe.connection import CannotRunError, WorkerHost, asks_for_huge_pages
 from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import await_job_end, oom_kills, this_machine
-from k2scale.probe.reuse import Dependencies, may_be_mended, not_replaced, was_disturbed
-from k2scale.probe.transcript import Transcript, anonymize, judge
+from k2scale.probe.reuse import Dependencies, may_be_transient, not_replaced, was_disturbed
+from k2scale.probe.transcript import Transcript, anonymize, make_probe
 from k2scale.records import (
     Conditions,
     Counts,
@@ -135,11 +136,6 @@ class Prober:
             for stage in stages
         ]
 
-    @property
-    def known_sizes(self) -> list[int]:
-        """Those with a `history`."""
-        return sorted(self._history)
-
     def history(self, size: int) -> list[Probe]:
         """The probes of `size` that still stand, oldest first."""
         return list(self._history.get(size, ()))
@@ -241,7 +237,7 @@ class Prober:
                 )
                 if left < seconds and seen.kill_reason is KillReason.DEADLINE:
                     raise self._out_of_time()
-                probe = judge(seen, self.conditions, size, oom_kills() > kills, self._folders)
+                probe = make_probe(seen, self.conditions, size, oom_kills() > kills, self._folders)
                 return self._with_origin(probe, seen, saved=not capture)
             except CannotRunError as error:
                 obstacle = _cannot_load(error)
@@ -254,7 +250,7 @@ class Prober:
 
     def _with_origin(self, probe: Probe, seen: Transcript, saved: bool) -> Probe:
         experiment, opening = self.experiment, self._host.opening
-        reusable = saved and experiment.store and not may_be_mended(probe, seen)
+        reusable = saved and experiment.store and not may_be_transient(probe, seen)
         on_cpu = experiment.device == "cpu"
         return replace(
             probe,
@@ -265,17 +261,8 @@ class Prober:
 
 
 def same_experiment(first: Conditions, second: Conditions) -> bool:
-    def identity(each: Conditions) -> tuple[object, ...]:
-        return (
-            each.build.key,
-            each.workload,
-            each.device,
-            each.limits,
-            each.machine.id,
-            each.huge_pages,
-        )
-
-    return identity(first) == identity(second)
+    identity = attrgetter("build.key", "workload", "device", "limits", "machine.id", "huge_pages")
+    return bool(identity(first) == identity(second))
 
 
 def _is_repeatable(probe: Probe) -> bool:
@@ -283,7 +270,8 @@ def _is_repeatable(probe: Probe) -> bool:
 
 
 def _cannot_load(error: CannotRunError) -> str:
-    advice = " --needs adds a package to a provisioned build." * ("No module named" in str(error))
+    is_missing = "No module named" in str(error)
+    advice = " --needs adds a package to a provisioned build." if is_missing else ""
     return f"The workload cannot be loaded in this build: {error}.{advice}"
 
 

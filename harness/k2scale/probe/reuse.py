@@ -60,7 +60,7 @@ class Dependencies:
         self._named = {(FILE, str(path)) for path in paths.values()}
         self._folder = cache_dir() / "dependencies"
         self._recorded: dict[int, str | None] = {}
-        self._verdicts: dict[str, bool] = {}
+        self._unchanged: dict[str, bool] = {}
 
     def record(self, *transcripts: Transcript) -> list[str]:
         """The digests for a result's `dependencies`. Give the server's opening, and the run.
@@ -75,9 +75,9 @@ class Dependencies:
 
     def unchanged(self, digests: Sequence[str]) -> bool:
         """Whether a result with these `dependencies` may be reused. It starts no process."""
-        for each in set(digests) - set(self._verdicts):
-            self._verdicts[each] = self._holds(each)
-        return bool(digests) and all(self._verdicts[each] for each in digests)
+        for name in set(digests) - set(self._unchanged):
+            self._unchanged[name] = self._holds(name)
+        return bool(digests) and all(self._unchanged[name] for name in digests)
 
     def _save(self, seen: Transcript) -> str | None:
         outputs = {(FILE, name) for kind, name in seen.reads if kind == WRITTEN}
@@ -112,7 +112,7 @@ class Dependencies:
             return self._context
         try:
             if kind == LISTING:
-                return sorted({each.name for each in Path(name).iterdir()} - {"__pycache__"})
+                return sorted({entry.name for entry in Path(name).iterdir()} - {"__pycache__"})
             return _file_state(name)
         except (OSError, ValueError) as error:
             return type(error).__name__
@@ -144,7 +144,7 @@ def was_disturbed(probe: Probe) -> bool:
     return probe.signal in _OUTSIDE_SIGNALS and not ours
 
 
-def may_be_mended(probe: Probe, seen: Transcript) -> bool:
+def may_be_transient(probe: Probe, seen: Transcript) -> bool:
     """An error outside the operation, or from the system, whose cause no list of reads may show."""
     from_system = "OSError" in seen.last.get("failed", {}).get("types", ())
     failed = probe.outcome in (Outcome.ERROR, Outcome.CRASH)

@@ -1,4 +1,4 @@
-"""The memory of a probe's processes, as the runner sees it from outside."""
+"""The memory of a probe's processes, as seen from outside them, through /proc."""
 
 from __future__ import annotations
 
@@ -89,7 +89,7 @@ def _open_for_writing(pids: Iterable[int]) -> Iterator[Path]:
 @functools.lru_cache(maxsize=None)
 def _memory_devices() -> set[int]:
     mounts = (line.split() for line in read_text("/proc/self/mountinfo").splitlines())
-    numbers = (each[2] for each in mounts if each[each.index("-") + 1] in ("tmpfs", "ramfs"))
+    numbers = (mount[2] for mount in mounts if mount[mount.index("-") + 1] in ("tmpfs", "ramfs"))
     devices = {os.makedev(*map(int, number.split(":"))) for number in numbers}
     # The file system behind memfd_create is mounted nowhere.
     with contextlib.suppress(AttributeError, OSError), os.fdopen(os.memfd_create("")) as file:

@@ -1,4 +1,4 @@
-"""All that the runner saw of one child, and the record of a probe that follows from it."""
+"""The output, events and memory samples of one probe's process, and the record made of them."""
 
 from __future__ import annotations
 
@@ -127,7 +127,7 @@ class Transcript:
             self.steps.append(step)
 
 
-def judge(
+def make_probe(
     seen: Transcript, conditions: Conditions, size: int, kernel_killed: bool, folders: list[Path]
 ) -> Probe:
     """`kernel_killed`: the kernel killed some process for memory meanwhile."""
@@ -208,7 +208,9 @@ def _with_output(evidence: Evidence, ending: Ending, folders: list[Path]) -> Evi
 def anonymize(text: str, folders: list[Path]) -> str:
     """Shorten `text`, and drop what names this machine or its user, as records get shared."""
     text = _LIBRARY_FOLDER.sub("", text)
-    for folder in sorted({*folders, Path.cwd(), Path.home()}, key=lambda each: -len(each.parts)):
+    for folder in sorted(
+        {*folders, Path.cwd(), Path.home()}, key=lambda folder: -len(folder.parts)
+    ):
         if len(folder.parts) > 1:
             text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", text)
     # A short name such as "gpu" is more often an ordinary word.

@@ -69,5 +69,5 @@ def _decoder(kind: Any) -> _Decoder:
 
 def _dataclass_decoder(kind: Any) -> _Decoder:
     hints = typing.get_type_hints(kind)
-    parts = {each.name: _decoder(hints[each.name]) for each in dataclasses.fields(kind)}
+    parts = {field.name: _decoder(hints[field.name]) for field in dataclasses.fields(kind)}
     return lambda fields: kind(**{k: part(fields[k]) for k, part in parts.items() if k in fields})

@@ -11,8 +11,6 @@ from typing import Any, Dict, Hashable, List, Optional
 from k2scale.records.outcomes import Outcome
 
 Options = Dict[str, Any]
-
-
 Counts = Dict[str, int]
 
 

@@ -6,12 +6,7 @@ import re
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Dict, List, Optional
 
-from k2scale.records.conditions import (
-    Conditions,
-    Counts,
-    new_id,
-    now,
-)
+from k2scale.records.conditions import Conditions, Counts, new_id, now
 from k2scale.records.outcomes import KillReason, Outcome, Phase
 
 

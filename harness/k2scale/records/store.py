@@ -170,7 +170,9 @@ def _subject(conditions: Conditions) -> str:
 
 
 def _oldest_first(kind: type[R], records: Iterable[Record]) -> list[R]:
-    return sorted((each for each in records if isinstance(each, kind)), key=attrgetter("time"))
+    return sorted(
+        (record for record in records if isinstance(record, kind)), key=attrgetter("time")
+    )
 
 
 def existing_store(root: str | os.PathLike[str]) -> Store:

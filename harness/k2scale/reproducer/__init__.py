@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import math
+import re
+import tempfile
 import textwrap
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from pathlib import Path
 
+from k2scale.errors import BadInputError
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import limiting
 from k2scale.findings.wording import describe_failure, describe_onset
@@ -19,8 +25,10 @@ from k2scale.units import MAX_SIZE
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
 _PAST_THE_WALL = 1.25
+_LARGEST_SCRIPT = 2**26
+_CHECKSUM_LINE = b"# Unedited since k2scale wrote it, so --reproducer may replace it: %08x\n"
 # A workload's functions may be missing, or imported, so the script looks them up as a probe does.
-_VERDICT = """\
+_CHECK = """\
 found = globals()
 verdict = check(inputs, result) if "check" in found else None
 if verdict is False or "bool" in str(getattr(verdict, "dtype", "")) and not verdict.all():
@@ -28,7 +36,7 @@ if verdict is False or "bool" in str(getattr(verdict, "dtype", "")) and not verd
 if "counts" in found and "observed" in found:
     import inspect
     taken = inspect.signature(counts).parameters
-    takes_any = any(each.kind is each.VAR_KEYWORD for each in taken.values())
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in taken.values())
     given = inspect.signature(setup).bind(size, device, **{options!r})
     given.apply_defaults()
     options = dict(list(given.arguments.items())[2:])
@@ -48,6 +56,62 @@ class Reproduced:
     script: str = ""
 
 
+class ScriptFiles:
+    """Refuses, as it is made, a path that cannot be written or holds someone else's file."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._written: list[Path] = []
+        try:
+            if _is_users_file(path):
+                raise BadInputError(
+                    f"--reproducer {path} exists, and k2scale did not write it, or it has been "
+                    "edited since. Give another path, or remove the file."
+                )
+            with path.open("a") if path.exists() else tempfile.TemporaryFile(dir=path.parent):
+                pass
+        except OSError as error:
+            raise BadInputError(
+                f"Cannot write --reproducer {path}: {error.strerror}. "
+                "Give a file in a folder that exists and is writable."
+            ) from error
+
+    def save(self, found: Reproduced, one_of_several: bool) -> str:
+        """Returns a sentence on what was done."""
+        conditions, onset = found.conditions, found.onset
+        if onset is None:
+            subject = f"{conditions.workload.label} on {conditions.build.label}"
+            return f"No reproducer was written: {subject} has no onset to reproduce."
+        # A search is long, and the path may have been taken since it began.
+        is_free = not one_of_several and not _is_users_file(self._path)
+        path = self._path if is_free else self._named_for(conditions)
+        script = found.script.encode(errors="backslashreplace")
+        path.write_bytes(script + _CHECKSUM_LINE % zlib.crc32(script))
+        self._written.append(path)
+        verb = "should reproduce" if onset.basis is Basis.PREDICTED else "reproduces"
+        return f"Wrote {path}, which {verb} the onset of {onset.outcome} at {onset.size:,}."
+
+    def _named_for(self, conditions: Conditions) -> Path:
+        """The path with the build and the workload in its name, and a number where they recur."""
+        words = f"{conditions.build.label} {conditions.workload.name.removesuffix('.py')}"
+        stem = "-".join([self._path.stem, *re.findall(r"[\w.+]+", words)])
+        endings = itertools.chain([""], (f"-{number}" for number in itertools.count(2)))
+        paths = (self._path.with_name(f"{stem}{end}{self._path.suffix}") for end in endings)
+        return next(
+            path for path in paths if path not in self._written and not _is_users_file(path)
+        )
+
+
+def _is_users_file(path: Path) -> bool:
+    """Whether writing there would lose anything but an earlier script."""
+    if not path.is_file() or not path.stat().st_size:
+        return False
+    if path.stat().st_size > _LARGEST_SCRIPT:
+        return True
+    content, length = path.read_bytes(), len(_CHECKSUM_LINE % 0)
+    return content[-length:] != _CHECKSUM_LINE % zlib.crc32(content[:-length])
+
+
 def search_and_reproduce(
     search: Callable[[Build, Experiment], Limit], build: Build, experiment: Experiment
 ) -> tuple[Limit, Reproduced]:
@@ -58,9 +122,9 @@ def search_and_reproduce(
     limit = search(build, experiment)
     onsets = [
         *limit.onsets,
-        *(_expected(each) for each in limit.predicted if each.failed_rehearsal),
+        *(_expected(site) for site in limit.predicted if site.failed_rehearsal),
     ]
-    onset = min(onsets, key=lambda each: (each.outcome.is_wall, each.size), default=None)
+    onset = min(onsets, key=lambda onset: (onset.outcome.is_wall, onset.size), default=None)
     return limit, _reproduce(limit.conditions, onset, build, experiment)
 
 
@@ -91,9 +155,9 @@ def _reproduce(
     workload = find_workload(case.workload)
     # Where no probe has seen the failure, it may be a silent one.
     wrong = onset.outcome is Outcome.WRONG or not onset.probe_id
-    verdict = _VERDICT.format(options=case.options).splitlines() if wrong else []
+    check = _CHECK.format(options=case.options).splitlines() if wrong else []
     source = copy_whole(workload.source, workload.path.parent)
-    parts = (_header(conditions, onset), source, _main(conditions, onset, case, verdict, source))
+    parts = (_header(conditions, onset), source, _main(conditions, onset, case, check, source))
     return Reproduced(conditions, onset, "\n".join(parts))
 
 
@@ -104,7 +168,7 @@ def _failing_case(
     if onset.basis is Basis.DERIVED and onset.stage:
         with Prober(build, replace(experiment, store=None)) as prober:
             stages = prober.stages(onset.size)
-        for stage in sorted(stages, key=lambda each: -each.size):
+        for stage in sorted(stages, key=lambda stage: -stage.size):
             own = replace(experiment, workload=stage.workload, options=stage.options, store=None)
             with Prober(build, own) as prober:
                 if prober.conditions.workload.label == onset.stage:
@@ -130,9 +194,7 @@ def _header(conditions: Conditions, onset: Onset) -> str:
     return "".join(f"# {line}\n" for line in lines)
 
 
-def _main(
-    conditions: Conditions, onset: Onset, case: Stage, verdict: list[str], source: str
-) -> str:
+def _main(conditions: Conditions, onset: Onset, case: Stage, check: list[str], source: str) -> str:
     limits = conditions.limits
     guards = {
         Outcome.OOM: [
@@ -145,19 +207,15 @@ def _main(
             f"signal.setitimer(signal.ITIMER_REAL, {limits.timeout_seconds})  # the deadline",
         ],
     }
-    arguments = [
-        "size",
-        "device",
-        *(f"{k}={v!r}" for k, v in case.options.items()),
-    ]
+    arguments = ["size", "device", *(f"{k}={v!r}" for k, v in case.options.items())]
     lines = [
         "import sys",
         *(guards.get(onset.outcome, []) if conditions.device == "cpu" else []),
         f"size = int(sys.argv[1]) if len(sys.argv) > 1 else {case.size:_}",
         f"device = {conditions.device!r}",
         f"inputs = setup({', '.join(arguments)})",
-        "result = run(inputs)" if verdict else "run(inputs)",
-        *verdict,
+        "result = run(inputs)" if check else "run(inputs)",
+        *check,
         'print("passed at size", size)',
     ]
     # In a function, its names cannot replace the workload's globals.

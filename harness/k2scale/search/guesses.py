@@ -15,7 +15,7 @@ _STEPS_DOWN = (2, 3, 5, 17, 257)
 _STEP_UP = 16
 # Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
 _PAST_A_WRAP = (2.5, 1.5)
-_TELLING_SHARE = 0.02
+_LEAST_USED_SHARE = 0.02
 """A pass that used less of the budget than this says too little about its wall."""
 
 
@@ -34,7 +34,8 @@ def near_a_mark(plan: Plan, boundary: Boundary) -> int | None:
         return inside[(len(inside) - 1) // 2]
     above = next((mark for mark in marks if mark >= high), high)
     sizes = [above - step for step in _STEPS_DOWN if step**2 <= high - low]
-    sizes += [low + _STEP_UP] * (low in marks and high - low >= _STEP_UP**2)
+    if low in marks and high - low >= _STEP_UP**2:
+        sizes.append(low + _STEP_UP)
     return next((size for size in sizes if low < size < high), None)
 
 
@@ -59,10 +60,10 @@ def predict_wall(
         return None
     is_memory = wall is Outcome.OOM
     limit = (last.budget_bytes or limits.memory_bytes) if is_memory else limits.timeout_seconds
-    passes = (each for each in seen if each.passed and each.size <= last.size)
-    used = {each.size: each.resident_bytes if is_memory else each.seconds for each in passes}
+    passes = (probe for probe in seen if probe.passed and probe.size <= last.size)
+    used = {probe.size: probe.resident_bytes if is_memory else probe.seconds for probe in passes}
     base = min(used.values())
-    if base >= limit or used[last.size] - base < _TELLING_SHARE * (limit - base):
+    if base >= limit or used[last.size] - base < _LEAST_USED_SHARE * (limit - base):
         return None
     pair = [*[size for size in used if size <= last.size / 1.5][-1:], last.size]
     fit = fit_power_law(pair, [used[size] - base for size in pair])

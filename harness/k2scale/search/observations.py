@@ -112,7 +112,7 @@ class Observations:
         return self._by_size[self.sizes[bisect.bisect_left(self.sizes, size) - 1]]
 
     def last_pass_below(self, size: int) -> int:
-        return max(each.size for each in self if each.passed and each.size < size)
+        return max(probe.size for probe in self if probe.passed and probe.size < size)
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Boundary:
 
 def patchy_passes(row: Sequence[Observation]) -> Iterator[int]:
     """Sizes that pass between two failures of one kind, which lie too close for two windows."""
-    failures = [(place, each) for place, each in enumerate(row) if not each.passed]
+    failures = [(place, probe) for place, probe in enumerate(row) if not probe.passed]
     for (place, low), (later, high) in zip(failures, failures[1:]):
         is_close = (high.size - low.size) * PATCH_SHARE <= low.size
         if later > place + 1 and is_close and high.regime is low.regime and not low.noisy:
@@ -165,7 +165,7 @@ def find_boundaries(row: Sequence[Observation]) -> Iterator[Boundary]:
         elif high.continues(met.get(Outcome.OVERFLOW)):
             continue
         elif not high.passed and high.outcome not in met:
-            yield Boundary(low, high, shadowed=any(not each.noisy for each in met.values()))
+            yield Boundary(low, high, shadowed=any(not failure.noisy for failure in met.values()))
             met[high.outcome], has_end = high, True
 
 
@@ -177,13 +177,13 @@ def read_onsets(boundaries: Iterable[Boundary], tolerance: float) -> list[Onset]
     def close_stretch(until: int | None) -> None:
         onsets.extend(
             Onset(
-                each.high.outcome,
-                each.high.size,
-                below=each.low.size,
+                boundary.high.outcome,
+                boundary.high.size,
+                below=boundary.low.size,
                 until=until,
-                probe_id=each.high.probe_id,
+                probe_id=boundary.high.probe_id,
             )
-            for each in stretch
+            for boundary in stretch
         )
         stretch.clear()
 

@@ -23,25 +23,24 @@ class Repeater:
         self._flukes: list[Observation] = []
         """Failures, walls aside, at sizes that also passed."""
 
-    def make_sure(self, sides: Sequence[Observation], at_any_cost: bool = False) -> bool:
+    def confirm(self, sides: Sequence[Observation], at_any_cost: bool = False) -> bool:
         """Each gets a second run, unless that is costly and its outcome has a clear cause."""
-        for each in sides:
-            is_clear = each.noisy or each.outcome in (Outcome.OK, Outcome.OVERFLOW)
-            is_wanted = at_any_cost or each.is_cheap or not is_clear
-            is_possible = each.outcome is not Outcome.UNSUPPORTED
-            if is_wanted and is_possible and each.size not in self.repeated:
-                self.repeat(each.size)
-                self._outlast(
-                    each, _CHEAP_REPEATS * (each.is_cheap and each.regime in _UNEXPLAINED)
-                )
+        for side in sides:
+            is_clear = side.noisy or side.outcome in (Outcome.OK, Outcome.OVERFLOW)
+            is_wanted = at_any_cost or side.is_cheap or not is_clear
+            is_possible = side.outcome is not Outcome.UNSUPPORTED
+            if is_wanted and is_possible and side.size not in self.repeated:
+                self.repeat(side.size)
+                if side.is_cheap and side.regime in _UNEXPLAINED:
+                    self._repeat_while_failing(side, _CHEAP_REPEATS)
                 return True
         return False
 
-    def outlast_flukes(self, failure: Observation) -> bool:
+    def rule_out_fluke(self, failure: Observation) -> bool:
         """Once a failure has struck at random, those of its kind count only if they recur."""
         flukes = self._flukes_of(failure)
         runs = min(_MOST_REPEATS, 4 << flukes) if failure.is_cheap else _COSTLY_REPEATS
-        return flukes > 0 and self._outlast(failure, runs)
+        return flukes > 0 and self._repeat_while_failing(failure, runs)
 
     def repeat(self, size: int) -> None:
         """A size with two outcomes is flaky, and only two failures outvote a pass."""
@@ -66,16 +65,18 @@ class Repeater:
 
     def failure_rate(self) -> float | None:
         """The share of further runs that fail, at the smallest size that both passed and failed."""
-        size = min((each.size for each in self._flukes if self._seen[each.size].passed), default=0)
+        size = min(
+            (fluke.size for fluke in self._flukes if self._seen[fluke.size].passed), default=0
+        )
         if not size or not self._seen[size].is_cheap:
             return None
         runs = [self._subject.probe_again(size) for _ in range(_RUNS_FOR_A_RATE)]
-        return sum(not each.passed for each in runs) / len(runs) or None
+        return sum(not run.passed for run in runs) / len(runs) or None
 
     def _flukes_of(self, failure: Observation) -> int:
-        return sum(each.regime is failure.regime for each in self._flukes)
+        return sum(fluke.regime is failure.regime for fluke in self._flukes)
 
-    def _outlast(self, failure: Observation, runs: int) -> bool:
+    def _repeat_while_failing(self, failure: Observation, runs: int) -> bool:
         """Repeat a failure until it lets up, or has recurred too often to be chance."""
         size, before = failure.size, self.repeated[failure.size]
         while self._seen[size] is failure and self.repeated[size] < runs:

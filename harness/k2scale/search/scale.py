@@ -15,6 +15,16 @@ from k2scale.search.find import resolve_range
 
 _FIRST_COUNT = 2**12
 _FEWEST_STEPS = 4
+_POINT_FIELDS = (
+    "size",
+    "outcome",
+    "seconds",
+    "contended",
+    "setup_seconds",
+    "unchecked",
+    "resident_bytes",
+    "counts",
+)
 
 
 @dataclass(frozen=True)
@@ -27,25 +37,15 @@ class Scaling:
     memory: PowerLaw | None
 
     def to_json(self) -> dict[str, Any]:
-        point = (
-            "size",
-            "outcome",
-            "seconds",
-            "contended",
-            "setup_seconds",
-            "unchecked",
-            "resident_bytes",
-            "counts",
-        )
         stop = self.stopped_by
         return {
             **asdict(self.conditions),
             "points": [
                 {
-                    **{name: getattr(each, name) for name in point},
-                    "peak_bytes": each.device_peak_bytes,
+                    **{name: getattr(probe, name) for name in _POINT_FIELDS},
+                    "peak_bytes": probe.device_peak_bytes,
                 }
-                for each in self.points
+                for probe in self.points
             ],
             "stopped_by": stop
             and {"size": stop.size, "outcome": stop.outcome, "phase": stop.phase},

@@ -44,7 +44,7 @@ class Findings:
 
     @property
     def largest_ok(self) -> int | None:
-        passes = list(itertools.takewhile(lambda each: each.passed, self.observations))
+        passes = list(itertools.takewhile(lambda probe: probe.passed, self.observations))
         return passes[-1].size if passes else None
 
     @property
@@ -56,11 +56,11 @@ class Findings:
 
     @property
     def unchecked_from(self) -> int | None:
-        return next((each.size for each in self.observations if each.unchecked), None)
+        return next((probe.size for probe in self.observations if probe.unchecked), None)
 
     @property
     def setup_failure(self) -> Observation | None:
-        return next((each for each in self.observations if each.in_setup), None)
+        return next((probe for probe in self.observations if probe.in_setup), None)
 
     @property
     def patchy_pass(self) -> int | None:
@@ -82,7 +82,7 @@ class _Search:
     def run(self) -> Findings:
         seen, repeater = self.seen, self.repeater
         if not self._probe(self.plan.smallest).passed:
-            repeater.make_sure([seen[self.plan.smallest]])
+            repeater.confirm([seen[self.plan.smallest]])
         if not seen[self.plan.smallest].passed:
             return Findings(list(seen), [], sorted(repeater.flaky), [])
         # A window may end, or a failure prove a fluke, and then the climb goes on.
@@ -141,7 +141,7 @@ class _Search:
             pass
 
     def _test_luck(self, boundary: Boundary) -> bool:
-        return any(map(self.repeater.outlast_flukes, (boundary.high, boundary.low)))
+        return any(map(self.repeater.rule_out_fluke, (boundary.high, boundary.low)))
 
     def _test_window(self, boundary: Boundary) -> bool:
         """A pass above a failure contradicts it: one window, or several, or a fluke."""
@@ -173,8 +173,8 @@ class _Search:
         low, high = boundary.low, boundary.high
         if not boundary.is_settled(self.plan.tolerance):
             return False
-        is_low_telling = low.passed and not boundary.noisy and low.size > self.plan.smallest
-        return self.repeater.make_sure([high, low] if is_low_telling else [high], high.passed)
+        needs_low_side = low.passed and not boundary.noisy and low.size > self.plan.smallest
+        return self.repeater.confirm([high, low] if needs_low_side else [high], high.passed)
 
     def _test_end(self, boundary: Boundary) -> bool:
         """A window has no end where only some of the sizes above it pass."""
@@ -183,7 +183,7 @@ class _Search:
 
     def _find_end_of_checks(self) -> None:
         """Afterwards, the size from which checks do not finish is as exact as patience allows."""
-        while high := next((each for each in self.seen if each.unchecked), None):
+        while high := next((probe for probe in self.seen if probe.unchecked), None):
             low = self.seen.below(high.size) if high.size > self.plan.smallest else high
             is_wide = high.size - low.size > max(1, self.plan.tolerance * low.size)
             is_affordable = high.is_cheap or high.seconds <= self.patience
@@ -207,9 +207,9 @@ class _Search:
 
     def _is_open(self, size: int) -> bool:
         """It is unprobed, and nothing below it has ended the search."""
-        lower = (each for each in self.seen if each.size < size)
+        lower = (probe for probe in self.seen if probe.size < size)
         return size not in self.seen and not any(
-            each.in_setup or self.plan.goal.is_met_by(each) for each in lower
+            probe.in_setup or self.plan.goal.is_met_by(probe) for probe in lower
         )
 
     def _boundaries(self) -> list[Boundary]:

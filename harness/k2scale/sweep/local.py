@@ -15,10 +15,19 @@ from typing import Any, Generic
 
 from k2scale.errors import UnavailableError
 from k2scale.probe.experiment import Experiment
-from k2scale.probe.machine import available_memory
+from k2scale.probe.machine import available_memory, budgets_that_fit
 from k2scale.probe.sampling import sample_below
-from k2scale.sweep import Failed, Finished, Pool, R, Run, Task
-from k2scale.sweep.journal import Follower, portable, run_journaled
+from k2scale.sweep.tasks import (
+    Failed,
+    Finished,
+    Follower,
+    Pool,
+    R,
+    Run,
+    Task,
+    portable,
+    run_journaled,
+)
 from k2scale.units import MIB, format_bytes
 from k2scale.worker.processes import die_with_parent
 
@@ -36,7 +45,7 @@ def local_pool(experiment: Experiment, jobs: int) -> Pool:
         _log.warning("searches on %s run one at a time, whatever --jobs says", experiment.device)
         return _InTurn()
     budget, available = experiment.limits.memory_bytes, available_memory()
-    fitting = max(1, available // budget)
+    fitting = max(1, budgets_that_fit(budget))
     if fitting < jobs:
         _log.warning(
             "running %s at a time: each has a budget of %s, and %s is available. "
@@ -65,7 +74,7 @@ class _InTurn:
 
 
 class _SideBySide:
-    """A process for each search: in threads, one could hold up another's watch over memory."""
+    """A process for each search: a thread could delay another's memory checks."""
 
     def __init__(self, most: int, budget: int) -> None:
         self._most, self._budget = most, budget
@@ -79,12 +88,12 @@ class _SideBySide:
         return child
 
     def has_room(self) -> bool:
-        pids = [each.process.pid for each in self._children if each.process.returncode is None]
+        pids = [child.process.pid for child in self._children if child.process.returncode is None]
         if len(pids) >= self._most:
             return False
         # Asked anew, as others may have taken memory since the sweep began.
         ours = sum(sample_below(pid).bytes for pid in pids)
-        return len(pids) < (available_memory() + ours) // self._budget
+        return len(pids) < budgets_that_fit(self._budget, ours)
 
     def close(self) -> None:
         for child in self._children:

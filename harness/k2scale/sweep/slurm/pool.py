@@ -26,11 +26,10 @@ from k2scale.probe.experiment import Experiment
 from k2scale.records import Conditions, Probe, Record, now
 from k2scale.records.store import R as Stored
 from k2scale.records.store import Store
-from k2scale.sweep import Failed, Finished, R, Run, Task
-from k2scale.sweep.journal import Follower, portable, run_journaled
 from k2scale.sweep.slurm import commands
 from k2scale.sweep.slurm.commands import JobEnding, Queue, is_over, tell_ending
 from k2scale.sweep.slurm.request import Request
+from k2scale.sweep.tasks import Failed, Finished, Follower, R, Run, Task, portable, run_journaled
 from k2scale.worker.processes import read_text
 
 MOST_RESUBMISSIONS = 3
@@ -75,10 +74,12 @@ class SlurmPool:
         return search.submit() or search
 
     def has_room(self) -> bool:
-        return self._most is None or sum(each.end is None for each in self._searches) < self._most
+        return (
+            self._most is None or sum(search.end is None for search in self._searches) < self._most
+        )
 
     def close(self) -> None:
-        job_ids = [each.job.job_id for each in self._searches if each.job and not each.end]
+        job_ids = [search.job.job_id for search in self._searches if search.job and not search.end]
         try:
             if job_ids:
                 with _undisturbed():
@@ -86,9 +87,11 @@ class SlurmPool:
         except UnavailableError as error:
             _log.warning("%s Cancel the jobs yourself: scancel %s", error, " ".join(job_ids))
             return
-        if self._searches and not any(isinstance(each.end, Failed) for each in self._searches):
+        if self._searches and not any(isinstance(search.end, Failed) for search in self._searches):
             # A job that has given its result still writes here, as it exits.
-            self.queue.wait_for_exits([each.job.job_id for each in self._searches if each.job])
+            self.queue.wait_for_exits(
+                [search.job.job_id for search in self._searches if search.job]
+            )
             shutil.rmtree(self.folder, ignore_errors=True)
 
     def submit(self, task: Task[R], journal: Path, measured: set[str]) -> submitit.Job[None]:
@@ -183,7 +186,7 @@ def _undisturbed() -> Iterator[None]:
     """Hold Ctrl-C and SIGTERM back until the block is over. Its commands inherit the mask."""
     held, caught = (signal.SIGINT, signal.SIGTERM), []
     # Another thread, such as the spinner's, still takes a signal that this one blocks.
-    handlers = {each: signal.signal(each, lambda n, _: caught.append(n)) for each in held}
+    handlers = {number: signal.signal(number, lambda n, _: caught.append(n)) for number in held}
     mask = signal.pthread_sigmask(signal.SIG_BLOCK, held)
     try:
         yield

@@ -1,19 +1,68 @@
-"""How a search in another process reports: it appends to a file, which the sweep follows."""
+"""One search of a sweep. In another process, it reports to a journal that the sweep follows."""
 
 from __future__ import annotations
 
 import contextlib
 import logging
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Generic
+from typing import Generic, Protocol, TypeVar
 
 from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import await_job_end
 from k2scale.progress import Progress
 from k2scale.records import Probe
-from k2scale.sweep import Failed, Finished, R, Task
+
+R = TypeVar("R")
+
+
+@dataclass(frozen=True)
+class Task(Generic[R]):
+    build: Build
+    experiment: Experiment
+    search: Callable[[Build, Experiment], R]
+    """It must pickle, as it may run in another process."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.experiment.workload} on {self.build.info.label}"
+
+
+@dataclass(frozen=True)
+class Finished(Generic[R]):
+    result: R
+
+    def poll(self) -> Finished[R]:
+        return self
+
+
+@dataclass(frozen=True)
+class Failed:
+    """A build or a search that could not be had. The sweep goes on without it."""
+
+    subject: str
+    error: UnavailableError
+
+    def poll(self) -> Failed:
+        return self
+
+
+class Run(Protocol[R]):
+    def poll(self) -> Finished[R] | Failed | None:
+        """Pass on the search's progress. None while it lasts; not called again after that."""
+
+
+class Pool(Protocol):
+    def start(self, task: Task[R]) -> Run[R]: ...
+
+    def has_room(self) -> bool:
+        """Whether another search may start. It is asked only while some are running."""
+
+    def close(self) -> None:
+        """End whatever still runs."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +81,7 @@ class _Writer(Progress):
 
 
 def portable(task: Task[R]) -> Task[R]:
-    """The task without its hold on this process's terminal."""
+    """The task without its progress display, which cannot be pickled."""
     return replace(task, experiment=replace(task.experiment, progress=Progress()))
 
 
