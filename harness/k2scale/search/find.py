@@ -17,7 +17,7 @@ from k2scale.search import derived
 from k2scale.search.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
 from k2scale.search.observations import Observation
 from k2scale.search.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
-from k2scale.search.search import Findings, search_onsets
+from k2scale.search.search import SearchResult, search_onsets
 from k2scale.search.summary import describe_boundary, summarize
 from k2scale.units import MAX_SIZE
 
@@ -66,8 +66,10 @@ def find_limit(
     with prober:
         began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
         trace = trace() if callable(trace) else trace
-        job = _Job(build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace)
-        limit = replace(job.run(prober, *bounds), wall_seconds=time.monotonic() - began)
+        search = _LimitSearch(
+            build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace
+        )
+        limit = replace(search.run(prober, *bounds), wall_seconds=time.monotonic() - began)
     if experiment.store:
         experiment.store.append(limit)
     return limit
@@ -112,7 +114,7 @@ class _ProbedWorkload:
 
 
 @dataclass(frozen=True)
-class _Job:
+class _LimitSearch:
     build: Build
     effort: Effort
     goal: Goal
@@ -139,12 +141,12 @@ class _Job:
         found, probes = search_onsets(plan, subject), subject.probes
         sites = []
         if trace:
-            own = [probes[each.probe_id] for each in found.observations]
+            own = [probes[seen.probe_id] for seen in found.observations]
             standing = Standing.of_trace(trace, self.build, prober.experiment).with_probes(own)
             sites = [site for site in standing.sites if site.bounds[0] <= largest]
         onsets = [*found.onsets, *self._derive(prober, found, sites, largest)]
-        onsets = [_explained(each, prober, probes, sites) for each in onsets]
-        tried = [each.size for each in found.observations]
+        onsets = [_explained(onset, prober, probes, sites) for onset in onsets]
+        tried = [seen.size for seen in found.observations]
         # An earlier run may have seen a disagreement.
         flaky = [size for size in tried if len({p.outcome for p in prober.history(size)}) > 1]
         limit = Limit(
@@ -152,11 +154,11 @@ class _Job:
             smallest,
             largest,
             found.largest_ok,
-            sorted(onsets, key=lambda each: each.size),
+            sorted(onsets, key=lambda onset: onset.size),
             tried,
-            probes=prober.probes_run + sum(each.probes for each in self.stage_searches),
+            probes=prober.probes_run + sum(search.probes for search in self.stage_searches),
             outcome=_outcome_of_search(found.observations[0], prober.smallest),
-            reused=prober.probes_reused + sum(each.reused for each in self.stage_searches),
+            reused=prober.probes_reused + sum(search.reused for search in self.stage_searches),
             flaky=sorted({*found.flaky, *flaky}),
             setup_fails_at=found.setup_failure.size if found.setup_failure else None,
             failure_rate=found.failure_rate,
@@ -167,26 +169,26 @@ class _Job:
         return replace(limit, summary=summarize(limit, found, probes, self.trace))
 
     def _derive(
-        self, prober: Prober, found: Findings, sites: Sequence[Site], largest: int
+        self, prober: Prober, found: SearchResult, sites: Sequence[Site], largest: int
     ) -> list[Onset]:
         """Behind a wall, the earliest overflow that follows from a measured one."""
         last_pass = found.last_pass_before_wall
         if last_pass is None or self.depth >= _DEEPEST_STAGE:
             return []
-        overflows = [each.size for each in found.onsets if each.outcome is Outcome.OVERFLOW]
+        overflows = [onset.size for onset in found.onsets if onset.outcome is Outcome.OVERFLOW]
         hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
         onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
         if hidden and self.goal is not Goal.FIRST:
-            staged = derived.from_stages(prober, hidden, lambda each: self._search(prober, each))
-            onsets += (each for each in staged if derived.is_borne_out(each, sites))
-        return sorted(onsets, key=lambda each: each.size)[:1]
+            staged = derived.from_stages(prober, hidden, lambda stage: self._search(prober, stage))
+            onsets += (onset for onset in staged if derived.is_borne_out(onset, sites))
+        return sorted(onsets, key=lambda onset: onset.size)[:1]
 
     def _search(self, prober: Prober, stage: Stage) -> Limit:
         experiment = replace(prober.experiment, workload=stage.workload, options=stage.options)
-        job = _Job(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
+        search = _LimitSearch(self.build, self.effort, Goal.FIRST_OVERFLOW, depth=self.depth + 1)
         largest = max(stage.size, find_workload(stage.workload).smallest)
         with Prober(self.build, experiment) as own:
-            self.stage_searches.append(job.run(own, own.smallest, min(MAX_SIZE, largest)))
+            self.stage_searches.append(search.run(own, own.smallest, min(MAX_SIZE, largest)))
         return self.stage_searches[-1]
 
 
@@ -213,6 +215,6 @@ def _explained(
 
 
 def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:
-    taken = {each.size for each in onsets if not each.outcome.is_wall}
+    taken = {onset.size for onset in onsets if not onset.outcome.is_wall}
     untested = (site for site in limiting(sites) if not site.failed_at)
     return [s for s in untested if s.fails_from not in taken and (s.fails_from or 0) <= largest]

@@ -34,7 +34,7 @@ _MOST_BOUNDARIES = 32  # a count that keeps wrapping has no end of them
 
 
 @dataclass(frozen=True)
-class Findings:
+class SearchResult:
     observations: list[Observation]
     onsets: list[Onset]
     flaky: list[int]
@@ -67,7 +67,7 @@ class Findings:
         return next(patchy_passes(self.observations), None)
 
 
-def search_onsets(plan: Plan, subject: Subject) -> Findings:
+def search_onsets(plan: Plan, subject: Subject) -> SearchResult:
     return _Search(plan, subject).run()
 
 
@@ -79,12 +79,12 @@ class _Search:
         self.aims: Counter[Outcome] = Counter()
         self.tried_briefly: set[int] = set()
 
-    def run(self) -> Findings:
+    def run(self) -> SearchResult:
         seen, repeater = self.seen, self.repeater
         if not self._probe(self.plan.smallest).passed:
             repeater.confirm([seen[self.plan.smallest]])
         if not seen[self.plan.smallest].passed:
-            return Findings(list(seen), [], sorted(repeater.flaky), [])
+            return SearchResult(list(seen), [], sorted(repeater.flaky), [])
         # A window may end, or a failure prove a fluke, and then the climb goes on.
         probed = 0
         while probed < len(seen.sizes):
@@ -97,7 +97,7 @@ class _Search:
         onsets = read_onsets(self._boundaries(), self.plan.tolerance)
         untried = sorted(filter(self._is_open, {*self.plan.survey, *self.plan.spared}))
         rate = repeater.failure_rate()
-        return Findings(list(seen), onsets, sorted(repeater.flaky), untried, rate)
+        return SearchResult(list(seen), onsets, sorted(repeater.flaky), untried, rate)
 
     def _climb(self) -> None:
         """Afterwards, every survey size has been probed, or lies behind a failure."""

@@ -12,14 +12,14 @@ from k2scale.findings.wording import (
     describe_prediction,
 )
 from k2scale.records import Counts, Limit, Outcome, Probe, Trace
-from k2scale.search.search import Findings
+from k2scale.search.search import SearchResult
 
 # Smaller powers of two are the end of no integer type.
 _SMALLEST_TYPE_BITS = 7
 
 
 def summarize(
-    limit: Limit, found: Findings, probes: Mapping[str | None, Probe], trace: Trace | str
+    limit: Limit, found: SearchResult, probes: Mapping[str | None, Probe], trace: Trace | str
 ) -> str:
     """`trace` is the one that guided the search, or why there was none."""
 
