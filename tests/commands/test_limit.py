@@ -7,7 +7,7 @@ import pytest
 from toy_workloads import experiment, overflowing_at, write_workload
 
 import k2scale
-from k2scale.records import Outcome, Trace
+from k2scale.records import Trace
 from k2scale.search.find import find_limit
 
 OWN = ("--python", sys.executable)
@@ -113,10 +113,10 @@ def test_a_bare_checkout_searches_with_no_dependency_and_fills_a_store(tmp_path)
 def test_a_search_says_when_its_trace_has_gaps(plain_build, tmp_path):
     toy = experiment(write_workload(tmp_path, overflowing_at(77)))
     conditions = find_limit(plain_build, toy, largest=4).conditions
-    cut_short = Trace(conditions, [1], [], Outcome.TIMEOUT, "Too few sizes ran.")
-    summary = find_limit(plain_build, toy, largest=4, trace=cut_short).summary
-    assert "an overflow may have been missed. " in summary
-    assert "Too few sizes ran." in summary
+    trace = Trace(conditions, [1], [], untraced=["libc.so.6"], doubts=["A subprocess worked."])
+    summary = find_limit(plain_build, toy, largest=4, trace=trace).summary
+    assert "an overflow may have been missed. A subprocess worked." in summary
+    assert "runtime were not traced" in summary
 
 
 def test_a_bare_checkout_searches_under_python_3_8(newest_k2, tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, Mapping
 
-from k2scale.findings.coverage import gaps
+from k2scale.findings.coverage import describe_left_out, gaps
 from k2scale.findings.wording import (
     describe_doubt,
     describe_failure,
@@ -57,8 +57,11 @@ def summarize(
     sentences += _about_sites(limit)
     if trace and isinstance(trace, str):
         sentences.append(f"Not traced: {trace}")
-    elif isinstance(trace, Trace) and (missed := gaps(trace)):
-        sentences += ["The trace is incomplete, so an overflow may have been missed.", *missed]
+    elif isinstance(trace, Trace):
+        if missed := gaps(trace):
+            sentences += ["The trace is incomplete, so an overflow may have been missed.", *missed]
+        if left_out := describe_left_out(trace):
+            sentences.append(left_out)
     if found.untried:
         sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
     if limit.failure_rate:
