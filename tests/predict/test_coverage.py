@@ -106,7 +106,7 @@ def traces(plain_build, folder):
 @pytest.mark.parametrize("name", COVERED)
 def test_a_library_is_traced_however_it_was_loaded(traces, name):
     site = limiting(traces[name].sites)[0]
-    assert (site.fails_from, site.function, site.verdict) == (3_579_140, "area", "rehearsed")
+    assert (site.fails_from, site.function, site.verdict) == (3_579_140, "area", "confirmed")
     assert ("libm.so" in traces[name].libraries, gaps(traces[name])) == (True, [])
 
 

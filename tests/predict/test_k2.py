@@ -16,7 +16,9 @@ def experiment(workload, device="cpu", **options):
 
 def first_failure(trace):
     site = limiting(trace.sites)[0]
-    assert (site.exact, site.verdict) == (True, "rehearsed")
+    assert site.exact
+    assert site.failed_rehearsal
+    assert site.verdict in ("rehearsed", "confirmed")
     return site
 
 

@@ -119,9 +119,10 @@ def test_a_staircase_is_exact_in_its_count(traces):
     assert min(traces["steps"].traced_sizes) >= 200_000
 
 
-def test_a_site_behind_a_refusal_that_was_seen_is_undecided(traces):
-    (site,) = traces["refuses"].sites
+def test_a_site_behind_a_refusal_that_was_seen_is_left_to_a_probe(plain_build, experiments, traces):
+    (site,) = stored_trace(plain_build, experiments["refuses"]).sites
     assert (site.verdict, site.guard.size) == ("undecided", 735)
+    assert [site.verdict for site in traces["refuses"].sites] == ["harmless"]
 
 
 def test_a_check_that_fails_anyway_is_named(traces):

@@ -7,8 +7,8 @@ from predict.kernels import GUARDED, HARMFUL, HARMLESS, INT32, compile_kernels, 
 
 import k2scale
 from k2scale.findings.sites import limiting
+from k2scale.predict import each_trace
 
-SOURCES = k2scale.Sources(pythons=(sys.executable,))
 KERNELS = [*HARMFUL, *HARMLESS, *GUARDED]
 
 
@@ -23,8 +23,11 @@ def folder(request, tmp_path_factory):
 def traces(folder):
     paths = [write_workload(folder, name) for name in KERNELS]
     paths += (write_workload(folder, name, checked=False) for name in ("statistic", "overwrite"))
-    found = k2scale.sweep_traces(paths, SOURCES, memory="512MiB", results=folder / "results")
-    return {path.stem: trace for path, trace in zip(paths, found, strict=True)}
+    settings = {"memory": "512MiB", "results": folder / "results"}
+    experiments = [k2scale.make_experiment(path, **settings) for path in paths]
+    # As rehearsed: the public functions would go on to probe these cheap sites.
+    found = each_trace(k2scale.get_build(python=sys.executable), experiments)
+    return {path.stem: trace for path, (_, trace) in zip(paths, found, strict=True)}
 
 
 def first(traces, name):
@@ -85,7 +88,7 @@ def test_the_first_row_is_the_first_failure_and_harmless_sites_are_only_counted(
 ):
     flags = "--python", sys.executable, "--memory", "512MiB", "--results", folder / "results"
     lines = cli("trace", folder / "unsigned_area.py", *flags).stdout.splitlines()
-    assert lines[3].split()[:6] == ["7,158,279", "rehearsed", "a", "silently", "wrong", "result"]
+    assert lines[3].split()[:6] == ["7,158,279", "confirmed", "a", "silently", "wrong", "result"]
     assert any(line.split()[:3] == ["used", "in", "unsigned_area"] for line in lines)
 
     quiet, full = (
@@ -95,6 +98,6 @@ def test_the_first_row_is_the_first_failure_and_harmless_sites_are_only_counted(
 
     (trace,) = cli("trace", folder / "overwrite.py", *flags, "--json").json
     site = trace["sites"][0]
-    assert (site["fails_from"], site["verdict"]) == (INT32 + 1, "rehearsed")
+    assert (site["fails_from"], site["verdict"]) == (INT32 + 1, "confirmed")
     assert {"size", "outcome", "evidence", "stack"} <= set(site["rehearsal"])
     assert site["rehearsal"]["stack"] == ["overwrite"]

@@ -12,6 +12,7 @@ LIBRARY = """
 #include <stdint.h>
 int32_t row_offset(int32_t rows) { return rows * 1000 + 7; }
 uint32_t work_estimate(uint32_t rows) { return rows * 9000; }
+uint32_t checksum(uint32_t rows) { return rows * 3000; }
 uint32_t merge_key(uint32_t rows) { return rows * 5000; }
 """
 OPENING = """
@@ -113,6 +114,31 @@ def test_a_stored_trace_shows_what_the_probes_found(limits, folder):
     build = k2scale.get_build(python=sys.executable)
     trace = k2scale.trace_workload(folder / "stage.py", build=build, results=folder / "results")
     assert [site.status for site in trace.sites] == ["refuted", "confirmed"]
+
+
+@pytest.mark.parametrize(
+    ("work", "memory", "verdict"),
+    [
+        ("sum(range(4 * n))", "1GiB", "harmless"),
+        ("b'x' * (300 * n)", "200MiB", "rehearsed"),
+        ("sum(range(n * n // 1000))", "1GiB", "rehearsed"),
+    ],
+    ids=["cheap", "too large", "too slow"],
+)
+def test_trace_probes_a_site_where_that_is_cheap(folder, tmp_path, work, memory, verdict):
+    """The sum is meant to wrap, but a rehearsal's wrap at a small size fails the check."""
+    path = folder / f"checksum_{tmp_path.name}.py"
+    body = f"""
+lib.checksum.restype = ctypes.c_uint32
+def run(n):
+    {work}
+    return lib.checksum(n)
+def check(n, result): assert result == 3000 * n % 2**32
+"""
+    path.write_text(OPENING + body)
+    build = k2scale.get_build(python=sys.executable)
+    (site,) = k2scale.trace_workload(path, build=build, memory=memory, results=tmp_path).sites
+    assert (site.bound, site.rehearsal.outcome, site.verdict) == (1_431_656, "wrong", verdict)
 
 
 def test_without_a_tracer_limit_says_so_and_searches_by_probes(cli, folder, tmp_path):

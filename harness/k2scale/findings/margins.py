@@ -38,6 +38,14 @@ def error_of(site: Site) -> float:
     return 0 if site.exact else site.error or _DEFAULT_ERROR
 
 
+def likely_error(site: Site) -> float:
+    """For telling one limit from another, which a wide interval would never do.
+
+    Two builds are traced on the same inputs, so their estimates share most of their drift.
+    """
+    return min(error_of(site), _DEFAULT_ERROR)
+
+
 def extrapolation_error(miss: float, lowest: float, highest: float, target: float) -> float:
     """The error at `target` of an estimate that was fitted to values from `lowest` to `highest`.
 

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 
 from k2scale.findings.change import Change, Kind
 from k2scale.findings.failure import Failure
-from k2scale.findings.margins import error_of
+from k2scale.findings.margins import likely_error
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
@@ -164,7 +164,7 @@ def _predicted_onset(site: Site) -> Onset:
 
 
 def _margin(one: Site, other: Site) -> float:
-    return max(EXACT_MARGIN, 1 + error_of(one), 1 + error_of(other))
+    return max(EXACT_MARGIN, 1 + likely_error(one), 1 + likely_error(other))
 
 
 def _is_same(one: Site, other: Site) -> bool:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from typing import Any, Collection, Iterable, Mapping, Sequence
 
 from k2scale.findings import estimates
-from k2scale.findings.margins import error_of, interval
+from k2scale.findings.margins import error_of, interval, likely_error
 from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace, Verdict
 
 # Where a value that grows as the square has not yet wrapped a second time.
@@ -65,9 +65,9 @@ def best_trace(traces: Sequence[Trace]) -> Trace | None:
     return max(good, key=lambda trace: trace.method, default=None)
 
 
-def _refuting_sizes(site: Site, bound: int) -> range:
+def _refuting_sizes(site: Site, bound: int, error: float = 0) -> range:
     """Where a pass speaks against a failure at `bound`. Further up the value may wrap back."""
-    first = interval(bound, error_of(site)).high
+    first = interval(bound, error).high
     end = next((size for size in site.bounds if size > first), int(bound * _SURELY_WRAPPED))
     return range(first, max(end, first + 1))
 
@@ -77,7 +77,9 @@ def testing_sizes(site: Site) -> list[int]:
     sizes = [interval(site.guard.size, error_of(site)).high] if site.guard else []
     if site.exact:
         sizes += site.open_bounds[:1]
-    for clearing in (_refuting_sizes(site, bound) for bound in _due(site)):
+    # The far end of a wide interval may lie behind the window in which the site fails.
+    errors = sorted({likely_error(site), error_of(site)})
+    for clearing in (_refuting_sizes(site, due, error) for due in _due(site) for error in errors):
         rung = math.ceil(_RUNG ** math.ceil(math.log(clearing.start, _RUNG)))
         sizes.append(rung if rung in clearing else clearing.start)
     return sizes
@@ -115,7 +117,8 @@ def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
     # near any onset. That is no evidence against it, unless its rehearsal failed.
     follows = site.observed_count or site.failed_rehearsal
     due = math.ceil(bound * site.moved_by) if follows else bound
-    if not interval(due, error_of(site)).holds(size) or (unexpected and not site.exact):
+    error = error_of(site) if site.failed_rehearsal else likely_error(site)
+    if not interval(due, error).holds(size) or (unexpected and not site.exact):
         return None
     return unexpected, not site.exact, not site.failed_rehearsal, abs(size - due)
 

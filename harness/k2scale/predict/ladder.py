@@ -49,7 +49,7 @@ def sizes_beyond(turn: int, traced: Collection[int]) -> list[int]:
     return [*([] if known else [turn]), *sizes][: max(0, WANTED_SIZES - len(known))]
 
 
-def is_cheap(size: int, costs: Mapping[int, int]) -> bool:
+def is_cheap(size: int, costs: Mapping[int, int], most_blocks: int = RUN_BLOCKS) -> bool:
     """Going by the growth among the largest traced sizes."""
     top = max(costs)
     if size <= top:
@@ -60,7 +60,7 @@ def is_cheap(size: int, costs: Mapping[int, int]) -> bool:
     # Work that grows by less than the noise of the interpreter's own is taken to be flat.
     varying = costs[top] - fixed if costs[top] > _FLAT * fixed else 0
     exponent = max(1.0, growth.exponent) if growth else 1.0
-    return fixed + varying * math.pow(size / top, exponent) <= RUN_BLOCKS
+    return fixed + varying * math.pow(size / top, exponent) <= most_blocks
 
 
 def _rungs(smallest: int) -> list[int]:

@@ -4,20 +4,48 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from k2scale import predict
+from k2scale.findings.sites import testing_sizes
 from k2scale.findings.standing import Standing
+from k2scale.predict.ladder import is_cheap
 from k2scale.probe.experiment import Build, Experiment
-from k2scale.records import Limit, Onset, Trace
+from k2scale.probe.prober import Prober
+from k2scale.records import Limit, Onset, Site, Trace
+from k2scale.search.confirm import next_site, probe_quick_sites
 from k2scale.search.find import Effort, find_limit
+
+_QUICK_BLOCKS = 2_000_000_000
+"""A processor runs about a billion blocks of code in a second."""
 
 
 def judged_traces(
     build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
 ) -> Iterator[tuple[Experiment, Trace]]:
-    """What `trace` shows: each experiment's trace, with its sites judged by the stored probes."""
+    """What `trace` shows: each experiment's trace, with its sites judged by probes."""
     for experiment, trace in predict.each_trace(build, experiments, libraries):
-        yield experiment, replace(trace, sites=Standing.of_trace(trace, build, experiment).sites)
+        standing = Standing.of_trace(trace, build, experiment)
+        is_quick = partial(_is_quick, trace)
+        # Loading the workload takes seconds, so the trace first says whether it is worth it.
+        if (site := next_site(standing)) and is_quick(site) and not _was_tested(site, standing):
+            with Prober(build, experiment) as prober:
+                standing = probe_quick_sites(prober, standing, is_quick)
+        yield experiment, replace(trace, sites=standing.sites)
+
+
+def _is_quick(trace: Trace, site: Site) -> bool:
+    """Whether a probe of the site should end within seconds, going by the traced runs."""
+    costs = dict(zip(trace.traced_sizes, trace.traced_blocks, strict=False))
+    hangs_or_hoards = site.rehearsal and site.rehearsal.outcome.is_wall
+    if not costs or hangs_or_hoards or trace.conditions.device != "cpu":
+        return False
+    return is_cheap(site.fails_from or site.size, costs, _QUICK_BLOCKS)
+
+
+def _was_tested(site: Site, standing: Standing) -> bool:
+    probed = {probe.size for probe in standing.probes if not probe.outcome.is_wall}
+    return probed.issuperset(testing_sizes(site))
 
 
 def find_traced_limit(

@@ -152,6 +152,7 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
     trace = replace(
         trace,
         traced_sizes=sorted(survey.costs),
+        traced_blocks=[run.blocks for run in runs],
         libraries=host.library_names(traced=True),
         untraced=host.library_names(traced=False),
         doubts=[*host.doubts(), *doubts],

@@ -84,13 +84,6 @@ class Site:
     coefficients: List[float] = field(default_factory=list)
     exponent: float = 1.0
     """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
-    error: Optional[float] = None
-    """For an estimate: it fails between `size / (1 + error)` and `size * (1 + error)`."""
-    observed_count: Optional[str] = None
-    per_observed: float = 0.0
-    """For an estimate: its value is this multiple of a count that probes read from the result."""
-    moved_by: float = 1.0
-    """For an estimate: passing probes put its bounds at this multiple of the traced ones."""
     library_digest: Optional[str] = None
     """It tells a library from a rebuilt one, in which the same place holds other code."""
     failed_at: Optional[int] = None
@@ -106,6 +99,13 @@ class Site:
     verdict: Verdict = Verdict.UNDECIDED
     fails_from: Optional[int] = None
     """None if it is harmless. `findings.sites.judge` sets these two and `status` from the rest."""
+    error: Optional[float] = None
+    """For an estimate: it fails between `size / (1 + error)` and `size * (1 + error)`."""
+    observed_count: Optional[str] = None
+    per_observed: float = 0.0
+    """For an estimate: its value is this multiple of a count that probes read from the result."""
+    moved_by: float = 1.0
+    """For an estimate: passing probes put its bounds at this multiple of the traced ones."""
 
     @property
     def bounds(self) -> list[int]:
@@ -162,6 +162,8 @@ class Trace:
     """Those that worked during `run` and were not, such as the interpreter."""
     doubts: List[str] = field(default_factory=list)
     """What else the tracer could not see or rehearse, and what would settle it."""
+    traced_blocks: List[int] = field(default_factory=list)
+    """The blocks of code that ran at each traced size: its cost, alike on any machine."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from k2scale.findings.margins import error_of
+from k2scale.findings.margins import likely_error
 from k2scale.findings.standing import Standing
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
@@ -117,7 +117,7 @@ def make_line(
 
 def _stop(column: Column, cell: Standing, anchors: Mapping[int, str]) -> Stop:
     if first := cell.first_overflow:
-        noise = 1 + error_of(first.site) if first.site and not first.exact else 1
+        noise = 1 + likely_error(first.site) if first.site and not first.exact else 1
         anchor = anchors.get(id(first), "")
         return Stop(
             column,

@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from k2scale.errors import BadInputError
-from k2scale.findings.margins import error_of, interval
+from k2scale.findings.margins import interval, likely_error
 from k2scale.findings.sites import limiting
 from k2scale.findings.wording import describe_failure, describe_onset
 from k2scale.probe.catalog import find_workload
@@ -138,7 +138,7 @@ def _expected(site: Site) -> Onset:
     size = site.fails_from or site.size
     return Onset(
         Outcome.OVERFLOW,
-        size if site.exact or site.failed_at else interval(size, error_of(site)).high,
+        size if site.exact or site.failed_at else interval(size, likely_error(site)).high,
         Basis.MEASURED if site.failed_at else Basis.PREDICTED,
         note=f"The value is {site.law}, in {site.bits} bits. The site is {site.verdict}: "
         f"{describe_failure(site)}. This size may need more memory than the machine has.",

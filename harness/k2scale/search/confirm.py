@@ -17,6 +17,7 @@ from k2scale.units import MAX_SIZE, MIB
 # A probe with this much memory or time is enough to extrapolate from.
 _AMPLE_BYTES = 64 * MIB
 _AMPLE_SECONDS = 3
+_QUICK_SECONDS = 4
 _STEP = 8
 _MOST_TESTS = 3
 """Of one site. An estimate whose count levels off would move with every pass."""
@@ -43,9 +44,21 @@ def probe_sites(
     return _probe_in_turn(standing, attempt, prober.smallest, below)
 
 
+def probe_quick_sites(
+    prober: Prober, standing: Standing, is_quick: Callable[[Site], bool]
+) -> Standing:
+    """The same, as far as each probe takes only seconds. `is_quick` rules out the hopeless."""
+
+    def attempt(site: Site, size: int) -> Probe | None:
+        fits = is_quick(site) and probe_fits(prober, size, _QUICK_SECONDS)
+        return prober.probe_within(size, BRIEF_SECONDS) if fits else None
+
+    return _probe_in_turn(standing, attempt, prober.smallest, math.inf)
+
+
 def _probe_in_turn(standing: Standing, attempt: _Attempt, smallest: int, below: float) -> Standing:
     tests: Counter[tuple[str, int]] = Counter()
-    while site := _next_site(standing):
+    while site := next_site(standing):
         tests[site.function, site.size] += 1
         if (site.fails_from or 0) >= below or tests[site.function, site.size] > _MOST_TESTS:
             break
@@ -55,8 +68,8 @@ def _probe_in_turn(standing: Standing, attempt: _Attempt, smallest: int, below: 
     return standing
 
 
-def _next_site(standing: Standing) -> Site | None:
-    """None behind a confirmed failure."""
+def next_site(standing: Standing) -> Site | None:
+    """The first that a probe may settle. None behind a confirmed failure."""
     for site in standing.limiting:
         if site.failed_at:
             return None
@@ -78,19 +91,29 @@ def _test(site: Site, attempt: _Attempt, smallest: int) -> Iterator[Probe]:
             return
 
 
-def probe_fits(prober: Prober, size: int) -> bool:
-    """Whether `size` should stay within the budget, going by smaller probes."""
+def probe_fits(prober: Prober, size: int, seconds: float = math.inf) -> bool:
+    """Whether `size` should stay within the budget and `seconds`, going by smaller probes."""
+    seconds = min(seconds, prober.conditions.limits.timeout_seconds)
+    ample_seconds = min(_AMPLE_SECONDS, seconds / _STEP)
+
+    def run(smaller: int) -> Probe:
+        """Each call climbs anew, and the user need not see the same probes again."""
+        return prober.history(smaller)[-1] if prober.history(smaller) else prober.probe(smaller)
 
     def grown(first: Probe, last: Probe) -> int:
         return max(0, (last.device_held_bytes or 0) - (first.device_held_bytes or 0))
 
     def is_last(first: Probe, last: Probe) -> bool:
-        is_ample = grown(first, last) >= _AMPLE_BYTES or (last.seconds or 0) >= _AMPLE_SECONDS
+        is_ample = grown(first, last) >= _AMPLE_BYTES or _own_seconds(last) >= ample_seconds
         return is_ample or last.outcome.is_wall or last.size * _STEP >= size
 
-    probes = list(climb(prober.probe, prober.smallest, is_last, _STEP).values())
+    probes = list(climb(run, prober.smallest, is_last, _STEP).values())
     first, last = probes[0], probes[-1]
     factor = size / last.size
-    in_time = (last.seconds or 0) * factor <= prober.conditions.limits.timeout_seconds
+    in_time = _own_seconds(last) * factor <= seconds
     needed = (first.device_held_bytes or 0) + grown(first, last) * factor
     return not last.outcome.is_wall and in_time and needed <= (last.device_budget_bytes or math.inf)
+
+
+def _own_seconds(probe: Probe) -> float:
+    return max(0, (probe.seconds or 0) - probe.waited_seconds)
