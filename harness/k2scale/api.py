@@ -49,7 +49,7 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from k2scale.arguments import Amount, Place
-    from k2scale.builds.cache import Item, Pruning
+    from k2scale.builds.cache import CacheItem, Pruning
     from k2scale.builds.doctor import MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
     from k2scale.check.result import Check
@@ -435,7 +435,7 @@ def examine_machine(
 
 
 @own_errors()
-def list_cache() -> list[Item]:
+def list_cache() -> list[CacheItem]:
     """`cache list`: the cached builds, and what they share."""
     from k2scale.builds import cache
 

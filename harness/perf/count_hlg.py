@@ -73,8 +73,8 @@ def compare_with_compose() -> None:
     print(f"LG of {ARCS:,} arcs, H∘LG of {probe.counts['arcs']:,}, measured:")
     print(f"  compose on {build.info.label:<16}{probe.seconds:6.2f} s")
     target = f"target: {TARGET_SPEEDUP} x, toward {TUNED_SPEEDUP} x"
-    for name, each in (("count", graph), ("count, states shuffled", shuffled(graph))):
-        seconds = time_count(each)
+    for name, variant in (("count", graph), ("count, states shuffled", shuffled(graph))):
+        seconds = time_count(variant)
         print(f"  {name:<27}{seconds:6.2f} s  {probe.seconds / seconds:5.1f} x  {target}")
     reading, command = time_from_text(graph)
     print(f"  reading it as text         {reading:6.2f} s")

@@ -36,7 +36,7 @@ def with_more_work(build: Build, folder: Path) -> Build:
 
 
 def idle_and_all_ticks() -> tuple[int, int]:
-    ticks = [int(each) for each in Path("/proc/stat").read_text().split()[1:9]]
+    ticks = [int(field) for field in Path("/proc/stat").read_text().split()[1:9]]
     return ticks[3], sum(ticks)
 
 
@@ -47,8 +47,8 @@ def run_gate(base: Build, head: Build) -> list[Change]:
     idle, whole = (now - was for now, was in zip(idle_and_all_ticks(), before, strict=True))
     print(f"{head.info.label}: {time.monotonic() - start:.0f} s, cores {idle / whole:.0%} idle")
     for word, changes in (("worse", found.regressions), ("better", found.improvements)):
-        for each in changes:
-            print(f"  {word}: {each.workload}, {each.kind.value}: {each.after}")
+        for change in changes:
+            print(f"  {word}: {change.workload}, {change.kind.value}: {change.after}")
     sys.stdout.flush()
     return found.regressions
 

@@ -29,8 +29,8 @@ def time_gate(name: str, python: Path) -> float:
         f"{name}: {run.seconds:.0f} s, {processor_seconds() - start:.0f} s of the processors, "
         f"and {format_bytes(run.peak_bytes)} (measured)"
     )
-    for each in json.loads(run.output)["regressions"]:
-        print(f"  {each['workload']}, {each['kind']}: {each['head']}", flush=True)
+    for regression in json.loads(run.output)["regressions"]:
+        print(f"  {regression['workload']}, {regression['kind']}: {regression['head']}", flush=True)
     return run.seconds
 
 

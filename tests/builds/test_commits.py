@@ -79,7 +79,7 @@ def test_a_failed_build_names_its_log(repo):
 
 
 def test_a_costly_failure_is_not_repeated_until_its_log_is_deleted(repo, monkeypatch, cache):
-    monkeypatch.setattr("k2scale.builds.git.commits._COSTLY_SECONDS", 0)
+    monkeypatch.setattr("k2scale.builds.commits._COSTLY_SECONDS", 0)
     commit = repo.commit()
     fixed = repo.path / ".git" / "fixed"
     command = f"test -e '{fixed}' && {BUILD_COMMAND}"
@@ -178,7 +178,7 @@ def test_commits_are_built_at_one_path_and_one_at_a_time(repo, tmp_path):
 
 def test_a_slow_build_shows_its_last_line(repo, monkeypatch, tmp_path):
     monkeypatch.setattr("k2scale.builds.process._REPORT_SECONDS", 0.05)
-    monkeypatch.setattr("k2scale.builds.git.commits._NOTE_SECONDS", 0.05)
+    monkeypatch.setattr("k2scale.builds.commits._NOTE_SECONDS", 0.05)
     repo.commit()
     shown, line = tmp_path / "shown", "[ 45%] Building fsa.o"
     progress = Progress()

@@ -5,7 +5,7 @@ from packaging.version import Version
 from toy_repo import make_wheel
 
 from k2scale.builds.env.installed import Origin
-from k2scale.builds.index.flavours import Card
+from k2scale.builds.index.flavours import TargetGpu
 from k2scale.builds.index.releases import Catalog
 from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
@@ -46,8 +46,8 @@ def card(index, monkeypatch):
         index.publish("torch", torch, requires=[f"nvidia-cuda-runtime-cu{cuda[:2]} (=={cuda})"])
 
     def insert(capability, driver):
-        found = Card("card", Version(capability), Version(driver))
-        monkeypatch.setattr(Card, "of", lambda device: found)
+        found = TargetGpu("card", Version(capability), Version(driver))
+        monkeypatch.setattr(TargetGpu, "of", lambda device: found)
 
     return insert
 

@@ -3,12 +3,12 @@ import pytest
 from k2scale.atlas.summary import load_summary
 from k2scale.check.batch import FRAMES, largest_batch
 from k2scale.formulas import Term
-from k2scale.graphs.count import Size
+from k2scale.graphs.count import GraphSize
 from k2scale.records import Basis, Bound, Laws, Verdict
 
 
 def batch(states, arcs, tokens=5, store=None):
-    return largest_batch(Size(states, arcs), tokens, 2**40, load_summary(store), None)
+    return largest_batch(GraphSize(states, arcs), tokens, 2**40, load_summary(store), None)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ import k2scale
 from k2scale.atlas.summary import load_summary
 from k2scale.check.forecast import check_lg
 from k2scale.check.inputs import count_lg
-from k2scale.graphs.count import Size, count_hlg
+from k2scale.graphs.count import GraphSize, count_hlg
 from k2scale.graphs.graph import Graph
 from k2scale.probe.catalog import PACKAGE_FOLDER
 from k2scale.units import parse_bytes
@@ -182,7 +182,7 @@ def test_a_count_beyond_32_bits_is_exact():
     arcs[:, 2] = np.arange(1, tokens + 2)
     arcs[-1, 1:3] = 1, -1
     # A loop for each token composes to H itself.
-    assert count_hlg(Graph(arcs), tokens) == Size(tokens + 2, (tokens + 1) * (tokens + 2))
+    assert count_hlg(Graph(arcs), tokens) == GraphSize(tokens + 2, (tokens + 1) * (tokens + 2))
 
 
 def test_a_long_chain_numbered_backwards_is_followed_to_its_end():

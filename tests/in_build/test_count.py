@@ -8,7 +8,7 @@ import pytest
 import torch
 
 from k2scale.errors import BadInputError
-from k2scale.graphs.count import Size, count_hlg
+from k2scale.graphs.count import GraphSize, count_hlg
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.graph import Graph
 from k2scale.graphs.topology import make_topology
@@ -33,7 +33,7 @@ def random_graph(seed, states, arcs, labels, epsilons=0.0):
 def composed_size(graph, tokens, topo):
     h = _adapter.to_fsa(make_topology(tokens, topo))
     hlg = k2.compose(h, k2.arc_sort(_adapter.to_fsa(graph)), inner_labels="tokens")
-    return Size(_adapter.num_states(hlg), _adapter.num_arcs(hlg))
+    return GraphSize(_adapter.num_states(hlg), _adapter.num_arcs(hlg))
 
 
 @pytest.mark.parametrize("topo", ["standard", "modified"])

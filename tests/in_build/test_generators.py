@@ -7,14 +7,14 @@ import pytest
 import torch
 
 from k2scale.graphs import arrays, lg
-from k2scale.graphs.bundle import make_bundle
 from k2scale.graphs.count import count_hlg
 from k2scale.graphs.dense import count_dense_hlg_arcs, make_dense_lg
 from k2scale.graphs.grammar import GrammarShape, make_grammar
 from k2scale.graphs.lexicon import compile_lexicon, make_lexicon
 from k2scale.graphs.lg import count_hlg_arcs, make_lg
+from k2scale.graphs.tiling import make_bundle
 from k2scale.graphs.topology import make_topology
-from k2scale.workloads import _adapter, _openfst
+from k2scale.workloads import _adapter, _engines
 
 TOPOLOGIES = ("standard", "modified")
 GENERATORS = {
@@ -32,9 +32,9 @@ def same(left, right):
 
 
 def is_connected(graph):
-    fst = _openfst.to_openfst(graph)
+    fst = _engines.to_openfst(graph)
     kaldifst.connect(fst)
-    return _openfst.num_arcs(fst) == graph.num_arcs
+    return _engines.num_arcs(fst) == graph.num_arcs
 
 
 @pytest.mark.skipif(not hasattr(k2, "ctc_topo"), reason="this build has no ctc_topo")
@@ -98,9 +98,9 @@ def test_l_and_g_compose_in_k2_as_in_openfst():
     shape = GrammarShape.with_ngrams(500)
     L, G = make_lexicon(shape.words, 30), make_grammar(shape)
     ours = k2.connect(k2.compose(k2.arc_sort(_adapter.to_fsa(L)), _adapter.to_fsa(G)))
-    left = _openfst.to_openfst(L)
+    left = _engines.to_openfst(L)
     kaldifst.arcsort(left, sort_type="olabel")
-    theirs = _openfst.from_openfst(kaldifst.compose(left, _openfst.to_openfst(G)))
+    theirs = _engines.from_openfst(kaldifst.compose(left, _engines.to_openfst(G)))
     assert inventory(_adapter.to_graph(ours)) == inventory(theirs)
 
 
@@ -109,9 +109,9 @@ def test_l_and_g_compose_in_k2_as_in_openfst():
 def test_h_and_lg_compose_in_k2_as_in_openfst(name, size, topo):
     H, LG = make_topology(60, topo), GENERATORS[name](size)
     ours = k2.compose(_adapter.to_fsa(H), _adapter.to_fsa(LG))
-    theirs = kaldifst.compose(_openfst.to_openfst(H), _openfst.to_openfst(LG), match_side="right")
-    ours = _openfst.to_openfst(_adapter.to_graph(ours))
-    assert inventory(_openfst.from_openfst(ours)) == inventory(_openfst.from_openfst(theirs))
+    theirs = kaldifst.compose(_engines.to_openfst(H), _engines.to_openfst(LG), match_side="right")
+    ours = _engines.to_openfst(_adapter.to_graph(ours))
+    assert inventory(_engines.from_openfst(ours)) == inventory(_engines.from_openfst(theirs))
 
 
 def inventory(graph):
@@ -123,12 +123,12 @@ def inventory(graph):
 
 def test_a_graph_comes_back_from_openfst_unchanged():
     graph = GENERATORS["G"](300)
-    assert same(_openfst.from_openfst(_openfst.to_openfst(graph)), graph)
+    assert same(_engines.from_openfst(_engines.to_openfst(graph)), graph)
 
 
 def test_an_openfst_start_state_becomes_state_zero():
     fst = kaldifst.compile("1 0 5 6 0.5\n0 0.25\n", keep_state_numbering=True)
-    graph = _openfst.from_openfst(fst)
+    graph = _engines.from_openfst(fst)
     assert graph.arcs[:, :3].tolist() == [[0, 1, 5], [1, 2, -1]]
     assert graph.scores.tolist() == [-0.5, -0.25]
 

@@ -31,7 +31,7 @@ _DISK_FULL = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 ENTRY_NAME = re.compile(r"[\w.+-]+-[0-9a-f]{16}")
 
 
-class Kind(str, Enum):
+class CacheSection(str, Enum):
     """The cache's subfolders."""
 
     BUILD = "builds"
@@ -63,14 +63,14 @@ class Manifest:
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     """One folder of the cache."""
 
     id: str
     """Its path inside the cache."""
 
     @classmethod
-    def named(cls, kind: Kind, label: str, *identity: object) -> Entry:
+    def named(cls, kind: CacheSection, label: str, *identity: object) -> CacheEntry:
         readable = re.sub(r"[^\w.+-]+", "_", label, flags=re.ASCII)[:60]
         return cls(f"{kind.value}/{readable}-{digest(_LAYOUT, *identity)}")
 
@@ -104,7 +104,7 @@ class Entry:
         if (
             manifest is None
             or any(stamp(path) != known for path, known in manifest.stamps.items())
-            or not all(Entry(each).use() for each in manifest.uses)
+            or not all(CacheEntry(used).use() for used in manifest.uses)
         ):
             return None
         self.marker.touch()
@@ -175,7 +175,7 @@ def _usage_file(root: Path) -> int:
 
 def download_folder(tool: str, progress: Progress) -> Path:
     """Where uv or rattler keeps what it fetched. Environments hold hard links into it."""
-    entry = Entry.named(Kind.DOWNLOADS, tool)
+    entry = CacheEntry.named(CacheSection.DOWNLOADS, tool)
     entry.obtain(Manifest, progress)
     return entry.path / "files"
 
@@ -203,8 +203,8 @@ def _read_json(path: Path) -> Any:
 
 
 @dataclass(frozen=True)
-class Item:
-    entry: Entry
+class CacheItem:
+    entry: CacheEntry
     bytes: int
     """Files that several entries share count for the first one listed."""
     last_used: float | None
@@ -214,12 +214,12 @@ class Item:
 
 @dataclass(frozen=True)
 class Pruning:
-    removed: list[Item]
-    kept: list[Item]
+    removed: list[CacheItem]
+    kept: list[CacheItem]
     """Those that were due, but that a process or another entry needs."""
 
 
-def list_cache() -> list[Item]:
+def list_cache() -> list[CacheItem]:
     seen: set[int] = set()
     items = []
     for entry in _entries():
@@ -228,7 +228,7 @@ def list_cache() -> list[Item]:
         last_used = None
         with contextlib.suppress(FileNotFoundError):
             last_used = entry.marker.stat().st_mtime
-        items.append(Item(entry, _disk_usage(entry.path, seen), last_used, not free))
+        items.append(CacheItem(entry, _disk_usage(entry.path, seen), last_used, not free))
     return items
 
 
@@ -236,7 +236,11 @@ def prune(unused_days: float, names: Sequence[str] = (), dry_run: bool = False) 
     """Remove the named entries or, with no names, leftovers and whatever lay unused that long."""
     items = list_cache()
     cutoff = time.time() - unused_days * _DAY
-    due = _named(items, names) if names else [i for i in items if (i.last_used or 0) <= cutoff]
+    due = (
+        _named(items, names)
+        if names
+        else [item for item in items if (item.last_used or 0) <= cutoff]
+    )
     needed = {
         used for item in items if item.in_use or item not in due for used in _needs(item.entry)
     }
@@ -253,18 +257,18 @@ def prune(unused_days: float, names: Sequence[str] = (), dry_run: bool = False) 
     return Pruning(removed, kept)
 
 
-def _entries() -> list[Entry]:
+def _entries() -> list[CacheEntry]:
     # The cache may be pointed at any folder, so only what has our form of name is ours.
     return [
-        Entry(f"{kind.value}/{path.name}")
-        for kind in Kind
+        CacheEntry(f"{kind.value}/{path.name}")
+        for kind in CacheSection
         for path in sorted((cache_dir() / kind.value).glob("*"))
         if ENTRY_NAME.fullmatch(path.name)
     ]
 
 
-def _named(items: list[Item], names: Sequence[str]) -> list[Item]:
-    def names_of(item: Item) -> tuple[str, str]:
+def _named(items: list[CacheItem], names: Sequence[str]) -> list[CacheItem]:
+    def names_of(item: CacheItem) -> tuple[str, str]:
         return item.entry.path.name, item.entry.path.name.rpartition("-")[0]
 
     known = {name for item in items for name in names_of(item)}
@@ -274,9 +278,9 @@ def _named(items: list[Item], names: Sequence[str]) -> list[Item]:
     return [item for item in items if set(names_of(item)) & set(names)]
 
 
-def _needs(entry: Entry) -> Iterator[Entry]:
+def _needs(entry: CacheEntry) -> Iterator[CacheEntry]:
     manifest = entry.manifest()
-    for used in map(Entry, manifest.uses if manifest else ()):
+    for used in map(CacheEntry, manifest.uses if manifest else ()):
         yield used
         yield from _needs(used)
 

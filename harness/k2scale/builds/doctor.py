@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
-from k2scale.builds.cache import Entry, Kind, cache_dir
+from k2scale.builds.cache import CacheEntry, CacheSection, cache_dir
 from k2scale.builds.candidate import Candidate
 from k2scale.builds.select import select_candidates
 from k2scale.builds.sources import Sources
@@ -68,12 +68,14 @@ def examine(
     state = survey()
     if sources == Sources() and (device or state.cards):
         # A flavour came from a page or folder that only its own flags would find again.
-        sources = Sources(k2=tuple(each for each in state.cached_k2 if "+" not in each))
+        sources = Sources(k2=tuple(version for version in state.cached_k2 if "+" not in version))
     target = require_device(device or ("cuda" if state.cards else "cpu"))
     if sources == Sources():
         return state, []
     candidates = select_candidates(replace(sources, device=target), progress)
-    return state, [test for each in candidates for test in _try_build(each, target, progress)]
+    return state, [
+        test for candidate in candidates for test in _try_build(candidate, target, progress)
+    ]
 
 
 def survey() -> MachineState:
@@ -104,8 +106,10 @@ def _state(gpu: nvidia.Gpu) -> CardState:
 
 def _cached_k2() -> list[str]:
     """The published k2 versions that are installed, oldest first."""
-    folders = (cache_dir() / Kind.BUILD.value).glob("k2-*")
-    manifests = (Entry(f"{Kind.BUILD.value}/{folder.name}").manifest() for folder in folders)
+    folders = (cache_dir() / CacheSection.BUILD.value).glob("k2-*")
+    manifests = (
+        CacheEntry(f"{CacheSection.BUILD.value}/{folder.name}").manifest() for folder in folders
+    )
     infos = (manifest.facts["info"] for manifest in manifests if manifest)
     releases = (info for info in infos if (info["package"], info["source"]) == ("k2", "release"))
     return sorted({info["version"] for info in releases}, key=Version)

@@ -57,16 +57,16 @@ def pin_torch(requirements: Sequence[Requirement], built_against: str | None) ->
         return list(requirements)
     if built_against is None:
         raise UnavailableError(f"This k2 wheel {NO_TORCH}.")
-    others = [each for each in requirements if str(each) != "torch"]
+    others = [requirement for requirement in requirements if str(requirement) != "torch"]
     return [*others, Requirement(f"torch=={built_against}")]
 
 
 def torch_pin(requirements: Sequence[Requirement]) -> Version | None:
     pins = [
         Version(specifier.version.removesuffix(".*"))
-        for each in requirements
-        if each.name == "torch"
-        for specifier in each.specifier
+        for requirement in requirements
+        if requirement.name == "torch"
+        for specifier in requirement.specifier
         if specifier.operator == "=="
     ]
     return pins[0] if pins else None

@@ -26,7 +26,9 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             path = wheel.fetch(Path(folder), catalog.settings)
             with zipfile.ZipFile(path) as archive:
-                name = next(each for each in archive.namelist() if Path(each).match("_k2.*so"))
+                name = next(
+                    member for member in archive.namelist() if Path(member).match("_k2.*so")
+                )
                 origin = read_origin(Path(archive.extract(name, folder)))
             fields = {"file": path.name, **asdict(origin)}
             lines.append(f'"{sha256_of(path)}": {json.dumps(fields)}')

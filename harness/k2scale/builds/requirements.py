@@ -40,7 +40,10 @@ def parse_requirement(text: str, flag: str) -> Requirement:
 
 def is_pinned(requirement: Requirement) -> bool:
     """It admits one version only."""
-    return any(s.operator in ("==", "===") and "*" not in s.version for s in requirement.specifier)
+    return any(
+        specifier.operator in ("==", "===") and "*" not in specifier.version
+        for specifier in requirement.specifier
+    )
 
 
 def needs_of(sources: Sources) -> list[Requirement]:

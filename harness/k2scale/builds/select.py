@@ -10,10 +10,10 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from k2scale.builds.candidate import Candidate, History
+from k2scale.builds.commits import CommitHistory
 from k2scale.builds.env.own_python import own_build
-from k2scale.builds.git.commits import CommitHistory
 from k2scale.builds.index.files import CACHE_ONLY, File
-from k2scale.builds.index.flavours import Card
+from k2scale.builds.index.flavours import TargetGpu
 from k2scale.builds.index.line import ReleaseHistory
 from k2scale.builds.index.releases import Catalog, Release
 from k2scale.builds.index.settings import read_settings
@@ -111,7 +111,7 @@ def _at_url(sources: Sources, url: str) -> Release:
     address, _, sha256 = url.partition("#sha256=")
     file = File(address, sha256 or None)
     package, version = file.release or ("", "")
-    settings, card = read_settings(sources.find_links), Card.of(sources.device)
+    settings, card = read_settings(sources.find_links), TargetGpu.of(sources.device)
     try:
         return Release(package, Version(version), [file], sources, settings, card)
     except InvalidVersion as error:

@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from k2scale.atlas.known import INT32, Ceiling, Summary
 from k2scale.formulas import largest_below
-from k2scale.graphs.count import Size
+from k2scale.graphs.count import GraphSize
 from k2scale.graphs.tiling import DECODING_TILE
 from k2scale.records import Basis
 
@@ -29,7 +29,7 @@ class Batch:
 
 
 def largest_batch(
-    graph: Size, tokens: int, free_bytes: int, summary: Summary, version: str | None
+    graph: GraphSize, tokens: int, free_bytes: int, summary: Summary, version: str | None
 ) -> Batch:
     axes = {"batch": 1, "states": graph.states, "arcs": graph.arcs}
     copies = _largest("index-fsa", axes, summary, version)

@@ -22,7 +22,7 @@ from k2scale.check.result import (
 )
 from k2scale.check.structure import Sizes, count_stages
 from k2scale.errors import UnavailableError
-from k2scale.graphs.count import Size
+from k2scale.graphs.count import GraphSize
 from k2scale.graphs.graph import EPSILON
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.recipe.grammar import Pruner
@@ -96,7 +96,7 @@ class Prunings:
             return int(after * max(1, after / max(1, before)) ** math.log2(ngrams / known))
 
         stages = {
-            name: Size(*map(grow, astuple(half.stages[name]), astuple(size)))
+            name: GraphSize(*map(grow, astuple(half.stages[name]), astuple(size)))
             for name, size in whole.stages.items()
         }
         return Sizes(stages, grow(half.traced_arcs, whole.traced_arcs))

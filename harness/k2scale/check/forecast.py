@@ -38,7 +38,7 @@ from k2scale.check.structure import count_stages
 from k2scale.errors import BadInputError, unknown
 from k2scale.findings.answer import Answer, Fit
 from k2scale.graphs.arrays import INT32_MAX
-from k2scale.graphs.count import TOPOLOGIES, Size
+from k2scale.graphs.count import TOPOLOGIES, GraphSize
 from k2scale.graphs.files.lang import read_highest_token
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
@@ -192,7 +192,7 @@ def _last_stages(
 def _topology_stage(
     tokens: int, topo: str, summary: Summary, version: str | None, held: int = 0
 ) -> StageForecast:
-    size = Size(tokens + 2, count_topology(tokens, topo))
+    size = GraphSize(tokens + 2, count_topology(tokens, topo))
     overflow = find_excess(size.arcs, "arcs", Ceilings.recorded(summary, version).topology)
     held += summary.import_bytes(version)
     cost = likest_cost(summary.costs_of("ctc-topo", version), topo)
@@ -204,11 +204,11 @@ def _batch(
     hlg: StageForecast, tokens: int, memory_bytes: int, summary: Summary, version: str | None
 ) -> Batch:
     free = memory_bytes - summary.import_bytes(version) - hlg.arcs * PLAIN_ARC_BYTES
-    return largest_batch(Size(hlg.states, hlg.arcs), tokens, free, summary, version)
+    return largest_batch(GraphSize(hlg.states, hlg.arcs), tokens, free, summary, version)
 
 
 def _counted_stage(
-    name: str, size: Size, overflow: Excess | None, peaks: list[float], cost: Cost
+    name: str, size: GraphSize, overflow: Excess | None, peaks: list[float], cost: Cost
 ) -> StageForecast:
     """`peaks` are the low, the typical and the high one."""
     return StageForecast(

@@ -14,7 +14,7 @@ from typing import TypeVar, cast
 import numpy as np
 
 from k2scale.errors import K2ScaleError, UnavailableError
-from k2scale.graphs.count import Size, count_hlg
+from k2scale.graphs.count import GraphSize, count_hlg
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
 from k2scale.graphs.recipe import Recipe, read_recipe
@@ -26,7 +26,7 @@ T = TypeVar("T")
 class CountedLg:
     tokens: int
     topo: str
-    hlg: Size
+    hlg: GraphSize
     loaded_bytes: int
     """What k2 holds for it."""
     foreign_arcs: int
@@ -35,7 +35,7 @@ class CountedLg:
     def grown(self, more_arcs: int) -> CountedLg:
         """An LG of the same shape, whose H∘LG has that many more arcs."""
         factor = 1 + more_arcs / self.hlg.arcs
-        hlg = Size(round(self.hlg.states * factor), self.hlg.arcs + more_arcs)
+        hlg = GraphSize(round(self.hlg.states * factor), self.hlg.arcs + more_arcs)
         return replace(self, hlg=hlg, loaded_bytes=round(self.loaded_bytes * factor))
 
 

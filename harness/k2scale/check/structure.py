@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.count import Size, distinct, expand_ranges, find_all, pair_keys, split_keys
+from k2scale.graphs.count import GraphSize, distinct, expand_ranges, find_all, pair_keys, split_keys
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL
 from k2scale.graphs.recipe.grammar import NONE, Grammar
 from k2scale.graphs.recipe.lexicon import Lexicon
@@ -23,7 +23,7 @@ _LONGEST_BACKOFF = 32
 
 @dataclass(frozen=True)
 class Sizes:
-    stages: dict[str, Size]
+    stages: dict[str, GraphSize]
     """The result of each stage, in order, under the name that the recipe gives it."""
     traced_arcs: int
     """The arcs of its input that remove_epsilon looks up, over all arcs of its result."""
@@ -46,13 +46,13 @@ class _Arcs:
 
 def count_stages(grammar: Grammar, lexicon: Lexicon, topo: str) -> Sizes:
     composed, arcs, final = _determinize(grammar, lexicon)
-    determinized = Size(int(np.count_nonzero(np.bincount(arcs.sources))) + 1, len(arcs.labels))
+    determinized = GraphSize(int(np.count_nonzero(np.bincount(arcs.sources))) + 1, len(arcs.labels))
     is_epsilon = (arcs.labels >= lexicon.backoff_token) | (arcs.labels == EPSILON)
     epsilons, arcs = arcs[is_epsilon], arcs[~is_epsilon]
     epsilon_free, traced_arcs, lg, hlg = _count_without_epsilons(arcs, epsilons, final, topo)
     stages = {
         "arc-sort-l": lexicon.size,
-        "arc-sort-g": Size(grammar.states + 1, grammar.arcs),
+        "arc-sort-g": GraphSize(grammar.states + 1, grammar.arcs),
         "compose-lg": composed,
         "connect-lg": composed,
         "determinize": determinized,
@@ -67,7 +67,7 @@ def count_stages(grammar: Grammar, lexicon: Lexicon, topo: str) -> Sizes:
     return Sizes(stages, traced_arcs)
 
 
-def _determinize(grammar: Grammar, lexicon: Lexicon) -> tuple[Size, _Arcs, int]:
+def _determinize(grammar: Grammar, lexicon: Lexicon) -> tuple[GraphSize, _Arcs, int]:
     """Return the size of L∘G, its determinized arcs, and their final state.
 
     G's states keep their numbers. Numbers may go unused.
@@ -138,16 +138,16 @@ def _after_words(openings: _Arcs, word_ends: Array, states: Array, silence: int)
 
 def _count_composed(
     grammar: Grammar, lexicon: Lexicon, lengths: Array, tail_lengths: Array, tail_targets: Array
-) -> Size:
+) -> GraphSize:
     inner = int((tail_lengths - 1).sum())
     wordless = grammar.arcs - int(np.count_nonzero(grammar.words != FINAL_LABEL))
     states, arcs = grammar.states + inner + 1, len(lengths) + inner + wordless
     if lexicon.silence is None:
-        return Size(states, arcs)
+        return GraphSize(states, arcs)
     # The last token of a word has a second arc, to a state from which a silence leads on.
     pauses = len(distinct(np.append(tail_targets, 0)))
     doubled = np.count_nonzero(lengths == 1) + np.count_nonzero(tail_lengths > 1)
-    return Size(states + pauses + 1, arcs + int(doubled) + pauses + 2)
+    return GraphSize(states + pauses + 1, arcs + int(doubled) + pauses + 2)
 
 
 def _close(epsilons: _Arcs, states: int) -> tuple[Array, Array, Array]:
@@ -168,7 +168,7 @@ def _close(epsilons: _Arcs, states: int) -> tuple[Array, Array, Array]:
 
 def _count_without_epsilons(
     arcs: _Arcs, epsilons: _Arcs, final: int, topo: str
-) -> tuple[Size, int, Size, Size]:
+) -> tuple[GraphSize, int, GraphSize, GraphSize]:
     """Count remove_epsilon's result and traced arcs, the connected LG, and H∘LG.
 
     For each pair that epsilons connect, k2 copies either the arcs that leave its end ("pulls"
@@ -193,7 +193,7 @@ def _count_without_epsilons(
 
     own = over_arcs(1 + pushes)
     before = with_pulled(own)
-    epsilon_free = Size(int(np.count_nonzero(leaving | entering)), int(before.sum()))
+    epsilon_free = GraphSize(int(np.count_nonzero(leaving | entering)), int(before.sum()))
     pushed_lengths = total_by(starts[~pulls], lengths[~pulls])
     traced = before.sum() + with_pulled(over_arcs(pushed_lengths)).sum()
     traced += lengths[pulls] @ own[stops[pulls]]
@@ -206,13 +206,13 @@ def _count_without_epsilons(
     is_kept = (arrivals > 0) & (after > 0)
     is_kept[0] = True
     after, arrivals = after[is_kept], arrivals[is_kept]
-    lg = Size(len(after) + 1, int(after.sum()))
+    lg = GraphSize(len(after) + 1, int(after.sum()))
 
     # As in graphs.count, but for the few repeats of a token that the standard H forbids.
     endings = with_pulled(total_by(arcs.sources[arcs.labels == FINAL_LABEL]))[is_kept]
     pairs = int(arrivals.sum())
     copies = lg.arcs - int(endings.sum()) if topo == "modified" else int(arrivals @ after)
-    hlg = Size(lg.states + pairs, lg.arcs + len(after) + 2 * pairs + copies)
+    hlg = GraphSize(lg.states + pairs, lg.arcs + len(after) + 2 * pairs + copies)
     return epsilon_free, int(traced), lg, hlg
 
 

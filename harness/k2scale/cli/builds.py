@@ -13,7 +13,7 @@ from k2scale.cli.output import ConsoleProgress, err, out, outcome_text, print_js
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
-    from k2scale.builds.cache import Item
+    from k2scale.builds.cache import CacheItem
     from k2scale.builds.doctor import CardState, MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
 
@@ -134,7 +134,7 @@ def cache_prune(
         out.print(f"Nothing has lain unused for {older_than} days. --all removes the rest too.")
 
 
-def _print_items(items: "list[Item]", json: bool) -> None:
+def _print_items(items: "list[CacheItem]", json: bool) -> None:
     rows = [_item_fields(item) for item in items]
     if json:
         for row in rows:
@@ -152,7 +152,7 @@ def _print_items(items: "list[Item]", json: bool) -> None:
         print_table(("kind", "name", "size", "last used"), cells, right=("size",))
 
 
-def _item_fields(item: "Item") -> dict[str, Any]:
+def _item_fields(item: "CacheItem") -> dict[str, Any]:
     used = datetime.fromtimestamp(item.last_used, timezone.utc) if item.last_used else None
     return {
         "kind": item.entry.path.parent.name,

@@ -13,7 +13,7 @@ from typing import BinaryIO
 
 from k2scale.errors import BadInputError
 from k2scale.probe.diagnose import rules
-from k2scale.probe.diagnose.failures import REACH, Failure, drop_handled, find_failures
+from k2scale.probe.diagnose.failures import REACH, LoggedFailure, drop_handled, find_failures
 from k2scale.probe.diagnose.lines import Line, cues_in, lines_near, plain_lines
 from k2scale.probe.diagnose.messages import split_messages
 from k2scale.probe.diagnose.rules import Cause, Diagnosis, Rule
@@ -136,7 +136,7 @@ def read_log(log: Path | BinaryIO) -> list[Finding]:
         for failure in drop_handled(_new_failures(stretch, rest)):
             tally.add(failure)
     findings = _without_consequences(tally.findings())
-    if rest.report and all(each.reading.rule is rules.BEAM_REDUCED for each in findings):
+    if rest.report and all(finding.reading.rule is rules.BEAM_REDUCED for finding in findings):
         return [rest.finding()]
     return findings or [rest.finding()]
 
@@ -169,7 +169,7 @@ class _LastResort:
         return self.report or Finding(Diagnosis(rules.NO_FAILURE, detail))
 
 
-def _new_failures(stretch: Iterable[Block], rest: _LastResort) -> Iterator[Failure]:
+def _new_failures(stretch: Iterable[Block], rest: _LastResort) -> Iterator[LoggedFailure]:
     """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two."""
     new: deque[range] = deque(maxlen=2 * REACH)
 
@@ -193,7 +193,7 @@ class _Tally:
     def __init__(self) -> None:
         self._groups: dict[tuple[Rule, int | None, str], list[Finding]] = {}
 
-    def add(self, failure: Failure) -> None:
+    def add(self, failure: LoggedFailure) -> None:
         reading, operation = failure.reading, failure.stack.operation
         key = (reading.rule, reading.size, _wording(failure))
         if key not in self._groups and len(self._groups) >= MOST_FINDINGS:
@@ -219,7 +219,7 @@ class _Tally:
         return sorted(found, key=lambda finding: finding.first_line)
 
 
-def _wording(failure: Failure) -> str:
+def _wording(failure: LoggedFailure) -> str:
     if failure.reading.rule not in _TOLD_APART_BY_TEXT:
         return ""
     header = re.search(r"Check failed|Assertion |[A-Z][A-Za-z]{0,40}Error", failure.line)
@@ -235,7 +235,9 @@ def _without_consequences(findings: list[Finding]) -> list[Finding]:
         if cause:
             # A kill has no stack, but the line before the shell's report may name the operation.
             stack = cause.stack if cause.stack.operation else cause.stack | effect.stack
-            kept = [replace(each, stack=stack) if each is cause else each for each in others]
+            kept = [
+                replace(finding, stack=stack) if finding is cause else finding for finding in others
+            ]
     return kept
 
 

@@ -22,15 +22,15 @@ _NARROW_FRONTIER = 48
 
 
 @dataclass(frozen=True)
-class Size:
+class GraphSize:
     states: int
     arcs: int
 
 
-def count_hlg(graph: Graph, tokens: int, topo: str = "standard") -> Size:
+def count_hlg(graph: Graph, tokens: int, topo: str = "standard") -> GraphSize:
     """Count the states and arcs of H∘LG before `connect`, as Python integers."""
     if not graph.num_arcs:
-        return Size(0, 0)
+        return GraphSize(0, 0)
     arcs, reached = _reachable_part(graph.arcs, min(tokens, INT32_MAX))
     sources, labels = arcs[:, 0], arcs[:, 2]
     arrivals = _find_arrivals(arcs, len(reached))
@@ -49,7 +49,7 @@ def count_hlg(graph: Graph, tokens: int, topo: str = "standard") -> Size:
             total += int(per_state.take(sources[part]).sum(dtype=np.int64))
             # A token cannot follow itself without a blank between.
             total -= arrivals.count_among(sources[part], labels[part])
-    return Size(blanks + pairs + 1, total)
+    return GraphSize(blanks + pairs + 1, total)
 
 
 def pair_keys(major: Array, minor: Array) -> Array:

@@ -67,13 +67,13 @@ def _make_word_loop(arcs: int, xp: ArrayModule) -> Graph:
     """The closure of a union of words: epsilon arcs lead from one state to each, and back."""
     require_int32(arcs, "arcs")
     words, tiling = _split_loop(arcs)
-    each = xp.arange(1, words + 1, dtype="int32")
+    numbers = xp.arange(1, words + 1, dtype="int32")
     links = xp.zeros((3 * words + 1, len(Link._fields)), dtype="int32")
     source, destination, label, _, word = (links[:, column] for column in range(links.shape[1]))
     say = slice(words + 1, 2 * words + 1)
-    destination[:words] = source[say] = label[say] = word[say] = each
+    destination[:words] = source[say] = label[say] = word[say] = numbers
     label[words] = FINAL_LABEL
-    destination[say] = source[say.stop :] = words + each
+    destination[say] = source[say.stop :] = words + numbers
     return tile(links, tiling, xp)
 
 

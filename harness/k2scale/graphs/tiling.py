@@ -1,4 +1,4 @@
-"""Graphs of any exact size, made of copies of one small pattern.
+"""Graphs of any exact size, made of copies of one small pattern, or of parallel arcs.
 
 Each copy stands for one history of a language model. Copies lead to each other as in a de Bruijn
 graph, so every one is reachable in a few steps, the graph has cycles, and arcs point all over
@@ -123,3 +123,34 @@ def fan(arcs: int) -> list[Link]:
 
 DECODING_TILE = fan(3)
 """What each state of the graph of `intersect-dense` brings with it."""
+
+
+def make_bundle(arcs: int, seed: int = 0, xp: ArrayModule = np, states: int = 2) -> Graph:
+    """A chain of states, joined by parallel arcs that their scores tell apart.
+
+    Where the arcs are too few for that, they skip states.
+    """
+    require_int32(arcs, "arcs")
+    require_int32(states, "states")
+    final = states - 1
+    graph = Graph(xp.empty((arcs, 4), dtype="int32"))
+    for rows in chunks(arcs, xp):
+        places = xp.arange(rows.start, rows.stop + 1) * final // arcs
+        graph.sources[rows] = places[:-1]
+        graph.destinations[rows] = xp.maximum(places[:-1] + 1, places[1:])
+        graph.labels[rows] = xp.where(graph.destinations[rows] == final, FINAL_LABEL, LEAD_LABEL)
+        graph.scores[rows] = random_scores(xp.arange(rows.start, rows.stop, dtype="uint32"), seed)
+    return graph
+
+
+def enter_by_bundle(graph: Graph, arcs: int, label: int, xp: ArrayModule = np) -> Graph:
+    """Lead into `graph` from a new start state, by equal arcs, which no beam can tell apart.
+
+    The aux_labels are dropped.
+    """
+    require_int32(arcs + graph.num_arcs, "arcs")
+    table = xp.empty((arcs + graph.num_arcs, 4), dtype="int32")
+    table[:arcs] = xp.asarray([0, 1, label, 0], dtype="int32")
+    table[arcs:] = graph.arcs
+    table[arcs:, :2] += 1
+    return Graph(table)

@@ -7,7 +7,7 @@ import resource
 import shutil
 from pathlib import Path
 
-from k2scale.builds.cache import Entry, Kind, Manifest
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
 from k2scale.builds.env.runtimes import conda_package
 from k2scale.builds.process import run_logged
 from k2scale.errors import UnavailableError
@@ -68,9 +68,9 @@ def tracer_command(selection: Selection, progress: Progress) -> list[str]:
     return [*launcher, f"--tool={_NAME}", *_OPTIONS.split(), *libraries]
 
 
-def _build_tool(valgrind: Entry, progress: Progress) -> Entry:
+def _build_tool(valgrind: CacheEntry, progress: Progress) -> CacheEntry:
     texts = (path.read_text() for path in _SOURCES)
-    entry = Entry.named(Kind.RUNTIME, "tracer", valgrind.id, *texts, _COMPILE, _LINK)
+    entry = CacheEntry.named(CacheSection.RUNTIME, "tracer", valgrind.id, *texts, _COMPILE, _LINK)
 
     def make() -> Manifest:
         compiler = _find_compiler(progress)

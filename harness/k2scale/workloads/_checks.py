@@ -51,23 +51,16 @@ def assert_close(found: Any, expected: Any, what: str, slack: float = 0.0) -> No
         raise AssertionError(f"The {what} has {got:.3f} in place of {wanted:.3f}.")
 
 
-def require_at_least(minimum: int, **options: int) -> None:
-    """Raise the ValueError of `check_options` for the first option below `minimum`."""
-    for name, value in options.items():
-        if value < minimum:
-            raise ValueError(f"{name} must be at least {minimum}, not {value}.")
-
-
 @dataclass(frozen=True)
-class Path:
+class ScoredPath:
     score: float = 0.0
     labels: tuple[int, ...] = ()
     words: tuple[int, ...] = ()
     """From the aux_labels. Neither sequence holds epsilon or the final label."""
 
-    def extended(self, graph: Graph, arc: int) -> Path:
+    def extended(self, graph: Graph, arc: int) -> ScoredPath:
         label = int(graph.labels[arc])
-        return Path(
+        return ScoredPath(
             self.score + float(graph.scores[arc]),
             (*self.labels, label) if label > EPSILON else self.labels,
             self.words + words_of(graph, arc),
@@ -88,11 +81,11 @@ def leaving(graph: Graph, state: int) -> range:
     return range(first, bisect.bisect_right(graph.sources, state, first))
 
 
-def random_paths(graph: Graph, count: int = _SENTENCES, walk: int = _WALK) -> Iterator[Path]:
+def random_paths(graph: Graph, count: int = _SENTENCES, walk: int = _WALK) -> Iterator[ScoredPath]:
     """Accepted paths, the same each time: a random walk, then on to the final state."""
     choice = random.Random(0).choice
     for _ in range(count):
-        path, state = Path(), 0
+        path, state = ScoredPath(), 0
         for _ in range(walk):
             arc = choice(leaving(graph, state))
             following = int(graph.destinations[arc])
@@ -101,9 +94,9 @@ def random_paths(graph: Graph, count: int = _SENTENCES, walk: int = _WALK) -> It
         yield _finish(graph, path, state)
 
 
-def _finish(graph: Graph, path: Path, state: int) -> Path:
+def _finish(graph: Graph, path: ScoredPath, state: int) -> ScoredPath:
     """Search depth first, last arc first: in a language model that arc backs off."""
-    pending: list[tuple[Path, int]] = []
+    pending: list[tuple[ScoredPath, int]] = []
     seen = set()
     while True:
         arcs = range(0) if state in seen else leaving(graph, state)
@@ -117,14 +110,16 @@ def _finish(graph: Graph, path: Path, state: int) -> Path:
 
 def best_path(
     graph: Graph, sentence: Sequence[int], by_words: bool = False, epsilon: int | None = EPSILON
-) -> Path | None:
+) -> ScoredPath | None:
     """The best path that reads `sentence`, or None. Arcs with the symbol `epsilon` read nothing.
 
     The sentence is of labels, or with `by_words` of aux_labels, which must be one for each arc.
     """
     symbols = graph.aux_labels if by_words else graph.labels
 
-    def advance(paths: dict[int, Path], symbol: int, best: dict[int, Path]) -> dict[int, Path]:
+    def advance(
+        paths: dict[int, ScoredPath], symbol: int, best: dict[int, ScoredPath]
+    ) -> dict[int, ScoredPath]:
         """Cross one arc from each of `paths`, and return those that improved on `best`."""
         column = graph.labels if symbol == FINAL_LABEL else symbols
         improved = {}
@@ -137,7 +132,7 @@ def best_path(
                     best[following] = improved[following] = longer
         return improved
 
-    active = {0: Path()}
+    active = {0: ScoredPath()}
     for symbol in (*sentence, FINAL_LABEL):
         fresh = dict(active)
         while fresh and epsilon is not None:
@@ -150,7 +145,7 @@ def _matching(symbols: Array, arcs: range, symbol: int) -> list[int]:
     return [arcs.start + int(i) for i in np.flatnonzero(symbols[arcs.start : arcs.stop] == symbol)]
 
 
-def assert_score(found: Path | None, expected: float) -> Path:
+def assert_score(found: ScoredPath | None, expected: float) -> ScoredPath:
     assert found is not None, "The result rejects a sentence that it should accept."
     assert abs(found.score - expected) <= _TOLERANCE, (
         f"The result scores a sentence {found.score:.3f}, not {expected:.3f}."

@@ -14,8 +14,7 @@ import torch
 
 from k2scale.graphs.arrays import Array, array_module, make_scores, require_int32, to_torch
 from k2scale.graphs.lattice import LatticeShape, make_lattice, score_arcs
-from k2scale.workloads import _adapter
-from k2scale.workloads._checks import require_at_least
+from k2scale.workloads import _adapter, require_at_least
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,9 @@ def make_lattices(n: SimpleNamespace, device: str) -> Lattices:
 
 def _shapes(n: SimpleNamespace) -> list[LatticeShape]:
     """Of the first lattice, and of the others."""
-    return [LatticeShape(each, n.states, n.arcs) for each in (max(n.longest, n.frames), n.frames)]
+    return [
+        LatticeShape(frames, n.states, n.arcs) for frames in (max(n.longest, n.frames), n.frames)
+    ]
 
 
 def count_lattices(n: SimpleNamespace) -> dict[str, int]:

@@ -6,15 +6,18 @@ import functools
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from k2scale.errors import BadInputError
 from k2scale.graphs import dense, lg
-from k2scale.graphs.arrays import ArrayModule
-from k2scale.graphs.copies import join_copies
+from k2scale.graphs.arrays import ArrayModule, require_int32
 from k2scale.graphs.count import count_hlg
 from k2scale.graphs.files import read_graph
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
-from k2scale.workloads import _openfst
+from k2scale.workloads import _engines
 from k2scale.workloads._checks import leaving
+
+_ENTRY_LABEL = 1
 
 
 def find_source(name: str, tokens: int, topo: str, engine: str) -> LgSource:
@@ -76,7 +79,7 @@ class _File(LgSource):
         copies, graph = self._count_copies(size), self.one_copy()
         # Only the graph that is composed may stay in the probe's memory.
         _read.cache_clear()
-        return graph if copies == 1 else join_copies(graph, copies)
+        return graph if copies == 1 else _join_copies(graph, copies)
 
     def count_hlg_arcs(self, size: int) -> int:
         copies = self._count_copies(size)
@@ -119,7 +122,7 @@ class _File(LgSource):
         graph = _read(self.path)
         if self.engine == "openfst":
             # A state has one final weight there, so its final arcs merge.
-            return _openfst.from_openfst(_openfst.to_openfst(graph))
+            return _engines.from_openfst(_engines.to_openfst(graph))
         return graph
 
     def _count_copies(self, size: int) -> int:
@@ -137,4 +140,33 @@ def _read(path: str) -> Graph:
 @functools.lru_cache(maxsize=2)
 def _count_one_copy(file: _File, joined: bool) -> int:
     graph = file.one_copy()
-    return count_hlg(join_copies(graph, 1) if joined else graph, file.tokens, file.topo).arcs
+    return count_hlg(_join_copies(graph, 1) if joined else graph, file.tokens, file.topo).arcs
+
+
+def _join_copies(graph: Graph, copies: int) -> Graph:
+    """Lead from a new start state to each copy, by an arc with no word. All end in one state."""
+    total = copies * (graph.num_arcs + 1)
+    states = graph.num_states - 1
+    final_state = 1 + copies * states
+    require_int32(max(total, final_state + 1), "arcs and states in LG")
+    starts = 1 + states * np.arange(copies, dtype="int32")
+
+    joined = Graph(np.zeros((total, 4), dtype="int32"))
+    joined.destinations[:copies] = starts
+    joined.labels[:copies] = _ENTRY_LABEL
+    body = joined.arcs[copies:].reshape(copies, graph.num_arcs, 4)
+    body[:] = graph.arcs
+    body[:, :, :2] += starts[:, None, None]
+    body[:, graph.labels == FINAL_LABEL, 1] = final_state
+
+    if graph.aux_labels is None:
+        return joined
+    require_int32(copies * len(graph.aux_labels), "aux_labels in LG")
+    words = np.tile(graph.aux_labels, copies)
+    if graph.aux_row_splits is None:
+        return Graph(joined.arcs, np.concatenate([np.zeros(copies, dtype="int32"), words]))
+    splits = np.zeros(total + 1, dtype="int32")
+    ends = splits[copies + 1 :].reshape(copies, graph.num_arcs)
+    ends[:] = graph.aux_row_splits[1:]
+    ends += len(graph.aux_labels) * np.arange(copies, dtype="int32")[:, None]
+    return Graph(joined.arcs, words, splits)

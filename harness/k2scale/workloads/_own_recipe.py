@@ -23,7 +23,7 @@ _SMALL_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
-class Inputs(Ingredients):
+class OwnRecipeInputs(Ingredients):
     uncounted_bytes: int
     """The pages of libraries that a user's script holds, and that a fork has not touched."""
 
@@ -37,13 +37,13 @@ def setup(
     backoff_word: int = 0,
     topo: str = "standard",
     miniature: bool = False,
-) -> Inputs:
+) -> OwnRecipeInputs:
     uncounted_bytes = max(0, _library_bytes(os.getppid()) - _library_bytes(os.getpid()))
     if miniature and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # glibc maps large arrays and returns them when freed. A model of a large build must too.
         mallopt(_M_MMAP_THRESHOLD, _SMALL_BLOCK)
     L, G = (_load(Path(folder, f"{name}-{size}.npz")) for name in "LG")
-    return Inputs(L, G, tokens, backoff_token, backoff_word, topo, uncounted_bytes)
+    return OwnRecipeInputs(L, G, tokens, backoff_token, backoff_word, topo, uncounted_bytes)
 
 
 def _library_bytes(pid: int) -> int:
@@ -55,7 +55,7 @@ def _load(path: Path) -> _adapter.Fsa:
         return _adapter.to_fsa(Graph(arrays["arcs"], arrays["aux_labels"]))
 
 
-def run(inputs: Inputs) -> int:
+def run(inputs: OwnRecipeInputs) -> int:
     build_hlg(inputs)
     return inputs.uncounted_bytes
 

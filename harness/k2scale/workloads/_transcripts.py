@@ -8,9 +8,8 @@ from typing import Any
 import torch
 
 from k2scale.graphs.arrays import require_int32
+from k2scale.workloads import grown, require_at_least
 from k2scale.workloads._adapter import Tensor
-from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import require_at_least
 
 BLANK = 0
 

@@ -14,8 +14,8 @@ import k2
 
 from k2scale.graphs.arrays import array_module
 from k2scale.graphs.topology import make_topology
-from k2scale.workloads import _adapter, _engines, _openfst
-from k2scale.workloads._checks import assert_composition, assert_count, require_at_least
+from k2scale.workloads import _adapter, _engines, require_at_least
+from k2scale.workloads._checks import assert_composition, assert_count
 from k2scale.workloads._lg_sources import LgSource, find_source
 
 UNIT = "arcs"
@@ -30,7 +30,7 @@ CHOICES = {
 
 
 @dataclass(frozen=True)
-class Inputs:
+class ComposeHlgInputs:
     H: Any
     LG: Any
     compose: Callable[[Any, Any], Any]
@@ -45,9 +45,9 @@ def setup(
     lg: str = "lexicon",
     algorithm: str = "auto",
     engine: str = "k2",
-) -> Inputs:
+) -> ComposeHlgInputs:
     if engine == "openfst":
-        _openfst.import_kaldifst(device)
+        _engines.import_kaldifst(device)
     if algorithm == "host" and device != "cpu":
         raise NotImplementedError("k2's host algorithm runs on the CPU only.")
     on_device = _takes_device_algorithm(algorithm, device)
@@ -61,15 +61,17 @@ def setup(
     expected_arcs = _count_arcs(source, size, on_device)
     LG = source.make(size, xp)
     if engine == "openfst":
-        pair = _openfst.sorted_pair(_openfst.to_openfst(H), _openfst.to_openfst(LG))
-        return Inputs(*pair, _openfst.compose_pair, expected_arcs)
+        pair = _engines.sorted_pair(_engines.to_openfst(H), _engines.to_openfst(LG))
+        return ComposeHlgInputs(*pair, _engines.compose_pair, expected_arcs)
     if on_device:
         # This algorithm reads epsilon as a label, so H's blanks need loops in LG to match.
         looped = k2.arc_sort(k2.add_epsilon_self_loops(_adapter.to_fsa_vec(LG, device)))
         compose = partial(_adapter.compose_on_device, inner_labels="tokens")
-        return Inputs(_adapter.to_fsa_vec(H, device), looped, compose, expected_arcs)
+        return ComposeHlgInputs(_adapter.to_fsa_vec(H, device), looped, compose, expected_arcs)
     compose = partial(k2.compose, inner_labels="tokens")
-    return Inputs(_adapter.to_fsa(H), k2.arc_sort(_adapter.to_fsa(LG)), compose, expected_arcs)
+    return ComposeHlgInputs(
+        _adapter.to_fsa(H), k2.arc_sort(_adapter.to_fsa(LG)), compose, expected_arcs
+    )
 
 
 def _takes_device_algorithm(algorithm: str, device: str) -> bool:
@@ -81,12 +83,12 @@ def _count_arcs(source: LgSource, size: int, on_device: bool) -> int:
     return source.count_hlg_arcs(size) + (source.count_start_arcs(size) if on_device else 0)
 
 
-def run(inputs: Inputs) -> Any:
+def run(inputs: ComposeHlgInputs) -> Any:
     return inputs.compose(inputs.H, inputs.LG)
 
 
-def check(inputs: Inputs, result: Any) -> None:
-    H, LG, HLG = (_engines.to_graph(each) for each in (inputs.H, inputs.LG, result))
+def check(inputs: ComposeHlgInputs, result: Any) -> None:
+    H, LG, HLG = (_engines.to_graph(graph) for graph in (inputs.H, inputs.LG, result))
     assert_count(HLG.num_arcs, inputs.expected_arcs, "arcs")
     assert_composition(HLG, H, LG)
 

@@ -28,7 +28,7 @@ check_options = _transcripts.check_options
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CtcLossInputs:
     log_probs: _adapter.Tensor
     segments: _adapter.Tensor
     transcripts: list[list[int]]
@@ -42,7 +42,7 @@ def setup(
     symbols: int = 50,
     tokens: int = 500,
     grow: str = "batch",
-) -> Inputs:
+) -> CtcLossInputs:
     _adapter.require("ctc_graph", "ctc_loss")
     axes = {"batch": batch, "frames": frames, "symbols": symbols, "tokens": tokens}
     n = _transcripts.dimensions(size, grow=grow, **axes)
@@ -54,10 +54,10 @@ def setup(
     log_probs[:, 1:].scatter_(2, alignment[:, :-1, None], _LATE_SCORE)
     log_probs.scatter_(2, alignment[:, :, None], _ALIGNED_SCORE)
     segments = torch.tensor([[i, 0, n.frames] for i in range(n.batch)], dtype=torch.int32)
-    return Inputs(log_probs.requires_grad_(), segments, transcripts.tolist())
+    return CtcLossInputs(log_probs.requires_grad_(), segments, transcripts.tolist())
 
 
-def run(inputs: Inputs) -> _adapter.Tensor:
+def run(inputs: CtcLossInputs) -> _adapter.Tensor:
     graphs = k2.ctc_graph(inputs.transcripts, device=inputs.log_probs.device)
     outputs = k2.DenseFsaVec(inputs.log_probs, inputs.segments)
     losses = k2.ctc_loss(graphs, outputs, output_beam=_BEAM, reduction="none")
@@ -65,7 +65,7 @@ def run(inputs: Inputs) -> _adapter.Tensor:
     return losses.detach()
 
 
-def check(inputs: Inputs, result: _adapter.Tensor) -> None:
+def check(inputs: CtcLossInputs, result: _adapter.Tensor) -> None:
     """All losses, and the first and the last gradient, against torch's own CTC loss."""
     assert_count(len(result), len(inputs.transcripts), "losses")
     for number in sorted({0, len(result) - 1}):

@@ -20,23 +20,23 @@ CHOICES = {"topo": ("standard", "modified")}
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CtcTopoInputs:
     tokens: int
     topo: str
     device: str
 
 
-def setup(size: int, device: str, topo: str = "standard") -> Inputs:
+def setup(size: int, device: str, topo: str = "standard") -> CtcTopoInputs:
     require_int32(size, "tokens")
-    return Inputs(size, topo, device)
+    return CtcTopoInputs(size, topo, device)
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: CtcTopoInputs) -> _adapter.Fsa:
     _adapter.require("ctc_topo")
     return k2.ctc_topo(inputs.tokens, inputs.topo == "modified", torch.device(inputs.device))
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: CtcTopoInputs, result: _adapter.Fsa) -> None:
     arcs = count_topology(inputs.tokens, inputs.topo)
     assert_count(_adapter.num_arcs(result), arcs, "arcs")
     assert_count(_adapter.num_states(result), inputs.tokens + 2, "states")

@@ -28,12 +28,12 @@ _CHECKED_ROWS = 100
 
 
 @dataclass(frozen=True)
-class Inputs:
+class CupySpgemmInputs:
     left: Matrix
     right: Matrix
 
 
-def setup(size: int, device: str) -> Inputs:
+def setup(size: int, device: str) -> CupySpgemmInputs:
     require_int32(size, "stored entries")
     sparse, xp = _sparse_module(device), array_module(device)
     rows = (size + 1) // 2
@@ -55,7 +55,7 @@ def setup(size: int, device: str) -> Inputs:
     # CuPy would look for duplicates inside the first product.
     left.sum_duplicates()
     right.sum_duplicates()
-    return Inputs(left, right)
+    return CupySpgemmInputs(left, right)
 
 
 def _sparse_module(device: str) -> Any:
@@ -66,17 +66,17 @@ def _sparse_module(device: str) -> Any:
         raise NotImplementedError(f"cupy-spgemm on {device} needs {package}: {error}.") from error
 
 
-def run(inputs: Inputs) -> Matrix:
+def run(inputs: CupySpgemmInputs) -> Matrix:
     return inputs.left @ inputs.right
 
 
-def check(inputs: Inputs, result: Matrix) -> None:
+def check(inputs: CupySpgemmInputs, result: Matrix) -> None:
     assert_count(int(result.nnz), counts(int(inputs.left.nnz))["entries"], "stored entries")
     last = inputs.left.shape[0] - 1
     for row in {last * turn // _CHECKED_ROWS for turn in range(_CHECKED_ROWS + 1)}:
         weights = _dense_row(inputs.left, row)
         picked = np.flatnonzero(weights).tolist()
-        expected = sum(weights[each] * _dense_row(inputs.right, each) for each in picked)
+        expected = sum(weights[inner] * _dense_row(inputs.right, inner) for inner in picked)
         assert np.array_equal(_dense_row(result, row), expected), f"Row {row:,} is wrong."
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import k2
 
 from k2scale.graphs.tiling import Link, Tiling, bundle_lead, final_link, tile
-from k2scale.workloads import _engines, _openfst
+from k2scale.workloads import _engines
 from k2scale.workloads._checks import assert_count, assert_equivalent
 
 UNIT = "arcs"
@@ -46,7 +46,7 @@ def setup(size: int, device: str, engine: str = "k2") -> _engines.Machine:
 def run(inputs: _engines.Machine) -> _engines.Machine:
     if _engines.is_k2(inputs):
         return k2.determinize(inputs)
-    return _openfst.import_kaldifst().determinize(inputs)
+    return _engines.import_kaldifst().determinize(inputs)
 
 
 def check(inputs: _engines.Machine, result: _engines.Machine) -> None:

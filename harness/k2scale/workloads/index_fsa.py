@@ -10,11 +10,10 @@ import k2
 import torch
 
 from k2scale.graphs.arrays import array_module, require_int32
-from k2scale.graphs.bundle import make_bundle
 from k2scale.graphs.graph import count_shape_elements
-from k2scale.workloads import _adapter
-from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import assert_count, require_at_least, sample
+from k2scale.graphs.tiling import make_bundle
+from k2scale.workloads import _adapter, grown, require_at_least
+from k2scale.workloads._checks import assert_count, sample
 
 UNIT = "copies"
 UNITS = {"grow=arcs": "arcs", "grow=states": "states"}
@@ -24,7 +23,7 @@ CHOICES = {"grow": ("batch", "arcs", "states")}
 
 
 @dataclass(frozen=True)
-class Inputs:
+class IndexFsaInputs:
     graphs: _adapter.Fsa
     indexes: _adapter.Tensor
 
@@ -36,12 +35,12 @@ def setup(
     states: int = 2,
     batch: int = 64,
     grow: str = "batch",
-) -> Inputs:
+) -> IndexFsaInputs:
     n = _dimensions(size, grow=grow, batch=batch, arcs=arcs, states=states)
     require_int32(n.batch, "indexes")
     graph = make_bundle(n.arcs, xp=array_module(device), states=n.states)
     indexes = torch.zeros(n.batch, dtype=torch.int32, device=device)
-    return Inputs(_adapter.to_fsa_vec(graph, device), indexes)
+    return IndexFsaInputs(_adapter.to_fsa_vec(graph, device), indexes)
 
 
 def _dimensions(size: int, **options: Any) -> SimpleNamespace:
@@ -50,11 +49,11 @@ def _dimensions(size: int, **options: Any) -> SimpleNamespace:
     return n
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: IndexFsaInputs) -> _adapter.Fsa:
     return k2.index_fsa(inputs.graphs, inputs.indexes)
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: IndexFsaInputs, result: _adapter.Fsa) -> None:
     original, copies = _adapter.arc_table(inputs.graphs), len(inputs.indexes)
     total = copies * len(original)
     assert_count(result.shape[0], copies, "graphs")

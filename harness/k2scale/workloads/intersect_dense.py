@@ -15,12 +15,10 @@ import numpy as np
 import torch
 
 from k2scale.graphs.arrays import Array, array_module, make_scores, require_int32, to_torch
-from k2scale.graphs.bundle import enter_by_bundle
 from k2scale.graphs.graph import FINAL_LABEL, Graph, count_shape_elements
-from k2scale.graphs.tiling import DECODING_TILE, Tiling, scramble_labels, tile
-from k2scale.workloads import _adapter
-from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import assert_count, leaving, require_at_least
+from k2scale.graphs.tiling import DECODING_TILE, Tiling, enter_by_bundle, scramble_labels, tile
+from k2scale.workloads import _adapter, grown, require_at_least
+from k2scale.workloads._checks import assert_count, leaving
 
 UNIT = "utterances"
 UNITS = {
@@ -43,7 +41,7 @@ _LONG_RECORDING = 10_000
 
 
 @dataclass(frozen=True)
-class Inputs:
+class IntersectDenseInputs:
     graph: _adapter.Fsa
     graphs: _adapter.Fsa
     """A copy for each utterance, or for the pruned search one for all."""
@@ -63,7 +61,7 @@ def setup(
     arcs: int = 0,
     max_active: int = 10_000,
     grow: str = "batch",
-) -> Inputs:
+) -> IntersectDenseInputs:
     axes = {"batch": batch, "frames": frames, "states": states, "arcs": arcs, "tokens": tokens}
     n = _dimensions(size, grow=grow, pruned=pruned, max_active=max_active, **axes)
     require_int32(n.batch * (n.frames + 1), "frames")
@@ -88,7 +86,9 @@ def setup(
     segments = torch.zeros((n.batch, 3), dtype=torch.int32)
     segments[:, 1] = torch.arange(n.batch) % _WINDOWS
     segments[:, 2] = n.frames
-    return Inputs(graph, graphs, log_probs, k2.DenseFsaVec(log_probs[None], segments), n)
+    return IntersectDenseInputs(
+        graph, graphs, log_probs, k2.DenseFsaVec(log_probs[None], segments), n
+    )
 
 
 def _dimensions(size: int, **options: Any) -> SimpleNamespace:
@@ -103,7 +103,7 @@ def _dimensions(size: int, **options: Any) -> SimpleNamespace:
     return n
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: IntersectDenseInputs) -> _adapter.Fsa:
     if inputs.n.pruned:
         active = _MIN_ACTIVE, inputs.n.max_active
         return k2.intersect_dense_pruned(
@@ -112,7 +112,7 @@ def run(inputs: Inputs) -> _adapter.Fsa:
     return k2.intersect_dense(inputs.graphs, inputs.outputs, _OUTPUT_BEAM)
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: IntersectDenseInputs, result: _adapter.Fsa) -> None:
     """The first and the last lattice must hold the best path that a plain Viterbi search finds."""
     n = inputs.n
     assert_count(result.shape[0], n.batch, "lattices")

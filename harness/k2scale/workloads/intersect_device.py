@@ -11,14 +11,8 @@ import torch
 from k2scale.graphs.arrays import array_module, chunks, random_below, require_int32, to_torch
 from k2scale.graphs.graph import FINAL_LABEL, Graph
 from k2scale.graphs.tiling import Link, Tiling, final_link, tile
-from k2scale.workloads import _adapter
-from k2scale.workloads._checks import (
-    assert_close,
-    assert_count,
-    assert_same,
-    require_at_least,
-    sample,
-)
+from k2scale.workloads import _adapter, require_at_least
+from k2scale.workloads._checks import assert_close, assert_count, assert_same, sample
 
 UNIT = "arcs"
 VERSION = 2
@@ -34,14 +28,16 @@ _HISTORIES = 7
 
 
 @dataclass(frozen=True)
-class Inputs:
+class IntersectDeviceInputs:
     model: _adapter.Fsa
     sentences: _adapter.Fsa
     model_of_sentence: _adapter.Tensor
     sorted_matching: bool
 
 
-def setup(size: int, device: str, words: int = 1000, matching: str = "sorted") -> Inputs:
+def setup(
+    size: int, device: str, words: int = 1000, matching: str = "sorted"
+) -> IntersectDeviceInputs:
     count = -(-size // _LENGTH)
     require_int32(size + count, "states")
     xp = array_module(device)
@@ -54,7 +50,7 @@ def setup(size: int, device: str, words: int = 1000, matching: str = "sorted") -
     splits = xp.arange(count + 1, dtype="int32") * (_LENGTH - 1)
     splits[-1] = len(labels)
     sentences = _adapter.make_ragged(to_torch(labels, device), to_torch(splits, device))
-    return Inputs(
+    return IntersectDeviceInputs(
         _adapter.to_fsa_vec(model, device),
         k2.linear_fsa(sentences),
         torch.zeros(count, dtype=torch.int32, device=device),
@@ -76,7 +72,7 @@ def _model_links(words: int) -> list[Link]:
     return links
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: IntersectDeviceInputs) -> _adapter.Fsa:
     return k2.intersect_device(
         inputs.model,
         inputs.sentences,
@@ -85,7 +81,7 @@ def run(inputs: Inputs) -> _adapter.Fsa:
     )
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: IntersectDeviceInputs, result: _adapter.Fsa) -> None:
     """The model is deterministic, so each sentence comes back as it was, with scores."""
     count = len(inputs.model_of_sentence)
     assert_count(result.shape[0], count, "graphs")

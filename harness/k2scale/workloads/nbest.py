@@ -12,9 +12,8 @@ import k2
 import torch
 
 from k2scale.graphs.arrays import require_int32
-from k2scale.workloads import _adapter, _lattices
-from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import assert_count, require_at_least
+from k2scale.workloads import _adapter, _lattices, grown, require_at_least
+from k2scale.workloads._checks import assert_count
 
 UNIT = "lattices"
 UNITS = {

@@ -17,14 +17,8 @@ from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.graphs.lexicon import make_lexicon
 from k2scale.graphs.recipe import Recipe, read_recipe
 from k2scale.graphs.recipe.grammar import Pruner
-from k2scale.workloads import _adapter
-from k2scale.workloads._checks import (
-    assert_score,
-    best_path,
-    leaving,
-    random_paths,
-    require_at_least,
-)
+from k2scale.workloads import _adapter, require_at_least
+from k2scale.workloads._checks import assert_score, best_path, leaving, random_paths
 from k2scale.workloads._recipe import Ingredients, build_hlg
 
 UNIT = "n-grams"
@@ -39,7 +33,7 @@ _FEW_TOKENS = 30
 
 
 @dataclass(frozen=True)
-class Inputs(Ingredients):
+class PipelineInputs(Ingredients):
     backoff_label: int
     """Of G's back-off arcs: `backoff_word`, or epsilon."""
 
@@ -53,20 +47,20 @@ def setup(
     lang: str = "",
     lm: str = "",
     prune: bool = False,
-) -> Inputs:
+) -> PipelineInputs:
     if lm:
         return _from_recipe(_read(lang, lm), size if prune else None, topo)
     shape = GrammarShape.with_ngrams(size, order)
     G = _adapter.to_fsa(make_grammar(shape))
     L = _adapter.to_fsa(make_lexicon(shape.words, tokens))
-    return Inputs(L, G, tokens, tokens + 1, shape.backoff_label, topo, shape.backoff_label)
+    return PipelineInputs(L, G, tokens, tokens + 1, shape.backoff_label, topo, shape.backoff_label)
 
 
 def _read(lang: str, lm: str) -> Recipe:
     return read_recipe(Path(lang).expanduser(), Path(lm).expanduser())
 
 
-def _from_recipe(recipe: Recipe, ngrams: int | None, topo: str) -> Inputs:
+def _from_recipe(recipe: Recipe, ngrams: int | None, topo: str) -> PipelineInputs:
     lexicon, grammar = recipe.lexicon, recipe.grammar
     if ngrams is not None and ngrams < grammar.ngrams:
         grammar = Pruner(grammar).miniature(ngrams)
@@ -74,17 +68,17 @@ def _from_recipe(recipe: Recipe, ngrams: int | None, topo: str) -> Inputs:
     L = _adapter.to_fsa(lexicon.to_graph())
     G = _adapter.to_fsa(grammar.to_graph(recipe.backoff_label))
     backoffs = lexicon.backoff_token, lexicon.backoff_word
-    return Inputs(L, G, lexicon.tokens, *backoffs, topo, recipe.backoff_label)
+    return PipelineInputs(L, G, lexicon.tokens, *backoffs, topo, recipe.backoff_label)
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: PipelineInputs) -> _adapter.Fsa:
     return build_hlg(inputs)
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: PipelineInputs, result: _adapter.Fsa) -> None:
     """Decode sentences drawn from G. Other words may sound the same and win, at their own score."""
     assert _adapter.has_property(result, "ARC_SORTED"), "The result is not arc-sorted."
-    L, G, HLG = (_adapter.to_graph(each) for each in (inputs.L, inputs.G, result))
+    L, G, HLG = (_adapter.to_graph(graph) for graph in (inputs.L, inputs.G, result))
     # With few tokens most words sound alike, and decoding visits much of the graph.
     count, walk = (1, 2) if inputs.tokens < _FEW_TOKENS else (8, 12)
     for sentence in random_paths(G, count, walk):
@@ -92,7 +86,9 @@ def check(inputs: Inputs, result: _adapter.Fsa) -> None:
         assert spelling is not None
         tokens = [token for token in spelling.labels if token < inputs.backoff_token]
         # As CTC would: a frame for each token, then a blank.
-        decoded = best_path(HLG, [frame for t in tokens for frame in (t, _BLANK)], epsilon=None)
+        decoded = best_path(
+            HLG, [frame for token in tokens for frame in (token, _BLANK)], epsilon=None
+        )
         assert decoded is not None, "The result rejects a sentence of G."
         lowest = sentence.score + spelling.score - 0.01
         assert decoded.score >= lowest, "The result lost a sentence's best path."

@@ -9,7 +9,7 @@ import k2
 from k2scale.graphs.arrays import array_module
 from k2scale.graphs.epsilons import EPSILON_GRAPHS
 from k2scale.graphs.graph import EPSILON
-from k2scale.workloads import _engines, _openfst
+from k2scale.workloads import _engines
 from k2scale.workloads._checks import assert_count, assert_equivalent
 
 UNIT = "arcs"
@@ -20,28 +20,32 @@ CHOICES = {"graph": ("backoff", "word-loop"), "engine": ("k2", "openfst")}
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RemoveEpsilonInputs:
     machine: _engines.Machine
     graph: str
     expected_arcs: int
 
 
-def setup(size: int, device: str, graph: str = "backoff", engine: str = "k2") -> Inputs:
+def setup(
+    size: int, device: str, graph: str = "backoff", engine: str = "k2"
+) -> RemoveEpsilonInputs:
     source = EPSILON_GRAPHS[graph].make(size, array_module(device))
-    return Inputs(_engines.load(source, engine, device), graph, counts(size, graph, engine)["arcs"])
+    return RemoveEpsilonInputs(
+        _engines.load(source, engine, device), graph, counts(size, graph, engine)["arcs"]
+    )
 
 
-def run(inputs: Inputs) -> _engines.Machine:
+def run(inputs: RemoveEpsilonInputs) -> _engines.Machine:
     if _engines.is_k2(inputs.machine):
         return k2.remove_epsilon(inputs.machine)
-    kaldifst = _openfst.import_kaldifst()
+    kaldifst = _engines.import_kaldifst()
     # OpenFst works in place. With a copy the input survives, as it does in k2.
     result = kaldifst.StdVectorFst(inputs.machine)
     kaldifst.rmepsilon(result, connect=False)
     return result
 
 
-def check(inputs: Inputs, result: _engines.Machine) -> None:
+def check(inputs: RemoveEpsilonInputs, result: _engines.Machine) -> None:
     source, found = _engines.to_graph(inputs.machine), _engines.to_graph(result)
     assert_count(found.num_arcs, inputs.expected_arcs, "arcs")
     assert not (found.labels == EPSILON).any(), "The result still has epsilon arcs."

@@ -15,13 +15,11 @@ import numpy as np
 import torch
 
 from k2scale.graphs.arrays import array_module, make_scores, require_int32, to_torch
-from k2scale.graphs.bundle import enter_by_bundle
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
-from k2scale.graphs.tiling import Tiling, fan, tile
-from k2scale.workloads import _adapter
+from k2scale.graphs.tiling import Tiling, enter_by_bundle, fan, tile
+from k2scale.workloads import _adapter, grown, require_at_least
 from k2scale.workloads._adapter import Tensor
-from k2scale.workloads._axes import grown
-from k2scale.workloads._checks import assert_count, require_at_least
+from k2scale.workloads._checks import assert_count
 
 UNIT = "streams"
 UNITS = {
@@ -42,7 +40,7 @@ _BEST_OTHER_SCORE = -12.0
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RnntDecodeInputs:
     graph: _adapter.Fsa
     said: Tensor
     """[frame of the stretch, recording]: the token, or the blank, which scores 0 there."""
@@ -63,7 +61,7 @@ def setup(
     arcs: int = 0,
     context: int = 2,
     grow: str = "batch",
-) -> Inputs:
+) -> RnntDecodeInputs:
     _adapter.require("RnntDecodingStreams")
     axes = {"batch": batch, "frames": frames, "states": states, "arcs": arcs, "tokens": tokens}
     n = _dimensions(size, grow=grow, context=context, **axes)
@@ -83,7 +81,9 @@ def setup(
     scores = to_torch(noise, device).add_(_BEST_OTHER_SCORE).scatter_(2, said[:, :, None], 0.0)
     # Newer builds spend the last frame on the final arc, so it holds a blank.
     rows = [*(frame % _STRETCH for frame in range(n.frames - 1)), 1]
-    return Inputs(_adapter.to_fsa(Graph(graph.arcs, words), device), said, scores, rows, n)
+    return RnntDecodeInputs(
+        _adapter.to_fsa(Graph(graph.arcs, words), device), said, scores, rows, n
+    )
 
 
 def _dimensions(size: int, **options: Any) -> SimpleNamespace:
@@ -94,11 +94,11 @@ def _dimensions(size: int, **options: Any) -> SimpleNamespace:
     return n
 
 
-def run(inputs: Inputs) -> _adapter.Fsa:
+def run(inputs: RnntDecodeInputs) -> _adapter.Fsa:
     n = inputs.n
     config = k2.RnntDecodingConfig(n.tokens + 1, n.context, _BEAM, _MAX_STATES, _MAX_CONTEXTS)
-    each = [k2.RnntDecodingStream(inputs.graph) for _ in range(n.batch)]
-    streams = k2.RnntDecodingStreams(each, config)
+    single_streams = [k2.RnntDecodingStream(inputs.graph) for _ in range(n.batch)]
+    streams = k2.RnntDecodingStreams(single_streams, config)
     for row in inputs.rows:
         shape, contexts = streams.get_contexts()
         log_probs = inputs.scores[row][shape.row_ids(1).long() % _RECORDINGS]
@@ -113,7 +113,7 @@ def _decoder(contexts: Tensor) -> Tensor:
     return (contexts.sum(dim=1) % 61).float() / -1024
 
 
-def check(inputs: Inputs, result: _adapter.Fsa) -> None:
+def check(inputs: RnntDecodeInputs, result: _adapter.Fsa) -> None:
     """The best path of the first and the last lattice must be what the recording says."""
     n = inputs.n
     assert_count(result.shape[0], n.batch, "lattices")

@@ -15,9 +15,9 @@ import k2
 import torch
 
 from k2scale.graphs.arrays import array_module, make_scores, to_torch
-from k2scale.workloads import _adapter, _transcripts
+from k2scale.workloads import _adapter, _transcripts, require_at_least
 from k2scale.workloads._adapter import Tensor
-from k2scale.workloads._checks import assert_close, assert_count, require_at_least
+from k2scale.workloads._checks import assert_close, assert_count
 from k2scale.workloads._transcripts import BLANK
 
 UNIT = "utterances"
@@ -52,7 +52,7 @@ class Joiner:
 
 
 @dataclass(frozen=True)
-class Inputs:
+class RnntLossInputs:
     am: Tensor
     lm: Tensor
     joiner: Joiner
@@ -72,7 +72,7 @@ def setup(
     loss: str = "pruned",
     grow: str = "batch",
     joiner: int = 0,
-) -> Inputs:
+) -> RnntLossInputs:
     _adapter.require(f"rnnt_loss_{loss}")
     axes = {"batch": batch, "frames": frames, "symbols": symbols, "tokens": tokens}
     n = _transcripts.dimensions(size, grow=grow, **axes)
@@ -86,7 +86,7 @@ def setup(
     boundary = torch.tensor([0, 0, n.symbols, n.frames], device=device).repeat(n.batch, 1)
     am, lm = am.requires_grad_(), lm.requires_grad_()
     joins = _make_joiner(n, joiner, times, device) if joiner else Joiner(am, lm)
-    return Inputs(am, lm, joins, transcripts, boundary, times, loss)
+    return RnntLossInputs(am, lm, joins, transcripts, boundary, times, loss)
 
 
 def _make_joiner(n: SimpleNamespace, width: int, times: Tensor, device: str) -> Joiner:
@@ -110,7 +110,7 @@ def _said(times: Tensor, frames: int) -> Tensor:
     return torch.bincount(times, minlength=frames).cumsum(0)
 
 
-def run(inputs: Inputs) -> Tensor:
+def run(inputs: RnntLossInputs) -> Tensor:
     am, lm, joiner = inputs.am, inputs.lm, inputs.joiner
     common = {
         "symbols": inputs.symbols,
@@ -132,7 +132,7 @@ def run(inputs: Inputs) -> Tensor:
     return losses.detach()
 
 
-def check(inputs: Inputs, result: Tensor) -> None:
+def check(inputs: RnntLossInputs, result: Tensor) -> None:
     """The first and the last utterance against the score of their one likely alignment."""
     assert_count(len(result), len(inputs.am), "losses")
     leaves, weight = [inputs.am, inputs.lm], inputs.joiner.weight
@@ -140,7 +140,7 @@ def check(inputs: Inputs, result: Tensor) -> None:
         leaves += [inputs.joiner.encoded, inputs.joiner.decoded]
         weight = weight.detach().cpu()
     for number in sorted({0, len(result) - 1}):
-        copies = [each.detach()[number].cpu().requires_grad_() for each in leaves]
+        copies = [leaf.detach()[number].cpu().requires_grad_() for leaf in leaves]
         joiner = Joiner(copies[-2], copies[-1], weight)
         loss = _aligned_loss(inputs, number, copies[0], copies[1], joiner)
         loss.backward()
@@ -151,7 +151,9 @@ def check(inputs: Inputs, result: Tensor) -> None:
             assert_close(found, copy.grad.numpy(), f"gradient of utterance {number:,}", slack)
 
 
-def _aligned_loss(inputs: Inputs, number: int, am: Tensor, lm: Tensor, joiner: Joiner) -> Tensor:
+def _aligned_loss(
+    inputs: RnntLossInputs, number: int, am: Tensor, lm: Tensor, joiner: Joiner
+) -> Tensor:
     """Each symbol comes at its frame, and then every frame ends with a blank."""
     times = inputs.times.cpu()
     said = _said(times, len(am))

@@ -5,7 +5,7 @@ from __future__ import annotations
 import k2
 
 from k2scale.graphs.arrays import array_module
-from k2scale.graphs.bundle import make_bundle
+from k2scale.graphs.tiling import make_bundle
 from k2scale.workloads import _adapter
 from k2scale.workloads._checks import assert_count, assert_same
 

@@ -8,8 +8,7 @@ import k2
 import numpy as np
 
 from k2scale.graphs.lattice import score_endings
-from k2scale.workloads import _adapter, _lattices
-from k2scale.workloads._axes import grown
+from k2scale.workloads import _adapter, _lattices, grown
 from k2scale.workloads._checks import assert_count
 
 UNIT = "lattices"

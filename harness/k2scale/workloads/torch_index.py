@@ -20,22 +20,22 @@ _KEPT = 127
 
 
 @dataclass(frozen=True)
-class Inputs:
+class TorchIndexInputs:
     values: torch.Tensor
     mask: torch.Tensor
 
 
-def setup(size: int, device: str) -> Inputs:
+def setup(size: int, device: str) -> TorchIndexInputs:
     period = torch.arange(_PERIOD, device=device).to(torch.uint8)
     values = period.repeat(-(-size // _PERIOD))[:size]
-    return Inputs(values, values < _KEPT)
+    return TorchIndexInputs(values, values < _KEPT)
 
 
-def run(inputs: Inputs) -> torch.Tensor:
+def run(inputs: TorchIndexInputs) -> torch.Tensor:
     return inputs.values[inputs.mask]
 
 
-def check(inputs: Inputs, result: torch.Tensor) -> None:
+def check(inputs: TorchIndexInputs, result: torch.Tensor) -> None:
     assert_count(len(result), counts(len(inputs.values))["kept"], "elements")
     for rows in sample(len(result)):
         places = torch.arange(rows.start, rows.stop, rows.step)

@@ -33,20 +33,22 @@ def distributions(sites: Iterable[Path | str]) -> dict[str, Distribution]:
     from importlib import metadata  # Slow to import, and a cached build needs none.
 
     found: dict[str, Distribution] = {}
-    for each in metadata.distributions(path=[str(site) for site in sites]):
-        if names := each.metadata.get_all("Name"):
-            found.setdefault(normalize(names[0]), each)
+    for distribution in metadata.distributions(path=[str(site) for site in sites]):
+        if names := distribution.metadata.get_all("Name"):
+            found.setdefault(normalize(names[0]), distribution)
     return found
 
 
 def versions(sites: Iterable[Path | str]) -> dict[str, str]:
-    return {name: each.version for name, each in sorted(distributions(sites).items())}
+    return {
+        name: distribution.version for name, distribution in sorted(distributions(sites).items())
+    }
 
 
 def required_by(wheel: Path) -> set[str]:
     """The other packages that a wheel names as dependencies, under any marker."""
     found = distributions([wheel])
-    texts = [text for each in found.values() for text in each.requires or ()]
+    texts = [text for distribution in found.values() for text in distribution.requires or ()]
     return {normalize(re.split(r"[^\w.-]", text)[0]) for text in texts} - set(found)
 
 

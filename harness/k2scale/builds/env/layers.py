@@ -13,7 +13,7 @@ from pathlib import Path
 
 from packaging.requirements import Requirement
 
-from k2scale.builds.cache import Entry, Kind, Manifest, download_folder, stamp
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest, download_folder, stamp
 from k2scale.builds.env.runtimes import Interpreter
 from k2scale.builds.index.settings import IndexSettings, local_path
 from k2scale.builds.process import ISOLATED, CommandError, run_logged
@@ -30,13 +30,13 @@ def python_of(environment: Path) -> Path:
 
 def add_sites(environment: Path, sites: Iterable[Path | str]) -> None:
     """Let the environment import from `sites`, after its own packages."""
-    lines = [f"import site; site.addsitedir({str(each)!a})\n" for each in sites]
+    lines = [f"import site; site.addsitedir({str(folder)!a})\n" for folder in sites]
     (site_of(environment) / "k2scale-layers.pth").write_text("".join(lines))
 
 
 def identify(requirements: Iterable[Requirement]) -> list[tuple[str, str | None]]:
     """What makes two lists of requirements the same: their text, and any file that they name."""
-    paths = {str(each): local_path(each.url or "") for each in requirements}
+    paths = {str(requirement): local_path(requirement.url or "") for requirement in requirements}
     return [(text, stamp(path) if path else None) for text, path in sorted(paths.items())]
 
 
@@ -51,14 +51,16 @@ class Installer:
         command = ["venv", "--no-project", "--allow-existing", "--python", self.interpreter.path]
         self._uv([*map(str, command), str(environment)], log, "Cannot create an environment")
 
-    def layer(self, requirements: Sequence[Requirement], without: str | None = None) -> Entry:
+    def layer(self, requirements: Sequence[Requirement], without: str | None = None) -> CacheEntry:
         """An environment with `requirements`, but never with the package `without`."""
         interpreter = self.interpreter
-        names = sorted({each.name for each in requirements}, key=lambda n: (n != "torch", n))
-        first = next(each for each in requirements if each.name == names[0])
+        names = sorted(
+            {requirement.name for requirement in requirements}, key=lambda n: (n != "torch", n)
+        )
+        first = next(requirement for requirement in requirements if requirement.name == names[0])
         label = f"{first.name}{first.specifier}".replace("==", "-")
-        entry = Entry.named(
-            Kind.PACKAGES,
+        entry = CacheEntry.named(
+            CacheSection.PACKAGES,
             f"{label}-py{interpreter.minor_version}",
             interpreter.path,
             identify(requirements),
@@ -74,7 +76,9 @@ class Installer:
         entry.obtain(make, self.progress)
         return entry
 
-    def _install(self, entry: Entry, wanted: Sequence[Requirement], without: str | None) -> None:
+    def _install(
+        self, entry: CacheEntry, wanted: Sequence[Requirement], without: str | None
+    ) -> None:
         command = ["pip", "install", "--python", str(python_of(entry.path))]
         if without:
             overrides = entry.scratch / "overrides.txt"
@@ -86,7 +90,9 @@ class Installer:
         command += map(str, wanted)
         failure = f"Cannot install {', '.join(map(str, wanted))}"
         # Wheels first: a dependency's newest source often no longer compiles for an old Python.
-        if all(each.url is None or each.url.endswith(".whl") for each in wanted):
+        if all(
+            requirement.url is None or requirement.url.endswith(".whl") for requirement in wanted
+        ):
             try:
                 return self._resolve([*command, "--only-binary=:all:"], entry.log, failure)
             except CommandError as error:

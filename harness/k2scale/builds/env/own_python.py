@@ -116,8 +116,14 @@ def _inspect(
     """The build, the files whose change voids that answer, and the code that no wheel installed."""
     folders = [Path(folder) for folder in description.folders]
     distributions = installed.distributions(folders)
-    records = {name: each.read_text("RECORD") or "" for name, each in distributions.items()}
-    owned = {line.split(",")[0].split("/")[0] for r in records.values() for line in r.splitlines()}
+    records = {
+        name: distribution.read_text("RECORD") or "" for name, distribution in distributions.items()
+    }
+    owned = {
+        line.split(",")[0].split("/")[0]
+        for record in records.values()
+        for line in record.splitlines()
+    }
     loose = [
         str(path)
         for folder in folders
@@ -126,8 +132,8 @@ def _inspect(
     ]
     loose += [
         str(source)
-        for name, each in distributions.items()
-        if name != "k2scale" and (source := _editable_source(each))
+        for name, distribution in distributions.items()
+        if name != "k2scale" and (source := _editable_source(distribution))
     ]
     origin = installed.Origin()
     if description.k2_extension and Path(description.k2_extension).suffix == ".so":
@@ -136,7 +142,7 @@ def _inspect(
     watched = [python, python.parent.parent / "pyvenv.cfg", *folders]
     watched += [record for folder in folders for record in folder.glob("*.dist-info/RECORD")]
 
-    versions = {name: each.version for name, each in sorted(distributions.items())}
+    versions = {name: distribution.version for name, distribution in sorted(distributions.items())}
     if package == "k2" and description.k2_extension:
         versions.setdefault("k2", "unknown")
     found = package in versions
@@ -171,5 +177,7 @@ def _code_in(root: str) -> Iterator[str]:
         yield root
     for parent, folders, files in os.walk(root):
         is_environment = "pyvenv.cfg" in files
-        folders[:] = [] if is_environment else sorted(f for f in folders if not f.startswith("."))
+        folders[:] = (
+            [] if is_environment else sorted(name for name in folders if not name.startswith("."))
+        )
         yield from (f"{parent}/{name}" for name in sorted(files) if name.endswith(_CODE))

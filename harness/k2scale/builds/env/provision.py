@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 import k2scale
 from k2scale.builds import k2_quirks
-from k2scale.builds.cache import Entry, Kind, Manifest
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
 from k2scale.builds.env import installed, runtimes
 from k2scale.builds.env.layers import (
     Installer,
@@ -52,8 +52,8 @@ class InstallPlan:
 
 def provision(recipe: InstallPlan, settings: IndexSettings, progress: Progress) -> Build:
     """The recipe's build, from the cache if it is there."""
-    entry = Entry.named(
-        Kind.BUILD,
+    entry = CacheEntry.named(
+        CacheSection.BUILD,
         f"{recipe.package}-{recipe.revision.version}",
         recipe.wheel.identity,
         recipe.wheel.python,
@@ -83,10 +83,10 @@ class _Assembly:
     """One build while it is being made."""
 
     recipe: InstallPlan
-    entry: Entry
+    entry: CacheEntry
     settings: IndexSettings
     progress: Progress
-    uses: list[Entry] = field(default_factory=list)
+    uses: list[CacheEntry] = field(default_factory=list)
     sites: list[Path] = field(default_factory=list)
     libraries: list[Path] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
@@ -125,8 +125,8 @@ class _Assembly:
 
         info = self._describe(sha256_of(wheel), interpreter.version, origin)
         return Manifest(
-            {"info": asdict(info), "libraries": [str(each) for each in self.libraries]},
-            [*interpreter.uses, *(each.id for each in self.uses)],
+            {"info": asdict(info), "libraries": [str(folder) for folder in self.libraries]},
+            [*interpreter.uses, *(entry.id for entry in self.uses)],
             interpreter.stamps,
         )
 
@@ -139,7 +139,7 @@ class _Assembly:
         wanted = [*self._declared(installer.interpreter.version), *self.recipe.needs]
         if k2:
             wanted = k2_quirks.pin_torch(wanted, k2.torch)
-        chosen = {canonicalize_name(each.name) for each in self.recipe.needs}
+        chosen = {canonicalize_name(requirement.name) for requirement in self.recipe.needs}
         if (k2 or self.recipe.package == "torch") and "numpy" not in chosen:
             itself = Requirement(f"{self.recipe.package}=={self._version()}")
             wanted.append(k2_quirks.numpy_for(k2_quirks.torch_pin([*wanted, itself])))
@@ -169,7 +169,9 @@ class _Assembly:
                     continue
                 marker, requirement.marker = requirement.marker, None
                 extras = ("", *self.recipe.extras)
-                if not marker or any(marker.evaluate({**context, "extra": e}) for e in extras):
+                if not marker or any(
+                    marker.evaluate({**context, "extra": extra}) for extra in extras
+                ):
                     found.append(requirement)
         return found
 
@@ -264,14 +266,20 @@ def with_tools(build: Build, requirements: Iterable[str], progress: Progress) ->
     """An environment that sees the build's packages first, and then the tools that it lacks."""
     description = describe(build.python, build.env)
     present = installed.versions(description.folders)
-    missing = [each for each in map(Requirement, requirements) if each.name not in present]
+    missing = [
+        requirement
+        for requirement in map(Requirement, requirements)
+        if requirement.name not in present
+    ]
     if not missing:
         return build
     # Keyed on the base interpreter, so that builds on one Python share their tools.
     base = Interpreter(Path(description.executable).resolve(), description.version)
     installer = Installer(base, read_settings(), progress)
     tools = installer.layer(missing)
-    entry = Entry.named(Kind.BUILD, f"{build.info.label}-tools", description.folders, tools.id)
+    entry = CacheEntry.named(
+        CacheSection.BUILD, f"{build.info.label}-tools", description.folders, tools.id
+    )
 
     def make() -> Manifest:
         installer.create(entry.path, entry.log)
@@ -308,7 +316,7 @@ def execute(build: Build, command: Sequence[str]) -> NoReturn:
 def _folder_with_only_k2scale() -> Path:
     """The folder that really holds the package may be the host's site-packages."""
     package = Path(k2scale.__file__).resolve().parent
-    entry = Entry.named(Kind.PACKAGES, "k2scale", package)
+    entry = CacheEntry.named(CacheSection.PACKAGES, "k2scale", package)
 
     def make() -> Manifest:
         (entry.path / "k2scale").symlink_to(package)

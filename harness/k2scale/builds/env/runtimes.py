@@ -14,7 +14,7 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
-from k2scale.builds.cache import Entry, Kind, Manifest, download_folder, stamp
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest, download_folder, stamp
 from k2scale.builds.env.own_python import describe
 from k2scale.builds.index.wheels import HOST_PYTHON
 from k2scale.builds.process import run_logged
@@ -26,9 +26,11 @@ _SPLIT_TOOLKIT = Version("12")
 """From here on there is no `cudatoolkit`, and torch's own dependencies bring every library."""
 
 
-def conda_package(name: str, version: str, progress: Progress, *, alone: bool = False) -> Entry:
+def conda_package(
+    name: str, version: str, progress: Progress, *, alone: bool = False
+) -> CacheEntry:
     """A prefix that holds the package and, unless `alone`, its dependencies."""
-    entry = Entry.named(Kind.RUNTIME, f"{name}-{version}", name, version, alone)
+    entry = CacheEntry.named(CacheSection.RUNTIME, f"{name}-{version}", name, version, alone)
 
     def make() -> Manifest:
         progress.doing(f"Installing {name} {version}")
@@ -37,7 +39,8 @@ def conda_package(name: str, version: str, progress: Progress, *, alone: bool = 
         # In a process of its own, which Ctrl-C ends and whose threads do not stay in ours.
         command = [sys.executable, _INSTALLER, channel, name, version, entry.path, downloads]
         failure = f"Cannot install {name} {version} from the conda channel"
-        run_logged([*map(str, command), *["--alone"] * alone], entry.log, failure)
+        flags = ["--alone"] if alone else []
+        run_logged([*map(str, command), *flags], entry.log, failure)
         return Manifest()
 
     entry.obtain(make, progress)
@@ -106,14 +109,14 @@ def cupy_for(cuda: str) -> Requirement:
     return Requirement(f"cupy-cuda{version.major}{minor}")
 
 
-def toolkit(cuda: str, progress: Progress) -> Entry | None:
+def toolkit(cuda: str, progress: Progress) -> CacheEntry | None:
     """A prefix with all the libraries of a CUDA before 12."""
     if Version(cuda) >= _SPLIT_TOOLKIT:
         return None
     return conda_package("cudatoolkit", cuda, progress, alone=True)
 
 
-def runtime(cuda: str, progress: Progress) -> Entry:
+def runtime(cuda: str, progress: Progress) -> CacheEntry:
     """A prefix with that CUDA's libcudart."""
     return toolkit(cuda, progress) or conda_package("cuda-cudart", cuda, progress)
 
@@ -127,4 +130,6 @@ def find_library(name: str, folders: Sequence[Path]) -> Path | None:
     """Also finds the copy in torch's wheel, which has a hash in its name."""
     stem, _, suffix = name.partition(".so")
     patterns = (name, f"{stem}-*.so{suffix}")
-    return next((path for each in patterns for f in folders for path in f.glob(each)), None)
+    return next(
+        (path for pattern in patterns for folder in folders for path in folder.glob(pattern)), None
+    )

@@ -96,7 +96,7 @@ def _read(url: str, settings: IndexSettings, max_age: float, is_index: bool) -> 
         return _read_server(url, settings, max_age, is_index)
     if not is_index and not path.exists():
         raise UnavailableError(f"{path} does not exist.")
-    files = [File(each.as_uri()) for each in sorted(path.glob("*"))] if path.is_dir() else []
+    files = [File(entry.as_uri()) for entry in sorted(path.glob("*"))] if path.is_dir() else []
     page = path / "index.html" if path.is_dir() else path
     if page.is_file():
         files = _parse(page.as_uri(), page.read_text(errors="replace")) + files
@@ -131,7 +131,10 @@ def _parse(url: str, text: str) -> list[File]:
     try:
         if text.lstrip().startswith("{"):
             packages = simple.ProjectPage.from_json_data(json.loads(text), url).packages
-            times = [p.upload_time.isoformat() if p.upload_time else None for p in packages]
+            times = [
+                package.upload_time.isoformat() if package.upload_time else None
+                for package in packages
+            ]
         else:
             links = simple.RepositoryPage.from_html(text, url).links
             packages = [simple.DistributionPackage.from_link(link) for link in links]
@@ -141,6 +144,12 @@ def _parse(url: str, text: str) -> list[File]:
             f"{redact(url)} is not a package index. Check your index settings."
         ) from error
     return [
-        File(urldefrag(p.url).url, p.digests.get("sha256"), when, p.requires_python, p.is_yanked)
-        for p, when in zip(packages, times, strict=True)
+        File(
+            urldefrag(package.url).url,
+            package.digests.get("sha256"),
+            when,
+            package.requires_python,
+            package.is_yanked,
+        )
+        for package, when in zip(packages, times, strict=True)
     ]

@@ -116,13 +116,13 @@ def _torch_files(settings: IndexSettings) -> dict[str, list[File]]:
 
 
 @dataclass(frozen=True)
-class Card:
+class TargetGpu:
     name: str
     capability: Version
     driver_cuda: Version
 
     @classmethod
-    def of(cls, device: str) -> Card | None:
+    def of(cls, device: str) -> TargetGpu | None:
         """None for the CPU, and where the card is elsewhere, as on a cluster's login node."""
         if device == "cpu":
             return None

@@ -19,7 +19,7 @@ from k2scale.errors import BadInputError
 class ReleaseHistory:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._current = [each for each in catalog.releases if not each.yanked]
+        self._current = [release for release in catalog.releases if not release.yanked]
 
     @cached_property
     def _whole_line(self) -> list[Release]:
@@ -28,12 +28,16 @@ class ReleaseHistory:
     @cached_property
     def candidates(self) -> list[Candidate]:
         self._catalog.check_needs(self._current)
-        return [self._catalog.candidate(each) for each in self._whole_line]
+        return [self._catalog.candidate(release) for release in self._whole_line]
 
     def find(self, name: str) -> Candidate:
         matching = self._matching(name)
-        versions = {each.version for each in matching}
-        in_line = [r for r in self._whole_line if r.version in versions and not r.problem]
+        versions = {release.version for release in matching}
+        in_line = [
+            release
+            for release in self._whole_line
+            if release.version in versions and not release.problem
+        ]
         return self._catalog.candidate(in_line[0] if in_line else self._catalog.newest(matching))
 
     def ends(self, one: str, other: str) -> tuple[Candidate, Candidate]:
@@ -50,12 +54,12 @@ class ReleaseHistory:
             self._refuse_needless_change(old, new)
         inner = self._inside(old, new)
         # Where torch must change, it does so once, and as late as it can.
-        same = [each for each in inner if each.flavour and _torch(each) == _torch(old)]
+        same = [release for release in inner if release.flavour and _torch(release) == _torch(old)]
         last = old if _torch(old) == _torch(new) else _line([old, *same])[-1]
         line = [
-            each
-            for each in inner
-            if each.flavour in (None, last.flavour if each.age <= last.age else new.flavour)
+            release
+            for release in inner
+            if release.flavour in (None, last.flavour if release.age <= last.age else new.flavour)
         ]
         return list(map(self._catalog.candidate, _on_one_python([old, *line, new], [old, new])))
 
@@ -80,12 +84,16 @@ class ReleaseHistory:
 
     def _inside(self, one: Release, other: Release) -> list[Release]:
         first, last = sorted([one.age, other.age])
-        return [each for each in self._current if first < each.age < last]
+        return [release for release in self._current if first < release.age < last]
 
     def _closest_pair(self, one: str, other: str) -> tuple[Release, Release]:
         """The flavours of two releases that differ least, and have most releases between them."""
         firsts, seconds = self._matching(one), self._matching(other)
-        lengths = Counter(r.flavour for r in self._inside(firsts[0], seconds[0]) if not r.problem)
+        lengths = Counter(
+            release.flavour
+            for release in self._inside(firsts[0], seconds[0])
+            if not release.problem
+        )
 
         def merit(pair: tuple[Release, Release]) -> tuple[object, ...]:
             a, b = pair
@@ -111,28 +119,45 @@ def _line(releases: Sequence[Release]) -> list[Release]:
     The flavour goes on with the indexed wheels' torch or else is the longest, so that a new torch
     does not move a history.
     """
-    flavoured = [each for each in releases if each.flavour]
+    flavoured = [release for release in releases if release.flavour]
     if not flavoured:
         return list(releases)
-    indexed = [_torch(each) for each in releases if not each.flavour and not each.problem][-1:]
-    lengths = Counter(each.flavour for each in flavoured if not each.problem)
+    indexed = [
+        _torch(release) for release in releases if not release.flavour and not release.problem
+    ][-1:]
+    lengths = Counter(release.flavour for release in flavoured if not release.problem)
     tip = max(
-        flavoured, key=lambda r: (r.fit, r.age, _torch(r) in indexed, lengths[r.flavour], r.order)
+        flavoured,
+        key=lambda release: (
+            release.fit,
+            release.age,
+            _torch(release) in indexed,
+            lengths[release.flavour],
+            release.order,
+        ),
     )
-    start = min(each.age for each in flavoured if each.flavour == tip.flavour)
-    earlier = [r for r in releases if r.age < start and (not r.flavour or r.fit >= tip.fit)]
-    later = [r for r in releases if r.age >= start and r.flavour in (None, tip.flavour)]
+    start = min(release.age for release in flavoured if release.flavour == tip.flavour)
+    earlier = [
+        release
+        for release in releases
+        if release.age < start and (not release.flavour or release.fit >= tip.fit)
+    ]
+    later = [
+        release
+        for release in releases
+        if release.age >= start and release.flavour in (None, tip.flavour)
+    ]
     return _line(earlier) + _on_one_python(later, [tip])
 
 
 def _on_one_python(line: Sequence[Release], ends: Sequence[Release]) -> list[Release]:
     """k2's flavours come for uneven sets of Pythons. Take the ends' that most of the line has."""
     sources = ends[0].sources
-    if sources.python_version or not any(each.flavour for each in line):
+    if sources.python_version or not any(release.flavour for release in line):
         return list(line)
-    offered = {each: pythons_of(each.package, each.files) for each in line}
+    offered = {release: pythons_of(release.package, release.files) for release in line}
     shared = [python for python in offered[ends[0]] if python in offered[ends[-1]]]
     if not shared:
         return list(line)
-    python = max(shared, key=lambda python: sum(python in each for each in offered.values()))
-    return [replace(each, sources=replace(sources, python_version=python)) for each in line]
+    python = max(shared, key=lambda python: sum(python in pythons for pythons in offered.values()))
+    return [replace(release, sources=replace(sources, python_version=python)) for release in line]

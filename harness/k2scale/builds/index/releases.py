@@ -18,7 +18,7 @@ from k2scale.builds.candidate import Candidate
 from k2scale.builds.env import installed
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.index.files import File, list_files
-from k2scale.builds.index.flavours import Card, Flavour, cuda_of_torch
+from k2scale.builds.index.flavours import Flavour, TargetGpu, cuda_of_torch
 from k2scale.builds.index.settings import IndexSettings, read_settings
 from k2scale.builds.index.wheels import Wheel, choose_wheel, why_no_wheel
 from k2scale.builds.requirements import is_pinned, needs_of, parse_requirement
@@ -40,7 +40,7 @@ class Release:
     files: Sequence[File]
     sources: Sources
     settings: IndexSettings
-    card: Card | None
+    card: TargetGpu | None
 
     @cached_property
     def wheel(self) -> Wheel | None:
@@ -69,7 +69,7 @@ class Release:
     def date(self) -> str | None:
         """When it was published or, where a folder or page does not say, when it was built."""
         chosen = self.wheel.file.uploaded if self.wheel else None
-        uploaded = chosen or min(filter(None, (f.uploaded for f in self.files)), default=None)
+        uploaded = chosen or min(filter(None, (file.uploaded for file in self.files)), default=None)
         if uploaded:
             return f"{uploaded[:19]}+00:00"
         return nightly_date(self.version) or (self.origin.commit_date if self.origin else None)
@@ -124,8 +124,10 @@ class Release:
             return False
         if not self.flavour and (pin := k2_quirks.torch_pin(needs)):
             return pin.release[:2] != built.torch.release[:2]
-        wanted = [each.specifier for each in needs if each.name == "torch"]
-        return not all(each.contains(built.torch_build, prereleases=True) for each in wanted)
+        wanted = [need.specifier for need in needs if need.name == "torch"]
+        return not all(
+            specifier.contains(built.torch_build, prereleases=True) for specifier in wanted
+        )
 
     @property
     def names_no_torch(self) -> bool:
@@ -140,11 +142,15 @@ class Release:
         built, needs = self.built_for, needs_of(self.sources)
         if self.names_no_torch and not k2_quirks.torch_pin(needs) and not self.version.local:
             return k2_quirks.NO_TORCH
-        if self.origin and str(self.version) in k2_quirks.LINK_THE_DRIVER and not Card.of("cuda"):
+        if (
+            self.origin
+            and str(self.version) in k2_quirks.LINK_THE_DRIVER
+            and not TargetGpu.of("cuda")
+        ):
             return "cannot be imported without NVIDIA's driver"
         if built and self.refuses_needs:
             return f"was built against torch {built.torch_build}, which --needs rules out"
-        if built and built.torch.is_devrelease and not any(n.name == "torch" for n in needs):
+        if built and built.torch.is_devrelease and not any(need.name == "torch" for need in needs):
             return f"pins torch {built.torch}, a nightly build that no index keeps"
         return self.torch_problem
 
@@ -204,15 +210,15 @@ class Release:
 
     def _flags(self, wheel: Wheel, extras: Iterable[str]) -> list[str]:
         sources, needs = self.sources, needs_of(self.sources)
-        named = [parse_requirement(each, "--with") for each in sources.requirements]
-        if sources.find_links or any(each.url for each in (*named, *needs)):
+        named = [parse_requirement(text, "--with") for text in sources.requirements]
+        if sources.find_links or any(need.url for need in (*named, *needs)):
             return []
         name = self.package + (f"[{','.join(sorted(extras))}]" if extras else "")
         flags = release_flags(name, str(self.version), wheel.python)
         if name == "k2" and sources.python_version:
             flags += ["--python-version", sources.python_version]
-        flags += (word for each in needs for word in ("--needs", str(each)))
-        return flags + ["--nightly"] * sources.nightly
+        flags += (word for need in needs for word in ("--needs", str(need)))
+        return [*flags, "--nightly"] if sources.nightly else flags
 
 
 @dataclass(frozen=True)
@@ -236,7 +242,7 @@ class Catalog:
         for text, files in listing.files.items():
             with contextlib.suppress(InvalidVersion):
                 by_version.setdefault(Version(text), []).extend(files)
-        card = Card.of(sources.device)
+        card = TargetGpu.of(sources.device)
         releases = [
             Release(package, v, files, sources, settings, card) for v, files in by_version.items()
         ]
@@ -264,16 +270,24 @@ class Catalog:
         """The releases with this version, in any flavour unless it names one, or this commit."""
         with contextlib.suppress(InvalidVersion):
             version = Version(name)
-            same = [each for each in self.unordered if each.version == version]
-            if not version.local and all(each.problem for each in same):
-                same = [r for r in self.unordered if Version(r.version.public) == version]
+            same = [release for release in self.unordered if release.version == version]
+            if not version.local and all(release.problem for release in same):
+                same = [
+                    release
+                    for release in self.unordered
+                    if Version(release.version.public) == version
+                ]
             if same:
                 return same
         if not re.fullmatch(r"[0-9a-f]{6,40}", name.lower()):
             return []
-        built = [r for r in self.releases if r.origin and r.origin.commit]
-        same = [r for r in built if r.origin and str(r.origin.commit).startswith(name.lower())]
-        return [each for each in same if each.version.public == same[0].version.public]
+        built = [release for release in self.releases if release.origin and release.origin.commit]
+        same = [
+            release
+            for release in built
+            if release.origin and str(release.origin.commit).startswith(name.lower())
+        ]
+        return [release for release in same if release.version.public == same[0].version.public]
 
     def named(self, name: str) -> Release | None:
         same = self.matching(name)
@@ -282,8 +296,12 @@ class Catalog:
     def satisfying(self, requirement: Requirement) -> Release | None:
         """As pip chooses: the newest that installs, and a pre-release only as a last resort."""
         specifier = requirement.specifier
-        fitting = [r for r in self.unordered if specifier.contains(r.version, prereleases=True)]
-        current = [each for each in fitting if not each.yanked]
+        fitting = [
+            release
+            for release in self.unordered
+            if specifier.contains(release.version, prereleases=True)
+        ]
+        current = [release for release in fitting if not release.yanked]
         if fitting and not current and not is_pinned(requirement):
             raise BadInputError(
                 f"Every release that fits {requirement} was yanked. To take one all the same, "
@@ -291,25 +309,36 @@ class Catalog:
             )
         current = current or fitting
         nightlies_count = self.package == "k2" or specifier.prereleases
-        final = [each for each in current if nightlies_count or not each.version.is_prerelease]
+        final = [
+            release for release in current if nightlies_count or not release.version.is_prerelease
+        ]
         return self.newest(final or current) if current else None
 
     def newest(self, releases: Sequence[Release]) -> Release:
         """The last that runs here, in the flavour that suits best. If none runs, the nearest."""
         self.check_needs(releases)
-        flavoured = [each for each in releases if each.flavour]
-        suited = max(flavoured, key=lambda r: (bool(r.wheel), r.fit, r.order), default=None)
+        flavoured = [release for release in releases if release.flavour]
+        suited = max(
+            flavoured,
+            key=lambda release: (bool(release.wheel), release.fit, release.order),
+            default=None,
+        )
         return max(
-            (each for each in releases if each is suited or not each.flavour),
+            (release for release in releases if release is suited or not release.flavour),
             # A wheel that names no torch takes any, and is the last resort for just that reason.
-            key=lambda r: (bool(r.wheel), not r.names_no_torch, not r.problem, r.order),
+            key=lambda release: (
+                bool(release.wheel),
+                not release.names_no_torch,
+                not release.problem,
+                release.order,
+            ),
         )
 
     def check_needs(self, releases: Sequence[Release]) -> None:
-        known = [each for each in releases if each.wheel and not each.names_no_torch]
-        if known and all(each.refuses_needs for each in known):
-            torches = sorted({each.built_for.torch for each in known if each.built_for})
-            wanted = " ".join(str(each) for each in needs_of(self.sources) if each.name == "torch")
+        known = [release for release in releases if release.wheel and not release.names_no_torch]
+        if known and all(release.refuses_needs for release in known):
+            torches = sorted({release.built_for.torch for release in known if release.built_for})
+            wanted = " ".join(str(need) for need in needs_of(self.sources) if need.name == "torch")
             raise BadInputError(
                 f"None of these {self.package} wheels was built for --needs {wanted}. There are "
                 f"wheels for torch {', '.join(map(str, torches))}; `k2scale versions` lists them."
@@ -323,16 +352,16 @@ class Catalog:
 
     @cached_property
     def _what_would_run(self) -> str | None:
-        current = [each for each in self.releases if each.wheel and not each.yanked]
+        current = [release for release in self.releases if release.wheel and not release.yanked]
         flag = "--k2 " if self.package == "k2" else f"--with {self.package}=="
-        if usable := [each for each in current if not each.problem]:
+        if usable := [release for release in current if not release.problem]:
             return f"{flag}{self.newest(usable).version} would run."
-        card = Card.of(self.sources.device)
-        for each in reversed(current):
-            flavour = each.flavour
+        card = TargetGpu.of(self.sources.device)
+        for release in reversed(current):
+            flavour = release.flavour
             if card and flavour and not card.objection(flavour):
                 return (
-                    f"{flag}{each.version} --needs torch=={flavour.torch_build} would run, "
+                    f"{flag}{release.version} --needs torch=={flavour.torch_build} would run, "
                     "given a page that has that torch as --find-links."
                 )
         if self.sources.nightly or self.package != "k2":
@@ -341,9 +370,11 @@ class Catalog:
         return f"--nightly chooses a build from k2's own wheel page{suited}."
 
     def not_found(self, name: str) -> K2ScaleError:
-        usable = [each for each in self.releases if not each.problem] or self.releases
+        usable = [release for release in self.releases if not release.problem] or self.releases
         numbers = tuple(map(int, re.findall(r"\d{1,18}", name)))
-        nearest = ([r for r in usable if r.version.release <= numbers] or usable)[-1].version
+        nearest = ([release for release in usable if release.version.release <= numbers] or usable)[
+            -1
+        ].version
         error = unknown(f"{self.package} version", name, [str(nearest)])
         if self.failures:
             return UnavailableError(f"{error} The list is incomplete: {self.failures[0]}")

@@ -44,19 +44,25 @@ def read_settings(find_links: Sequence[str] = ()) -> IndexSettings:
         if _is_missing(as_url(link)):
             raise BadInputError(f"--find-links {link!r} does not exist. Give a folder or a URL.")
     pip, uv, env = _pip_options(), _uv_options(), os.environ
-    declared = [each for each in uv.get("index", ()) if not each.get("explicit")]
-    flat = [each for each in declared if each.get("format") == "flat"]
-    uv_default = [_address(each) for each in declared if each.get("default") and each not in flat]
+    declared = [index for index in uv.get("index", ()) if not index.get("explicit")]
+    flat = [index for index in declared if index.get("format") == "flat"]
+    uv_default = [
+        _address(index) for index in declared if index.get("default") and index not in flat
+    ]
     default = (
         env.get("UV_DEFAULT_INDEX")
         or env.get("UV_INDEX_URL")
         or env.get("PIP_INDEX_URL")
         or next(iter(uv_default), uv.get("index-url"))
-        or ("" if any(f.get("default") for f in flat) else pip.get("index-url", _DEFAULT_INDEX))
+        or (
+            ""
+            if any(index.get("default") for index in flat)
+            else pip.get("index-url", _DEFAULT_INDEX)
+        )
     )
     uv_extra = [
         *f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split(),
-        *(_address(each) for each in declared if not each.get("default") and each not in flat),
+        *(_address(index) for index in declared if not index.get("default") and index not in flat),
         *uv.get("extra-index-url", ()),
     ]
     pip_extra = pip.get("extra-index-url", "").split()
@@ -97,7 +103,7 @@ def _is_missing(url: str) -> bool:
 
 
 def _usable(locations: Sequence[str]) -> tuple[str, ...]:
-    urls = dict.fromkeys(as_url(each) for each in locations if each)
+    urls = dict.fromkeys(as_url(location) for location in locations if location)
     return tuple(url for url in urls if not _is_missing(url))
 
 
@@ -153,7 +159,7 @@ def _uv_options() -> dict[str, Any]:
             with contextlib.suppress(OSError):
                 table = tomllib.loads(file.read_text())
                 # A stronger file's indexes come before a weaker one's, and do not replace them.
-                indexes = [_anchored(each, file.parent) for each in table.get("index", ())]
+                indexes = [_anchored(index, file.parent) for index in table.get("index", ())]
                 indexes += options.get("index", ())
                 options |= table | table.get("pip", {}) | {"index": indexes}
         except ValueError as error:

@@ -107,22 +107,26 @@ def check_python_version(text: str | None) -> None:
 
 def choose_wheel(package: str, files: Sequence[File], python: str | None) -> Wheel | None:
     """The best wheel for `python`. With None, for the Python nearest the host's that has one."""
-    for each in [python] if python else _pythons_by_preference(package, files):
-        ranks = _tag_ranks(each)
+    for version in [python] if python else _pythons_by_preference(package, files):
+        ranks = _tag_ranks(version)
         fitting = [
             ((local_path(file.url) is not None, -ranks[tag], _build_tag(file)), file)
             for file in files
             for tag in _tags(package, file)
-            if tag in ranks and _admits(file.requires_python, each)
+            if tag in ranks and _admits(file.requires_python, version)
         ]
         if fitting:
-            return Wheel(max(fitting, key=lambda pair: pair[0])[1], each)
+            return Wheel(max(fitting, key=lambda pair: pair[0])[1], version)
     return None
 
 
 def pythons_of(package: str, files: Sequence[File]) -> list[str]:
     """Each Python that there is a wheel for, the preferred one first."""
-    return [p for p in _pythons_by_preference(package, files) if choose_wheel(package, files, p)]
+    return [
+        python
+        for python in _pythons_by_preference(package, files)
+        if choose_wheel(package, files, python)
+    ]
 
 
 def why_no_wheel(package: str, files: Sequence[File], python: str | None) -> str:
@@ -144,7 +148,8 @@ def _pythons_by_preference(package: str, files: Sequence[File]) -> list[str]:
     newest = max(_NEWEST_MINOR, host, *named)
     minors = [*range(host, OLDEST_MINOR - 1, -1), *range(host + 1, newest + 1)]
     compiled_k2 = package == "k2" and any(tag.platform != "any" for tag in found)
-    return [_K2_PYTHON] * compiled_k2 + [f"3.{minor}" for minor in minors]
+    pythons = [f"3.{minor}" for minor in minors]
+    return [_K2_PYTHON, *pythons] if compiled_k2 else pythons
 
 
 def _build_tag(file: File) -> tuple[int, str]:

@@ -11,7 +11,6 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import INT32_MAX, Array
-from k2scale.graphs.files.refusals import excerpt, require_text
 from k2scale.text import open_text, to_bytes
 
 MISSING = -(2**31)
@@ -21,6 +20,15 @@ MISSING = -(2**31)
 BLOCK_CHARACTERS = 2**19
 _LONGEST_LINE = 2**24
 _MOST_DIGITS = 16
+# torch.save writes a zip archive since torch 1.6, and bare pickles before.
+PICKLE_MARKS = (b"PK\3\4", b"\x80\2", b"\x80\3", b"\x80\4", b"\x80\5")
+_OTHER_FORMATS = {
+    b"version https://git-lfs": "a git-lfs pointer, not the file itself. Fetch it: git lfs pull",
+    b"\xd6\xfd\xb2\x7e": "a binary OpenFst file. Write it as text with fstprint",
+    b"mmap lm ": "a binary KenLM model. Give the ARPA file that it was built from",
+    b"<!doctype html": "a web page, probably from a failed download. Download it again",
+    b"<html": "a web page, probably from a failed download. Download it again",
+}
 
 
 class Fields:
@@ -131,7 +139,7 @@ def _read_blocks(path: Path) -> Iterator[bytes]:
     """Yield whole lines, a block at a time. Only the last may lack its newline."""
     with open_text(path) as file:
         block = file.read(BLOCK_CHARACTERS)
-        require_text(path, to_bytes(block))
+        _require_text(path, to_bytes(block))
         while block:
             rest = file.readline(_LONGEST_LINE)
             if "\0" in block or "\0" in rest:
@@ -140,3 +148,23 @@ def _read_blocks(path: Path) -> Iterator[bytes]:
                 raise BadInputError(f"{path} has no line breaks. Is it the right file?")
             yield to_bytes(block + rest)
             block = file.read(BLOCK_CHARACTERS)
+
+
+def empty(path: Path) -> BadInputError:
+    return BadInputError(f"{path} is empty. Check the step that wrote it.")
+
+
+def excerpt(text: bytes) -> str:
+    """Quote a user's bytes, short and free of control characters."""
+    return repr(text[:60].decode(errors="replace")) + ("..." if len(text) > 60 else "")
+
+
+def _require_text(path: Path, head: bytes) -> None:
+    if not head:
+        raise empty(path)
+    if head.startswith(PICKLE_MARKS):
+        raise BadInputError(f"{path} is a pickle. Give a text file here.")
+    opening = head.lstrip()[:64].lower()
+    for mark, description in _OTHER_FORMATS.items():
+        if opening.startswith(mark):
+            raise BadInputError(f"{path} is {description}.")

@@ -17,9 +17,8 @@ import numpy as np
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import INT32_MAX, Array
 from k2scale.graphs.count import expand_ranges
-from k2scale.graphs.files.fields import MISSING, Fields
-from k2scale.graphs.files.refusals import empty, require_valid
-from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
+from k2scale.graphs.files.fields import MISSING, Fields, empty
+from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph, require_valid
 from k2scale.text import cut_off
 
 _log = logging.getLogger(__name__)

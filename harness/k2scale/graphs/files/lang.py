@@ -12,8 +12,7 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.files.fields import read_lines
-from k2scale.graphs.files.refusals import empty, excerpt
+from k2scale.graphs.files.fields import empty, excerpt, read_lines
 from k2scale.text import cut_off
 
 BACKOFF = b"#0"
@@ -66,7 +65,9 @@ def read_lang(folder: Path) -> Lang:
             f"{folder} has no lexicon.txt. Give a lang folder, such as data/lang_phone."
         )
     entries = read_lexicon(path)
-    token_ids = _table(folder, "tokens.txt", (token for _, each in entries for token in each))
+    token_ids = _table(
+        folder, "tokens.txt", (token for _, spelling in entries for token in spelling)
+    )
     word_ids = _table(folder, "words.txt", (word for word, _ in entries))
     known = [entry for entry in entries if entry[0] in word_ids]
     if len(known) < len(entries) and BACKOFF not in word_ids:
@@ -108,7 +109,7 @@ def read_lexicon(path: Path) -> list[tuple[bytes, list[bytes]]]:
         entries.append((word, tokens))
     if not entries:
         raise empty(path)
-    if stray := next((e for e in entries if _PROBABILITY.fullmatch(e[1][0])), None):
+    if stray := next((entry for entry in entries if _PROBABILITY.fullmatch(entry[1][0])), None):
         raise BadInputError(
             f"{path} gives a probability for the word {excerpt(stray[0])}, but not for every "
             "word. Give one on each line, or on none."

@@ -18,8 +18,8 @@ import numpy as np
 
 from k2scale.errors import BadInputError
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.files.refusals import PICKLE_MARKS, require_valid
-from k2scale.graphs.graph import Graph
+from k2scale.graphs.files.fields import PICKLE_MARKS
+from k2scale.graphs.graph import Graph, require_valid
 from k2scale.text import open_bytes
 
 _STORAGE_TYPES = {
@@ -55,7 +55,7 @@ class _RefusedNameError(Exception):
 def _view(storage: Array, offset: int, shape: Any, strides: Any, *_: Any) -> Array:
     # numpy checks that the view lies inside the storage.
     dtype, step = storage.dtype, storage.itemsize
-    return np.ndarray(shape, dtype, storage, offset * step, [each * step for each in strides])
+    return np.ndarray(shape, dtype, storage, offset * step, [stride * step for stride in strides])
 
 
 # The unpickler in C sizes a table by an index in the file, so one bad byte can cost gigabytes.

@@ -12,7 +12,7 @@ import numpy as np
 
 from k2scale.errors import BadInputError, unknown
 from k2scale.graphs.files.arpa import Arpa, parse_arpa
-from k2scale.graphs.files.fields import MISSING, Fields, read_fields
+from k2scale.graphs.files.fields import MISSING, Fields, empty, excerpt, read_fields
 from k2scale.graphs.files.fst_text import parse_fst_text
 from k2scale.graphs.files.lang import (
     BACKOFF,
@@ -23,7 +23,6 @@ from k2scale.graphs.files.lang import (
     read_lang,
 )
 from k2scale.graphs.files.pickled import is_pickle, read_pickled_graph
-from k2scale.graphs.files.refusals import empty, excerpt
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.graphs.recipe.grammar import Grammar, compile_arpa
 from k2scale.graphs.recipe.lexicon import Lexicon, respell

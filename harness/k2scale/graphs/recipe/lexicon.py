@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from k2scale.graphs.arrays import Array
-from k2scale.graphs.count import Size, expand_ranges
+from k2scale.graphs.count import GraphSize, expand_ranges
 from k2scale.graphs.files.lang import BACKOFF, LONGEST_SPELLING, Lang
 from k2scale.graphs.graph import EPSILON, FINAL_LABEL, Graph
 from k2scale.graphs.lexicon import disambiguate
@@ -44,12 +44,12 @@ class Lexicon:
         )
 
     @property
-    def size(self) -> Size:
+    def size(self) -> GraphSize:
         """Of L."""
         words, tokens = len(self.words), int(self.lengths.sum())
         if self.silence is None:
-            return Size(tokens - words + 2, tokens + 2)
-        return Size(tokens - words + 4, tokens + words + 5)
+            return GraphSize(tokens - words + 2, tokens + 2)
+        return GraphSize(tokens - words + 4, tokens + words + 5)
 
     def only(self, words: Array) -> Lexicon:
         kept = np.isin(self.words, words)

@@ -72,7 +72,7 @@ def _read_interleaved(text: str, stack: Stack) -> Diagnosis:
     """The threads of a GPU kernel print at once, so each piece of the check comes many times."""
     statement = "".join(text.split())
     wrapped = [
-        int(each) for each in re.findall(r"-\d{1,10}", statement) if looks_wrapped(int(each))
+        int(number) for number in re.findall(r"-\d{1,10}", statement) if looks_wrapped(int(number))
     ]
     # The rest of a long check is often lost, and these files have one that compares a bare `t`.
     if stack.operations & _MERGING and _ONLY_T in statement:

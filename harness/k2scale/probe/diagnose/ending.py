@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from k2scale.probe.diagnose import rules
-from k2scale.probe.diagnose.failures import Failure, drop_handled, find_failures
+from k2scale.probe.diagnose.failures import LoggedFailure, drop_handled, find_failures
 from k2scale.probe.diagnose.libraries import read_too_large
 from k2scale.probe.diagnose.lines import plain_lines
 from k2scale.probe.diagnose.messages import Form
@@ -77,7 +77,7 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
     return _without_size_evidence(ending, failures, raised[-1].line if raised else None, wrong)
 
 
-def _printed(ending: Ending) -> list[Failure]:
+def _printed(ending: Ending) -> list[LoggedFailure]:
     """The failures in the output, without what a workload may print and survive."""
     # k2 raises RuntimeError after a check; under any other exception the check was survived.
     fatal_check = not ending.exception or "RuntimeError" in ending.exception_types
@@ -99,7 +99,7 @@ def _printed(ending: Ending) -> list[Failure]:
     return kept
 
 
-def _in_a_probe(failure: Failure, traceback: str) -> Failure:
+def _in_a_probe(failure: LoggedFailure, traceback: str) -> LoggedFailure:
     """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
     if failure.reading.rule is rules.UNNAMED_RANGE:
         return replace(failure, reading=read_too_large(failure.line))
@@ -113,22 +113,24 @@ def _in_a_probe(failure: Failure, traceback: str) -> Failure:
     return failure
 
 
-def _raised(ending: Ending) -> list[Failure]:
+def _raised(ending: Ending) -> list[LoggedFailure]:
     """The exceptions of the traceback, the last of which ended the probe."""
     text = ending.exception or ""
-    found = [each for each in find_failures(plain_lines(text)) if each.form is not Form.SYSTEM]
+    found = [
+        failure for failure in find_failures(plain_lines(text)) if failure.form is not Form.SYSTEM
+    ]
     if not found:
         found = list(find_failures(plain_lines(f"UnnamedError: {text}"))) if text else []
-        found = [replace(each, line=text.strip().splitlines()[-1]) for each in found[:1]]
+        found = [replace(failure, line=text.strip().splitlines()[-1]) for failure in found[:1]]
     if found and found[-1].reading.rule is rules.EXCEPTION:
         for name, rule in _RULE_OF_BASE_CLASS.items():
             # The rules have already judged an exception of the base class itself.
             if name in ending.exception_types and f"{name}:" not in found[-1].line:
                 found[-1] = replace(found[-1], reading=Diagnosis(rule))
-    return [_in_a_probe(each, text) for each in found]
+    return [_in_a_probe(failure, text) for failure in found]
 
 
-def _with_outcome(failures: list[Failure], outcome: Outcome) -> list[Failure]:
+def _with_outcome(failures: list[LoggedFailure], outcome: Outcome) -> list[LoggedFailure]:
     # A SIGKILL that the runner could not trace is no evidence, whoever reports it.
     return [
         failure
@@ -137,7 +139,7 @@ def _with_outcome(failures: list[Failure], outcome: Outcome) -> list[Failure]:
     ]
 
 
-def _blame_other_processes(failure: Failure, gpu: dict[str, Any]) -> Failure:
+def _blame_other_processes(failure: LoggedFailure, gpu: dict[str, Any]) -> LoggedFailure:
     total, foreign = gpu.get("total_bytes"), gpu.get("foreign_bytes")
     if failure.reading.rule is not rules.GPU_MEMORY or not total or not foreign:
         return failure
@@ -149,7 +151,7 @@ def _blame_other_processes(failure: Failure, gpu: dict[str, Any]) -> Failure:
     return replace(failure, reading=Diagnosis(rules.CARD_TAKEN, detail))
 
 
-def _verdict(failure: Failure, quoted: bool = False) -> tuple[Outcome, Evidence]:
+def _verdict(failure: LoggedFailure, quoted: bool = False) -> tuple[Outcome, Evidence]:
     reading = failure.reading
     outcome = reading.rule.outcome
     summary = _quoting(reading.summary[:-1], failure.line) if quoted else reading.summary
@@ -158,7 +160,7 @@ def _verdict(failure: Failure, quoted: bool = False) -> tuple[Outcome, Evidence]
 
 
 def _without_size_evidence(
-    ending: Ending, failures: list[Failure], raised: str | None, wrong: bool
+    ending: Ending, failures: list[LoggedFailure], raised: str | None, wrong: bool
 ) -> tuple[Outcome, Evidence]:
     checks = [failure for failure in failures if failure.form is Form.CHECK]
     if raised is None:

@@ -52,7 +52,7 @@ _LONGEST_QUOTE = 1000
 
 
 @dataclass(frozen=True)
-class Failure:
+class LoggedFailure:
     reading: Diagnosis
     form: Form
     number: int
@@ -69,7 +69,7 @@ class Failure:
         return "".join(found[1].split()) if found else None
 
 
-def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:
+def find_failures(lines: Iterable[Line]) -> Iterator[LoggedFailure]:
     """Yield the failures. A check and the exception that it raises are one."""
     grouper = _Grouper()
     for message in split_messages(lines):
@@ -77,9 +77,9 @@ def find_failures(lines: Iterable[Line]) -> Iterator[Failure]:
     yield from grouper.finish()
 
 
-def drop_handled(failures: Iterable[Failure]) -> Iterator[Failure]:
+def drop_handled(failures: Iterable[LoggedFailure]) -> Iterator[LoggedFailure]:
     """Of a chain of exceptions keep the last, unless it only passes an earlier one on."""
-    held: Failure | None = None
+    held: LoggedFailure | None = None
     for failure in failures:
         if held and failure.link and _passes_on(failure, held):
             continue
@@ -91,7 +91,7 @@ def drop_handled(failures: Iterable[Failure]) -> Iterator[Failure]:
         yield held
 
 
-def _passes_on(later: Failure, earlier: Failure) -> bool:
+def _passes_on(later: LoggedFailure, earlier: LoggedFailure) -> bool:
     if later.reading.rule not in (rules.EXCEPTION, rules.DIED):
         return False
     # Without memory, whatever handles the error may fail too, and in any way.
@@ -114,7 +114,7 @@ class _Grouper:
         self._early = Stack()  # of k2's exception, when stderr came before stdout
         self._link = ""
 
-    def add(self, message: Message) -> Iterator[Failure]:
+    def add(self, message: Message) -> Iterator[LoggedFailure]:
         if self._waiting and message.number - self._waiting[-1][0].number > REACH:
             yield from self._release(self._early)
         if message.form is Form.TRACEBACK:
@@ -137,16 +137,16 @@ class _Grouper:
             own = read_frame(message.text()) if message.form is Form.CHECK else Stack()
             self._waiting.append((message, own))
 
-    def finish(self) -> Iterator[Failure]:
+    def finish(self) -> Iterator[LoggedFailure]:
         yield from self._release(self._early | (self._traceback or Stack()))
         self._traceback, self._early = None, Stack()
 
-    def _release(self, stack: Stack) -> Iterator[Failure]:
+    def _release(self, stack: Stack) -> Iterator[LoggedFailure]:
         for message, own in self._waiting:
             yield _failure(message, own | stack)
         self._waiting = []
 
-    def _end_traceback(self, message: Message) -> Iterator[Failure]:
+    def _end_traceback(self, message: Message) -> Iterator[LoggedFailure]:
         stack = self._traceback or Stack()
         failure = _failure(message, stack, self._link)
         rule = failure.reading.rule
@@ -185,7 +185,7 @@ def _read_python_frame(message: Message) -> Stack:
     return replace(stack, source=" ".join(message.lines[1:]))
 
 
-def _stands_alone(failure: Failure) -> bool:
+def _stands_alone(failure: LoggedFailure) -> bool:
     """Tell an exception with no traceback from a class name in an ordinary line."""
     has_text = failure.reading.rule is not rules.EXCEPTION and "Error:" in failure.line
     return has_text or _CLASS_FIRST.match(failure.line) is not None
@@ -195,7 +195,7 @@ def _rule(message: Message) -> rules.Rule:
     return _read(message.form, message.text(), Stack()).rule
 
 
-def _failure(message: Message, stack: Stack, link: str = "") -> Failure:
+def _failure(message: Message, stack: Stack, link: str = "") -> LoggedFailure:
     reading = _read(message.form, message.text(), stack)
     # Lines that follow a message look like its wrapped end: quote only those that matter.
     starts = (message.text(count) for count in range(1, len(message.lines) + 1))
@@ -205,7 +205,7 @@ def _failure(message: Message, stack: Stack, link: str = "") -> Failure:
     # The commands of a pipe announce themselves in any order.
     if not stack.operations and not stack.marks and reading.rule is not rules.EMPTY_PIPE:
         stack |= read_progress(message.before)
-    return Failure(reading, message.form, message.number, _shorten(line.strip()), stack, link)
+    return LoggedFailure(reading, message.form, message.number, _shorten(line.strip()), stack, link)
 
 
 def _shorten(line: str) -> str:

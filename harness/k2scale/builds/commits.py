@@ -16,13 +16,13 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 
-from k2scale.builds.cache import Entry, Kind, Manifest, recall, remember, stamp
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest, recall, remember, stamp
 from k2scale.builds.candidate import Candidate
+from k2scale.builds.clone import Clone, GitError
 from k2scale.builds.env import installed
 from k2scale.builds.env.layers import Installer, add_sites, identify, python_of, site_of
 from k2scale.builds.env.provision import InstallPlan, provision
 from k2scale.builds.env.runtimes import find_interpreter
-from k2scale.builds.git.clone import Clone, GitError
 from k2scale.builds.index.files import File
 from k2scale.builds.index.settings import read_settings
 from k2scale.builds.index.wheels import HOST_PYTHON, Wheel, sha256_of
@@ -82,7 +82,7 @@ def _install_tools(installer: Installer) -> list[Path]:
         installer.progress.note("No index offers pip, setuptools and wheel; using Python's own.")
     interpreter = installer.interpreter
     library = interpreter.path.parent.parent / "lib" / f"python{interpreter.minor_version}"
-    bundled = [parse_requirement(str(each), "") for each in library.glob("ensurepip/*/*.whl")]
+    bundled = [parse_requirement(str(wheel), "") for wheel in library.glob("ensurepip/*/*.whl")]
     offline = replace(installer, settings=replace(installer.settings, indexes=(), find_links=()))
     return [offline.layer(bundled).path] if bundled else []
 
@@ -103,7 +103,9 @@ class CommitBuilder:
 
     def provision(self, revision: Revision, progress: Progress) -> Build:
         identity = (revision.commit, self._command, self._python, identify(self._needs))
-        entry = Entry.named(Kind.WHEEL, f"{self._clone.name}-{revision.version}", *identity)
+        entry = CacheEntry.named(
+            CacheSection.WHEEL, f"{self._clone.name}-{revision.version}", *identity
+        )
         failed = recall("failure", entry.id)
         if failed and failed["log"] == stamp(entry.log):
             raise UnavailableError(f"{failed['message']}\nDelete that log to build it again.")
@@ -125,7 +127,9 @@ class CommitBuilder:
     @contextlib.contextmanager
     def _workspace(self, progress: Progress) -> Iterator[Path]:
         """An empty folder, at one path for all commits: a compiler cache keys on paths."""
-        entry = Entry.named(Kind.REPO, f"{self._clone.name}-workspace", self._clone.source)
+        entry = CacheEntry.named(
+            CacheSection.REPO, f"{self._clone.name}-workspace", self._clone.source
+        )
         entry.obtain(Manifest, progress)
         with entry.changing(progress):
             shutil.rmtree(entry.scratch, ignore_errors=True)  # Left by a build that was killed.
@@ -136,14 +140,16 @@ class CommitBuilder:
                 shutil.rmtree(entry.scratch, ignore_errors=True)
 
     def _build(
-        self, entry: Entry, folder: Path, revision: Revision, progress: Progress
+        self, entry: CacheEntry, folder: Path, revision: Revision, progress: Progress
     ) -> Manifest:
         checkout, wheel_dir, environment = (folder / name for name in ("src", "dist", "python"))
         interpreter = find_interpreter(self._python, progress, complete=True)
         installer = Installer(interpreter, self._settings, progress)
         layers = [installer.layer(self._needs).path] if self._needs else []
         versions = installed.versions(map(site_of, layers))
-        pins = [f"{n.name}=={versions[n.name]}" for n in self._needs if n.name in versions]
+        pins = [
+            f"{need.name}=={versions[need.name]}" for need in self._needs if need.name in versions
+        ]
         if self._tool_layers is None:
             self._tool_layers = _install_tools(installer)
         layers += self._tool_layers
@@ -159,7 +165,7 @@ class CommitBuilder:
             **ISOLATED,
             **WRITE_BYTECODE,
             "VIRTUAL_ENV": str(environment),
-            "PATH": search_path("PATH", [each / "bin" for each in (environment, *layers)]),
+            "PATH": search_path("PATH", [prefix / "bin" for prefix in (environment, *layers)]),
         }
         if self._settings.find_links:
             env["PIP_FIND_LINKS"] = " ".join(self._settings.find_links)
@@ -234,14 +240,18 @@ class CommitHistory:
         # Where the old end was merged in, the first parents before that merge do not hold it.
         descendants = set(self._clone.git("rev-list", "--ancestry-path", span).split())
         touching = self._list("--first-parent", span, "--", *self._paths)
-        line = [each for each in touching if each.revision.commit in descendants and each != new]
+        line = [
+            candidate
+            for candidate in touching
+            if candidate.revision.commit in descendants and candidate != new
+        ]
         # Ends on two branches are joined through the commit where the branches parted.
         fork = [] if old.revision.commit == base else [self.find(base)]
         return [old, *fork, *line, new] if old != new else [old]
 
     def merged_branch(self, before: Candidate, after: Candidate) -> list[Candidate]:
         parents = self._clone.git("rev-parse", f"{after.revision.commit}^@").split()
-        others = [each for each in parents if each != before.revision.commit]
+        others = [parent for parent in parents if parent != before.revision.commit]
         if (len(parents), len(others)) != (2, 1):
             return []
         try:

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from k2scale.builds.cache import Entry, Kind, Manifest
+from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
 from k2scale.builds.process import outside_git, redact, run_logged
 from k2scale.errors import BadInputError, UnavailableError, unknown
 from k2scale.progress import Progress
@@ -50,7 +50,7 @@ class Clone:
             raise BadInputError(f"--repo {repo!r} does not exist. Give a repository's path or URL.")
         self.source = str(self._local or repo)
         self.name = Path(self.source.removesuffix("/.git")).name.removesuffix(".git")
-        self._entry = Entry.named(Kind.REPO, self.name, self.source)
+        self._entry = CacheEntry.named(CacheSection.REPO, self.name, self.source)
         self._folder = self._entry.path / "git"
         self._progress = progress
         progress.doing(f"Fetching {redact(self.source)}")

@@ -1,1 +1,0 @@
-"""Builds from the commits of a repository."""
