@@ -6,7 +6,7 @@ from k2scale.records import Probe
 
 
 class Progress:
-    """Hears about long work. This one says nothing."""
+    """Receives reports on long work. This base class shows none of them."""
 
     def __enter__(self) -> Progress:
         """Work goes on inside the block, and results are shown outside it."""

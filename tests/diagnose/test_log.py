@@ -26,7 +26,7 @@ def findings(log):
 
 
 def causes(log):
-    return [(each.reading.cause.value, each.reading.size) for each in findings(log)]
+    return [(each.diagnosis.cause.value, each.diagnosis.size) for each in findings(log)]
 
 
 def prefixed(prefix):
@@ -86,8 +86,10 @@ def test_each_failure_is_one_finding_however_it_was_pasted(paste):
 @pytest.mark.parametrize("paste", PASTES)
 def test_a_librarys_own_words_choose_the_rule(paste):
     for name, (log, cause, rule) in logs.BY_RULE.items():
-        found = [finding.reading for finding in findings(PASTES[paste](log))]
-        assert [(reading.cause, reading.rule.name) for reading in found] == [(cause, rule)], name
+        found = [finding.diagnosis for finding in findings(PASTES[paste](log))]
+        assert [(diagnosis.cause, diagnosis.rule.name) for diagnosis in found] == [(cause, rule)], (
+            name
+        )
 
 
 @pytest.mark.skipif(not SHARED.exists(), reason="the sample logs are not beside the checkout")
@@ -113,9 +115,9 @@ def test_each_failure_is_found_in_the_middle_of_a_long_log():
     for name, (log, cause, size) in FAILURES.items():
         assert causes(padding + log + padding) == [(cause, size)], name
     for name, (log, _, rule) in logs.BY_RULE.items():
-        assert [found.reading.rule.name for found in findings(padding + log + padding)] == [rule], (
-            name
-        )
+        assert [found.diagnosis.rule.name for found in findings(padding + log + padding)] == [
+            rule
+        ], name
 
 
 def test_a_failure_may_straddle_two_blocks():
@@ -123,13 +125,13 @@ def test_a_failure_may_straddle_two_blocks():
     for shift in range(0, 900, 90):
         above = FILLER * 159 + FILLER[shift:]
         (finding,) = findings(above + log + FILLER * 128)
-        assert [finding.reading.cause.value, finding.reading.size] == expected
+        assert [finding.diagnosis.cause.value, finding.diagnosis.size] == expected
         assert finding.first_line == 161
 
 
 @pytest.mark.parametrize("log", ["", "\n\n", CHATTER, random.Random(1).randbytes(50_000)], ids=len)
 def test_a_log_without_a_failure_gives_one_unknown_finding(log):
-    assert [finding.reading.rule.name for finding in findings(log)] == ["no-failure"]
+    assert [finding.diagnosis.rule.name for finding in findings(log)] == ["no-failure"]
 
 
 @pytest.mark.parametrize(
@@ -157,7 +159,7 @@ def test_a_log_without_a_failure_gives_one_unknown_finding(log):
 def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
     for above, below in (("", ""), (CHATTER + QUIET * 2000, QUIET * 2000)):
         (finding,) = findings(f"{above}{report}\n{below}")
-        assert finding.reading.cause == "unknown"
+        assert finding.diagnosis.cause == "unknown"
         assert finding.line.endswith(report.splitlines()[0][-20:])
 
 
@@ -175,7 +177,7 @@ def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
     ],
 )
 def test_talk_of_failures_is_no_failure(line):
-    assert [finding.reading.rule.name for finding in findings(line)] == ["no-failure"]
+    assert [finding.diagnosis.rule.name for finding in findings(line)] == ["no-failure"]
 
 
 def test_several_failures_are_given_in_order():
@@ -220,9 +222,9 @@ def test_an_error_raised_while_handling_another_is_no_finding():
 def test_the_kernels_report_confirms_a_bare_kill():
     (bare,) = findings(FAILURES["killed"][0])
     (confirmed,) = findings(FAILURES["killed"][0] + logs.KERNEL_REPORT)
-    assert bare.reading.rule.probable
-    assert not confirmed.reading.rule.probable
-    assert "60.0 GiB" in confirmed.reading.summary
+    assert bare.diagnosis.rule.probable
+    assert not confirmed.diagnosis.rule.probable
+    assert "60.0 GiB" in confirmed.diagnosis.summary
     assert confirmed.stack.operation == "determinize"
 
 
@@ -253,7 +255,7 @@ def test_the_number_of_findings_is_bounded():
     log = "".join(logs.check(f"a == b ({2**32 + n} vs. {n})") for n in range(3 * MOST_FINDINGS))
     found = findings(log + FAILURES["card refusal"][0])
     assert len(found) == MOST_FINDINGS + 1
-    assert found[-1].reading.rule.name == "gpu-out-of-memory"
+    assert found[-1].diagnosis.rule.name == "gpu-out-of-memory"
 
 
 @pytest.mark.parametrize("unit", [QUIET, "x", k2_failure(logs.BYTE_OFFSET)], ids=len)
@@ -301,4 +303,4 @@ def test_an_overflow_that_was_handled_is_not_the_cause_of_a_lack_of_memory():
 )
 def test_a_log_that_just_stops_names_its_last_step(ending, rule, operation):
     (finding,) = findings(QUIET * 2000 + "".join(f"10:00:01 INFO {line}\n" for line in ending))
-    assert (finding.reading.rule.name, finding.stack.operation) == (rule, operation)
+    assert (finding.diagnosis.rule.name, finding.stack.operation) == (rule, operation)

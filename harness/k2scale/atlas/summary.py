@@ -210,13 +210,13 @@ def _signature(evidence: Evidence) -> Signature:
     output = f"{printed}\n\n{evidence.exception or evidence.stderr}"
     failure = next(find_failures(plain_lines(output)), None)
     stack = (failure.stack if failure else Stack()) | read_frame(evidence.stderr)
-    is_read = failure and failure.reading.rule.outcome is Outcome.OVERFLOW
+    is_read = failure and failure.diagnosis.rule.outcome is Outcome.OVERFLOW
     return Signature(
-        rule=failure.reading.rule.name if failure and is_read else evidence.rule or "",
+        rule=failure.diagnosis.rule.name if failure and is_read else evidence.rule or "",
         check=failure.check if failure else None,
         operation=stack.operation,
         function=next(iter(stack.functions), None),
-        limit=failure.reading.limit if failure else None,
+        limit=failure.diagnosis.limit if failure else None,
     )
 
 

@@ -121,8 +121,8 @@ class CommitBuilder:
         on_gpu = self._sources.device.startswith("cuda")
         # It runs on the very versions that it was built against.
         needs = [*self._needs, *map(Requirement, facts["pins"])]
-        recipe = InstallPlan(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
-        return provision(recipe, self._settings, progress)
+        plan = InstallPlan(facts["package"], revision, wheel, needs, on_gpu, from_repo=True)
+        return provision(plan, self._settings, progress)
 
     @contextlib.contextmanager
     def _workspace(self, progress: Progress) -> Iterator[Path]:

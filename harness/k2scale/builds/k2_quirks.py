@@ -1,4 +1,4 @@
-"""What k2's wheels hold but do not declare, and what some need done before they import."""
+"""Facts that k2's wheels do not declare, and the repairs that some need to be imported."""
 
 from __future__ import annotations
 
@@ -80,7 +80,7 @@ def numpy_for(torch: Version | None) -> Requirement:
 
 
 def repair(sites: Sequence[Path], origin: Origin) -> list[str]:
-    """Mend the k2 in the first of `sites`, and return a note on each thing done."""
+    """Repair the k2 in the first of `sites`, and return a note on each thing done."""
     notes = [_restore_torch_version(sites[0], origin), _reconcile_cuda_versions(sites)]
     return [note for note in notes if note]
 

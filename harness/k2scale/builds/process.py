@@ -22,7 +22,7 @@ WRITE_BYTECODE = {"PYTHONDONTWRITEBYTECODE": ""}
 
 # The subshell waits for our end of stdin to close, as it does even when we are killed, and then
 # ends the command's whole process group.
-_TETHER = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
+_KILL_WITH_PARENT = 'exec 3<&0; (read -r _ <&3; kill -KILL 0) & exec "$@" </dev/null 3<&-'
 _NO_ROOM_BYTES = 2**20
 _TAIL_BYTES = 4096
 _EXCERPT_LINES = 6
@@ -62,7 +62,7 @@ def run_logged(
         output.write(os.fsencode(f"$ {redact(shlex.join(words))}\n"))
         start = output.tell()
         with subprocess.Popen(
-            ["/bin/sh", "-c", _TETHER, "sh", *words],
+            ["/bin/sh", "-c", _KILL_WITH_PARENT, "sh", *words],
             stdin=subprocess.PIPE,
             stdout=output,
             stderr=subprocess.STDOUT,
@@ -106,14 +106,14 @@ def _excerpt(text: str) -> list[str]:
 
 def outside_git() -> dict[str, str]:
     """The environment without what a git hook sets, which would aim git at the user's repo."""
-    aiming = (
+    git_variables = (
         "GIT_DIR",
         "GIT_WORK_TREE",
         "GIT_INDEX_FILE",
         "GIT_COMMON_DIR",
         "GIT_OBJECT_DIRECTORY",
     )
-    return {name: value for name, value in os.environ.items() if name not in aiming}
+    return {name: value for name, value in os.environ.items() if name not in git_variables}
 
 
 def redact(text: str) -> str:

@@ -10,7 +10,7 @@ from typing import BinaryIO
 from k2scale.atlas.known import Summary
 from k2scale.atlas.summary import load_summary
 from k2scale.explain.advice import advise
-from k2scale.explain.log import Finding, read_log
+from k2scale.explain.log import LogFinding, read_log
 from k2scale.probe.diagnose.rules import Cause
 
 
@@ -41,17 +41,17 @@ def explain_log(
     return [_explain(finding, summary) for finding in findings]
 
 
-def _explain(finding: Finding, summary: Summary) -> Explanation:
-    reading, operation = finding.reading, finding.stack.operation
+def _explain(finding: LogFinding, summary: Summary) -> Explanation:
+    diagnosis, operation = finding.diagnosis, finding.stack.operation
     return Explanation(
-        cause=reading.cause,
-        size=reading.size,
-        limit=reading.limit,
-        overshoot=reading.overshoot,
-        probable=reading.rule.probable,
-        rule=reading.rule.name,
+        cause=diagnosis.cause,
+        size=diagnosis.size,
+        limit=diagnosis.limit,
+        overshoot=diagnosis.overshoot,
+        probable=diagnosis.rule.probable,
+        rule=diagnosis.rule.name,
         operation=operation,
-        summary=reading.summary,
+        summary=diagnosis.summary,
         advice=list(advise(finding, summary)),
         line=finding.line,
         line_number=finding.first_line or None,

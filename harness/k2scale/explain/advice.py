@@ -13,10 +13,10 @@ from k2scale.explain.known import (
     advise_on_memory,
     advise_on_operation,
 )
-from k2scale.explain.log import Finding
+from k2scale.explain.log import LogFinding
 from k2scale.probe.diagnose import rules
 from k2scale.probe.diagnose.rules import Cause, Diagnosis
-from k2scale.probe.diagnose.stack import Mark, Stack
+from k2scale.probe.diagnose.stack import Stack, StackHint
 
 
 class _Work(Enum):
@@ -93,55 +93,65 @@ _BY_RULE = {
 }
 
 
-def advise(finding: Finding, summary: Summary) -> Iterator[str]:
-    reading, operation = finding.reading, finding.stack.operation
-    if Mark.IMPORTING in finding.stack.marks and not operation and reading.cause != Cause.NOT_SIZE:
+def advise(finding: LogFinding, summary: Summary) -> Iterator[str]:
+    diagnosis, operation = finding.diagnosis, finding.stack.operation
+    if (
+        StackHint.IMPORTING in finding.stack.hints
+        and not operation
+        and diagnosis.cause != Cause.NOT_SIZE
+    ):
         yield _WHILE_IMPORTING
         return
     limits = list(advise_on_operation(finding, summary))
     yield from limits
-    yield from _BY_RULE.get(reading.rule, ())
+    yield from _BY_RULE.get(diagnosis.rule, ())
     work = _work(finding.stack)
-    if reading.cause is Cause.OVERFLOW:
+    if diagnosis.cause is Cause.OVERFLOW:
         caveat = " That alone may leave it past a limit above." if limits else ""
-        yield work.value + _how_much(reading) + caveat
-    elif reading.cause is Cause.OOM:
-        yield from _about_memory(reading, work)
+        yield work.value + _how_much(diagnosis) + caveat
+    elif diagnosis.cause is Cause.OOM:
+        yield from _about_memory(diagnosis, work)
         yield from advise_on_memory(operation, summary)
-    elif reading.cause is Cause.UNKNOWN and reading.rule in (rules.EXCEPTION, rules.FAILED_CHECK):
+    elif diagnosis.cause is Cause.UNKNOWN and diagnosis.rule in (
+        rules.EXCEPTION,
+        rules.FAILED_CHECK,
+    ):
         yield f"No rule knows this message. {_HALVE_THE_INPUT}"
     yield from advise_on_limit(finding, summary)
     yield from advise_on_axes(finding, summary)
-    is_size = reading.cause in (Cause.OVERFLOW, Cause.OOM)
-    never_ended = reading.cause is Cause.OOM or reading.rule in (rules.UNFINISHED, rules.TIME_LIMIT)
+    is_size = diagnosis.cause in (Cause.OVERFLOW, Cause.OOM)
+    never_ended = diagnosis.cause is Cause.OOM or diagnosis.rule in (
+        rules.UNFINISHED,
+        rules.TIME_LIMIT,
+    )
     if operation == "determinize" and never_ended:
         yield _ENDLESS
     if (
         work is _Work.GRAPH
         and (is_size or never_ended)
-        and Mark.DECODING not in finding.stack.marks
+        and StackHint.DECODING not in finding.stack.hints
     ):
         yield "`k2scale check LANG_DIR --lm FILE` says how many n-grams would fit."
 
 
-def _about_memory(reading: Diagnosis, work: _Work) -> Iterator[str]:
-    if reading.crowded:
+def _about_memory(diagnosis: Diagnosis, work: _Work) -> Iterator[str]:
+    if diagnosis.held_by_others:
         yield "Something else holds most of the card: see who with `nvidia-smi`, and free it."
         return
-    if reading.fragmented:
+    if diagnosis.fragmented:
         yield (
             "The request would have fitted in what torch had reserved, but that is fragmented. Set "
             "PYTORCH_CUDA_ALLOC_CONF=expandable_segments:True, or max_split_size_mb:512 before "
             "torch 2.1."
         )
         return
-    if reading.had_room:
+    if diagnosis.had_room:
         yield (
             "The request is smaller than what was free, so the card was not full. Look for a cap "
             "on the process (torch.cuda.set_per_process_memory_fraction), or for another process "
             "that held the card at that moment."
         )
-    if reading.rule is rules.GPU_MEMORY and work in (_Work.BATCH, _Work.SEARCH, _Work.OTHER):
+    if diagnosis.rule is rules.GPU_MEMORY and work in (_Work.BATCH, _Work.SEARCH, _Work.OTHER):
         yield (
             "Look at the longest utterance of the failing batch first. A batch is padded to it, "
             "so one overlong utterance can fill the card, and a smaller batch may not help."
@@ -154,21 +164,21 @@ def _work(stack: Stack) -> _Work:
     operation = stack.operation
     if operation == "ctc_topo":
         return _Work.TOPOLOGY
-    if operation in _BEFORE_H or Mark.GRAPH_SCRIPT in stack.marks:
+    if operation in _BEFORE_H or StackHint.GRAPH_SCRIPT in stack.hints:
         return _Work.GRAPH
     if operation in _SEARCHES:
         return _Work.SEARCH
-    if operation in _ON_BATCHES or Mark.TRAINING in stack.marks:
+    if operation in _ON_BATCHES or StackHint.TRAINING in stack.hints:
         return _Work.BATCH
     if operation in ("compose", "connect", "arc_sort"):
         return _Work.GRAPH
-    if Mark.SPARSE in stack.marks:
+    if StackHint.SPARSE in stack.hints:
         return _Work.SPARSE
-    return _Work.SEARCH if Mark.DECODING in stack.marks else _Work.OTHER
+    return _Work.SEARCH if StackHint.DECODING in stack.hints else _Work.OTHER
 
 
-def _how_much(reading: Diagnosis) -> str:
-    if reading.overshoot is None:
+def _how_much(diagnosis: Diagnosis) -> str:
+    if diagnosis.overshoot is None:
         return "; the log does not say by how much."
-    percent = min(99, max(1, math.ceil(100 * (1 - 1 / reading.overshoot))))
+    percent = min(99, max(1, math.ceil(100 * (1 - 1 / diagnosis.overshoot))))
     return f": the count that overflowed must fall by at least {percent}% (derived)."

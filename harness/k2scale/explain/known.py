@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from k2scale.atlas.known import KnownBound, KnownLimit, Summary, Variant, group_by
-from k2scale.explain.log import Finding
+from k2scale.explain.log import LogFinding
 from k2scale.probe.diagnose import rules
 from k2scale.records import Basis
 
@@ -40,14 +40,14 @@ _REMEDIES: dict[tuple[str, object], str] = {
 }
 
 
-def advise_on_operation(finding: Finding, summary: Summary) -> Iterator[str]:
+def advise_on_operation(finding: LogFinding, summary: Summary) -> Iterator[str]:
     """Name the operation's limits that the log cannot rule out.
 
     Without a cause, that is all of them. An overflow rules out those with a message of their own.
     """
-    operation, reading = finding.stack.operation, finding.reading
-    is_open = reading.cause is rules.Cause.UNKNOWN and reading.rule is not rules.UNFINISHED
-    if not is_open and reading.cause is not rules.Cause.OVERFLOW:
+    operation, diagnosis = finding.stack.operation, finding.diagnosis
+    is_open = diagnosis.cause is rules.Cause.UNKNOWN and diagnosis.rule is not rules.UNFINISHED
+    if not is_open and diagnosis.cause is not rules.Cause.OVERFLOW:
         return
     workloads = {each.workload for each in summary.limits if _runs(each, operation)}
     onsets = (known for each in sorted(workloads) for known in summary.onsets_of(each, None))
@@ -66,7 +66,7 @@ def _silent_effect(known: KnownLimit) -> str | None:
     return _SILENT.get(known.signature.rule) if known.signature else None
 
 
-def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
+def advise_on_limit(finding: LogFinding, summary: Summary) -> Iterator[str]:
     matches = [each for each in summary.limits if _matches(each, finding)]
     observed = [each for each in matches if each.basis is Basis.MEASURED]
     if not observed:
@@ -78,7 +78,7 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
         assert known.signature
         return (
             _shares_function(known, finding),
-            known.signature.limit == finding.reading.limit,
+            known.signature.limit == finding.diagnosis.limit,
             known.signature.operation == finding.stack.operation,
             -len(known.options),
             builds[known.label, known.size],
@@ -95,7 +95,7 @@ def advise_on_limit(finding: Finding, summary: Summary) -> Iterator[str]:
     yield from _remedies(own if own or operation else [like], summary)
 
 
-def advise_on_axes(finding: Finding, summary: Summary) -> Iterator[str]:
+def advise_on_axes(finding: LogFinding, summary: Summary) -> Iterator[str]:
     """Name the laws whose rehearsals failed as the log does, in the operation that it names."""
     matches = [each for each in summary.bounds if each.bound.exact and _matches(each, finding)]
     own = [each for each in matches if _runs(each, finding.stack.operation)] or matches
@@ -110,10 +110,10 @@ def advise_on_axes(finding: Finding, summary: Summary) -> Iterator[str]:
         )
 
 
-def _matches(known: KnownLimit | KnownBound, finding: Finding) -> bool:
+def _matches(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
     """The check must be the same, and the place too unless only one place has that check."""
-    signature, rule = known.signature, finding.reading.rule
-    if signature is None or finding.reading.cause is rules.Cause.NOT_SIZE:
+    signature, rule = known.signature, finding.diagnosis.rule
+    if signature is None or finding.diagnosis.cause is rules.Cause.NOT_SIZE:
         return False
     same_check = finding.check is not None and finding.check == signature.check
     if rule in (rules.MEMORY_FAULT, rules.DIED):
@@ -125,7 +125,7 @@ def _matches(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     return same_check and (is_own or _same_place(known, finding))
 
 
-def _same_place(known: KnownLimit | KnownBound, finding: Finding) -> bool:
+def _same_place(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
     operation = finding.stack.operation
     recorded = known.signature.operation if known.signature else None
     # Old builds pick graphs from a batch with `k2.index`.
@@ -133,7 +133,7 @@ def _same_place(known: KnownLimit | KnownBound, finding: Finding) -> bool:
     return _shares_function(known, finding) or (operation is not None and same)
 
 
-def _shares_function(known: KnownLimit | KnownBound, finding: Finding) -> bool:
+def _shares_function(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
     innermost = known.signature.function if known.signature else None
     traced = (known.function or "").partition("<")[0].rpartition("::")[2]
     return innermost in finding.stack.functions or traced in finding.stack.functions
@@ -144,8 +144,8 @@ def _runs(variant: Variant, operation: str | None) -> bool:
     return operation is not None and operation == _OPERATION_OF.get(name, name)
 
 
-def _describe(like: KnownLimit, function: str | None, finding: Finding) -> str:
-    is_same = finding.reading.rule in _OWN_CHECK or _shares_function(like, finding)
+def _describe(like: KnownLimit, function: str | None, finding: LogFinding) -> str:
+    is_same = finding.diagnosis.rule in _OWN_CHECK or _shares_function(like, finding)
     opening = "It matches a recorded limit" if is_same else "This operation has a limit like it"
     where = f", in {function}" if function else ""
     return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} ({like.basis})."

@@ -1,4 +1,4 @@
-"""From a log of any size to its findings: one for each failure, less repeats and consequences."""
+"""From a log of any size to its findings: one for each failure, without repeats and effects."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from typing import BinaryIO
 from k2scale.errors import BadInputError
 from k2scale.probe.diagnose import rules
 from k2scale.probe.diagnose.failures import REACH, LoggedFailure, drop_handled, find_failures
-from k2scale.probe.diagnose.lines import Line, cues_in, lines_near, plain_lines
+from k2scale.probe.diagnose.lines import Line, keywords_in, lines_near, plain_lines
 from k2scale.probe.diagnose.messages import split_messages
 from k2scale.probe.diagnose.rules import Cause, Diagnosis, Rule
 from k2scale.probe.diagnose.stack import PROGRESS_LINES, Stack, read_frame, read_progress
@@ -22,7 +22,7 @@ from k2scale.probe.diagnose.system import suggests_failure
 from k2scale.text import open_text, to_bytes
 
 _SEEN_OFTEN = 8
-"""A word that this many blocks with a cue have shown is not news."""
+"""A block is skipped once each of its words was seen in this many blocks."""
 
 _BLOCK_BYTES = 2**15
 _MOST_WORDS = 100_000
@@ -52,9 +52,9 @@ class Block:
     """It may hold a failure that has not been seen."""
 
 
-def _stretches(log: Path | BinaryIO) -> Iterator[Iterator[Block]]:
+def _parts_worth_reading(log: Path | BinaryIO) -> Iterator[Iterator[Block]]:
     """Each run of blocks that are new or beside a new one. The first and the last count as new."""
-    runs = itertools.groupby(_blocks(log), lambda each: each[1])
+    runs = itertools.groupby(_blocks(log), lambda pair: pair[1])
     return ((block for block, _ in run) for is_wanted, run in runs if is_wanted)
 
 
@@ -63,7 +63,7 @@ def _blocks(log: Path | BinaryIO) -> Iterator[tuple[Block, bool]]:
     seen: Counter[int] = Counter()
     held, line, after_new = None, 1, False
     for data, following in itertools.pairwise(itertools.chain(_read_blocks(log), [b""])):
-        is_new = _is_news(data, seen) or not held or not following
+        is_new = _may_hold_new_failure(data, seen) or not held or not following
         block = Block(data, line, line + data.count(b"\n"), is_new)
         if held:
             yield held, after_new or held.new or block.new
@@ -73,10 +73,10 @@ def _blocks(log: Path | BinaryIO) -> Iterator[tuple[Block, bool]]:
         yield held, True
 
 
-def _is_news(data: bytes, seen: Counter[int]) -> bool:
-    """Three tests, the cheapest first: a cue, a word that is not worn, a line that reports."""
-    cues = cues_in(data)
-    if not cues:
+def _may_hold_new_failure(data: bytes, seen: Counter[int]) -> bool:
+    """Cheapest test first: a keyword, a rarely seen word, a line that reports a failure."""
+    keywords = keywords_in(data)
+    if not keywords:
         return False
     lines = set(data.translate(_HIDE_NUMBERS).splitlines(keepends=True))
     # Marking the ends of lines keeps a bare "Killed" apart from the word in a sentence.
@@ -86,7 +86,7 @@ def _is_news(data: bytes, seen: Counter[int]) -> bool:
     if len(seen) > _MOST_WORDS:
         seen.clear()
     seen.update(words)
-    near = list(plain_lines(lines_near(cues, data).decode(errors="replace")))
+    near = list(plain_lines(lines_near(keywords, data).decode(errors="replace")))
     return any(split_messages(near)) or any(suggests_failure(line.text) for line in near)
 
 
@@ -114,8 +114,8 @@ def _read_blocks(log: Path | BinaryIO) -> Iterator[bytes]:
 
 
 @dataclass(frozen=True)
-class Finding:
-    reading: Diagnosis
+class LogFinding:
+    diagnosis: Diagnosis
     stack: Stack = field(default_factory=Stack)
     line: str | None = None
     first_line: int = 0
@@ -125,28 +125,30 @@ class Finding:
     check: str | None = None
 
     @classmethod
-    def of_line(cls, rule: Rule, stack: Stack, line: Line) -> Finding:
+    def of_line(cls, rule: Rule, stack: Stack, line: Line) -> LogFinding:
         return cls(Diagnosis(rule), stack, line.text.strip(), line.number, line.number, 1)
 
 
-def read_log(log: Path | BinaryIO) -> list[Finding]:
+def read_log(log: Path | BinaryIO) -> list[LogFinding]:
     """Find the failures in a log, in order. There is always at least one finding."""
-    tally, rest = _Tally(), _LastResort()
-    for stretch in _stretches(log):
-        for failure in drop_handled(_new_failures(stretch, rest)):
-            tally.add(failure)
-    findings = _without_consequences(tally.findings())
-    if rest.report and all(finding.reading.rule is rules.BEAM_REDUCED for finding in findings):
-        return [rest.finding()]
-    return findings or [rest.finding()]
+    merger, fallback = _RepeatMerger(), _Fallback()
+    for part in _parts_worth_reading(log):
+        for failure in drop_handled(_new_failures(part, fallback)):
+            merger.add(failure)
+    findings = _without_consequences(merger.findings())
+    if fallback.report and all(
+        finding.diagnosis.rule is rules.BEAM_REDUCED for finding in findings
+    ):
+        return [fallback.finding()]
+    return findings or [fallback.finding()]
 
 
-class _LastResort:
+class _Fallback:
     """What to say if no rule finds a failure: the last report of one, or the last step."""
 
     def __init__(self) -> None:
         self.lines: deque[Line] = deque(maxlen=PROGRESS_LINES)
-        self.report: Finding | None = None
+        self.report: LogFinding | None = None
 
     def add(self, line: Line) -> None:
         self.lines.append(line)
@@ -155,31 +157,31 @@ class _LastResort:
         report = self.report
         # Lines that stand close together are one report, which its first line says most about.
         if not report or line.number - report.last_line > _MARGIN:
-            report = Finding.of_line(rules.UNKNOWN_FAILURE, Stack(), line)
+            report = LogFinding.of_line(rules.UNKNOWN_FAILURE, Stack(), line)
         stack = report.stack | read_frame(line.text)
         self.report = replace(report, stack=stack, last_line=line.number)
 
-    def finding(self) -> Finding:
+    def finding(self) -> LogFinding:
         reported = self.report.last_line if self.report else 0
         since = [line for line in self.lines if line.number > reported]
         if (stack := read_progress([line.text for line in since])).operation:
             step = next(line for line in reversed(since) if read_progress([line.text]).operation)
-            return Finding.of_line(rules.UNFINISHED, stack, step)
+            return LogFinding.of_line(rules.UNFINISHED, stack, step)
         detail = "" if self.lines else "it is empty"
-        return self.report or Finding(Diagnosis(rules.NO_FAILURE, detail))
+        return self.report or LogFinding(Diagnosis(rules.NO_FAILURE, detail))
 
 
-def _new_failures(stretch: Iterable[Block], rest: _LastResort) -> Iterator[LoggedFailure]:
-    """Leave out the failures at a stretch's ends: they are repeats, perhaps cut in two."""
+def _new_failures(part: Iterable[Block], fallback: _Fallback) -> Iterator[LoggedFailure]:
+    """Leave out the failures at a part's ends: they are repeats, perhaps cut in two."""
     new: deque[range] = deque(maxlen=2 * REACH)
 
     def lines() -> Iterator[Line]:
-        for block in stretch:
+        for block in part:
             if block.new:
                 new.append(range(block.first_line - _MARGIN, block.last_line + _MARGIN))
             for line in plain_lines(block.data.decode(errors="replace"), block.first_line):
                 if line.text.strip():
-                    rest.add(line)
+                    fallback.add(line)
                 yield line
 
     for failure in find_failures(lines()):
@@ -187,23 +189,23 @@ def _new_failures(stretch: Iterable[Block], rest: _LastResort) -> Iterator[Logge
             yield failure
 
 
-class _Tally:
+class _RepeatMerger:
     """Merges the repeats of a failure, such as those from several ranks."""
 
     def __init__(self) -> None:
-        self._groups: dict[tuple[Rule, int | None, str], list[Finding]] = {}
+        self._groups: dict[tuple[Rule, int | None, str], list[LogFinding]] = {}
 
     def add(self, failure: LoggedFailure) -> None:
-        reading, operation = failure.reading, failure.stack.operation
-        key = (reading.rule, reading.size, _wording(failure))
+        diagnosis, operation = failure.diagnosis, failure.stack.operation
+        key = (diagnosis.rule, diagnosis.size, _wording(failure))
         if key not in self._groups and len(self._groups) >= MOST_FINDINGS:
-            key = next((known for known in self._groups if known[0] is reading.rule), key)
+            key = next((known for known in self._groups if known[0] is diagnosis.rule), key)
         group = self._groups.setdefault(key, [])
         for index, known in enumerate(group):
             # A rank whose traceback was lost in the others' has no operation.
             if not operation or known.stack.operation in (None, operation):
-                if reading.detail and not known.reading.detail:
-                    known = replace(known, reading=reading, line=failure.line)
+                if diagnosis.detail and not known.diagnosis.detail:
+                    known = replace(known, diagnosis=diagnosis, line=failure.line)
                 group[index] = replace(
                     known,
                     stack=known.stack | failure.stack,
@@ -211,23 +213,25 @@ class _Tally:
                     messages=known.messages + 1,
                 )
                 return
-        first = Finding(reading, failure.stack, failure.line, failure.number, failure.number, 1)
+        first = LogFinding(
+            diagnosis, failure.stack, failure.line, failure.number, failure.number, 1
+        )
         group.append(replace(first, check=failure.check))
 
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[LogFinding]:
         found = itertools.chain.from_iterable(self._groups.values())
         return sorted(found, key=lambda finding: finding.first_line)
 
 
 def _wording(failure: LoggedFailure) -> str:
-    if failure.reading.rule not in _TOLD_APART_BY_TEXT:
+    if failure.diagnosis.rule not in _TOLD_APART_BY_TEXT:
         return ""
     header = re.search(r"Check failed|Assertion |[A-Z][A-Za-z]{0,40}Error", failure.line)
     text = failure.line[header.start() if header else 0 :]
     return re.sub(r"0x[0-9a-f]+|[\d\s]", "", text)[:80]
 
 
-def _without_consequences(findings: list[Finding]) -> list[Finding]:
+def _without_consequences(findings: list[LogFinding]) -> list[LogFinding]:
     kept = list(findings)
     for index in reversed(range(len(kept))):
         effect, others = kept[index], kept[:index] + kept[index + 1 :]
@@ -241,8 +245,8 @@ def _without_consequences(findings: list[Finding]) -> list[Finding]:
     return kept
 
 
-def _explains(cause: Finding, effect: Finding) -> bool:
-    first, then = cause.reading.rule, effect.reading.rule
+def _explains(cause: LogFinding, effect: LogFinding) -> bool:
+    first, then = cause.diagnosis.rule, effect.diagnosis.rule
     if then is rules.BEAM_REDUCED:
         return True
     if then is rules.DIED:
@@ -274,7 +278,7 @@ def _explains(cause: Finding, effect: Finding) -> bool:
         return then is rules.EXCEPTION and "ERROR" in (effect.line or "")
     # Each layer of a C++ tool reports the error of the one below it, on the next line.
     passed_up = 0 < effect.first_line - cause.last_line <= 2 and "ERROR" in (effect.line or "")
-    adds_nothing = effect.reading in (Diagnosis(rules.EXCEPTION), cause.reading)
+    adds_nothing = effect.diagnosis in (Diagnosis(rules.EXCEPTION), cause.diagnosis)
     if then is rules.EXCEPTION and adds_nothing and passed_up:
         return first is not rules.BEAM_REDUCED
     return then is rules.EXCEPTION and first is rules.COMPILER

@@ -1,4 +1,4 @@
-"""What lets one generator serve both numpy and CuPy.
+"""Array helpers that let one generator run on both numpy and CuPy.
 
 Generators take the array module as `xp` and call only what both libraries have. Randomness is a
 hash of a counter, in integers, so both give the same graph and any part can be made alone.

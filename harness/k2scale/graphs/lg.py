@@ -66,28 +66,28 @@ def make_lg(arcs: int, tokens: int = 500, seed: int = 0, xp: ArrayModule = np) -
     require_int32(arcs, "arcs in LG")
     forest = _grow_forest(tokens, seed)
     whole_copies, rest = divmod(arcs - 1, len(forest))
-    whole = _Stamp(forest, len(forest) if whole_copies else 0, xp)
-    partial = _Stamp(forest, rest, xp)
-    stamps = [whole] * whole_copies + ([partial] if rest else [])
-    words = xp.empty(sum(len(stamp.word_rows) for stamp in stamps) + 1, dtype="int32")
+    whole = _ForestCopy(forest, len(forest) if whole_copies else 0, xp)
+    partial = _ForestCopy(forest, rest, xp)
+    pieces = [whole] * whole_copies + ([partial] if rest else [])
+    words = xp.empty(sum(len(piece.word_rows) for piece in pieces) + 1, dtype="int32")
     splits = xp.empty(arcs + 1, dtype="int32")
     graph = Graph(xp.empty((arcs, 4), dtype="int32"), words, splits)
 
-    for copy, stamp in enumerate(stamps):
+    for copy, piece in enumerate(pieces):
         first_arc, first_word = copy * len(forest), copy * len(whole.word_rows)
-        rows = slice(first_arc, first_arc + len(stamp.arcs))
+        rows = slice(first_arc, first_arc + len(piece.arcs))
         part = Graph(graph.arcs[rows])
         numbers = xp.arange(rows.start, rows.stop, dtype="uint32")
         reached = xp.full(len(numbers), copy, dtype="int32")
-        reached[stamp.free_rows] = random_below(whole_copies, numbers[stamp.free_rows], seed)
-        reached[stamp.link_row] = (copy + 1) % len(stamps)
-        part.arcs[:] = stamp.arcs
+        reached[piece.free_rows] = random_below(whole_copies, numbers[piece.free_rows], seed)
+        reached[piece.link_row] = (copy + 1) % len(pieces)
+        part.arcs[:] = piece.arcs
         part.sources[:] += copy * whole.states
         part.destinations[:] += reached * whole.states
         part.scores[:] = random_scores(numbers, seed + 1)
-        splits[rows] = stamp.words_before + first_word
+        splits[rows] = piece.words_before + first_word
         # A grammar state remembers the last word, so all arcs into a root put out the same.
-        drawn = 1 + random_below(USUAL_WORDS, part.destinations[stamp.word_rows], seed + 2)
+        drawn = 1 + random_below(USUAL_WORDS, part.destinations[piece.word_rows], seed + 2)
         words[first_word : first_word + len(drawn)] = drawn
 
     # Every state can reach the newest, so one final arc from there connects the graph.
@@ -98,7 +98,7 @@ def make_lg(arcs: int, tokens: int = 500, seed: int = 0, xp: ArrayModule = np) -
     return graph
 
 
-class _Stamp:
+class _ForestCopy:
     """The first arcs of the forest, sorted, and lying where the graph is built."""
 
     def __init__(self, forest: _Forest, arcs: int, xp: ArrayModule) -> None:

@@ -122,7 +122,7 @@ def fan(arcs: int) -> list[Link]:
 
 
 DECODING_TILE = fan(3)
-"""What each state of the graph of `intersect-dense` brings with it."""
+"""The arcs of each state in the graph of `intersect-dense`."""
 
 
 def make_bundle(arcs: int, seed: int = 0, xp: ArrayModule = np, states: int = 2) -> Graph:

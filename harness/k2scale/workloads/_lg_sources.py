@@ -50,7 +50,7 @@ class LgSource:
         with_token, final = self.start_degree(size)
         return 1 + with_token * (2 if self.topo == "modified" else 1) + final
 
-    def objection(self) -> str | None:
+    def why_unusable(self) -> str | None:
         """Say why this source cannot be used, if so."""
         return None
 
@@ -95,7 +95,7 @@ class _File(LgSource):
         labels = graph.labels[: len(leaving(graph, 0))]
         return int((labels > EPSILON).sum()), int((labels == FINAL_LABEL).sum())
 
-    def objection(self) -> str | None:
+    def why_unusable(self) -> str | None:
         if not Path(self.path).expanduser().is_file():
             return f"lg must be lexicon, dense or the path of a file, and {self.path!r} is none."
         try:

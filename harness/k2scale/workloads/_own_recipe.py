@@ -12,7 +12,7 @@ import numpy as np
 
 from k2scale.graphs.graph import Graph
 from k2scale.workloads import _adapter
-from k2scale.workloads._recipe import Ingredients, build_hlg
+from k2scale.workloads._recipe import HlgInputs, build_hlg
 
 UNIT = "n-grams"
 PRELOAD = ("torch", "k2")
@@ -23,7 +23,7 @@ _SMALL_BLOCK = 2**16
 
 
 @dataclass(frozen=True)
-class OwnRecipeInputs(Ingredients):
+class OwnRecipeInputs(HlgInputs):
     uncounted_bytes: int
     """The pages of libraries that a user's script holds, and that a fork has not touched."""
 

@@ -19,7 +19,7 @@ from k2scale.workloads._adapter import Fsa
 
 
 @dataclass(frozen=True)
-class Ingredients:
+class HlgInputs:
     """L has disambiguation symbols, and G has `#0` on its backoff arcs. Both lie on the CPU."""
 
     L: Fsa
@@ -30,7 +30,7 @@ class Ingredients:
     topo: str
 
 
-def build_hlg(inputs: Ingredients) -> Fsa:
+def build_hlg(inputs: HlgInputs) -> Fsa:
     H = _adapter.to_fsa(make_topology(inputs.tokens, inputs.topo))
     L = _stage("arc-sort-l", k2.arc_sort, inputs.L)
     G = _stage("arc-sort-g", k2.arc_sort, inputs.G)

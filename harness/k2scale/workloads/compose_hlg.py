@@ -97,9 +97,9 @@ def check_options(tokens: int, topo: str, lg: str, algorithm: str, engine: str) 
     require_at_least(1, tokens=tokens)
     if engine == "openfst" and algorithm == "device":
         raise ValueError("algorithm=device is k2's. Leave it out with engine=openfst.")
-    objection = find_source(lg, tokens, topo, engine).objection()
-    if objection:
-        raise ValueError(objection)
+    reason = find_source(lg, tokens, topo, engine).why_unusable()
+    if reason:
+        raise ValueError(reason)
 
 
 def counts(

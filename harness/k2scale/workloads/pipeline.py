@@ -19,7 +19,7 @@ from k2scale.graphs.recipe import Recipe, read_recipe
 from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.workloads import _adapter, require_at_least
 from k2scale.workloads._checks import assert_score, best_path, leaving, random_paths
-from k2scale.workloads._recipe import Ingredients, build_hlg
+from k2scale.workloads._recipe import HlgInputs, build_hlg
 
 UNIT = "n-grams"
 UNITS = {"prune=true": "n-grams at most", "lm": "(any size: the whole model)"}
@@ -33,7 +33,7 @@ _FEW_TOKENS = 30
 
 
 @dataclass(frozen=True)
-class PipelineInputs(Ingredients):
+class PipelineInputs(HlgInputs):
     backoff_label: int
     """Of G's back-off arcs: `backoff_word`, or epsilon."""
 

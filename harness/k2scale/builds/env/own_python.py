@@ -113,7 +113,7 @@ def _locate(text: str) -> Path:
 def _inspect(
     python: Path, description: Description, package: str
 ) -> tuple[BuildInfo, list[str], list[str]]:
-    """The build, the files whose change voids that answer, and the code that no wheel installed."""
+    """The build, the files that it was read from, and the code that no wheel installed."""
     folders = [Path(folder) for folder in description.folders]
     distributions = installed.distributions(folders)
     records = {

@@ -50,20 +50,20 @@ class InstallPlan:
     from_repo: bool = False
 
 
-def provision(recipe: InstallPlan, settings: IndexSettings, progress: Progress) -> Build:
-    """The recipe's build, from the cache if it is there."""
+def provision(plan: InstallPlan, settings: IndexSettings, progress: Progress) -> Build:
+    """The plan's build, from the cache if it is there."""
     entry = CacheEntry.named(
         CacheSection.BUILD,
-        f"{recipe.package}-{recipe.revision.version}",
-        recipe.wheel.identity,
-        recipe.wheel.python,
-        identify(recipe.needs),
-        recipe.on_gpu,
-        sorted(recipe.extras),
-        recipe.revision.commit if recipe.from_repo else None,
+        f"{plan.package}-{plan.revision.version}",
+        plan.wheel.identity,
+        plan.wheel.python,
+        identify(plan.needs),
+        plan.on_gpu,
+        sorted(plan.extras),
+        plan.revision.commit if plan.from_repo else None,
     )
-    facts = entry.obtain(lambda: _Assembly(recipe, entry, settings, progress).run(), progress).facts
-    info = replace(BuildInfo(**facts["info"]), date=recipe.revision.date)
+    facts = entry.obtain(lambda: _Assembly(plan, entry, settings, progress).run(), progress).facts
+    info = replace(BuildInfo(**facts["info"]), date=plan.revision.date)
     return Build(info, python_of(entry.path), _environment(facts["libraries"]))
 
 
@@ -82,7 +82,7 @@ def _environment(libraries: Sequence[Path | str]) -> dict[str, str]:
 class _Assembly:
     """One build while it is being made."""
 
-    recipe: InstallPlan
+    plan: InstallPlan
     entry: CacheEntry
     settings: IndexSettings
     progress: Progress
@@ -93,29 +93,29 @@ class _Assembly:
 
     @property
     def label(self) -> str:
-        return f"{self.recipe.package} {self.recipe.revision.version}"
+        return f"{self.plan.package} {self.plan.revision.version}"
 
     def run(self) -> Manifest:
-        recipe, root = self.recipe, self.entry.path
-        if not recipe.from_repo:
-            self.progress.note(f"Installing {self.label} for Python {recipe.wheel.python}")
-        self.progress.doing(f"Fetching {recipe.wheel.file.name}")
-        wheel = recipe.wheel.fetch(self.entry.scratch, self.settings)
-        complete = recipe.from_repo or (recipe.package == "k2" and not recipe.wheel.is_pure)
-        interpreter = find_interpreter(recipe.wheel.python, self.progress, complete=complete)
+        plan, root = self.plan, self.entry.path
+        if not plan.from_repo:
+            self.progress.note(f"Installing {self.label} for Python {plan.wheel.python}")
+        self.progress.doing(f"Fetching {plan.wheel.file.name}")
+        wheel = plan.wheel.fetch(self.entry.scratch, self.settings)
+        complete = plan.from_repo or (plan.package == "k2" and not plan.wheel.is_pure)
+        interpreter = find_interpreter(plan.wheel.python, self.progress, complete=complete)
         installer = Installer(interpreter, self.settings, self.progress)
 
         self.progress.doing(f"Unpacking {self.label}")
         installer.create(root, self.entry.log)
         self.sites.append(site_of(root))
         _unpack(wheel, root)
-        extension = installed.find_extension(self.sites[0]) if recipe.package == "k2" else None
+        extension = installed.find_extension(self.sites[0]) if plan.package == "k2" else None
         origin = installed.read_origin(extension) if extension else installed.Origin()
         if origin.commit:
-            k2_quirks.learn_origin(recipe.wheel.identity, origin)
+            k2_quirks.learn_origin(plan.wheel.identity, origin)
 
         self._add_dependencies(installer, origin if extension else None)
-        if recipe.on_gpu:
+        if plan.on_gpu:
             self._add_cupy(installer)
         add_sites(root, self.sites[1:])
         if extension:
@@ -131,17 +131,17 @@ class _Assembly:
         )
 
     def _add_layer(self, installer: Installer, requirements: Sequence[Requirement]) -> None:
-        layer = installer.layer(requirements, without=self.recipe.package)
+        layer = installer.layer(requirements, without=self.plan.package)
         self.uses.append(layer)
         self.sites.append(site_of(layer.path))
 
     def _add_dependencies(self, installer: Installer, k2: installed.Origin | None) -> None:
-        wanted = [*self._declared(installer.interpreter.version), *self.recipe.needs]
+        wanted = [*self._declared(installer.interpreter.version), *self.plan.needs]
         if k2:
             wanted = k2_quirks.pin_torch(wanted, k2.torch)
-        chosen = {canonicalize_name(requirement.name) for requirement in self.recipe.needs}
-        if (k2 or self.recipe.package == "torch") and "numpy" not in chosen:
-            itself = Requirement(f"{self.recipe.package}=={self._version()}")
+        chosen = {canonicalize_name(requirement.name) for requirement in self.plan.needs}
+        if (k2 or self.plan.package == "torch") and "numpy" not in chosen:
+            itself = Requirement(f"{self.plan.package}=={self._version()}")
             wanted.append(k2_quirks.numpy_for(k2_quirks.torch_pin([*wanted, itself])))
         if k2:
             try:
@@ -154,11 +154,11 @@ class _Assembly:
         return self._add_layer(installer, wanted) if wanted else None
 
     def _version(self) -> str:
-        return installed.versions(self.sites[:1]).get(self.recipe.package, "0")
+        return installed.versions(self.sites[:1]).get(self.plan.package, "0")
 
     def _declared(self, python: str) -> list[Requirement]:
-        """The wheel's own dependencies on this Python, with their markers spent."""
-        context = {"python_version": self.recipe.wheel.python, "python_full_version": python}
+        """The wheel's own dependencies on this Python, with their markers evaluated and removed."""
+        context = {"python_version": self.plan.wheel.python, "python_full_version": python}
         found = []
         for distribution in installed.distributions(self.sites[:1]).values():
             for text in distribution.requires or ():
@@ -168,7 +168,7 @@ class _Assembly:
                     self.notes.append(f"Its invalid requirement {text!r} was left out.")
                     continue
                 marker, requirement.marker = requirement.marker, None
-                extras = ("", *self.recipe.extras)
+                extras = ("", *self.plan.extras)
                 if not marker or any(
                     marker.evaluate({**context, "extra": extra}) for extra in extras
                 ):
@@ -218,14 +218,14 @@ class _Assembly:
         )
 
     def _describe(self, sha256: str, python: str, origin: installed.Origin) -> BuildInfo:
-        recipe = self.recipe
+        plan = self.plan
         versions = installed.versions(self.sites)
-        commit = recipe.revision.commit if recipe.from_repo else origin.commit
+        commit = plan.revision.commit if plan.from_repo else origin.commit
         return BuildInfo(
-            package=recipe.package,
-            version=self._version() if recipe.from_repo else recipe.revision.version,
+            package=plan.package,
+            version=self._version() if plan.from_repo else plan.revision.version,
             key=digest(sha256, commit, python, versions),
-            source="commit" if recipe.from_repo else "release",
+            source="commit" if plan.from_repo else "release",
             commit=commit,
             python=python,
             torch=versions.get("torch"),

@@ -61,7 +61,7 @@ class Interpreter:
 
     @property
     def stamps(self) -> dict[str, str | None]:
-        """For a manifest: an environment is void once the machine's Python was replaced."""
+        """For a manifest: an environment is made again once the machine's Python was replaced."""
         return {} if self.uses else {str(self.path): stamp(self.path)}
 
 

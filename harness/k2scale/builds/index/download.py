@@ -1,4 +1,4 @@
-"""HTTP with the user's certificates and credentials, retrying whatever may pass."""
+"""HTTP with the user's certificates and credentials, retrying transient failures."""
 
 from __future__ import annotations
 
@@ -110,10 +110,10 @@ def _get(url: str, settings: IndexSettings, headers: dict[str, str], read: Calla
     if settings.offline:
         raise UnavailableError(f"Cannot fetch {redact(url)}: your uv settings say to stay offline.")
     unreachable = (requests.ConnectionError, requests.Timeout)
-    passing = (*unreachable, ChunkedEncodingError, _WrongHashError)
+    transient = (*unreachable, ChunkedEncodingError, _WrongHashError)
 
     @tenacity.retry(
-        retry=tenacity.retry_if_exception_type(passing),
+        retry=tenacity.retry_if_exception_type(transient),
         stop=tenacity.stop_after_attempt(_TRANSFERS),
         wait=tenacity.wait_fixed(_WHILE_BUSY.backoff_factor),
         reraise=True,

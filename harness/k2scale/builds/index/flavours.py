@@ -132,7 +132,7 @@ class TargetGpu:
         except (UnavailableError, DriverError):
             return None
 
-    def objection(self, flavour: Flavour) -> str | None:
+    def why_unusable(self, flavour: Flavour) -> str | None:
         """Why a build of that flavour cannot run here. Completes "This release ..."."""
         cuda, torch = flavour.cuda, flavour.torch
         if cuda is None:

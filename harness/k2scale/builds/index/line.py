@@ -95,7 +95,7 @@ class ReleaseHistory:
             if not release.problem
         )
 
-        def merit(pair: tuple[Release, Release]) -> tuple[object, ...]:
+        def preference(pair: tuple[Release, Release]) -> tuple[object, ...]:
             a, b = pair
             return (
                 not a.problem and not b.problem,
@@ -106,7 +106,7 @@ class ReleaseHistory:
                 sorted([a.order, b.order]),
             )
 
-        return max(itertools.product(firsts, seconds), key=merit)
+        return max(itertools.product(firsts, seconds), key=preference)
 
 
 def _torch(release: Release) -> Version | None:
@@ -114,10 +114,10 @@ def _torch(release: Release) -> Version | None:
 
 
 def _line(releases: Sequence[Release]) -> list[Release]:
-    """One flavour of the newest release as far back as it goes, and before that the same again.
+    """Follow one flavour back from the newest release, and choose again where it ends.
 
-    The flavour goes on with the indexed wheels' torch or else is the longest, so that a new torch
-    does not move a history.
+    Prefer the flavour with the torch of the index's wheels, and then the one with most releases,
+    so that a new torch does not change a history.
     """
     flavoured = [release for release in releases if release.flavour]
     if not flavoured:

@@ -166,9 +166,9 @@ class Release:
             if built.platform != "cuda" or torch.platform != "cuda":
                 return "was built without CUDA"
             if self.card and (
-                objection := self.card.objection(built) or self.card.objection(torch)
+                reason := self.card.why_unusable(built) or self.card.why_unusable(torch)
             ):
-                return objection
+                return reason
             if built.cuda and torch.cuda and built.cuda.major != torch.cuda.major:
                 difference = "CUDA"
         return difference and (
@@ -325,7 +325,7 @@ class Catalog:
         )
         return max(
             (release for release in releases if release is suited or not release.flavour),
-            # A wheel that names no torch takes any, and is the last resort for just that reason.
+            # A wheel that names no torch seems to suit any, so it comes last.
             key=lambda release: (
                 bool(release.wheel),
                 not release.names_no_torch,
@@ -359,7 +359,7 @@ class Catalog:
         card = TargetGpu.of(self.sources.device)
         for release in reversed(current):
             flavour = release.flavour
-            if card and flavour and not card.objection(flavour):
+            if card and flavour and not card.why_unusable(flavour):
                 return (
                     f"{flag}{release.version} --needs torch=={flavour.torch_build} would run, "
                     "given a page that has that torch as --find-links."

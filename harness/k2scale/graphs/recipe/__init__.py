@@ -75,12 +75,14 @@ def read_recipe(
     return Recipe(lexicon, usable, backoff_label, left_out)
 
 
-def _require_shared_words(lang: Lang, grammar: Grammar, strangers: list[bytes], files: str) -> None:
+def _require_shared_words(
+    lang: Lang, grammar: Grammar, unknown_words: list[bytes], files: str
+) -> None:
     """Either may hold only some of the other's words. Where neither does, they do not match."""
     names = {number: name for name, number in lang.word_ids.items()}
     spelled = {names[word] for word in np.unique(lang.words).tolist() if word in names}
     modelled = {names[word] for word in np.unique(grammar.words).tolist() if word in names}
-    modelled.update(strangers)
+    modelled.update(unknown_words)
     shared, lacking = len(spelled & modelled), sorted(modelled - spelled)
     folded = {word.decode(errors="replace").casefold() for word in spelled - modelled}
     recased = [word for word in lacking if word.decode(errors="replace").casefold() in folded]

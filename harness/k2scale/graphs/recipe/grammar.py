@@ -176,7 +176,7 @@ _UNREACHED_SCORE = -1e4
 class Pruner:
     def __init__(self, grammar: Grammar) -> None:
         self.grammar = grammar
-        self._is_unigram = _last_resorts(grammar)[grammar.sources]
+        self._is_unigram = _unigram_states(grammar)[grammar.sources]
         ranks = np.empty(grammar.ngrams, np.int32)
         ranks[np.argsort(-_joint_scores(grammar), kind="stable")] = np.arange(grammar.ngrams)
         self._ranks = ranks
@@ -206,7 +206,7 @@ class Pruner:
         )
 
 
-def _last_resorts(grammar: Grammar) -> Array:
+def _unigram_states(grammar: Grammar) -> Array:
     """Mark where backing off ends: in an n-gram model, the state of the unigrams."""
     is_target = np.zeros(grammar.states, bool)
     is_target[grammar.backoffs[grammar.backoffs != NONE]] = True
@@ -216,7 +216,7 @@ def _last_resorts(grammar: Grammar) -> Array:
 def _joint_scores(grammar: Grammar) -> Array:
     """Score each n-gram with its history, so that none outranks the n-gram that leads to it."""
     scores = np.clip(grammar.scores, _UNREACHED_SCORE, -1e-3)
-    histories = np.where(_last_resorts(grammar), 0, _UNREACHED_SCORE).astype(np.float32)
+    histories = np.where(_unigram_states(grammar), 0, _UNREACHED_SCORE).astype(np.float32)
     histories[0] = max(histories[0], _START_SCORE)
     for _ in range(_ROUNDS):
         is_new = histories == _UNREACHED_SCORE

@@ -50,9 +50,9 @@ def read_check(text: str, stack: Stack) -> Diagnosis:
     sides = _SIDES.search(statement)
     if sides:
         condition = "".join(statement[: sides.start()].split())
-        reading = _read_sides(condition, signed(int(sides[1])), signed(int(sides[2])), stack)
-        if reading:
-            return reading
+        diagnosis = _read_sides(condition, signed(int(sides[1])), signed(int(sides[2])), stack)
+        if diagnosis:
+            return diagnosis
     if _TOO_LARGE.search(statement):
         return Diagnosis(rules.FIXED_CAPACITY)
     if not sides and _OVER_MAXIMUM.search(statement):
@@ -130,10 +130,12 @@ def _read_row_splits(elements: int, last_split: int, stack: Stack) -> Diagnosis:
     # With 2 axes the right side is 2 * indexes + 1 - 2^30, so an even one has other axes.
     if last_split > 0 and last_split % 2:
         size = (last_split - 1 + 2**30) // 2
-        reading = counted(rules.ROW_SPLITS, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
+        diagnosis = counted(rules.ROW_SPLITS, size, INT32_LIMIT // _INDEX_BYTES, "indexes")
         # One index fewer fails with the same numbers.
-        at_onset = size == reading.limit
+        at_onset = size == diagnosis.limit
         return (
-            replace(reading, detail="the indexes just reach their limit") if at_onset else reading
+            replace(diagnosis, detail="the indexes just reach their limit")
+            if at_onset
+            else diagnosis
         )
     return Diagnosis(rules.ROW_SPLITS)

@@ -59,7 +59,7 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
 
     overflows = _with_outcome(failures, Outcome.OVERFLOW)
     if overflows:
-        return _verdict(overflows[0])
+        return _outcome_of(overflows[0])
     if ending.kill_reason and not (
         ending.over_budget and ending.kill_reason is KillReason.DEADLINE
     ):
@@ -68,12 +68,12 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
     if ending.over_budget:
         return Outcome.OOM, Evidence("Its peak passed the memory budget.", "over-budget")
     for failure in _with_outcome(failures, Outcome.OOM):
-        return _verdict(_blame_other_processes(failure, ending.gpu))
+        return _outcome_of(_blame_other_processes(failure, ending.gpu))
     for failure in _with_outcome(failures, Outcome.UNSUPPORTED):
-        return _verdict(failure, quoted=True)
+        return _outcome_of(failure, quoted=True)
     for failure in failures:
-        if failure.reading.rule in (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT):
-            return _verdict(failure)
+        if failure.diagnosis.rule in (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT):
+            return _outcome_of(failure)
     return _without_size_evidence(ending, failures, raised[-1].line if raised else None, wrong)
 
 
@@ -87,10 +87,10 @@ def _printed(ending: Ending) -> list[LoggedFailure]:
     for output in (ending.stdout, ending.stderr):
         for printed in find_failures(plain_lines(output)):
             failure = _in_a_probe(printed, ending.exception or "")
-            overflow = failure.reading.rule.cause is rules.Cause.OVERFLOW
+            overflow = failure.diagnosis.rule.cause is rules.Cause.OVERFLOW
             if failure.form is Form.CHECK:
                 counts = overflow or fatal_check
-            elif failure.form is Form.LAST_WORDS:
+            elif failure.form is Form.ABORT:
                 counts = overflow or died
             else:
                 counts = overflow and not ending.exception and not out_of_memory
@@ -101,15 +101,15 @@ def _printed(ending: Ending) -> list[LoggedFailure]:
 
 def _in_a_probe(failure: LoggedFailure, traceback: str) -> LoggedFailure:
     """Add what the printed line cannot tell: its traceback, and that the inputs were sound."""
-    if failure.reading.rule is rules.UNNAMED_RANGE:
-        return replace(failure, reading=read_too_large(failure.line))
+    if failure.diagnosis.rule is rules.UNNAMED_RANGE:
+        return replace(failure, diagnosis=read_too_large(failure.line))
     # In a log, an array of -1 elements is likelier a slip. Here it is one of 2^32 - 1.
     array = _NEGATIVE_ARRAY.search(failure.line)
-    if array or failure.reading.rule is rules.NEGATIVE_SIZE:
+    if array or failure.diagnosis.rule is rules.NEGATIVE_SIZE:
         if (failure.stack | read_frame(traceback)).in_shortest_path:
-            return replace(failure, reading=Diagnosis(rules.UNINITIALISED_SIZE))
+            return replace(failure, diagnosis=Diagnosis(rules.UNINITIALISED_SIZE))
         if array:
-            return replace(failure, reading=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
+            return replace(failure, diagnosis=went_negative(rules.NEGATIVE_SIZE, int(array[1])))
     return failure
 
 
@@ -122,41 +122,41 @@ def _raised(ending: Ending) -> list[LoggedFailure]:
     if not found:
         found = list(find_failures(plain_lines(f"UnnamedError: {text}"))) if text else []
         found = [replace(failure, line=text.strip().splitlines()[-1]) for failure in found[:1]]
-    if found and found[-1].reading.rule is rules.EXCEPTION:
+    if found and found[-1].diagnosis.rule is rules.EXCEPTION:
         for name, rule in _RULE_OF_BASE_CLASS.items():
             # The rules have already judged an exception of the base class itself.
             if name in ending.exception_types and f"{name}:" not in found[-1].line:
-                found[-1] = replace(found[-1], reading=Diagnosis(rule))
+                found[-1] = replace(found[-1], diagnosis=Diagnosis(rule))
     return [_in_a_probe(failure, text) for failure in found]
 
 
 def _with_outcome(failures: list[LoggedFailure], outcome: Outcome) -> list[LoggedFailure]:
-    # A SIGKILL that the runner could not trace is no evidence, whoever reports it.
+    # A report of a SIGKILL is no evidence: a probe's own kills are in `kill_reason`.
     return [
         failure
         for failure in failures
-        if failure.reading.rule.outcome is outcome and failure.reading.rule is not rules.KILLED
+        if failure.diagnosis.rule.outcome is outcome and failure.diagnosis.rule is not rules.KILLED
     ]
 
 
 def _blame_other_processes(failure: LoggedFailure, gpu: dict[str, Any]) -> LoggedFailure:
     total, foreign = gpu.get("total_bytes"), gpu.get("foreign_bytes")
-    if failure.reading.rule is not rules.GPU_MEMORY or not total or not foreign:
+    if failure.diagnosis.rule is not rules.GPU_MEMORY or not total or not foreign:
         return failure
     budget = min(gpu.get("budget_bytes") or total, total)
-    would_fit = (failure.reading.requested_bytes or 0) <= budget
+    would_fit = (failure.diagnosis.requested_bytes or 0) <= budget
     if not would_fit or total - foreign >= _USABLE_SHARE * budget:
         return failure
     detail = f"it holds {format_bytes(foreign)} of {format_bytes(total)}"
-    return replace(failure, reading=Diagnosis(rules.CARD_TAKEN, detail))
+    return replace(failure, diagnosis=Diagnosis(rules.CARD_TAKEN, detail))
 
 
-def _verdict(failure: LoggedFailure, quoted: bool = False) -> tuple[Outcome, Evidence]:
-    reading = failure.reading
-    outcome = reading.rule.outcome
-    summary = _quoting(reading.summary[:-1], failure.line) if quoted else reading.summary
-    overshoot = reading.overshoot if outcome is Outcome.OVERFLOW else None
-    return outcome, Evidence(summary, reading.rule.name, failure.line, reading.size, overshoot)
+def _outcome_of(failure: LoggedFailure, quoted: bool = False) -> tuple[Outcome, Evidence]:
+    diagnosis = failure.diagnosis
+    outcome = diagnosis.rule.outcome
+    summary = _quoting(diagnosis.summary[:-1], failure.line) if quoted else diagnosis.summary
+    overshoot = diagnosis.overshoot if outcome is Outcome.OVERFLOW else None
+    return outcome, Evidence(summary, diagnosis.rule.name, failure.line, diagnosis.size, overshoot)
 
 
 def _without_size_evidence(
@@ -171,7 +171,7 @@ def _without_size_evidence(
             rule = "early-exit"
         return Outcome.CRASH, Evidence(summary, rule, failures[0].line if failures else None)
     if checks and not wrong:
-        return _verdict(checks[0], quoted=True)
+        return _outcome_of(checks[0], quoted=True)
     if wrong:
         summary = _quoting("The result is wrong", raised.partition("AssertionError")[2].strip(": "))
         return Outcome.WRONG, Evidence(summary, "wrong-result", raised)

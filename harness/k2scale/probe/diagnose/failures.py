@@ -1,4 +1,4 @@
-"""From messages to failures: each message with its reading and the stack that belongs to it."""
+"""From messages to failures: each message with its diagnosis and the stack that belongs to it."""
 
 from __future__ import annotations
 
@@ -46,18 +46,18 @@ _WRONG_NUMPY = phrases(
 _CONDITION = phrases(r"Check failed:? (.{1,200}?)\( -?[\d.]+ vs")
 _CLASS_FIRST = re.compile(r"\s*[\w.]+(?::|\s*$)")
 # A launcher or another rank may print these between a check and its traceback.
-_INTERJECTIONS = (rules.DIED, rules.BEAM_REDUCED)
+_SIDE_REPORTS = (rules.DIED, rules.BEAM_REDUCED)
 _MOST_RANKS = 1024
 _LONGEST_QUOTE = 1000
 
 
 @dataclass(frozen=True)
 class LoggedFailure:
-    reading: Diagnosis
+    diagnosis: Diagnosis
     form: Form
     number: int
     line: str
-    """The lines that decide the reading, joined."""
+    """The lines that decide the diagnosis, joined."""
     stack: Stack
     link: str = ""
     """The line that chains it to the failure before it, which was being handled."""
@@ -92,17 +92,17 @@ def drop_handled(failures: Iterable[LoggedFailure]) -> Iterator[LoggedFailure]:
 
 
 def _passes_on(later: LoggedFailure, earlier: LoggedFailure) -> bool:
-    if later.reading.rule not in (rules.EXCEPTION, rules.DIED):
+    if later.diagnosis.rule not in (rules.EXCEPTION, rules.DIED):
         return False
     # Without memory, whatever handles the error may fail too, and in any way.
-    if earlier.reading.cause is rules.Cause.OOM:
+    if earlier.diagnosis.cause is rules.Cause.OOM:
         return True
-    if later.reading.other_cause:
+    if later.diagnosis.other_cause:
         return False
-    if earlier.reading.cause is rules.Cause.OVERFLOW:
+    if earlier.diagnosis.cause is rules.Cause.OVERFLOW:
         return True
-    is_named = "direct" in later.link or later.reading.rule is rules.DIED
-    return is_named and earlier.reading != Diagnosis(rules.EXCEPTION)
+    is_named = "direct" in later.link or later.diagnosis.rule is rules.DIED
+    return is_named and earlier.diagnosis != Diagnosis(rules.EXCEPTION)
 
 
 class _Grouper:
@@ -129,7 +129,7 @@ class _Grouper:
                 self._waiting.append((last, stack | read_frame(message.text())))
         elif message.form is Form.EXCEPTION:
             yield from self._end_traceback(message)
-        elif _rule(message) in _INTERJECTIONS:
+        elif _rule(message) in _SIDE_REPORTS:
             yield _failure(message, Stack())
         else:
             if self._waiting and not self._from_another_rank(message):
@@ -149,13 +149,13 @@ class _Grouper:
     def _end_traceback(self, message: Message) -> Iterator[LoggedFailure]:
         stack = self._traceback or Stack()
         failure = _failure(message, stack, self._link)
-        rule = failure.reading.rule
+        rule = failure.diagnosis.rule
         from_k2 = rule is rules.UNREAD_CHECK or (
             rule is rules.EXCEPTION and "RuntimeError" in failure.line
         )
         if from_k2 and self._waiting and self._waiting[-1][0].form is Form.CHECK:
             yield from self._release(stack)
-        elif rule in _INTERJECTIONS:
+        elif rule in _SIDE_REPORTS:
             yield failure
         elif self._traceback or _stands_alone(failure):
             yield from self._release(self._early)
@@ -166,7 +166,7 @@ class _Grouper:
     def _ends_a_kernel(self, message: Message) -> bool:
         """On a GPU, a failed check ends in an assertion that names its file."""
         after_check = bool(self._waiting) and self._waiting[-1][0].form is Form.CHECK
-        is_assertion = message.form is Form.LAST_WORDS and _rule(message) is rules.UNREAD_CHECK
+        is_assertion = message.form is Form.ABORT and _rule(message) is rules.UNREAD_CHECK
         return after_check and is_assertion
 
     def _from_another_rank(self, message: Message) -> bool:
@@ -187,7 +187,7 @@ def _read_python_frame(message: Message) -> Stack:
 
 def _stands_alone(failure: LoggedFailure) -> bool:
     """Tell an exception with no traceback from a class name in an ordinary line."""
-    has_text = failure.reading.rule is not rules.EXCEPTION and "Error:" in failure.line
+    has_text = failure.diagnosis.rule is not rules.EXCEPTION and "Error:" in failure.line
     return has_text or _CLASS_FIRST.match(failure.line) is not None
 
 
@@ -196,16 +196,18 @@ def _rule(message: Message) -> rules.Rule:
 
 
 def _failure(message: Message, stack: Stack, link: str = "") -> LoggedFailure:
-    reading = _read(message.form, message.text(), stack)
+    diagnosis = _read(message.form, message.text(), stack)
     # Lines that follow a message look like its wrapped end: quote only those that matter.
     starts = (message.text(count) for count in range(1, len(message.lines) + 1))
-    line = next(text for text in starts if _read(message.form, text, stack) == reading)
+    line = next(text for text in starts if _read(message.form, text, stack) == diagnosis)
     if message.form is Form.CHECK and not CHECK_FAILED.search(line):
         line = message.text()
     # The commands of a pipe announce themselves in any order.
-    if not stack.operations and not stack.marks and reading.rule is not rules.EMPTY_PIPE:
+    if not stack.operations and not stack.hints and diagnosis.rule is not rules.EMPTY_PIPE:
         stack |= read_progress(message.before)
-    return LoggedFailure(reading, message.form, message.number, _shorten(line.strip()), stack, link)
+    return LoggedFailure(
+        diagnosis, message.form, message.number, _shorten(line.strip()), stack, link
+    )
 
 
 def _shorten(line: str) -> str:
@@ -229,12 +231,12 @@ def _read(form: Form, text: str, stack: Stack) -> Diagnosis:
     name = named[0] if named else ""
     if _QUOTING_CLASS.fullmatch(name):
         return read_other_cause(rules.EXCEPTION, text)
-    reading = read_library_message(text, stack)
+    diagnosis = read_library_message(text, stack)
     by_class = _RULE_OF_CLASS.get(name)
-    if by_class and not (reading and reading.rule is rules.HOST_MEMORY):
+    if by_class and not (diagnosis and diagnosis.rule is rules.HOST_MEMORY):
         return Diagnosis(by_class)
-    if not reading and _KALDI_EXCEPTION.search(text):
+    if not diagnosis and _KALDI_EXCEPTION.search(text):
         return Diagnosis(rules.DIED)
     if _CANNOT_LOAD.search(text):
         return Diagnosis(rules.IMPORT_FAILED)
-    return reading or read_system_line(text) or read_other_cause(rules.EXCEPTION, text)
+    return diagnosis or read_system_line(text) or read_other_cause(rules.EXCEPTION, text)

@@ -16,7 +16,7 @@ from k2scale.probe.diagnose.rules import (
     phrases,
     went_negative,
 )
-from k2scale.probe.diagnose.stack import Mark, Stack
+from k2scale.probe.diagnose.stack import Stack, StackHint
 from k2scale.units import format_bytes
 
 _AMOUNT = r"(-?\d[\d,]{0,26}(?:\.\d{1,6})?) ([kmgtpe]i?b|bytes?)"
@@ -237,7 +237,7 @@ def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
         overshoot=overshoot if overshoot > 1 else None,
         requested_bytes=requested,
         had_room=requested <= free,
-        crowded=overshoot < 1 and capacity - free - held > capacity / 2,
+        held_by_others=overshoot < 1 and capacity - free - held > capacity / 2,
         fragmented=fragmented,
     )
 
@@ -253,10 +253,10 @@ def _bytes(matches: list[tuple[str, ...]]) -> int | None:
 
 
 def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
-    reading = read_runtime_message(text)
-    if reading and reading.rule is not rules.GPU_FAILURE:
-        return reading
-    return _read_numbers(text, stack) or reading
+    diagnosis = read_runtime_message(text)
+    if diagnosis and diagnosis.rule is not rules.GPU_FAILURE:
+        return diagnosis
+    return _read_numbers(text, stack) or diagnosis
 
 
 def read_runtime_message(text: str) -> Diagnosis | None:
@@ -281,7 +281,7 @@ def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:
     if wrapped and _SIZE_WORD.search(text):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])
     if _INVALID_SIZE.search(text):
-        sparse = Mark.SPARSE in stack.marks and "dimension" in text
+        sparse = StackHint.SPARSE in stack.hints and "dimension" in text
         return Diagnosis(rules.NEGATIVE_SIZE if sparse else rules.SUSPECT_SIZE)
     return None
 

@@ -32,7 +32,7 @@ _PREFIX = re.compile(
     re.VERBOSE,
 )
 # Where a message may begin inside a line that has lost its line breaks.
-_SEAM = re.compile(
+_MESSAGE_START = re.compile(
     r"(?=\[F\] |Check failed|Traceback \(most|File \"|terminate called|CUDA (?:out|error)|Killed\b"
     r"|Segmentation fault|slurmstepd|Out of memory|(?<![A-Z][a-z]{2})[A-Z][A-Za-z]{2,30}Error\b)"
 )
@@ -56,7 +56,7 @@ def plain_lines(text: str, first_number: int = 1) -> Iterator[Line]:
                 physical = physical.replace(escaped, character)
         for line in physical.rstrip("\r").replace("\xa0", " ").split("\r"):
             whole = len(line) <= _LONGEST and not _FLATTENED.search(line)
-            for piece in [line] if whole else _SEAM.split(line):
+            for piece in [line] if whole else _MESSAGE_START.split(line):
                 yield Line(number, _without_prefixes(piece[:_LONGEST]))
 
 
@@ -68,34 +68,34 @@ def _without_prefixes(line: str) -> str:
 
 
 # In lower case and without white space, which a wrap may have moved.
-_FAILURE_CUES = (
+_FAILURE_KEYWORDS = (
     "error fail kill [f] trace exception ofmemory of_me allocate bad_alloc limit errno rc= "
     "fault signal abort terminat exit cancelled dumped fatal panic status 已杀死 err_ crash died "
     "sigsegv sigabrt sigbus assert overflow illegal invalid corrupt timedout exhausted outof "
     "out_of cannot can't couldn unableto toolarge toobig toomany exceed smashing misaligned"
 )
 # These come with one of the above nearby, so no block needs a search for them.
-_DETAIL_CUES = "file .so( .so. # :in .pyin [e] memory code oom_"
+_DETAIL_KEYWORDS = "file .so( .so. # :in .pyin [e] memory code oom_"
 
-_IN_BLOCK = tuple(_FAILURE_CUES.encode().split())
-_IN_LINE = re.compile("|".join(map(re.escape, f"{_FAILURE_CUES} {_DETAIL_CUES}".split())))
+_IN_BLOCK = tuple(_FAILURE_KEYWORDS.encode().split())
+_IN_LINE = re.compile("|".join(map(re.escape, f"{_FAILURE_KEYWORDS} {_DETAIL_KEYWORDS}".split())))
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 
 
-def cues_in(block: bytes) -> list[bytes]:
+def keywords_in(block: bytes) -> list[bytes]:
     squeezed = block.translate(_LOWER, b" \t\r\n")
-    return [cue for cue in _IN_BLOCK if cue in squeezed]
+    return [keyword for keyword in _IN_BLOCK if keyword in squeezed]
 
 
-def lines_near(cues: list[bytes], block: bytes) -> bytes:
-    """The lines of a block that hold a cue, with those beside them."""
+def lines_near(keywords: list[bytes], block: bytes) -> bytes:
+    """The lines of a block that hold a keyword, with those beside them."""
     squeezed = block.translate(_LOWER, b" \t\r").split(b"\n")
-    pattern = re.compile(b"|".join(map(re.escape, cues)))
+    pattern = re.compile(b"|".join(map(re.escape, keywords)))
     ends = list(itertools.accumulate(map(len, squeezed)))
     hits = {bisect.bisect(ends, hit.start()) for hit in pattern.finditer(b"".join(squeezed))}
     near = {index + step for index in hits for step in (-1, 0, 1)}
     return b"\n".join(line for index, line in enumerate(block.split(b"\n")) if index in near)
 
 
-def line_has_cue(text: str) -> bool:
+def has_keyword(text: str) -> bool:
     return _IN_LINE.search(text.lower().replace(" ", "")) is not None

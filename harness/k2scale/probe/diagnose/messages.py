@@ -8,7 +8,7 @@ from enum import Enum, auto
 from typing import Iterable, Iterator
 
 from k2scale.probe.diagnose.libraries import read_library_message
-from k2scale.probe.diagnose.lines import Line, line_has_cue
+from k2scale.probe.diagnose.lines import Line, has_keyword
 from k2scale.probe.diagnose.rules import CHECK_FAILED, INTERLEAVED
 from k2scale.probe.diagnose.stack import PROGRESS_LINES, Stack
 from k2scale.probe.diagnose.system import read_system_line, reports_failure
@@ -18,7 +18,7 @@ class Form(Enum):
     CHECK = auto()
     """k2's `[F] ...`, or `Check failed: ...`."""
     EXCEPTION = auto()
-    LAST_WORDS = auto()
+    ABORT = auto()
     """What native code prints before it aborts."""
     BARE = auto()
     """An error's text with no header, as a program logs one that it caught."""
@@ -37,7 +37,7 @@ _STARTS = {
     Form.FRAME: r'File "|File \S{1,300}:\d+, in |^\S+\.py(?::\d+)?:? in ',
     Form.NATIVE_FRAME: r"\.so[.\d]{0,12}\(|frame #\d|^#\d+ +0x|\[ Stack-Trace",
     Form.EXCEPTION: r"[A-Z][A-Za-z]{1,40}(?:Error|Exception)(?::(?!:)|\s*$)|\bstruct\.error:",
-    Form.LAST_WORDS: r"terminate called|terminating (?:with|due to) uncaught|Assertion [`'\"]"
+    Form.ABORT: r"terminate called|terminating (?:with|due to) uncaught|Assertion [`'\"]"
     r"|Fatal Python error: (?!Seg|Abort|Bus)|memory allocation of \d+ bytes failed"
     r"|OpenBLAS.{0,40}(?i:memory)|libgomp: Out of memory|for thread-local data: ABORT"
     r"|runtime error: signed integer overflow",
@@ -68,7 +68,7 @@ _MOST_LINES = {
 }
 _USUAL_LINES = 10
 _HIDE_DIGITS = str.maketrans("123456789", "0" * 9)
-_SEAM = 48
+_OVERLAP = 48
 _NARROWEST_WRAP = 12
 
 
@@ -111,15 +111,15 @@ def split_messages(lines: Iterable[Line]) -> Iterator[Message]:
         double_spaced = message and number < message.number + 2 * len(message.lines)
         if message and double_spaced and not text.strip() and message.cut_off:
             continue
-        cued = bool(text) and line_has_cue(before[-1][-_SEAM:] + text)
-        start = _find_start(text, message) if cued or message else None
+        may_start = bool(text) and has_keyword(before[-1][-_OVERLAP:] + text)
+        start = _find_start(text, message) if may_start or message else None
         if message and text.strip() and _continues(message, text, start):
             message.lines.append(text)
             continue
         if message:
             yield message
             message = None
-        elif cued and not start and (joined := _rejoined(before[-1], text)):
+        elif may_start and not start and (joined := _rejoined(before[-1], text)):
             number, text, before = number - 1, joined, [*before[:-1], ""]
             start = _find_start(text, None)
         if start:
@@ -162,7 +162,7 @@ def _continues(message: Message, text: str, start: tuple[Form, int] | None) -> b
             message.interleaved or not CHECK_FAILED.search(message.text())
         )
     # The header and the text of one error, on two lines.
-    headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.LAST_WORDS)
+    headed = message.form in (Form.CHECK, Form.EXCEPTION, Form.ABORT)
     logged = any(map(_LOG_RECORD.search, (message.lines[0], text)))
     return headed and start[0] is Form.BARE and not logged
 
@@ -171,7 +171,7 @@ def _rejoined(before: str, text: str) -> str | None:
     """Join two ordinary lines, if a wrap between them has hidden the start of a message."""
     if len(before) < _NARROWEST_WRAP or _LOG_RECORD.search(text):
         return None
-    tail, head = before[-_SEAM:], text[:_SEAM]
+    tail, head = before[-_OVERLAP:], text[:_OVERLAP]
     for space in ("", " "):
         found = _START.search(tail + space + head)
         if (found and found.start() < len(tail) < found.end()) or read_system_line(

@@ -56,7 +56,7 @@ _WHEN_SMALL = {
 
 
 def read_other_cause(rule: Rule, text: str) -> Diagnosis:
-    """The reading of a check or an exception that no rule about size knows."""
+    """The diagnosis of a check or an exception that no rule about size knows."""
     subjects = dict(_SUBJECTS)
     if all(-SMALL < number < LARGE_TENSOR for number in integers(text)):
         subjects.update(_WHEN_SMALL)

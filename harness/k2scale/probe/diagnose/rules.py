@@ -153,7 +153,7 @@ class Diagnosis:
     overshoot: float | None = None
     """The failing quantity over its limit, if it wrapped only once."""
     requested_bytes: int | None = None
-    crowded: bool = False
+    held_by_others: bool = False
     """Most of the card was held by other processes."""
     fragmented: bool = False
     """The request would have fitted in what this process had reserved but was not using."""
@@ -174,13 +174,13 @@ class Diagnosis:
 
 
 def counted(rule: Rule, size: int, limit: int, unit: str = "elements") -> Diagnosis:
-    """The reading of a message that determines the true count."""
+    """The diagnosis of a message that determines the true count."""
     detail = f"{size:,} {unit}, against a limit of {limit:,}"
     return Diagnosis(rule, detail, size, limit, size / limit)
 
 
 def went_negative(rule: Rule, value: int) -> Diagnosis:
-    """The reading of a negative int32, which gives the count only modulo 2^32."""
+    """The diagnosis of a negative int32, which gives the count only modulo 2^32."""
     least = value + 2**32
     detail = f"{value:,} stands for {least:,} or more, against a limit of {INT32_LIMIT:,}"
     return Diagnosis(rule, detail, limit=INT32_LIMIT, overshoot=least / INT32_LIMIT)

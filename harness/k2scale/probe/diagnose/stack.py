@@ -50,7 +50,7 @@ _CALL = re.compile(
 _KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?|rnnt_decode)\.cu")
 _FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
 # These report or allocate for every operation, and so do not tell one failure from another.
-_UBIQUITOUS = ("Init", "Array1", "Ragged", "GetStackTrace", "NewRegion", "Allocate")
+_COMMON_HELPERS = ("Init", "Array1", "Ragged", "GetStackTrace", "NewRegion", "Allocate")
 _MOST_FUNCTIONS = 32
 _ANNOUNCEMENTS = (
     ("remove_epsilon", phrases(r"remov\w+[_\s]epsilon")),
@@ -70,8 +70,8 @@ PROGRESS_LINES = 3
 """A script may print a line or two after it announces a step."""
 
 
-class Mark(Enum):
-    """A telling part of a stack, with the pattern that finds it."""
+class StackHint(Enum):
+    """What the program was doing, with the pattern that shows it in a stack."""
 
     SCORING = r"state_batches|StateBatches|entering_arc|incoming_arcs|forward_scores|Transposable"
     SPARSE = r"scipy[/\\.]sparse|cusparse"
@@ -84,7 +84,7 @@ class Mark(Enum):
 @dataclass(frozen=True)
 class Stack:
     operations: frozenset[str] = frozenset()
-    marks: frozenset[Mark] = frozenset()
+    hints: frozenset[StackHint] = frozenset()
     functions: tuple[str, ...] = ()
     """k2's C++ functions, without class or arguments, innermost first."""
     source: str = ""
@@ -92,8 +92,8 @@ class Stack:
 
     def __or__(self, other: Stack) -> Stack:
         functions = tuple(dict.fromkeys(self.functions + other.functions))[:_MOST_FUNCTIONS]
-        operations, marks = self.operations | other.operations, self.marks | other.marks
-        return Stack(operations, marks, functions, other.source or self.source)
+        operations, hints = self.operations | other.operations, self.hints | other.hints
+        return Stack(operations, hints, functions, other.source or self.source)
 
     @property
     def operation(self) -> str | None:
@@ -103,15 +103,15 @@ class Stack:
     @property
     def in_shortest_path(self) -> bool:
         """In its own code, and not in the scoring that it calls first."""
-        return "shortest_path" in self.operations and Mark.SCORING not in self.marks
+        return "shortest_path" in self.operations and StackHint.SCORING not in self.hints
 
 
 @lru_cache(maxsize=512)
 def read_frame(text: str) -> Stack:
     calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
     names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
-    functions = tuple(name for name in _FUNCTION.findall(text) if name not in _UBIQUITOUS)
-    return Stack(names, _marks(text), functions)
+    functions = tuple(name for name in _FUNCTION.findall(text) if name not in _COMMON_HELPERS)
+    return Stack(names, _hints(text), functions)
 
 
 def read_progress(lines: Sequence[str]) -> Stack:
@@ -121,11 +121,11 @@ def read_progress(lines: Sequence[str]) -> Stack:
             break
         announced = {name for name, pattern in _ANNOUNCEMENTS if pattern.search(line)}
         if operations := read_frame(line).operations | announced:
-            return Stack(operations, _marks(line))
+            return Stack(operations, _hints(line))
         if "shape" in line:  # of a step's result
             break
-    return Stack(marks=_marks("".join(lines[-1:])))
+    return Stack(hints=_hints("".join(lines[-1:])))
 
 
-def _marks(text: str) -> frozenset[Mark]:
-    return frozenset(mark for mark in Mark if re.search(mark.value, text))
+def _hints(text: str) -> frozenset[StackHint]:
+    return frozenset(hint for hint in StackHint if re.search(hint.value, text))

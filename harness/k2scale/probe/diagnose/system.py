@@ -7,7 +7,7 @@ import os
 import re
 
 from k2scale.probe.diagnose import rules
-from k2scale.probe.diagnose.lines import line_has_cue
+from k2scale.probe.diagnose.lines import has_keyword
 from k2scale.probe.diagnose.rules import Diagnosis
 from k2scale.units import KIB, format_bytes
 
@@ -131,6 +131,6 @@ def suggests_failure(text: str) -> bool:
     has_errno = _ERRNO_NAMES.intersection(_CAPITALS.findall(text))
     if has_errno or text.rstrip(". ").endswith(_ERRNO_TEXTS) or _FRAME.match(text):
         return True
-    if not line_has_cue(text):
+    if not has_keyword(text):
         return False
     return reports_failure(text) or bool(_TROUBLE_WORD.search(text) and not _NO_ALARM.search(text))
