@@ -11,7 +11,9 @@ from gpu.fake_libraries import hold, make_cupy, make_torch
 from history.releases import Releases
 from toy_workloads import experiment
 
-from k2scale.history.bisect import BisectRequest, Metric, bisect_history
+from k2scale.history import Metric
+from k2scale.history.bisect import bisect_history
+from k2scale.history.bisector import BisectRequest
 from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Budget, Outcome

@@ -63,6 +63,15 @@ def test_no_difference_exits_with_1(cli, repo, workload):
     assert "No difference" in done.stdout
 
 
+def test_ends_that_pass_no_size_exit_with_3(cli, repo, workload):
+    good, bad = repo.commit(LIMIT=1), repo.commit()
+
+    done = cli("bisect", workload, *repo.flags, "--good", good, "--bad", bad, "--to", 4)
+
+    assert (done.status, "No difference" in done.stdout) == (3, False)
+    assert f"k2scale bisect {workload} --good {good}" in done.stdout
+
+
 def test_the_real_fix_of_index_skewed_is_named_with_its_commits(cli):
     ends = "--good", "0.3.3.dev20210425", "--bad", "0.3.3.dev20210421"
 

@@ -7,7 +7,9 @@ from history.releases import BROKEN, Releases
 from toy_workloads import experiment, write_workload
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.history.bisect import BisectRequest, Metric, bisect_history
+from k2scale.history import Metric
+from k2scale.history.bisect import bisect_history
+from k2scale.history.bisector import BisectRequest
 from k2scale.records import Bisection, Outcome
 from k2scale.records.store import Store
 
@@ -26,12 +28,17 @@ def run(size):
         raise OverflowError("the index does not fit in int32")
     if size >= TRAITS.get("second", 2**62):
         raise OverflowError("the offset does not fit in int32")
+    if "once" in TRAITS and size > 1 and not os.path.exists(TRAITS["once"]):
+        open(TRAITS["once"], "w").close()
+        raise OverflowError("the index does not fit in int32")
     if size >= TRAITS.get("wall", 2**62):
         raise MemoryError
     time.sleep(TRAITS.get("seconds", 0))
     return touch(TRAITS.get("mib", 0) + size * TRAITS.get("mib_each", 0)), size
 
 def check(size, result):
+    if size >= TRAITS.get("unchecked", 2**62):
+        raise MemoryError
     assert size < TRAITS.get("wrong", 2**62)
 """
 
@@ -133,8 +140,28 @@ def test_a_memory_wall_must_move_by_more_than_noise(bisect, wall, change):
 def test_ends_that_agree_are_no_difference_and_the_wrong_one_is_named(bisect, size, end):
     result = bisect({"limit": 20}, {"limit": 10}, size=size)
 
-    assert (result.change, result.good, result.bad) == (None, None, None)
+    assert (result.verdict, result.change, result.good, result.bad) == ("fail", None, None, None)
     assert f"At size {size}, the {end}" in result.summary
+
+
+@pytest.mark.parametrize(
+    ("good", "bad", "asked"),
+    [
+        ({}, {"unchecked": 2}, {"size": 4}),
+        ({}, {"unchecked": 2}, {"largest": 8}),
+        ({"unchecked": 2}, {"wrong": 2}, {"size": 4}),
+        ({"unchecked": 2}, {"wrong": 2}, {"largest": 8}),
+    ],
+)
+def test_a_check_that_did_not_finish_shows_no_likeness(bisect, good, bad, asked):
+    result = bisect(good, bad, **asked)
+    assert (result.verdict, result.change) == ("unknown", None)
+    assert "did not finish" in result.unknown[0]
+
+
+def test_an_end_whose_probes_disagree_is_unknown(bisect, tmp_path):
+    result = bisect({}, {"once": str(tmp_path / "failed")}, size=4)
+    assert (result.verdict, "two probes of the bad end" in result.summary) == ("unknown", True)
 
 
 def test_swapped_ends_are_noticed_without_a_size(bisect):

@@ -5,6 +5,9 @@ from dataclasses import replace
 import pytest
 from report.made_up import on
 
+from k2scale.findings.change import Changes
+from k2scale.findings.margins import interval
+from k2scale.findings.missing import Undecided, missing_in_probes
 from k2scale.findings.regressions import find_earlier_site, find_regressions
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing
@@ -142,7 +145,7 @@ HARMLESS = site(1000, "hash", outcome=Outcome.OK)
 UNDECIDED = site(1000, "hash", outcome=Outcome.OK, checked=False)
 ROUGH = site(1000, "At", exact=False, outcome=None)
 KEY = site(1000, "hash")
-REFUTING = 1002, 2002
+REFUTING = [interval(bound, 0).high for bound in KEY.bounds]
 PREDICTIONS = {
     "halved": (traced(site(GIB)), traced(site(GIB // 2)), GIB // 2),
     "halved and renamed": (traced(site(GIB)), traced(site(GIB // 2, "At")), GIB // 2),
@@ -160,7 +163,7 @@ PREDICTIONS = {
         traced(KEY, site(MIB), passing=REFUTING),
         MIB,
     ),
-    "probed further in one build": (traced(KEY, passing=[1002]), traced(KEY), None),
+    "probed further in one build": (traced(KEY, passing=REFUTING[:1]), traced(KEY), None),
     "harmless": (traced(site(GIB)), traced(HARMLESS, site(GIB)), None),
     "halved behind a harmless one": (traced(HARMLESS, site(GIB)), traced(HARMLESS, site(MIB)), MIB),
     "undecided": (traced(site(GIB)), traced(UNDECIDED, site(GIB)), 1000),
@@ -231,3 +234,47 @@ def test_a_head_that_fails_at_random_is_a_regression():
     (regression,) = compare_limits(steady, random).regressions
     assert "in 25% of runs" in regression.head
     assert compare_limits(random, random).regressions == []
+
+
+WALL = ("oom", 1000)
+UNTESTED = {
+    "alike": ({}, {}, [], False),
+    "nothing passes": ({"largest_ok": None}, {"largest_ok": None}, [], True),
+    "only the base passes nothing": ({"largest_ok": None}, {}, [], False),
+    "the head's check ends": ({}, {"unchecked_from": 100}, [], True),
+    "both checks end, with room left": ({"unchecked_from": 100}, {"unchecked_from": 100}, [], True),
+    "both checks end at a wall": ({"unchecked_from": 600}, {"unchecked_from": 512}, [WALL], False),
+    "the head's check ends long before": ({}, {"unchecked_from": 100}, [WALL], True),
+    "no check ever finishes": ({"unchecked_from": 1}, {"unchecked_from": 1}, [WALL], True),
+    "the head cannot make its inputs": ({}, {"setup_fails_at": 100, "largest_ok": 99}, [], True),
+}
+
+
+@pytest.mark.parametrize("case", UNTESTED)
+def test_a_head_is_unknown_where_probes_did_not_test_it(case):
+    base, head, failures, is_unknown = UNTESTED[case]
+    missing = missing_in_probes(*(replace(search(*failures), **own) for own in (head, base)))
+    assert bool(list(missing)) is is_unknown
+
+
+def test_a_wrong_result_beside_an_unchecked_one_is_unknown():
+    (missing,) = missing_in_probes(search(("wrong", 500)), replace(search(), unchecked_from=100))
+    assert "wrong at size 500" in missing.sentence
+
+
+NOISY, QUICK = Undecided("too noisy"), Undecided("too quick", is_excused=True)
+
+
+@pytest.mark.parametrize(
+    ("instructions", "time", "verdict"),
+    [
+        (None, NOISY, "pass"),
+        (NOISY, None, "pass"),
+        (NOISY, QUICK, "pass"),
+        (NOISY, NOISY, "unknown"),
+    ],
+)
+def test_either_instructions_or_time_show_that_the_work_did_not_grow(instructions, time, verdict):
+    found = Changes()
+    found.add_work("op", instructions, time)
+    assert (found.verdict, bool(found.notes)) == (verdict, True)

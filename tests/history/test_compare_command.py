@@ -90,6 +90,38 @@ def test_where_nothing_runs_nothing_passes(workload):
         k2scale.compare(sys.executable, sys.executable, [workload], memory="256MiB", results=None)
 
 
+def test_one_workload_that_neither_side_runs_leaves_the_answer_unknown(repo, workload, tmp_path):
+    other = tmp_path / "other.py"
+    other.write_text(workload.read_text().replace("import toylib", "import toylob"))
+    sources = k2scale.Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
+    sides, settings = (repo.commit(LIMIT=4), repo.commit()), {"trace": False, "results": None}
+    with pytest.raises(k2scale.UnavailableError, match="toylob") as raised:
+        k2scale.compare(*sides, [workload, other], sources, largest=2, **settings)
+    assert (raised.value.found.verdict, len(raised.value.found.searches)) == ("unknown", 1)
+
+
+def test_a_check_that_does_not_finish_on_the_head_is_unknown(cli, repo, tmp_path):
+    body = """
+    import toylib
+    def run(size): return size
+    def check(size, result):
+        if size >= toylib.CHECKED: raise MemoryError
+    """
+    sides = "--base", repo.commit(CHECKED=100), "--head", repo.commit(CHECKED=2)
+    flags = *repo.flags, "--to", 8, "--memory", "256MiB", "--no-trace", "--summary", "pr.md"
+    done = cli("compare", write_workload(tmp_path, body), *sides, *flags, "--json")
+
+    reason, advice = done.json[0]["unknown"]
+    assert (done.status, done.json[0]["verdict"], "did not finish" in reason) == (
+        3,
+        "unknown",
+        True,
+    )
+    assert "k2scale compare" in advice
+    assert "--memory 512MiB" in advice
+    assert "Verdict: **unknown**" in (tmp_path / "pr.md").read_text()
+
+
 def test_an_option_narrows_the_default_variants():
     def ragged(**options):
         return [v.options for v in choose_variants((), options) if v.workload == "index-ragged"]

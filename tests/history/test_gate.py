@@ -5,6 +5,7 @@ import zipfile
 from pathlib import Path
 
 import pytest
+from toy_repo import BUILD_COMMAND
 
 import k2scale
 
@@ -22,7 +23,19 @@ def run(n):
     if wrong < 0: raise ValueError("Too many rows.")
     return wrong
 """
-WORKLOADS = {"op.py": UNCHECKED + "def check(n, wrong): assert not wrong", "blind.py": UNCHECKED}
+CHECKED = UNCHECKED + "def check(n, wrong): assert not wrong"
+IN_A_CHILD = """
+import subprocess, sys
+def setup(size, device): return size
+def run(n): subprocess.run([sys.executable, "-c", f"import rows; rows.process({n})"], check=True)
+"""
+WORKLOADS = {
+    "op.py": CHECKED,
+    "blind.py": UNCHECKED,
+    "helper.py": "from rows import process",
+    "indirect.py": CHECKED.replace("import rows", "import helper as rows"),
+    "child.py": IN_A_CHILD,
+}
 HISTORY = [
     "",
     "-DSHARD",
@@ -35,6 +48,7 @@ HISTORY = [
     "-DROW_START -DBYTE_COUNT",
     "-DNEAR_START",
     "-DROW_START -DAVX512",
+    "-DSHARD -O1",
 ]
 
 
@@ -128,6 +142,35 @@ def test_a_side_that_cannot_be_traced_is_no_pass(compare, cli, folder, wheels):
     assert cli("trace", "op.py", "--with", wheels[head], cwd=folder).status == 3
 
 
+def test_a_library_that_a_helper_module_imports_is_compared(compare):
+    done = compare("", "-DSHARD -DROW_START", workload="indirect.py")
+    assert (done.status, sites(done.json[0]["regressions"])) == (1, [("row_start", ROW_START)])
+
+
+def test_work_in_a_subprocess_is_no_pass(compare):
+    done = compare("", "-DSHARD -DROW_START", workload="child.py")
+    assert (done.status, done.json[0]["verdict"]) == (3, "unknown")
+    assert "process" in done.json[0]["unknown"][0]
+    assert "--no-trace" in done.json[0]["unknown"][-1]
+
+
+def test_with_no_tracer_only_a_measured_regression_is_an_answer(repo, workload, monkeypatch):
+    def refuse(*_arguments):
+        raise k2scale.UnavailableError("valgrind cannot be installed.")
+
+    monkeypatch.setattr("k2scale.predict.process.tracer_command", refuse)
+    sources = k2scale.Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
+    settings = {"largest": 8, "memory": "128MiB", "results": repo.path.parent / "results"}
+    base, same = repo.commit(LIMIT=8), repo.commit()
+    with pytest.raises(k2scale.UnavailableError, match="valgrind cannot"):
+        k2scale.compare(base, same, [workload], sources, **settings)
+    for _ in range(2):
+        with pytest.raises(k2scale.UnavailableError, match="valgrind cannot"):
+            k2scale.watch([workload], sources, **settings)
+    repo.commit(LIMIT=4)
+    assert k2scale.watch([workload], sources, **settings).verdict == "fail"
+
+
 def test_a_wrong_library_is_refused_before_any_verdict(compare):
     assert compare("", "-DSHARD", "--library", "nosuchpkg").status == 2
 
@@ -156,3 +199,5 @@ def test_watch_accepts_a_site_and_never_passes_an_untraced_build(cli, folder, wh
     assert (accepted.status, sites(accepted.json[0]["accepted"])) == (0, [("row_start", ROW_START)])
     untraced = watch("-DROW_START -DAVX512")
     assert (untraced.status, untraced.json[0]["measured"]) == (3, [])
+    assert watch("-DROW_START -DAVX512").status == 3
+    assert watch("-DSHARD -O1").status == 0

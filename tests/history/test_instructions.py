@@ -10,7 +10,8 @@ from history.releases import Releases
 import k2scale
 from k2scale import api
 from k2scale.history import Metric
-from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.bisect import bisect_history
+from k2scale.history.bisector import BisectRequest
 from k2scale.history.instructions import compare_instructions
 from k2scale.predict import open_tracer
 from k2scale.predict.counts import InstructionCounter
@@ -92,7 +93,8 @@ def test_a_head_without_the_bases_costly_start_is_no_steeper(compare):
 
 
 def test_work_that_varies_from_run_to_run_raises_no_alarm(compare):
-    assert "vary by" in compare("200 * n * (1 + run % 5 / 10)", "200 * n * (1.1 + run % 5 / 10)")
+    found = compare("200 * n * (1 + run % 5 / 10)", "200 * n * (1.1 + run % 5 / 10)")
+    assert "vary by" in found.reason
 
 
 def test_compare_fails_a_head_that_does_more_work(workload):

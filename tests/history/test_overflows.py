@@ -7,7 +7,8 @@ from history.releases import Releases
 from toy_workloads import experiment
 
 from k2scale.history import Metric
-from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.bisect import bisect_history
+from k2scale.history.bisector import BisectRequest
 from k2scale.history.gate import Variant, compare_builds
 from k2scale.history.pair import Rules
 from k2scale.records import Outcome

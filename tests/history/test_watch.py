@@ -4,7 +4,7 @@ import subprocess
 import sys
 
 import pytest
-from toy_repo import BUILD_COMMAND
+from toy_repo import BUILD_COMMAND, make_wheel
 from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
@@ -18,8 +18,8 @@ from k2scale.records.store import Store
 
 @pytest.fixture
 def watch(repo, workload, tmp_path):
-    def run(report=lambda found: None, trace=False, **limits):
-        sources = Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
+    def run(report=lambda found: None, trace=False, sources=None, **limits):
+        sources = sources or Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
         trials = [experiment(workload, **limits)]
         return watch_round(
             sources, trials, Store(tmp_path / "results"), Rules(largest=1024, trace=trace), report
@@ -121,16 +121,62 @@ def test_only_commits_that_touch_a_path_are_measured(cli, repo, workload):
     assert measured() == [touching]
 
 
-def test_a_broken_tip_is_no_regression_and_is_given_up(repo, watch):
+def test_a_broken_tip_is_unknown_on_every_run_until_a_newer_build_works(repo, watch):
     baseline = repo.commit(LIMIT=512)
     repo.commit("raise ImportError('<b>no | module</b>')")
     first = watch()
-    assert [each.revision.commit for each in first.measured] == [baseline]
+    assert [measured.revision.commit for measured in first.measured] == [baseline]
     assert r"&lt;b&gt;no \| module&lt;/b&gt;" in round_markdown(first)
 
-    rounds = [watch() for _ in range(3)]
-    assert [len(each.skipped) for each in rounds] == [1, 1, 0]
-    assert not any(each.regressions for each in rounds)
+    for found in (first, watch(), watch(), watch()):
+        assert (found.verdict, len(found.skipped), found.regressions) == ("unknown", 1, [])
+    repo.commit("")
+    mended = watch()
+    # The broken build has had its tries, now that it is no longer the newest.
+    assert (mended.verdict, mended.skipped, len(mended.measured)) == ("pass", [], 1)
+
+
+@pytest.mark.parametrize(
+    "fault", [{"broken": True}, {"source": "import os; os.kill(os.getpid(), 11)"}]
+)
+def test_the_command_exits_with_3_while_the_newest_commit_cannot_be_tested(
+    cli, repo, workload, tmp_path, fault
+):
+    flags = workload, *repo.flags, "--to", 4, "--no-trace"
+    repo.commit(LIMIT=512)
+    assert cli("watch", *flags).status == 0
+    tip = repo.commit(**fault)
+
+    done = cli("watch", *flags, "--json", "--every", "1s")
+    reason, advice = done.json[0]["unknown"]
+    assert (done.status, done.json[0]["verdict"], tip[:8] in reason) == (3, "unknown", True)
+    assert f"k2scale watch {workload} --to 4 --no-trace --repo" in advice
+    assert "## Unknown" in (tmp_path / "results/local/watch/summary.md").read_text()
+    again = cli("watch", *flags)
+    assert (again.status, "Nothing new" in again.stdout) == (3, False)
+
+
+def test_a_baseline_that_passes_no_size_is_unknown_with_nothing_new_too(repo, watch):
+    repo.commit(LIMIT=1)
+    assert [watch().verdict for _ in range(2)] == ["unknown", "unknown"]
+    repo.commit(LIMIT=4)
+    assert watch().verdict == "pass"
+
+
+def test_a_build_whose_baseline_is_gone_is_unknown_once(watch, tmp_path, monkeypatch):
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    sources = Sources(package="toylib", find_links=(str(tmp_path / "wheels"),))
+    old = make_wheel(tmp_path / "wheels", version="1.0", source="LIMIT = 512")
+    watch(sources=sources)
+    old.unlink()
+    make_wheel(tmp_path / "wheels", version="1.1", source="LIMIT = 4")
+
+    found = watch(sources=sources, memory_mib=128)
+    assert (found.verdict, "compared with nothing" in found.missing[0].sentence) == (
+        "unknown",
+        True,
+    )
+    assert watch(sources=sources, memory_mib=128).verdict == "pass"
 
 
 def test_a_workload_that_broke_is_an_error_and_not_a_skipped_build(repo, watch, workload):

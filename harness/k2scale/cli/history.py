@@ -18,7 +18,8 @@ from k2scale.cli.flags import (
     expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
-from k2scale.findings.change import BuildComparison, Round
+from k2scale.findings.answer import Answer
+from k2scale.findings.change import BuildComparison, Changes, Round
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
 from k2scale.history.summary import Digest, digest_comparison, digest_round
 from k2scale.records import Bisection, BisectionStep, Revision
@@ -87,8 +88,11 @@ def compare(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare two builds' limits, memory and time, and exit with 1 if the head is worse."""
-    from k2scale.history.pair import UntracedError
+    """Compare two builds' limits, memory and time, and exit with 1 if the head is worse.
+
+    It exits with 3 if that is unknown, as when a build could not be tested or traced.
+    """
+    from k2scale.history.commands import UndecidedError
 
     def show(found: BuildComparison) -> None:
         print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
@@ -109,12 +113,12 @@ def compare(
                 accept=accept or (),
                 **flags.settings(progress),
             )
-    except UntracedError as error:
+    except UndecidedError as error:
         assert isinstance(error.found, BuildComparison)
         show(error.found)
         raise
     show(found)
-    raise typer.Exit(int(bool(found.regressions)))
+    raise typer.Exit(found.verdict.exit_status)
 
 
 def bisect(
@@ -137,7 +141,10 @@ def bisect(
     paths: _Paths = None,
     as_json: Json = False,
 ) -> None:
-    """Find the release or commit that changed a limit, the time, the memory or the instructions."""
+    """Find the release or commit that changed a limit, the time, the memory or the instructions.
+
+    It exits with 0 if it finds one, with 1 if there is no difference, and with 3 if it can't tell.
+    """
     with ConsoleProgress() as progress:
         result = k2scale.bisect(
             workload,
@@ -153,7 +160,7 @@ def bisect(
             **flags.settings(progress),
         )
     print_json(to_json(result)) if as_json else _show_bisection(result)
-    raise typer.Exit(0 if result.change else 1)
+    raise typer.Exit(Answer(str(result.verdict)).exit_status)
 
 
 def watch(
@@ -163,10 +170,10 @@ def watch(
     workloads: _Workloads = None,
     every: Annotated[
         str | None,
-        typer.Option(metavar="6h", help="Look again after this long, until there is a regression."),
+        typer.Option(metavar="6h", help="Look again after this long, until a round is no pass."),
     ] = None,
     keep_going: Annotated[
-        bool, typer.Option("--keep-going", help="With --every, go on after a regression too.")
+        bool, typer.Option("--keep-going", help="With --every, go on after such a round too.")
     ] = False,
     min_effect: _MinEffect = DEFAULT_MIN_EFFECT,
     no_trace: _NoTrace = False,
@@ -179,7 +186,10 @@ def watch(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Compare each build that is new since the last run, and exit with 1 on a regression."""
+    """Compare each build that is new since the last run, and exit with 1 on a regression.
+
+    It exits with 3 for as long as the newest build could not be tested or traced.
+    """
     progress = ConsoleProgress()
 
     def show(found: Round) -> None:
@@ -208,7 +218,7 @@ def watch(
             accept=accept or (),
             **flags.settings(progress),
         )
-    raise typer.Exit(int(bool(found.regressions)))
+    raise typer.Exit(found.verdict.exit_status)
 
 
 def _show_digest(digest: Digest) -> None:
@@ -216,13 +226,18 @@ def _show_digest(digest: Digest) -> None:
         out.print(table.title, style="bold")
         print_table(table.columns, table.rows)
         out.print()
-    for note in digest.notes:
+    for note in digest.changes.notes:
         out.print(note)
+    if digest.changes.verdict is Answer.FAIL:  # Otherwise they are the error's message.
+        for sentence in digest.changes.unknown:
+            out.print(sentence)
     out.print(digest.headline)
 
 
 def _show_bisection(result: Bisection) -> None:
     out.print(result.summary)
+    for advice in (sentence for sentence in result.unknown if sentence not in result.summary):
+        out.print(advice)
     for number, step in enumerate(result.steps):
         if number:
             out.print(f"\nAlso: {step.summary}")
@@ -245,36 +260,38 @@ def _show_step(step: BisectionStep, is_fix: bool) -> None:
 
     ends = [("good", step.good), ("bad", step.bad)]
     older, newer = ends[::-1] if is_fix else ends
-    rows = [row(*older), *(row("skipped", each) for each in step.skipped), row(*newer)]
+    rows = [row(*older), *(row("skipped", build) for build in step.skipped), row(*newer)]
     print_table(["", "version", "commit", "date", ""], rows)
+
+
+def _answer_json(found: Changes) -> dict[str, Any]:
+    return {name: getattr(found, name) for name in ("verdict", "unknown", "untraced", "notes")}
 
 
 def _comparison_json(found: BuildComparison) -> dict[str, Any]:
     searches = [{"base": to_json(base), "head": to_json(head)} for base, head in found.searches]
     changes = {
-        name: [
-            {**asdict(each), "base": each.base, "head": each.head} for each in getattr(found, name)
-        ]
+        name: [{**asdict(c), "base": c.base, "head": c.head} for c in getattr(found, name)]
         for name in ("regressions", "improvements", "accepted")
     }
-    return {**asdict(found), **changes, "searches": searches}
+    builds = {"base": asdict(found.base), "head": asdict(found.head)}
+    return {**_answer_json(found), **changes, **builds, "searches": searches}
 
 
 def _round_json(found: Round) -> dict[str, Any]:
     return {
+        **_answer_json(found),
         "measured": [
             {
-                "version": each.revision.version,
-                "commit": each.revision.commit,
-                "baseline": each.is_baseline,
-                **to_json(each.limit),
+                "version": measurement.revision.version,
+                "commit": measurement.revision.commit,
+                "baseline": measurement.is_baseline,
+                **to_json(measurement.limit),
             }
-            for each in found.measured
+            for measurement in found.measured
         ],
-        "regressions": [asdict(each) for each in found.regressions],
-        "accepted": [asdict(each) for each in found.accepted],
-        "untraced": found.untraced,
-        "skipped": [asdict(each) for each in found.skipped],
-        "notes": found.notes,
+        "regressions": list(map(asdict, found.regressions)),
+        "accepted": list(map(asdict, found.accepted)),
+        "skipped": list(map(asdict, found.skipped)),
         "summary_file": str(found.summary_file),
     }

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import Optional
 
+from k2scale.findings.answer import Answer
+from k2scale.findings.missing import Missing, Remedy, Undecided
 from k2scale.records import BuildInfo, Limit, Onset, Outcome, Revision
 
 # `watch` stores changes, and the store's decoder reads Optional[X], and not X | None.
@@ -79,6 +82,10 @@ class Change:
         return self.outcome is Outcome.WRONG, kept / self.size
 
 
+CostFinding = Change | Undecided | None
+"""None where a rise is ruled out."""
+
+
 @dataclass(kw_only=True)
 class Changes:
     regressions: list[Change] = field(default_factory=list)
@@ -87,15 +94,40 @@ class Changes:
     """What would be regressions, but for --accept."""
     notes: list[str] = field(default_factory=list)
     """What could not be compared, and what else changed."""
+    missing: list[Missing] = field(default_factory=list)
+    unknown: list[str] = field(default_factory=list)
+    """`missing` in words, with the commands that would settle it."""
     untraced: list[str] = field(default_factory=list)
-    """Why one build could not be traced, for each workload where the other was."""
+    """Those sentences that are about traces."""
+
+    @property
+    def verdict(self) -> Answer:
+        return Answer.of(self.regressions, self.missing)
+
+    def put_in_words(self, explain: Callable[[list[Missing]], list[str]]) -> None:
+        self.unknown = explain(self.missing)
+        self.untraced = [gap.sentence for gap in self.missing if gap.remedy is Remedy.TRACE]
 
     def extend(self, other: Changes) -> None:
         self.regressions += other.regressions
         self.improvements += other.improvements
         self.accepted += other.accepted
         self.notes += (note for note in other.notes if note not in self.notes)
-        self.untraced += other.untraced
+        self.missing += other.missing
+
+    def add_cost(self, workload: str, cost: CostFinding, is_needed: bool = True) -> None:
+        """An undecided cost leaves the answer unknown, unless another stands in for it."""
+        if isinstance(cost, Change):
+            (self.regressions if cost.is_rise else self.improvements).append(cost)
+        elif cost and is_needed and not cost.is_excused:
+            self.missing.append(Missing(f"{workload}: {cost.reason}", Remedy.QUIET))
+        elif cost:
+            self.notes.append(f"{workload}: {cost.reason}")
+
+    def add_work(self, workload: str, instructions: CostFinding, time: CostFinding) -> None:
+        """Either of the two shows that the head does no more work, so a busy machine can pass."""
+        self.add_cost(workload, instructions, is_needed=False)
+        self.add_cost(workload, time, is_needed=isinstance(instructions, Undecided))
 
 
 @dataclass

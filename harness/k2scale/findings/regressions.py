@@ -15,7 +15,7 @@ from k2scale.findings.margins import likely_error
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
-from k2scale.records import Basis, BuildInfo, Onset, Outcome, Probe, Site, Verdict
+from k2scale.records import Basis, BuildInfo, Limit, Onset, Outcome, Probe, Site, Verdict
 from k2scale.symbols import short_name
 from k2scale.units import MIB
 
@@ -73,6 +73,15 @@ def find_earlier_site(
         onset=_predicted_onset(after[0]),
         counterpart=_predicted_onset(later) if later else None,
     )
+
+
+def find_random_failure(old: Limit, new: Limit) -> Change | None:
+    """Failures that come at any size are no onset, and yet make a build worse."""
+    if old.failure_rate or not new.failure_rate:
+        return None
+    workload, first = new.conditions.workload, min(new.flaky, default=new.smallest)
+    after = f"fails at random, in {new.failure_rate:.0%} of runs"
+    return Change(workload.label, workload.unit, first, Kind.LIMIT, "no random failure seen", after)
 
 
 def describe_site(site: Site | None, unit: str) -> str:

@@ -20,3 +20,10 @@ class Metric(str, Enum):
     @classmethod
     def _missing_(cls, value: object) -> None:
         raise BadInputError(f"{value!r} is no metric. Give one of: {', '.join(cls)}.")
+
+
+def check_min_effect(min_effect: float) -> None:
+    if not 0 < min_effect <= 1:
+        raise BadInputError(
+            "--min-effect is a fraction above 0 and up to 1, such as 0.1 for a rise of 10%."
+        )

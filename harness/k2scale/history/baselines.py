@@ -12,6 +12,7 @@ from k2scale.atomic import write_atomically
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError
 from k2scale.findings.change import Change
+from k2scale.findings.missing import Missing
 from k2scale.probe.experiment import Experiment
 from k2scale.records import Revision
 from k2scale.records.codec import decode, digest
@@ -38,9 +39,11 @@ class State:
     anchor: Optional[Baseline] = None
     """The one at which a limit last changed. Against it, steps too small to count add up."""
     failed: list[str] = field(default_factory=list)
-    """One entry for each time that a build after the baseline could not be tested."""
+    """One entry for each time that a build after the baseline was skipped."""
     unreported: list[Change] = field(default_factory=list)
     reported: list[Change] = field(default_factory=list)
+    uncompared: list[Missing] = field(default_factory=list)
+    """Comparisons that could not be made, until they are reported."""
 
 
 class StateFile:

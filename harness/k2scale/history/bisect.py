@@ -3,58 +3,47 @@
 from __future__ import annotations
 
 import contextlib
-import shlex
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
 
 from k2scale.builds.candidate import History
 from k2scale.errors import BadInputError, K2ScaleError
+from k2scale.findings.missing import Missing, Remedy, bisection_verdict
 from k2scale.findings.regressions import describe_other_changes
-from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.history.costs import MEMORY, TIME, bisect_cost, check_min_effect
-from k2scale.history.failures import bisect_failure, weigh_failure
-from k2scale.history.instructions import bisect_instructions
-from k2scale.history.overflows import bisect_overflow
-from k2scale.history.span import Blame, Span, try_out
-from k2scale.probe.experiment import Experiment, budget_flags
+from k2scale.history import Metric
+from k2scale.history.bisector import Bisector, BisectRequest, Blame
+from k2scale.history.boundary import Bracket, Judgement, UnsteadyEndError, find_boundary
+from k2scale.history.costs import MemoryBisector, TimeBisector
+from k2scale.history.failures import FailureBisector
+from k2scale.history.instructions import InstructionBisector
+from k2scale.history.overflows import OverflowBisector
+from k2scale.history.rerun import CommandLine, flag_words
+from k2scale.history.span import Span, try_out
+from k2scale.probe.experiment import Experiment
 from k2scale.records import Bisection, BisectionStep, Conditions
 
-
-@dataclass(frozen=True)
-class BisectRequest:
-    good: str
-    """A version or commit that passes, or costs less. It may be the newer one."""
-    bad: str
-    metric: Metric = Metric.LIMIT
-    size: int | None = None
-    smallest: int | None = None
-    largest: int | None = None
-    """With no `size`, the range in which one is looked for."""
-    min_effect: float = DEFAULT_MIN_EFFECT
-    libraries: tuple[str, ...] = ()
-    """Further libraries to trace."""
-
-    def __post_init__(self) -> None:
-        if self.size and (self.smallest or self.largest):
-            raise BadInputError(
-                "--from and --to bound the search for a size, so they do not go with --size. "
-                "Give one or the other."
-            )
-        if self.metric is Metric.OVERFLOW and (self.size or self.smallest or self.largest):
-            raise BadInputError(
-                "--metric overflow finds its size by tracing. Drop --size, --from and --to, "
-                "or bisect by probes with --metric limit."
-            )
-        if self.libraries and self.metric is not Metric.OVERFLOW:
-            raise BadInputError("--library names what to trace, so it needs --metric overflow.")
-        check_min_effect(self.min_effect)
-
-
+_BISECTORS: dict[Metric, type[Bisector]] = {
+    Metric.LIMIT: FailureBisector,
+    Metric.OVERFLOW: OverflowBisector,
+    Metric.TIME: TimeBisector,
+    Metric.MEMORY: MemoryBisector,
+    Metric.INSTRUCTIONS: InstructionBisector,
+}
 _REPOSITORIES = {"k2": "https://github.com/k2-fsa/k2"}
 _MOST_STEPS = 8
+_NOISY_ATTEMPTS = 3
 
 
-def bisect_history(history: History, experiment: Experiment, request: BisectRequest) -> Bisection:
-    """Find each pair of neighbours between which it gets worse, and save the answer."""
+def bisect_history(
+    history: History,
+    experiment: Experiment,
+    request: BisectRequest,
+    command: CommandLine | None = None,
+) -> Bisection:
+    """Find each pair of neighbours between which it gets worse, and save the answer.
+
+    `command` is the one that asks this, for an answer that is unknown.
+    """
     good, bad = history.ends(request.good, request.bad)
     if good == bad:
         raise BadInputError(
@@ -67,9 +56,14 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
     conditions = _try_ends(span)
     first = _search(span, request)
     blames = [
-        _follow_merges(history, each, request, is_fix) for each in _steps(span, first, request)
+        _follow_merges(history, blame, request, is_fix) for blame in _steps(span, first, request)
     ]
-    steps = [_describe_step(each.step, each, is_fix) for each in blames if each.step]
+    steps = [_describe_step(blame.step, blame, is_fix) for blame in blames if blame.step]
+    headline = (
+        "It is unknown where it changed, if it did." if first.missing else "No difference found."
+    )
+    unknown = [gap.sentence for gap in first.missing]
+    sentences = headline, first.text, *unknown, _other_changes(span, is_fix)
     bisection = Bisection(
         package=conditions.build.package,
         workload=conditions.workload,
@@ -83,14 +77,16 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
         bad=None,
         builds=len(span.tried),
         probes=span.progress.probes,
-        summary=f"No difference found. {first.text} {_other_changes(span, is_fix)}".strip(),
+        summary=" ".join(filter(None, sentences)),
+        verdict=bisection_verdict(bool(steps), first.missing),
+        unknown=unknown,
     )
     if steps:
         count = f"It changed in {len(steps)} steps, of which this is the largest. "
         bisection = replace(
             replace(bisection, **vars(steps[0])),
             change="fix" if is_fix else "regression",
-            summary=count * (len(steps) > 1) + steps[0].summary,
+            summary=count + steps[0].summary if len(steps) > 1 else steps[0].summary,
             steps=steps,
             next_command=_command_for_commits(blames[0], request, experiment),
         )
@@ -99,28 +95,51 @@ def bisect_history(history: History, experiment: Experiment, request: BisectRequ
         workload = conditions.workload
         options = {key: workload.options[key] for key in workload.changed}
         named = replace(experiment, workload=workload.name, options=options)
-        command = _command_for_commits(blames[0], request, named) if steps else None
-        experiment.store.append(replace(bisection, next_command=command))
-    return bisection
+        onward = _command_for_commits(blames[0], request, named) if steps else None
+        experiment.store.append(replace(bisection, next_command=onward))
+    return replace(bisection, unknown=command.explain(first.missing)) if command else bisection
 
 
 def _search(span: Span, request: BisectRequest, further: bool = False) -> Blame:
-    sizes = request.size, request.smallest, request.largest
-    if request.metric is Metric.LIMIT:
-        return bisect_failure(span, *sizes, further)
-    if request.metric is Metric.OVERFLOW:
-        return bisect_overflow(span, request.libraries)
-    if request.metric is Metric.INSTRUCTIONS:
-        return bisect_instructions(span, request.min_effect, *sizes)
-    cost = TIME if request.metric is Metric.TIME else MEMORY
-    return bisect_cost(span, cost, request.min_effect, *sizes)
+    """Find one step, by any metric."""
+    bisector = _BISECTORS[request.metric](span, request, further)
+    if alike := bisector.compare_ends():
+        return alike
+    # One wrong turn in the noise ends at two builds that do not differ, so search again.
+    for _ in range(_NOISY_ATTEMPTS if bisector.is_noisy else 1):
+        try:
+            blame = bisector.blame(_find_neighbours(span, bisector))
+        except UnsteadyEndError as error:
+            end, size = span.end_name(error.position), bisector.size
+            unsteady = Missing(f"At size {size:,}, two probes of {end} disagree.", Remedy.QUIET)
+            return Blame(size=size, missing=[unsteady])
+        if blame.step:
+            break
+    return blame
+
+
+def _find_neighbours(span: Span, bisector: Bisector) -> Bracket:
+    judged = {span.good_end: Judgement.GOOD, span.bad_end: Judgement.BAD}
+
+    def judge(position: int, again: bool = False) -> Judgement:
+        try:
+            judgement = Judgement.BAD if bisector.is_bad(position, again) else Judgement.GOOD
+        except K2ScaleError as error:
+            return span.skip(position, str(error))
+        if judged.setdefault(position, judgement) is not judgement:
+            return span.skip(position, "Two probes of it disagree.")
+        span.progress.note(f"{span.label(position)} is {judgement.value}.")
+        return judgement
+
+    confirm = partial(judge, again=True) if bisector.repeats_neighbours else None
+    return find_boundary(len(span), judge, confirm)
 
 
 def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
     """The first step and, where the metric is exact, those on either side. The largest first."""
     found = [first] if first.step else []
-    step = first.step or first.excused
-    if not step or request.size or request.metric in (Metric.TIME, Metric.MEMORY):
+    step, bisector = first.step or first.excused, _BISECTORS[request.metric]
+    if not step or request.size or bisector.is_noisy:
         return found
     parts = span.around(step)
     while parts and len(found) < _MOST_STEPS:
@@ -135,14 +154,14 @@ def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
             parts += part.around(step)
     if parts:
         span.progress.note(f"There may be more steps than these {_MOST_STEPS}.")
-    if len(found) > 1 and request.metric is Metric.LIMIT:
-        found = [weigh_failure(each, request.smallest, request.largest) for each in found]
-    return sorted(found, key=lambda each: each.weight, reverse=True)
+    if len(found) > 1:
+        found = [bisector.weigh(blame, request) for blame in found]
+    return sorted(found, key=lambda blame: blame.weight, reverse=True)
 
 
 def _follow_merges(history: History, blame: Blame, request: BisectRequest, is_fix: bool) -> Blame:
     """Where a step is a merge, the step inside the branch that it brought."""
-    if request.metric not in (Metric.OVERFLOW, Metric.INSTRUCTIONS):
+    if _BISECTORS[request.metric].keeps_size:
         request = replace(request, size=blame.size, smallest=None, largest=None)
     while (step := blame.step) and len(step) == 2:
         good, bad = step.candidates
@@ -184,15 +203,6 @@ def _other_changes(span: Span, is_fix: bool) -> str:
     return describe_other_changes(bad, good) if is_fix else describe_other_changes(good, bad)
 
 
-def _bisect_command(experiment: Experiment, *flags: str) -> str:
-    words = ["k2scale", "bisect", experiment.workload, *flags]
-    for key, value in experiment.options.items():
-        words += ["--set", f"{key}={value}"]
-    if experiment.device != "cpu":
-        words += ["--device", experiment.device]
-    return shlex.join([*words, *budget_flags(experiment.limits)])
-
-
 def _try_ends(span: Span) -> Conditions:
     """Fail before any long search if an end cannot run the workload at all."""
     for end in (span.good_end, span.bad_end):
@@ -221,13 +231,17 @@ def _command_for_commits(
     good, bad = step.provision(step.good_end).info, step.provision(step.bad_end).info
     if bad.source != "release" or not (good.commit and bad.commit) or good.commit == bad.commit:
         return None
-    flags = ["--repo", _REPOSITORIES.get(bad.package, "REPO"), "--build", "BUILD_COMMAND"]
-    flags += ["--good", good.commit[:12], "--bad", bad.commit[:12], *blame.next_flags]
-    if request.metric is not Metric.LIMIT:
-        flags += ["--metric", request.metric.value]
-    flags += (word for name in request.libraries for word in ("--library", name))
-    if bad.python:
-        flags += ["--python-version", ".".join(bad.python.split(".")[:2])]
-    if bad.torch:
-        flags += ["--needs", f"torch=={bad.torch.partition('+')[0]}"]
-    return _bisect_command(experiment, *flags)
+    ends = {
+        "--repo": _REPOSITORIES.get(bad.package, "REPO"),
+        "--build": "BUILD_COMMAND",
+        "--good": good.commit[:12],
+        "--bad": bad.commit[:12],
+    }
+    settings = {
+        "--metric": None if request.metric is Metric.LIMIT else request.metric.value,
+        "--library": request.libraries,
+        "--python-version": bad.python and ".".join(bad.python.split(".")[:2]),
+        "--needs": bad.torch and f"torch=={bad.torch.partition('+')[0]}",
+    }
+    words = [experiment.workload, *flag_words(ends), *blame.next_flags, *flag_words(settings)]
+    return str(CommandLine("bisect", words, experiment))

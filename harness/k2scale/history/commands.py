@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from k2scale.arguments import (
+    DEFAULT_RESULTS,
     DEFAULT_SOURCES,
     RunSettings,
     as_bounds,
@@ -17,15 +19,18 @@ from k2scale.arguments import (
 )
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources, as_texts
-from k2scale.errors import own_errors
-from k2scale.findings.change import BuildComparison, Round
+from k2scale.errors import UnavailableError, own_errors
+from k2scale.findings.answer import Answer
+from k2scale.findings.change import BuildComparison, Changes, Round
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.history.bisect import BisectRequest, bisect_history
+from k2scale.history.bisect import bisect_history
+from k2scale.history.bisector import BisectRequest
 from k2scale.history.gate import choose_variants, compare_builds, find_builds
-from k2scale.history.pair import Rules, refuse_if_untraced
+from k2scale.history.pair import Rules
+from k2scale.history.rerun import CommandLine, flag_words, source_flags
 from k2scale.history.summary import digest_comparison, summary_file
 from k2scale.history.watch import Schedule, watch_rounds
-from k2scale.probe.experiment import Build
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import Bisection
 from k2scale.units import parse_size
 
@@ -33,6 +38,14 @@ if TYPE_CHECKING:
     from typing_extensions import Unpack
 
     from k2scale.arguments import Amount, Place
+
+
+class UndecidedError(UnavailableError):
+    """No regression was found, but not all could be compared. `found` is the whole result."""
+
+    def __init__(self, found: Changes) -> None:
+        super().__init__("\n".join(["This is no pass.", *found.unknown]))
+        self.found = found
 
 
 @own_errors()
@@ -53,7 +66,7 @@ def compare(
 ) -> BuildComparison:
     """`compare`: what got worse or better. `summary` is a file for it, in Markdown.
 
-    With no regression, but only one side traced, it raises UnavailableError.
+    Where the verdict is unknown, it raises UnavailableError.
     """
     rules = Rules(
         *as_bounds(smallest, largest),
@@ -62,16 +75,20 @@ def compare(
         as_texts("libraries", libraries),
         as_texts("accept", accept),
     )
-    variants = choose_variants(
-        as_texts("workloads", workloads), settings.pop("options", None) or {}
-    )
+    names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
+    variants = choose_variants(names, options)
     template = make_experiment(variants[0].workload, **settings)
     file = None if summary is None else summary_file(Path(summary))
     builds = find_builds(on_device(sources, template.device), base, head, template.progress)
     found = compare_builds(builds, variants, template, rules)
+    sides = [side.python if isinstance(side, Build) else side for side in (base, head)]
+    flags = {"--base": sides[0], "--head": sides[1], **_rule_flags(rules)}
+    command = _command_line("compare", names, flags, sources, replace(template, options=options))
+    found.put_in_words(command.explain)
     if file:
         file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
-    refuse_if_untraced(found)
+    if found.verdict is Answer.UNKNOWN:
+        raise UndecidedError(found)
     return found
 
 
@@ -99,7 +116,12 @@ def bisect(
     )
     experiment = make_experiment(workload, **settings)
     history = open_history(on_device(sources, experiment.device), experiment.progress)
-    return bisect_history(history, experiment, request)
+    rules = Rules(*bounds, min_effect, libraries=request.libraries)
+    flags = {"--good": good, "--bad": bad, "--metric": request.metric.value, "--size": count}
+    command = _command_line(
+        "bisect", [experiment.workload], flags | _rule_flags(rules), sources, experiment
+    )
+    return bisect_history(history, experiment, request, command)
 
 
 @own_errors()
@@ -119,7 +141,10 @@ def watch(
     accept: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Round:
-    """`watch`: compare each build that is new since the last call. Returns the last round."""
+    """`watch`: compare each build that is new since the last call. Returns the last round.
+
+    Where its verdict is unknown, it raises UnavailableError.
+    """
     rules = Rules(
         *as_bounds(smallest, largest),
         min_effect,
@@ -128,13 +153,40 @@ def watch(
         as_texts("accept", accept),
     )
     schedule = Schedule.parse(as_text(every), keep_going)
-    variants = choose_variants(
-        as_texts("workloads", workloads), settings.pop("options", None) or {}
-    )
+    names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
+    variants = choose_variants(names, options)
     template = make_experiment(variants[0].workload, **settings)
     experiments = [variant.applied_to(template) for variant in variants]
     sources = on_device(sources, template.device)
     file = None if summary is None else Path(summary)
-    found = watch_rounds(sources, experiments, rules, schedule, file, on_round)
-    refuse_if_untraced(found)
+    command = _command_line(
+        "watch", names, _rule_flags(rules), sources, replace(template, options=options)
+    )
+    found = watch_rounds(sources, experiments, rules, schedule, file, on_round, command)
+    if found.verdict is Answer.UNKNOWN:
+        raise UndecidedError(found)
     return found
+
+
+def _rule_flags(rules: Rules) -> dict[str, object]:
+    return {
+        "--from": rules.smallest,
+        "--to": rules.largest,
+        "--min-effect": None if rules.min_effect == DEFAULT_MIN_EFFECT else rules.min_effect,
+        "--no-trace": not rules.trace,
+        "--library": rules.libraries,
+        "--accept": rules.accept,
+    }
+
+
+def _command_line(
+    name: str,
+    workloads: Sequence[str],
+    flags: Mapping[str, object],
+    sources: Sources,
+    experiment: Experiment,
+) -> CommandLine:
+    store = experiment.store
+    results = store.root if store and store.root.resolve() != DEFAULT_RESULTS.resolve() else None
+    words = flag_words({**flags, **source_flags(sources), "--results": results})
+    return CommandLine(name, [*workloads, *words], experiment)

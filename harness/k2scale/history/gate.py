@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 from k2scale.builds.candidate import Candidate
@@ -12,8 +13,10 @@ from k2scale.builds.select import open_history, select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.change import BuildComparison
+from k2scale.findings.missing import Missing
 from k2scale.findings.regressions import describe_other_changes
 from k2scale.history.pair import Rules, Searcher, compare_sides
+from k2scale.history.span import UnsupportedError
 from k2scale.probe.catalog import share_options
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.progress import Progress
@@ -31,6 +34,8 @@ class Variant:
     largest: int | None = None
     """Where `compare` stops probing, unless told otherwise. Traces look beyond it."""
     effort: Effort | None = None
+    is_default: bool = False
+    """The user named no workload."""
 
     def applied_to(self, template: Experiment) -> Experiment:
         return replace(template, workload=self.workload, options=self.options)
@@ -51,56 +56,64 @@ DEFAULT_VARIANTS = (
 
 def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[Variant]:
     """Each workload with those of `options` that it has. With none named, compose and index."""
-    names = workloads or [each.workload for each in DEFAULT_VARIANTS]
+    names = workloads or [variant.workload for variant in DEFAULT_VARIANTS]
     shares = share_options(names, options)
     if workloads:
-        return [Variant(*each) for each in shares.items()]
+        return [Variant(name, own) for name, own in shares.items()]
     chosen: dict[object, Variant] = {}
-    for each in DEFAULT_VARIANTS:
-        own = {**each.options, **shares[each.workload]}
-        chosen[each.workload, repr(sorted(own.items()))] = replace(each, options=own)
+    for variant in DEFAULT_VARIANTS:
+        own = {**variant.options, **shares[variant.workload]}
+        chosen[variant.workload, repr(sorted(own.items()))] = replace(
+            variant, options=own, is_default=True
+        )
     return list(chosen.values())
 
 
 def find_builds(sources: Sources, base: Named, head: Named, progress: Progress) -> list[Candidate]:
     """Two revisions of the repository; or else releases, wheel files, interpreters or builds."""
-    own = [_as_given(sources, each, progress) for each in (base, head)]
+    own = [_as_given(sources, side, progress) for side in (base, head)]
     if all(own):
-        return [each for each in own if each]
+        return list(filter(None, own))
     history, names = open_history(sources, progress), (str(base), str(head))
     if not any(own):
         return list(history.ends(*names))
-    return [each or history.find(name) for each, name in zip(own, names, strict=True)]
+    return [given or history.find(name) for given, name in zip(own, names, strict=True)]
 
 
 def compare_builds(
     candidates: Sequence[Candidate], variants: Sequence[Variant], template: Experiment, rules: Rules
 ) -> BuildComparison:
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
-    base, head = (each.provision(template.progress) for each in candidates)
-    experiments = [each.applied_to(template) for each in variants]
+    base, head = (candidate.provision(template.progress) for candidate in candidates)
+    experiments = [variant.applied_to(template) for variant in variants]
     found = BuildComparison(base.info, head.info)
     searcher = Searcher(experiments, rules, upcoming=head)
     found.notes += filter(None, [describe_other_changes(base.info, head.info)])
     for variant, experiment in zip(variants, experiments, strict=True):
+        search = partial(
+            searcher.search, experiment=experiment, largest=variant.largest, effort=variant.effort
+        )
+        old = None
         try:
-            old = searcher.search(base, experiment, (), variant.largest, variant.effort)
+            old = search(base, hints=())
         except UnavailableError as error:
             found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
-            continue
         try:
-            new = searcher.search(
-                head, experiment, old.limit.onsets, variant.largest, variant.effort
-            )
+            new = search(head, hints=old.limit.onsets if old else ())
         except UnavailableError as error:
-            raise UnavailableError(
-                f"The head ({head.info.label}) cannot run a workload that the base runs: {error}"
-            ) from error
-        found.extend(compare_sides(old, new, searcher))
-        found.searches.append((old.limit, new.limit))
-    if not any(limit.largest_ok for pair in found.searches for limit in pair):
-        reason = found.searches[0][0].summary if found.searches else found.notes[-1]
-        raise UnavailableError(f"No workload ran, so nothing was compared. {reason}")
+            # A default variant may be for a function that is newer than both builds.
+            if old or not (variant.is_default and isinstance(error, UnsupportedError)):
+                reason = f"The head ({head.info.label}) cannot run a workload: {error}"
+                found.missing.append(Missing(reason))
+            continue
+        if old:
+            found.missing += old.trace_gaps
+            found.extend(compare_sides(old, new, searcher))
+            found.searches.append((old.limit, new.limit))
+        else:
+            found.missing += new.missing()
+    if not found.searches:
+        found.missing.append(Missing("No workload ran on both builds, so nothing was compared."))
     return found
 
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Sequence
 
 from k2scale import predict
-from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.errors import UnavailableError
 from k2scale.findings.change import Change
+from k2scale.findings.missing import Missing, missing_in_trace
 from k2scale.findings.regressions import (
     EXACT_MARGIN,
     describe_site,
@@ -16,50 +15,70 @@ from k2scale.findings.regressions import (
     predicted_size,
 )
 from k2scale.findings.standing import Standing
-from k2scale.history.boundary import Judgement, find_boundary
-from k2scale.history.span import Blame, Span, describe, try_out
+from k2scale.history.bisector import Bisector, Blame
+from k2scale.history.boundary import Bracket
+from k2scale.history.span import Span, describe, try_out
 from k2scale.records import Outcome
 from k2scale.search.confirm import probe_fits, probe_sites
 
 
-def bisect_overflow(span: Span, libraries: Sequence[str]) -> Blame:
+class OverflowBisector(Bisector):
     """Between the ends, only a site that is the bad end's, or would hide it, is probed."""
-    with span.needing_end(span.bad_end):
-        bad = _predict(span, libraries, span.bad_end)
-    first = min(map(predicted_size, bad.limiting), default=math.inf)
-    predict = functools.cache(
-        functools.partial(_predict, span, libraries, below=first * EXACT_MARGIN)
-    )
-    with span.needing_end(span.good_end):
-        good = predict(span.good_end)
-    ends = find_earlier_site(good, bad)
-    if ends is None:
-        return Blame(_why_not(span, good, bad))
-    # Halfway, so that of several steps the largest is the likeliest to be found.
-    middle = math.sqrt(ends.size * (ends.counterpart.size if ends.counterpart else math.inf))
 
-    def judge(position: int) -> Judgement:
-        try:
-            sooner = find_earlier_site(good, predict(position))
-        except K2ScaleError as error:
-            return span.skip(position, str(error))
-        is_bad = sooner is not None and sooner.size <= middle
-        verdict = Judgement.BAD if is_bad else Judgement.GOOD
-        span.progress.note(f"{span.label(position)} is {verdict.value}.")
-        return verdict
+    keeps_size = False
 
-    boundary = find_boundary(len(span), judge)
-    after = _predict(span, libraries, boundary.bad)
-    change = find_earlier_site(predict(boundary.good), after) or find_earlier_site(good, after)
-    if change is None:
-        return Blame(f"Probes refute the overflow that {span.label(boundary.bad)} seemed to bring.")
-    return _blame(span.part(boundary), change)
+    def compare_ends(self) -> Blame | None:
+        span = self.span
+        with span.needing_end(span.bad_end):
+            bad = self._predict(span.bad_end)
+        self._below = EXACT_MARGIN * min(map(predicted_size, bad.limiting), default=math.inf)
+        with span.needing_end(span.good_end):
+            good = self._predict(span.good_end, self._below)
+        self._standings = {span.good_end: good}
+        ends = find_earlier_site(good, bad)
+        if ends is None:
+            return Blame(_why_not(span, good, bad), missing=_gaps(good) + _gaps(bad))
+        # Halfway, so that of several steps the largest is the likeliest to be found.
+        later = ends.counterpart.size if ends.counterpart else math.inf
+        self._middle = math.sqrt(ends.size * later)
+        return None
+
+    def is_bad(self, position: int, again: bool) -> bool:
+        good = self._standings[self.span.good_end]
+        own = self._standings[position] = self._predict(position, self._below)
+        sooner = find_earlier_site(good, own)
+        if sooner and sooner.size <= self._middle:
+            return True
+        if _gaps(own) and not _gaps(good):
+            raise UnavailableError(_gaps(own)[0].sentence)
+        return False
+
+    def blame(self, neighbours: Bracket) -> Blame:
+        span, after = self.span, self._predict(neighbours.bad)
+        for position in (neighbours.good, span.good_end):
+            if change := find_earlier_site(self._standings[position], after):
+                return _blame(span.part(neighbours), change)
+        suspect = span.label(neighbours.bad)
+        return Blame(f"Probes refute the overflow that {suspect} seemed to bring.")
+
+    def _predict(self, position: int, below: float = math.inf) -> Standing:
+        build, experiment = self.span.provision(position), self.span.experiment
+        try_out(build, experiment)
+        ((_, trace),) = predict.each_trace(build, [experiment], self.request.libraries)
+        if trace.outcome is not Outcome.OK:
+            raise UnavailableError(f"It cannot be traced: {trace.summary}")
+        with self.span.open_prober(position) as prober:
+            return probe_sites(prober, Standing.of_trace(trace, build, experiment), below)
+
+
+def _gaps(standing: Standing) -> list[Missing]:
+    return missing_in_trace(standing.conditions, standing.trace)
 
 
 def _blame(step: Span, change: Change) -> Blame:
     size = change.size
-    text = f"The bad side has an {change.after} in {change.function}; "
-    text += f"the good side has {'an ' * bool(change.counterpart)}{change.before}. "
+    before = f"an {change.before}" if change.counterpart else change.before
+    text = f"The bad side has an {change.after} in {change.function}; the good side has {before}. "
     outcome = None
     with step.open_prober(step.bad_end) as bad:
         probe = bad.probe(size) if probe_fits(bad, size) else None
@@ -76,22 +95,10 @@ def _blame(step: Span, change: Change) -> Blame:
 def _why_not(span: Span, good: Standing, bad: Standing) -> str:
     if find_earlier_site(bad, good):
         return "The bad end's overflow comes later: swap --good and --bad to find where it moved."
-    firsts = [next(iter(each.limiting), None) for each in (good, bad)]
+    firsts = [next(iter(end.limiting), None) for end in (good, bad)]
     unit = good.conditions.workload.unit
     of_good, of_bad = (f"an {describe_site(s, unit)}" if s else "no site" for s in firsts)
     return (
         f"By their traces, {span.end_name(span.good_end)} has {of_good}, and "
         f"{span.end_name(span.bad_end)} has {of_bad}."
     )
-
-
-def _predict(
-    span: Span, libraries: Sequence[str], position: int, below: float = math.inf
-) -> Standing:
-    build = span.provision(position)
-    try_out(build, span.experiment)
-    ((_, trace),) = predict.each_trace(build, [span.experiment], libraries)
-    if trace.outcome is not Outcome.OK:
-        raise UnavailableError(f"It cannot be traced: {trace.summary}")
-    with span.open_prober(position) as prober:
-        return probe_sites(prober, Standing.of_trace(trace, build, span.experiment), below)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -10,18 +9,21 @@ from functools import partial
 
 from k2scale import predict
 from k2scale.errors import UnavailableError
-from k2scale.findings.change import Change, Changes
+from k2scale.findings.change import Change, Changes, CostFinding, Kind
+from k2scale.findings.coverage import describe_left_out
+from k2scale.findings.missing import Missing, Remedy, Undecided, missing_in_probes, missing_in_trace
 from k2scale.findings.regressions import (
     find_earlier_site,
+    find_random_failure,
     find_regressions,
     first_new_size,
     is_accepted,
     is_worse,
 )
 from k2scale.findings.standing import Standing
-from k2scale.history import DEFAULT_MIN_EFFECT
-from k2scale.history.costs import Finding, check_min_effect, measure_costs
-from k2scale.history.instructions import climb, compare_instructions
+from k2scale.history import DEFAULT_MIN_EFFECT, check_min_effect
+from k2scale.history.costs import measure_costs
+from k2scale.history.instructions import compare_instructions, count_until_ample
 from k2scale.history.span import require_runnable
 from k2scale.predict.counts import InstructionCounter
 from k2scale.predict.twin import has_room_for_twin, in_background, unseen
@@ -49,17 +51,6 @@ class Rules:
         check_min_effect(self.min_effect)
 
 
-class UntracedError(UnavailableError):
-    """Nothing got worse in what was compared, but one side's overflows are unknown."""
-
-    def __init__(self, found: Changes) -> None:
-        super().__init__(
-            f"This is no pass, as only one side could be traced. {found.untraced[0]}\n"
-            "Mend that, or leave out predicted limits with --no-trace."
-        )
-        self.found = found
-
-
 @dataclass(frozen=True)
 class Side:
     """One build's search of one workload."""
@@ -70,13 +61,22 @@ class Side:
     limit: Limit
     first: Probe | None
     """Of the smallest size."""
-    trace: Trace | None
-    untraced: str = ""
-    """Why the trace that was wanted could not be had."""
+    trace: Trace | str | None
+    """Or why there is none, if one was asked for."""
 
     @property
     def standing(self) -> Standing:
-        return Standing.of(self.limit, self.first, self.trace)
+        return Standing.of(
+            self.limit, self.first, self.trace if isinstance(self.trace, Trace) else None
+        )
+
+    @property
+    def trace_gaps(self) -> list[Missing]:
+        return missing_in_trace(self.limit.conditions, self.trace)
+
+    def missing(self, base: Side | None = None) -> list[Missing]:
+        """What keeps this build from counting as tested and traced."""
+        return [*missing_in_probes(self.limit, base.limit if base else None), *self.trace_gaps]
 
     def open_prober(self) -> Prober:
         return Prober(self.provision(), self.experiment)
@@ -119,29 +119,28 @@ class Searcher:
         bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
         with Prober(build, experiment) as prober:
             first = require_runnable(prober.probe(prober.smallest))
-            trace = self._trace(build, experiment) if rules.trace else ""
+            trace = self.trace(build, experiment) if rules.trace else ""
             limit = find_limit(
                 build, experiment, *bounds, hints, effort=effort, trace=trace, prober=prober
             )
-        if isinstance(trace, Trace):
-            return Side(lambda: build, experiment, limit, first, trace)
-        untraced = trace and f"{limit.conditions.workload.label} on {build.info.label}: {trace}"
-        return Side(lambda: build, experiment, limit, first, None, untraced)
+        return Side(lambda: build, experiment, limit, first, trace if rules.trace else None)
 
-    def compare_instructions(self, base: Side, head: Side, passing: int) -> Finding:
-        if not self.rules.trace or head.experiment.device != "cpu":
+    def compare_instructions(self, base: Side, head: Side, passing: int) -> CostFinding:
+        if not self.rules.trace:
             return None
+        if head.experiment.device != "cpu":
+            return Undecided("its instructions are not counted on a GPU.")
         place = self._experiments.index(head.experiment)
         builds = base.provision(), head.provision()
-        old, new = (self._counters_of(each, self._experiments)[place] for each in builds)
+        old, new = (self._counters_of(build, self._experiments)[place] for build in builds)
         try:
             with old.process, new.process:
                 sizes = head.limit.smallest, self.rules.largest
                 return compare_instructions(old, new, *sizes, self.rules.min_effect, passing)
         except UnavailableError as error:
-            return f"its instructions were not counted. {error}"
+            return Undecided(f"its instructions were not counted. {error}")
 
-    def _trace(self, build: Build, experiment: Experiment) -> Trace | str:
+    def trace(self, build: Build, experiment: Experiment) -> Trace | str:
         if build.info.key not in self._traces:
             other, self._upcoming = self._upcoming, None
             if other and other.info.key != build.info.key and has_room_for_twin(self._experiments):
@@ -162,11 +161,16 @@ class Searcher:
         counters, rules = self._counters_of(build, experiments), self.rules
         with counters[0].process as process:
             traces = predict.try_tracing(build, experiments, rules.libraries, process)
-            for each, counter in zip(experiments, counters, strict=True):
-                smallest = max(rules.smallest or 1, find_workload(each.workload).smallest)
-                if each.device == "cpu":
-                    with contextlib.suppress(UnavailableError):
-                        climb(counter, smallest, rules.largest)
+            for place, experiment in enumerate(experiments):
+                if experiment.device != "cpu":
+                    continue
+                smallest = max(rules.smallest or 1, find_workload(experiment.workload).smallest)
+                try:
+                    count_until_ample(counters[place], smallest, rules.largest)
+                except UnavailableError as error:
+                    # Plain Python has a trace without the tracer, but its instructions need one.
+                    if isinstance(trace := traces[place], Trace) and not trace.traced_sizes:
+                        traces[place] = " ".join(str(error).split())
         self._traces[build.info.key] = traces
 
     def _counters_of(
@@ -174,58 +178,51 @@ class Searcher:
     ) -> list[InstructionCounter]:
         if build.info.key not in self._counters:
             process = predict.open_tracer(build, experiments, self.rules.libraries)
-            counters = [InstructionCounter(process, each) for each in experiments]
+            counters = [InstructionCounter(process, experiment) for experiment in experiments]
             self._counters[build.info.key] = counters
         return self._counters[build.info.key]
-
-
-def refuse_if_untraced(found: Changes) -> None:
-    if found.untraced and not found.regressions:
-        raise UntracedError(found)
 
 
 def compare_limits(base: Side, head: Side, accept: Collection[str] = ()) -> Changes:
     """Measured and predicted limits. Only a suspected change costs probes."""
     worse = _worse_limits(base, head, ())
-    accepted = [each for each in worse if is_accepted(each.function, accept)]
+    accepted = [change for change in worse if is_accepted(change.function, accept)]
     if accept:  # Another site may lie behind an accepted one.
         worse = _worse_limits(base, head, accept)
     better = _worse_limits(head, base, ())
     return Changes(
-        regressions=[each for each in worse if not is_accepted(each.function, accept)],
-        improvements=[replace(each, before=each.after, after=each.before) for each in better],
+        regressions=[change for change in worse if not is_accepted(change.function, accept)],
+        improvements=[
+            replace(change, before=change.after, after=change.before) for change in better
+        ],
         accepted=accepted,
     )
 
 
 def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
-    """Limits, instructions, memory and time."""
+    """Limits, instructions, memory and time. What only the base lacks is left to the caller."""
     rules = searcher.rules
     found = compare_limits(base, head, rules.accept)
-    reasons = [each.untraced for each in (base, head) if each.untraced]
-    found.notes += (f"Predicted limits were not compared. {reason}" for reason in reasons)
-    found.notes += ["Predicted limits and instructions were not compared, for --no-trace."] * (
-        not rules.trace
-    )
-    found.untraced += reasons if base.trace or head.trace else ()
+    found.missing += head.missing(base)
+    if isinstance(head.trace, Trace):
+        found.notes += filter(None, [describe_left_out(head.trace)])
+    if not rules.trace:
+        found.notes.append("Predicted limits and instructions were not compared, for --no-trace.")
     label = head.limit.conditions.workload.label
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
-    try:
-        base.provision()
-    except UnavailableError as error:
-        found.notes.append(f"{label}: no cost was compared. {error}")
-        return found
     if not largest:
         found.notes.append(f"{label}: no size passes on both, so no cost was compared.")
         return found
+    try:
+        base.provision()
+    except UnavailableError as error:
+        found.missing.append(Missing(f"{label}: no cost was compared. {error}", Remedy.COMPARE))
+        return found
     head.experiment.progress.doing(f"Comparing the memory and time of {label}")
     openers = base.open_sampler, head.open_sampler
-    costs = measure_costs(openers, head.limit.smallest, largest, rules.min_effect)
-    for cost in (searcher.compare_instructions(base, head, largest), *costs):
-        if isinstance(cost, Change):
-            (found.regressions if cost.is_rise else found.improvements).append(cost)
-        elif cost:
-            found.notes.append(f"{label}: {cost}")
+    memory, time = measure_costs(openers, head.limit.smallest, largest, rules.min_effect)
+    found.add_cost(label, memory)
+    found.add_work(label, searcher.compare_instructions(base, head, largest), time)
     return found
 
 
@@ -250,21 +247,19 @@ def _judge(old: Side, new: Side, accept: Collection[str], probing: bool) -> Iter
     if probing and find_earlier_site(before, after, accept):
         after = new.probe_sites(after)
     predicted = find_earlier_site(before, after, accept)
-    if predicted and not any(each.size == predicted.size for each in measured):
+    if predicted and not any(change.size == predicted.size for change in measured):
         yield predicted
 
 
 def _other_failures(old: Side, new: Side, probing: bool) -> Iterator[Change]:
     """Those that are no onset: at random, or while the library makes the inputs."""
     workload, passed = new.limit.conditions.workload, old.limit.largest_ok or 0
-    change = partial(Change, workload.label, workload.unit)
-    if (rate := new.limit.failure_rate) and not old.limit.failure_rate:
-        first = min(new.limit.flaky, default=new.limit.smallest)
-        after = f"fails at random, in {rate:.0%} of runs"
-        yield change(first, before="no random failure seen", after=after)
+    if random := find_random_failure(old.limit, new.limit):
+        yield random
     size = new.limit.setup_fails_at
     if probing and size and size <= passed:
         outcome = new.probe_afresh(size).outcome
         if is_worse(Outcome.OK, outcome) and not outcome.is_wall:
             after = f"{outcome} in set-up at {size:,} {workload.unit}"
-            yield change(size, before=f"passes {passed:,}", after=after, outcome=outcome)
+            texts = f"passes {passed:,}", after
+            yield Change(workload.label, workload.unit, size, Kind.LIMIT, *texts, outcome)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from k2scale.builds.candidate import Candidate
 from k2scale.errors import UnavailableError
@@ -16,21 +16,8 @@ from k2scale.progress import Progress
 from k2scale.records import Outcome, Phase, Probe, Revision
 
 
-@dataclass(frozen=True)
-class Blame:
-    """What a bisection saw. Without a step, `text` says why nothing is blamed."""
-
-    text: str
-    size: int | None = None
-    step: Span | None = None
-    """From the last good build to the first bad one, with only skipped ones between."""
-    bad_outcome: Outcome | None = None
-    next_flags: tuple[str, ...] = ()
-    """The flags with which a bisection of the commits between two releases asks the same."""
-    excused: Span | None = None
-    """A step that was found, and is not the library's doing."""
-    weight: tuple[float, ...] = ()
-    """Of several steps, the one with the greatest is named first."""
+class UnsupportedError(UnavailableError):
+    """The build lacks what the workload calls."""
 
 
 class _ProbeCounter(Progress):
@@ -89,7 +76,7 @@ class Span:
         """What lies before one of its steps and after it, where that is more than one build."""
         good, bad = (self.candidates.index(step.candidates[end]) for end in (0, -1))
         parts = self.part(Bracket(self.good_end, good)), self.part(Bracket(bad, self.bad_end))
-        return [each for each in parts if len(each) > 1]
+        return [part for part in parts if len(part) > 1]
 
     def provision(self, position: int) -> Build:
         """Raises UnavailableError."""
@@ -147,7 +134,8 @@ def describe(probe: Probe) -> str:
 def require_runnable(probe: Probe) -> Probe:
     """Raise UnavailableError if the build could not even begin the workload."""
     if not probe.workload_loaded:
-        raise UnavailableError(f"{probe.conditions.workload.label} {describe(probe)}.")
+        error = UnsupportedError if probe.outcome is Outcome.UNSUPPORTED else UnavailableError
+        raise error(f"{probe.conditions.workload.label} {describe(probe)}.")
     return probe
 
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from k2scale.errors import BadInputError, create_folder
-from k2scale.findings.change import BuildComparison, Change, Measurement, Round
+from k2scale.findings.answer import Answer
+from k2scale.findings.change import BuildComparison, Change, Changes, Measurement, Round
 from k2scale.records import Basis, Limit, Onset, Revision
 from k2scale.text import escape_markdown
 from k2scale.units import format_bytes
@@ -32,52 +33,56 @@ def summary_file(path: Path) -> Path:
 class Digest:
     headline: str
     tables: list[Table]
-    notes: Sequence[str]
+    changes: Changes
 
     def markdown(self, title: str, further: Sequence[Table] = ()) -> str:
         lines = [f"# {title}", "", escape_markdown(self.headline)]
-        for table in [*self.tables, *(each for each in further if each.rows)]:
+        lines += ["", f"Verdict: **{self.changes.verdict}**"]
+        for table in [*self.tables, *(table for table in further if table.rows)]:
             rule = ("---",) * len(table.columns)
             lines += ["", f"## {table.title}", ""]
             lines += (
                 f"| {' | '.join(map(escape_markdown, row))} |"
                 for row in [table.columns, rule, *table.rows]
             )
-        if self.notes:
-            lines += ["", "## Notes", "", *(f"- {escape_markdown(note)}" for note in self.notes)]
+        for heading, items in (("Unknown", self.changes.unknown), ("Notes", self.changes.notes)):
+            if items:
+                lines += ["", f"## {heading}", "", *(f"- {escape_markdown(i)}" for i in items)]
         return "\n".join(lines) + "\n"
 
 
 def digest_comparison(found: BuildComparison) -> Digest:
     worse, better = len(found.regressions), len(found.improvements)
     headline = _count(worse, "regression") if worse else "No regression"
-    headline += " in what could be compared" * bool(found.untraced and not worse)
-    headline += f" and {_count(better, 'improvement')}" * bool(better)
+    if found.verdict is Answer.UNKNOWN:
+        headline = "Unknown: not all could be compared. In the rest, there is no regression"
+    if better:
+        headline += f" and {_count(better, 'improvement')}"
     headline += f" from {found.base.label} (base) to {found.head.label} (head)."
     probed = [
         (head.conditions.workload.label, _onsets(base), _onsets(head))
         for base, head in found.searches
     ]
-    budget = format_bytes(found.searches[0][0].conditions.limits.memory_bytes)
+    budget = max((head.conditions.limits.memory_bytes for _, head in found.searches), default=0)
     every = [
         _change_table("Regressions", found.regressions),
         _change_table("Accepted", found.accepted),
         _change_table("Improvements", found.improvements),
-        Table(f"Probed within {budget}", ("workload", "base", "head"), probed),
+        Table(f"Probed within {format_bytes(budget)}", ("workload", "base", "head"), probed),
     ]
-    return Digest(headline, [table for table in every if table.rows], found.notes)
+    return Digest(headline, [table for table in every if table.rows], found)
 
 
 def digest_round(found: Round) -> Digest:
-    measured = [_measurement_row(each) for each in found.measured]
-    skipped = [(_name(each), each.note.partition("\n")[0]) for each in found.skipped]
+    measured = list(map(_measurement_row, found.measured))
+    skipped = [(_name(build), build.note.partition("\n")[0]) for build in found.skipped]
     every = [
         _regression_table("Regressions", found.regressions),
         _regression_table("Accepted", found.accepted),
         Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
         Table("Skipped", ("build", "why"), skipped),
     ]
-    return Digest(_round_headline(found), [table for table in every if table.rows], found.notes)
+    return Digest(_round_headline(found), [table for table in every if table.rows], found)
 
 
 def round_markdown(found: Round) -> str:
@@ -89,10 +94,12 @@ def round_markdown(found: Round) -> str:
 def _round_headline(found: Round) -> str:
     if found.regressions:
         return f"{_count(len(found.regressions), 'regression')}."
-    builds = len({each.revision for each in found.measured})
+    if found.verdict is Answer.UNKNOWN:
+        return "Unknown: the newest build was not shown to pass."
+    builds = len({measurement.revision for measurement in found.measured})
     if not builds:
-        return "No new build could be tested." if found.skipped else "Nothing new."
-    if all(each.is_baseline for each in found.measured):
+        return "Nothing new."
+    if all(measurement.is_baseline for measurement in found.measured):
         return "Recorded the baseline."
     return f"No regression in {_count(builds, 'new build')}."
 
@@ -105,23 +112,23 @@ def _change_table(title: str, changes: list[Change]) -> Table:
 def _regression_table(title: str, regressions: list[Change]) -> Table:
     rows = [
         (
-            each.workload,
-            each.kind.value,
-            _name(each.good),
-            _name(each.bad),
-            each.before or f"passes {_size(each.largest_ok_before)}",
-            each.after or f"{each.outcome} at {each.size:,} {each.unit}",
-            each.function or "",
+            change.workload,
+            change.kind.value,
+            _name(change.good),
+            _name(change.bad),
+            change.before or f"passes {_size(change.largest_ok_before)}",
+            change.after or f"{change.outcome} at {change.size:,} {change.unit}",
+            change.function or "",
         )
-        for each in regressions
-        if each.good and each.bad
+        for change in regressions
+        if change.good and change.bad
     ]
     return Table(title, ("workload", "kind", "good", "bad", "before", "after", "function"), rows)
 
 
 def _measurement_row(measurement: Measurement) -> tuple[str, ...]:
     limit = measurement.limit
-    name = _name(measurement.revision) + " (baseline)" * measurement.is_baseline
+    name = _name(measurement.revision) + (" (baseline)" if measurement.is_baseline else "")
     return name, limit.conditions.workload.label, _size(limit.largest_ok), _onsets(limit)
 
 
@@ -147,4 +154,4 @@ def _size(size: int | None) -> str:
 
 
 def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

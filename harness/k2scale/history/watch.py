@@ -15,39 +15,42 @@ from k2scale.builds.candidate import History
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
+from k2scale.findings.answer import Answer
 from k2scale.findings.change import Change, Changes, Measurement, Round
+from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.regressions import describe_other_changes
 from k2scale.findings.standing import gather
 from k2scale.history.baselines import Baseline, State, StateFile, environment_of, watch_folder
 from k2scale.history.pair import Rules, Searcher, Side, compare_limits, compare_sides
+from k2scale.history.rerun import CommandLine
 from k2scale.history.span import try_out
 from k2scale.history.summary import round_markdown, summary_file
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import same_experiment
 from k2scale.progress import Progress
-from k2scale.records import Limit, Outcome, Revision
+from k2scale.records import Limit, Outcome, Revision, Trace
 from k2scale.records.store import Store
 
 _SECONDS = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 # More broken builds than this at the tip point to the build command, and not to the commits.
 _BASELINE_TRIES = 8
-# A failure may be the network's, but a broken tip must not be compiled anew in every round.
+# A failure may be the network's, but old broken builds must not be tried anew in every round.
 _ATTEMPTS = 2
 _REMEMBERED_REGRESSIONS = 20
 
 
 class Builds:
-    """Each is provisioned, or fails to be, once for all workloads."""
+    """A build is provisioned, or fails to be, once for all workloads."""
 
     def __init__(self, history: History, environment: str, progress: Progress) -> None:
-        self.revisions = [each.revision for each in history.candidates if not each.problem]
+        self.revisions = [build.revision for build in history.candidates if not build.problem]
         self.environment = environment
         self._history, self._progress = history, progress
         self._tried: dict[str, Build | UnavailableError] = {}
 
     def after(self, revision: Revision) -> list[Revision]:
-        for position, each in enumerate(self.revisions):
-            if each.version == revision.version:
+        for position, known in enumerate(self.revisions):
+            if known.version == revision.version:
                 return self.revisions[position + 1 :]
         self._progress.note(f"{revision.version} has left the history; going on from the newest.")
         return self.revisions[-1:]
@@ -75,26 +78,31 @@ def watch_round(
     """Measure what is new. A regression comes up in each round until `report` has taken it."""
     progress = experiments[0].progress
     store.prepare()
-    experiments = [replace(each, store=store) for each in experiments]
+    experiments = [replace(experiment, store=store) for experiment in experiments]
     searcher = Searcher(experiments, rules)
-    watched = [(StateFile(store, sources, each), each) for each in experiments]
+    watched = [(StateFile(store, sources, experiment), experiment) for experiment in experiments]
     files = {file.path: file for file, _ in watched}
     found = Round()
     with ExitStack() as locks:
         for path in sorted(files):
             waiting = "Waiting for another `k2scale watch` of the same workload"
             locks.enter_context(hold_lock(path.with_suffix(".lock"), progress, waiting))
-        builds = Builds(open_history(sources, progress), environment_of(sources), progress)
+        history = open_history(sources, progress)
+        builds = Builds(history, environment_of(sources), progress)
+        for last in history.candidates[-1:]:
+            if last.problem:
+                found.notes.append(f"{last.revision.version} is left out, as it {last.problem}.")
         for file, experiment in watched:
             _Series(builds, file, store, experiment, searcher, found).catch_up()
         states = {file: file.load() for file in files.values()}
         for state in states.values():
             found.regressions += state.unreported
+            found.missing += state.uncompared
             found.earlier += state.reported
         report(found)
         for file, state in states.items():
             reported = [*state.reported, *state.unreported][-_REMEMBERED_REGRESSIONS:]
-            file.save(replace(state, unreported=[], reported=reported))
+            file.save(replace(state, unreported=[], uncompared=[], reported=reported))
     return found
 
 
@@ -127,8 +135,9 @@ def watch_rounds(
     schedule: Schedule,
     summary: Path | None,
     on_round: Callable[[Round], None],
+    command: CommandLine,
 ) -> Round:
-    """Rounds until one finds a regression, each with its summary written. Returns the last."""
+    """Rounds until one does not pass, each with its summary written. Returns the last."""
     store = experiments[0].store
     if store is None:
         raise BadInputError("watch keeps its baseline in the store, so it needs `results`.")
@@ -136,12 +145,13 @@ def watch_rounds(
 
     def report(found: Round) -> None:
         found.summary_file = file
+        found.put_in_words(command.explain)
         file.write_text(round_markdown(found), encoding="utf-8")
         on_round(found)
 
     run_round = partial(watch_round, sources, experiments, store, rules, report)
     found = run_round()
-    while schedule.pause and (schedule.keep_going or not (found.regressions or found.untraced)):
+    while schedule.pause and (schedule.keep_going or found.verdict is Answer.PASS):
         time.sleep(schedule.pause)
         try:
             found = run_round()
@@ -162,77 +172,109 @@ class _Series:
     found: Round
 
     def catch_up(self) -> None:
+        """Only what the newest build lacks leaves the round unknown, and it does so every time."""
         state = self.file.load()
         if state.baseline is None:
-            self._start()
+            self.found.missing += self._start()
             return
-        for revision in self.builds.after(state.baseline.revision):
+        revisions = self.builds.after(state.baseline.revision)
+        missing = [] if revisions else self._review(state.baseline)
+        for revision in revisions:
             attempt = f"{revision.version} {self.builds.environment}"
             given_up = state.failed.count(attempt) >= _ATTEMPTS and not self.experiment.fresh
-            if not given_up and not self._advance(revision):
-                now = self.file.load()
+            if given_up and revision != revisions[-1]:
+                continue
+            missing = self._advance(revision)
+            now = self.file.load()
+            if not (given_up or self._is_baseline(revision)):
                 self.file.save(replace(now, failed=[*now.failed, attempt]))
+        self.found.missing += missing
 
-    def _start(self) -> None:
-        newest = self.builds.revisions[::-1][:_BASELINE_TRIES]
-        if not any(map(self._advance, newest)):
-            reason = self.found.skipped[-1].note if newest else "None installs on this machine."
-            raise UnavailableError(
-                f"No recent build can run {self.experiment.workload}, so there is no baseline. "
-                f"{reason}"
-            )
+    def _start(self) -> list[Missing]:
+        """Take the newest build that runs as the baseline. Returns what the very newest lacks."""
+        lacks: list[list[Missing]] = []
+        for revision in self.builds.revisions[::-1][:_BASELINE_TRIES]:
+            lacks.append(self._advance(revision))
+            if self._is_baseline(revision):
+                return lacks[0]
+        reason = lacks[0][0].sentence if lacks else "None installs on this machine."
+        workload = self.experiment.workload
+        return [Missing(f"No recent build can run {workload}, so there is no baseline. {reason}")]
 
-    def _advance(self, revision: Revision) -> bool:
-        """Compare a build with the baseline, and make it that. False if it cannot be tested."""
+    def _is_baseline(self, revision: Revision) -> bool:
+        baseline = self.file.load().baseline
+        return baseline is not None and baseline.revision.version == revision.version
+
+    def _review(self, baseline: Baseline) -> list[Missing]:
+        """What the baseline lacks while it is the newest build. That is tried for once more."""
+        stored = self._stored(baseline)
+        if stored and not stored.missing():
+            return []
+        if obstacle := self._find_obstacle(baseline.revision, None):
+            return self._skip(baseline.revision, obstacle)
+        side = self._search(baseline.revision, stored)
+        renewed = Baseline(baseline.revision, side.limit.id, self.builds.environment)
+        self.file.save(replace(self.file.load(), baseline=renewed))
+        return side.missing()
+
+    def _advance(self, revision: Revision) -> list[Missing]:
+        """Compare a build with the baseline, and make it that. Returns what the build lacks."""
         state = self.file.load()
         baseline = state.baseline
         if obstacle := self._find_obstacle(revision, baseline):
-            self._skip(revision, obstacle)
-            return False
+            return self._skip(revision, obstacle)
         stored = self._stored(baseline) if baseline else None
         new = self._search(revision, stored)
         revision = replace(revision, commit=new.limit.conditions.build.commit)
-        newest = Baseline(revision, new.limit.id, self.builds.environment)
+        newest = anchor = Baseline(revision, new.limit.id, self.builds.environment)
         old = self._search_again(baseline, stored, new) if baseline else None
-        found: list[Change] = []
-        anchor = newest
+        seen = Changes(missing=new.missing())
         if baseline and old:
-            found, moved = self._compare(state, baseline, old, revision, new)
+            seen, moved = self._compare(state, baseline, old, revision, new)
             anchor = newest if moved else state.anchor or baseline
-            if old.trace and new.untraced and not found:
-                # As the baseline, it would let its own overflows and the next build's slip by.
-                self._skip(revision, f"It could not be traced. {new.untraced}")
-                return True
-        elif new.untraced:
-            self.found.notes.append(f"The baseline has no predicted limits. {new.untraced}")
+        elif baseline:
+            gone = f"{revision.version} was compared with nothing, as {baseline.revision.version}"
+            seen.missing.append(Missing(f"{gone} can no longer be measured.", Remedy.COMPARE))
+        self.found.extend(Changes(accepted=seen.accepted, notes=seen.notes))
+        # What the baseline lacks is reported once, or no later build could ever pass.
+        uncompared = [gap for gap in seen.missing if gap.remedy is Remedy.COMPARE]
+        lacks = [gap for gap in seen.missing if gap not in uncompared]
+        if old and lacks and not seen.regressions:
+            # As the baseline, it would let its own regressions and the next build's slip by.
+            self._skip(revision, lacks[0].sentence)
+            return lacks
         # One write moves the baseline and queues the regression, so an interruption loses neither.
-        self.file.save(State(newest, anchor, [], [*state.unreported, *found], state.reported))
+        unreported = [*state.unreported, *seen.regressions]
+        uncompared = [*state.uncompared, *uncompared]
+        self.file.save(State(newest, anchor, [], unreported, state.reported, uncompared))
         self.found.measured.append(Measurement(revision, new.limit, is_baseline=old is None))
-        return True
+        return lacks
 
     def _compare(
         self, state: State, baseline: Baseline, old: Side, bad: Revision, new: Side
-    ) -> tuple[list[Change], bool]:
-        """The regressions, and whether a limit has moved either way since the anchor."""
-        rules = self.searcher.rules
+    ) -> tuple[Changes, bool]:
+        """What changed, and whether a limit has moved either way since the anchor."""
         seen = compare_sides(old, new, self.searcher)
-        between = partial(_placed, good=baseline.revision, old=old, bad=bad, new=new)
-        found = list(map(between, seen.regressions))
-        others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
-        notes = [f"{bad.version}: {note}" for note in (others, *seen.notes) if note]
-        accepted = list(map(between, seen.accepted))
-        self.found.extend(Changes(accepted=accepted, notes=notes, untraced=seen.untraced))
         changes = *seen.regressions, *seen.improvements, *seen.accepted
-        moved = any(each.kind.is_limit for each in changes)
+        moved = any(change.kind.is_limit for change in changes)
+        between = partial(_placed, good=baseline.revision, old=old, bad=bad, new=new)
+        seen.regressions = list(map(between, seen.regressions))
+        seen.accepted = list(map(between, seen.accepted))
+        others = describe_other_changes(old.limit.conditions.build, new.limit.conditions.build)
+        seen.notes = [f"{bad.version}: {note}" for note in (others, *seen.notes) if note]
+        if new.standing.limiting:  # Only a build with no site cannot have a new one.
+            seen.missing += (replace(gap, remedy=Remedy.COMPARE) for gap in old.trace_gaps)
         anchor = state.anchor
-        if moved or anchor is None or anchor == baseline:
-            return found, moved
+        if moved or anchor is None or anchor.revision == baseline.revision:
+            return seen, moved
         earlier = self._search_again(anchor, self._stored(anchor), new)
         if earlier is None:
-            return found, True
-        crept = compare_limits(earlier, new, rules.accept)
-        found += [_placed(each, anchor.revision, earlier, bad, new) for each in crept.regressions]
-        return found, bool(crept.regressions or crept.improvements)
+            return seen, True
+        crept = compare_limits(earlier, new, self.searcher.rules.accept)
+        seen.regressions += (
+            _placed(change, anchor.revision, earlier, bad, new) for change in crept.regressions
+        )
+        return seen, bool(crept.regressions or crept.improvements)
 
     def _find_obstacle(self, revision: Revision, baseline: Baseline | None) -> str | None:
         """Why a build cannot be tested. Raises if the workload is at fault, and not the build."""
@@ -256,15 +298,24 @@ class _Series:
         return self.searcher.search(build, self.experiment, hints)
 
     def _stored(self, baseline: Baseline) -> Side | None:
-        """From the store alone: the build is provisioned only if it has to run."""
+        """From the store. The build is provisioned only if it has to run, or lacks a trace."""
         limit = next(iter(self.store.read(Limit, containing=baseline.limit_id)), None)
         if limit is None:
             return None
         records = self.store.records(containing=limit.conditions.build.key)
         known = gather(records)[limit.conditions.subject]
-        first = next((each for each in reversed(known.probes) if each.size == limit.smallest), None)
+        first = next((probe for probe in known.probes[::-1] if probe.size == limit.smallest), None)
         provision = partial(self.builds.provision, baseline.revision)
-        return Side(provision, self.experiment, limit, first, known.trace)
+        try:
+            wanted = self.searcher.rules.trace
+            trace = (
+                (known.trace or self.searcher.trace(provision(), self.experiment))
+                if wanted
+                else None
+            )
+        except UnavailableError as error:
+            trace = str(error)
+        return Side(provision, self.experiment, limit, first, trace)
 
     def _search_again(self, baseline: Baseline, stored: Side | None, new: Side) -> Side | None:
         """A baseline under today's conditions: as stored, if they hold. None if it is gone."""
@@ -272,10 +323,7 @@ class _Series:
             stored
             and baseline.environment == self.builds.environment
             and _holds_for(stored.limit, new.limit)
-            and (
-                not new.trace
-                or (stored.trace and stored.trace.tracer_settings == new.trace.tracer_settings)
-            )
+            and _is_traced_like(stored, new)
         ):
             return stored
         progress = self.experiment.progress
@@ -286,16 +334,23 @@ class _Series:
             progress.note(f"That failed, so the new build takes its place. {error}")
             return None
 
-    def _skip(self, revision: Revision, reason: str) -> None:
+    def _skip(self, revision: Revision, reason: str) -> list[Missing]:
         skipped = replace(revision, note=reason)
         if skipped not in self.found.skipped:
             self.found.skipped.append(skipped)
             self.experiment.progress.note(f"{revision.version} is skipped: {reason}")
+        return [Missing(f"The newest build, {revision.version}, could not be tested. {reason}")]
+
+
+def _is_traced_like(old: Side, new: Side) -> bool:
+    if not isinstance(new.trace, Trace):
+        return True
+    return isinstance(old.trace, Trace) and old.trace.tracer_settings == new.trace.tracer_settings
 
 
 def _holds_for(old: Limit, new: Limit) -> bool:
     """Of all limits, only one of time depends on the processor, and runners mix processors."""
-    is_timed = any(each.outcome is Outcome.TIMEOUT for each in (*old.onsets, *new.onsets))
+    is_timed = any(onset.outcome is Outcome.TIMEOUT for onset in (*old.onsets, *new.onsets))
     was, now = old.conditions, new.conditions
     machine = now.machine if is_timed or now.machine.gpu != was.machine.gpu else was.machine
     same_range = (old.smallest, old.largest) == (new.smallest, new.largest)

@@ -16,9 +16,7 @@ from k2scale.records.conditions import (
     now,
 )
 from k2scale.records.outcomes import Basis, Outcome
-from k2scale.records.traces import (
-    Site,
-)
+from k2scale.records.traces import Site
 
 
 @dataclass(frozen=True)
@@ -122,7 +120,7 @@ class Bisection:
     """`limit`, `overflow`, `time`, `memory` or `instructions`."""
     size: Optional[int]
     change: Optional[str]
-    """`regression`, `fix`, or None for no difference."""
+    """`regression`, `fix`, or None where none was found."""
     good: Optional[Revision]
     bad: Optional[Revision]
     skipped: List[Revision] = field(default_factory=list)
@@ -135,3 +133,7 @@ class Bisection:
     """Every step, the largest first. The fields above repeat that one."""
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+    verdict: Optional[str] = None
+    """`pass` for a change, `fail` for none, or `unknown`. Older records have no verdict."""
+    unknown: List[str] = field(default_factory=list)
+    """Why it could not tell."""
