@@ -1,4 +1,4 @@
-"""`headroom` on random configurations, held against probes at each answer and just past it."""
+"""`headroom` on random configurations, held against probes there and at the end of an axis."""
 
 from __future__ import annotations
 
@@ -8,10 +8,13 @@ import random
 import tempfile
 import time
 from collections import Counter
+from pathlib import Path
+from unittest import mock
 
 import k2scale
-from k2scale.findings.configuration import Axis
-from k2scale.headroom import Headroom
+from k2scale.findings.answer import Answer
+from k2scale.findings.cost import LEAST_MEMORY_ERROR
+from k2scale.headroom import Headroom, runs
 from k2scale.records import Outcome, Probe
 from k2scale.units import parse_bytes
 
@@ -29,78 +32,82 @@ SPACES: dict[str, dict[str, tuple[int, int]]] = {
     "shortest-path": {"size": (1, 300), "frames": (2, 500), "states": (1, 100), "arcs": (1, 30)},
     "total-scores": {"size": (1, 300), "frames": (2, 500), "states": (1, 100), "arcs": (1, 30)},
 }
-TARGET_ERROR = 0.15
 
 
 class Tally:
-    def __init__(self, build: k2scale.Build, memory: int, results: str) -> None:
-        self.build, self.memory, self.results = build, memory, results
+    def __init__(self, build: k2scale.Build, memory: int, small_memory: int, results: str) -> None:
+        self.build, self.memory, self.results = build, memory, Path(results)
+        self.small_memory = small_memory
         self.counts: Counter[str] = Counter()
-        self.errors: list[float] = []
 
     def probe(self, workload: str, point: dict[str, int]) -> Probe:
-        options = {name: value for name, value in point.items() if name != "size"}
+        size, options = _split(point)
         return k2scale.run_probe(
-            workload,
-            point["size"],
-            build=self.build,
-            options=options,
-            memory=self.memory,
-            results=None,
+            workload, size, build=self.build, options=options, memory=self.memory, results=None
         )
 
-    def ask(self, workload: str, point: dict[str, int], memory: int) -> Headroom:
-        options = {name: value for name, value in point.items() if name != "size"}
-        return k2scale.find_headroom(
-            workload,
-            point["size"],
-            build=self.build,
-            options=options,
-            memory=memory,
-            results=self.results,
+    def ask(self, workload: str, point: dict[str, int]) -> Headroom:
+        size, options = _split(point)
+        found = k2scale.find_headroom(
+            workload, size, build=self.build, options=options, memory=self.memory, results=self.results
         )
+        # The laws stay, but no answer may lean on the probes of another.
+        for path in self.results.rglob("*.jsonl"):
+            if '"kind":"laws"' not in path.read_text():
+                path.unlink()
+        return found
 
-    def judge(self, workload: str, point: dict[str, int], axis: Axis) -> str:
+    def count(self, kind: str, found: Headroom, truth: Probe) -> str:
+        if found.answer is Answer.UNKNOWN:
+            words = "unknown"
+        elif (found.answer is Answer.PASS) == (truth.outcome is Outcome.OK):
+            words = f"right, {found.basis}"
+        else:
+            words = "FALSE PASS" if found.answer is Answer.PASS else "FALSE ALARM"
+        self.counts[f"{kind}: {words}"] += 1
+        return f"{found.verdict} ({words})"
+
+    def judge(self, workload: str, point: dict[str, int], chance: random.Random) -> str:
+        """Ask about the point, and then about the end of one axis, as if on a smaller machine."""
+        found = self.ask(workload, point)
+        words = self.count("drawn configurations", found, self.probe(workload, point))
+        axes = [axis for axis in found.axes if axis.largest]
+        if not axes:
+            self.counts["axes: no figure"] += 1
+            return words
+        # An overflow that fits in the memory is rare, so it is taken when it comes up.
+        axis = chance.choice([axis for axis in axes if axis.stopped_by == "overflow"] or axes)
         assert axis.largest
-        point = {**point, axis.name: axis.largest}
-        answer, at = self.ask(workload, point, self.memory), self.probe(workload, point)
-        if at.outcome is not Outcome.OK:
-            self.counts["called safe, but failed"] += 1
-            return f"CALLED SAFE, but gave {at.outcome}"
-        assert answer.peak_bytes and answer.peak_error and at.resident_bytes
-        self.errors.append(answer.peak_bytes / at.resident_bytes - 1)
-        beyond = axis.largest
-        if axis.stopped_by == "oom":
-            # Memory is promised only to within its error, on either side of the prediction.
-            wider = self.ask(workload, point, int(self.memory * (1 + answer.peak_error) ** 2))
-            (beyond,) = (each.largest or 0 for each in wider.axes if each.name == axis.name)
-        past = self.probe(workload, {**point, axis.name: beyond + 1})
-        kind = "exact overflow" if axis.exact else f"estimated {axis.stopped_by}"
-        stops = past.outcome is not Outcome.OK and not (axis.exact and past.outcome.is_wall)
-        self.counts[f"{kind} {'came' if stops else 'DID NOT come'} just past it"] += 1
-        return f"{kind}; peak off by {self.errors[-1]:+.0%}; past it: {past.outcome}"
+        end = {**point, axis.name: axis.largest}
+        truth = self.probe(workload, end)
+        self.counts[f"axes: {'passed' if truth.outcome is Outcome.OK else 'FAILED'} at the figure"] += 1
+        if axis.exact:
+            past = self.probe(workload, {**point, axis.name: axis.largest + 1}).outcome
+            came = past is not Outcome.OK and not past.is_wall
+            self.counts[f"axes: an exact overflow {'came' if came else 'DID NOT come'} next"] += 1
+        with mock.patch.object(runs, "default_memory", return_value=self.small_memory):
+            there = self.ask(workload, end)
+        far = self.count("ends of axes, on a small machine", there, truth)
+        if there.peak_bytes and there.peak_error and truth.outcome is Outcome.OK:
+            error = there.peak_bytes / (truth.resident_bytes or 1) - 1
+            self.counts[f"predicted peaks {'within' if abs(error) <= LEAST_MEMORY_ERROR else 'off by over'} 15%"] += 1
+            far += f", peak off by {error:+.0%}"
+        return f"{words}; {axis.name} to {axis.largest:,} gives {truth.outcome}: {far}"
 
     def try_out(self, workload: str, configurations: int, chance: random.Random) -> None:
-        ranges = SPACES[workload]
-        for question in ("first", "second"):
-            began = time.perf_counter()
-            self.ask(workload, {name: high for name, (_, high) in ranges.items()}, self.memory)
-            print(f"{workload}: the {question} question took {time.perf_counter() - began:.1f} s")
-        while configurations:
+        ranges, began = SPACES[workload], time.perf_counter()
+        self.ask(workload, {name: low for name, (low, _) in ranges.items()})
+        print(f"{workload}: the first question took {time.perf_counter() - began:.1f} s")
+        for _ in range(configurations):
             point = {
                 name: round(math.exp(chance.uniform(math.log(low), math.log(high))))
                 for name, (low, high) in ranges.items()
             }
-            answer = self.ask(workload, point, self.memory)
-            if answer.peak_bytes is None:
-                raise SystemExit(" ".join(answer.unknown))
-            axes = [each for each in answer.axes if each.largest]
-            # An overflow that fits in the memory is rare, so it is taken when it comes up.
-            axes = [each for each in axes if each.stopped_by == "overflow"] or axes
-            for axis in chance.sample(axes, min(1, len(axes))):
-                words = self.judge(workload, point, axis)
-                print(f"  {point}: {axis.name} to {axis.largest:,}, {words}", flush=True)
-                configurations -= 1
+            print(f"  {point}: {self.judge(workload, point, chance)}", flush=True)
+
+
+def _split(point: dict[str, int]) -> tuple[int, dict[str, int]]:
+    return point["size"], {name: value for name, value in point.items() if name != "size"}
 
 
 def main() -> None:
@@ -110,15 +117,13 @@ def main() -> None:
     parser.add_argument("--each", type=int, default=6, help="configurations for each workload")
     parser.add_argument("--memory", type=parse_bytes, default="2GiB")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--results", help="a store that keeps the laws")
+    parser.add_argument("--small-memory", type=parse_bytes, default="640MiB")
     flags = parser.parse_args()
     build, chance = k2scale.get_build(flags.k2), random.Random(flags.seed)
     with tempfile.TemporaryDirectory() as empty:
-        tally = Tally(build, flags.memory, flags.results or empty)
+        tally = Tally(build, flags.memory, flags.small_memory, empty)
         for workload in flags.workloads:
             tally.try_out(workload, flags.each, chance)
-    near = sum(abs(each) <= TARGET_ERROR for each in tally.errors)
-    print(f"The peak is within {TARGET_ERROR:.0%} in {near} of {len(tally.errors)} (measured).")
     for finding, count in sorted(tally.counts.items()):
         print(f"{count:3} {finding}")
 

@@ -10,9 +10,8 @@ from functools import cached_property
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer, Estimate, Fit
 from k2scale.findings.bounds import Point, differs_only_in, is_fault, point_of
-from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws
+from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws, raised_to_cover
 from k2scale.formulas import largest_below
-from k2scale.growth import MEMORY_NOISE
 from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Verdict
 from k2scale.units import format_bytes
 
@@ -210,16 +209,14 @@ class Configuration:
 
     @cached_property
     def _memory_laws(self) -> MemoryLaws | None:
-        """None once a probe has taken more than they allow. An overflow may ask for any amount."""
-        if not (laws := self.laws.memory):
-            return None
-        for probe in self.probes:
-            point = point_of(probe, self.laws)
-            overflows = any(bounds.holds(bound, point) is Answer.FAIL for bound in self.bounds)
-            most = peak_by_laws(laws, point).high + 2 * MEMORY_NOISE
-            if _least_needed([probe]) > most and not overflows:
-                return None
-        return laws
+        """Held against the probes. One that overflows may ask for any amount, so it is left out."""
+        points = ((point_of(probe, self.laws), probe) for probe in self.probes)
+        taken = [
+            (point, _least_needed([probe]))
+            for point, probe in points
+            if all(bounds.holds(bound, point) is not Answer.FAIL for bound in self.bounds)
+        ]
+        return self.laws.memory and raised_to_cover(self.laws.memory, taken)
 
     @cached_property
     def _extended_peak(self) -> Estimate | None:

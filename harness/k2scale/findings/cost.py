@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from k2scale.findings.answer import Estimate
 from k2scale.formulas import evaluate_peak
@@ -66,6 +66,26 @@ def peak_by_laws(laws: MemoryLaws, axes: Mapping[str, int]) -> Estimate:
     typical = laws.peak(axes)
     most = laws.idle_bytes + evaluate_peak(laws.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
     return Estimate(typical / (1 + laws.error), typical, most)
+
+
+def raised_to_cover(
+    laws: MemoryLaws, taken: Sequence[tuple[Mapping[str, int], int]]
+) -> MemoryLaws | None:
+    """The laws, with their whole error again above any probe that took more than they allow.
+
+    None where a probe exceeds even that, as the laws then lack a term.
+    """
+    floor = laws.idle_bytes + 2 * MEMORY_NOISE
+    shares = (
+        (amount - floor) / max(1, peak_by_laws(laws, axes).high - laws.idle_bytes)
+        for axes, amount in taken
+    )
+    excess = max(shares, default=0)
+    if excess > 1 + LEAST_MEMORY_ERROR:
+        return None
+    factor = excess * (1 + LEAST_MEMORY_ERROR) if excess > 1 else 1
+    raised = [[replace(t, factor=t.factor * factor) for t in part] for part in laws.ceiling]
+    return replace(laws, ceiling=raised)
 
 
 def extend_peaks(peaks: Sequence[tuple[float, int]], far: float, error: float) -> Estimate:
