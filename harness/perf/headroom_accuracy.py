@@ -49,7 +49,12 @@ class Tally:
     def ask(self, workload: str, point: dict[str, int]) -> Headroom:
         size, options = _split(point)
         found = k2scale.find_headroom(
-            workload, size, build=self.build, options=options, memory=self.memory, results=self.results
+            workload,
+            size,
+            build=self.build,
+            options=options,
+            memory=self.memory,
+            results=self.results,
         )
         # The laws stay, but no answer may lean on the probes of another.
         for path in self.results.rglob("*.jsonl"):
@@ -80,7 +85,9 @@ class Tally:
         assert axis.largest
         end = {**point, axis.name: axis.largest}
         truth = self.probe(workload, end)
-        self.counts[f"axes: {'passed' if truth.outcome is Outcome.OK else 'FAILED'} at the figure"] += 1
+        self.counts[
+            f"axes: {'passed' if truth.outcome is Outcome.OK else 'FAILED'} at the figure"
+        ] += 1
         if axis.exact:
             past = self.probe(workload, {**point, axis.name: axis.largest + 1}).outcome
             came = past is not Outcome.OK and not past.is_wall
@@ -90,7 +97,8 @@ class Tally:
         far = self.count("ends of axes, on a small machine", there, truth)
         if there.peak_bytes and there.peak_error and truth.outcome is Outcome.OK:
             error = there.peak_bytes / (truth.resident_bytes or 1) - 1
-            self.counts[f"predicted peaks {'within' if abs(error) <= LEAST_MEMORY_ERROR else 'off by over'} 15%"] += 1
+            near = "within" if abs(error) <= LEAST_MEMORY_ERROR else "off by over"
+            self.counts[f"predicted peaks {near} {LEAST_MEMORY_ERROR:.0%}"] += 1
             far += f", peak off by {error:+.0%}"
         return f"{words}; {axis.name} to {axis.largest:,} gives {truth.outcome}: {far}"
 

@@ -61,6 +61,12 @@ def setup(size, device): return size
 def run(n): return os.abort() if n == 10**7 + 1 else lib.fill(n)
 def check(n, result): pass
 """,
+    "hidden_hang": """
+import time
+def setup(size, device): return size
+def run(n): return time.sleep(600) if n == 10**7 + 1 else lib.square(n % 100)
+def check(n, result): pass
+""",
     "broken": """
 def setup(size, device, columns=100): return size * columns
 def run(cells): raise KeyError(cells)
@@ -84,9 +90,11 @@ def folder(tmp_path_factory):
 def ask(folder):
     build = k2scale.get_build(python=sys.executable)
 
-    def run(name, size, memory="64GiB", **options):
+    def run(name, size, memory="64GiB", timeout=None, **options):
         settings = {"options": options, "memory": memory, "results": folder / "results"}
-        return k2scale.find_headroom(folder / f"{name}.py", size, build=build, **settings)
+        return k2scale.find_headroom(
+            folder / f"{name}.py", size, build=build, timeout=timeout, **settings
+        )
 
     return run
 
@@ -178,6 +186,13 @@ def test_a_stored_failure_outranks_the_laws_at_a_size_too_large_to_probe(ask):
     # The pass lies between, so it is a window.
     assert ask("hidden_crash", 10**10).verdict == "fits"
     assert ask("always_wrong", 10**15).answer == "fail"
+
+
+def test_a_hang_that_no_law_foresees_is_no_pass(ask):
+    found = ask("hidden_hang", 10**7 + 1, timeout=5)
+    assert found.verdict == "unknown"
+    assert found.unknown[0].startswith("It may hang")
+    assert found.next_command.endswith("--timeout 50")
 
 
 def test_laws_that_hold_pass_what_is_too_large_for_this_machine(ask):

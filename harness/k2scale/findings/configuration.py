@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -18,6 +19,8 @@ from k2scale.units import format_bytes
 UNKNOWN = Fit.UNKNOWN.value
 
 _CURVE_POINTS = 3
+_STEEPEST_TIME = 2**4
+"""Twice as much of one axis takes at most this many times as long, unless it hangs."""
 
 
 @dataclass(frozen=True)
@@ -159,6 +162,20 @@ class Configuration:
             point = point_of(probe, self.laws)
             if self._lies_below(point) and not self._has_pass_between(point):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
+        for half, whole in itertools.pairwise([*self.ladder, self.point]):
+            ended = [p.wall_seconds for p in self.probes_at(half) if _has_finished(p)]
+            waited = [p.conditions.limits.timeout_seconds for p in self._timeouts_at(whole)]
+            if ended and waited and max(ended) * _STEEPEST_TIME < max(waited):
+                yield f"It may hang with {describe_point(whole)}, as half of that ends far sooner."
+
+    def _timeouts_at(self, point: Point) -> list[Probe]:
+        probes = self.probes_at(point)
+        timeouts = [probe for probe in probes if probe.outcome is Outcome.TIMEOUT]
+        return [] if any(map(_has_finished, probes)) else timeouts
+
+    @property
+    def is_too_slow(self) -> bool:
+        return bool(self._timeouts_at(self.point))
 
     def _lies_below(self, point: Point) -> bool:
         return all(value <= self.point[name] for name, value in point.items())

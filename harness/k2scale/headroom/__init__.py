@@ -89,8 +89,8 @@ def find_headroom(
         if axis.stopped_by == UNKNOWN and axis.function and axis.at_least
     )
     is_unknown = known.answer is Answer.UNKNOWN
-    if is_unknown and "check" not in workload.functions:
-        unknown.append("The workload has no `check`, so no probe can show its result to be right.")
+    if known.correctness is Answer.UNKNOWN and "check" not in workload.functions:
+        unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     return Headroom(
         build=build.info,
@@ -123,7 +123,7 @@ def _reason(known: Configuration, exceeded: Sequence[str]) -> str:
         return "A probe passed, and its result was checked."
     if known.finished:
         run = "A probe finished" + ("." if known.is_checked else ", but its result is unchecked.")
-    elif any(probe.outcome is Outcome.TIMEOUT for probe in known.own_probes):
+    elif known.is_too_slow:
         run = "A probe did not end within --timeout."
     else:
         run = "It is too large for a probe on this machine."
@@ -139,7 +139,7 @@ def _operation_bytes(known: Configuration) -> int | None:
 
 def _settling_command(known: Configuration, build: Build, experiment: Experiment) -> str:
     limits = experiment.limits
-    if any(probe.outcome is Outcome.TIMEOUT for probe in known.own_probes):
+    if known.is_too_slow:
         limits = replace(limits, timeout_seconds=10 * limits.timeout_seconds)
     words = [
         "k2scale",

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
@@ -16,7 +15,7 @@ from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies, not_replaced, was_disturbed
-from k2scale.records import Basis, Outcome, Probe, WorkloadInfo
+from k2scale.records import Basis, Budget, Outcome, Probe, WorkloadInfo
 from k2scale.units import GIB
 
 # A probe within these is worth making, even where it may settle nothing.
@@ -68,8 +67,7 @@ class _Runs:
         self.known, self._build, self._experiment, self._space = known, build, experiment, space
         self._machine_bytes = default_memory()
         self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
-        self._stack, self._probers = stack, dict[int, Prober]()
-        self._given_up: list[Point] = []
+        self._stack, self._probers = stack, dict[Budget, Prober]()
 
     def settle(self) -> Configuration:
         # An overflow often strikes before memory fills, so a small budget is tried first.
@@ -116,29 +114,17 @@ class _Runs:
 
     def _probe(self, point: Point, memory_bytes: int, briefly: bool) -> Probe | None:
         """None if memory or time runs out."""
-        probe = next(self._earlier(point, memory_bytes), None)
-        if probe is None and point not in self._given_up:
-            probe = self._run(point, memory_bytes, briefly)
+        seconds = self._experiment.limits.timeout_seconds
+        budget = Budget(memory_bytes, min(seconds, _CHEAP_SECONDS) if briefly else seconds)
+        earlier = (probe for probe in self.known.probes_at(point) if _would_repeat(probe, budget))
+        probe = next(earlier, None) or self._run(point, budget)
         return probe if probe and not probe.outcome.is_wall else None
 
-    def _earlier(self, point: Point, memory_bytes: int) -> Iterator[Probe]:
-        """The probes that a new one would only repeat."""
-        for probe in self.known.probes_at(point):
-            had = probe.conditions.limits
-            if probe.outcome is Outcome.TIMEOUT:
-                is_enough = had.timeout_seconds >= self._experiment.limits.timeout_seconds
-            else:
-                is_short = probe.outcome is Outcome.OOM or probe.unchecked
-                is_enough = not is_short or had.memory_bytes >= memory_bytes
-            if is_enough:
-                yield probe
-
-    def _run(self, point: Point, memory_bytes: int, briefly: bool) -> Probe | None:
-        prober = self._prober(memory_bytes).moved_to(self._space.options_at(point))
+    def _run(self, point: Point, budget: Budget) -> Probe | None:
+        prober = self._prober(budget).moved_to(self._space.options_at(point))
         size = point[self._space.size_name]
-        probe = prober.probe_within(size, _CHEAP_SECONDS) if briefly else prober.probe(size)
-        if probe is None or was_disturbed(probe):
-            self._given_up.append(point)
+        probe = prober.probe(size)
+        if was_disturbed(probe):
             return None
         if not (probe.workload_loaded or probe.outcome.is_wall):
             raise UnavailableError(f"{self._build.info.label}: {probe.evidence.summary}")
@@ -149,9 +135,20 @@ class _Runs:
         self.known = replace(self.known, probes=[*self.known.probes, *found])
         return probe
 
-    def _prober(self, memory_bytes: int) -> Prober:
-        if memory_bytes not in self._probers:
-            limits = replace(self._experiment.limits, memory_bytes=memory_bytes)
-            prober = Prober(self._build, replace(self._experiment, limits=limits))
-            self._probers[memory_bytes] = self._stack.enter_context(prober)
-        return self._probers[memory_bytes]
+    def _prober(self, budget: Budget) -> Prober:
+        if budget not in self._probers:
+            prober = Prober(self._build, replace(self._experiment, limits=budget))
+            self._probers[budget] = self._stack.enter_context(prober)
+        return self._probers[budget]
+
+
+def _would_repeat(probe: Probe, budget: Budget) -> bool:
+    """Whether a new probe under `budget` could show nothing that this one has not."""
+    had = probe.conditions.limits
+    has_memory, has_time = (
+        had.memory_bytes >= budget.memory_bytes,
+        had.timeout_seconds >= budget.timeout_seconds,
+    )
+    if probe.unchecked:
+        return has_memory and has_time
+    return {Outcome.OOM: has_memory, Outcome.TIMEOUT: has_time}.get(probe.outcome, True)
