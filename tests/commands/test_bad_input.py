@@ -43,6 +43,15 @@ def test_a_bad_flag_is_refused_with_advice_before_anything_is_made(
     assert not list(tmp_path.iterdir())
 
 
+PARSER = "import argparse; p = argparse.ArgumentParser(); p.add_argument('words'); p.parse_args()"
+
+
+def test_an_operation_that_exits_through_argparse_shows_its_message(cli, tmp_path):
+    path = write_workload(tmp_path, f"def run(size): {PARSER}")
+    (probe,) = cli("probe", path, "--size", "1", *OWN, "--json").json
+    assert "arguments are required: words" in probe["evidence"]["summary"]
+
+
 @pytest.mark.parametrize(
     ("body", "cause"),
     [
@@ -54,6 +63,8 @@ def test_a_bad_flag_is_refused_with_advice_before_anything_is_made(
         ("x = 1", "no function `run`"),
         ("x = 1\n1 / 0\ndef run(size): pass", "line 2: ZeroDivisionError"),
         ("import os\nos._exit(3)\ndef run(size): pass", "its process ended"),
+        (f"{PARSER}\ndef run(size): pass", "arguments are required: words"),
+        ("raise SystemExit('no such model')\ndef run(size): pass", "no such model"),
         ("def run(size): pass\ndef counts(size): return 5", "`counts`"),
     ],
 )

@@ -3,6 +3,7 @@
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #define APART __attribute__((noipa))
 typedef int64_t i64;
@@ -72,6 +73,16 @@ APART i64 threaded(i64 n) {
 APART i64 deadlocked(i64 n) {
   toil(n);
   if ((int)n * STRIDE < 0) stay(NULL);
+  return n;
+}
+
+/* Only the wrap leads into the loop, whose own test of the value no traced run has seen. */
+APART i64 polls(i64 n) {
+  volatile int done = (int)n * STRIDE;
+  toil(n);
+  if (done != n * WIDE_STRIDE)
+    do usleep(0);
+    while (done != n * WIDE_STRIDE);
   return n;
 }
 

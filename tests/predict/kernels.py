@@ -25,6 +25,7 @@ HARMFUL = {
     "endless": ("lib.endless(n)", "n", INT32),
     "threaded": ("lib.threaded(n)", "600 * n", INT32),
     "deadlocked": ("lib.deadlocked(n)", "n", INT32),
+    "polls": ("lib.polls(n)", "n", INT32),
     "unwritten": ("lib.unwritten(n)", "1", INT32),
     "as_int": ("lib.as_int(n)", "600 * n", INT32),
     "as_unsigned": ("lib.as_unsigned(n)", "600 * n", UINT32),

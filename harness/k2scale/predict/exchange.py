@@ -1,4 +1,4 @@
-"""The file through which the tool reports, and takes a rehearsal's script. See tool/tool.h."""
+"""The file through which the tool reports, and takes a rehearsal's plan. See tool/tool.h."""
 
 from __future__ import annotations
 
@@ -27,12 +27,20 @@ class Use(IntEnum):
 
 
 class Effect(IntEnum):
-    WITNESS = 0
+    OBSERVE = 0
     NEGATE = 1
     ZERO = 2
     WIDEN = 3
     TURN = 4
-    LEAVE = 5
+    ON_LEAVING = 5
+
+
+class Obstacle(IntEnum):
+    """Why a rehearsal could not go on without harm."""
+
+    OTHER_PROCESS = 1
+    SOCKET = 2
+    UNCOPIED_FILE = 3
 
 
 class Code(NamedTuple):
@@ -118,29 +126,33 @@ class Injection(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Script:
+class RehearsalPlan:
     most_blocks: int
     injections: Sequence[Injection] = ()
-    on_leaving: Effect = Effect.WITNESS
+    on_leaving: Effect = Effect.OBSERVE
     """What is done to an armed value that leaves the traced code."""
+    arms_new_code: bool = False
+    """Whether the value is also changed in code that only the change leads to."""
 
     def packed(self) -> bytes:
-        numbers = [self.most_blocks, self.on_leaving, len(self.injections)]
+        numbers = [self.most_blocks, self.on_leaving, self.arms_new_code, len(self.injections)]
         numbers += (number for injection in self.injections for number in injection)
         return struct.pack(f"{len(numbers)}q", *numbers)
 
 
 @dataclass
-class Log:
-    """What came into play in a rehearsal, in that order."""
+class RehearsalLog:
+    """What happened in a rehearsal, in that order."""
 
     stacks: dict[int, list[Code]] = field(default_factory=dict)
     """For each point that saw a value in its range."""
     changed: list[int] = field(default_factory=list)
-    twins: dict[int, int] = field(default_factory=dict)
+    same_tests: dict[int, int] = field(default_factory=dict)
     """For a comparison that was not turned, a turned one with the same value and limit."""
     read_as_signed: bool = False
     overdue: bool = False
+    reached_new_code: bool = False
+    obstacle: Obstacle | None = None
 
 
 class Exchange:
@@ -154,10 +166,10 @@ class Exchange:
     def close(self) -> None:
         self._file.close()
 
-    def begin(self, script: Script | None) -> None:
+    def begin(self, plan: RehearsalPlan | None) -> None:
         self._file.seek(0)
         self._file.truncate()
-        self._start = self._file.write(script.packed()) if script else 0
+        self._start = self._file.write(plan.packed()) if plan else 0
 
     def read_report(self) -> Report | None:
         data = self._answer()
@@ -177,8 +189,8 @@ class Exchange:
         ]
         return Report(blocks, ranges, points, instructions, libraries)
 
-    def read_log(self) -> Log:
-        log, fields = Log(), _fields(self._answer())
+    def read_log(self) -> RehearsalLog:
+        log, fields = RehearsalLog(), _fields(self._answer())
         for event in fields:
             word, key, other_key = event.split()
             stack = [
@@ -189,8 +201,11 @@ class Exchange:
                 log.stacks[int(key)] = stack
             elif word == "changed":
                 log.changed.append(int(key))
-            elif word == "twin":
-                log.twins[int(key)] = int(other_key)
+            elif word == "same_test":
+                log.same_tests[int(key)] = int(other_key)
+            elif word == "blocked":
+                log.obstacle = Obstacle(int(key))
+            log.reached_new_code |= word == "new_code"
             log.read_as_signed |= word == "signed"
             log.overdue |= word == "overdue"
         return log

@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+import shutil
+import tempfile
 from dataclasses import replace
-from pathlib import PurePath
+from pathlib import Path, PurePath
 from typing import Any, Iterator, Protocol, Sequence
 
 from k2scale.errors import UnavailableError, own_errors
-from k2scale.predict.exchange import Exchange, Library, Log, Point, Report, Script
+from k2scale.predict.exchange import (
+    Exchange,
+    Library,
+    Obstacle,
+    Point,
+    RehearsalLog,
+    RehearsalPlan,
+    Report,
+)
 from k2scale.predict.libraries import Selection, matches
 from k2scale.predict.toolchain import tracer_command
 from k2scale.probe.catalog import is_shipped
@@ -33,6 +43,11 @@ _IMPORT_SECONDS = 1800.0
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
 _SLEEP_SECONDS = 1
+_OBSTACLES = {
+    Obstacle.OTHER_PROCESS: "starts another program or keeps a process running",
+    Obstacle.SOCKET: "opens a socket",
+    Obstacle.UNCOPIED_FILE: "changes a file that cannot be copied, such as one over 1 GiB",
+}
 
 
 class Runs(Protocol):
@@ -87,6 +102,10 @@ class TracedProcess:
         with own_errors():
             command = tracer_command(self.selection, self._progress)
         self.file = Exchange()
+        self._copies = tempfile.TemporaryDirectory(prefix="k2scale-", ignore_cleanup_errors=True)
+        copies = Path(self._copies.name).resolve()
+        self.set_up_layer, self.layer = copies / "set-up", copies / "rehearsal"
+        """The folders of tool/shadow.c: for a workload's fork, and for each rehearsal in that."""
         self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
         opening = {
             "path": "",
@@ -119,6 +138,7 @@ class TracedProcess:
         if connection:
             connection.close()
             self.file.close()
+            self._copies.cleanup()
 
 
 class TracedHost(WorkerHost):
@@ -137,17 +157,20 @@ class TracedHost(WorkerHost):
         """Those that tell what the workload has read."""
         self.points: dict[int, Point] = {}
         """By key, in the order in which they first ran."""
+        self.unarmed_failures: list[Probe] = []
+        """A rehearser adds the runs that failed with nothing changed."""
+        self._obstacles: set[Obstacle] = set()
         self._process, self._counting = process, counting
         self._libraries: set[Library] = set()
         self._worked_in_subprocess = False
-        self._script: Script | None = None
+        self._plan: RehearsalPlan | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
         self._latest = Transcript()
 
     def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
         """One run. There is a report if the operation finished."""
-        self._script = None
+        self._plan = None
         probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
         if probe.outcome is Outcome.OK:
             # What only the first run starts, as a lazy import may, does not grow with the size.
@@ -193,26 +216,44 @@ class TracedHost(WorkerHost):
                 "Compile it into a library, or probe the size that you need."
             )
 
+    def rehearsal_doubts(self) -> Iterator[str]:
+        """A sentence for each thing that kept a rehearsal from telling."""
+        for obstacle in sorted(self._obstacles):
+            yield (
+                f"It was not rehearsed, to keep your files safe: it {_OBSTACLES[obstacle]}. "
+                "Leave that out of the workload, or probe the size that you need."
+            )
+        if self.unarmed_failures:
+            first = min(self.unarmed_failures, key=lambda probe: probe.size)
+            yield (
+                f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed. "
+                "Probe that size to see why."
+            )
+
     def rehearse(
-        self, prober: Runs, size: int, script: Script, check: bool = True
-    ) -> tuple[Probe, Log]:
-        self._script, self._checking, self._is_cheap = script, check, size in self._traced_sizes
-        return prober.probe(size, fresh=True), self._process.file.read_log()
+        self, prober: Runs, size: int, plan: RehearsalPlan, check: bool = True
+    ) -> tuple[Probe, RehearsalLog]:
+        self._plan, self._checking, self._is_cheap = plan, check, size in self._traced_sizes
+        probe, log = prober.probe(size, fresh=True), self._process.file.read_log()
+        shutil.rmtree(self._process.layer, ignore_errors=True)
+        if log.obstacle:
+            self._obstacles.add(log.obstacle)
+        return probe, log
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
         if self._slowest:
             seconds = min(seconds, max(_HANG_SECONDS, _HANG_FACTOR * self._slowest))
         self._process.start()
-        self._process.file.begin(self._script)
-        command = {**fields, "check": self._checking, "rehearse": bool(self._script)}
+        self._process.file.begin(self._plan)
+        command = {**fields, "check": self._checking, "rehearse": bool(self._plan)}
         # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
-        arms_set_up = self._script and any(
-            injection.of_set_up for injection in self._script.injections
-        )
+        arms_set_up = self._plan and any(injection.of_set_up for injection in self._plan.injections)
         command["count"] = self._counting
-        command["stage"] = self._is_cheap and not arms_set_up
+        command["set_up_layer"] = str(self._process.set_up_layer)
+        command["layer"] = str(self._process.layer)
+        command["keep_inputs"] = self._is_cheap and not arms_set_up
         self._latest = seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
-        if self._script and self._process.file.read_log().overdue:
+        if self._plan and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE
         return seen
 
@@ -224,8 +265,10 @@ class TracedHost(WorkerHost):
     def _exchange(
         self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float
     ) -> Transcript:
-        self._answering = False
         self._process.start()
+        if not self._answering:  # A new fork begins.
+            shutil.rmtree(self._process.set_up_layer, ignore_errors=True)
+        self._answering = False
         self.opening, workload = self._process.opening, self._workload
         source = str(workload.path), workload.source, _search_path(workload)
         command = {**command, "task": "trace", "workload": source}

@@ -10,7 +10,7 @@ from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
-from k2scale.predict.exchange import Effect, Injection, Log, Script, Use
+from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
 from k2scale.predict.fits import Growth, Turn
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap
 from k2scale.predict.process import Runs, TracedHost
@@ -23,18 +23,33 @@ T = TypeVar("T")
 # A larger size is safer, as fewer constants lie near the armed values. This much of it is free.
 _FREE_BLOCKS = 2_000_000
 _FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
-"""What a rehearsal costs besides its work, in blocks that take as long."""
+"""What a rehearsal costs besides its work, in blocks that run as long."""
 _SPARE_BLOCKS = 100_000_000
 """For the sites behind the first failure, which cannot end the operation."""
 _FEW_MAKERS = 4
-_STAGES_TRIED = 8
+_SIZES_TRIED = 8
 _MOST_BLOCKS = 10_000_000_000
 _HANG_FACTOR = 10
 _SPREAD = 1 / 16
+# A check that fails one time in four gets past these once in 10,000 rehearsals.
+_REPEATS, _UNARMED_REPEATS = 5, 3
+_LATER_REPEATS = 2
+"""For the sites behind the first failure."""
+_SAMPLE = 24
+"""Runs of each kind, once two have disagreed."""
+_FLAKY_TRIES = 16
 
 
 class _FailsUnarmedError(Exception):
     """The workload fails at this size anyway, so no rehearsal there can tell anything."""
+
+
+class _FlakyError(Exception):
+    """The workload fails now and then by itself, so one failed run means nothing."""
+
+
+class _BlockedError(Exception):
+    """The rehearsal was ended before it could change a file of the user's."""
 
 
 @dataclass(frozen=True)
@@ -42,20 +57,22 @@ class _Wrap:
     """One way to make a value look wrapped: an effect for each use, and one for leaving."""
 
     effects: Mapping[Use, Effect]
-    on_leaving: Effect = Effect.WITNESS
+    on_leaving: Effect = Effect.OBSERVE
 
 
 _NEGATIVE = _Wrap(
-    {Use.SIGNED: Effect.NEGATE, Use.HELD: Effect.LEAVE, Use.STORED: Effect.LEAVE}, Effect.NEGATE
+    {Use.SIGNED: Effect.NEGATE, Use.HELD: Effect.ON_LEAVING, Use.STORED: Effect.ON_LEAVING},
+    Effect.NEGATE,
 )
-# No one change is true to an unsigned wrap. The first lets wraps cancel, but gives a widened value
-# that no uint32 has, which breaks a hash. The second is the reverse. Only harm fails in both.
+# An unsigned wrap can't be simulated exactly, so try two approximations. The first lets wraps
+# cancel, but gives a widened value that no uint32 has, which breaks a hash. The second is the
+# reverse. Only a harmful wrap fails in both.
 _ZERO_WHERE_SHOWN = _Wrap(
     {
         Use.SIGNED: Effect.ZERO,
         Use.UNSIGNED: Effect.ZERO,
         Use.HELD: Effect.WIDEN,
-        Use.STORED: Effect.LEAVE,
+        Use.STORED: Effect.ON_LEAVING,
     },
     Effect.ZERO,
 )
@@ -73,20 +90,20 @@ class _WrapTest:
     def bound(self, member: Growth) -> int:
         return member.signed_size if self.signed else member.unsigned_size or 0
 
-    def script(self, wrap: _Wrap, armed: ValueGroup, most_blocks: int) -> Script:
-        """All points get one range, as all will wrap at one value. The unarmed only take note."""
+    def plan(self, wrap: _Wrap, armed: ValueGroup, most_blocks: int) -> RehearsalPlan:
+        """All points get one range, as all will wrap at one value. The unarmed only run note."""
         ranges = [each for member in armed if (each := self._range(member))]
         ranges = ranges or [each for member in self.value_group if (each := self._range(member))]
         low, high = min(ranges)[0], max(each for _, each in ranges)
         if self.value_group[0].falls:
             low, high = -high, -low
         injections = [
-            Injection(each.point.key, wrap.effects.get(each.point.use, Effect.WITNESS), low, high)
+            Injection(each.point.key, wrap.effects.get(each.point.use, Effect.OBSERVE), low, high)
             for each in armed
         ]
         others = (each for each in self.value_group if each not in armed)
-        injections += (Injection(each.point.key, Effect.WITNESS, low, high) for each in others)
-        return Script(most_blocks, injections, wrap.on_leaving)
+        injections += (Injection(each.point.key, Effect.OBSERVE, low, high) for each in others)
+        return RehearsalPlan(most_blocks, injections, wrap.on_leaving)
 
     def _range(self, member: Growth) -> tuple[int, int] | None:
         peak = member.peaks.get(self.size)
@@ -103,7 +120,7 @@ class _TestRun:
 
     armed: ValueGroup
     probe: Probe
-    log: Log
+    log: RehearsalLog
 
     @property
     def failed(self) -> bool:
@@ -143,12 +160,14 @@ class Rehearser:
         self._passes: dict[tuple[int, bool], bool] = {}
         """For a size, with its check or without: whether a run can pass there."""
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
-        self._twins: dict[int, list[int]] = {each.point.key: [] for each in turns}
+        self._same_tests: dict[int, list[int]] = {each.point.key: [] for each in turns}
         self._first_failure, self._spent = math.inf, 0
         self._harmless: list[ValueGroup] = []
         self._refusal: Guard | None = None
         self.met_budget = False
-        self.unarmed_failures: list[Probe] = []
+        self._is_flaky = False
+        self._steady: set[tuple[int, bool]] = set()
+        """Those of `_passes` at which several unarmed runs in a row have passed."""
 
     def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
         """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
@@ -166,25 +185,25 @@ class Rehearser:
                     self._first_failure = min(self._first_failure, site.fails_from or math.inf)
                 yield judge(site)
 
-    def doubts(self) -> Iterator[str]:
-        """What kept the rehearsals from telling."""
-        if self.unarmed_failures:
-            first = min(self.unarmed_failures, key=lambda probe: probe.size)
-            yield (
-                f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed. "
-                "Probe that size to see why."
-            )
-
     def _may_rehearse(self, size: int) -> bool:
         return self._spent < (_MOST_BLOCKS if size < self._first_failure else _SPARE_BLOCKS)
 
     def rehearse(self, value_group: ValueGroup) -> list[Site]:
-        for size in self._stage_sizes(value_group)[:_STAGES_TRIED]:
-            with contextlib.suppress(_FailsUnarmedError):
-                return list(self._settle(value_group, size))
-        return [self._unstaged(site) for site in unblamed_sites(value_group)]
+        try:
+            for size in self._rehearsal_sizes(value_group)[:_SIZES_TRIED]:
+                with contextlib.suppress(_FailsUnarmedError):
+                    return list(self._settle(value_group, size))
+            return [self._try_real_size(site) for site in unblamed_sites(value_group)]
+        except _BlockedError:
+            return unblamed_sites(value_group)
+        except _FlakyError:
+            self._is_flaky = True
+            self._passes.clear()
+            self._at_real_size.cache_clear()
+            self._host.unarmed_failures.clear()
+            return self.rehearse(value_group)
 
-    def _stage_sizes(self, value_group: ValueGroup) -> list[int]:
+    def _rehearsal_sizes(self, value_group: ValueGroup) -> list[int]:
         """The traced sizes at which the value_group's laws hold, the best first."""
         leads = [each for each in value_group if each.own] or value_group
         free = max(_FREE_BLOCKS, 1.5 * min(self._costs.values()))
@@ -197,33 +216,34 @@ class Rehearser:
         sizes = {size for each in leads for size in each.peaks if size < self._first_failure}
         return sorted(sizes, key=merit, reverse=True)
 
-    def _unstaged(self, site: Site) -> Site:
+    def _try_real_size(self, site: Site) -> Site:
         """No run has its value unwrapped and its result right, so only its real size can tell."""
         size = interval(max(site.open_bounds), error_of(site)).high
-        take = self._at_real_size(size) if is_cheap(size, self._costs) else None
-        if take is None or take.probe.outcome.is_wall:
+        run = self._at_real_size(size) if is_cheap(size, self._costs) else None
+        if run is None or run.probe.outcome.is_wall:
             return site
         # A failure there is this site's only if nothing fails below it.
         below = max((each for each in self._costs if each < site.bounds[0]), default=None)
-        if take.failed and not (
+        if run.failed and not (
             below and size < self._first_failure and self._passes_unarmed(below, True)
         ):
             return site
-        return judge(site, rehearsal=take.record())
+        return judge(site, rehearsal=run.record())
 
     def _settle(self, value_group: ValueGroup, size: int) -> Iterator[Site]:
         """Each function that does harm gets a site. What is then left passed at both bounds."""
         left, blamed, passed = value_group, set(), None
         for signed in _bounds_to_rehearse(value_group):
             test, cleared = _WrapTest(value_group, size, signed), None
-            while (take := self._attempt(test, left)).failed and take.changed:
-                site, take, culprit, maker = self._blame(test, take)
+            while (run := self._attempt(test, left)).failed and run.changed:
+                site, run, culprit, maker = self._blame(test, run)
                 cleared = self._passes_at_real_size(test, culprit)
-                if cleared := cleared or self._passes_after_wraps(test, take, culprit):
-                    take = cleared
+                if cleared := cleared or self._passes_after_wraps(test, run, culprit):
+                    run = cleared
                     break
                 if maker.point.code.scope not in blamed:
-                    site = self._behind_guards(test, take, culprit, site)
+                    self._confirm(test, run, test.bound(culprit) < self._first_failure)
+                    site = self._behind_guards(test, run, culprit, site)
                     yield site
                 blamed |= {culprit.point.code.scope, maker.point.code.scope}
                 left = [each for each in left if each.point.code.scope not in blamed]
@@ -236,25 +256,51 @@ class Rehearser:
                 if not self._may_rehearse(test.bound(culprit)):
                     yield from unblamed_sites(left, signed)
                     return
-            if take.failed or not (cleared or take.log.stacks):
+            if run.failed:
+                self._confirm(test, run, is_first=False)
+            if run.failed or not (cleared or run.log.stacks):
                 # It failed by itself, or no armed value came up: the rehearsal tells nothing.
                 yield from unblamed_sites(left, None if signed else False)
                 return
-            passed = take.record() if passed is None or passed.checked else passed
+            passed = run.record() if passed is None or passed.checked else passed
         self._harmless.append(left)
         yield from (judge(site, rehearsal=passed) for site in unblamed_sites(left))
 
+    def _confirm(self, test: _WrapTest, run: _TestRun, is_first: bool) -> None:
+        """Raises _FlakyError unless the failure comes again, and unarmed runs keep passing."""
+        if self._is_flaky:  # Every failure has been repeated already.
+            return
+        spent, check = self._spent, run.probe.phase is Phase.CHECK
+
+        def fails_again() -> bool:
+            return self._attempt(test, run.armed).failed
+
+        def require_unarmed_passes(count: int) -> None:
+            if any(self._run_unarmed(test.size, check).failed for _ in range(count)):
+                raise _FlakyError
+
+        repeats = 1 if run.probe.outcome.is_wall else _REPEATS if is_first else _LATER_REPEATS
+        if not all(fails_again() for _ in range(repeats)):
+            # A wrap may do harm only at times, as when it reads memory that was never written.
+            require_unarmed_passes(_SAMPLE)
+            if sum(fails_again() for _ in range(_SAMPLE)) < _SAMPLE / 3:
+                raise _FlakyError
+        elif (test.size, check) not in self._steady:
+            require_unarmed_passes(_UNARMED_REPEATS)
+            self._steady.add((test.size, check))
+        self._spent = spent
+
     def _attempt(self, test: _WrapTest, armed: ValueGroup, turns: Sequence[Turn] = ()) -> _TestRun:
         if test.signed:
-            return self._play(test, _NEGATIVE, armed, turns)
-        shown = self._play(test, _ZERO_WHERE_SHOWN, armed, turns)
+            return self._run_wrapped(test, _NEGATIVE, armed, turns)
+        shown = self._run_wrapped(test, _ZERO_WHERE_SHOWN, armed, turns)
         if not shown.failed:
             return shown
-        everywhere = self._play(test, _ZERO_EVERYWHERE, armed, turns)
+        everywhere = self._run_wrapped(test, _ZERO_EVERYWHERE, armed, turns)
         # The second fails as the real size will, and the first knows at which use.
         return replace(everywhere, log=shown.log)
 
-    def _blame(self, test: _WrapTest, take: _TestRun) -> tuple[Site, _TestRun, Growth, Growth]:
+    def _blame(self, test: _WrapTest, run: _TestRun) -> tuple[Site, _TestRun, Growth, Growth]:
         """The first bound at which it fails, the first function that makes it so, and its maker."""
 
         def attempt(armed: ValueGroup) -> _TestRun:
@@ -263,58 +309,58 @@ class Rehearser:
         def rank(member: Growth) -> float:
             return test.bound(member) if member.law.exact else math.inf
 
-        ranks = sorted(set(map(rank, take.armed)))
-        prefixes = [[each for each in take.armed if rank(each) <= last] for last in ranks]
-        take = _first_failing(prefixes, attempt, take)
-        edge = max(take.armed, key=rank)
-        functions = by_function(take.changed)
+        ranks = sorted(set(map(rank, run.armed)))
+        prefixes = [[each for each in run.armed if rank(each) <= last] for last in ranks]
+        run = _first_failing(prefixes, attempt, run)
+        edge = max(run.armed, key=rank)
+        functions = by_function(run.changed)
         scopes = [group[0].point.code.scope for group in functions]
         prefixes = [
-            [each for each in take.armed if each.point.code.scope in scopes[: count + 1]]
+            [each for each in run.armed if each.point.code.scope in scopes[: count + 1]]
             for count in range(len(scopes))
         ]
-        take = _first_failing(prefixes, attempt, take)
-        own = by_function(take.changed)[-1]
+        run = _first_failing(prefixes, attempt, run)
+        own = by_function(run.changed)[-1]
         culprit = max(own, key=rank)
         # A helper that is shared has the law of its largest value, but may fail at a lesser one.
         if rank(culprit) < rank(edge):
             culprit = replace(edge, point=culprit.point)
-        maker = self._maker(test, take, culprit)
+        maker = self._maker(test, run, culprit)
         members = [
             maker,
             *(m for m in test.value_group if m.point.code.scope == maker.point.code.scope),
         ]
-        shows_sign = take.log.read_as_signed or culprit.point.use is Use.SIGNED
+        shows_sign = run.log.read_as_signed or culprit.point.use is Use.SIGNED
         site = make_site(culprit, members, (shows_sign or None) if test.signed else False)
-        return judge(site, rehearsal=take.record(culprit)), take, culprit, maker
+        return judge(site, rehearsal=run.record(culprit)), run, culprit, maker
 
-    def _maker(self, test: _WrapTest, take: _TestRun, culprit: Growth) -> Growth:
+    def _maker(self, test: _WrapTest, run: _TestRun, culprit: Growth) -> Growth:
         """The first instruction to compute what the culprit used, or else to hold it."""
         by_key = {each.point.key: each for each in test.value_group}
-        seen = [by_key[key] for key in take.log.stacks if key in by_key]
+        seen = [by_key[key] for key in run.log.stacks if key in by_key]
         seen = seen[: seen.index(by_key[culprit.point.key]) + 1]
         makers = [each for each in seen if each.point.made] or seen
         equal = [m for m in makers if m.peaks.get(test.size) == culprit.peaks.get(test.size)]
         functions = by_function(equal or makers[-1:])
         # Where a value is spoilt as it is made, its use no longer sees it.
         for own in functions[:-1][:_FEW_MAKERS]:
-            script = test.script(_ZERO_EVERYWHERE, own, self._most_blocks(test.size))
-            if culprit.point.key not in self._run(test, own, script, check=False).log.stacks:
+            plan = test.plan(_ZERO_EVERYWHERE, own, self._most_blocks(test.size))
+            if culprit.point.key not in self._run(test, own, plan, check=False).log.stacks:
                 return own[0]
         return functions[-1][0]
 
-    def _behind_guards(self, test: _WrapTest, take: _TestRun, culprit: Growth, site: Site) -> Site:
+    def _behind_guards(self, test: _WrapTest, run: _TestRun, culprit: Growth, site: Site) -> Site:
         """Rehearse it again, with the branches turned that will have turned by its real size."""
         reach = interval(test.bound(culprit), culprit.error).high
         turns = [each for each in self._turns if each.size <= reach and test.size in each.peaks]
 
         def attempt(turned: Sequence[Turn]) -> _TestRun:
-            return self._attempt(test, take.armed, turned)
+            return self._attempt(test, run.armed, turned)
 
         def is_kept_away(again: _TestRun) -> bool:
             is_turned = any(each.point.key == culprit.point.key for each in turns)
             # A test of the carry comes after the wrap, but before its result is used.
-            is_caught = take.probe.outcome is Outcome.WRONG and again.is_refused
+            is_caught = run.probe.outcome is Outcome.WRONG and again.is_refused
             return (
                 is_turned
                 or is_caught
@@ -332,7 +378,7 @@ class Rehearser:
         is_moot = again.probe.outcome is Outcome.OOM or not again.probe.operation_ran
         if is_moot or self._is_reached_beyond(turn, test, culprit):
             self._turns = [each for each in self._turns if each is not turn]
-            return self._behind_guards(test, take, culprit, site)
+            return self._behind_guards(test, run, culprit, site)
         guard = Guard(turn.size, turn.point.code.function, refusal.exception and refusal.wording)
         real = guard.refusal and self._at_real_size(turn.surely_past)
         return judge(site, guard=replace(guard, held=bool(real and guard.refused(real.probe))))
@@ -344,11 +390,11 @@ class Rehearser:
             return False
         due = int(law.at(self._prober.counts(size)[law.count] if law.count else size))
         low, high = sorted(each * (-1 if culprit.falls else 1) for each in (due * 3 // 4, 2 * due))
-        take = self._at_real_size(size, Injection(culprit.point.key, Effect.WITNESS, low, high))
-        return bool(take.log.stacks)
+        run = self._at_real_size(size, Injection(culprit.point.key, Effect.OBSERVE, low, high))
+        return bool(run.log.stacks)
 
     def _passes_after_wraps(
-        self, test: _WrapTest, take: _TestRun, culprit: Growth
+        self, test: _WrapTest, run: _TestRun, culprit: Growth
     ) -> _TestRun | None:
         """What is computed from a value that wraps harmlessly, as in a hash, stops growing too."""
         earlier = [
@@ -360,69 +406,92 @@ class Rehearser:
         ]
         if not earlier:
             return None
-        script = test.script(_ZERO_EVERYWHERE, [], self._most_blocks(test.size))
-        script = replace(script, injections=[*script.injections, *earlier])
-        if culprit.point.key in self._run(test, take.armed, script, check=False).log.stacks:
+        plan = test.plan(_ZERO_EVERYWHERE, [], self._most_blocks(test.size))
+        plan = replace(plan, injections=[*plan.injections, *earlier])
+        if culprit.point.key in self._run(test, run.armed, plan, check=False).log.stacks:
             return None
-        again = self._run(test, take.armed, script)
+        again = self._run(test, run.armed, plan)
         return again if again.probe.checked and not again.failed else None
 
     def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
         """Where that size is cheap, it has the last word."""
-        bound, take = test.bound(culprit), None
+        bound, run = test.bound(culprit), None
         for size in [bound] * culprit.law.exact + [interval(bound, culprit.error).high]:
-            take = self._at_real_size(size) if is_cheap(size, self._costs) else None
-            if not take or take.failed or not take.probe.checked:
+            run = self._at_real_size(size) if is_cheap(size, self._costs) else None
+            if not run or run.failed or not run.probe.checked:
                 return None
-        return take
+        return run
 
-    def _play(
+    def _run_wrapped(
         self, test: _WrapTest, wrap: _Wrap, armed: ValueGroup, turns: Sequence[Turn] = ()
     ) -> _TestRun:
-        script = test.script(wrap, armed, self._most_blocks(test.size))
-        injections = {injection.key: injection for injection in script.injections}
+        plan = test.plan(wrap, armed, self._most_blocks(test.size))
+        injections = {injection.key: injection for injection in plan.injections}
         for turn in turns:
             peak = turn.peaks[test.size]
-            for key in (turn.point.key, *self._twins[turn.point.key]):
+            for key in (turn.point.key, *self._same_tests[turn.point.key]):
                 injections[key] = Injection(
                     key, Effect.TURN, peak, peak, turn.limit + 1, turn.point.of_set_up
                 )
-        take = self._run(test, armed, replace(script, injections=list(injections.values())))
-        twins = {key: of for key, of in take.log.twins.items() if of in self._twins}
-        for key, of in twins.items():
-            self._twins[of].append(key)
-        return self._play(test, wrap, armed, turns) if twins else take
+        plan = replace(plan, injections=list(injections.values()))
+        run = self._run(test, armed, plan)
+        # Behind a turned branch all code is new, and has laws of its own.
+        if run.log.reached_new_code and not run.failed and not turns:
+            run = self._run(test, armed, replace(plan, arms_new_code=True))
+        same_tests = {key: of for key, of in run.log.same_tests.items() if of in self._same_tests}
+        for key, of in same_tests.items():
+            self._same_tests[of].append(key)
+        return self._run_wrapped(test, wrap, armed, turns) if same_tests else run
 
     def _run(
-        self, test: _WrapTest, armed: ValueGroup, script: Script, check: bool = True
+        self, test: _WrapTest, armed: ValueGroup, plan: RehearsalPlan, check: bool = True
     ) -> _TestRun:
         self._progress.doing(f"Rehearsing {armed[0].point.code.function} at size {test.size:,}")
         self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
         self._spent += self._costs[test.size]
-        take = _TestRun(armed, *self._host.rehearse(self._prober, test.size, script, check))
-        self.met_budget |= take.probe.kill_reason is KillReason.MEMORY
-        if not take.failed:
-            self._passes[test.size, False] = self._passes[test.size, take.probe.checked] = True
-        elif not self._passes_unarmed(test.size, take.probe.phase is Phase.CHECK):
+        run = self._execute(armed, test.size, plan, check)
+        self.met_budget |= run.probe.kill_reason is KillReason.MEMORY
+        if not run.failed:
+            self._passes[test.size, False] = self._passes[test.size, run.probe.checked] = True
+        elif not self._passes_unarmed(test.size, run.probe.phase is Phase.CHECK):
             raise _FailsUnarmedError
-        return take
+        return run
 
     def _most_blocks(self, size: int) -> int:
         return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
 
     def _passes_unarmed(self, size: int, check: bool) -> bool:
         if (size, check) not in self._passes:
-            script = Script(self._most_blocks(size))
-            probe, _ = self._host.rehearse(self._prober, size, script, check)
-            self.unarmed_failures += [probe] * (probe.outcome is not Outcome.OK)
-            self._passes[size, check] = probe.outcome is Outcome.OK and not probe.unchecked
+            run = self._repeated_if_failed(functools.partial(self._run_unarmed, size, check))
+            if run.failed:
+                self._host.unarmed_failures.append(run.probe)
+            self._passes[size, check] = not run.failed and not run.probe.unchecked
         return self._passes[size, check]
+
+    def _run_unarmed(self, size: int, check: bool) -> _TestRun:
+        return self._execute((), size, RehearsalPlan(self._most_blocks(size)), check)
 
     def _run_at_real_size(self, size: int, *injections: Injection) -> _TestRun:
         self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")
-        return _TestRun(
-            (), *self._host.rehearse(self._prober, size, Script(2 * RUN_BLOCKS, injections))
-        )
+        plan = RehearsalPlan(2 * RUN_BLOCKS, injections)
+        return self._repeated_if_failed(functools.partial(self._execute, (), size, plan, True))
+
+    def _repeated_if_failed(self, execute: Callable[[], _TestRun]) -> _TestRun:
+        run = execute()
+        is_doubtful = run.failed and not run.probe.outcome.is_wall and not self._is_flaky
+        if is_doubtful and not all(execute().failed for _ in range(_LATER_REPEATS)):
+            raise _FlakyError
+        return run
+
+    def _execute(self, armed: ValueGroup, size: int, plan: RehearsalPlan, check: bool) -> _TestRun:
+        """A flaky workload fails only if it fails every time. A hang is tried only twice."""
+        for tries in range(1, _FLAKY_TRIES + 1):
+            run = _TestRun(armed, *self._host.rehearse(self._prober, size, plan, check))
+            if run.log.obstacle:
+                raise _BlockedError
+            if not (run.failed and self._is_flaky) or (run.probe.outcome.is_wall and tries > 1):
+                break
+        return run
 
 
 def _bounds_to_rehearse(value_group: ValueGroup) -> list[bool]:
@@ -436,7 +505,7 @@ def _bounds_to_rehearse(value_group: ValueGroup) -> list[bool]:
 def _first_failing(
     choices: Sequence[T], attempt: Callable[[T], _TestRun], last: _TestRun
 ) -> _TestRun:
-    return _first(choices, attempt, lambda take: take.failed and bool(take.changed), last)[1]
+    return _first(choices, attempt, lambda run: run.failed and bool(run.changed), last)[1]
 
 
 def _first(
@@ -445,11 +514,11 @@ def _first(
     holds: Callable[[_TestRun], bool],
     last: _TestRun,
 ) -> tuple[int, _TestRun]:
-    """The first choice whose take `holds`, given that `last`, the last one's, does."""
+    """The first choice whose run `holds`, given that `last`, the last one's, does."""
     low, high = -1, len(choices) - 1
     while high - low > 1:
         # The first is by far the likeliest.
         middle = 0 if low < 0 else (low + high) // 2
-        take = attempt(choices[middle])
-        low, high, last = (low, middle, take) if holds(take) else (middle, high, last)
+        run = attempt(choices[middle])
+        low, high, last = (low, middle, run) if holds(run) else (middle, high, last)
     return high, last

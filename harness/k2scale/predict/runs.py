@@ -147,7 +147,7 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         remark = _untraced_branch(sites, turns)
         doubts += _failure_under_tracer_only(build, prober, survey.failure, sites)
         if not _has_failed_rehearsal(sites):
-            doubts += rehearser.doubts()
+            doubts += host.rehearsal_doubts()
         trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
     trace = replace(
         trace,

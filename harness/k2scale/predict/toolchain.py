@@ -29,6 +29,7 @@ _COMPILE = (
 _LINK = (
     "-static -no-pie -nodefaultlibs -nostartfiles -u _start -Wl,-Ttext-segment=0x58000000 "
     "-Wl,--wrap=vgPlain_di_notify_mmap,--wrap=sanityCheckIRSB,--wrap=do_minimal_initial_iropt_BB "
+    "-Wl,--wrap=vgPlain_client_syscall "
     "-lcoregrind-amd64-linux -lvex-amd64-linux -lgcc -lgcc-sup-amd64-linux"
 )
 _OPTIONS = (

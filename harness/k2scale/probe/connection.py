@@ -262,10 +262,12 @@ class WorkerHost:
 
 
 def why_it_ended(seen: Transcript) -> str:
-    if "failed" in seen.last:
-        failure = seen.last["failed"]
+    failure, printed = seen.last.get("failed"), seen.stderr.text().strip().splitlines()
+    if failure and not (printed and "SystemExit" in failure["types"]):
         return " ".join(f"{failure['types'][0]}: {failure['message']}".split()).rstrip(".")
     if seen.kill_reason:
         return f"it was stopped at its {seen.kill_reason} limit"
-    last_words = seen.stderr.text().strip().splitlines()[:1]
-    return ": ".join(["its process ended", *last_words])[:300]
+    # A crash begins with its cause. An exit, such as argparse's, ends with it.
+    has_exited = failure or ("exited" in seen.last and os.WIFEXITED(seen.last["exited"]["status"]))
+    last_words = printed[-1:] if has_exited else printed[:1]
+    return ": ".join(["its process ended", *last_words])[:300].rstrip(".")

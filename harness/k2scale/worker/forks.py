@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import Callable, NoReturn
 
@@ -34,7 +35,10 @@ def _run_and_exit(channel: Channel, work: Callable[[], None]) -> NoReturn:
         work()
         status = 0
     except SystemExit as stop:
-        status = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
+        if isinstance(stop.code, (int, type(None))):
+            status = stop.code or 0
+        else:
+            print(stop.code, file=sys.stderr)  # as the interpreter would
     except BaseException as error:
         channel.send_failure(error)
     finally:

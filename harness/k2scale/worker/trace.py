@@ -8,11 +8,11 @@ import gc
 import mmap
 import os
 import sys
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from k2scale.worker import processes, reads
+from k2scale.worker import isolation, processes, reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.forks import run_in_fork
 from k2scale.worker.probe import check_result
@@ -20,6 +20,8 @@ from k2scale.worker.workload import Workload, answer
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
 _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
+_LAYER, _BLOCK = 0x6B32000D, 0x6B32000E
+_OTHER_PROCESS, _UNCOPIED_FILE = 1, 3  # the obstacles of tool.h
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
@@ -32,25 +34,30 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     path, source, search_path = command["workload"]
     sys.argv[:], sys.path[:0] = [path], search_path
     workload = Workload(compile(source, path, "exec", dont_inherit=True, optimize=0), "cpu")
+    # The import and the set-up count too: they might empty a file that the operation would fill.
+    add_layer_once = lru_cache(maxsize=None)(_add_layer)
+    if command.get("rehearse"):
+        add_layer_once(command["set_up_layer"])
     processes.adopt_orphans()
     workload.load()
     reads.note_shared_libraries()
     _kept.append(_name_integer_functions())
     _order(_FREE, _address(ctypes.CDLL(None)["__libc_free"]))
     _order(_UNLOADER, _address(ctypes.CDLL(None).dlclose))
-    staged: dict[str, Any] = {}
+    kept_inputs: dict[str, Any] = {}
     while command:
         if "ask" in command:
             channel.send("answer", value=answer(workload, command))
         elif not command["rehearse"]:
-            staged.clear()
+            kept_inputs.clear()
             _trace(channel, workload, command)
         else:
+            add_layer_once(command["set_up_layer"])
             # Only forks run on these inputs, so they serve every rehearsal of their size.
             point = repr((command["size"], command["options"]))
-            if command["stage"] and point not in staged:
-                staged = {point: _set_up(channel, workload, command)}
-            rehearse = partial(_rehearse, channel, workload, command, staged.get(point))
+            if command["keep_inputs"] and point not in kept_inputs:
+                kept_inputs = {point: _set_up(channel, workload, command)}
+            rehearse = partial(_rehearse, channel, workload, command, kept_inputs.get(point))
             if not _can_fork():
                 rehearse()
                 return
@@ -88,11 +95,15 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
     channel.send("traced")
 
 
-def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], staged: Any) -> None:
+def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kept: Any) -> None:
+    _add_layer(command["layer"])
     _order(_LIMIT)
     size = command["size"]
     _order(_ARM, True)
-    inputs = staged if command["stage"] else _set_up(channel, workload, command)
+    inputs = kept if command["keep_inputs"] else _set_up(channel, workload, command)
+    if processes.descendants(os.getpid()):
+        _order(_BLOCK, _OTHER_PROCESS)
+    isolation.disconnect()
     channel.send("phase", name="run")
     _order(_ARM)
     result = workload.module.run(inputs)
@@ -103,6 +114,17 @@ def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], sta
         check_result(channel, workload, inputs, result, workload.counts(size, command["options"]))
     else:
         channel.send("phase", name="done")
+
+
+def _add_layer(folder: str) -> None:
+    """From now on, this process and its forks change only copies of files, in a new folder."""
+    sys.dont_write_bytecode = True
+    path = ctypes.create_string_buffer(os.fsencode(folder))
+    _order(_LAYER, ctypes.addressof(path))
+    try:
+        isolation.move_to_copies()
+    except OSError:
+        _order(_BLOCK, _UNCOPIED_FILE)
 
 
 def _can_fork() -> bool:

@@ -14,7 +14,7 @@ from k2scale.predict.runs import METHOD, open_traced
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
-from k2scale.records import Budget, Laws
+from k2scale.records import Budget, Laws, Outcome
 from k2scale.units import MIB
 
 # Its runs are small whatever the question is, and so the laws serve every budget.
@@ -72,11 +72,14 @@ class Studies:
                 read = prober.dependencies.record(host.opening, *host.transcripts)
         except (TooFewSamplesError, UnavailableError) as error:
             return replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
+        has_failed = any(
+            bound.rehearsal and bound.rehearsal.outcome is not Outcome.OK for bound in bounds
+        )
         return replace(
             laws,
             bounds=bounds,
             dependencies=read,
             libraries=host.library_names(traced=True),
             untraced=host.library_names(traced=False),
-            doubts=list(host.doubts()),
+            doubts=[*host.doubts(), *(() if has_failed else host.rehearsal_doubts())],
         )

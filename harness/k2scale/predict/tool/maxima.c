@@ -9,7 +9,7 @@
      --watch=PATTERN    code that is traced even so
      --unused=PATTERN   libraries that are loaded but never called, and so need no initializing
      --loader=PATTERN   the dynamic loader
-     --exchange=PATH    the file that reports go to, and that a rehearsal's script comes from
+     --exchange=PATH    the file that reports go to, and that a rehearsal's plan comes from
 
    The traced program gives an order by seeking a file whose number is that order, which Python can
    do with no extension. The offset is the order's argument.
@@ -19,7 +19,10 @@
 
 /* as in worker/trace.py */
 enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
-enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT, UNLOADER };
+enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT, UNLOADER, LAYER, BLOCK };
+
+/* The shortest sleep takes as long as this much work, so a loop that polls is soon overdue. */
+enum { BLOCKS_A_SLEEP = 5000 };
 
 #define LONG_MAX 0x7fffffffffffffffLL
 #define INT_MAX 0x7fffffff
@@ -37,7 +40,7 @@ static const HChar *exchange_path;
 static VgHashTable *files, *points_by_key;
 static XArray *points; /* in the order in which they first ran */
 static Addr free_entry, unloader_entry;
-static ULong blocks_run, blocks_uncounted, instructions_run;
+static ULong blocks_run, blocks_uncounted, sleeps, instructions_run;
 static Bool counting;
 
 /* ---- Which file some code belongs to ---- */
@@ -341,6 +344,7 @@ static void keep_guards_of_set_up(void) {
 }
 
 static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count) {
+  sleeps += number == __NR_nanosleep || number == __NR_clock_nanosleep;
   switch (number == __NR_lseek ? (Int)arguments[0] : 0) {
     case SET_UP: blocks_uncounted = blocks_run, clear(True); break;
     case RUN: keep_guards_of_set_up(), clear(False), forget_work(), instructions_run = 0; break;
@@ -349,6 +353,8 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     case LIMIT: limit_work(blocks_run); break;
     case ARM: clear(True), arm(arguments[1]); break;
     case DISARM: disarm(); break;
+    case LAYER: add_layer((HChar *)arguments[1]); break;
+    case BLOCK: block_rehearsal(arguments[1]); break;
     case INTEGER_TYPE: note_integer_type(arguments[1]); break;
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;
@@ -359,9 +365,14 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
   }
 }
 
+static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes r) {
+  if (number == __NR_getdents64 && !sr_isError(r))
+    hide_placeholders((HChar *)arguments[1], sr_Res(r));
+}
+
 static void count_blocks(ThreadId thread, ULong blocks) {
-  blocks_run = blocks;
-  end_if_overdue(blocks);
+  blocks_run = blocks + BLOCKS_A_SLEEP * sleeps;
+  end_if_overdue(blocks_run);
 }
 
 /* ---- Registration ---- */
@@ -378,7 +389,6 @@ static Bool take_option(const HChar *option) {
 
 static void nothing(void) {}
 static void at_exit(Int status) {}
-static void after_syscall(ThreadId thread, UInt number, UWord *arguments, UInt count, SysRes r) {}
 
 static void register_tool(void) {
   VG_(details_name)("maxima");

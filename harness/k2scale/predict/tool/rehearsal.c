@@ -15,15 +15,15 @@ enum { LEADING_BITS = 4 };
 typedef struct { Armed *armed; Addr address; } Cell;
 typedef struct { Armed *armed; Long value; } Negated;
 
-/* The script is this, and then the six numbers of each armed point, from its key on. */
-static struct { Long most_blocks, on_leaving, points; } script;
+/* The plan is this, and then the six numbers of each armed point, from its key on. */
+static struct { Long most_blocks, on_leaving, arms_new_code, points; } plan;
 
 static VgHashTable *armed_points;
 static XArray *cells;     /* where armed values were stored since the traced code last returned */
 static Armed *in_result;  /* the last that put its value where a result goes */
 static XArray *negated;   /* the values that left with their top bit set */
 static ULong deadline;
-static Bool on_stage;
+static Bool is_injecting, reached_new_code;
 Bool leaving, checking;
 
 /* ---- The log: a word and two keys, and the code of each frame; then an empty field ---- */
@@ -52,9 +52,9 @@ Armed *find_armed(UWord key) { return armed_points ? VG_(HT_lookup)(armed_points
 
 void limit_work(ULong blocks_so_far) {
   Int fd = open_exchange(VKI_O_RDONLY);
-  VG_(read)(fd, &script, sizeof script);
+  VG_(read)(fd, &plan, sizeof plan);
   VG_(close)(fd);
-  deadline = blocks_so_far + script.most_blocks;
+  deadline = blocks_so_far + plan.most_blocks;
 }
 
 /* Unlike a clock, this ends the same rehearsals on every machine. */
@@ -62,6 +62,29 @@ void end_if_overdue(ULong blocks_so_far) {
   if (!deadline || blocks_so_far < deadline) return;
   log_event("overdue", 0, 0, False);
   VG_(kill)(VG_(getpid)(), VKI_SIGKILL);
+}
+
+void block_rehearsal(Obstacle obstacle) {
+  log_event("blocked", obstacle, 0, False);
+  for (;;) VG_(kill)(VG_(getpid)(), VKI_SIGKILL);
+}
+
+/* A wrap may lead into code that no traced run reached, such as the body of a loop that waits.
+   There the value is wrapped as well, so a point is armed like one that has changed it. */
+void arm_new_point(const Point *point) {
+  if (!is_injecting) return;
+  VG_(HT_ResetIter)(armed_points);
+  for (Armed *model; (model = VG_(HT_Next)(armed_points));) {
+    if (!model->changed || model->effect == TURN) continue;
+    if (model->point->bits != point->bits || model->point->use != point->use) continue;
+    if (!reached_new_code) log_event("new_code", 0, 0, False);
+    reached_new_code = True;
+    if (!plan.arms_new_code) return;
+    Armed *armed = VG_(malloc)("armed", sizeof(Armed));
+    *armed = (Armed){NULL, point->key, model->effect, model->from, model->to};
+    VG_(HT_add_node)(armed_points, armed);
+    return;
+  }
 }
 
 /* A branch that turns in the set-up stays turned in the operation. */
@@ -73,8 +96,8 @@ void arm(Bool for_set_up) {
     follow_constructors();
   }
   Int fd = open_exchange(VKI_O_RDONLY);
-  VG_(lseek)(fd, sizeof script, VKI_SEEK_SET);
-  for (Long i = 0; i < script.points; i++) {
+  VG_(lseek)(fd, sizeof plan, VKI_SEEK_SET);
+  for (Long i = 0; i < plan.points; i++) {
     Armed *armed = VG_(calloc)("armed", 1, sizeof(Armed));
     VG_(read)(fd, &armed->key, 6 * sizeof(Long));
     if (armed->of_set_up != for_set_up) continue;
@@ -86,7 +109,8 @@ void arm(Bool for_set_up) {
       VG_(discard_translations)(armed->point->address, 1, "arm");
   }
   VG_(close)(fd);
-  on_stage = True;
+  is_injecting = True;
+  if (!for_set_up) confine();
 }
 
 /* Fresh memory is blank at the real size. Here it could hold an earlier run's right answer, and so
@@ -144,9 +168,9 @@ static void turn(Armed *armed, Long rival) {
   note_change(armed);
 }
 
-static void play(Armed *armed, void *operand, Long value, Addr cell) {
+static void inject(Armed *armed, void *operand, Long value, Addr cell) {
   switch (armed->effect) {
-    case WITNESS:
+    case OBSERVE:
       return;
     case TURN:
       turn(armed, cell);
@@ -172,13 +196,13 @@ static void play(Armed *armed, void *operand, Long value, Addr cell) {
 void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
   Int bits = armed->point->bits;
   armed->correction = 0;
-  for (UWord lane = 0; on_stage && lane < lanes; lane++) {
+  for (UWord lane = 0; is_injecting && lane < lanes; lane++) {
     void *operand = &armed->value.i32[lane];
     Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
     if (!in_range(armed, value)) continue;
     if (!armed->seen) log_event("seen", armed->key, 0, True);
     armed->seen = True;
-    if (!is_digit(source)) play(armed, operand, value, cell ? cell + 4 * lane : 0);
+    if (!is_digit(source)) inject(armed, operand, value, cell ? cell + 4 * lane : 0);
   }
 }
 
@@ -187,8 +211,8 @@ void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
 static void let_out(Armed *armed, void *cell) {
   Long value = read_value(cell, armed->point->bits);
   if (!in_range(armed, value)) return;
-  wrap(armed, script.on_leaving, cell);
-  Bool is_new = script.on_leaving == NEGATE && value > 0;
+  wrap(armed, plan.on_leaving, cell);
+  Bool is_new = plan.on_leaving == NEGATE && value > 0;
   for (Word i = 0; is_new && i < VG_(sizeXA)(negated); i++)
     is_new = ITEM(Negated, negated, i).value != value;
   if (is_new && VG_(sizeXA)(negated) < MOST_NEGATED)
@@ -237,12 +261,12 @@ void read_as_integer(VexGuestAMD64State *registers) {
 /* ---- The end of the operation ---- */
 
 /* The path behind a turned branch may test the same value again, in code that no run reached. */
-static void log_twins(const Armed *turn) {
+static void log_same_tests(const Armed *turn) {
   Point *point;
   for (Word i = 0; (point = point_number(i)); i++)
     if (limit_of(point) == turn->beyond - 1 && in_range(turn, high_of(point)) &&
         !find_armed(point->key))
-      log_event("twin", point->key, turn->key, False);
+      log_event("same_test", point->key, turn->key, False);
 }
 
 /* A value that left may come back to traced code, which then shows its sign. */
@@ -256,11 +280,11 @@ static void log_signed_reads(Negated left) {
 /* The check runs on what the operation left, and its own arithmetic is not rehearsed. */
 void disarm(void) {
   let_cells_out();
-  on_stage = False, checking = True;
-  deadline += CHECK_ALLOWANCE * script.most_blocks;
+  is_injecting = False, checking = True;
+  deadline += CHECK_ALLOWANCE * plan.most_blocks;
   if (VG_(sizeXA)(negated)) log_signed_reads(ITEM(Negated, negated, 0));
   UInt count;
   Armed **all = (Armed **)VG_(HT_to_array)(armed_points, &count);
   for (UInt i = 0; i < count; i++)
-    if (all[i]->effect == TURN && !all[i]->of_set_up) log_twins(all[i]);
+    if (all[i]->effect == TURN && !all[i]->of_set_up) log_same_tests(all[i]);
 }

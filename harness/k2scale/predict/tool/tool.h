@@ -27,9 +27,11 @@
 /* The core has these, but does not offer them to tools. */
 void VG_(discard_translations)(Addr start, ULong length, const HChar *who);
 Int VG_(kill)(Int process, Int signal);
+SysRes VG_(am_mmap_anon_float_client)(SizeT length, Int protection);
 
 #define REGISTER(name) offsetof(VexGuestAMD64State, guest_##name)
 #define ITEM(type, array, index) (*(type *)VG_(indexXA)(array, index))
+#define LENGTH(array) (Int)(sizeof(array) / sizeof *(array))
 
 enum { LANES = 8 };
 #define SET_UP_KEY (1ULL << 62) /* It turns a key into that of the same point in the set-up. */
@@ -64,12 +66,12 @@ typedef struct Point {
 
 /* What a rehearsal does to a value within the armed range. */
 typedef enum {
-  WITNESS, /* nothing */
+  OBSERVE, /* nothing */
   NEGATE,  /* as past the signed bound */
   ZERO,    /* as past the unsigned bound */
   WIDEN,   /* the same, but only its upper bits show it, so that wraps which cancel still cancel */
   TURN,    /* it passes its limit */
-  LEAVE,   /* nothing until it leaves the traced code, which WIDEN allows too */
+  ON_LEAVING, /* nothing until it leaves the traced code, which WIDEN allows too */
 } Effect;
 
 typedef struct Armed {
@@ -86,6 +88,9 @@ typedef struct Armed {
 
 /* A file has the first role that an option gives it, and else is watched. */
 typedef enum { WATCHED, UNUSED, LOADER, SKIPPED, GENERATED /* in no file */ } Role;
+
+/* Why a rehearsal cannot go on without harm. */
+typedef enum { OTHER_PROCESS = 1, SOCKET, UNCOPIED_FILE } Obstacle;
 
 /* maxima.c */
 Role role_at(Addr address);
@@ -109,6 +114,8 @@ IRSB *call_first(IRSB *block, Addr address, const HChar *name, void *function);
 /* rehearsal.c */
 extern Bool leaving, checking;
 Armed *find_armed(UWord key);
+void arm_new_point(const Point *point);
+void block_rehearsal(Obstacle obstacle);
 void limit_work(ULong blocks_so_far);
 void end_if_overdue(ULong blocks_so_far);
 void arm(Bool for_set_up);
@@ -117,6 +124,11 @@ void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source);
 void blank_freed_block(VexGuestAMD64State *registers);
 void leave_library(VexGuestAMD64State *registers);
 void read_as_integer(VexGuestAMD64State *registers);
+
+/* shadow.c */
+void add_layer(const HChar *folder);
+void confine(void);
+void hide_placeholders(HChar *entries, Long length);
 
 /* python.c */
 void note_integer_type(Addr type);

@@ -171,7 +171,9 @@ static Watched watch_at(Block *block, IRExpr *value, Use use, Side side, IRExpr 
   IRType type = type_of(block, value);
   Int bits = is_vector(type) ? 32 : 8 * sizeofIRType(type);
   UWord key = key_at(block->instruction, bits, use, side);
+  Bool is_new = !find_point(key);
   Point *point = point_of(key, block->instruction, bits, use);
+  if (is_new) arm_new_point(point);
   point->is_float = type == Ity_F64;
   point->made |= block->computes && (use == HELD || use == STORED);
   Point *source = source_of(block, value);

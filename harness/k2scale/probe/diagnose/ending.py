@@ -167,7 +167,8 @@ def _without_size_evidence(
         if ending.signal:
             summary, rule = f"It died of {ending.signal}.", "signal"
         else:
-            summary = f"It exited with status {ending.exit_status} before it had finished."
+            exited = f"It exited with status {ending.exit_status} before it had finished"
+            summary = _quoting(exited, ending.stderr.strip().rpartition("\n")[2])
             rule = "early-exit"
         return Outcome.CRASH, Evidence(summary, rule, failures[0].line if failures else None)
     if checks and not wrong:
