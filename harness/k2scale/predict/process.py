@@ -159,6 +159,8 @@ class TracedHost(WorkerHost):
         """By key, in the order in which they first ran."""
         self.unarmed_failures: list[Probe] = []
         """A rehearser adds the runs that failed with nothing changed."""
+        self.is_deterministic = is_shipped(workload)
+        """The built-in workloads are seeded."""
         self._obstacles: set[Obstacle] = set()
         self._process, self._counting = process, counting
         self._libraries: set[Library] = set()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+from collections import Counter
 from dataclasses import dataclass, replace
 from typing import Callable, Iterator, Mapping, Sequence, TypeVar
 
@@ -166,8 +167,7 @@ class Rehearser:
         self._refusal: Guard | None = None
         self.met_budget = False
         self._is_flaky = False
-        self._steady: set[tuple[int, bool]] = set()
-        """Those of `_passes` at which several unarmed runs in a row have passed."""
+        self._unarmed_passes: Counter[tuple[int, bool]] = Counter()
 
     def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
         """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
@@ -193,7 +193,7 @@ class Rehearser:
             for size in self._rehearsal_sizes(value_group)[:_SIZES_TRIED]:
                 with contextlib.suppress(_FailsUnarmedError):
                     return list(self._settle(value_group, size))
-            return [self._try_real_size(site) for site in unblamed_sites(value_group)]
+            return [self._try_real_size(site, value_group) for site in unblamed_sites(value_group)]
         except _BlockedError:
             return unblamed_sites(value_group)
         except _FlakyError:
@@ -216,11 +216,15 @@ class Rehearser:
         sizes = {size for each in leads for size in each.peaks if size < self._first_failure}
         return sorted(sizes, key=merit, reverse=True)
 
-    def _try_real_size(self, site: Site) -> Site:
+    def _try_real_size(self, site: Site, value_group: ValueGroup) -> Site:
         """No run has its value unwrapped and its result right, so only its real size can tell."""
-        size = interval(max(site.open_bounds), error_of(site)).high
-        run = self._at_real_size(size) if is_cheap(size, self._costs) else None
-        if run is None or run.probe.outcome.is_wall:
+        bound = max(site.open_bounds)
+        size = interval(bound, error_of(site)).high
+        if not is_cheap(size, self._costs):
+            return site
+        observers = [] if site.exact else _observers(value_group, bound == site.bounds[0])
+        run = self._at_real_size(size, *observers)
+        if run.probe.outcome.is_wall or (observers and not (run.failed or run.log.stacks)):
             return site
         # A failure there is this site's only if nothing fails below it.
         below = max((each for each in self._costs if each < site.bounds[0]), default=None)
@@ -279,15 +283,16 @@ class Rehearser:
             if any(self._run_unarmed(test.size, check).failed for _ in range(count)):
                 raise _FlakyError
 
-        repeats = 1 if run.probe.outcome.is_wall else _REPEATS if is_first else _LATER_REPEATS
+        repeats, unarmed = _REPEATS if is_first else _LATER_REPEATS, _UNARMED_REPEATS
+        if self._host.is_deterministic or run.probe.outcome.is_wall:
+            repeats = unarmed = 1
         if not all(fails_again() for _ in range(repeats)):
             # A wrap may do harm only at times, as when it reads memory that was never written.
             require_unarmed_passes(_SAMPLE)
             if sum(fails_again() for _ in range(_SAMPLE)) < _SAMPLE / 3:
                 raise _FlakyError
-        elif (test.size, check) not in self._steady:
-            require_unarmed_passes(_UNARMED_REPEATS)
-            self._steady.add((test.size, check))
+        else:
+            require_unarmed_passes(unarmed - self._unarmed_passes[test.size, check])
         self._spent = spent
 
     def _attempt(self, test: _WrapTest, armed: ValueGroup, turns: Sequence[Turn] = ()) -> _TestRun:
@@ -416,9 +421,10 @@ class Rehearser:
     def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
         """Where that size is cheap, it has the last word."""
         bound, run = test.bound(culprit), None
+        observers = [] if culprit.law.exact else _observers([culprit], test.signed)
         for size in [bound] * culprit.law.exact + [interval(bound, culprit.error).high]:
-            run = self._at_real_size(size) if is_cheap(size, self._costs) else None
-            if not run or run.failed or not run.probe.checked:
+            run = self._at_real_size(size, *observers) if is_cheap(size, self._costs) else None
+            if not run or run.failed or not run.probe.checked or (observers and not run.log.stacks):
                 return None
         return run
 
@@ -469,7 +475,9 @@ class Rehearser:
         return self._passes[size, check]
 
     def _run_unarmed(self, size: int, check: bool) -> _TestRun:
-        return self._execute((), size, RehearsalPlan(self._most_blocks(size)), check)
+        run = self._execute((), size, RehearsalPlan(self._most_blocks(size)), check)
+        self._unarmed_passes[size, check] += not run.failed
+        return run
 
     def _run_at_real_size(self, size: int, *injections: Injection) -> _TestRun:
         self._progress.doing(f"Trying {self._prober.conditions.workload.name} at size {size:,}")
@@ -492,6 +500,16 @@ class Rehearser:
             if not (run.failed and self._is_flaky) or (run.probe.outcome.is_wall and tries > 1):
                 break
         return run
+
+
+def _observers(value_group: ValueGroup, signed: bool) -> list[Injection]:
+    """They report a value at its bound. An estimate may not get there by the size that it gives."""
+    half = 2 ** (value_group[0].point.bits - 1)
+    # Read with a sign, a value is least just past the signed bound, and -1 at the unsigned one.
+    low, high = (-half, -half // 4) if signed else (-half // 8, -2)
+    if value_group[0].falls:
+        low, high = -high, -low
+    return [Injection(growth.point.key, Effect.OBSERVE, low, high) for growth in value_group]
 
 
 def _bounds_to_rehearse(value_group: ValueGroup) -> list[bool]:
