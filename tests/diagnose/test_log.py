@@ -150,6 +150,7 @@ def test_a_log_without_a_failure_gives_one_unknown_finding(log):
         'Traceback (most recent call last):\n  File "run.py", line 3, in main',
         "2024-03-01 10:00:00,000 ERROR [run.py:3] the lattice is empty",
         "clEnqueueNDRangeKernel gave CL_OUT_OF_RESOURCES",
+        "search.cu, line 70: launch(grid) returned 700",
         "the decoder crashed on utterance 7",
         "arpa2fst: could not read the model",
         "graph.cc:12: the table is too large",

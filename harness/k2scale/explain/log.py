@@ -36,7 +36,13 @@ MOST_FINDINGS = 100
 _MARGIN = 20
 _KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
 _GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
-_GPU_ERRORS = (*_GPU_FAULTS, rules.GPU_MEMORY, rules.LAUNCH_REFUSED, rules.NO_KERNELS)
+_REASONS_FOR_GPU_FAILURE = (
+    *_GPU_FAULTS,
+    rules.GPU_MEMORY,
+    rules.HOST_MEMORY,
+    rules.LAUNCH_REFUSED,
+    rules.NO_KERNELS,
+)
 _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
 
 _log = logging.getLogger(__name__)
@@ -267,7 +273,8 @@ def _explains(cause: LogFinding, effect: LogFinding) -> bool:
         return from_check or first in (*_GPU_FAULTS, rules.LAUNCH_REFUSED)
     if then in _GPU_FAULTS:
         on_device = "block:" in (cause.line or "") and first is not rules.UNREAD_CHECK
-        return overflowed or on_device or (then is rules.GPU_FAILURE and first in _GPU_ERRORS)
+        gives_reason = then is rules.GPU_FAILURE and first in _REASONS_FOR_GPU_FAILURE
+        return overflowed or on_device or gives_reason
     # The shell reports how a command died only when the whole pipe has ended.
     if then is rules.EMPTY_PIPE:
         died = first.cause in (Cause.OOM, Cause.OVERFLOW) or first is rules.MEMORY_FAULT

@@ -42,13 +42,13 @@ _ON_GPU = phrases(
     r"(?:cupy|cuda|torch)[\w.]{0,20}OutOfMemoryError|\(allocated so far",
 )
 _ON_HOST = phrases(
-    r"(?<!OutOf)MemoryError|std::bad_alloc|bad allocation|DefaultCPUAllocator",
+    r"(?<!OutOf)MemoryError|std::bad_alloc|bad allocation|DefaultCPUAllocator|failed to malloc",
     r"(?-i:Cannot) allocate memory(?! in static TLS)",
 )
 # These do not say whose memory it was. It was the card's if the message names one.
 _REFUSED = phrases(
     r"(?:can't|cannot|could not|unable to|failed to) allocate (?:\w+ )?memory(?! in static TLS)",
-    r"(?:unable|failed) to allocate -?\d",
+    r"(?:unable|failed) to (?:allocate|CUDA host alloc) -?\d",
     r"(?:not enough|insufficient|out of) (?:(?:GPU|device|host) )?memory|OOM when allocating",
     r"memory allocation (?:of \d+ bytes |still )?fail",
 )

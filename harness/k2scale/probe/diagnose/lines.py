@@ -70,12 +70,13 @@ def _without_prefixes(line: str) -> str:
 # In lower case and without white space, which a wrap may have moved.
 _FAILURE_KEYWORDS = (
     "error fail kill [f] trace exception ofmemory of_me allocate bad_alloc limit errno rc= "
-    "fault signal abort terminat exit cancelled dumped fatal panic status 已杀死 err_ crash died "
-    "sigsegv sigabrt sigbus assert overflow illegal invalid corrupt timedout exhausted outof "
-    "out_of cannot can't couldn unableto toolarge toobig toomany exceed smashing misaligned"
+    "nfault segfault signal abort terminat exit cancelled dumped fatal panic status 已杀死 err_ "
+    "crash died sigsegv sigabrt sigbus assert overflow illegal invalid corrupt timedout exhausted "
+    "outofrange outofbounds out_of cannot can't couldn unableto toolarge toobig toomany exceed "
+    "smashing accessfault unexpected largerthan )returned"
 )
 # These come with one of the above nearby, so no block needs a search for them.
-_DETAIL_KEYWORDS = "file .so( .so. # :in .pyin [e] memory code oom_"
+_DETAIL_KEYWORDS = "file .so( .so. # :in .pyin [e] memory code oom_ nan"
 
 _IN_BLOCK = tuple(_FAILURE_KEYWORDS.encode().split())
 _IN_LINE = re.compile("|".join(map(re.escape, f"{_FAILURE_KEYWORDS} {_DETAIL_KEYWORDS}".split())))

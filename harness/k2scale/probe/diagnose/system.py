@@ -88,19 +88,21 @@ _FAILURE_WORD = re.compile(
     r"(?:fail(?:ed|ure)|fatal|panic(?:ked)?|aborting|illegal value|(?:unhandled|uncaught) exception"
     r"|error(?=:|\]| in | while ))\b(?!\W{0,3}(?:0\b|\d+\.\d|false|none)))"
     r"|\bERROR\b|\w(?:Exception|Error):|(?:^|[:\]]) *(?i:out of memory)|^[EF]\d{4} "
+    r"|unexpected end of (?:file|input)|larger than [A-Z\d]+_MAX"
 )
 # A constant from a library's list of errors, such as hipErrorNoDevice or CL_INVALID_VALUE.
 _ERROR_CODE = re.compile(
     r"\b[a-z]+(?:[A-Z][a-z]+)*Error(?!NotReady|String|Name)[A-Z]\w+"
     r"|\b(?:[A-Z\d]+_)+(?:ERR(?:OR)?_[A-Z]|FAILED\b|FAILURE\b|INVALID_|OUT_OF_)\w*(?!\w*=)"
+    r"|\bCU[A-Z]{3,6}_STATUS_(?!SUCCESS)"
 )
 # Ordinary lines say these too, so no cause is concluded from them.
 _TROUBLE_WORD = re.compile(
     r"(?i)\b(?<!\b0 )(?<!\bno )(?<!without )"
-    r"(?:error(?! rate)|exception|abort(?:ed)?|crash(?:ed)?|died|fault|segfault|dumped"
+    r"(?:error(?! rate)|exception|abort(?:ed)?|crash(?:ed)?|died|segfault|dumped"
     r"|sig(?:segv|abrt|bus)|assert(?:ion)?|overflow(?:ed)?|illegal|invalid|corrupt(?:ed|ion)?"
     r"|timed out|exhausted|out of (?:memory|range|bounds)|cannot|can't|could(?: not|n't)|unable to"
-    r"|too (?:large|big|many)|exceed(?:s(?! limit)|ed))"
+    r"|too (?:large|big|many)|exceed(?:s(?! limit)|ed)|nan|(?<=\) )returned -?[1-9]\d*)"
     r"\b(?!\W{0,3}(?:0\b|\d+\.\d|false|none))"
 )
 # Failures that the program has itself judged harmless, and the text of what was spoken.
