@@ -13,8 +13,28 @@ from typer.core import TyperOption
 
 from k2scale import __version__
 from k2scale.cli import builds, check, explain, headroom, history, measure, profile, report, trace
+from k2scale.cli.flags import expand_groups
 from k2scale.cli.output import print_error
 from k2scale.errors import K2ScaleError, own_errors
+
+# In the order of --help.
+_COMMANDS = (
+    measure.workloads,
+    measure.probe,
+    measure.limit,
+    measure.scale,
+    trace.trace,
+    headroom.headroom,
+    history.compare,
+    history.bisect,
+    history.watch,
+    profile.profile,
+    report.overview,
+    report.report,
+    explain.explain,
+    check.check,
+    builds.versions,
+)
 
 
 def _print_version(asked: bool) -> None:
@@ -34,9 +54,17 @@ def _options(
 def make_app() -> typer.Typer:
     app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
     app.callback()(_options)
-    # In the order in which --help lists their commands.
-    for module in (measure, trace, headroom, history, profile, report, explain, check, builds):
-        module.register(app)
+    for command in _COMMANDS:
+        app.command()(expand_groups(command))
+    # What follows its first argument belongs to the command that it runs.
+    app.command("exec", context_settings={"allow_interspersed_args": False})(
+        expand_groups(builds.exec_)
+    )
+    app.command()(expand_groups(builds.doctor))
+    cache = typer.Typer(no_args_is_help=True, help="Show or free the disk space that builds take.")
+    cache.command("list")(builds.cache_list)
+    cache.command("prune")(builds.cache_prune)
+    app.add_typer(cache, name="cache")
     return app
 
 

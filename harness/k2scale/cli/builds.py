@@ -8,7 +8,7 @@ import typer
 
 from k2scale import api
 from k2scale.builds.sources import Sources
-from k2scale.cli.flags import BuildFlags, Json, expand_groups
+from k2scale.cli.flags import BuildFlags, Json
 from k2scale.cli.output import ConsoleProgress, err, out, outcome_text, print_json, print_table
 from k2scale.units import format_bytes
 
@@ -16,16 +16,6 @@ if TYPE_CHECKING:
     from k2scale.builds.cache import CacheItem
     from k2scale.builds.doctor import CardState, MachineState, SmokeTest
     from k2scale.builds.index.releases import Release
-
-
-def register(app: typer.Typer) -> None:
-    app.command("versions")(versions)
-    app.command("exec", context_settings={"allow_interspersed_args": False})(expand_groups(exec_))
-    cache = typer.Typer(no_args_is_help=True, help="Show or free the disk space that builds take.")
-    cache.command("list")(cache_list)
-    cache.command("prune")(cache_prune)
-    app.add_typer(cache, name="cache")
-    app.command()(expand_groups(doctor))
 
 
 def versions(
@@ -43,7 +33,7 @@ def versions(
     device: Annotated[
         str, typer.Option("--device", metavar="DEVICE", help="Judge each release for this device.")
     ] = "cpu",
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """List published builds, oldest first, with their dates and commits."""
     sources = Sources(
@@ -54,7 +44,7 @@ def versions(
         device=device,
     )
     rows = map(_release_fields, api.list_versions(sources))
-    if json:
+    if as_json:
         for row in rows:
             print_json(row)
     else:
@@ -87,20 +77,20 @@ def exec_(
     command: Annotated[
         list[str], typer.Argument(metavar="-- python ARGS", help="The command and its arguments.")
     ],
-    build_flags: BuildFlags,
+    builds: BuildFlags,
     device: Annotated[str, typer.Option(help="With cuda, the build gets CuPy too.")] = "cpu",
 ) -> None:
     """Run a command inside a build, where `python` is the build's interpreter."""
-    api.exec_in_build(command, build_flags.sources(device), ConsoleProgress())
+    api.exec_in_build(command, builds.sources(device), ConsoleProgress())
 
 
-def cache_list(json: Json = False) -> None:
+def cache_list(as_json: Json = False) -> None:
     """List the cached builds, and what they share."""
     from k2scale.builds.cache import cache_dir
 
     items = api.list_cache()
-    _print_items(items, json)
-    if not json:
+    _print_items(items, as_json)
+    if not as_json:
         out.print(f"{format_bytes(sum(item.bytes for item in items))} in {cache_dir()}")
 
 
@@ -116,16 +106,16 @@ def cache_prune(
         bool, typer.Option("--all", help="Remove all that is not in use.")
     ] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show what would go.")] = False,
-    json: Json = False,
+    as_json: Json = False,
 ) -> None:
     """Remove cached builds that have not been used lately. Those in use always stay."""
     pruning = api.prune_cache(
         names or (), older_than=0 if everything else older_than, dry_run=dry_run
     )
-    _print_items(pruning.removed, json)
+    _print_items(pruning.removed, as_json)
     for item in pruning.kept:
         err.print(f"Kept {item.entry.path.name}: a running process or another build needs it.")
-    if json:
+    if as_json:
         return
     if pruning.removed or pruning.kept or everything:
         size = format_bytes(sum(item.bytes for item in pruning.removed))
@@ -134,9 +124,9 @@ def cache_prune(
         out.print(f"Nothing has lain unused for {older_than} days. --all removes the rest too.")
 
 
-def _print_items(items: "list[CacheItem]", json: bool) -> None:
+def _print_items(items: "list[CacheItem]", as_json: bool) -> None:
     rows = [_item_fields(item) for item in items]
-    if json:
+    if as_json:
         for row in rows:
             print_json(row)
     elif rows:

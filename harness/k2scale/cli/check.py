@@ -8,7 +8,7 @@ import typer
 from rich.text import Text
 
 from k2scale import api
-from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, expand_groups
+from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Fit
 from k2scale.units import format_bytes, format_seconds
@@ -17,10 +17,6 @@ if TYPE_CHECKING:
     from k2scale.check.result import Check, StageForecast
 
 _STYLES = {"fits": "green", "unknown": "yellow", "oom": "yellow", "overflow": "red"}
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(expand_groups(check))
 
 
 def _option(name: str, metavar: str, text: str) -> Any:

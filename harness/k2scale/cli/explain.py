@@ -17,10 +17,6 @@ if TYPE_CHECKING:
 _STYLES = {"overflow": "bold red", "oom": "bold yellow"}
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(explain)
-
-
 def explain(
     log: Annotated[
         str, typer.Argument(metavar="LOG", help="A log file, plain or compressed; - reads stdin.")

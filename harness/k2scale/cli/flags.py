@@ -106,17 +106,8 @@ class EnvironmentFlags:
     ] = None
 
     def sources(self, device: str = "cpu", **choice: Any) -> Sources:
-        return Sources(
-            needs=tuple(self.needs or ()),
-            python_version=self.python_version,
-            find_links=tuple(self.find_links or ()),
-            nightly=self.nightly,
-            repo=self.repo,
-            build_command=self.build_command,
-            branch=self.branch,
-            device=device,
-            **choice,
-        )
+        """The fields are named as in `Sources`, which takes a list or None for a tuple."""
+        return Sources(**vars(self), device=device, **choice)
 
 
 @dataclass(frozen=True)
@@ -127,7 +118,7 @@ class BuildFlags(EnvironmentFlags):
         list[str] | None,
         _build_flag("--k2", "VERSION", "A published k2 build. Repeatable. Default: the newest."),
     ] = None
-    python: Annotated[
+    pythons: Annotated[
         list[str] | None,
         _build_flag("--python", "PATH", "Your own environment's interpreter, left untouched."),
     ] = None
@@ -135,20 +126,10 @@ class BuildFlags(EnvironmentFlags):
         list[str] | None,
         _build_flag("--with", "REQUIREMENT", "Another library to test. Repeatable, a build each."),
     ] = None
-    commit: Annotated[
+    commits: Annotated[
         list[str] | None,
         _build_flag("--commit", "REVISION", "A commit of --repo. Repeatable. Default: the tip."),
     ] = None
-
-    def sources(self, device: str = "cpu", **choice: Any) -> Sources:
-        return super().sources(
-            device,
-            k2=tuple(self.k2 or ()),
-            pythons=tuple(self.python or ()),
-            requirements=tuple(self.requirements or ()),
-            commits=tuple(self.commit or ()),
-            **choice,
-        )
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from k2scale.cli.flags import (
     ProbeFlags,
     Size,
     WorkloadArgument,
-    expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
@@ -22,10 +21,6 @@ from k2scale.units import format_bytes
 if TYPE_CHECKING:
     from k2scale.findings.configuration import Axis
     from k2scale.headroom import Headroom
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(expand_groups(headroom))
 
 
 def headroom(

@@ -7,7 +7,6 @@ from typing import Annotated, Any
 import typer
 
 import k2scale
-from k2scale.builds.sources import Sources
 from k2scale.cli.flags import (
     EnvironmentFlags,
     Json,
@@ -15,7 +14,6 @@ from k2scale.cli.flags import (
     ProbeFlags,
     RangeFlags,
     WorkloadArgument,
-    expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
@@ -57,14 +55,6 @@ class HistoryFlags(EnvironmentFlags):
     package: Annotated[
         str, typer.Option(metavar="NAME", help="Whose releases are meant.", rich_help_panel="Build")
     ] = "k2"
-
-    def sources(self, device: str = "cpu", **choice: Any) -> Sources:
-        return super().sources(device, package=self.package, **choice)
-
-
-def register(app: typer.Typer) -> None:
-    for command in (compare, bisect, watch):
-        app.command()(expand_groups(command))
 
 
 def compare(

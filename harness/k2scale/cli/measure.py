@@ -18,7 +18,6 @@ from k2scale.cli.flags import (
     SweepFlags,
     WorkloadArgument,
     Workloads,
-    expand_groups,
 )
 from k2scale.cli.output import ConsoleProgress, print_error, print_json
 from k2scale.errors import UnavailableError
@@ -29,11 +28,6 @@ from k2scale.search.scale import Scaling
 from k2scale.sweep.tasks import Failed, R
 
 _GIT_BISECT_SKIP = 125
-
-
-def register(app: typer.Typer) -> None:
-    for command in (workloads, probe, limit, scale):
-        app.command()(expand_groups(command))
 
 
 def workloads(as_json: Json = False) -> None:

@@ -10,7 +10,7 @@ import typer
 
 from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, Size, WorkloadArgument, expand_groups
+from k2scale.cli.flags import BuildFlags, Json, ProbeFlags, Size, WorkloadArgument
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.profile import SiteChange, compare_sites
 from k2scale.records import Outcome, Phase
@@ -22,10 +22,6 @@ if TYPE_CHECKING:
 
 # Smaller shares of the heap peak are noise in a table.
 _LEAST_SHARE = 0.001
-
-
-def register(app: typer.Typer) -> None:
-    app.command("profile")(expand_groups(profile))
 
 
 def profile(

@@ -8,13 +8,8 @@ import typer
 
 from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, Results, expand_groups
+from k2scale.cli.flags import DEFAULT_RESULTS, BuildFlags, Json, Results
 from k2scale.cli.output import ConsoleProgress, out, print_json
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(expand_groups(overview))
-    app.command()(report)
 
 
 def overview(

@@ -8,7 +8,7 @@ import typer
 
 from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, expand_groups
+from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
 from k2scale.findings.coverage import describe_left_out, gaps
@@ -18,10 +18,6 @@ from k2scale.records import Outcome, Site, Trace
 from k2scale.records.codec import to_json
 
 _SHOWN_SITES = 5
-
-
-def register(app: typer.Typer) -> None:
-    app.command()(expand_groups(trace))
 
 
 def trace(

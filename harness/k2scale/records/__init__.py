@@ -27,38 +27,3 @@ from k2scale.records.traces import (
 )
 
 Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws]
-
-__all__ = [
-    "WALLS",
-    "Basis",
-    "Bisection",
-    "BisectionStep",
-    "Bound",
-    "Budget",
-    "BuildInfo",
-    "Conditions",
-    "Counts",
-    "Evidence",
-    "Guard",
-    "InstructionCount",
-    "KillReason",
-    "Laws",
-    "Limit",
-    "Machine",
-    "MemoryLaws",
-    "Onset",
-    "Options",
-    "Outcome",
-    "Phase",
-    "Probe",
-    "Record",
-    "Rehearsal",
-    "Revision",
-    "Site",
-    "SiteStatus",
-    "Step",
-    "Trace",
-    "Verdict",
-    "WorkloadInfo",
-    "now",
-]

@@ -18,11 +18,11 @@ from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.search.find import check_largest
 from k2scale.sweep.local import local_pool
-from k2scale.sweep.slurm.request import Request
 from k2scale.sweep.tasks import Failed, Finished, Pool, R, Run, Task
 
 if TYPE_CHECKING:
     from k2scale.arguments import Place
+    from k2scale.sweep.slurm.pool import Request
 
 _POLL_SECONDS = 0.1
 
@@ -54,6 +54,8 @@ class Placement:
                 "--slurm needs submitit. Install k2scale's extra `slurm`: in its checkout, "
                 "run `pip install '.[slurm]'`."
             )
+        from k2scale.sweep.slurm.pool import Request
+
         return Request.checked(self.slurm, self.slurm_time, self.slurm_options)
 
 
