@@ -191,13 +191,15 @@ static void note_return_from_generated_code(Addr caller) {
   if (file) file->called_generated_code = True;
 }
 
-/* Code in no file counts only where it returns: a trampoline merely jumps on. */
-static IRSB *with_note_of_work(IRSB *original, File *file) {
-  IRSB *block = deepCopyIRSBExceptStmts(original);
+/* Only a jump to a computed address leaves a file, so the other blocks need no note.
+   Code in no file counts only where it returns: a trampoline merely jumps on. */
+static IRSB *with_note_of_work(IRSB *block, Addr address) {
+  if (block->next->tag == Iex_Const) return block;
+  File *file = file_at(address);
   IRExpr *yes = IRExpr_Const(IRConst_U8(True));
-  if (file) addStmtToIRSB(block, IRStmt_Store(Iend_LE, mkIRExpr_HWord((HWord)&file->worked), yes));
-  for (Int i = 0; i < original->stmts_used; i++) addStmtToIRSB(block, original->stmts[i]);
-  if (!file && block->jumpkind == Ijk_Ret)
+  if (file)
+    addStmtToIRSB(block, IRStmt_Store(Iend_LE, mkIRExpr_HWord((HWord)&file->worked), yes));
+  else if (block->jumpkind == Ijk_Ret)
     addStmtToIRSB(block, IRStmt_Dirty(unsafeIRDirty_0_N(
         0, "generated", note_return_from_generated_code, mkIRExprVec_1(block->next))));
   return block;
@@ -236,7 +238,7 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestL
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word) {
   if (is_spared(closure)) return just_return(block);
-  return counting ? with_count(block) : with_note_of_work(block, file_at(closure->readdr));
+  return counting ? with_count(block) : with_note_of_work(block, closure->readdr);
 }
 
 /* From here on this process keeps no ranges, so all its code is translated again. */
