@@ -40,9 +40,8 @@ def distributions(sites: Iterable[Path | str]) -> dict[str, Distribution]:
 
 
 def versions(sites: Iterable[Path | str]) -> dict[str, str]:
-    return {
-        name: distribution.version for name, distribution in sorted(distributions(sites).items())
-    }
+    found = distributions(sites)
+    return {name: found[name].version for name in sorted(found)}
 
 
 def required_by(wheel: Path) -> set[str]:

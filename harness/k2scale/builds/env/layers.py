@@ -55,7 +55,7 @@ class Installer:
         """An environment with `requirements`, but never with the package `without`."""
         interpreter = self.interpreter
         names = sorted(
-            {requirement.name for requirement in requirements}, key=lambda n: (n != "torch", n)
+            {need.name for need in requirements}, key=lambda name: (name != "torch", name)
         )
         first = next(requirement for requirement in requirements if requirement.name == names[0])
         label = f"{first.name}{first.specifier}".replace("==", "-")
@@ -90,9 +90,7 @@ class Installer:
         command += map(str, wanted)
         failure = f"Cannot install {', '.join(map(str, wanted))}"
         # Wheels first: a dependency's newest source often no longer compiles for an old Python.
-        if all(
-            requirement.url is None or requirement.url.endswith(".whl") for requirement in wanted
-        ):
+        if all(need.url is None or need.url.endswith(".whl") for need in wanted):
             try:
                 return self._resolve([*command, "--only-binary=:all:"], entry.log, failure)
             except CommandError as error:

@@ -116,14 +116,8 @@ def _inspect(
     """The build, the files that it was read from, and the code that no wheel installed."""
     folders = [Path(folder) for folder in description.folders]
     distributions = installed.distributions(folders)
-    records = {
-        name: distribution.read_text("RECORD") or "" for name, distribution in distributions.items()
-    }
-    owned = {
-        line.split(",")[0].split("/")[0]
-        for record in records.values()
-        for line in record.splitlines()
-    }
+    records = {name: distributions[name].read_text("RECORD") or "" for name in distributions}
+    owned = {line.split(",")[0].split("/")[0] for line in "\n".join(records.values()).splitlines()}
     loose = [
         str(path)
         for folder in folders
@@ -177,7 +171,6 @@ def _code_in(root: str) -> Iterator[str]:
         yield root
     for parent, folders, files in os.walk(root):
         is_environment = "pyvenv.cfg" in files
-        folders[:] = (
-            [] if is_environment else sorted(name for name in folders if not name.startswith("."))
-        )
+        visible = sorted(name for name in folders if not name.startswith("."))
+        folders[:] = [] if is_environment else visible
         yield from (f"{parent}/{name}" for name in sorted(files) if name.endswith(_CODE))

@@ -168,10 +168,8 @@ class _Assembly:
                     self.notes.append(f"Its invalid requirement {text!r} was left out.")
                     continue
                 marker, requirement.marker = requirement.marker, None
-                extras = ("", *self.plan.extras)
-                if not marker or any(
-                    marker.evaluate({**context, "extra": extra}) for extra in extras
-                ):
+                contexts = [{**context, "extra": extra} for extra in ("", *self.plan.extras)]
+                if not marker or any(map(marker.evaluate, contexts)):
                     found.append(requirement)
         return found
 
@@ -266,11 +264,7 @@ def with_tools(build: Build, requirements: Iterable[str], progress: Progress) ->
     """An environment that sees the build's packages first, and then the tools that it lacks."""
     description = describe(build.python, build.env)
     present = installed.versions(description.folders)
-    missing = [
-        requirement
-        for requirement in map(Requirement, requirements)
-        if requirement.name not in present
-    ]
+    missing = [tool for tool in map(Requirement, requirements) if tool.name not in present]
     if not missing:
         return build
     # Keyed on the base interpreter, so that builds on one Python share their tools.

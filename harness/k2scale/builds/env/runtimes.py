@@ -130,6 +130,5 @@ def find_library(name: str, folders: Sequence[Path]) -> Path | None:
     """Also finds the copy in torch's wheel, which has a hash in its name."""
     stem, _, suffix = name.partition(".so")
     patterns = (name, f"{stem}-*.so{suffix}")
-    return next(
-        (path for pattern in patterns for folder in folders for path in folder.glob(pattern)), None
-    )
+    found = (path for pattern in patterns for folder in folders for path in folder.glob(pattern))
+    return next(found, None)

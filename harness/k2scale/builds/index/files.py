@@ -131,10 +131,8 @@ def _parse(url: str, text: str) -> list[File]:
     try:
         if text.lstrip().startswith("{"):
             packages = simple.ProjectPage.from_json_data(json.loads(text), url).packages
-            times = [
-                package.upload_time.isoformat() if package.upload_time else None
-                for package in packages
-            ]
+            dates = [package.upload_time for package in packages]
+            times = [date.isoformat() if date else None for date in dates]
         else:
             links = simple.RepositoryPage.from_html(text, url).links
             packages = [simple.DistributionPackage.from_link(link) for link in links]

@@ -11,7 +11,7 @@ from functools import cached_property
 from packaging.version import Version
 
 from k2scale.builds.candidate import Candidate
-from k2scale.builds.index.releases import Catalog, Release
+from k2scale.builds.index.releases import Catalog, Release, usable_of
 from k2scale.builds.index.wheels import pythons_of
 from k2scale.errors import BadInputError
 
@@ -33,11 +33,7 @@ class ReleaseHistory:
     def find(self, name: str) -> Candidate:
         matching = self._matching(name)
         versions = {release.version for release in matching}
-        in_line = [
-            release
-            for release in self._whole_line
-            if release.version in versions and not release.problem
-        ]
+        in_line = usable_of(release for release in self._whole_line if release.version in versions)
         return self._catalog.candidate(in_line[0] if in_line else self._catalog.newest(matching))
 
     def ends(self, one: str, other: str) -> tuple[Candidate, Candidate]:
@@ -89,11 +85,8 @@ class ReleaseHistory:
     def _closest_pair(self, one: str, other: str) -> tuple[Release, Release]:
         """The flavours of two releases that differ least, and have most releases between them."""
         firsts, seconds = self._matching(one), self._matching(other)
-        lengths = Counter(
-            release.flavour
-            for release in self._inside(firsts[0], seconds[0])
-            if not release.problem
-        )
+        inner = usable_of(self._inside(firsts[0], seconds[0]))
+        lengths = Counter(release.flavour for release in inner)
 
         def preference(pair: tuple[Release, Release]) -> tuple[object, ...]:
             a, b = pair
@@ -122,31 +115,19 @@ def _line(releases: Sequence[Release]) -> list[Release]:
     flavoured = [release for release in releases if release.flavour]
     if not flavoured:
         return list(releases)
-    indexed = [
-        _torch(release) for release in releases if not release.flavour and not release.problem
-    ][-1:]
-    lengths = Counter(release.flavour for release in flavoured if not release.problem)
-    tip = max(
-        flavoured,
-        key=lambda release: (
-            release.fit,
-            release.age,
-            _torch(release) in indexed,
-            lengths[release.flavour],
-            release.order,
-        ),
-    )
+    indexed = [_torch(release) for release in usable_of(releases) if not release.flavour][-1:]
+    lengths = Counter(release.flavour for release in usable_of(flavoured))
+
+    def preference(release: Release) -> tuple[object, ...]:
+        keeps_torch = _torch(release) in indexed
+        return release.fit, release.age, keeps_torch, lengths[release.flavour], release.order
+
+    tip = max(flavoured, key=preference)
     start = min(release.age for release in flavoured if release.flavour == tip.flavour)
-    earlier = [
-        release
-        for release in releases
-        if release.age < start and (not release.flavour or release.fit >= tip.fit)
-    ]
-    later = [
-        release
-        for release in releases
-        if release.age >= start and release.flavour in (None, tip.flavour)
-    ]
+    suited = [release for release in releases if not release.flavour or release.fit >= tip.fit]
+    earlier = [release for release in suited if release.age < start]
+    alike = [release for release in releases if release.flavour in (None, tip.flavour)]
+    later = [release for release in alike if release.age >= start]
     return _line(earlier) + _on_one_python(later, [tip])
 
 

@@ -7,7 +7,7 @@ import logging
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
@@ -64,6 +64,10 @@ class Release:
         if not self.wheel or self.wheel.file.sha256:
             identities += [file.sha256 for file in self.files if file.sha256]
         return next(filter(None, map(k2_quirks.known_origin, identities)), None)
+
+    @property
+    def commit(self) -> str | None:
+        return self.origin.commit if self.origin else None
 
     @cached_property
     def date(self) -> str | None:
@@ -191,8 +195,7 @@ class Release:
         )
 
     def candidate(self, extras: Iterable[str] = (), advice: str = _OWN_INSTALLATION) -> Candidate:
-        commit = self.origin.commit if self.origin else None
-        revision = Revision(str(self.version), commit, self.date, self.problem or "")
+        revision = Revision(str(self.version), self.commit, self.date, self.problem or "")
 
         def install(progress: Progress) -> Build:
             if self.problem or self.wheel is None:
@@ -219,6 +222,10 @@ class Release:
             flags += ["--python-version", sources.python_version]
         flags += (word for need in needs for word in ("--needs", str(need)))
         return [*flags, "--nightly"] if sources.nightly else flags
+
+
+def usable_of(releases: Iterable[Release]) -> list[Release]:
+    return [release for release in releases if not release.problem]
 
 
 @dataclass(frozen=True)
@@ -281,12 +288,8 @@ class Catalog:
                 return same
         if not re.fullmatch(r"[0-9a-f]{6,40}", name.lower()):
             return []
-        built = [release for release in self.releases if release.origin and release.origin.commit]
-        same = [
-            release
-            for release in built
-            if release.origin and str(release.origin.commit).startswith(name.lower())
-        ]
+        prefix = name.lower()
+        same = [release for release in self.releases if (release.commit or "").startswith(prefix)]
         return [release for release in same if release.version.public == same[0].version.public]
 
     def named(self, name: str) -> Release | None:
@@ -296,11 +299,8 @@ class Catalog:
     def satisfying(self, requirement: Requirement) -> Release | None:
         """As pip chooses: the newest that installs, and a pre-release only as a last resort."""
         specifier = requirement.specifier
-        fitting = [
-            release
-            for release in self.unordered
-            if specifier.contains(release.version, prereleases=True)
-        ]
+        admits = partial(specifier.contains, prereleases=True)
+        fitting = [release for release in self.unordered if admits(release.version)]
         current = [release for release in fitting if not release.yanked]
         if fitting and not current and not is_pinned(requirement):
             raise BadInputError(
@@ -308,31 +308,27 @@ class Catalog:
                 f"name it exactly, as in {self.package}=={self.newest(fitting).version}."
             )
         current = current or fitting
-        nightlies_count = self.package == "k2" or specifier.prereleases
-        final = [
-            release for release in current if nightlies_count or not release.version.is_prerelease
-        ]
-        return self.newest(final or current) if current else None
+        final = [release for release in current if not release.version.is_prerelease]
+        if final and self.package != "k2" and not specifier.prereleases:
+            return self.newest(final)
+        return self.newest(current) if current else None
 
     def newest(self, releases: Sequence[Release]) -> Release:
         """The last that runs here, in the flavour that suits best. If none runs, the nearest."""
         self.check_needs(releases)
-        flavoured = [release for release in releases if release.flavour]
-        suited = max(
-            flavoured,
-            key=lambda release: (bool(release.wheel), release.fit, release.order),
-            default=None,
-        )
-        return max(
-            (release for release in releases if release is suited or not release.flavour),
+
+        def suitability(release: Release) -> tuple[object, ...]:
+            return bool(release.wheel), release.fit, release.order
+
+        def preference(release: Release) -> tuple[object, ...]:
             # A wheel that names no torch seems to suit any, so it comes last.
-            key=lambda release: (
-                bool(release.wheel),
-                not release.names_no_torch,
-                not release.problem,
-                release.order,
-            ),
-        )
+            runs = not release.problem
+            return bool(release.wheel), not release.names_no_torch, runs, release.order
+
+        flavoured = [release for release in releases if release.flavour]
+        suited = max(flavoured, key=suitability, default=None)
+        choices = [release for release in releases if release is suited or not release.flavour]
+        return max(choices, key=preference)
 
     def check_needs(self, releases: Sequence[Release]) -> None:
         known = [release for release in releases if release.wheel and not release.names_no_torch]
@@ -354,7 +350,7 @@ class Catalog:
     def _what_would_run(self) -> str | None:
         current = [release for release in self.releases if release.wheel and not release.yanked]
         flag = "--k2 " if self.package == "k2" else f"--with {self.package}=="
-        if usable := [release for release in current if not release.problem]:
+        if usable := usable_of(current):
             return f"{flag}{self.newest(usable).version} would run."
         card = TargetGpu.of(self.sources.device)
         for release in reversed(current):
@@ -370,11 +366,10 @@ class Catalog:
         return f"--nightly chooses a build from k2's own wheel page{suited}."
 
     def not_found(self, name: str) -> K2ScaleError:
-        usable = [release for release in self.releases if not release.problem] or self.releases
+        usable = usable_of(self.releases) or self.releases
         numbers = tuple(map(int, re.findall(r"\d{1,18}", name)))
-        nearest = ([release for release in usable if release.version.release <= numbers] or usable)[
-            -1
-        ].version
+        older = [release for release in usable if release.version.release <= numbers]
+        nearest = (older or usable)[-1].version
         error = unknown(f"{self.package} version", name, [str(nearest)])
         if self.failures:
             return UnavailableError(f"{error} The list is incomplete: {self.failures[0]}")

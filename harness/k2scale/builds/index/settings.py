@@ -46,23 +46,19 @@ def read_settings(find_links: Sequence[str] = ()) -> IndexSettings:
     pip, uv, env = _pip_options(), _uv_options(), os.environ
     declared = [index for index in uv.get("index", ()) if not index.get("explicit")]
     flat = [index for index in declared if index.get("format") == "flat"]
-    uv_default = [
-        _address(index) for index in declared if index.get("default") and index not in flat
-    ]
+    simple = [index for index in declared if index not in flat]
+    uv_default = [_address(index) for index in simple if index.get("default")]
+    default_is_flat = any(index.get("default") for index in flat)
     default = (
         env.get("UV_DEFAULT_INDEX")
         or env.get("UV_INDEX_URL")
         or env.get("PIP_INDEX_URL")
         or next(iter(uv_default), uv.get("index-url"))
-        or (
-            ""
-            if any(index.get("default") for index in flat)
-            else pip.get("index-url", _DEFAULT_INDEX)
-        )
+        or ("" if default_is_flat else pip.get("index-url", _DEFAULT_INDEX))
     )
     uv_extra = [
         *f"{env.get('UV_INDEX', '')} {env.get('UV_EXTRA_INDEX_URL', '')}".split(),
-        *(_address(index) for index in declared if not index.get("default") and index not in flat),
+        *(_address(index) for index in simple if not index.get("default")),
         *uv.get("extra-index-url", ()),
     ]
     pip_extra = pip.get("extra-index-url", "").split()
