@@ -163,7 +163,7 @@ class Configuration:
             if self._lies_below(point) and not self._has_pass_between(point):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
         for half, whole in itertools.pairwise([*self.ladder, self.point]):
-            ended = [p.wall_seconds for p in self.probes_at(half) if _has_finished(p)]
+            ended = [p.busy_seconds for p in self.probes_at(half) if _has_finished(p)]
             waited = [p.conditions.limits.timeout_seconds for p in self._timeouts_at(whole)]
             if ended and waited and max(ended) * _STEEPEST_TIME < max(waited):
                 yield f"It may hang with {describe_point(whole)}, as half of that ends far sooner."

@@ -21,7 +21,7 @@ from k2scale.probe.experiment import Build, Experiment, budget_flags
 from k2scale.probe.machine import this_machine
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Basis, BuildInfo, Laws, Options, Outcome, WorkloadInfo
+from k2scale.records import Basis, BuildInfo, Laws, Options, WorkloadInfo
 from k2scale.units import format_bytes
 
 

@@ -100,6 +100,11 @@ class Probe:
         return self.waited_seconds > max(0.005, 0.1 * (self.seconds or 0))
 
     @property
+    def busy_seconds(self) -> float:
+        """The set-up and the operation, less any wait for a busy CPU."""
+        return (self.setup_seconds or 0) + (self.seconds or 0) - self.waited_seconds
+
+    @property
     def unchecked(self) -> bool:
         """The operation finished, but its check ran out of memory or time: it may be wrong."""
         return self.outcome is Outcome.OK and self.phase is Phase.CHECK

@@ -7,6 +7,7 @@ import math
 import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from operator import attrgetter
 
 import numpy as np
 from scipy.optimize import linprog
@@ -194,9 +195,9 @@ class _Sampler:
             values_at(bound.terms, points) * (1 + bound.error) / bound.limit
             for bound in self.bounds
         ]
-        ample = {_resident: _AMPLE_BYTES, _own_seconds: _AMPLE_SECONDS} if self.samples else {}
-        for read, amount in ample.items():
-            column, known = _column(self.samples, read), _points(self.samples)
+        ample = {"resident_bytes": _AMPLE_BYTES, "busy_seconds": _AMPLE_SECONDS}
+        for name, amount in ample.items() if self.samples else ():
+            column, known = _column(self.samples, attrgetter(name)), _points(self.samples)
             terms = fits.estimate(known, self.basis, column - column.min(), amount / 4, 0)
             loads.append(values_at([term for term in terms if term.names], points) / amount)
         highest: Reals = np.max([*loads, values_at([], points)], axis=0)
@@ -205,10 +206,6 @@ class _Sampler:
 
 def _resident(probe: Probe) -> float:
     return probe.resident_bytes or 0
-
-
-def _own_seconds(probe: Probe) -> float:
-    return (probe.setup_seconds or 0) + (probe.seconds or 0) - probe.waited_seconds
 
 
 def _column(samples: Sequence[_Sample], read: Callable[[Probe], float]) -> Reals:
