@@ -30,16 +30,16 @@ from publish import publish
 from k2scale import api, bisect
 from k2scale.errors import UnavailableError
 from k2scale.findings.cost import fit_memory
+from k2scale.findings.results import group_records
 from k2scale.findings.sites import testing_sizes
 from k2scale.findings.standing import Standing
+from k2scale.findings.transitions import find_transitions
 from k2scale.predict.runs import METHOD
 from k2scale.probe.connection import with_huge_pages
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Bisection, Budget, Laws, Limit, Outcome, Probe, Trace
 from k2scale.records.store import Store
-from k2scale.report.changes import find_changes
-from k2scale.report.survey import survey_records
 from k2scale.search.confirm import probe_sites
 from k2scale.search.find import Effort
 from k2scale.units import MIB, parse_bytes
@@ -133,11 +133,12 @@ class Atlas:
 
     def _sides_of_changes(self) -> Iterator[tuple[Entry, str, int]]:
         """Each with the size at which the worse side fails."""
-        for found in find_changes(survey_records(self.store.records())):
-            if found.row and found.previous and found.column and found.change:
-                for entry in (each for each in self.entries if each.is_of(found.row.workload)):
-                    for side in (found.previous, found.column) * (not found.of_budget):
-                        yield entry, side.build.version, found.change.size
+        for found in find_transitions(group_records(self.store.records())):
+            if (seen := found.seen) and not found.of_budget:
+                for entry in (e for e in self.entries if e.is_of(seen.history.workload)):
+                    yield from (
+                        (entry, side.info.version, seen.change.size) for side in seen.builds
+                    )
 
     def _probe_once(self, build: Build, entry: Entry, size: int) -> None:
         if all(each.size != size for each in self._recorded(Probe, entry, build)):

@@ -10,12 +10,12 @@ from dataclasses import replace
 
 from plan import TRACING
 
+from k2scale.findings.results import Results, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.records.codec import to_json
 from k2scale.records.store import Store
-from k2scale.report.survey import Survey, survey_records
 
 _UNREHEARSED_SITES = 2
 _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
@@ -25,7 +25,7 @@ def pack(store: Store) -> None:
     """One file a workload, in place of all that the store holds."""
     files: dict[str, list[Record]] = defaultdict(list)
     laws = (replace(each, dependencies=[]) for each in store.read(Laws))
-    records = [*_packed(survey_records(store.records())), *laws]
+    records = [*_packed(group_records(store.records())), *laws]
     for record in sorted(records, key=lambda each: each.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)
@@ -41,18 +41,16 @@ def pack(store: Store) -> None:
         path.unlink()
 
 
-def _packed(survey: Survey) -> Iterator[Record]:
-    yield from survey.bisections
-    named = {onset.probe_id for search in survey.searches for onset in search.onsets}
-    for row in survey.rows:
-        for cell in row.cells.values():
-            faults = (cell.failed_probe(each.size) for each in cell.overflows)
-            at_onsets = named | {probe.id for probe in faults if probe}
-            at_onsets |= {wall.onset.probe_id for wall in cell.onsets if not wall.outcome.is_wall}
-            yield from (_packed_probe(probe, probe.id in at_onsets) for probe in cell.probes)
-            yield from map(_packed_search, cell.searches)
-            traces = [cell.trace] if cell.trace else cell.traces[-1:]
-            yield from (_packed_trace(trace, cell) for trace in traces)
+def _packed(results: Results) -> Iterator[Record]:
+    yield from results.bisections
+    named = {onset.probe_id for search in results.searches for onset in search.onsets}
+    for standing in results.standings:
+        at_onsets = named | {failure.onset.probe_id for failure in standing.overflows}
+        at_onsets |= {failure.probe.id for failure in standing.overflows if failure.probe}
+        yield from (_packed_probe(probe, probe.id in at_onsets) for probe in standing.probes)
+        yield from map(_packed_search, standing.searches)
+        traces = [standing.trace] if standing.trace else standing.traces[-1:]
+        yield from (_packed_trace(trace, standing) for trace in traces)
 
 
 def _packed_probe(probe: Probe, at_onset: bool) -> Probe:
@@ -84,12 +82,12 @@ def _packed_search(search: Limit) -> Limit:
     return replace(search, predicted=first, sites=[])
 
 
-def _packed_trace(trace: Trace, cell: Standing) -> Trace:
+def _packed_trace(trace: Trace, standing: Standing) -> Trace:
     """The sites that probes or rehearsals spoke of, and the first few others."""
-    unrehearsed = [each for each in cell.limiting if not each.rehearsal][:_UNREHEARSED_SITES]
+    unrehearsed = [each for each in standing.limiting if not each.rehearsal][:_UNREHEARSED_SITES]
     kept = [
         _packed_site(site)
-        for site in cell.sites
+        for site in standing.sites
         if site.rehearsal or site.passed or site.failed_at or site in unrehearsed
     ]
     return replace(trace, sites=kept, dependencies=[])

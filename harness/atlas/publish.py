@@ -10,11 +10,11 @@ from pathlib import Path
 
 from k2scale import api
 from k2scale.atlas import summary
+from k2scale.findings.results import Results, group_records
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_ending
 from k2scale.records import Outcome, Probe, Site
 from k2scale.records.store import Store
-from k2scale.report.survey import Survey, survey_records
 from k2scale.symbols import short_name
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -41,16 +41,16 @@ def publish(store: Store) -> None:
     with tempfile.TemporaryDirectory() as folder:
         page = api.write_report(folder, results=store.root)
         shutil.copy(page.parent / "plots" / "limits.svg", DOCS / "limits.svg")
-    rows = _table(survey_records(store.records()))
+    rows = _table(group_records(store.records()))
     (store.root / "rehearsals.md").write_text(_PREFACE + "".join(f"{row}\n" for row in rows))
 
 
-def _table(survey: Survey) -> Iterator[str]:
+def _table(results: Results) -> Iterator[str]:
     builds: dict[tuple[str, Finding], int] = defaultdict(int)
-    for row in sorted(survey.rows, key=lambda row: row.label):
-        for cell in row.cells.values():
-            for finding in dict.fromkeys(_findings(cell)):
-                builds[row.label, finding] += 1
+    for history in sorted(results.histories, key=lambda history: history.label):
+        for standing in history.standings.values():
+            for finding in dict.fromkeys(_findings(standing)):
+                builds[history.label, finding] += 1
     totals: Counter[str] = Counter()
     for (label, (function, *rest)), count in builds.items():
         totals[rest[-1]] += count
@@ -59,15 +59,15 @@ def _table(survey: Survey) -> Iterator[str]:
     yield f"In all: {', '.join(f'{n} {word}' for word, n in totals.most_common())}."
 
 
-def _findings(cell: Standing) -> Iterator[Finding]:
-    first = cell.first_overflow if cell.traced else None
-    probe = cell.failed_probe(first.size) if first and not first.from_trace else None
+def _findings(standing: Standing) -> Iterator[Finding]:
+    first = standing.first_overflow if standing.traced else None
+    probe = standing.failed_probe(first.size) if first and not first.from_trace else None
     blamed = first.site if first and probe else None
-    for site in cell.sites:
+    for site in standing.sites:
         is_cleared = site.passed and not (site.failed_rehearsal and site.open_bounds)
         if site.rehearsal and (site.failed_at or is_cleared or site == blamed):
             yield _against_probes(
-                site, probe if site == blamed else cell.failed_probe(site.failed_at or 0)
+                site, probe if site == blamed else standing.failed_probe(site.failed_at or 0)
             )
     if first and probe and not (blamed and blamed.rehearsal):
         ending = describe_ending(probe.outcome, probe.evidence, probe.signal)

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from k2scale.errors import unknown
-from k2scale.findings.sites import limiting
+from k2scale.findings.sites import judge, limiting
 from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Trace
 from k2scale.records.codec import KINDS, to_json
 from k2scale.records.store import existing_store
@@ -42,13 +42,18 @@ def _records_field(name: str) -> Field:
     return Field(name, TEXT, lambda record: _as_json(to_json(record)[name]))
 
 
+def _judged_sites(trace: Trace) -> str:
+    """An old record has no verdicts of its own."""
+    return _as_json(to_json(dataclasses.replace(trace, sites=[*map(judge, trace.sites)]))["sites"])
+
+
 def _revision_field(side: str, part: str) -> Field:
     return Field(f"{side}_{part}", TEXT, lambda row: getattr(getattr(row, side), part, None))
 
 
 def _onset_field(outcome: Outcome) -> Field:
     def first(limit: Limit) -> int | None:
-        return min((each.size for each in limit.onsets if each.outcome is outcome), default=None)
+        return min((o.size for o in limit.onsets if o.outcome is outcome), default=None)
 
     return Field(f"{outcome}_size", INTEGER, first)
 
@@ -133,7 +138,7 @@ COLUMNS: dict[str, list[Field]] = {
         _first_site_field("function", TEXT),
         _first_failure_field("fails_from", INTEGER, "fails_from"),
         _first_failure_field("fails_in", TEXT, "function"),
-        _records_field("sites"),
+        Field("sites", TEXT, _judged_sites),
         _field("wall_seconds", REAL),
         _field("summary", TEXT),
         *_IDENTITY,

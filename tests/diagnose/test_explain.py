@@ -94,7 +94,9 @@ def test_a_crash_while_saving_a_graph_names_the_limits_of_serialize(function):
         f'  File "/env/k2/fsa.py", line 900 in {function}\n  File "save.py", line 3 in <module>\n'
     )
     (explanation,) = explain_log(io.BytesIO(log.encode()))
-    assert "serialize has a limit of 536,870,911 arcs" in "\n".join(explanation.advice)
+    text = "\n".join(explanation.advice)
+    assert "serialize has a limit of 536,870,911 arcs" in text
+    assert "`serialize` fails from 134,217,728 arcs" in text
 
 
 def test_a_request_that_would_have_fitted_is_remarked():
@@ -149,7 +151,7 @@ def test_advice_names_the_versions_with_a_limit_and_the_one_that_moved_it(record
     recorder.onset("long", 2000, MERGE_MAP, version="2.0", unit="frames")
     text = advice(MERGE_MAP, recorder)
     assert "in k2::Merge: `long` fails from 1,000 frames" in text
-    assert "k2 1.1 to 1.3 (builds: measured on 1, predicted by traces on 2)" in text
+    assert "k2 1.1 to 2.0 (builds: measured on 2, predicted on 2)" in text
     assert "Move to k2 2.0 or later, which passes at that size, and fails from 2,000" in text
 
 

@@ -5,11 +5,12 @@ from dataclasses import replace
 
 from report.made_up import failed, on, passed, store_of
 
+from k2scale.findings.bugs import find_bugs
+from k2scale.findings.results import group_records
 from k2scale.findings.sites import judge
 from k2scale.records import Outcome, Phase, Rehearsal, Site, Trace
 from k2scale.report import write_report
-from k2scale.report.bugs import find_bugs
-from k2scale.report.survey import survey_records
+from k2scale.report.bugs import script
 
 
 def site(function, size, line=None, outcome=Outcome.CRASH, bits=32):
@@ -28,10 +29,10 @@ def bugs(*records):
         (
             bug.named.function,
             bug.named.location,
-            sorted(case.row.label for case in bug.workloads),
-            [column.name for column in bug.columns],
+            sorted(case.history.label for case in bug.workloads),
+            [build.name for build in bug.builds],
         )
-        for bug in find_bugs(survey_records(records), {}, {})
+        for bug in find_bugs(group_records(records))
     ]
 
 
@@ -54,7 +55,7 @@ def test_a_build_without_lines_joins_by_the_size_whatever_the_compiler_inlined()
 def test_another_law_that_ends_at_the_same_size_is_another_bug():
     old = trace(on("1.0"), replace(site("Sum", 500), law="arcs"))
     found = bugs(old, trace(on("2.0"), site("Row", 500, 7)))
-    assert [(each[0], each[3]) for each in found] == [("Row", ["2.0"]), ("Sum", ["1.0"])]
+    assert [(bug[0], bug[3]) for bug in found] == [("Row", ["2.0"]), ("Sum", ["1.0"])]
 
 
 def test_a_failure_with_no_site_joins_the_bug_at_its_size():
@@ -83,7 +84,7 @@ def test_an_inlined_value_belongs_to_the_line_that_its_own_function_uses_it_on()
 def test_what_lies_behind_the_first_failure_counts_only_in_the_newest_build():
     old = trace(on("1.0"), site("Row", 500), site("Old", 900))
     new = trace(on("2.0"), site("Row", 500), site("Next", 700))
-    assert [each[0] for each in bugs(old, new)] == ["Row", "Next"]
+    assert [bug[0] for bug in bugs(old, new)] == ["Row", "Next"]
 
 
 def test_of_two_functions_at_one_size_the_one_that_still_fails_joins_the_newer_bug():
@@ -103,14 +104,14 @@ def test_two_variables_in_one_macro_are_two_bugs():
         return trace(on(name=name), replace(site("Fill", 500, 7), places=list(places)))
 
     found = bugs(at("a", "+1", "+2"), at("b", "+9"), at("c", "+2", "+3"))
-    assert sorted(each[2] for each in found) == [["a", "c"], ["b"]]
+    assert sorted(bug[2] for bug in found) == [["a", "c"], ["b"]]
 
 
 def test_only_a_failed_rehearsal_or_the_first_doubt_makes_a_bug():
     sites = site("Hash", 5, outcome=Outcome.OK), site("Row", 500), site("Echo", 502)
     sites += (site("Far", 900, outcome=None),)
     unchecked = trace(on(name="b"), site("Only", 70, outcome=None))
-    assert {each[0] for each in bugs(trace(on(), *sites), unchecked)} == {"Row", "Only"}
+    assert {bug[0] for bug in bugs(trace(on(), *sites), unchecked)} == {"Row", "Only"}
     assert bugs(trace(on(), site("Row", 500)), passed(on(), 510), passed(on(), 1010)) == []
 
 
@@ -121,8 +122,8 @@ def test_a_later_site_of_the_same_function_is_the_same_count():
 def test_an_estimate_is_a_bug_only_if_the_newest_build_rehearsed_it():
     guess = replace(site("Guess", 300), exact=False)
     old, new = trace(on("1.0"), guess), trace(on("2.0"), site("Row", 500))
-    assert [each[0] for each in bugs(old, new)] == ["Row"]
-    assert [each[0] for each in bugs(old)] == ["Guess"]
+    assert [bug[0] for bug in bugs(old, new)] == ["Row"]
+    assert [bug[0] for bug in bugs(old)] == ["Guess"]
     assert bugs(trace(on(), replace(guess, rehearsal=None))) == []
 
 
@@ -137,13 +138,13 @@ def test_a_mended_value_stays_apart_from_the_one_that_its_function_still_has():
 def test_a_build_that_neither_rehearsed_nor_probed_a_site_does_not_have_its_bug():
     old = trace(on("1.0"), site("Row", 500), site("Next", 700, outcome=None))
     new = trace(on("2.0"), site("Row", 500), site("Next", 700))
-    assert [each[3] for each in bugs(old, new)] == [["1.0", "2.0"], ["2.0"]]
+    assert [bug[3] for bug in bugs(old, new)] == [["1.0", "2.0"], ["2.0"]]
 
 
 def test_another_ending_behind_a_failure_is_no_new_bug():
     records = trace(on(), site("Sum", 500), site("Alike", 1700, outcome=None)), passed(on(), 499)
     later = failed(on(), 1699, Outcome.OOM), failed(on(), 1700, Outcome.ERROR)
-    assert [each[0] for each in bugs(*records, failed(on(), 500), *later)] == ["Sum"]
+    assert [bug[0] for bug in bugs(*records, failed(on(), 500), *later)] == ["Sum"]
 
 
 def test_a_value_that_harms_only_well_after_it_wrapped_joins_the_bug_of_its_instruction():
@@ -158,7 +159,7 @@ def test_a_value_that_harms_only_well_after_it_wrapped_joins_the_bug_of_its_inst
 def test_a_site_whose_inputs_cannot_be_made_is_no_bug():
     refusal = failed(on(), 900, Outcome.OVERFLOW, Phase.SETUP)
     found = bugs(trace(on(), site("Row", 500), site("Dim", 900)), refusal)
-    assert [each[0] for each in found] == ["Row"]
+    assert [bug[0] for bug in found] == ["Row"]
 
 
 def test_a_build_whose_set_up_is_broken_hides_no_bug_of_another():
@@ -170,14 +171,14 @@ def test_a_line_is_silent_if_it_is_so_in_any_workload():
     crash = trace(on(name="a"), site("Row", 500, 7)), passed(on(name="a"), 499)
     silent = trace(on(name="b"), site("Row", 90, 7, Outcome.WRONG))
     records = *crash, failed(on(name="a"), 500, Outcome.CRASH), silent
-    (bug,) = find_bugs(survey_records(records), {}, {})
-    assert (bug.is_silent, bug.lead.row.label) == (True, "b")
+    (bug,) = find_bugs(group_records(records))
+    assert (bug.lead.is_silent, bug.lead.history.label) == (True, "b")
 
 
 def test_a_script_goes_with_the_bug_of_its_own_build():
     records = trace(on("1.0"), site("Old", 50)), trace(on("2.0"), site("Row", 500))
-    found = find_bugs(survey_records(records), {}, {"index on 1.0": "old", "index": "new"})
-    assert [(each.named.function, each.script, each.is_current) for each in found] == [
+    found, scripts = find_bugs(group_records(records)), {"index on 1.0": "old", "index": "new"}
+    assert [(bug.named.function, script(bug, scripts), bug.is_current) for bug in found] == [
         ("Row", "new", True),
         ("Old", "old", False),
     ]
@@ -185,8 +186,8 @@ def test_a_script_goes_with_the_bug_of_its_own_build():
 
 def test_a_script_of_a_later_failure_names_its_size():
     records = [trace(on(), site("Row", 500), site("Next", 7000))]
-    found = find_bugs(survey_records(records), {}, {"index at 7,000": "later"})
-    assert [each.script for each in found] == ["", "later"]
+    found = find_bugs(group_records(records))
+    assert [script(bug, {"index at 7,000": "later"}) for bug in found] == ["", "later"]
 
 
 def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_last():
@@ -197,7 +198,7 @@ def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_las
         trace(on(name="c"), site("Rare", 10)),
         trace(on(name="c", odd=1), site("Silent", 10**9, outcome=Outcome.WRONG)),
     )
-    assert [each[0] for each in found] == ["Silent", "Common", "Rare", "Hidden", "Mended"]
+    assert [bug[0] for bug in found] == ["Silent", "Common", "Rare", "Hidden", "Mended"]
 
 
 def test_the_export_gives_the_probes_outcome_and_only_commands_that_run_anywhere(tmp_path):
@@ -210,9 +211,9 @@ def test_the_export_gives_the_probes_outcome_and_only_commands_that_run_anywhere
         failed(own, 500, Outcome.WRONG),
     ]
     store = store_of(tmp_path / "results", records)
-    script = "# k2scale's workload: index\nprint('<b>')\n"
+    text = "# k2scale's workload: index\nprint('<b>')\n"
     (store.root / "reproducers").mkdir()
-    (store.root / "reproducers/row.py").write_text(script)
+    (store.root / "reproducers/row.py").write_text(text)
     out = write_report(store, tmp_path / "out").parent
     (bug,) = json.loads((out / "report.json").read_text())["bugs"]
     assert bug == {
@@ -225,7 +226,7 @@ def test_the_export_gives_the_probes_outcome_and_only_commands_that_run_anywhere
         "workloads": ["index"],
         "builds": ["1.0", "2.0+cpu"],
         "commands": ["k2scale trace index --k2 1.0 --memory 4GiB"],
-        "reproducer": script,
+        "reproducer": text,
     }
     for name in ("index.html", "report.md", "details.md"):
         assert "--k2 2.0" not in (out / name).read_text()

@@ -5,27 +5,38 @@ from dataclasses import replace
 import pytest
 from report.made_up import failed, ladder, on, passed, searched, traced
 
+from k2scale.findings.curves import make_curve
+from k2scale.findings.results import group_records
 from k2scale.findings.sites import judge
+from k2scale.findings.transitions import find_transitions
 from k2scale.records import Bisection, Outcome, Phase, Revision
-from k2scale.report.changes import find_changes
-from k2scale.report.curves import find_comparisons, make_curve
-from k2scale.report.grid import make_line
-from k2scale.report.survey import survey_records
+from k2scale.report.changes import describe_transition, tag
+from k2scale.report.comparisons import find_comparisons
+from k2scale.report.grid import make_bands
 
 
 def entries(*records):
-    (row,) = survey_records(records).rows
-    stretches = make_line(row, list(row.cells), [], {}).stretches
-    return [(each.sizes, each.best.text, each.bases) for each in stretches]
+    (history,) = group_records(records).histories
+    bands = make_bands(history, list(history.standings), [], {})
+    return [(band.sizes, band.best.text, band.bases) for band in bands]
+
+
+def described(*records):
+    results = group_records(records)
+    return [(step, describe_transition(step, results)) for step in find_transitions(results)]
 
 
 def changes(*records):
-    return [(each.kind, each.before, each.after) for each in find_changes(survey_records(records))]
+    return [(step.kind, text.before, text.after) for step, text in described(*records)]
+
+
+def tags(*records):
+    return [tag(step) for step, _ in described(*records)]
 
 
 def curve_of(*records):
-    (row,) = survey_records(records).rows
-    return make_curve(row, next(iter(row.cells)))
+    (history,) = group_records(records).histories
+    return make_curve(history, history.newest)
 
 
 def test_a_cell_shows_the_overflow_and_the_budget_only_for_want_of_one():
@@ -63,7 +74,7 @@ def test_a_failure_in_set_up_is_no_limit_of_the_operation():
     no_inputs = failed(on("1.1"), 100, Outcome.CRASH, Phase.SETUP)
     assert entries(passed(on("1.1"), 50), no_inputs)[0][:2] == (
         "50",
-        "passed; crash in set-up at 100",
+        "ran; crash in set-up at 100",
     )
     assert changes(passed(on("1.0"), 100), no_inputs) == []
 
@@ -120,17 +131,17 @@ def test_an_untested_site_of_another_function_hides_no_new_one():
 
 def test_a_limit_that_moved_is_a_plain_fix_once_probes_confirm_both_sides():
     records = [traced(on("1.0"), 500), traced(on("1.1"), 1000)]
-    assert [each.tag for each in find_changes(survey_records(records))] == ["predicted fix"]
+    assert tags(*records) == ["predicted fix"]
     for version, size in (("1.0", 500), ("1.1", 1000)):
         records += [passed(on(version), size - 1), failed(on(version), size)]
-    assert [each.tag for each in find_changes(survey_records(records))] == ["fix"]
+    assert tags(*records) == ["fix"]
 
 
 def test_a_limit_that_halved_is_not_slight_where_probes_see_it_only_at_the_old_one():
     old = passed(on("1.0"), 999), failed(on("1.0"), 1000)
     new = traced(on("1.1"), 500), passed(on("1.1"), 499), failed(on("1.1"), 500)
-    (found,) = find_changes(survey_records([*old, *new, failed(on("1.1"), 999)]))
-    assert found.tag == "regression"
+    ((step, found),) = described(*old, *new, failed(on("1.1"), 999))
+    assert tag(step) == "regression"
     assert "Function1" in found.statement
     assert "at 1,000 arcs" in found.statement
 
@@ -158,13 +169,13 @@ def test_a_trace_that_failed_hides_no_good_one():
 
 def test_a_site_that_failed_in_one_workload_is_derived_in_another():
     records = traced(on(), 500), passed(on(), 499), failed(on(), 500), traced(on(name="z"), 70)
-    (cell,) = survey_records(records).rows[1].cells.values()
+    (cell,) = group_records(records).histories[1].standings.values()
     assert (cell.first_overflow.size, str(cell.first_overflow.basis)) == (70, "derived")
 
 
 def test_probes_of_another_machine_confirm_a_site():
     records = traced(on(), 500), passed(on(machine="m2"), 499), failed(on(machine="m2"), 500)
-    cells = [cell for row in survey_records(records).rows for cell in row.cells.values()]
+    cells = group_records(records).standings
     assert [str(cell.first_overflow.basis) for cell in cells] == ["measured"] * 2
 
 
@@ -216,7 +227,7 @@ def test_a_bisection_confirms_the_change_that_its_probes_show():
     sides = Revision("1.0"), Revision("1.2"), [Revision("1.1")], Outcome.OVERFLOW
     records = passed(on("1.0"), 500), failed(on("1.2"), 500)
     bisection = Bisection(*setting, "limit", 500, "regression", *sides)
-    (change,) = find_changes(survey_records([*records, bisection]))
+    ((_, change),) = described(*records, bisection)
     assert "could not be tested: 1.1" in change.provenance
 
 
@@ -231,9 +242,9 @@ def test_a_bisection_between_two_searched_builds_narrows_their_change(month, fou
     setting = "k2", where.workload, where.device, where.limits, where.machine
     sides = Revision("1.3", date="2022-02-01"), Revision("1.4", date=f"2022-0{month}-01")
     bisection = Bisection(*setting, "limit", 700, "regression", *sides, [], Outcome.OOM)
-    listed = find_changes(survey_records([*records, bisection]))
-    assert [each.tag for each in listed] == ["memory regression"] * found
-    assert listed[-1].provenance == "Bisected to the step from k2 1.3 to k2 1.4."
+    listed = described(*records, bisection)
+    assert [tag(step) for step, _ in listed] == ["memory regression"] * found
+    assert listed[-1][1].provenance == "Bisected to the step from k2 1.3 to k2 1.4."
 
 
 def test_the_fit_is_not_swayed_by_one_slow_repeat_or_by_fixed_costs():
@@ -259,7 +270,7 @@ def test_openfst_is_set_beside_k2_only_where_all_else_is_equal():
     k2 = passed(on(engine="k2", tokens=5), 1000, seconds=2, peak_bytes=100)
     peer = passed(on(engine="openfst", tokens=5), 1000, seconds=1, peak_bytes=300)
     other = passed(on(engine="openfst", tokens=6), 1000)
-    (comparison,) = find_comparisons(survey_records([k2, peer, other]).settings[0])
+    (comparison,) = find_comparisons(group_records([k2, peer, other]).platforms[0])
     assert "OpenFst takes 0.5× the time and 3× the memory of k2 (measured" in comparison.statement
 
 

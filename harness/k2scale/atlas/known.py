@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Optional, TypeVar
 
 from k2scale.chronology import build_order
+from k2scale.findings.curves import ArcCost
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.records import Basis, Bound, Counts, Options
 
@@ -36,7 +37,7 @@ class Signature:
 
 
 @dataclass(frozen=True)
-class Variant:
+class KnownVariant:
     """A workload with some options, on one version of k2."""
 
     workload: str
@@ -51,6 +52,10 @@ class Variant:
         return " ".join([self.workload, *settings]) + ("" if self.device == "cpu" else " on a GPU")
 
     @property
+    def key(self) -> tuple[str, str]:
+        return self.label, self.version
+
+    @property
     def is_icefalls(self) -> bool:
         """Whether it ran k2 on the CPU, with the algorithm that icefall's HLG build takes."""
         own = self.options.get("engine", "k2") == "k2" and self.options.get("algorithm") != "device"
@@ -58,7 +63,20 @@ class Variant:
 
 
 @dataclass(frozen=True)
-class KnownLimit(Variant):
+class KnownBug:
+    """The report's bug that a limit belongs to."""
+
+    function: Optional[str]
+    first: str
+    last: str
+    """The oldest and the newest version that have it."""
+    builds: Counts
+    """How many have it, by the basis."""
+    current: bool
+
+
+@dataclass(frozen=True)
+class KnownLimit(KnownVariant):
     """A failure that no budget would cure. With no `size`, only passes are on record."""
 
     size: Optional[int] = None
@@ -69,10 +87,16 @@ class KnownLimit(Variant):
     """Where a trace places the overflow."""
     signature: Optional[Signature] = None
     largest_ok: int = 0
+    bug: Optional[KnownBug] = None
+
+    @property
+    def cause(self) -> str | None:
+        """The function that the report names for it."""
+        return (self.bug.function if self.bug else None) or self.function
 
 
 @dataclass(frozen=True, kw_only=True)
-class KnownBound(Variant):
+class KnownBound(KnownVariant):
     """One of `headroom`'s laws, with what a log of its rehearsed failure shows."""
 
     bound: Bound
@@ -84,30 +108,11 @@ class KnownBound(Variant):
 
 
 @dataclass(frozen=True)
-class Rate:
-    """An amount per arc: the median over the probes, and their range."""
-
-    low: float = 0
-    typical: float = 0
-    high: float = 0
+class Cost(ArcCost, KnownVariant):
+    pass
 
 
-@dataclass(frozen=True)
-class Cost(Variant):
-    """For a workload whose result has no arcs, "arc" stands for its own unit of size."""
-
-    step: Optional[str] = None
-    """One that follows `compose-hlg` in a build. Its bytes count from the start of that one."""
-    bytes_per_arc: Rate = Rate()
-    """What the operation adds to its inputs, at its peak."""
-    seconds_per_arc: float = 0
-    contended: bool = False
-    """Other work held up some of the timed probes, so the times are too long."""
-    largest_arcs: int = 0
-    probes: int = 0
-
-
-Entry = TypeVar("Entry", bound=Variant)
+Known = TypeVar("Known", bound=KnownVariant)
 
 
 @dataclass(frozen=True)
@@ -120,12 +125,12 @@ class Summary:
     @property
     def newest_release(self) -> str | None:
         """The build that k2scale takes when none is named. A nightly has to be asked for."""
-        versions = [each.version for each in self.builds]
-        return self.nearest([each for each in versions if ".dev" not in each] or versions, None)
+        versions = [build.version for build in self.builds]
+        return self.nearest([name for name in versions if ".dev" not in name] or versions, None)
 
     def oldest_first(self, versions: Iterable[str]) -> list[str]:
         dates = {build.version: build.date for build in self.builds}
-        return sorted(set(versions), key=lambda each: build_order("k2", each, dates.get(each)))
+        return sorted(set(versions), key=lambda name: build_order("k2", name, dates.get(name)))
 
     def nearest(self, versions: Iterable[str], version: str | None) -> str | None:
         """`version`; failing that, the last one before it, or else the first after.
@@ -140,12 +145,12 @@ class Summary:
         place = self.oldest_first([*ordered, version]).index(version)
         return ordered[max(0, place - 1)]
 
-    def of_nearest(self, entries: Sequence[Entry], version: str | None) -> list[Entry]:
+    def of_nearest(self, entries: Sequence[Known], version: str | None) -> list[Known]:
         nearest = self.nearest((entry.version for entry in entries), version)
         return [entry for entry in entries if entry.version == nearest]
 
     def import_bytes(self, version: str | None) -> int:
-        known = {each.version: each.import_bytes for each in self.builds if each.import_bytes}
+        known = {build.version: build.import_bytes for build in self.builds if build.import_bytes}
         return known.get(self.nearest(known, version) or "", 0)
 
     def costs_of(self, workload: str, version: str | None, step: str | None = None) -> list[Cost]:
@@ -154,14 +159,16 @@ class Summary:
 
     def onsets_of(self, workload: str, version: str | None) -> list[KnownLimit]:
         """For each variant, those of the nearest version that says whether it has any."""
-        own = (each for each in self.limits if each.workload == workload and each.is_icefalls)
+        own = (limit for limit in self.limits if limit.workload == workload and limit.is_icefalls)
         onsets = []
-        for history in group_by(own, lambda each: each.label):
+        for history in group_by(own, lambda limit: limit.label):
             # A derived onset repeats that of its stage, less exactly.
             for basis in (Basis.MEASURED, Basis.PREDICTED):
-                found = [each for each in history if each.size and each.basis is basis]
-                first = min((each.size or 0 for each in found), default=0)
-                cleared = [each for each in history if not each.size and each.largest_ok >= first]
+                found = [limit for limit in history if limit.size and limit.basis is basis]
+                first = min((limit.size or 0 for limit in found), default=0)
+                cleared = [
+                    limit for limit in history if not limit.size and limit.largest_ok >= first
+                ]
                 onsets += [k for k in self.of_nearest(found + cleared, version) if k.size]
         return onsets
 
@@ -171,8 +178,8 @@ def without_flavour(version: str) -> str:
     return version.partition("+")[0]
 
 
-def group_by(entries: Iterable[Entry], key: Callable[[Entry], Hashable]) -> list[list[Entry]]:
-    groups: dict[Hashable, list[Entry]] = {}
+def group_by(entries: Iterable[Known], key: Callable[[Known], Hashable]) -> list[list[Known]]:
+    groups: dict[Hashable, list[Known]] = {}
     for entry in entries:
         groups.setdefault(key(entry), []).append(entry)
     return list(groups.values())

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from k2scale.atlas.known import KnownBound, KnownLimit, Summary, Variant, group_by
+from k2scale.atlas.known import KnownBound, KnownLimit, KnownVariant, Summary, group_by
 from k2scale.explain.log import LogFinding
 from k2scale.probe.diagnose import rules
 from k2scale.records import Basis
@@ -30,6 +30,7 @@ _OPERATION_OF = {
 }
 # The probes' rules for a failure that prints nothing, and what each does to an operation.
 _SILENT = {"wrong-result": "gives wrong results with no error", "signal": "crashes with no message"}
+_NO_FORMULA = " No formula is known for it, and with another graph or shape it may come sooner."
 
 # What a user does to make the choice that a workload's option makes. None is the default.
 _REMEDIES: dict[tuple[str, object], str] = {
@@ -49,17 +50,18 @@ def advise_on_operation(finding: LogFinding, summary: Summary) -> Iterator[str]:
     is_open = diagnosis.cause is rules.Cause.UNKNOWN and diagnosis.rule is not rules.UNFINISHED
     if not is_open and diagnosis.cause is not rules.Cause.OVERFLOW:
         return
-    workloads = {each.workload for each in summary.limits if _runs(each, operation)}
-    onsets = (known for each in sorted(workloads) for known in summary.onsets_of(each, None))
+    workloads = {known.workload for known in summary.limits if _runs(known, operation)}
+    onsets = (known for name in sorted(workloads) for known in summary.onsets_of(name, None))
     own = (known for known in onsets if _runs(known, operation))
-    for alike in group_by(own, lambda each: (each.unit, bool(_silent_effect(each)))):
-        known = min(alike, key=lambda each: (each.basis is not Basis.MEASURED, each.size))
+    for alike in group_by(own, lambda limit: (limit.unit, bool(_silent_effect(limit)))):
+        known = min(alike, key=lambda limit: (limit.basis is not Basis.MEASURED, limit.size))
         effect = _silent_effect(known)
         if effect or is_open:
+            caveat = "" if known.cause else _NO_FORMULA
             yield (
                 f"{operation} has a limit of {known.size:,} {known.unit}: from there "
                 f"`{known.label}` {effect or 'fails'} ({known.basis} on k2 {known.version})."
-            )
+            ) + caveat
 
 
 def _silent_effect(known: KnownLimit) -> str | None:
@@ -67,12 +69,12 @@ def _silent_effect(known: KnownLimit) -> str | None:
 
 
 def advise_on_limit(finding: LogFinding, summary: Summary) -> Iterator[str]:
-    matches = [each for each in summary.limits if _matches(each, finding)]
-    observed = [each for each in matches if each.basis is Basis.MEASURED]
+    matches = [limit for limit in summary.limits if _matches(limit, finding)]
+    observed = [limit for limit in matches if limit.basis is Basis.MEASURED]
     if not observed:
         return
 
-    builds = Counter((each.label, each.size) for each in observed)
+    builds = Counter((limit.label, limit.size) for limit in observed)
 
     def likeness(known: KnownLimit) -> tuple[object, ...]:
         assert known.signature
@@ -86,21 +88,22 @@ def advise_on_limit(finding: LogFinding, summary: Summary) -> Iterator[str]:
         )
 
     like = max(observed, key=likeness)
-    functions = (each.function for each in observed if each.label == like.label)
-    yield _describe(like, like.function or next(filter(None, functions), None), finding)
+    yield _describe(like, finding)
     yield from _about_versions(like, summary)
     # A remedy for the stage is none for the operation that ends in it.
     operation = finding.stack.operation
-    own = [each for each in matches if _runs(each, operation)]
+    own = [limit for limit in matches if _runs(limit, operation)]
     yield from _remedies(own if own or operation else [like], summary)
 
 
 def advise_on_axes(finding: LogFinding, summary: Summary) -> Iterator[str]:
     """Name the laws whose rehearsals failed as the log does, in the operation that it names."""
-    matches = [each for each in summary.bounds if each.bound.exact and _matches(each, finding)]
-    own = [each for each in matches if _runs(each, finding.stack.operation)] or matches
-    own = [each for each in own if _shares_function(each, finding)] or own
-    for alike in group_by(own, lambda each: (each.function, *sorted(each.bound.axes)))[:_MOST_LAWS]:
+    matches = [limit for limit in summary.bounds if limit.bound.exact and _matches(limit, finding)]
+    own = [limit for limit in matches if _runs(limit, finding.stack.operation)] or matches
+    own = [limit for limit in own if _shares_function(limit, finding)] or own
+    for alike in group_by(own, lambda limit: (limit.function, *sorted(limit.bound.axes)))[
+        :_MOST_LAWS
+    ]:
         known = alike[0]
         axes = " or ".join(f"`{name}`" for name in known.bound.axes)
         yield (
@@ -119,8 +122,8 @@ def _matches(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
     if rule in (rules.MEMORY_FAULT, rules.DIED):
         same_check = signature.rule == "signal"
     elif rule.cause is rules.Cause.OVERFLOW or rule is rules.SUSPECT_SIZE:
-        kin = next((each for each in (_NEGATIVE, _ROW_SPLITS) if rule.name in each), [rule.name])
-        same_check = same_check or signature.rule in kin
+        alike = next((pair for pair in (_NEGATIVE, _ROW_SPLITS) if rule.name in pair), [rule.name])
+        same_check = same_check or signature.rule in alike
     is_own = rule in _OWN_CHECK or (finding.check == signature.check and rule is rules.UINT16_CAST)
     return same_check and (is_own or _same_place(known, finding))
 
@@ -128,6 +131,8 @@ def _matches(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
 def _same_place(known: KnownLimit | KnownBound, finding: LogFinding) -> bool:
     operation = finding.stack.operation
     recorded = known.signature.operation if known.signature else None
+    if recorded is None and _runs(known, operation):  # A signal leaves no traceback.
+        return True
     # Old builds pick graphs from a batch with `k2.index`.
     same = operation in (recorded, "index" if recorded == "index_fsa" else recorded)
     return _shares_function(known, finding) or (operation is not None and same)
@@ -139,33 +144,38 @@ def _shares_function(known: KnownLimit | KnownBound, finding: LogFinding) -> boo
     return innermost in finding.stack.functions or traced in finding.stack.functions
 
 
-def _runs(variant: Variant, operation: str | None) -> bool:
+def _runs(variant: KnownVariant, operation: str | None) -> bool:
     name = variant.workload.replace("-", "_") + ("_pruned" if variant.options.get("pruned") else "")
     return operation is not None and operation == _OPERATION_OF.get(name, name)
 
 
-def _describe(like: KnownLimit, function: str | None, finding: LogFinding) -> str:
+def _describe(like: KnownLimit, finding: LogFinding) -> str:
     is_same = finding.diagnosis.rule in _OWN_CHECK or _shares_function(like, finding)
     opening = "It matches a recorded limit" if is_same else "This operation has a limit like it"
-    where = f", in {function}" if function else ""
+    where = f", in {like.cause}" if like.cause else ""
     return f"{opening}{where}: `{like.label}` fails from {like.size:,} {like.unit} ({like.basis})."
 
 
 def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
+    """The builds that have its bug, as the report gives them, and then those that pass its size."""
     size = like.size or 0
-    history = [each for each in summary.limits if each.label == like.label]
-    onsets = [each for each in history if each.size]
-    near = [each for each in onsets if size / _SAME <= (each.size or 0) <= size * _SAME]
-    seen = {each.version for each in near if each.basis is not Basis.PREDICTED}
-    passing = {each.version for each in history if each.largest_ok >= size} - seen
-    traced = {each.version for each in near} - seen - passing
-    order = summary.oldest_first(seen | passing | traced)
-    having = summary.oldest_first(seen | traced)
-    span = having[0] if len(having) == 1 else f"{having[0]} to {having[-1]}"
-    measured = {each.version for each in near if each.basis is Basis.MEASURED}
-    kinds = {"measured": measured, "derived": seen - measured, "predicted by traces": traced}
-    bases = ", ".join(f"{basis} on {len(builds)}" for basis, builds in kinds.items() if builds)
-    yield f"It is on record for k2 {span} (builds: {bases})."
+    history = [known for known in summary.limits if known.label == like.label]
+    onsets = [known for known in history if known.size]
+    near = [known for known in onsets if size / _SAME <= (known.size or 0) <= size * _SAME]
+    seen = {known.version for known in near if known.basis is not Basis.PREDICTED}
+    passing = {known.version for known in history if known.largest_ok >= size} - seen
+    having = summary.oldest_first({known.version for known in near} - passing)
+    order = summary.oldest_first([*having, *passing])
+    if bug := like.bug:
+        span = bug.first if bug.first == bug.last else f"{bug.first} to {bug.last}"
+        bases = ", ".join(f"{basis} on {count}" for basis, count in bug.builds.items())
+        yield f"It is on record for k2 {span} (builds: {bases})."
+        newest = summary.of_nearest(near, None)[0]
+        if not bug.current and newest.cause not in (None, like.cause):
+            yield (
+                f"Later builds still fail at about that size, in {newest.cause}: k2 "
+                f"{newest.version} from {newest.size:,} {newest.unit} ({newest.basis})."
+            )
 
     later = order[order.index(having[-1]) + 1 :]
     earlier = order[: order.index(having[0])]
@@ -177,9 +187,9 @@ def _about_versions(like: KnownLimit, summary: Summary) -> Iterator[str]:
     else:
         yield "No recorded build is known to pass at that size."
     sooner = {
-        each.version: each.size
-        for each in onsets
-        if each.basis is Basis.PREDICTED and (each.size or 0) * _SAME < size
+        limit.version: limit.size
+        for limit in onsets
+        if limit.basis is Basis.PREDICTED and (limit.size or 0) * _SAME < size
     }
     versions = summary.oldest_first([*sooner, having[0]])
     if before := versions[: versions.index(having[0])]:
@@ -194,7 +204,7 @@ def _how_far(version: str, size: int, onsets: Sequence[KnownLimit]) -> str:
     above = [e for e in onsets if e.version == version and (e.size or 0) > size]
     if not above:
         return "which passes at that size (measured)"
-    known = min(above, key=lambda each: each.size or 0)
+    known = min(above, key=lambda limit: limit.size or 0)
     return f"which passes at that size, and fails from {known.size:,} ({known.basis})"
 
 
@@ -204,14 +214,14 @@ def _remedies(failing: Sequence[KnownLimit], summary: Summary) -> Iterator[str]:
         for known in failing:
             options = {k: v for k, v in {**known.options, option: value}.items() if v is not None}
             others = [
-                each
-                for each in summary.limits
-                if (each.workload, each.device, each.version, each.options)
+                limit
+                for limit in summary.limits
+                if (limit.workload, limit.device, limit.version, limit.options)
                 == (known.workload, known.device, known.version, options)
             ]
             size = known.size or 0
-            fails_too = any(0 < (each.size or 0) <= size * _SAME for each in others)
-            if not fails_too and any(each.largest_ok >= size for each in others):
+            fails_too = any(0 < (limit.size or 0) <= size * _SAME for limit in others)
+            if not fails_too and any(limit.largest_ok >= size for limit in others):
                 yield f"Or use {remedy}: that passes at {size:,} {known.unit} (measured)."
                 break
 
@@ -225,11 +235,11 @@ def advise_on_memory(operation: str | None, summary: Summary) -> Iterator[str]:
     ]
     for history in group_by(costs, lambda cost: cost.label):
         by_version = {cost.version: cost for cost in history}
-        *older, newest = (by_version[each] for each in summary.oldest_first(by_version))
+        *older, newest = (by_version[name] for name in summary.oldest_first(by_version))
         rate = newest.bytes_per_arc
         # Small probes cost more for each arc, so only those of a like size are compared.
-        alike = [each for each in older if each.largest_arcs * 4 >= newest.largest_arcs]
-        if worse := [each for each in alike if rate.high < _SAVING * each.bytes_per_arc.low]:
+        alike = [cost for cost in older if cost.largest_arcs * 4 >= newest.largest_arcs]
+        if worse := [cost for cost in alike if rate.high < _SAVING * cost.bytes_per_arc.low]:
             saving = 1 - rate.typical / worse[-1].bytes_per_arc.typical
             yield (
                 f"If your k2 is {worse[-1].version} or older, move to {newest.version}: "

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from k2scale.findings.margins import likely_error
 from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site
 
 
@@ -19,6 +20,8 @@ class Failure:
     """The traced value that is to blame."""
     probe: Probe | None = None
     """The run that failed. None for a wall, and for a failure that was not measured."""
+    follows_pass: bool = False
+    """The size just below it passed."""
     from_trace: bool = False
     """It is a site's, and no search or probe of this machine has it as an onset."""
 
@@ -47,6 +50,16 @@ class Failure:
         return self.basis is not Basis.PREDICTED or bool(self.site and self.site.exact)
 
     @property
+    def error(self) -> float:
+        """That of its size, as a share."""
+        return likely_error(self.site) if self.site and not self.exact else 0
+
+    @property
+    def is_size_limit(self) -> bool:
+        """No budget would cure it. A plain error counts only if it begins at this very size."""
+        return not self.outcome.is_wall and (self.outcome is not Outcome.ERROR or self.follows_pass)
+
+    @property
     def function(self) -> str | None:
         return self.onset.function or (self.site.function if self.site else None)
 
@@ -59,6 +72,12 @@ class Failure:
     @property
     def allowance(self) -> tuple[float, ...]:
         return allowance(self.conditions, self.outcome)
+
+    def is_near(self, other: Failure) -> bool:
+        """Both are walls or neither is, and their sizes differ by noise or by error at most."""
+        smaller, larger = sorted((self.size, other.size))
+        margin = max(self.outcome.noise, 1 + self.error, 1 + other.error)
+        return self.outcome.is_wall == other.outcome.is_wall and larger <= smaller * margin
 
 
 def allowance(conditions: Conditions, outcome: Outcome) -> tuple[float, ...]:

@@ -189,14 +189,15 @@ def blame(size: int, sites: Iterable[Site], probes: Collection[Probe]) -> list[S
     own, earlier = _newest_by_size(probes).get(size), failures_before(size, probes)
     output = own.evidence.output if own else ""
     before = "\n".join(probe.evidence.output for probe in earlier)
-    return [
+    suspects = [
         site
-        for site in sites_at(size, sites, output)
+        for site in sites
         if not earlier
         or site.failed_rehearsal
         or site.failed_at
         or _depth(site, output) < _depth(site, before) == math.inf
     ]
+    return sites_at(size, suspects, output)
 
 
 def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:

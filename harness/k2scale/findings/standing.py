@@ -13,10 +13,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Callable, Hashable, Iterable, Iterator, Sequence
 
-from k2scale.findings.answer import Answer
 from k2scale.findings.coverage import gaps
 from k2scale.findings.failure import Failure, allowance
-from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import (
     best_trace,
     blame,
@@ -25,6 +23,7 @@ from k2scale.findings.sites import (
     judge_sites,
     limiting,
     lingering_site,
+    sites_at,
     with_search,
 )
 from k2scale.findings.wording import describe_failure
@@ -41,7 +40,6 @@ from k2scale.records import (
     Record,
     Site,
     Trace,
-    Verdict,
 )
 
 _size = attrgetter("size")
@@ -90,67 +88,6 @@ class Standing:
     def with_probes(self, probes: Iterable[Probe]) -> Standing:
         return replace(self, probes=[*self.probes, *probes])
 
-    # The answer at one size.
-
-    def answer_at(self, size: int, memory_bytes: int | None = None) -> Answer:
-        """Does the operation work at `size`, in that much memory on its device?
-
-        Without `memory_bytes` the question is of the library alone, and a wall does not answer it.
-        """
-        own = [probe for probe in self.probes if probe.size == size and probe.operation_ran]
-        failed = [p for p in own if p.outcome is not Outcome.OK and not p.outcome.is_wall]
-        passed = [p for p in own if p.outcome is Outcome.OK and self.passes_within(size, size)]
-        fitted = [p for p in passed if memory_bytes is None or _fits(p, memory_bytes)]
-        if (failed and not passed) or (passed and all(_exceeds(p, memory_bytes) for p in passed)):
-            return Answer.FAIL
-        # The same code that fails once and passes once may do either the next time.
-        is_flaky = any(search.failure_rate for search in self.searches) or any(
-            failure.dependencies == passed[-1].dependencies for failure in failed
-        )
-        if any(probe.checked for probe in passed):
-            return Answer.of(False, is_flaky or not any(probe.checked for probe in fitted))
-        # A run that finished rules out every ending but a wrong result.
-        expected = (f.expected_outcome for f in self.overflows if self._covers(f, size))
-        if any(outcome is Outcome.WRONG or not passed for outcome in expected):
-            return Answer.FAIL
-        if memory_bytes and not passed and self._runs_out(size, memory_bytes):
-            return Answer.FAIL
-        has_no_check = fitted and not any(probe.unchecked for probe in passed)
-        is_suspect = any(failure.size <= size for failure in self.overflows) or any(
-            interval(site.fails_from or 0, error_of(site)).low <= size for site in self.limiting
-        )
-        return Answer.of(False, is_flaky or is_suspect or self.trace_doubts or not has_no_check)
-
-    def _covers(self, failure: Failure, size: int) -> bool:
-        """Whether `size` was seen or shown to fail, as part of this failure."""
-        if failure.measured and failure.size <= size <= self.last_size(failure):
-            return True
-        site = failure.site
-        is_shown = site and site.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
-        if not (is_shown or failure.basis is Basis.DERIVED):
-            return False
-        start = (
-            interval(failure.size, error_of(site)).high
-            if site and not failure.exact
-            else failure.size
-        )
-        is_over = size > (failure.until or size) or any(
-            probe.checked and probe.outcome is Outcome.OK and failure.size < probe.size <= size
-            for probe in self.witnesses
-        )
-        return start <= size and not is_over
-
-    def _runs_out(self, size: int, memory_bytes: int) -> bool:
-        """This size or a smaller one ran out of as much memory, and no larger one fitted."""
-        passed = (probe for probe in self.probes if probe.outcome is Outcome.OK)
-        fitted = max((p.size for p in passed if not _exceeds(p, memory_bytes)), default=0)
-        return any(
-            probe.outcome is Outcome.OOM
-            and fitted < probe.size <= size
-            and (probe.device_budget_bytes or 0) >= memory_bytes
-            for probe in self.probes
-        )
-
     # What the trace says.
 
     def traced_like(self, other: Standing) -> Standing:
@@ -182,6 +119,10 @@ class Standing:
                 f"The trace may be stale: a later one failed. {newest.summary}",
             ]
         return gaps(trace or newest)
+
+    @property
+    def is_partly_traced(self) -> bool:
+        return self.traced and bool(self.trace_doubts)
 
     @cached_property
     def witnesses(self) -> list[Probe]:
@@ -222,6 +163,16 @@ class Standing:
     @cached_property
     def confirmed(self) -> list[Site]:
         return [site for site in self.sites if site.failed_at]
+
+    def predicts(self, elsewhere: Sequence[int], own: Sequence[int]) -> list[int]:
+        """Where its sites say that it fails as other builds did, and not at its `own` onsets."""
+        found: dict[int, int] = {}
+        for site in (site for site in self.limiting if site.exact or site.rehearsal):
+            alike = [size for size in elsewhere if sites_at(size, [site])]
+            if alike and not set(alike) & set(own):
+                # An estimate differs a little on each build, and says no more than the onset does.
+                found.setdefault(alike[0], site.fails_from or 0 if site.exact else alike[0])
+        return list(found.values())
 
     # Where it fails.
 
@@ -312,10 +263,18 @@ class Standing:
         )
         return Outcome.OK if passed else next(iter(failing), None)
 
-    def is_contradicted(self, onset: Onset) -> bool:
-        """Whether these records replace an onset that older ones had."""
-        overruled = any(_overrules(search, onset) for search in self.searches)
-        return overruled or self.passes_within(onset.size, onset.size)
+    def contradicts(self, size: int | None, basis: Basis) -> bool:
+        """Whether these records replace an overflow that older ones had at `size`."""
+        if size is None:
+            return False
+        older = Onset(Outcome.OVERFLOW, size, basis)
+        return any(_overrules(s, older) for s in self.searches) or self.passes_within(size, size)
+
+    def would_show(self, size: int) -> bool:
+        """Whether a failure at `size` would be on record: its trace is whole, or runs tell."""
+        outcome = self.outcome_at(size)
+        has_run = max(self.passes, default=0) >= size or (outcome and not outcome.is_wall)
+        return bool(has_run) or not self.trace_doubts
 
     @cached_property
     def _failing(self) -> list[tuple[int, int, Outcome]]:
@@ -353,7 +312,8 @@ class Standing:
             # A search never overrides a probe at a size that it tried.
             newer = [s for s in self._searches_after(record) if search or onset.size not in s.tried]
             if onset.outcome.is_wall or not any(_overrules(later, extent) for later in newer):
-                yield Failure(onset, record.conditions, search)
+                follows_pass = self.passes_within(onset.size - 1, onset.size - 1)
+                yield Failure(onset, record.conditions, search, follows_pass=follows_pass)
 
     def _window_end(self, failure: Probe | Limit, size: int) -> int | None:
         """The end of the window that a failing probe lies in, as the search that ran it saw it."""
@@ -418,6 +378,10 @@ class Standing:
         checked = (p.size for p in self.probes if p.checked and p.outcome is Outcome.OK)
         return max(checked, default=0)
 
+    @property
+    def fails_at_random(self) -> bool:
+        return any(search.failure_rate or search.flaky for search in self.searches)
+
     @cached_property
     def idle_bytes(self) -> int | None:
         """The least that a probe's process held."""
@@ -437,7 +401,7 @@ class Standing:
         return self.passes[place - 1] if place else None
 
     def passes_within(self, smallest: int, largest: int) -> bool:
-        return (self.pass_below(largest + 1) or 0) >= smallest
+        return (self.pass_below(largest + 1) or -1) >= smallest
 
     @cached_property
     def _passing(self) -> list[tuple[int, Conditions]]:
@@ -499,14 +463,6 @@ def derive(site: Site, siblings: Iterable[Standing]) -> Onset | None:
             onset = Onset(Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=label, note=note)
             return replace(onset, probe_id=probe.id if probe else None, function=site.function)
     return None
-
-
-def _fits(probe: Probe, memory_bytes: int) -> bool:
-    return (probe.device_held_bytes or probe.device_budget_bytes or math.inf) <= memory_bytes
-
-
-def _exceeds(probe: Probe, memory_bytes: int | None) -> bool:
-    return (probe.device_held_bytes or 0) > (memory_bytes or math.inf)
 
 
 def _overrules(search: Limit, older: Onset) -> bool:

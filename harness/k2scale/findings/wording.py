@@ -14,6 +14,14 @@ _SILENT_FAILURES = {
 }
 
 
+def clip(text: str, length: int) -> str:
+    """Shorten by leaving out the middle: both ends of a name or a log say the most."""
+    if len(text) <= length:
+        return text
+    half = (length - 1) // 2
+    return f"{text[:half]}…{text[-half:]}"
+
+
 def describe_onset(onset: Onset) -> str:
     place = f" in {onset.function}" if onset.function else ""
     return f"{onset.outcome} {describe_sizes(onset)}{place} ({onset.basis})"

@@ -10,10 +10,10 @@ from pathlib import Path
 
 from k2scale.atomic import write_atomically
 from k2scale.errors import BadInputError, create_folder
+from k2scale.findings.results import group_records
 from k2scale.records.store import Store
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.page import choose_contents, render_html, render_markdown
-from k2scale.report.survey import survey_records
 
 _MANIFEST = ".k2scale-report"
 _OWN_NAME = re.compile(r"(plots/)?\w[\w.-]*")
@@ -24,14 +24,14 @@ _log = logging.getLogger(__name__)
 
 def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
     """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
-    survey = survey_records(store.records())
+    results = group_records(store.records())
     _prepare_folder(out)
-    contents = choose_contents(survey, _read_scripts(store), png)
+    contents = choose_contents(results, _read_scripts(store), png)
     suffix = "png" if png else "svg"
     exports = {
         **render_markdown(contents, suffix),
         **export_json(contents),
-        **export_tables(survey),
+        **export_tables(results),
     }
     files = {
         **{f"plots/{plot.name}.{suffix}": plot.png or plot.svg for plot in contents.plots},

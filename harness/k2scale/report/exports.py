@@ -9,30 +9,30 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from k2scale.findings.bugs import Bug
+from k2scale.findings.curves import Curve
 from k2scale.findings.failure import Failure
+from k2scale.findings.results import NamedBuild, Results, WorkloadHistory
 from k2scale.findings.standing import Standing
+from k2scale.findings.transitions import Transition
 from k2scale.frames import COLUMNS
 from k2scale.records import Probe, Site
-from k2scale.report.bugs import Bug
+from k2scale.report import bugs, words
 from k2scale.report.capacity import MEMORIES, Capacity
-from k2scale.report.changes import Entry
-from k2scale.report.curves import Curve
-from k2scale.report.findings import gather_findings
 from k2scale.report.page import Contents
-from k2scale.report.survey import Column, Row, Survey
+from k2scale.report.takeaways import gather_takeaways
+
+_Fields = dict[str, Any]
 
 _FORMULA_STARTS = frozenset("=+-@\t\r\n")
 _MOST_PLAIN_PROBES = 20_000
-_PLACE = ("workload", "options", "workload_version", "unit", "device", "machine", "package")
-_BUILD = ("version", "commit", "build_key")
-_ONSET = (
-    "outcome",
-    "size",
-    "basis",
-    "until",
-    "budget_bytes",
-    "gpu_budget_bytes",
-    "timeout_seconds",
+_SUBJECT = (
+    *("workload", "options", "workload_version", "unit", "device", "machine", "package"),
+    *("version", "commit", "build_key"),
+)
+_LIMIT = (
+    *("largest_ok", "outcome", "size", "basis", "until", "budget_bytes", "gpu_budget_bytes"),
+    *("timeout_seconds", "function", "unchecked_from", "library"),
 )
 _SITE = (
     *("size", "bits", "exact", "law", "function", "library", "status", "other_size", "location"),
@@ -41,170 +41,172 @@ _SITE = (
 
 
 def export_json(contents: Contents) -> dict[str, bytes]:
-    return {"report.json": json.dumps(_summary(contents), allow_nan=False).encode() + b"\n"}
+    results, sections = contents.results, contents.sections.values()
+    report = {
+        "bugs": [_bug(bug, contents) for bug in contents.all_bugs],
+        "findings": [
+            {"kind": takeaway.tag, "subject": takeaway.subject, "statement": takeaway.statement}
+            for takeaway in gather_takeaways(contents)
+        ],
+        "changes": [_change(transition, contents) for transition in contents.transitions],
+        "limits": [
+            {
+                **_workload(history),
+                "library": history.library,
+                "builds": [_standing(*pair) for pair in history.standings.items()],
+            }
+            for history in results.histories
+        ],
+        "capacity": [_capacity(section.capacity) for section in sections],
+        "scaling": [_curve(curve) for section in sections for curve in section.curves],
+        "machines": list({p.machine.id: vars(p.machine) for p in results.platforms}.values()),
+    }
+    return {"report.json": json.dumps(report, allow_nan=False).encode() + b"\n"}
 
 
-def export_tables(survey: Survey) -> dict[str, bytes]:
-    fields = COLUMNS[Probe.KIND]
-    rows = ([field.read(probe) for field in fields] for probe in survey.probes)
-    probes = _csv([field.name for field in fields], rows)
-    header = [*_PLACE, *_BUILD, "largest_ok", *_ONSET, "function", "unchecked_from", "library"]
-    files = {"limits.csv": _csv(header, _limit_rows(survey))}
-    if survey.traces:
-        files["traces.csv"] = _csv([*_PLACE, *_BUILD, "traced_sizes", *_SITE], _site_rows(survey))
-    if len(survey.probes) > _MOST_PLAIN_PROBES:
+def export_tables(results: Results) -> dict[str, bytes]:
+    columns = COLUMNS[Probe.KIND]
+    rows = ({column.name: column.read(probe) for column in columns} for probe in results.probes)
+    probes = _csv([column.name for column in columns], rows)
+    files = {"limits.csv": _csv([*_SUBJECT, *_LIMIT], _limit_rows(results))}
+    if results.traces:
+        header = [*_SUBJECT, "traced_sizes", *_SITE, "trace_doubts"]
+        files["traces.csv"] = _csv(header, _site_rows(results))
+    if len(results.probes) > _MOST_PLAIN_PROBES:
         return {**files, "probes.csv.gz": gzip.compress(probes, compresslevel=1, mtime=0)}
     return {**files, "probes.csv": probes}
 
 
-def _csv(header: Sequence[str], rows: Iterable[Iterable[Any]]) -> bytes:
+def _csv(header: Sequence[str], rows: Iterable[_Fields]) -> bytes:
     text = io.StringIO()
-    csv.writer(text).writerows(map(_inert, row) for row in (header, *rows))
+    writer = csv.writer(text)
+    writer.writerow(header)
+    writer.writerows([_inert(row.get(name)) for name in header] for row in rows)
     return text.getvalue().encode(errors="replace")
 
 
 def _inert(cell: Any) -> Any:
     """A leading apostrophe keeps a spreadsheet from running the cell."""
+    if type(cell) is dict:
+        return json.dumps(cell, sort_keys=True, ensure_ascii=False)
     if type(cell) is not str:
         return cell
     cell = cell.replace("\0", "\ufffd")
     return f"'{cell}" if cell.lstrip(" ")[:1] in _FORMULA_STARTS else cell
 
 
-def _place(row: Row) -> tuple[Any, ...]:
-    workload, setting = row.workload, row.setting
-    # JSON has no infinity, so an option such as `beam=inf` becomes text.
-    options = json.loads(json.dumps(workload.options), parse_constant=str)
-    own = workload.name, options, workload.version, workload.unit
-    return *own, setting.device, setting.machine.id, setting.package
+def _limit_rows(results: Results) -> Iterator[_Fields]:
+    for history in results.histories:
+        for build, standing in history.standings.items():
+            fields = {**_workload(history), **_standing(build, standing)}
+            if standing.probes or standing.searches:
+                for onset in fields["onsets"] or [{}]:
+                    yield {**fields, **onset, "library": history.library}
 
 
-def _build(column: Column) -> tuple[Any, ...]:
-    return column.build.version, column.build.commit, column.build.key
+def _site_rows(results: Results) -> Iterator[_Fields]:
+    for history in results.histories:
+        for build, standing in history.standings.items():
+            if standing.traces:
+                fields = {
+                    **_workload(history),
+                    **_build(build),
+                    "traced_sizes": (standing.trace or standing.traces[-1]).traced_sizes,
+                    "trace_doubts": " ".join(standing.trace_doubts),
+                }
+                yield from ({**fields, **site} for site in [*map(_site, standing.sites)] or [{}])
 
 
-def _onset(wall: Failure) -> tuple[Any, ...]:
-    onset, limits = wall.onset, wall.conditions.limits
-    own = onset.outcome, onset.size, onset.basis, onset.until
-    return *own, limits.memory_bytes, limits.gpu_memory_bytes, limits.timeout_seconds
-
-
-def _site(site: Site) -> list[Any]:
-    return [getattr(site, name) for name in _SITE]
-
-
-def _csv_cells(survey: Survey) -> Iterator[tuple[list[Any], Row, Standing]]:
-    """Each cell, after the columns that say whose it is."""
-    for row in survey.rows:
-        name, options, *rest = _place(row)
-        place = name, json.dumps(options, sort_keys=True, ensure_ascii=False), *rest
-        for column, cell in row.cells.items():
-            yield [*place, *_build(column)], row, cell
-
-
-def _limit_rows(survey: Survey) -> Iterator[list[Any]]:
-    for start, row, cell in _csv_cells(survey):
-        onsets = [(*_onset(wall), wall.function) for wall in cell.onsets]
-        if cell.probes or cell.searches:
-            for onset in onsets or [(None,) * (len(_ONSET) + 1)]:
-                yield [*start, cell.largest_ok, *onset, cell.unchecked_from, row.library]
-
-
-def _site_rows(survey: Survey) -> Iterator[list[Any]]:
-    for start, _, cell in _csv_cells(survey):
-        for trace in [cell.trace] if cell.trace else cell.traces[-1:]:
-            for site in [_site(each) for each in cell.sites] or [[None] * len(_SITE)]:
-                yield [*start, json.dumps(trace.traced_sizes), *site]
-
-
-def _summary(contents: Contents) -> dict[str, Any]:
-    survey = contents.survey
-    curves = {row: section.curves for row, section in contents.sections.items()}
-    changes, comparisons = [g[0] for g in contents.changes], [c for c, _ in contents.comparisons]
+def _workload(history: WorkloadHistory) -> _Fields:
+    workload, platform = history.workload, history.platform
     return {
-        "bugs": [_bug(each) for each in contents.all_bugs],
-        "findings": [
-            {"kind": each.tag, "subject": each.subject, "statement": each.statement}
-            for each in gather_findings(curves, contents.all_bugs, changes, comparisons)
-        ],
-        "changes": [_change(change) for change in contents.all_changes],
-        "limits": [
-            {
-                **_names(_PLACE, _place(row)),
-                "library": row.library,
-                "builds": [_cell(*each) for each in row.cells.items()],
-            }
-            for row in survey.rows
-        ],
-        "capacity": [_capacity(each.capacity) for each in contents.sections.values()],
-        "scaling": [
-            _curve(curve) for section in contents.sections.values() for curve in section.curves
-        ],
-        "machines": list(
-            {each.machine.id: vars(each.machine) for each in survey.settings}.values()
-        ),
+        "workload": workload.name,
+        # JSON has no infinity, so an option such as `beam=inf` becomes text.
+        "options": json.loads(json.dumps(workload.options), parse_constant=str),
+        "workload_version": workload.version,
+        "unit": workload.unit,
+        "device": platform.device,
+        "machine": platform.machine.id,
+        "package": platform.package,
     }
 
 
-def _names(names: Sequence[str], values: Sequence[Any]) -> dict[str, Any]:
-    return dict(zip(names, values, strict=True))
+def _build(build: NamedBuild) -> _Fields:
+    return {"version": build.info.version, "commit": build.info.commit, "build_key": build.info.key}
 
 
-def _bug(bug: Bug) -> dict[str, Any]:
+def _standing(build: NamedBuild, standing: Standing) -> _Fields:
+    return {
+        **_build(build),
+        "largest_ok": standing.largest_ok,
+        "unchecked_from": standing.unchecked_from,
+        "trace_doubts": standing.trace_doubts,
+        "onsets": list(map(_onset, standing.onsets)),
+        "sites": list(map(_site, standing.sites)),
+    }
+
+
+def _onset(failure: Failure) -> _Fields:
+    limits = failure.conditions.limits
+    return {
+        **_attributes(failure, "outcome", "size", "basis", "until"),
+        "budget_bytes": limits.memory_bytes,
+        "gpu_budget_bytes": limits.gpu_memory_bytes,
+        "timeout_seconds": limits.timeout_seconds,
+        "function": failure.function,
+    }
+
+
+def _site(site: Site) -> _Fields:
+    return _attributes(site, *_SITE)
+
+
+def _attributes(source: object, *names: str) -> _Fields:
+    return {name: getattr(source, name) for name in names}
+
+
+def _bug(bug: Bug, contents: Contents) -> _Fields:
     lead, named = bug.lead, bug.named
     return {
-        "function": named.overflow.function,
+        "function": named.failure.function,
         "location": named.location,
-        "formula": bug.formula,
-        "outcome": lead.outcome,
-        "basis": lead.overflow.basis,
-        "workloads": [case.row.label for case in bug.workloads],
-        "builds": [column.build.version for column in bug.columns],
-        "library": lead.row.library,
-        "failure": lead.failure,
+        "formula": bugs.formula(bug),
+        "outcome": lead.failure.expected_outcome,
+        "basis": lead.failure.basis,
+        "workloads": [case.history.label for case in bug.workloads],
+        "builds": [build.info.version for build in bug.builds],
+        "library": lead.history.library,
+        "failure": bugs.ending(lead),
         "current": bug.is_current,
         "cases": [
             {
-                **_names(_PLACE, _place(case.row)),
-                **_names(_BUILD, _build(case.column)),
-                "size": case.overflow.size,
-                "exact": case.overflow.exact,
-                "outcome": case.outcome,
-                "basis": case.overflow.basis,
+                **_workload(case.history),
+                **_build(case.build),
+                **_attributes(case.failure, "size", "exact"),
+                "outcome": case.failure.expected_outcome,
+                "basis": case.failure.basis,
                 "first": case.is_first,
                 "memory_bytes": case.memory_bytes,
             }
             for case in bug.workloads
         ],
-        "commands": bug.commands,
-        "reproducer": bug.script or None,
+        "commands": bugs.commands(bug),
+        "reproducer": bugs.script(bug, contents.scripts) or None,
     }
 
 
-def _cell(column: Column, cell: Standing) -> dict[str, Any]:
-    return {
-        **_names(_BUILD, _build(column)),
-        "largest_ok": cell.largest_ok,
-        "unchecked_from": cell.unchecked_from,
-        "onsets": [
-            {**_names(_ONSET, _onset(wall)), "function": wall.function} for wall in cell.onsets
-        ],
-        "sites": [_names(_SITE, _site(site)) for site in cell.sites],
-    }
-
-
-def _capacity(capacity: Capacity) -> dict[str, Any]:
+def _capacity(capacity: Capacity) -> _Fields:
     law, curve, first = capacity.law, capacity.curve, capacity.overflow
     return {
-        **_names(_PLACE, _place(capacity.row)),
-        **_names(_BUILD, _build(capacity.column)),
-        "library": capacity.row.library,
+        **_workload(capacity.history),
+        **_build(capacity.build),
+        "library": capacity.history.library,
         "element": capacity.element,
         "bytes_per_element": law and law.coefficient,
         "seconds_per_element": capacity.seconds_per_element,
         "fixed_bytes": law and law.fixed,
         "power": law and law.power,
-        "cost_version": curve and curve.column.build.version,
+        "cost_version": curve and curve.build.info.version,
         "walls": [
             {
                 "memory_bytes": memory,
@@ -217,35 +219,27 @@ def _capacity(capacity: Capacity) -> dict[str, Any]:
         ],
         "overflow": first
         and {
-            "size": first.size,
-            "outcome": first.outcome,
-            "basis": first.basis,
-            "exact": first.exact,
-            "function": first.function,
+            **_attributes(first, "size", "outcome", "basis", "exact", "function"),
             "memory_bytes": capacity.overflow_bytes,
         },
     }
 
 
-def _change(change: Entry) -> dict[str, Any]:
+def _change(transition: Transition, contents: Contents) -> _Fields:
     return {
-        "kind": change.kind,
-        "subject": change.subject,
-        "before": change.before,
-        "after": change.after,
-        "statement": change.statement,
-        "bisected": change.bisection is not None,
+        "kind": transition.kind,
+        **_attributes(contents.describe(transition), "subject", "before", "after", "statement"),
+        "bisected": transition.bisection is not None,
     }
 
 
-def _curve(curve: Curve) -> dict[str, Any]:
+def _curve(curve: Curve) -> _Fields:
     return {
-        **_names(_PLACE, _place(curve.row)),
-        **_names(_BUILD, _build(curve.column)),
+        **_workload(curve.history),
+        **_build(curve.build),
         "time_exponent": curve.time and curve.time.exponent,
         "memory_exponent": curve.memory and curve.memory.exponent,
-        "element": curve.element,
-        "contended": curve.contended,
-        "huge_pages": curve.huge_pages,
+        "element": words.element(curve),
+        **_attributes(curve, "contended", "huge_pages"),
         "points": [vars(point) for point in curve.points],
     }

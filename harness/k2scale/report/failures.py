@@ -2,118 +2,100 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from k2scale.findings.failure import Failure
-from k2scale.findings.standing import Standing
+from k2scale.findings.results import NamedBuild, WorkloadHistory
+from k2scale.findings.wording import clip
 from k2scale.probe.experiment import command_line
 from k2scale.records import Outcome, Phase, Probe
 from k2scale.report import words
-from k2scale.report.curves import spread
-from k2scale.report.survey import Column, Row
 
-_WALLS_PER_CELL = 6
+_LATER_ONSETS_PER_BUILD = 6
 _MOST_COMMANDS = 12
 _LOG_LENGTH = 1600
 _LINE_LENGTH = 500
 
 
 @dataclass(eq=False)
-class FailureReport:
+class EvidenceBlock:
     """One way to fail, at one size or under one budget, and the builds that share it."""
 
-    outcome: Outcome
     unit: str
-    wall: Failure | None
-    """None when the operation was never reached."""
     probe: Probe | None
-    adjoins: bool = False
-    """The size just below it passed."""
-    columns: list[Column] = field(default_factory=list)
-    """The evidence is that of the first."""
+    """That of the first source."""
+    builds: list[NamedBuild] = field(default_factory=list)
     sources: list[Failure | Probe] = field(default_factory=list)
+    """A probe stands for a build on which the operation was never reached."""
     anchor: str = ""
 
     @property
-    def headline(self) -> str:
-        wall, first = self.wall, self.sources[0]
-        if wall is None:
-            assert isinstance(first, Probe)
-            return obstacle_headline(first)
-        sizes = f"at {words.span([source.size for source in self.sources])}"
-        if wall.onset.until:
-            sizes = f"from {wall.size:,} to {wall.onset.until:,}"
-        noun = words.NOUNS.get(wall.outcome, "failure")
-        return f"{noun} {sizes} {self.unit}{words.under(wall)}{words.caveat(wall)}"
+    def outcome(self) -> Outcome:
+        return self.sources[0].outcome
 
     @property
-    def builds(self) -> str:
-        return words.builds([each.name for each in sorted(self.columns, key=lambda c: c.age)])
+    def headline(self) -> str:
+        first = self.sources[0]
+        if isinstance(first, Probe):
+            return obstacle_headline(first)
+        sizes = f"at {words.span([source.size for source in self.sources])}"
+        if first.until:
+            sizes = f"from {first.size:,} to {first.until:,}"
+        noun = words.NOUNS.get(first.outcome, "failure")
+        return f"{noun} {sizes} {self.unit}{words.under(first)}{words.caveat(first)}"
 
     @property
     def facts(self) -> list[tuple[str, str]]:
-        facts = _wall_facts(self.wall, self.adjoins) if self.wall else []
+        facts = _onset_facts(self.sources[0]) if isinstance(self.sources[0], Failure) else []
         if self.probe:
             facts += _probe_facts(self.probe)
         # An onset's note often repeats its probe's cause.
         names = {text: name for name, text in facts if text}
-        return [(name, words.clip(text, _LINE_LENGTH)) for text, name in names.items()]
+        return [(name, clip(text, _LINE_LENGTH)) for text, name in names.items()]
 
     @property
     def line(self) -> str:
-        return words.clip((self.probe and self.probe.evidence.line) or "", _LINE_LENGTH)
+        return clip((self.probe and self.probe.evidence.line) or "", _LINE_LENGTH)
 
     @property
     def logs(self) -> list[tuple[str, str]]:
-        if not self.probe:
-            return []
-        evidence = self.probe.evidence
-        logs = {
-            "exception": evidence.exception,
-            "stdout": evidence.stdout,
-            "stderr": evidence.stderr,
-        }
+        names = ("exception", "stdout", "stderr")
+        texts = {name: getattr(self.probe.evidence, name) or "" for name in names if self.probe}
         return [
-            (name, words.clip(text.strip(), _LOG_LENGTH))
-            for name, text in logs.items()
-            if text and text.strip()
+            (name, clip(text.strip(), _LOG_LENGTH)) for name, text in texts.items() if text.strip()
         ]
 
     @property
     def commands(self) -> list[str]:
-        return words.runnable(map(_command, spread(self.sources, _MOST_COMMANDS)))
+        return words.runnable(map(_command, words.spread(self.sources, _MOST_COMMANDS)))
 
 
-def find_failures(
-    row: Row, columns: list[Column], probes: Mapping[str, Probe]
-) -> list[FailureReport]:
-    """The failures of `row` on `columns`: those that end a cell first, and newest first."""
-    found: dict[Hashable, FailureReport] = {}
-    cells = [(column, row.cells[column]) for column in reversed(columns) if column in row.cells]
-    sources = [(column, each) for column, cell in cells for each in _endings(cell)]
-    for column, cell in cells:
-        others = [wall for wall in cell.onsets if all(wall is not end for end in cell.ends)]
-        sources += [(column, wall) for wall in others[:_WALLS_PER_CELL]]
-    for column, source in sources:
+def gather_evidence(
+    history: WorkloadHistory, builds: Sequence[NamedBuild], probes: Mapping[str | None, Probe]
+) -> list[EvidenceBlock]:
+    """The failures on `builds`: those that end a build's passes first, and the newest first."""
+    ending: list[tuple[NamedBuild, Failure | Probe]] = []
+    later: list[tuple[NamedBuild, Failure | Probe]] = []
+    for build in reversed(builds):
+        standing = history.standings[build]
+        ending += [(build, standing.obstacle)] if standing.obstacle else []
+        ending += [(build, failure) for failure in reversed(standing.ends)]
+        others = [failure for failure in standing.onsets if failure not in standing.ends]
+        later += [(build, failure) for failure in others[:_LATER_ONSETS_PER_BUILD]]
+    blocks: dict[Hashable, EvidenceBlock] = {}
+    for build, source in ending + later:
         key: Hashable
         if isinstance(source, Failure):
-            probe = probes.get(source.onset.probe_id or "")
-            adjoins = row.cells[column].pass_below(source.size) == source.size - 1
-            failure = FailureReport(source.outcome, row.unit, source, probe, adjoins)
-            onset, rule = source.onset, probe and probe.evidence.rule
-            key = (
-                onset.outcome,
-                onset.basis,
-                words.budget_of(source) or (onset.size, onset.until, rule),
-            )
+            probe = probes.get(source.onset.probe_id)
+            place = source.size, source.until, probe and probe.evidence.rule
+            key = source.outcome, source.basis, words.budget_of(source) or place
         else:
-            failure = FailureReport(source.outcome, row.unit, None, source)
-            key = obstacle_headline(source), source.evidence.summary
-        failure = found.setdefault(key, failure)
-        failure.columns.append(column)
-        failure.sources.append(source)
-    return list(found.values())
+            probe, key = source, (obstacle_headline(source), source.evidence.summary)
+        block = blocks.setdefault(key, EvidenceBlock(history.unit, probe))
+        block.builds.append(build)
+        block.sources.append(source)
+    return list(blocks.values())
 
 
 def obstacle_headline(probe: Probe) -> str:
@@ -125,19 +107,15 @@ def obstacle_headline(probe: Probe) -> str:
     return f"{words.NOUNS[probe.outcome]} in {stage} at {probe.size:,}{under}"
 
 
-def _endings(cell: Standing) -> list[Failure | Probe]:
-    return [cell.obstacle] if cell.obstacle else [*reversed(cell.ends)]
-
-
-def _wall_facts(wall: Failure, adjoins: bool) -> list[tuple[str, str]]:
-    onset = wall.onset
-    if not wall.search and adjoins:
+def _onset_facts(failure: Failure) -> list[tuple[str, str]]:
+    onset = failure.onset
+    if not failure.search and failure.follows_pass:
         basis = "measured; the size below it passed"
-    elif not wall.search:
+    elif not failure.search:
         basis = "measured by a single probe; a smaller size may fail too"
     elif onset.stage:
         basis = f"{onset.basis} from the limit of its stage {onset.stage}"
-    elif wall.measured and onset.below is not None and onset.below < onset.size - 1:
+    elif failure.measured and onset.below is not None and onset.below < onset.size - 1:
         basis = f"measured; it begins somewhere above {onset.below:,}"
     else:
         basis = str(onset.basis)

@@ -6,146 +6,135 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from k2scale.findings.margins import likely_error
+from k2scale.findings.failure import Failure
+from k2scale.findings.results import NamedBuild, Platform, WorkloadHistory
 from k2scale.findings.standing import Standing
+from k2scale.findings.transitions import Transition
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
-from k2scale.report.changes import Entry
+from k2scale.report.changes import tag
 from k2scale.report.failures import obstacle_headline
-from k2scale.report.survey import Column, Row, Setting
 
 _MOST_COLUMNS = 80
 
 
 @dataclass(frozen=True)
-class Stop:
-    """What one build says: its first overflow, or else how far its probes got."""
+class GridCell:
+    """What one build shows: its first overflow, or else how far its probes got."""
 
-    column: Column
-    outcome: Outcome
-    size: int | None
+    build: NamedBuild
     text: str
-    basis: Basis | None = Basis.MEASURED
-    """None where the operation did not run."""
-    noise: float = 1
-    function: str = ""
+    outcome: Outcome
+    size: int | None = None
+    basis: Basis | None = None
+    """None where nothing is known."""
     anchor: str = ""
+    failure: Failure | None = None
 
-    def agrees_with(self, other: Stop) -> bool:
-        if self.size is None or other.size is None:
-            return (self.size, self.outcome) == (other.size, other.outcome)
-        smaller, larger = sorted((self.size, other.size))
+    @property
+    def function(self) -> str:
+        return words.function(self.failure) if self.failure else ""
+
+    def looks_like(self, other: GridCell) -> bool:
+        if not (self.failure and other.failure):
+            return (self.size, self.text) == (other.size, other.text)
         # A prediction says where, and leaves open how.
-        alike = self.text == other.text or any(
-            guess.basis is not Basis.MEASURED and _is_fault(seen.outcome)
-            for guess, seen in ((self, other), (other, self))
-        )
-        return alike and larger <= smaller * max(self.noise, other.noise)
+        is_guess = not (self.failure.measured and other.failure.measured)
+        return (is_guess or self.text == other.text) and self.failure.is_near(other.failure)
 
 
 @dataclass
-class Stretch:
+class Band:
     """Neighbouring builds that agree, and those between them that were not run."""
 
     start: int
     """The place of its first column."""
-    places: dict[int, Stop] = field(default_factory=dict)
-    changes: list[str] = field(default_factory=list)
+    changes: list[str]
+    cells: dict[int, GridCell] = field(default_factory=dict)
+    """By the place of their column."""
 
     @property
     def width(self) -> int:
-        return max(self.places) - self.start + 1
+        return max(self.cells) - self.start + 1
 
     @property
-    def best(self) -> Stop:
+    def best(self) -> GridCell:
         """The newest of those that are known best."""
         order = [*Basis, None]
-        return min(reversed(self.places.values()), key=lambda stop: order.index(stop.basis))
+        return min(reversed(self.cells.values()), key=lambda cell: order.index(cell.basis))
 
     @property
     def sizes(self) -> str:
-        known = [stop.size for stop in self.places.values() if stop.size is not None]
-        if self.best.basis is Basis.MEASURED:
-            known = [s.size for s in self.places.values() if s.size and s.basis is Basis.MEASURED]
-        elif known and self.best.noise > 1:
-            return words.about(known[-1])
+        cells, best = self.cells.values(), self.best
+        if best.failure and not best.failure.exact:
+            return words.figure(best.failure)
+        known = [
+            c.size
+            for c in cells
+            if c.size and (c.basis is Basis.MEASURED) == (best.basis is Basis.MEASURED)
+        ]
         return words.span(known) if known else ""
 
     @property
     def builds(self) -> str:
-        return words.builds([stop.column.name for stop in self.places.values()])
+        return words.builds([cell.build for cell in self.cells.values()])
 
     @property
     def bases(self) -> str:
         """`measured`, or `measured on 2, predicted on 30`."""
-        counts = Counter(stop.basis for stop in self.places.values() if stop.basis)
+        counts = Counter(cell.basis for cell in self.cells.values() if cell.basis)
         known = [basis for basis in Basis if basis in counts]
         return ", ".join(f"{b} on {counts[b]}" if len(known) > 1 else str(b) for b in known)
 
 
-@dataclass(frozen=True)
-class GridRow:
-    row: Row
-    stretches: list[Stretch]
-
-
-def choose_columns(setting: Setting, rows: Sequence[Row], changes: Sequence[Entry]) -> list[Column]:
+def choose_columns(
+    platform: Platform, histories: Sequence[WorkloadHistory], transitions: Sequence[Transition]
+) -> list[NamedBuild]:
     """As many builds as can be read: both ends, both sides of each change, then the fullest."""
-    filled = Counter(column for row in rows for column in row.cells)
-    present = [column for column in setting.columns if column in filled]
-    sides = [side for each in changes for side in (each.column, each.previous) if side in filled]
-    fullest = sorted(present, key=lambda column: (-filled[column], -column.age))
+    filled = Counter(build for history in histories for build in history.standings)
+    present = [build for build in platform.builds if build in filled]
+    sides = [build for step in transitions if step.seen for build in step.seen.builds[::-1]]
+    fullest = sorted(present, key=lambda build: (-filled[build], -build.age))
     chosen = set(list(dict.fromkeys([present[-1], present[0], *sides, *fullest]))[:_MOST_COLUMNS])
-    return [column for column in present if column in chosen]
+    return [build for build in present if build in chosen]
 
 
-def make_line(
-    row: Row, columns: Sequence[Column], changes: Sequence[Entry], anchors: Mapping[int, str]
-) -> GridRow:
-    """`anchors` leads from the `id` of a wall or probe to its evidence on the page."""
-    stretches: list[Stretch] = []
-    for place, column in enumerate(columns):
-        if column not in row.cells:
+def make_bands(
+    history: WorkloadHistory,
+    columns: Sequence[NamedBuild],
+    transitions: Sequence[Transition],
+    anchors: Mapping[int, str],
+) -> list[Band]:
+    """`anchors` leads from the `id` of a failure or probe to its evidence on the page."""
+    bands: list[Band] = []
+    for place, build in enumerate(columns):
+        if build not in history.standings:
             continue
-        stop = _stop(column, row.cells[column], anchors)
-        if not stretches or not stretches[-1].best.agrees_with(stop):
-            tags = {each.tag for each in changes if each.column is column and not each.slight}
-            stretches.append(Stretch(place, changes=sorted(tags)))
-        stretches[-1].places[place] = stop
-    return GridRow(row, stretches)
+        cell = _cell(build, history.standings[build], anchors)
+        if not bands or not bands[-1].best.looks_like(cell):
+            own = (step for step in transitions if step.seen and step.seen.builds[1] is build)
+            bands.append(Band(place, sorted({tag(step) for step in own if not step.slight})))
+        bands[-1].cells[place] = cell
+    return bands
 
 
-def _stop(column: Column, cell: Standing, anchors: Mapping[int, str]) -> Stop:
-    if first := cell.first_overflow:
-        noise = 1 + likely_error(first.site) if first.site and not first.exact else 1
-        anchor = anchors.get(id(first), "")
-        return Stop(
-            column,
-            first.outcome,
-            first.size,
-            words.noun(first),
-            first.basis,
-            noise,
-            words.function(first),
-            anchor,
-        )
-    unchecked = f", unchecked from {cell.unchecked_from:,}" if cell.unchecked_from else ""
-    if cell.ends:
-        wall = cell.ends[0]
-        text = f"{words.NOUNS[wall.outcome]}{words.under(wall)}{unchecked}"
-        anchor = anchors.get(id(wall), "")
-        return Stop(column, wall.outcome, wall.size, text, noise=wall.outcome.noise, anchor=anchor)
-    probe = cell.obstacle
+def _cell(build: NamedBuild, standing: Standing, anchors: Mapping[int, str]) -> GridCell:
+    if failure := standing.first_overflow or next(iter(standing.ends), None):
+        text = words.noun(failure)
+        if failure.outcome.is_wall:
+            text = ", ".join([text + words.under(failure), *words.doubts(standing)])
+        anchor = anchors.get(id(failure), "")
+        return GridCell(build, text, failure.outcome, failure.size, failure.basis, anchor, failure)
+    probe = standing.obstacle
     anchor = anchors.get(id(probe), "")
-    if cell.largest_ok is not None:
+    if standing.largest_ok is not None:
         # A failure outside the operation is not its limit.
-        text = f"passed; {obstacle_headline(probe)}" if probe else "largest tried"
-        return Stop(column, Outcome.OK, cell.largest_ok, text + unchecked, anchor=anchor)
-    if cell.traced:
-        return Stop(column, Outcome.OK, None, "no overflow predicted", Basis.PREDICTED)
+        text = f"ran; {obstacle_headline(probe)}" if probe else "largest tried"
+        text = ", ".join([text, *words.doubts(standing)])
+        return GridCell(build, text, Outcome.OK, standing.largest_ok, Basis.MEASURED, anchor)
+    if not standing.trace_doubts:
+        return GridCell(build, "no overflow predicted", Outcome.OK, basis=Basis.PREDICTED)
+    if standing.traced:
+        return GridCell(build, f"unknown: {words.INCOMPLETE}", Outcome.UNSUPPORTED)
     text = obstacle_headline(probe) if probe else "did not run"
-    return Stop(column, Outcome.UNSUPPORTED, None, text, None, anchor=anchor)
-
-
-def _is_fault(outcome: Outcome) -> bool:
-    return outcome is not Outcome.OK and not outcome.is_wall
+    return GridCell(build, text, Outcome.UNSUPPORTED, anchor=anchor)

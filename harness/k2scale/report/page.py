@@ -2,25 +2,30 @@
 
 from __future__ import annotations
 
+import inspect
 import itertools
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from operator import attrgetter
 
 import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
-from k2scale.findings.wording import describe_failure
+from k2scale.findings.bugs import Bug, find_bugs
+from k2scale.findings.curves import Curve, make_curve
+from k2scale.findings.results import NamedBuild, Platform, Results, WorkloadHistory
+from k2scale.findings.transitions import Transition, find_transitions, group_transitions
+from k2scale.findings.wording import clip, describe_failure
 from k2scale.records import Site
-from k2scale.report import words
-from k2scale.report.bugs import Bug, find_bugs
-from k2scale.report.capacity import MEMORIES, Capacity, find_capacity
-from k2scale.report.changes import Entry, find_changes, group_changes
-from k2scale.report.curves import Comparison, Curve, find_comparisons, make_curve, spread
-from k2scale.report.failures import FailureReport, find_failures
-from k2scale.report.grid import GridRow, choose_columns, make_line
+from k2scale.report import bugs, words
+from k2scale.report.capacity import MEMORIES, Capacity
+from k2scale.report.changes import ChangeText, describe_transition, tag
+from k2scale.report.comparisons import Comparison, find_comparisons
+from k2scale.report.failures import EvidenceBlock, gather_evidence
+from k2scale.report.grid import Band, choose_columns, make_bands
 from k2scale.report.plots import (
     MEMORY,
     TIME,
@@ -31,10 +36,9 @@ from k2scale.report.plots import (
     plot_scaling,
     plot_style,
 )
-from k2scale.report.survey import Column, Row, Setting, Survey
 from k2scale.text import escape_markdown
 
-_MOST_SETTINGS = 8
+_MOST_PLATFORMS = 8
 _MOST_ROWS = 120
 _MOST_CHANGES = 200
 _MOST_FAILURES = 400
@@ -51,153 +55,176 @@ _LEADING_PLOTS = 3
 
 @dataclass
 class Section:
-    """All that is shown about one row."""
+    """All that is shown about one workload."""
 
-    row: Row
+    history: WorkloadHistory
     anchor: str
     curves: list[Curve]
     """Newest build first."""
-    failures: list[FailureReport]
+    failures: list[EvidenceBlock]
     capacity: Capacity
+    bands: list[Band] = field(default_factory=list)
     plots: list[Plot] = field(default_factory=list)
 
     @property
     def sites(self) -> list[tuple[Site, str]]:
         """The first few to fail, each with its verdict."""
-        return [(site, _verdict(site)) for site in self.capacity.cell.limiting[:_MOST_SITES]]
+        return [(site, _verdict(site)) for site in self.capacity.standing.limiting[:_MOST_SITES]]
 
     @property
     def harmless_sites(self) -> int:
-        return len(self.capacity.cell.sites) - len(self.capacity.cell.limiting)
+        return len(self.capacity.standing.sites) - len(self.capacity.standing.limiting)
 
     @property
     def digest(self) -> str:
-        curve = max(self.curves, key=lambda each: each.quality, default=None)
-        cost = f"{curve.growth} on {curve.column.name}" if curve else ""
+        curve = max(self.curves, key=attrgetter("quality"), default=None)
+        cost = f"{words.growth(curve)} on {curve.build.name}" if curve else ""
         failures = words.counted(len(self.failures), "failure") if self.failures else ""
         return " · ".join(filter(None, (cost, failures)))
 
 
 @dataclass
 class Panel:
-    """All that is shown about one setting."""
+    """All that is shown about one platform."""
 
-    setting: Setting
-    columns: list[Column]
-    capacities: list[Capacity]
-    lines: dict[Row, GridRow] = field(default_factory=dict)
+    platform: Platform
+    columns: list[NamedBuild]
+    sections: list[Section]
     overview: Plot | None = None
+
+    @property
+    def capacities(self) -> list[Capacity]:
+        return [section.capacity for section in self.sections]
 
     @property
     def leading(self) -> list[Capacity]:
         """Where there are many, those with default options, which are shaped like a real job."""
-        usual = [each for each in self.capacities if not each.row.workload.changed]
-        is_long = len(self.capacities) > _LEADING_ROWS
+        usual = [capacity for capacity in self.capacities if not capacity.history.workload.changed]
+        is_long = len(self.sections) > _LEADING_ROWS
         return (usual if is_long and usual else self.capacities)[:_LEADING_ROWS]
 
     @property
     def further(self) -> list[Capacity]:
-        leading = {each.row for each in self.leading}
-        return [each for each in self.capacities if each.row not in leading]
+        leading = self.leading
+        return [capacity for capacity in self.capacities if capacity not in leading]
 
     @property
-    def newest(self) -> Column:
+    def newest(self) -> NamedBuild:
         """The build that most of the capacities are of."""
-        return Counter(each.column for each in self.capacities).most_common(1)[0][0]
+        return Counter(capacity.build for capacity in self.capacities).most_common(1)[0][0]
 
 
 @dataclass
 class Contents:
-    survey: Survey
-    all_changes: list[Entry]
+    results: Results
+    scripts: Mapping[str, str]
+    all_bugs: list[Bug]
+    transitions: list[Transition]
     panels: list[Panel] = field(default_factory=list)
-    sections: dict[Row, Section] = field(default_factory=dict)
-    all_bugs: list[Bug] = field(default_factory=list)
+    sections: dict[WorkloadHistory, Section] = field(default_factory=dict)
     comparisons: list[tuple[Comparison, list[Plot]]] = field(default_factory=list)
     plotted: list[Section] = field(default_factory=list)
-    """The most telling first."""
+    """Those with the most data first."""
 
     @property
     def bugs(self) -> list[Bug]:
         return self.all_bugs[:_MOST_BUGS]
 
     @property
-    def changes(self) -> list[list[Entry]]:
-        return group_changes(self.all_changes[:_MOST_CHANGES])
+    def changes(self) -> list[list[Transition]]:
+        return group_transitions(self.transitions[:_MOST_CHANGES])
+
+    @property
+    def open_questions(self) -> list[tuple[WorkloadHistory, str]]:
+        """Why a workload may have a bug that is not listed."""
+        listed = {case.failure for bug in self.all_bugs for case in bug.occurrences}
+        questions = []
+        for history in self.sections:
+            standing = history.standings[history.newest]
+            reasons, first = standing.trace_doubts, standing.first_overflow
+            if first and first not in listed:
+                size = f"{words.figure(first)} {history.unit}{words.caveat(first)}"
+                reasons = [f"It may fail from {size}.", *reasons]
+            if reasons:
+                questions.append((history, clip(" ".join(reasons), 400)))
+        return questions
 
     @property
     def leading_plots(self) -> list[Section]:
         return self.plotted[:_LEADING_PLOTS]
+
+    @property
+    def plots(self) -> list[Plot]:
+        groups = [section.plots for section in self.sections.values()]
+        groups += [plots for _, plots in self.comparisons]
+        return [*filter(None, (panel.overview for panel in self.panels)), *itertools.chain(*groups)]
 
     def number_of(self, capacity: Capacity) -> int | None:
         """That of the bug which ends a workload."""
         ends = (
             number
             for number, bug in enumerate(self.bugs, 1)
-            if any(case.overflow is capacity.overflow for case in bug.cases)
+            if any(case.failure is capacity.overflow for case in bug.occurrences)
         )
         return next(ends, None)
 
-    @property
-    def plots(self) -> list[Plot]:
-        groups = [each.plots for each in self.sections.values()]
-        groups += [plots for _, plots in self.comparisons]
-        return [*filter(None, (each.overview for each in self.panels)), *itertools.chain(*groups)]
+    def describe(self, transition: Transition) -> ChangeText:
+        return describe_transition(transition, self.results)
 
 
-def choose_contents(survey: Survey, scripts: Mapping[str, str], png: bool) -> Contents:
-    contents = Contents(survey, find_changes(survey))
-    changes: dict[Row | None, list[Entry]] = defaultdict(list)
-    for change in contents.all_changes:
-        changes[change.row].append(change)
-    shown = _choose_rows(survey, changes)
-    for setting in survey.settings:
-        if rows := [row for row in setting.rows if row in shown]:
-            columns = choose_columns(setting, rows, [each for row in rows for each in changes[row]])
-            for row in rows:
-                contents.sections[row] = _section(row, columns, contents)
-            capacities = [contents.sections[row].capacity for row in rows]
-            contents.panels.append(Panel(setting, columns, capacities))
+def choose_contents(results: Results, scripts: Mapping[str, str], png: bool) -> Contents:
+    contents = Contents(results, scripts, find_bugs(results), find_transitions(results))
+    changes: dict[WorkloadHistory, list[Transition]] = defaultdict(list)
+    for transition in contents.transitions:
+        if transition.seen:
+            changes[transition.seen.history].append(transition)
+    shown = _choose_histories(results, set(changes))
+    for platform in results.platforms:
+        if own := [history for history in platform.histories if history in shown]:
+            columns = choose_columns(platform, own, [step for h in own for step in changes[h]])
+            for history in own:
+                contents.sections[history] = _section(history, columns, contents)
+            contents.panels.append(Panel(platform, columns, [contents.sections[h] for h in own]))
     anchors = _anchor_failures(list(contents.sections.values()))
     for panel in contents.panels:
-        rows = [each.row for each in panel.capacities]
-        panel.lines = {row: make_line(row, panel.columns, changes[row], anchors) for row in rows}
-    found = (each for panel in contents.panels for each in find_comparisons(panel.setting))
-    comparisons = list(itertools.islice(found, _MOST_COMPARISONS))
-    by_row = {row: section.capacity for row, section in contents.sections.items()}
-    contents.all_bugs = find_bugs(survey, by_row, scripts)
+        for section in panel.sections:
+            history = section.history
+            section.bands = make_bands(history, panel.columns, changes[history], anchors)
+    pairs = (pair for panel in contents.panels for pair in find_comparisons(panel.platform))
     with plot_style():
-        _draw(contents, comparisons, png)
+        _draw(contents, png)
+        _draw_comparisons(contents, itertools.islice(pairs, _MOST_COMPARISONS), png)
     return contents
 
 
-def _choose_rows(survey: Survey, changes: dict[Row | None, list[Entry]]) -> set[Row]:
-    def interest(row: Row) -> tuple[bool, bool, int, int]:
-        cells = row.cells.values()
-        searched = any(cell.searches or cell.traces for cell in cells)
-        return row in changes, searched, len(cells), sum(len(cell.probes) for cell in cells)
+def _choose_histories(results: Results, changed: set[WorkloadHistory]) -> set[WorkloadHistory]:
+    def interest(history: WorkloadHistory) -> tuple[bool, bool, int, int]:
+        standings = history.standings.values()
+        searched = any(standing.searches or standing.traces for standing in standings)
+        return history in changed, searched, len(standings), sum(len(s.probes) for s in standings)
 
-    # The settings take turns, so that a small one is not lost behind a large one.
-    settings = survey.settings[:_MOST_SETTINGS]
-    turns = itertools.zip_longest(*(sorted(each.rows, key=interest)[::-1] for each in settings))
+    # The platforms take turns, so that a small one is not lost behind a large one.
+    platforms = results.platforms[:_MOST_PLATFORMS]
+    turns = itertools.zip_longest(*(sorted(p.histories, key=interest)[::-1] for p in platforms))
     return set(itertools.islice(filter(None, itertools.chain.from_iterable(turns)), _MOST_ROWS))
 
 
-def _section(row: Row, columns: list[Column], contents: Contents) -> Section:
-    present = [column for column in columns if column in row.cells] or [*row.cells][-1:]
-    curves = [curve for column in reversed(present) if (curve := make_curve(row, column))]
-    failures = find_failures(row, present, contents.survey.failed_probes)
-    anchor = _free_name(row.label, {each.anchor for each in contents.sections.values()})
-    capacity = find_capacity(row, curves)
+def _section(history: WorkloadHistory, columns: list[NamedBuild], contents: Contents) -> Section:
+    builds = [build for build in columns if build in history.standings] or [*history.standings][-1:]
+    curves = [curve for build in reversed(builds) if (curve := make_curve(history, build))]
     return Section(
-        row, anchor, spread(curves, _MOST_CURVES), failures[:_MOST_FAILURES_PER_ROW], capacity
+        history,
+        _free_name(history.label, {section.anchor for section in contents.sections.values()}),
+        words.spread(curves, _MOST_CURVES),
+        gather_evidence(history, builds, contents.results.failed_probes),
+        Capacity(history),
     )
 
 
 def _verdict(site: Site) -> str:
     if site.failed_at or not site.rehearsal:
         return str(site.verdict)
-    return f"{site.verdict}: {words.clip(describe_failure(site), 120)}"
+    return f"{site.verdict}: {clip(describe_failure(site), 120)}"
 
 
 def _free_name(label: str, taken: set[str]) -> str:
@@ -209,56 +236,61 @@ def _free_name(label: str, taken: set[str]) -> str:
 
 def _anchor_failures(sections: Sequence[Section]) -> dict[int, str]:
     share = _MOST_FAILURES_PER_ROW
-    while sum(min(share, len(each.failures)) for each in sections) > _MOST_FAILURES:
+    while sum(min(share, len(section.failures)) for section in sections) > _MOST_FAILURES:
         share -= 1
     anchors = {}
     for section in sections:
         del section.failures[share:]
-        section.failures.sort(key=lambda each: each.outcome.is_wall)
-        for number, failure in enumerate(section.failures, 1):
-            failure.anchor = f"{section.anchor}.{number}"
-            anchors.update({id(source): failure.anchor for source in failure.sources})
+        section.failures.sort(key=lambda block: block.outcome.is_wall)
+        for number, block in enumerate(section.failures, 1):
+            block.anchor = f"{section.anchor}.{number}"
+            anchors.update({id(source): block.anchor for source in block.sources})
     return anchors
 
 
-def _draw(contents: Contents, comparisons: Sequence[Comparison], png: bool) -> None:
+def _draw(contents: Contents, png: bool) -> None:
     for place, panel in enumerate(contents.panels):
         name = f"limits_{place + 1}" if place else "limits"
         panel.overview = plot_limits(panel.capacities, name, png)
-    plottable = [each for each in contents.sections.values() if each.curves]
+    plottable = [section for section in contents.sections.values() if section.curves]
     plottable.sort(
-        key=lambda each: (
-            -len(each.row.setting.rows),
-            bool(each.row.workload.changed),
-            -len(each.curves),
-            -len(each.row.cells),
-            -max(len(curve.points) for curve in each.curves),
+        key=lambda section: (
+            -len(section.history.platform.histories),
+            bool(section.history.workload.changed),
+            -len(section.curves),
+            -len(section.history.standings),
+            -max(len(curve.points) for curve in section.curves),
         )
     )
     contents.plotted = plottable[:_MOST_PLOTTED_ROWS]
     for section in contents.plotted:
         best = max(curve.quality for curve in section.curves)
-        ladders = [curve for curve in section.curves if curve.quality == best]
-        series = [Series(each.column.label, each) for each in spread(ladders, _BUILDS_PER_PLOT)]
+        curves = words.spread([c for c in section.curves if c.quality == best], _BUILDS_PER_PLOT)
+        series = [Series(curve.build.label, curve) for curve in curves]
         section.plots = [
             plot
             for quantity in (TIME, MEMORY, UNIT_COST)
-            if (plot := plot_scaling(series, quantity, section.row.title, section.anchor, png))
+            if (plot := plot_scaling(series, quantity, section.history.title, section.anchor, png))
         ]
+
+
+def _draw_comparisons(contents: Contents, pairs: Iterable[Comparison], png: bool) -> None:
     stems: set[str] = set()
-    for each in comparisons:
-        series = [
-            Series(each.usual_name, each.usual),
-            Series(each.alternative_name, each.alternative),
-        ]
-        subject = f"{each.usual.row.title} on {each.usual.column.label}"
-        stems.add(stem := _free_name(f"{each.usual.row.label} {each.option}", stems))
+    for pair in pairs:
+        usual = pair.usual
+        series = [Series(pair.usual_name, usual), Series(pair.alternative_name, pair.alternative)]
+        subject = f"{usual.history.title} on {usual.build.label}"
+        stems.add(stem := _free_name(f"{usual.history.label} {pair.option}", stems))
         plots = [
             plot
             for quantity in (TIME, MEMORY)
             if (plot := plot_scaling(series, quantity, subject, f"compare_{stem}", png))
         ]
-        contents.comparisons.append((each, plots))
+        contents.comparisons.append((pair, plots))
+
+
+_WORDS = dict(inspect.getmembers(words, inspect.isfunction))
+"""A template may use each as a filter."""
 
 
 class _Markdown(str):
@@ -291,18 +323,8 @@ def _environment(autoescape: bool) -> jinja2.Environment:
         lstrip_blocks=True,
         keep_trailing_newline=True,
     )
-    environment.filters.update(
-        amount=words.amount,
-        rounded=words.rounded,
-        clip=words.clip,
-        counted=words.counted,
-        duration=words.duration,
-        exact="{:,}".format,
-        needed=words.needed,
-        figure=words.figure,
-        noun=words.noun,
-        function=words.function,
-    )
+    environment.filters.update(_WORDS, tag=tag, exact="{:,}".format)
+    environment.globals.update(bugs=bugs)
     return environment
 
 
@@ -313,17 +335,19 @@ def _render(
     downloads: Sequence[str],
     plot_suffix: str,
 ) -> bytes:
-    survey = contents.survey
-    packages = {each.package for each in survey.settings} | {b.package for b in survey.bisections}
-    library = words.clip(packages.pop(), 40) if len(packages) == 1 else ""
-    kinds = survey.probes, survey.traces, survey.searches, survey.bisections
-    times = [each[-1].time for each in kinds if each]
-    builds = {column.build.key for setting in survey.settings for column in setting.columns}
+    results = contents.results
+    packages = {source.package for source in results.platforms} | {
+        b.package for b in results.bisections
+    }
+    library = clip(packages.pop(), 40) if len(packages) == 1 else ""
+    kinds = results.probes, results.traces, results.searches, results.bisections
+    times = [records[-1].time for records in kinds if records]
+    builds = {build.info.key for platform in results.platforms for build in platform.builds}
     counts = (
-        (len(survey.probes), "probe", "probes"),
-        (len(survey.traces), "trace", "traces"),
-        (len(survey.searches), "search", "searches"),
-        (len(survey.bisections), "bisection", "bisections"),
+        (len(results.probes), "probe", "probes"),
+        (len(results.traces), "trace", "traces"),
+        (len(results.searches), "search", "searches"),
+        (len(results.bisections), "bisection", "bisections"),
         (len(builds), "build", "builds"),
     )
     page = environment.get_template(template).render(
@@ -332,8 +356,8 @@ def _render(
         title=f"Size limits of {library}" if library else "Size limits",
         totals=", ".join(words.counted(*count) for count in counts if count[0]),
         last_day=max(times, default="")[:10],
-        rows_left_out=len(survey.rows) - len(contents.sections),
-        unchanged=[each for each in survey.bisections if each.change is None][-10:],
+        rows_left_out=len(results.histories) - len(contents.sections),
+        unchanged=[found for found in results.bisections if found.change is None][-10:],
         downloads=downloads,
         plot_suffix=plot_suffix,
         version=__version__,

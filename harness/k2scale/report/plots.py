@@ -25,12 +25,13 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
+from k2scale.findings.curves import Curve, CurvePoint
 from k2scale.findings.failure import Failure
+from k2scale.findings.wording import clip
 from k2scale.growth import PowerLaw
 from k2scale.records import Basis, Outcome
 from k2scale.report import words
 from k2scale.report.capacity import MEMORIES, Capacity
-from k2scale.report.curves import Curve, Point
 from k2scale.units import GIB
 
 PAPER, INK, MUTED, RULE = "#ffffff", "#1c2430", "#5b6675", "#e1e5eb"
@@ -131,7 +132,7 @@ def outcome_colour(outcome: Outcome) -> str:
 
 def label(text: str, length: int) -> str:
     """Other people's text, as one short line."""
-    return words.clip(" ".join(words.printable(text).split()), length)
+    return clip(" ".join(words.printable(text).split()), length)
 
 
 @contextlib.contextmanager
@@ -194,19 +195,21 @@ def _as_variable(colour: re.Match[str]) -> str:
 
 
 def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | None:
-    """The memory that each operation takes to reach its first overflow. All are of one setting."""
-    told = [each for each in capacities if each.overflow or each.cell.ends]
+    """The memory that each operation takes to reach its first overflow. All are of one platform."""
+    told = [each for each in capacities if each.overflow or each.standing.ends]
     told = sorted(told, key=_interest)[:_MOST_ROWS]
     if not told:
         return None
     told.sort(key=lambda each: each.overflow_bytes or math.inf)
-    usual = Counter(each.column for each in told).most_common(1)[0][0]
+    usual = Counter(each.build for each in told).most_common(1)[0][0]
     title = f"Where each operation stops in {usual.label}"
     figure, axes = _frame(len(told), title)
     for place, each in enumerate(told):
-        short = len(each.row.label) <= _SUBJECT_LENGTH
-        subject = each.row.label if short else f"{each.row.workload.name}, by {each.row.unit}"
-        subject += "" if each.column is usual else f" on {each.column.name}"
+        short = len(each.history.label) <= _SUBJECT_LENGTH
+        subject = (
+            each.history.label if short else f"{each.history.workload.name}, by {each.history.unit}"
+        )
+        subject += "" if each.build is usual else f" on {each.build.name}"
         _draw_row(axes, place, subject, each)
     bases = {each.overflow.basis for each in told if each.overflow}
     keys = [
@@ -224,7 +227,7 @@ def _interest(capacity: Capacity) -> tuple[bool, bool, bool]:
     silent = capacity.overflow is not None and capacity.overflow.outcome is Outcome.WRONG
     return (
         capacity.overflow_bytes is None,
-        bool(capacity.row.workload.changed) and not silent,
+        bool(capacity.history.workload.changed) and not silent,
         not silent,
     )
 
@@ -253,16 +256,16 @@ def _draw_row(axes: Axes, place: int, subject: str, capacity: Capacity) -> None:
         transform = axes.get_yaxis_transform()
         axes.text(across, place, label(text, length), transform=transform, va="center", **style)
 
-    overflow, unit = capacity.overflow, capacity.row.unit
+    overflow, unit = capacity.overflow, capacity.history.unit
     write(-0.98, subject, _SUBJECT_LENGTH, size=8)
     if not overflow:
-        wall = capacity.cell.ends[0]
+        wall = capacity.standing.ends[0]
         write(1.06, f"none known; {words.describe(wall, unit)}", 68, size=8, color=MUTED)
         return
     colour = FAULT if overflow.basis is not Basis.PREDICTED else MUTED
     write(1.06, f"{words.figure(overflow)} {unit}", 28, size=8)
     silent = overflow.outcome is Outcome.WRONG
-    function = words.function(overflow).removeprefix(f"{capacity.row.library}::")
+    function = words.function(overflow).removeprefix(f"{capacity.history.library}::")
     write(
         1.9,
         "silently wrong" if silent else function,
@@ -283,7 +286,7 @@ def _draw_row(axes: Axes, place: int, subject: str, capacity: Capacity) -> None:
 class Quantity:
     name: str
     title: str
-    read: Callable[[Point], float | None]
+    read: Callable[[CurvePoint], float | None]
     fit: Callable[[Curve], PowerLaw | None]
     show: Callable[[float], str]
     tick: Callable[[Axis, float, float, Callable[[float], str]], None]
@@ -333,9 +336,9 @@ def plot_scaling(
     if not drawn:
         return None
     first = drawn[0][0].curve
-    memory = "memory" if first.row.setting.device == "cpu" else "GPU memory"
-    title = quantity.title.format(element=first.element, memory=memory)
-    figure, axes = _panel(title, subject, first.row.unit, legend_lines=len(series) + 1)
+    memory = "memory" if first.history.platform.device == "cpu" else "GPU memory"
+    title = quantity.title.format(element=words.element(first), memory=memory)
+    figure, axes = _panel(title, subject, first.history.unit, legend_lines=len(series) + 1)
     entries = [_draw_series(axes, each, quantity, colour) for each, colour in drawn]
     walls = [] if quantity is UNIT_COST else [(each.curve, colour) for each, colour in drawn]
     bases = {
@@ -344,10 +347,10 @@ def plot_scaling(
         for basis in _draw_ends(axes, curve, quantity, colour)
     }
     _scale(axes, quantity)
-    _name_ends(axes, [wall for curve, _ in walls for wall in curve.cell.ends])
+    _name_ends(axes, [wall for curve, _ in walls for wall in curve.standing.ends])
     _add_legends(figure, entries, bases)
     names = ", ".join(each.name for each, _ in drawn)
-    description = f"{title} of {subject} against {first.row.unit}, log-log, for {names}"
+    description = f"{title} of {subject} against {first.history.unit}, log-log, for {names}"
     return render(figure, f"{stem}-{quantity.name}", description, png)
 
 
@@ -377,13 +380,13 @@ def _draw_series(axes: Axes, series: Series, quantity: Quantity, colour: str) ->
 
 def _draw_ends(axes: Axes, curve: Curve, quantity: Quantity, colour: str) -> set[Basis]:
     """Mark the onsets, and carry the fit on to the last. Returns the bases that were drawn."""
-    ends = [wall for wall in curve.cell.ends if wall.size > 0]
+    ends = [wall for wall in curve.standing.ends if wall.size > 0]
     for wall in ends:
-        mark, place = MARKS[wall.onset.basis], math.log10(wall.size)
+        mark, place = MARKS[wall.basis], math.log10(wall.size)
         axes.axvline(place, color=colour, ls=mark.line, lw=0.8, zorder=1.8)
         top = axes.get_xaxis_transform()
         axes.plot([place], [1], transform=top, clip_on=False, **mark.point(colour, 4.5))
-    bases = {wall.onset.basis for wall in ends}
+    bases = {wall.basis for wall in ends}
     fit, last = quantity.fit(curve), next(filter(quantity.read, reversed(curve.points)))
     start = quantity.read(last)
     if ends and fit and start and 1.5 < ends[-1].size / last.size <= _FARTHEST_PREDICTION:

@@ -4,10 +4,17 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Sequence
+from typing import TypeVar
 
+from k2scale.findings.curves import Curve
 from k2scale.findings.failure import Failure
+from k2scale.findings.results import NamedBuild, Platform, WorkloadHistory
+from k2scale.findings.standing import Standing
+from k2scale.findings.wording import clip
 from k2scale.records import Budget, Outcome
 from k2scale.units import format_bytes, format_seconds
+
+_Item = TypeVar("_Item")
 
 NOUNS = {
     Outcome.OVERFLOW: "overflow",
@@ -27,7 +34,7 @@ VERBS = {
     Outcome.ERROR: "raises an error",
 }
 
-CONTENDED = " (timed on a busy machine)"
+INCOMPLETE = "its trace is incomplete"
 _LONGEST_COMMAND = 1000
 
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
@@ -45,15 +52,7 @@ def printable(text: str) -> str:
 
 def runnable(commands: Iterable[str]) -> list[str]:
     """Each once. A long one is left out, as half a command would run something else."""
-    return [each for each in dict.fromkeys(commands) if each and len(each) <= _LONGEST_COMMAND]
-
-
-def clip(text: str, length: int) -> str:
-    """Shorten by leaving out the middle: both ends of a name or a log say the most."""
-    if len(text) <= length:
-        return text
-    half = (length - 1) // 2
-    return f"{text[:half]}…{text[-half:]}"
+    return [line for line in dict.fromkeys(commands) if line and len(line) <= _LONGEST_COMMAND]
 
 
 def rounded(number: float) -> str:
@@ -68,8 +67,8 @@ def about(number: float) -> str:
     return f"about {rounded(number)}"
 
 
-def builds(names: Sequence[str]) -> str:
-    """`names` are oldest first."""
+def builds(several: Iterable[NamedBuild]) -> str:
+    names = [build.name for build in sorted(several, key=lambda build: build.age)]
     if len(names) <= 2:
         return " and ".join(names)
     return f"{len(names)} builds, {names[0]} to {names[-1]}"
@@ -143,6 +142,68 @@ def noun(failure: Failure) -> str:
 
 def function(failure: Failure) -> str:
     return clip(failure.function or "", 120)
+
+
+def doubts(standing: Standing) -> list[str]:
+    """Why the sizes below its first overflow may not be safe."""
+    reasons = [
+        standing.unchecked_from and f"unchecked from {standing.unchecked_from:,}",
+        standing.fails_at_random and "fails at random",
+        standing.is_partly_traced and INCOMPLETE,
+    ]
+    return [reason for reason in reasons if reason]
+
+
+def axes(history: WorkloadHistory) -> str:
+    """A limit in one dimension is that of one value of each of the others."""
+    return clip(", ".join(f"{name}={value}" for name, value in history.fixed_axes.items()), 200)
+
+
+def ran_in(history: WorkloadHistory, build: NamedBuild) -> str:
+    """Who is to blame: `k2 1.23.4`, or `scipy (beside k2 1.23.4)`."""
+    if history.library.lower() == build.info.package.lower():
+        return build.label
+    version = f" {build.info.torch}" if history.library == "torch" and build.info.torch else ""
+    return f"{history.library}{version} (beside {build.label})"
+
+
+def hardware(platform: Platform) -> str:
+    machine = platform.machine
+    parts = [
+        machine.gpu if platform.device != "cpu" else None,
+        machine.cpu,
+        machine.cores and counted(machine.cores, "core"),
+        machine.memory_bytes and amount(machine.memory_bytes),
+        machine.os,
+    ]
+    return ", ".join(clip(part, 100) for part in parts if part)
+
+
+def element(curve: Curve) -> str:
+    return "output arc" if curve.by_arcs else one_of(curve.history.unit)
+
+
+def unit_cost(curve: Curve) -> str:
+    """Without the inputs, at the largest size with each figure: fixed costs matter least."""
+    timed, last = curve.timed[-1], curve.points[-1]
+    costs = ((duration, timed.seconds, timed), (amount, last.peak_bytes, last))
+    shown = " and ".join(show(cost / point.elements) for show, cost, point in costs if cost)
+    busy = " (timed on a busy machine)" if curve.contended else ""
+    return f"{shown} per {element(curve)} besides the inputs{busy}"
+
+
+def growth(curve: Curve) -> str:
+    """The cost of one element, and the fitted exponents."""
+    fits = (("time", curve.time), ("memory", curve.memory))
+    exponents = (f"{name} exponent {fit.exponent:.2f}" for name, fit in fits if fit)
+    return "; ".join([unit_cost(curve), *exponents])
+
+
+def spread(items: Sequence[_Item], most: int) -> list[_Item]:
+    """At most `most` items, evenly spaced, with the first and the last."""
+    if len(items) <= most:
+        return list(items)
+    return [items[round(step * (len(items) - 1) / (most - 1))] for step in range(most)]
 
 
 def one_of(unit: str) -> str:

@@ -1,0 +1,238 @@
+"""A store, grouped by what may be compared: one machine, device, library and workload version."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from itertools import compress
+from operator import attrgetter
+from typing import Any
+
+from k2scale.chronology import build_order
+from k2scale.findings.standing import Standing, gather
+from k2scale.findings.wording import clip
+from k2scale.probe.catalog import builtin_workloads
+from k2scale.records import (
+    Bisection,
+    BuildInfo,
+    Limit,
+    Machine,
+    Outcome,
+    Probe,
+    Record,
+    Trace,
+    WorkloadInfo,
+)
+
+_LABEL_LENGTH = 100
+_NAME_LENGTH = 48
+
+
+@dataclass(eq=False)
+class NamedBuild:
+    """One build, with a name that tells it from the others of its platform."""
+
+    info: BuildInfo
+    name: str
+    age: int
+    """Larger is newer. Equal for builds whose order is not known."""
+
+    @property
+    def label(self) -> str:
+        return f"{clip(self.info.package, _NAME_LENGTH)} {self.name}"
+
+
+@dataclass(eq=False)
+class WorkloadHistory:
+    """One version of one workload, with one set of options, on every build that ran it."""
+
+    platform: Platform
+    workload: WorkloadInfo
+    label: str
+    standings: dict[NamedBuild, Standing]
+    """Oldest build first."""
+
+    @property
+    def unit(self) -> str:
+        return clip(self.workload.unit, _NAME_LENGTH)
+
+    @property
+    def title(self) -> str:
+        """The label, and where it ran if that could be in doubt."""
+        return f"{self.label} [{self.platform.name}]" if self.platform.name else self.label
+
+    @cached_property
+    def library(self) -> str:
+        """What the operation runs in, which need not be the package that the build is named for."""
+        if self.workload.options.get("engine") == "openfst":
+            return "OpenFst"
+        declared = _declared_libraries().get(self.workload.name)
+        if isinstance(declared, dict):
+            declared = declared.get(self.platform.device.partition(":")[0])
+        return str(declared or self.platform.package)
+
+    @cached_property
+    def newest(self) -> NamedBuild:
+        """The newest build that was searched or traced, or else that ran at all."""
+
+        def evidence(build: NamedBuild) -> tuple[bool, bool]:
+            standing = self.standings[build]
+            examined = bool(standing.searches or standing.fault or standing.traced)
+            return bool(standing.passes or standing.onsets or standing.traced), examined
+
+        return max(reversed(self.standings), key=evidence)
+
+    @property
+    def fixed_axes(self) -> dict[str, int]:
+        """The dimensions that were held while the size grew. Its limits depend on them."""
+        options = self.workload.options
+        return {k: v for k, v in options.items() if type(v) is int and k != options.get("grow")}
+
+
+@dataclass(eq=False)
+class Platform:
+    """One library on one device of one machine. Costs and walls are compared only within it."""
+
+    package: str
+    device: str
+    machine: Machine
+    builds: list[NamedBuild]
+    """Oldest first."""
+    histories: list[WorkloadHistory] = field(default_factory=list)
+    name: str = ""
+    """What tells it from the store's other platforms."""
+
+
+@dataclass(frozen=True)
+class Results:
+    platforms: list[Platform]
+    """The one with the most results first."""
+    probes: list[Probe]
+    searches: list[Limit]
+    bisections: list[Bisection]
+    traces: list[Trace]
+
+    @property
+    def histories(self) -> list[WorkloadHistory]:
+        return [history for platform in self.platforms for history in platform.histories]
+
+    @property
+    def standings(self) -> list[Standing]:
+        return [standing for history in self.histories for standing in history.standings.values()]
+
+    @cached_property
+    def failed_probes(self) -> dict[str | None, Probe]:
+        """By id."""
+        return {probe.id: probe for probe in self.probes if probe.outcome is not Outcome.OK}
+
+
+def group_records(records: Iterable[Record]) -> Results:
+    records = sorted(records, key=attrgetter("time"))
+    on_any_machine = gather(records)
+    siblings: dict[Hashable, list[Standing]] = defaultdict(list)
+    for standing in on_any_machine.values():
+        siblings[standing.conditions.build.key, standing.conditions.device].append(standing)
+    by_platform: dict[Hashable, list[Standing]] = defaultdict(list)
+    for standing in gather(records, attrgetter("subject", "machine.id")).values():
+        where = standing.conditions
+        probes = on_any_machine[where.subject].probes
+        standing.probes_elsewhere = [
+            p for p in probes if p.conditions.machine.id != where.machine.id
+        ]
+        standing.siblings = siblings[where.build.key, where.device]
+        by_platform[where.build.package, where.device, where.machine.id].append(standing)
+    ages = _ages([standing.conditions.build for standing in on_any_machine.values()])
+    platforms = [
+        _platform(own, ages) for own in sorted(by_platform.values(), key=len, reverse=True)
+    ]
+    _name_platforms(platforms)
+    return Results(
+        platforms,
+        [record for record in records if isinstance(record, Probe)],
+        [record for record in records if isinstance(record, Limit)],
+        [record for record in records if isinstance(record, Bisection)],
+        [record for record in records if isinstance(record, Trace)],
+    )
+
+
+def name_machine(machine: Machine) -> str:
+    return clip(machine.gpu or machine.cpu or "another machine", _NAME_LENGTH)
+
+
+def _ages(builds: Iterable[BuildInfo]) -> dict[str, int]:
+    """By the build's key."""
+    orders = {build.key: build_order(build.package, build.version, build.date) for build in builds}
+    ages = {order: age for age, order in enumerate(sorted(set(orders.values())))}
+    return {key: ages[order] for key, order in orders.items()}
+
+
+def _platform(standings: Sequence[Standing], ages: dict[str, int]) -> Platform:
+    by_workload: dict[Hashable, dict[str, Standing]] = defaultdict(dict)
+    for standing in standings:
+        by_workload[standing.conditions.workload.key][standing.conditions.build.key] = standing
+    infos = [*{s.conditions.build.key: s.conditions.build for s in standings}.values()]
+    named = map(NamedBuild, infos, _build_names(infos), (ages[info.key] for info in infos))
+    first, builds = standings[0].conditions, sorted(named, key=attrgetter("age"))
+    platform = Platform(first.build.package, first.device, first.machine, builds)
+    workloads = [next(iter(own.values())).conditions.workload for own in by_workload.values()]
+    labels = _distinct(
+        [clip(workload.label, _LABEL_LENGTH) for workload in workloads],
+        [f"workload version {workload.version[:8]}" for workload in workloads],
+    )
+    # Workloads that ran on the most builds come first, each with its variants.
+    widest: Counter[str] = Counter()
+    for workload, label, own in zip(workloads, labels, by_workload.values(), strict=True):
+        ordered = {build: own[build.info.key] for build in builds if build.info.key in own}
+        platform.histories.append(WorkloadHistory(platform, workload, label, ordered))
+        widest[workload.name] = max(widest[workload.name], len(own))
+    platform.histories.sort(
+        key=lambda h: (-widest[h.workload.name], h.workload.name, len(h.workload.changed), h.label)
+    )
+    return platform
+
+
+@cache
+def _declared_libraries() -> dict[str, Any]:
+    return {workload.name: workload.constants.get("LIBRARY") for workload in builtin_workloads()}
+
+
+def _build_names(builds: Sequence[BuildInfo]) -> list[str]:
+    versions = [build.label[len(build.package) + 1 :] for build in builds]
+    return _distinct(
+        [clip(version.partition("+")[0], _NAME_LENGTH) for version in versions],
+        [version.partition("+")[2][:_NAME_LENGTH] or "plain" for version in versions],
+        [f"torch {build.torch[:16]}" if build.torch else "no torch" for build in builds],
+        [f"Python {(build.python or '?')[:16]}" for build in builds],
+        [(build.commit or build.key)[:8] for build in builds],
+    )
+
+
+def _name_platforms(platforms: Sequence[Platform]) -> None:
+    known = {platform.machine.id: name_machine(platform.machine) for platform in platforms}
+    machines = dict(zip(known, _distinct(list(known.values())), strict=True))
+    parts = [(p.package[:_NAME_LENGTH], p.device[:16], machines[p.machine.id]) for p in platforms]
+    varies = [len(set(values)) > 1 for values in zip(*parts, strict=True)]
+    names = [", ".join(compress(own, varies)) for own in parts]
+    for platform, name in zip(platforms, _distinct(names), strict=True):
+        platform.name = name
+    # Where only the machine differs, the main one goes without saying.
+    if platforms and not any(varies[:2]):
+        platforms[0].name = ""
+
+
+def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:
+    """Add to each repeated name the first detail that tells its bearers apart, or a number."""
+    bearers: dict[str, list[int]] = defaultdict(list)
+    for place, name in enumerate(names):
+        bearers[name].append(place)
+    distinct = list(names)
+    for name, places in bearers.items():
+        if len(places) > 1:
+            choices = ([detail[place] for place in places] for detail in details)
+            numbers = [f"no. {number + 1}" for number in range(len(places))]
+            suffixes = next((texts for texts in choices if len(set(texts)) == len(places)), numbers)
+            for place, suffix in zip(places, suffixes, strict=True):
+                distinct[place] = f"{name} ({suffix})"
+    return distinct

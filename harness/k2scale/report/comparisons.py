@@ -1,0 +1,124 @@
+"""Two variants of a workload side by side: k2 and OpenFst, or two topologies."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from k2scale.findings.curves import Curve, make_curve
+from k2scale.findings.results import Platform, WorkloadHistory
+from k2scale.report import words
+
+
+@dataclass(frozen=True)
+class _Choice:
+    option: str
+    alternative: str
+    usual_name: str
+    alternative_name: str
+
+
+_CHOICES = (
+    _Choice("engine", "openfst", "k2", "OpenFst"),
+    _Choice("topo", "modified", "the standard topology", "the modified topology"),
+)
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """Two histories that differ in one option alone, on the newest build that ran both."""
+
+    usual: Curve
+    alternative: Curve
+    usual_name: str
+    alternative_name: str
+    option: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.usual.history.title} with {self.alternative_name}"
+
+    @property
+    def size(self) -> int | None:
+        """The largest size that both ran, or else that lies within both ranges."""
+        ours, theirs = ([at.size for at in curve.timed] for curve in (self.usual, self.alternative))
+        top = min(ours[-1], theirs[-1])
+        shared = max(set(ours) & set(theirs), default=0)
+        if shared * 4 >= top:
+            return shared
+        return top if top >= max(ours[0], theirs[0]) else None
+
+    @property
+    def statement(self) -> str:
+        size, curves = self.size, (self.usual, self.alternative)
+        if size is None:
+            return "The two ran at sizes too far apart to compare."
+        # A ratio of times from a busy machine is one of loads.
+        is_busy = any(curve.contended for curve in curves)
+        costs = [
+            f"{_times(ratio)} the {name}"
+            for name, quantity in (("time", "seconds"), ("memory", "peak_bytes"))[is_busy:]
+            if (ratio := self._ratio(size, quantity))
+        ]
+        if not costs:
+            return "The two were timed on a busy machine, so their times are not compared."
+        exact = all(any(at.size == size for at in curve.timed) for curve in curves)
+        return (
+            f"At {size:,} {self.usual.history.unit}, {self.alternative_name} takes "
+            f"{' and '.join(costs)} of {self.usual_name} "
+            f"({'measured' if exact else 'interpolated'} on {self.usual.build.label})."
+        )
+
+    def _ratio(self, size: int, quantity: str) -> float | None:
+        usual, alternative = _at(self.usual, size, quantity), _at(self.alternative, size, quantity)
+        return alternative / usual if usual and alternative else None
+
+
+def find_comparisons(platform: Platform) -> Iterator[Comparison]:
+    for choice in _CHOICES:
+        usual: dict[Hashable, WorkloadHistory] = {}
+        alternatives: list[WorkloadHistory] = []
+        for history in platform.histories:
+            if history.workload.options.get(choice.option) == choice.alternative:
+                alternatives.append(history)
+            elif choice.option in history.workload.options:
+                usual.setdefault(_apart_from(history, choice.option), history)
+        for history in alternatives:
+            partner = usual.get(_apart_from(history, choice.option))
+            if partner and (curves := _newest_pair(partner, history)):
+                yield Comparison(*curves, choice.usual_name, choice.alternative_name, choice.option)
+
+
+def _apart_from(history: WorkloadHistory, option: str) -> Hashable:
+    options = {key: value for key, value in history.workload.options.items() if key != option}
+    return dataclasses.replace(history.workload, options=options).key
+
+
+def _newest_pair(
+    usual: WorkloadHistory, alternative: WorkloadHistory
+) -> tuple[Curve, Curve] | None:
+    pairs = [
+        (first, second)
+        for build in reversed(usual.standings)
+        if build in alternative.standings
+        and (first := make_curve(usual, build))
+        and (second := make_curve(alternative, build))
+        and first.huge_pages == second.huge_pages
+    ]
+    return max(pairs, key=lambda pair: min(curve.quality for curve in pair), default=None)
+
+
+def _at(curve: Curve, size: int, quantity: str) -> float | None:
+    known = [(at.size, value) for at in curve.points if (value := getattr(at, quantity))]
+    if not known or not known[0][0] <= size <= known[-1][0]:
+        return None
+    sizes, values = np.log(np.array(known, dtype=float)).T
+    return math.exp(np.interp(math.log(size), sizes, values))
+
+
+def _times(ratio: float) -> str:
+    return f"{ratio:.2g}×" if ratio < 9.95 else f"{words.rounded(round(ratio))}×"
