@@ -84,8 +84,9 @@ def test_steeper_growth_is_a_regression_before_it_costs_2_percent(compare, count
     assert (worse.steeper, worse.is_rise) == (True, True)
 
 
-def test_less_linear_work_beside_a_sort_is_no_steeper_growth(compare):
-    assert not compare("9 * n * log2(n) + 100 * n", "9 * n * log2(n)").is_rise
+@pytest.mark.parametrize("rest", ["9 * n * log2(n)", "100 * n + n * n / 1e5"])
+def test_less_linear_work_beside_the_same_steep_work_is_no_steeper_growth(compare, rest):
+    assert not compare(f"{rest} + 100 * n", rest).is_rise
 
 
 def test_a_head_without_the_bases_costly_start_is_no_steeper(compare):

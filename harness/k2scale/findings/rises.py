@@ -19,7 +19,8 @@ INSTRUCTION_NOISE = 50_000
 TREND_SIZES = 4
 _SPREADS = 3
 """A difference must be this many times that between two runs of one build."""
-_STEPS_AHEAD, _LEVELLING = 8, 0.7
+_STEPS_AHEAD = 8
+"""A trend counts if it would become a rise within so many further steps of the size."""
 
 
 @dataclass(frozen=True)
@@ -131,12 +132,14 @@ class InstructionComparison:
         first, second, last = (now / min(was, old[-1]) for was, now in zip(old, new, strict=True))
         *_, smaller, larger = self.counts
         noise = max(INSTRUCTION_NOISE / (old[-1] * (larger - smaller)), _SPREADS * self.spread)
-        if not (first < second and second + noise < last):
+        # Less linear work beside the same sort raises the ratio too, but not the difference.
+        gain = (new[-1] - new[-2] - max(0, old[-1] - old[-2])) / old[-1]
+        if not (first < second and min(last - second, gain) > noise):
             return False
-        pace = min((last - second) / (second - first), 4)
-        ahead = (last - second) * sum(pace**step for step in range(1, _STEPS_AHEAD + 1))
         # A ratio that levels off shows only another mix of the same kinds of work.
-        return pace > _LEVELLING and last + ahead > 1 + self.least_rise
+        pace = (last - second) / (second - first)
+        ahead = (last - second) * sum(pace**step for step in range(1, _STEPS_AHEAD + 1))
+        return last + ahead > 1 + self.least_rise
 
     @property
     def _differ(self) -> bool:
