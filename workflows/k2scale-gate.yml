@@ -1,5 +1,6 @@
-# Fails a pull request that lowers a size limit or makes an operation costlier. It changes nothing
-# in the repository. Copy it to .github/workflows/ in the library's repository, and edit `env`.
+# Fails a pull request that lowers a size limit or makes an operation costlier, and one that could
+# not be tested or traced. It changes nothing in the repository.
+# Copy it to .github/workflows/ in the library's repository, and edit `env`.
 # Repository variables would not do: a pull request from a fork gets none.
 name: k2scale gate
 on:
@@ -96,8 +97,17 @@ jobs:
           for need in $NEEDS; do flags+=(--needs "$need"); done
           for link in $FIND_LINKS; do flags+=(--find-links "$link"); done
           if [ -n "$BUILD_COMMAND" ]; then flags+=(--build "$BUILD_COMMAND"); fi
+          status=0
           k2scale compare "${flags[@]}" \
-            --base "$(git -C library rev-parse HEAD^)" --head "$(git -C library rev-parse HEAD)"
+            --base "$(git -C library rev-parse HEAD^)" --head "$(git -C library rev-parse HEAD)" \
+            || status=$?
+          # 3 is no regression, and no pass either.
+          if [ "$status" = 3 ]; then
+            unknown="This pull request could not be fully tested or traced. The log says what is missing."
+            echo "::error title=k2scale: unknown::$unknown"
+            printf '\n%s\n' "$unknown" >> "$GITHUB_STEP_SUMMARY"
+          fi
+          exit "$status"
       - name: Show the compiler cache's hits
         if: ${{ !cancelled() && steps.install.outcome == 'success' }}
         run: ccache --show-stats

@@ -1,5 +1,6 @@
-# Measures the new commits, and fails once after a regression. It keeps the measurements on a branch
-# of their own, and writes to nothing else. The report and asv's website are an artifact of the run.
+# Measures the new commits. It fails once after a regression, and every night for as long as the
+# newest commit cannot be tested or traced. It keeps the measurements on a branch of their own, and
+# writes to nothing else. The report and asv's website are an artifact of the run.
 # Copy it to .github/workflows/ in the library's repository, and edit `env`.
 name: k2scale nightly
 on:
@@ -96,8 +97,16 @@ jobs:
           for link in $FIND_LINKS; do flags+=(--find-links "$link"); done
           if [ -n "$BUILD_COMMAND" ]; then flags+=(--build "$BUILD_COMMAND"); fi
           for path in $WATCHED_PATHS; do flags+=(--path "$path"); done
-          k2scale watch "${flags[@]}" --results results
-      # The steps below run after a regression too.
+          status=0
+          k2scale watch "${flags[@]}" --results results || status=$?
+          # 3 is no regression, and no pass either.
+          if [ "$status" = 3 ]; then
+            unknown="The newest commit could not be fully tested or traced. The log says what is missing."
+            echo "::error title=k2scale: unknown::$unknown"
+            printf '\n%s\n' "$unknown" >> "$GITHUB_STEP_SUMMARY"
+          fi
+          exit "$status"
+      # The steps below run after a regression or an unknown answer too.
       - name: Run asv on the newest commit
         if: ${{ !cancelled() && steps.results.outcome == 'success' }}
         timeout-minutes: 90

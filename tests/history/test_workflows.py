@@ -167,6 +167,7 @@ def test_a_build_command_that_fails_is_no_pass_and_leaves_its_log(project, first
     job = project.pull_request(HARMLESS, BUILD_COMMAND="echo 'no $COMPILER'; false")
     assert job.failures == {COMPARE: 3}, job.log
     assert "no $COMPILER" in job.log
+    assert "could not be fully tested" in job.summary
     assert any(name.startswith("library-") for name in job.artifacts["k2scale-logs"])
 
 
