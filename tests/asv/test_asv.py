@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,6 +13,7 @@ from toy_repo import BUILD_COMMAND, ToyRepo, make_wheel
 from toy_workloads import write_workload
 
 from k2scale.builds.cache import cache_dir
+from k2scale.growth import MEMORY_NOISE
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 WORKLOAD = """
@@ -62,7 +64,7 @@ class Asv:
         return json.loads((self.folder / ".asv/html/index.json").read_text())["benchmarks"]
 
     def results(self, commit):
-        (path,) = self.folder.glob(f"results/asv/*/{commit[:8]}-*.json")
+        (path,) = self.folder.glob(f"results/asv/*/{commit[:8]}*-*.json")
         return {name: row[0] for name, row in json.loads(path.read_text())["results"].items()}
 
 
@@ -152,6 +154,27 @@ def test_a_few_mib_of_memory_are_noise_and_more_is_a_regression(tmp_path):
     assert "NOT SIGNIFICANTLY" in asv("continuous", "1.0", "1.1", "--bench", "cpu.*peak_memory")
     assert "DECREASED" in asv("continuous", "1.1", "1.2", "--bench", "cpu.*peak_memory", status=1)
     assert (tmp_path / "results/asv/our_runners").is_dir()
+
+
+def test_what_could_not_be_traced_has_no_value_and_exits_with_3(toy_asv, tmp_path):
+    write_workload(tmp_path, "import os, toylib\ndef run(size): os.system('true')")
+    make_wheel(tmp_path / "wheels")
+    toy_asv.configure(k2scale={**TOY, "find_links": ["wheels"]})
+    toy_asv.env.update(PIP_NO_INDEX="1", K2SCALE_CACHE=str(cache_dir()))
+
+    assert "Unknown, as" in toy_asv("run", "ALL", "--bench", "cpu.*overflow", status=3)
+    assert math.isnan(toy_asv.results("")["cpu.toy.track_overflow"][0])
+
+
+def test_the_committed_history_lists_the_3_axis_regression_and_no_noise(tmp_path):
+    asv = Asv(tmp_path, cache_dir())
+    shutil.copytree(CHECKOUT / "results/asv/reference", tmp_path / "results/asv/reference")
+    asv.site()
+
+    listed = json.loads((tmp_path / ".asv/html/regressions.json").read_text())["regressions"]
+    rises = {name: last - best for name, *_, last, best, _jumps in listed}
+    assert "cpu.index_ragged_axes_3.track_overflow" in rises
+    assert all(rise > MEMORY_NOISE for name, rise in rises.items() if "peak_memory" in name)
 
 
 def test_new_measures_an_added_commit_and_a_failed_build_keeps_its_results(toy_asv, tmp_path):

@@ -9,7 +9,7 @@ from toy_workloads import experiment
 from k2scale.history import Metric
 from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
-from k2scale.history.gate import Variant, compare_builds
+from k2scale.history.gate import GateWorkload, compare_builds
 from k2scale.history.pair import Rules
 from k2scale.records import Outcome
 from k2scale.records.store import Store
@@ -60,7 +60,7 @@ def make_experiment(tmp_path_factory):
 def test_a_harmless_site_raises_no_alarm_and_hides_none(make_experiment, base, head, sizes):
     template, builds = make_experiment(), [HISTORY.find(base), HISTORY.find(head)]
     found = compare_builds(
-        builds, [Variant(template.workload)], template, Rules(largest=4, min_effect=1)
+        builds, [GateWorkload(template.workload)], template, Rules(largest=4, min_effect=1)
     )
 
     assert [(d.kind, d.size, d.function) for d in found.regressions] == [

@@ -14,7 +14,7 @@ from asv.console import log
 from asv.environment import Environment
 
 import k2scale
-from k2scale.asv_plugin.plan import Case, Count, Overflow, SuitePlan
+from k2scale.asv_plugin.plan import BenchmarkCase, SuitePlan, TracedValue
 from k2scale.asv_plugin.repos import Commits, LogProgress, Releases
 from k2scale.asv_plugin.settings import Settings
 from k2scale.asv_plugin.traced import run_tracer
@@ -38,7 +38,7 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
         self._requirements = dict.fromkeys(self._settings.sources.needs, "")
         self._current: tuple[str, Build] | None = None
         self._broken: set[str] = set()
-        self._traced: tuple[list[Overflow], list[Count]] = [], []
+        self._traced: list[TracedValue] = []
         super().__init__(conf, python, self._requirements, env_vars)
 
     @property
@@ -71,16 +71,21 @@ class BuildEnvironment(Environment):  # type: ignore[misc]
             raise util.ProcessError(["k2scale", "provision", commit_hash[:8]], 3, "", "")
         self._set_commit_hash(commit_hash)
 
-    def trace(self, traced: Sequence[Case], counted: Sequence[Case]) -> None:
-        """Find the current build's overflows and instructions, for the benchmarks to report."""
+    def trace(self, traced: Sequence[BenchmarkCase], counted: Sequence[BenchmarkCase]) -> list[str]:
+        """Find the current build's overflows and instructions, for the benchmarks to report.
+
+        Returns a sentence for each that is unknown.
+        """
         assert self._current, "asv installs a commit before it runs anything"
         build, suite = self._current[1], self._settings.suite
         self._traced = run_tracer(build, suite, traced, counted, LogProgress())
+        unknown = (value for value in self._traced if value.is_unknown)
+        return [f"{value.case} on {build.info.label}: {value.summary}" for value in unknown]
 
     def run(self, args: list[str], **kwargs: Any) -> Any:
         assert self._current, "asv installs a commit before it runs anything"
         build = self._current[1]
-        plan = SuitePlan(self._settings.suite, build.info, dict(build.env), *self._traced)
+        plan = SuitePlan(self._settings.suite, build.info, dict(build.env), self._traced)
         env = {
             **kwargs.pop("env", os.environ),
             **self._global_env_vars,

@@ -8,6 +8,7 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
@@ -15,15 +16,18 @@ from asv import runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import Command, asv_profiling, find, publish, run
 from asv.commands.compare import Compare
+from asv.console import log
 from asv.machine import Machine, MachineCollection
+from asv.plugins.regressions import _GraphDataFilter
 from asv.repo import NoSuchNameError
 from asv.results import iter_results
 
 from k2scale.asv_plugin.environment import BuildEnvironment
-from k2scale.asv_plugin.plan import Case
+from k2scale.asv_plugin.plan import BenchmarkCase
 from k2scale.asv_plugin.repos import Commits, Releases
 from k2scale.asv_plugin.settings import read_settings
 from k2scale.errors import K2ScaleError
+from k2scale.findings.answer import Answer
 from k2scale.growth import MEMORY_NOISE
 
 REFERENCE = "reference"
@@ -31,6 +35,19 @@ REFERENCE = "reference"
 
 _SAME_ON_ANY_PROCESSOR = re.compile(r"(cpu|cuda)\.\w+\.track_")
 _Entry = Callable[[Any, Namespace], Any]
+# asv writes each version's label along the top of a graph, where long ones run into each other.
+_SLANTED_LABELS = """
+#main-graph > div[style*="top: -2ex"] {
+  background: none !important;
+  font-size: 9px !important;
+  white-space: nowrap;
+  transform: rotate(-30deg);
+  transform-origin: left center;
+}
+"""
+
+_unknown: list[str] = []
+"""What this command could not trace. asv records it as n/a, which it takes for no change."""
 
 
 def install_hooks() -> None:
@@ -43,6 +60,7 @@ def install_hooks() -> None:
     run.get_existing_hashes = _own_hashes
     publish.Benchmarks = _WithResults
     publish.iter_results = _in_series
+    _GraphDataFilter.get_graph_data = partialmethod(_above_noise, _GraphDataFilter.get_graph_data)
     # The host names of CI runners and cluster nodes change from run to run.
     if name := os.environ.get("K2SCALE_MACHINE"):
         Machine.hardcoded_machine_name = re.sub(r"[^\w.-]", "_", name)
@@ -68,13 +86,25 @@ def _configured(command: type, entry: _Entry) -> _Entry:
                 _describe_machine(REFERENCE)
             # There is one environment, and its state lives in this process.
             args.parallel = 1
-            return entry(conf, args)
+            status = entry(conf, args)
+            if command is publish.Publish:
+                with Path(conf.html_dir, "asv.css").open("a", encoding="utf-8") as style:
+                    style.write(_SLANTED_LABELS)
+            return _with_unknown(status)
         except K2ScaleError as error:
             raise util.UserError(str(error)) from error
         except NoSuchNameError as error:
             raise util.UserError(f"Unknown commit {error}") from error
 
     return run_command
+
+
+def _with_unknown(status: Any) -> Any:
+    if not _unknown:
+        return status
+    advice = "Mend that and run it again, or leave those benchmarks out with --bench."
+    log.error("\n".join(["Unknown, as it could not be traced:", *dict.fromkeys(_unknown), advice]))
+    return status or Answer.UNKNOWN.exit_status
 
 
 def _configure(conf: Any) -> None:
@@ -101,17 +131,19 @@ def _only_own_machine(results: str) -> str | None:
 
 def _own_hashes(results: str) -> list[str]:
     """For NEW and EXISTING, which are about what the user has measured."""
-    own = (each for each in iter_results(results) if each.params["machine"] != REFERENCE)
-    return list({each.commit_hash for each in own})
+    own = (result for result in iter_results(results) if result.params["machine"] != REFERENCE)
+    return list({result.commit_hash for result in own})
 
 
 def _run_benchmarks(benchmarks: Any, env: BuildEnvironment, *args: Any, **kwargs: Any) -> Any:
-    def cases(key: str) -> list[Case]:
-        return [Case(**each[key]) for each in benchmarks.values() if key in each]
+    def cases(key: str) -> list[BenchmarkCase]:
+        return [
+            BenchmarkCase(**benchmark[key]) for benchmark in benchmarks.values() if key in benchmark
+        ]
 
-    env.trace(cases("traced_case"), cases("counted_case"))
+    _unknown.extend(env.trace(cases("traced_case"), cases("counted_case")))
     results = runner.run_benchmarks(benchmarks, env, *args, **kwargs)
-    for name in (name for name, each in benchmarks.items() if each.get("is_noisy")):
+    for name in (name for name, benchmark in benchmarks.items() if benchmark.get("is_noisy")):
         _add_error_bars(results, name)
     return results
 
@@ -124,7 +156,16 @@ def _add_error_bars(results: Any, name: str) -> None:
         return {"ci_99_a": low, "ci_99_b": high, "q_25": low, "q_75": high}
 
     if values := results._results.get(name):
-        results._stats[name] = [None if util.is_na(each) else statistics(each) for each in values]
+        results._stats[name] = [
+            None if util.is_na(value) else statistics(value) for value in values
+        ]
+
+
+def _above_noise(data: Any, steps_of: Any, graph: Any, benchmark: Any) -> Iterator[Any]:
+    """The website's list of regressions reads no error bars, but only each step's scatter."""
+    noise = MEMORY_NOISE if benchmark.get("is_noisy") else 0
+    for index, name, steps, threshold in steps_of(data, graph, benchmark):
+        yield index, name, [(*step, max(scatter, noise)) for *step, scatter in steps], threshold
 
 
 def _skip_but_keep_results(benchmarks: Any, env: Any, results: Any) -> Any:
@@ -146,7 +187,8 @@ def _in_series(folder: str) -> Iterator[Any]:
             part._results = {name: results._results[name] for name in names}
             kept = results.params.keys() - {"os", "ram"}
             part._params = {key: "any" if key in ignored else results.params[key] for key in kept}
-            yield from [part] * bool(names)
+            if names:
+                yield part
 
 
 class _WithResults:
@@ -156,7 +198,7 @@ class _WithResults:
     def load(conf: Any) -> Any:
         # Each run rewrites the list, so the reference results have one of their own.
         folder = Path(conf.results_dir)
-        lists = [each / "benchmarks.json" for each in (folder / REFERENCE, folder)]
+        lists = [parent / "benchmarks.json" for parent in (folder / REFERENCE, folder)]
         known: dict[str, Any] = {}
         for path in filter(Path.exists, lists):
             known |= util.load_json(str(path), api_version=Benchmarks.api_version)
@@ -168,4 +210,6 @@ class _WithResults:
         }
         if not measured:
             raise util.UserError(f"{folder} holds no results to publish. Do `asv run` first.")
-        return Benchmarks(conf, [each for name, each in known.items() if name in measured])
+        return Benchmarks(
+            conf, [benchmark for name, benchmark in known.items() if name in measured]
+        )

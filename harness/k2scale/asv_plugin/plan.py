@@ -18,7 +18,7 @@ _VARIABLE = "K2SCALE_ASV_PLAN"
 
 
 @dataclass(frozen=True)
-class Case:
+class BenchmarkCase:
     """One workload with its options: one class of benchmarks."""
 
     name: str
@@ -34,16 +34,16 @@ class Case:
 
 @dataclass(frozen=True)
 class Suite:
-    cases: List[Case]
+    cases: List[BenchmarkCase]
     """Those that asv.conf.json spells out."""
-    usual_cases: List[Case]
+    usual_cases: List[BenchmarkCase]
     """What `*` stands for in `benchmark_classes`. Empty where the configuration has no `*`."""
     memory_bytes: int
     gpu_memory_bytes: int
     timeout_seconds: float
     store: str
 
-    def settings(self, case: Case, device: str) -> api.RunSettings:
+    def settings(self, case: BenchmarkCase, device: str) -> api.RunSettings:
         # A CUDA context takes gigabytes of the host's memory, which is not what is measured.
         return api.RunSettings(
             options=case.options,
@@ -56,24 +56,18 @@ class Suite:
 
 
 @dataclass(frozen=True)
-class Overflow:
-    """The answer of `track_overflow`, found outside the build, where the tracer is."""
+class TracedValue:
+    """Of `track_overflow` or `track_instructions`, found outside the build, where the tracer is."""
 
     case: str
+    size: Optional[int]
+    """None for `track_overflow`."""
     outcome: Outcome
     summary: str
     percent: float = 0.0
-
-
-@dataclass(frozen=True)
-class Count:
-    """An answer of `track_instructions`, likewise."""
-
-    case: str
-    size: int
-    outcome: Outcome
-    summary: str
     instructions: int = 0
+    is_unknown: bool = False
+    """The build runs the workload, but the tracer could not follow it."""
 
 
 @dataclass(frozen=True)
@@ -81,8 +75,7 @@ class SuitePlan:
     suite: Suite
     build: BuildInfo
     build_env: Dict[str, str]
-    overflows: List[Overflow]
-    counts: List[Count]
+    traced: List[TracedValue]
 
     def as_environment(self) -> dict[str, str]:
         return {_VARIABLE: json.dumps(asdict(self))}

@@ -98,7 +98,7 @@ class Releases(Repo):  # type: ignore[misc]
         if not self._by_hash:
             raise UserError(f"No release of {settings.sources.package} installs on this machine.")
         self._hashes = list(self._by_hash)
-        self._tags = {each.revision.version: commit for commit, each in self._by_hash.items()}
+        self._tags = {build.revision.version: commit for commit, build in self._by_hash.items()}
 
     @classmethod
     def url_match(cls, url: str) -> bool:
@@ -125,7 +125,7 @@ class Releases(Repo):  # type: ignore[misc]
     def get_hashes_from_range(self, range_spec: str) -> list[str]:
         """`A^!`, `A..B` or `A` as in git, newest first. Several of them add up."""
         try:
-            positions = {each for part in range_spec.split() for each in self._span(part)}
+            positions = {position for part in range_spec.split() for position in self._span(part)}
         except NoSuchNameError as error:
             hint = unknown("release", str(error), self._tags)
             raise UserError(f"{hint} `k2scale versions` lists them with their commits.") from error

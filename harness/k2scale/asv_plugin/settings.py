@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from k2scale.asv_plugin.plan import Case, Suite
+from k2scale.asv_plugin.plan import BenchmarkCase, Suite
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, unknown
 from k2scale.probe.catalog import builtin_workloads, check_workload, find_workload, is_shipped
@@ -102,8 +102,8 @@ def read_settings(conf: Any) -> Settings:
         raise BadInputError('In asv.conf.json, "timeout" must be a number of seconds above 0.')
     entries = own["workloads"]
     suite = Suite(
-        _read_cases(each for each in entries if each != _EVERY_BUILTIN),
-        _read_cases(each.name for each in builtin_workloads() if _EVERY_BUILTIN in entries),
+        _read_cases(entry for entry in entries if entry != _EVERY_BUILTIN),
+        _read_cases(workload.name for workload in builtin_workloads() if _EVERY_BUILTIN in entries),
         memory_bytes=parse_bytes(own["memory"]),
         gpu_memory_bytes=parse_bytes(own["gpu_memory"]),
         timeout_seconds=float(own["timeout"]),
@@ -128,12 +128,12 @@ def _with_defaults(given: object, defaults: Mapping[str, Any], place: str) -> di
     return values
 
 
-def _read_cases(entries: Iterable[object]) -> list[Case]:
+def _read_cases(entries: Iterable[object]) -> list[BenchmarkCase]:
     # A later entry replaces an earlier one of its name.
     return list({case.name: case for case in map(_read_case, entries)}.values())
 
 
-def _read_case(entry: object) -> Case:
+def _read_case(entry: object) -> BenchmarkCase:
     given = {"workload": entry} if isinstance(entry, str) else entry
     own = _with_defaults(given, _CASE_DEFAULTS, 'an entry of "workloads"')
     options = {key: str(value) for key, value in own["set"].items()}
@@ -142,7 +142,7 @@ def _read_case(entry: object) -> Case:
     name = own["name"] or "_".join([workload.path.stem, *map("_".join, options.items())])
     sizes, largest = _usual_sizes(workload)
     largest = parse_size(own["to"]) if own["to"] else largest
-    return Case(
+    return BenchmarkCase(
         # asv passes over a class whose name starts with an underscore.
         name=re.sub(r"\W", "_", name).lstrip("_"),
         workload=own["workload"] if is_shipped(workload) else str(workload.path),

@@ -16,8 +16,9 @@ from typing import Any, Callable, ClassVar, Mapping, Sequence
 from asv_runner.benchmarks.mark import SkipNotImplemented
 
 from k2scale import api
-from k2scale.asv_plugin.plan import Case, SuitePlan
+from k2scale.asv_plugin.plan import BenchmarkCase, SuitePlan, TracedValue
 from k2scale.errors import UnavailableError
+from k2scale.findings.missing import largest_shown_to_pass
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build
 from k2scale.probe.machine import require_device
@@ -52,8 +53,10 @@ class Operation:
         plan = SuitePlan.from_environment()
         options = {key: str(value) for key, value in cls.options.items()}
         bounds = cls.smallest, cls.largest, cls.real_size
-        case = Case(cls.__name__, os.fspath(cls.workload), options, list(cls.sizes), *bounds)
-        replaced = any(each.name == case.name for each in plan.suite.cases)
+        case = BenchmarkCase(
+            cls.__name__, os.fspath(cls.workload), options, list(cls.sizes), *bounds
+        )
+        replaced = any(other.name == case.name for other in plan.suite.cases)
         is_active = plan.suite.usual_cases and not replaced
         # Also when there are none, those of a parent class must not show through.
         for name, benchmark in _on_every_device(plan, case, inspect.getsource(cls)).items():
@@ -82,7 +85,9 @@ def benchmark_classes(device: str) -> dict[str, type]:
     }
 
 
-def _on_every_device(plan: SuitePlan, case: Case, source: str = "") -> dict[str, Benchmark]:
+def _on_every_device(
+    plan: SuitePlan, case: BenchmarkCase, source: str = ""
+) -> dict[str, Benchmark]:
     methods = {}
     for device in find_workload(case.workload).devices:
         for name, benchmark in _Measures(plan, case, device).benchmarks(source).items():
@@ -94,7 +99,7 @@ def _on_every_device(plan: SuitePlan, case: Case, source: str = "") -> dict[str,
 class _Measures:
     """One case on one device. Nothing is started until a benchmark asks."""
 
-    def __init__(self, plan: SuitePlan, case: Case, device: str) -> None:
+    def __init__(self, plan: SuitePlan, case: BenchmarkCase, device: str) -> None:
         self._plan, self._case, self._device = plan, case, device
         self._build = Build(plan.build, Path(sys.executable), plan.build_env)
         self._clock = 0.0
@@ -124,19 +129,16 @@ class _Measures:
             **self._settings,
         )
         _require_ok(limit.outcome, limit.summary)
-        assert limit.largest_ok is not None
-        checked = min(limit.largest_ok, limit.unchecked_from or limit.largest_ok)
-        return 1 / checked  # To asv, lower is always better.
+        shown = largest_shown_to_pass(limit)
+        if shown is None:
+            sys.exit(f"No size was shown to pass. {limit.summary}")
+        return 1 / shown  # To asv, lower is always better.
 
     def track_overflow(self) -> float:
-        (overflow,) = (each for each in self._plan.overflows if each.case == self._case.name)
-        _require_ok(overflow.outcome, overflow.summary)
-        return overflow.percent
+        return self._traced(None).percent
 
     def track_instructions(self, size: int) -> int:
-        (count,) = (c for c in self._plan.counts if (c.case, c.size) == (self._case.name, size))
-        _require_ok(count.outcome, count.summary)
-        return count.instructions
+        return self._traced(size).instructions
 
     def benchmarks(self, source: str = "") -> dict[str, Benchmark]:
         """The measures as methods for a class of asv's, with the attributes that it reads."""
@@ -198,6 +200,13 @@ class _Measures:
         prober = Prober(self._build, api.make_experiment(self._case.workload, **self._settings))
         atexit.register(prober.close)
         return prober
+
+    def _traced(self, size: int | None) -> TracedValue:
+        (value,) = (v for v in self._plan.traced if (v.case, v.size) == (self._case.name, size))
+        if value.is_unknown:
+            raise SkipNotImplemented(value.summary)
+        _require_ok(value.outcome, value.summary)
+        return value
 
     def _probe(self, size: int, capture: Path | None = None) -> Probe:
         probe = self._prober.probe(size, capture=capture)

@@ -75,6 +75,15 @@ def missing_in_probes(head: Limit, base: Limit | None = None) -> Iterator[Missin
         yield Missing(f"{unchecked}, where the other build's check did not finish.", Remedy.BUDGET)
 
 
+def largest_shown_to_pass(search: Limit) -> int | None:
+    """Below the first failure, and below any check that did not finish."""
+    if search.failure_rate or not search.largest_ok:
+        return None
+    if not search.unchecked_from or search.unchecked_from > search.largest_ok:
+        return search.largest_ok
+    return max((size for size in search.tried if size < search.unchecked_from), default=None)
+
+
 def missing_at_size(good: Probe, bad: Probe) -> Missing | None:
     """Why two probes of one size cannot tell their builds apart, nor show them to be alike."""
     at = f"At size {good.size:,}"

@@ -26,7 +26,7 @@ Named = Build | str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
-class Variant:
+class GateWorkload:
     """A workload with its options."""
 
     workload: str
@@ -42,25 +42,25 @@ class Variant:
 
 
 DEFAULT_VARIANTS = (
-    Variant("compose-hlg", largest=2**18),
-    Variant("compose-hlg", {"topo": "modified"}, largest=2**18),
-    Variant("compose-hlg", {"algorithm": "device"}, largest=2**18),
-    Variant("compose-lg", largest=2**20),
+    GateWorkload("compose-hlg", largest=2**18),
+    GateWorkload("compose-hlg", {"topo": "modified"}, largest=2**18),
+    GateWorkload("compose-hlg", {"algorithm": "device"}, largest=2**18),
+    GateWorkload("compose-lg", largest=2**20),
     # Each probe behind its wall fills the memory, and its trace says what lies there.
-    Variant("index-fsa", effort=Effort(tolerance=0.1, patience=0)),
-    Variant("index-ragged", largest=2**24),
-    Variant("index-ragged", {"axes": "3"}, largest=2**24),
-    Variant("index-skewed", largest=2**22),
+    GateWorkload("index-fsa", effort=Effort(tolerance=0.1, patience=0)),
+    GateWorkload("index-ragged", largest=2**24),
+    GateWorkload("index-ragged", {"axes": "3"}, largest=2**24),
+    GateWorkload("index-skewed", largest=2**22),
 )
 
 
-def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[Variant]:
+def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[GateWorkload]:
     """Each workload with those of `options` that it has. With none named, compose and index."""
     names = workloads or [variant.workload for variant in DEFAULT_VARIANTS]
     shares = share_options(names, options)
     if workloads:
-        return [Variant(name, own) for name, own in shares.items()]
-    chosen: dict[object, Variant] = {}
+        return [GateWorkload(name, own) for name, own in shares.items()]
+    chosen: dict[object, GateWorkload] = {}
     for variant in DEFAULT_VARIANTS:
         own = {**variant.options, **shares[variant.workload]}
         chosen[variant.workload, repr(sorted(own.items()))] = replace(
@@ -81,7 +81,10 @@ def find_builds(sources: Sources, base: Named, head: Named, progress: Progress) 
 
 
 def compare_builds(
-    candidates: Sequence[Candidate], variants: Sequence[Variant], template: Experiment, rules: Rules
+    candidates: Sequence[Candidate],
+    variants: Sequence[GateWorkload],
+    template: Experiment,
+    rules: Rules,
 ) -> BuildComparison:
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
     base, head = (candidate.provision(template.progress) for candidate in candidates)
