@@ -16,7 +16,8 @@ from k2scale.predict.toolchain import tracer_command
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Experiment
 from k2scale.progress import Progress
-from k2scale.records import Budget
+from k2scale.records import Budget, Laws
+from k2scale.records.store import Store
 from k2scale.units import GIB
 
 AREA = "int area(int n) { return 600 * n; }"
@@ -36,6 +37,7 @@ LIBRARIES = {
         }""",
     ),
     "libcudnn_toy.so": (AREA,),
+    "libwide.so": ('void wide(void) { __asm__("vpxord %zmm0, %zmm0, %zmm0"); }',),
 }
 OPENING = """
 import ctypes, mmap, os, pathlib, subprocess
@@ -68,6 +70,17 @@ NOT_COVERED = {
     "left_out": (
         "def run(n): return load('libcudnn_toy.so').area(n)",
         "--library libcudnn_toy.so traces it",
+    ),
+    "copied": (
+        "def run(n):\n"
+        "    copy = path(f'copy{n}.so').decode()\n"
+        "    open(copy, 'wb').write(open(path('libm.so'), 'rb').read())\n"
+        "    return ctypes.CDLL(copy).area(n)",
+        "Load it once",
+    ),
+    "avx512": (
+        "def run(n): load('libwide.so').wide()",
+        "Valgrind lacks AVX-512",
     ),
     "shy": (
         "def run(n): assert n < 700 or 'vgpreload' not in os.getenv('LD_PRELOAD', ''); "
@@ -122,6 +135,17 @@ def test_only_the_work_of_the_operation_counts(traces, name):
     trace = traces[name]
     assert (trace.libraries, gaps(trace), "libc.so.6" in trace.untraced) == ([], [], True)
     assert "interpreter" in describe_left_out(trace)
+
+
+def test_the_laws_in_several_axes_know_their_coverage(cli, folder):
+    (folder / "both.py").write_text(
+        OPENING + "def run(n): subprocess.run(['true']); return load('libm.so').area(n)"
+    )
+    flags = "--python", sys.executable, "--memory", "1GiB", "--results", folder / "results"
+    cli("headroom", folder / "both.py", "--size", "1000", *flags)
+    (laws,) = Store(folder / "results").read(Laws)
+    assert (laws.libraries, "libc.so.6" in laws.untraced) == (["libm.so"], True)
+    assert any("subprocess" in doubt for doubt in laws.doubts)
 
 
 def test_the_command_answers_unknown_to_a_gap(cli, folder):

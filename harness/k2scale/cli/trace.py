@@ -68,12 +68,10 @@ def _show(result: Trace, show_all: bool) -> None:
     unlisted = [] if show_all else failing[_SHOWN_SITES:]
     sentences = [result.summary, describe_left_out(result)]
     if gaps(result):
-        sentences.insert(
-            0, "Whether anything else overflows is unknown." if failing else "unknown:"
-        )
+        sentences.insert(0, "Whether more overflows is unknown." if failing else "unknown:")
     elif result.sites and not failing:
         sentences.append("No site does harm.")
-    if guard := next((each.guard for each in harmless if each.guard and each.guard.held), None):
+    if guard := next((site.guard for site in harmless if site.guard and site.guard.held), None):
         sentences.append(f"From {guard.size:,} on, {guard.function} refuses the input.")
     if unlisted:
         sentences.append(f"Further sites: {len(unlisted):,}, from {unlisted[0].fails_from:,} on.")

@@ -25,8 +25,8 @@ from k2scale.history import DEFAULT_MIN_EFFECT, check_min_effect
 from k2scale.history.costs import measure_costs
 from k2scale.history.instructions import compare_instructions, count_until_ample
 from k2scale.history.span import require_runnable
+from k2scale.predict.background import has_room_for_two, in_background, without_progress
 from k2scale.predict.counts import InstructionCounter
-from k2scale.predict.twin import has_room_for_twin, in_background, unseen
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
@@ -143,16 +143,16 @@ class Searcher:
     def trace(self, build: Build, experiment: Experiment) -> Trace | str:
         if build.info.key not in self._traces:
             other, self._upcoming = self._upcoming, None
-            if other and other.info.key != build.info.key and has_room_for_twin(self._experiments):
+            if other and other.info.key != build.info.key and has_room_for_two(self._experiments):
                 self._trace_both(build, other)
             else:
                 self._trace_all(build, self._experiments)
         return self._traces[build.info.key][self._experiments.index(experiment)]
 
     def _trace_both(self, build: Build, other: Build) -> None:
-        experiments = unseen(self._experiments)
-        twin = self._counters_of(other, experiments)[0].process
-        with in_background(twin, [partial(self._trace_all, other, experiments)]) as (beside,):
+        experiments = without_progress(self._experiments)
+        second = self._counters_of(other, experiments)[0].process
+        with in_background(second, [partial(self._trace_all, other, experiments)]) as (beside,):
             self._trace_all(build, self._experiments)
             self._experiments[0].progress.doing(f"Tracing {other.info.label}")
             beside.result()

@@ -13,11 +13,11 @@ from typing import Generator, Iterator, Sequence
 
 from k2scale.errors import BadInputError, K2ScaleError, own_errors
 from k2scale.findings.sites import best_trace
+from k2scale.predict.background import has_room_for_two, in_background, without_progress
 from k2scale.predict.libraries import is_plain_python, select_libraries
 from k2scale.predict.process import TracedProcess
 from k2scale.predict.runs import METHOD, plain_trace, reusable, run_trace
 from k2scale.predict.sites import share_of_range
-from k2scale.predict.twin import has_room_for_twin, in_background, unseen
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.transcript import anonymize
@@ -31,7 +31,7 @@ def open_tracer(
     build: Build, experiments: Sequence[Experiment], libraries: Sequence[str] = ()
 ) -> TracedProcess:
     """One process for all these experiments. A wrong --library raises at once."""
-    workloads = [find_workload(each.workload) for each in experiments]
+    workloads = [find_workload(experiment.workload) for experiment in experiments]
     progress = experiments[0].progress if experiments else Progress()
     return TracedProcess(build, select_libraries(build, workloads, libraries), workloads, progress)
 
@@ -90,9 +90,9 @@ def stored_trace(
 ) -> Trace | None:
     """A stored trace that may be reused, if any. It starts no process."""
     usable = [
-        each
-        for each in reusable(Trace, build, experiment)
-        if (each.method, each.added_libraries) == (METHOD, sorted(libraries))
+        trace
+        for trace in reusable(Trace, build, experiment)
+        if (trace.method, trace.added_libraries) == (METHOD, sorted(libraries))
     ]
     return best_trace(usable) or next(reversed(usable), None)
 
@@ -104,9 +104,9 @@ def _attempts(
     shared: TracedProcess | None,
 ) -> Generator[Trace | K2ScaleError, None, None]:
     """A wrong --library or store raises at once, as that is the user's to mend."""
-    stored = [stored_trace(build, each, libraries) for each in experiments]
-    missing = [each for each, trace in zip(experiments, stored) if not trace]
-    for store in filter(None, (each.store for each in missing)):
+    stored = [stored_trace(build, experiment, libraries) for experiment in experiments]
+    missing = [experiment for experiment, trace in zip(experiments, stored) if not trace]
+    for store in filter(None, (experiment.store for experiment in missing)):
         store.prepare()
     made = _make(build, missing, libraries, shared)
     with contextlib.closing(made):
@@ -119,7 +119,7 @@ def _make(
     libraries: Sequence[str],
     shared: TracedProcess | None,
 ) -> Generator[Trace | K2ScaleError, None, None]:
-    """Where there is room, a twin process works from the other end of the list."""
+    """Where there is room, a second process works from the other end of the list."""
 
     def attempt(process: TracedProcess, experiment: Experiment) -> Trace | K2ScaleError:
         try:
@@ -130,12 +130,13 @@ def _make(
 
     with contextlib.ExitStack() as stack:
         process = shared or stack.enter_context(open_tracer(build, experiments, libraries))
-        if shared or len(experiments) < 2 or not has_room_for_twin(experiments):
-            yield from (attempt(process, each) for each in experiments)
+        if shared or len(experiments) < 2 or not has_room_for_two(experiments):
+            yield from (attempt(process, experiment) for experiment in experiments)
             return
-        quiet = unseen(experiments)
-        twin = open_tracer(build, quiet, libraries)
-        tasks = [partial(attempt, twin, each) for each in quiet]
-        for experiment, future in zip(experiments, stack.enter_context(in_background(twin, tasks))):
+        quiet = without_progress(experiments)
+        second = open_tracer(build, quiet, libraries)
+        tasks = [partial(attempt, second, experiment) for experiment in quiet]
+        futures = stack.enter_context(in_background(second, tasks))
+        for experiment, future in zip(experiments, futures):
             experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
             yield attempt(process, experiment) if future.cancel() else future.result()

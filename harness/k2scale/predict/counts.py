@@ -22,8 +22,9 @@ class InstructionCounter:
     def __init__(self, process: TracedProcess, experiment: Experiment) -> None:
         self.process, self._experiment = process, experiment
         self._known: dict[int, list[InstructionCount]] = defaultdict(list)
-        for each in reusable(InstructionCount, process.build, experiment):
-            self._known[each.size] += [each] * (each.method == _METHOD)
+        for stored in reusable(InstructionCount, process.build, experiment):
+            if stored.method == _METHOD:
+                self._known[stored.size].append(stored)
         self._fork: tuple[TracedHost, Prober] | None = None
 
     def __enter__(self) -> InstructionCounter:

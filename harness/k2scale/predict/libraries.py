@@ -21,12 +21,13 @@ from k2scale.probe.catalog import is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
 
+LOADER = "*/ld-linux-x86-64.so.2", "*/ld-2.*.so"
 # By their full names, as a user's own library may well be called libm.so.
 _GLIBC = ("c", "m", "mvec", "dl", "pthread", "rt", "util", "resolv", "nss_*")
 _RUNTIME = (
     "*/lib-dynload/*",
     "*/libpython3*.so*",
-    "*/ld-*.so*",
+    *LOADER,
     "*/gconv/*",
     "*/*-amd64-linux",  # valgrind's own
     "*/vgpreload_*",
@@ -37,7 +38,7 @@ _RUNTIME = (
 )
 # Graph libraries keep their arrays in torch. It counts in 64 bits, and is slow to trace.
 _TORCH = (
-    *(f"*-packages/{folder}/*" for folder in ("torch", "torch.libs", "functorch", "nvidia")),
+    *(f"*-packages/{folder}/*" for folder in ("torch", "torch.libs", "functorch", "nvidia/*/lib")),
     # Where it was built from source.
     *(f"*/{name}.so" for name in ("libtorch", "libtorch_cpu", "libtorch_python", "libc10")),
 )

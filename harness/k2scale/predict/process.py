@@ -5,20 +5,13 @@ from __future__ import annotations
 import shutil
 import tempfile
 from dataclasses import replace
-from pathlib import Path, PurePath
-from typing import Any, Iterator, Protocol, Sequence
+from pathlib import Path
+from typing import Any, Protocol, Sequence
 
 from k2scale.errors import UnavailableError, own_errors
-from k2scale.predict.exchange import (
-    Exchange,
-    Library,
-    Obstacle,
-    Point,
-    RehearsalLog,
-    RehearsalPlan,
-    Report,
-)
-from k2scale.predict.libraries import Selection, matches
+from k2scale.predict.coverage import Coverage
+from k2scale.predict.exchange import Exchange, Point, RehearsalLog, RehearsalPlan, Report
+from k2scale.predict.libraries import Selection
 from k2scale.predict.toolchain import tracer_command
 from k2scale.probe.catalog import is_shipped
 from k2scale.probe.connection import Connection, WorkerHost, why_it_ended
@@ -43,11 +36,6 @@ _IMPORT_SECONDS = 1800.0
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
 _SLEEP_SECONDS = 1
-_OBSTACLES = {
-    Obstacle.OTHER_PROCESS: "starts another program or keeps a process running",
-    Obstacle.SOCKET: "opens a socket",
-    Obstacle.UNCOPIED_FILE: "changes a file that cannot be copied, such as one over 1 GiB",
-}
 
 
 class Runs(Protocol):
@@ -107,12 +95,13 @@ class TracedProcess:
         self.set_up_layer, self.layer = copies / "set-up", copies / "rehearsal"
         """The folders of tool/shadow.c: for a workload's fork, and for each rehearsal in that."""
         self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
+        workloads = self._workloads
         opening = {
             "path": "",
             "source": "",
             "device": "cpu",
-            "preload": [entry for each in self._workloads for entry in each.preload],
-            "search_path": [folder for each in self._workloads for folder in _search_path(each)],
+            "preload": [entry for workload in workloads for entry in workload.preload],
+            "search_path": [folder for workload in workloads for folder in _search_path(workload)],
             "shared": True,
         }
         self.opening = self.exchange(opening, "ready", available_memory(), _IMPORT_SECONDS)
@@ -157,14 +146,10 @@ class TracedHost(WorkerHost):
         """Those that tell what the workload has read."""
         self.points: dict[int, Point] = {}
         """By key, in the order in which they first ran."""
-        self.unarmed_failures: list[Probe] = []
-        """A rehearser adds the runs that failed with nothing changed."""
+        self.coverage = Coverage(process.selection)
         self.is_deterministic = is_shipped(workload)
         """The built-in workloads are seeded."""
-        self._obstacles: set[Obstacle] = set()
         self._process, self._counting = process, counting
-        self._libraries: set[Library] = set()
-        self._worked_in_subprocess = False
         self._plan: RehearsalPlan | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
@@ -175,9 +160,6 @@ class TracedHost(WorkerHost):
         self._plan = None
         probe, report = prober.probe(size, fresh=True), self._process.file.read_report()
         if probe.outcome is Outcome.OK:
-            # What only the first run starts, as a lazy import may, does not grow with the size.
-            if self._traced_sizes and "subprocess" in self._latest.last:
-                self._worked_in_subprocess = True
             self._traced_sizes.add(size)
             self._slowest = max(self._slowest, probe.wall_seconds)
             if report is None:
@@ -187,50 +169,8 @@ class TracedHost(WorkerHost):
                 )
         if report:
             self.points.update((point.key, point) for point in report.new_points)
-            self._libraries.update(report.libraries)
+        self.coverage.add_run(probe, report, "subprocess" in self._latest.last)
         return probe, report
-
-    def library_names(self, traced: bool) -> list[str]:
-        """Those that worked during the operation, in any run so far."""
-        return sorted({library.name for library in self._libraries if library.traced == traced})
-
-    def doubts(self) -> Iterator[str]:
-        """A sentence for each kind of work that the runs so far did out of the tracer's sight."""
-        selection = self._process.selection
-        if self._worked_in_subprocess:
-            yield (
-                "The operation works in a subprocess, which is not traced. "
-                "Have `run` call that code in its own process."
-            )
-        untraced = {library.path for library in self._libraries if not library.traced}
-        for path in sorted(untraced):
-            if not matches(path, [*selection.runtime, *selection.torch]):
-                name = PurePath(path).name
-                yield f"{name} worked, but was not traced. --library {name} traces it."
-        # Kernels that torch generates are part of torch.
-        if any(
-            library.traced or not matches(library.path, selection.torch)
-            for library in self._libraries
-            if library.called_generated_code
-        ):
-            yield (
-                "The operation runs code that is compiled at run time, which is not traced. "
-                "Compile it into a library, or probe the size that you need."
-            )
-
-    def rehearsal_doubts(self) -> Iterator[str]:
-        """A sentence for each thing that kept a rehearsal from telling."""
-        for obstacle in sorted(self._obstacles):
-            yield (
-                f"It was not rehearsed, to keep your files safe: it {_OBSTACLES[obstacle]}. "
-                "Leave that out of the workload, or probe the size that you need."
-            )
-        if self.unarmed_failures:
-            first = min(self.unarmed_failures, key=lambda probe: probe.size)
-            yield (
-                f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed. "
-                "Probe that size to see why."
-            )
 
     def rehearse(
         self, prober: Runs, size: int, plan: RehearsalPlan, check: bool = True
@@ -239,7 +179,7 @@ class TracedHost(WorkerHost):
         probe, log = prober.probe(size, fresh=True), self._process.file.read_log()
         shutil.rmtree(self._process.layer, ignore_errors=True)
         if log.obstacle:
-            self._obstacles.add(log.obstacle)
+            self.coverage.obstacles.add(log.obstacle)
         return probe, log
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
@@ -247,13 +187,17 @@ class TracedHost(WorkerHost):
             seconds = min(seconds, max(_HANG_SECONDS, _HANG_FACTOR * self._slowest))
         self._process.start()
         self._process.file.begin(self._plan)
-        command = {**fields, "check": self._checking, "rehearse": bool(self._plan)}
-        # A size that was traced is known to be cheap, so its inputs can be made outside the fork.
         arms_set_up = self._plan and any(injection.of_set_up for injection in self._plan.injections)
-        command["count"] = self._counting
-        command["set_up_layer"] = str(self._process.set_up_layer)
-        command["layer"] = str(self._process.layer)
-        command["keep_inputs"] = self._is_cheap and not arms_set_up
+        command = {
+            **fields,
+            "check": self._checking,
+            "count": self._counting,
+            "rehearse": bool(self._plan),
+            "set_up_layer": str(self._process.set_up_layer),
+            "layer": str(self._process.layer),
+            # A size that was traced is cheap, so its inputs can be made before the fork.
+            "keep_inputs": self._is_cheap and not arms_set_up,
+        }
         self._latest = seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._plan and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE

@@ -24,7 +24,7 @@ T = TypeVar("T")
 # A larger size is safer, as fewer constants lie near the armed values. This much of it is free.
 _FREE_BLOCKS = 2_000_000
 _FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
-"""What a rehearsal costs besides its work, in blocks that run as long."""
+"""What a rehearsal costs besides its work, in blocks that take as long."""
 _SPARE_BLOCKS = 100_000_000
 """For the sites behind the first failure, which cannot end the operation."""
 _FEW_MAKERS = 4
@@ -82,7 +82,7 @@ _ZERO_EVERYWHERE = _Wrap(dict.fromkeys(Use, Effect.ZERO))
 
 @dataclass(frozen=True)
 class _WrapTest:
-    """A value_group at one traced size, past its signed or its unsigned bound."""
+    """A group of values at one traced size, past its signed or its unsigned bound."""
 
     value_group: ValueGroup
     size: int
@@ -92,18 +92,20 @@ class _WrapTest:
         return member.signed_size if self.signed else member.unsigned_size or 0
 
     def plan(self, wrap: _Wrap, armed: ValueGroup, most_blocks: int) -> RehearsalPlan:
-        """All points get one range, as all will wrap at one value. The unarmed only run note."""
-        ranges = [each for member in armed if (each := self._range(member))]
-        ranges = ranges or [each for member in self.value_group if (each := self._range(member))]
-        low, high = min(ranges)[0], max(each for _, each in ranges)
+        """All points get one range, as all will wrap at one value. The others only observe."""
+        ranges = [*filter(None, map(self._range, armed))]
+        ranges = ranges or [*filter(None, map(self._range, self.value_group))]
+        low, high = min(start for start, _ in ranges), max(end for _, end in ranges)
         if self.value_group[0].falls:
             low, high = -high, -low
         injections = [
-            Injection(each.point.key, wrap.effects.get(each.point.use, Effect.OBSERVE), low, high)
-            for each in armed
+            Injection(
+                growth.point.key, wrap.effects.get(growth.point.use, Effect.OBSERVE), low, high
+            )
+            for growth in armed
         ]
-        others = (each for each in self.value_group if each not in armed)
-        injections += (Injection(each.point.key, Effect.OBSERVE, low, high) for each in others)
+        others = (growth for growth in self.value_group if growth not in armed)
+        injections += (Injection(growth.point.key, Effect.OBSERVE, low, high) for growth in others)
         return RehearsalPlan(most_blocks, injections, wrap.on_leaving)
 
     def _range(self, member: Growth) -> tuple[int, int] | None:
@@ -112,7 +114,7 @@ class _WrapTest:
             return None
         # An estimate may vary from run to run. One wrapped use may add a little to the next.
         spread = int(peak * _SPREAD)
-        return peak - spread * (not member.law.exact), peak + spread + 1
+        return peak if member.law.exact else peak - spread, peak + spread + 1
 
 
 @dataclass(frozen=True)
@@ -134,14 +136,15 @@ class _TestRun:
     @property
     def changed(self) -> list[Growth]:
         """The armed points that saw a wrapped value, in that order."""
-        by_key = {each.point.key: each for each in self.armed}
+        by_key = {growth.point.key: growth for growth in self.armed}
         return [by_key[key] for key in self.log.changed if key in by_key]
 
     def record(self, use: Growth | None = None) -> Rehearsal:
         probe, stack = self.probe, self.log.stacks.get(use.point.key, []) if use else []
         # Its numbers are those of the small run, and say nothing of the real size.
         evidence = replace(probe.evidence, decoded_size=None, overshoot=None)
-        functions, locations = [each.function for each in stack], [each.location for each in stack]
+        functions = [frame.function for frame in stack]
+        locations = [frame.location for frame in stack]
         return Rehearsal(
             probe.size, probe.outcome, evidence, functions, locations, probe.signal, probe.checked
         )
@@ -161,7 +164,8 @@ class Rehearser:
         self._passes: dict[tuple[int, bool], bool] = {}
         """For a size, with its check or without: whether a run can pass there."""
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
-        self._same_tests: dict[int, list[int]] = {each.point.key: [] for each in turns}
+        self._same_tests: dict[int, list[int]] = {turn.point.key: [] for turn in turns}
+        """For each turn, the other comparisons of its value with its limit."""
         self._first_failure, self._spent = math.inf, 0
         self._harmless: list[ValueGroup] = []
         self._refusal: Guard | None = None
@@ -200,24 +204,24 @@ class Rehearser:
             self._is_flaky = True
             self._passes.clear()
             self._at_real_size.cache_clear()
-            self._host.unarmed_failures.clear()
+            self._host.coverage.unarmed_failures.clear()
             return self.rehearse(value_group)
 
     def _rehearsal_sizes(self, value_group: ValueGroup) -> list[int]:
-        """The traced sizes at which the value_group's laws hold, the best first."""
-        leads = [each for each in value_group if each.own] or value_group
+        """The traced sizes at which the group's laws hold, the best first."""
+        leads = [growth for growth in value_group if growth.own] or value_group
         free = max(_FREE_BLOCKS, 1.5 * min(self._costs.values()))
 
-        def merit(size: int) -> tuple[int, int]:
+        def preference(size: int) -> tuple[int, int]:
             is_free = self._costs[size] <= free
-            return sum(size in each.peaks for each in leads), size if is_free else -size
+            return sum(size in lead.peaks for lead in leads), size if is_free else -size
 
         # Past an earlier failure, the workload fails whatever is armed.
-        sizes = {size for each in leads for size in each.peaks if size < self._first_failure}
-        return sorted(sizes, key=merit, reverse=True)
+        sizes = {size for lead in leads for size in lead.peaks if size < self._first_failure}
+        return sorted(sizes, key=preference, reverse=True)
 
     def _try_real_size(self, site: Site, value_group: ValueGroup) -> Site:
-        """No run has its value unwrapped and its result right, so only its real size can tell."""
+        """The workload fails unarmed at every traced size of this value, so run its real size."""
         bound = max(site.open_bounds)
         size = interval(bound, error_of(site)).high
         if not is_cheap(size, self._costs):
@@ -227,7 +231,7 @@ class Rehearser:
         if run.probe.outcome.is_wall or (observers and not (run.failed or run.log.stacks)):
             return site
         # A failure there is this site's only if nothing fails below it.
-        below = max((each for each in self._costs if each < site.bounds[0]), default=None)
+        below = max((traced for traced in self._costs if traced < site.bounds[0]), default=None)
         if run.failed and not (
             below and size < self._first_failure and self._passes_unarmed(below, True)
         ):
@@ -235,7 +239,7 @@ class Rehearser:
         return judge(site, rehearsal=run.record())
 
     def _settle(self, value_group: ValueGroup, size: int) -> Iterator[Site]:
-        """Each function that does harm gets a site. What is then left passed at both bounds."""
+        """A site for each function that does harm, and harmless ones for the other functions."""
         left, blamed, passed = value_group, set(), None
         for signed in _bounds_to_rehearse(value_group):
             test, cleared = _WrapTest(value_group, size, signed), None
@@ -250,10 +254,10 @@ class Rehearser:
                     site = self._behind_guards(test, run, culprit, site)
                     yield site
                 blamed |= {culprit.point.code.scope, maker.point.code.scope}
-                left = [each for each in left if each.point.code.scope not in blamed]
+                left = [growth for growth in left if growth.point.code.scope not in blamed]
                 if site.verdict is Verdict.REHEARSED:
-                    left = [each for each in left if test.bound(each) >= test.bound(culprit)]
-                makers = by_function([each for each in left if each.point.made])
+                    left = [growth for growth in left if test.bound(growth) >= test.bound(culprit)]
+                makers = by_function([growth for growth in left if growth.point.made])
                 # What many functions compute is one count that they share, and so one site.
                 if not makers or (site.verdict is Verdict.REHEARSED and len(makers) > _FEW_MAKERS):
                     return
@@ -306,7 +310,7 @@ class Rehearser:
         return replace(everywhere, log=shown.log)
 
     def _blame(self, test: _WrapTest, run: _TestRun) -> tuple[Site, _TestRun, Growth, Growth]:
-        """The first bound at which it fails, the first function that makes it so, and its maker."""
+        """Bisect for the first bound and the first use that fail, and find who computes it."""
 
         def attempt(armed: ValueGroup) -> _TestRun:
             return self._attempt(test, armed)
@@ -315,13 +319,13 @@ class Rehearser:
             return test.bound(member) if member.law.exact else math.inf
 
         ranks = sorted(set(map(rank, run.armed)))
-        prefixes = [[each for each in run.armed if rank(each) <= last] for last in ranks]
+        prefixes = [[growth for growth in run.armed if rank(growth) <= last] for last in ranks]
         run = _first_failing(prefixes, attempt, run)
         edge = max(run.armed, key=rank)
         functions = by_function(run.changed)
         scopes = [group[0].point.code.scope for group in functions]
         prefixes = [
-            [each for each in run.armed if each.point.code.scope in scopes[: count + 1]]
+            [growth for growth in run.armed if growth.point.code.scope in scopes[: count + 1]]
             for count in range(len(scopes))
         ]
         run = _first_failing(prefixes, attempt, run)
@@ -331,23 +335,22 @@ class Rehearser:
         if rank(culprit) < rank(edge):
             culprit = replace(edge, point=culprit.point)
         maker = self._maker(test, run, culprit)
-        members = [
-            maker,
-            *(m for m in test.value_group if m.point.code.scope == maker.point.code.scope),
-        ]
+        scope = maker.point.code.scope
+        members = [maker, *(other for other in test.value_group if other.point.code.scope == scope)]
         shows_sign = run.log.read_as_signed or culprit.point.use is Use.SIGNED
         site = make_site(culprit, members, (shows_sign or None) if test.signed else False)
         return judge(site, rehearsal=run.record(culprit)), run, culprit, maker
 
     def _maker(self, test: _WrapTest, run: _TestRun, culprit: Growth) -> Growth:
         """The first instruction to compute what the culprit used, or else to hold it."""
-        by_key = {each.point.key: each for each in test.value_group}
+        by_key = {growth.point.key: growth for growth in test.value_group}
         seen = [by_key[key] for key in run.log.stacks if key in by_key]
         seen = seen[: seen.index(by_key[culprit.point.key]) + 1]
-        makers = [each for each in seen if each.point.made] or seen
-        equal = [m for m in makers if m.peaks.get(test.size) == culprit.peaks.get(test.size)]
+        makers = [growth for growth in seen if growth.point.made] or seen
+        peak = culprit.peaks.get(test.size)
+        equal = [maker for maker in makers if maker.peaks.get(test.size) == peak]
         functions = by_function(equal or makers[-1:])
-        # Where a value is spoilt as it is made, its use no longer sees it.
+        # Change the value where it is computed. If the use no longer sees it, it came from there.
         for own in functions[:-1][:_FEW_MAKERS]:
             plan = test.plan(_ZERO_EVERYWHERE, own, self._most_blocks(test.size))
             if culprit.point.key not in self._run(test, own, plan, check=False).log.stacks:
@@ -357,13 +360,13 @@ class Rehearser:
     def _behind_guards(self, test: _WrapTest, run: _TestRun, culprit: Growth, site: Site) -> Site:
         """Rehearse it again, with the branches turned that will have turned by its real size."""
         reach = interval(test.bound(culprit), culprit.error).high
-        turns = [each for each in self._turns if each.size <= reach and test.size in each.peaks]
+        turns = [turn for turn in self._turns if turn.size <= reach and test.size in turn.peaks]
 
         def attempt(turned: Sequence[Turn]) -> _TestRun:
             return self._attempt(test, run.armed, turned)
 
         def is_kept_away(again: _TestRun) -> bool:
-            is_turned = any(each.point.key == culprit.point.key for each in turns)
+            is_turned = any(turn.point.key == culprit.point.key for turn in turns)
             # A test of the carry comes after the wrap, but before its result is used.
             is_caught = run.probe.outcome is Outcome.WRONG and again.is_refused
             return (
@@ -382,7 +385,7 @@ class Rehearser:
         # A cap on memory is a wall like any other, and a set-up that refuses guards no operation.
         is_moot = again.probe.outcome is Outcome.OOM or not again.probe.operation_ran
         if is_moot or self._is_reached_beyond(turn, test, culprit):
-            self._turns = [each for each in self._turns if each is not turn]
+            self._turns = [other for other in self._turns if other is not turn]
             return self._behind_guards(test, run, culprit, site)
         guard = Guard(turn.size, turn.point.code.function, refusal.exception and refusal.wording)
         real = guard.refusal and self._at_real_size(turn.surely_past)
@@ -394,7 +397,7 @@ class Rehearser:
         if size >= culprit.signed_size or not is_cheap(turn.size // 2, self._costs):
             return False
         due = int(law.at(self._prober.counts(size)[law.count] if law.count else size))
-        low, high = sorted(each * (-1 if culprit.falls else 1) for each in (due * 3 // 4, 2 * due))
+        low, high = sorted(-end if culprit.falls else end for end in (due * 3 // 4, 2 * due))
         run = self._at_real_size(size, Injection(culprit.point.key, Effect.OBSERVE, low, high))
         return bool(run.log.stacks)
 
@@ -403,11 +406,11 @@ class Rehearser:
     ) -> _TestRun | None:
         """What is computed from a value that wraps harmlessly, as in a hash, stops growing too."""
         earlier = [
-            Injection(each.point.key, Effect.ZERO, peak // 2, 2 * peak)
+            Injection(growth.point.key, Effect.ZERO, peak // 2, 2 * peak)
             for value_group in self._harmless
             if (value_group[0].unsigned_size or math.inf) < test.bound(culprit)
             and (peak := value_group[0].peaks.get(test.size))
-            for each in value_group
+            for growth in value_group
         ]
         if not earlier:
             return None
@@ -419,10 +422,11 @@ class Rehearser:
         return again if again.probe.checked and not again.failed else None
 
     def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
-        """Where that size is cheap, it has the last word."""
+        """Where the real size is cheap, a checked pass there overrules the rehearsal."""
         bound, run = test.bound(culprit), None
+        past = interval(bound, culprit.error).high
         observers = [] if culprit.law.exact else _observers([culprit], test.signed)
-        for size in [bound] * culprit.law.exact + [interval(bound, culprit.error).high]:
+        for size in [bound, past] if culprit.law.exact else [past]:
             run = self._at_real_size(size, *observers) if is_cheap(size, self._costs) else None
             if not run or run.failed or not run.probe.checked or (observers and not run.log.stacks):
                 return None
@@ -470,7 +474,7 @@ class Rehearser:
         if (size, check) not in self._passes:
             run = self._repeated_if_failed(functools.partial(self._run_unarmed, size, check))
             if run.failed:
-                self._host.unarmed_failures.append(run.probe)
+                self._host.coverage.unarmed_failures.append(run.probe)
             self._passes[size, check] = not run.failed and not run.probe.unchecked
         return self._passes[size, check]
 
@@ -514,10 +518,12 @@ def _observers(value_group: ValueGroup, signed: bool) -> list[Injection]:
 
 def _bounds_to_rehearse(value_group: ValueGroup) -> list[bool]:
     """True for the signed one."""
-    uses = {each.point.use for each in value_group}
-    has_unsigned_bound = all(each.unsigned_size for each in value_group)
-    may_be_signed = Use.SIGNED in uses or Use.UNSIGNED not in uses or not has_unsigned_bound
-    return [True] * may_be_signed + [False] * has_unsigned_bound
+    uses = {growth.point.use for growth in value_group}
+    has_unsigned_bound = all(growth.unsigned_size for growth in value_group)
+    may_be_signed = Use.SIGNED in uses or Use.UNSIGNED not in uses
+    if not has_unsigned_bound:
+        return [True]
+    return [True, False] if may_be_signed else [False]
 
 
 def _first_failing(

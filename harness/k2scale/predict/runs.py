@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 import time
 from dataclasses import replace
 from typing import Iterator, Sequence, TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.sites import judge
+from k2scale.predict.coverage import missing_instruction
 from k2scale.predict.fits import Turn
 from k2scale.predict.ladder import FEWEST_SIZES
 from k2scale.predict.process import TracedHost, TracedProcess
@@ -27,7 +27,6 @@ R = TypeVar("R", Trace, InstructionCount)
 
 METHOD = 8
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
-_UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
 _MANY_WRAPS = 8
 
 
@@ -78,7 +77,7 @@ def plain_trace(build: Build, experiment: Experiment) -> Trace | BadInputError:
 
 
 def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
-    """Stored results that stand, oldest first. Under valgrind, every machine gives the same."""
+    """The valid stored results, oldest first. Under valgrind, every machine gives the same."""
     store, workload = experiment.store, find_workload(experiment.workload)
     if store is None or experiment.fresh:
         return []
@@ -89,7 +88,7 @@ def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
     asked = describe_workload(workload, options)
     dependencies = Dependencies(build, workload, options)
 
-    def stands(record: R) -> bool:
+    def is_valid(record: R) -> bool:
         was, known = record.conditions, record.conditions.workload
         return (
             (was.build.key, was.device) == (build.info.key, experiment.device)
@@ -100,7 +99,7 @@ def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
             and dependencies.unchanged(record.dependencies)
         )
 
-    return list(filter(stands, store.read(kind, containing=build.info.key)))
+    return list(filter(is_valid, store.read(kind, containing=build.info.key)))
 
 
 def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost) -> Prober:
@@ -108,8 +107,9 @@ def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost
         return Prober(process.build, experiment, host)
     except BadInputError as error:
         Prober(process.build, experiment).close()  # It raises too, if the file is at fault.
-        entries = (f"skipped {each}" for each in find_workload(experiment.workload).preload)
-        causes = (process.opening.last[e]["cause"] for e in entries if e in process.opening.last)
+        entries = (f"skipped {entry}" for entry in find_workload(experiment.workload).preload)
+        events = process.opening.last
+        causes = (events[entry]["cause"] for entry in entries if entry in events)
         raise UnavailableError(
             f"{experiment.workload} loads, but not under valgrind, which has no AVX-512 and "
             "computes a long double in 64 bits. Try another version of what it imports, with "
@@ -131,7 +131,7 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
     survey.climb()
     runs, failure, remark, doubts = survey.runs, survey.failure, "", list[str]()
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
-    if failure and _lacks_instruction(failure):
+    if failure and missing_instruction(failure):
         trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=failure_words(failure))
     elif failure and len(runs) < FEWEST_SIZES:
         trace = replace(trace, outcome=failure.outcome, summary=failure_words(failure))
@@ -141,32 +141,31 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         growths, turns = survey.fit()
         rehearser = Rehearser(prober, host, survey.costs, turns, progress)
         sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
-        # What has wrapped many times within the traced sizes, and does no harm, is no prediction.
-        sites = [s for s in sites if s.fails_from or s.size * _MANY_WRAPS > runs[-1].size]
-        sites = [_behind(survey.failure, site) for site in sites]
+        # Leave out a harmless value that has wrapped many times within the traced sizes.
+        largest = runs[-1].size
+        sites = [site for site in sites if site.fails_from or site.size * _MANY_WRAPS > largest]
+        sites = [_behind_refusal(survey.failure, site) for site in sites]
         remark = _untraced_branch(sites, turns)
         doubts += _failure_under_tracer_only(build, prober, survey.failure, sites)
-        if not _has_failed_rehearsal(sites):
-            doubts += host.rehearsal_doubts()
         trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
     trace = replace(
         trace,
         traced_sizes=sorted(survey.costs),
         traced_blocks=[run.blocks for run in runs],
-        libraries=host.library_names(traced=True),
-        untraced=host.library_names(traced=False),
-        doubts=[*host.doubts(), *doubts],
+        libraries=host.coverage.library_names(traced=True),
+        untraced=host.coverage.library_names(traced=False),
+        doubts=[*host.coverage.doubts(_has_failed_rehearsal(trace.sites)), *doubts],
     )
     if trace.outcome is Outcome.OK:
-        sentences = _findings(trace), failure_words(survey.failure), remark, *trace.doubts
-        trace = replace(trace, summary=" ".join(filter(None, sentences)))
+        sentences = _describe_sizes(trace), failure_words(survey.failure), remark, *trace.doubts
+        trace = replace(trace, summary=" ".join(filter(None, dict.fromkeys(sentences))))
     if failure and was_disturbed(failure):
         return trace
     read = prober.dependencies.record(host.opening, *host.transcripts)
     return replace(trace, dependencies=read)
 
 
-def _behind(failure: Probe | None, site: Site) -> Site:
+def _behind_refusal(failure: Probe | None, site: Site) -> Site:
     """An exception in a traced run may be a refusal, which keeps larger sizes from the site."""
     if not failure or failure.outcome is not Outcome.ERROR or site.guard:
         return site
@@ -193,7 +192,7 @@ def _failure_under_tracer_only(
     build: Build, prober: Prober, failure: Probe | None, sites: Sequence[Site]
 ) -> Iterator[str]:
     """A failure that no site explains and no probe repeats lies in code that valgrind can't run."""
-    if not failure or failure.outcome.is_wall:
+    if not failure or failure.outcome.is_wall or missing_instruction(failure):
         return
     if any(site.fails_from and site.fails_from <= failure.size for site in sites):
         return
@@ -205,11 +204,7 @@ def _failure_under_tracer_only(
             )
 
 
-def _lacks_instruction(failure: Probe) -> re.Match[str] | None:
-    return _UNKNOWN_INSTRUCTION.search(failure.evidence.stderr)
-
-
-def _findings(trace: Trace) -> str:
+def _describe_sizes(trace: Trace) -> str:
     sizes = f"{len(trace.traced_sizes)} sizes up to {trace.traced_sizes[-1]:,}"
     if trace.sites or trace.doubts:
         return f"Traced at {sizes}."
@@ -223,12 +218,8 @@ def failure_words(failure: Probe | None) -> str:
         return ""
     if failure.outcome is Outcome.UNSUPPORTED:
         return failure.evidence.summary
-    if unknown := _lacks_instruction(failure):
-        kind = "AVX-512" if unknown[1] == "0x62" else "an instruction"
-        return (
-            f"Valgrind lacks {kind}, which the library ran at size {failure.size:,}. "
-            "Build it for an older processor, as with -march=haswell."
-        )
+    if sentence := missing_instruction(failure):
+        return sentence
     advice = {
         Outcome.OOM: "Traced runs need more memory than probes: raise --memory.",
         Outcome.TIMEOUT: "Traced runs are about 15 times slower than probes.",

@@ -50,7 +50,8 @@ def write_flame_graph(capture: str, page: str) -> bool:
     import memray
 
     offline = any(Path(memray.__file__).parent.glob("reporters/templates/assets/vendor/*"))
-    sys.argv = ["memray", "flamegraph", "--force", *["--no-web"] * offline, "-o", page, capture]
+    flags = ["--force", "--no-web"] if offline else ["--force"]
+    sys.argv = ["memray", "flamegraph", *flags, "-o", page, capture]
     try:
         runpy.run_module("memray", run_name="__main__")
     except SystemExit as end:

@@ -13,7 +13,7 @@ from k2scale.worker import nvidia
 
 
 class TorchAllocator:
-    """torch on the current card, and k2, which allocates through it. CuPy's class is its twin."""
+    """torch on the current card, and k2, which allocates through it. CuPy has a class like it."""
 
     def __init__(self, torch: Any, ordinal: int) -> None:
         if not torch.cuda.is_available():
@@ -145,7 +145,8 @@ class Card:
         self._follow_libraries()
         if not self._allocators:
             raise NotImplementedError("only a workload that uses torch or CuPy can run on a GPU")
-        self._setup_peak_bytes = max(each.peak_bytes() for each in self._allocators.values())
+        peaks = (allocator.peak_bytes() for allocator in self._allocators.values())
+        self._setup_peak_bytes = max(peaks)
         self._start_phase()
         self._input_bytes = self._peak_bytes()
         clock = next(iter(self._allocators.values()))
@@ -199,7 +200,7 @@ class Card:
         self._follow_libraries()
         for allocator in self._allocators.values():
             allocator.reset()
-        held = sum(each.held_bytes() for each in self._allocators.values())
+        held = sum(allocator.held_bytes() for allocator in self._allocators.values())
         if not self._context_bytes:
             # Read once and early, as it may rest on other processes' use staying the same.
             self._context_bytes = max(0, (self._shares()[0] or 0) - held)
@@ -210,7 +211,7 @@ class Card:
                 allocator.cap(max(1, allocator.held_bytes() + room))
 
     def _peak_bytes(self) -> int:
-        return sum(each.peak_bytes() for each in self._allocators.values())
+        return sum(allocator.peak_bytes() for allocator in self._allocators.values())
 
     def _shares(self) -> tuple[int | None, int | None]:
         """The bytes of the card that this process holds, and that all others hold."""

@@ -159,5 +159,6 @@ def _used_bytes(nvml: Any, handle: Any) -> int:
 def _own_bytes(nvml: Any, handle: Any) -> int | None:
     with contextlib.suppress(nvml.NVMLError):
         processes = nvml.nvmlDeviceGetComputeRunningProcesses(handle)
-        return next((each.usedGpuMemory for each in processes if each.pid == os.getpid()), None)
+        own = (process for process in processes if process.pid == os.getpid())
+        return next((process.usedGpuMemory for process in own), None)
     return None

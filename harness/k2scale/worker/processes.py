@@ -1,4 +1,4 @@
-"""Finding, tying down and ending a tree of Linux processes, and reading what /proc says."""
+"""Forking, finding and ending a tree of Linux processes, and reading what /proc says."""
 
 from __future__ import annotations
 
@@ -8,11 +8,48 @@ import os
 import re
 import resource
 import signal
+import sys
 from pathlib import Path
+from typing import Callable, NoReturn
+
+from k2scale.worker.channel import Channel
 
 _PR_SET_PDEATHSIG = 1
 _PR_SET_CHILD_SUBREAPER = 36
+_FIRST_FOR_THE_OOM_KILLER = "1000"
 _KERNEL_LISTS_CHILDREN = Path("/proc/thread-self/children").exists()
+
+
+def run_in_fork(channel: Channel, work: Callable[[], None]) -> int:
+    """For work that may crash. Returns the wait status, once all that it started has ended."""
+    child = os.fork()
+    if child == 0:
+        _run_and_exit(channel, work)
+    status = os.waitpid(child, 0)[1]
+    end_own_descendants()
+    return status
+
+
+def _run_and_exit(channel: Channel, work: Callable[[], None]) -> NoReturn:
+    status = 1
+    try:
+        die_with_parent()
+        os.setpgid(0, 0)
+        channel.claim()
+        with contextlib.suppress(OSError):
+            Path("/proc/self/oom_score_adj").write_text(_FIRST_FOR_THE_OOM_KILLER)
+        work()
+        status = 0
+    except SystemExit as stop:
+        if isinstance(stop.code, (int, type(None))):
+            status = stop.code or 0
+        else:
+            print(stop.code, file=sys.stderr)  # as the interpreter would
+    except BaseException as error:
+        channel.send_failure(error)
+    finally:
+        # No destructors: freeing gigabytes one object at a time is slow, and proves nothing.
+        os._exit(status)
 
 
 def adopt_orphans() -> None:

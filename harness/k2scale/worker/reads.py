@@ -49,7 +49,8 @@ def note_shared_libraries() -> None:
     for watcher in _watchers:
         with contextlib.suppress(OSError):
             lines = os.fsdecode(pathlib.Path("/proc/self/maps").read_bytes()).splitlines()
-            for path in {line[line.find("/") :] for line in lines if ".so" in line}:
+            code = (line for line in lines if " r-xp " in line and "/" in line)
+            for path in {line[line.find("/") :] for line in code}:
                 watcher.note_path(FILE, path)
 
 

@@ -19,7 +19,6 @@ from typing import NoReturn
 
 from k2scale.worker import meter, processes, reads
 from k2scale.worker.channel import Channel
-from k2scale.worker.forks import run_in_fork
 from k2scale.worker.probe import run_probe
 from k2scale.worker.trace import run_traces
 from k2scale.worker.workload import Workload, answer_questions
@@ -87,7 +86,7 @@ def serve(channel: Channel) -> NoReturn:
         channel.send("ready", pid=os.getpid(), resident_bytes=meter.resident_bytes())
         for command in iter(channel.receive, {}):
             task = partial(_TASKS[command["task"]], channel, Workload(code, opening["device"]))
-            channel.send("exited", status=run_in_fork(channel, partial(task, command)))
+            channel.send("exited", status=processes.run_in_fork(channel, partial(task, command)))
     except BaseException as error:
         channel.send_failure(error)
     finally:

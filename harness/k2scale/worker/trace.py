@@ -14,7 +14,6 @@ from typing import Any
 
 from k2scale.worker import isolation, processes, reads
 from k2scale.worker.channel import Channel
-from k2scale.worker.forks import run_in_fork
 from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer
 
@@ -62,7 +61,9 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
                 rehearse()
                 return
             channel.send("parent", pid=os.getpid())
-            channel.send("exited", status=run_in_fork(channel, rehearse), parent_lives=True)
+            channel.send(
+                "exited", status=processes.run_in_fork(channel, rehearse), parent_lives=True
+            )
         command = channel.receive()
 
 

@@ -56,7 +56,7 @@ class Workload:
 
     def defaults(self) -> dict[str, Any]:
         parameters = list(inspect.signature(self.module.setup).parameters.values())[2:]
-        return {each.name: each.default for each in parameters if each.default is not each.empty}
+        return {arg.name: arg.default for arg in parameters if arg.default is not arg.empty}
 
     def call(self, function: str, options: Mapping[str, Any], *arguments: Any) -> Any:
         """Call a function with as many of the options and their defaults as it takes.
@@ -65,7 +65,7 @@ class Workload:
         """
         target = getattr(self.module, function)
         parameters = inspect.signature(target).parameters
-        takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+        takes_any = any(arg.kind is arg.VAR_KEYWORD for arg in parameters.values())
         merged = self.defaults()
         merged.update({k: _like(merged.get(k), value) for k, value in options.items()})
         if "device" in list(parameters)[len(arguments) :]:

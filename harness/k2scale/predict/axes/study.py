@@ -79,7 +79,7 @@ class Studies:
             laws,
             bounds=bounds,
             dependencies=read,
-            libraries=host.library_names(traced=True),
-            untraced=host.library_names(traced=False),
-            doubts=[*host.doubts(), *(() if has_failed else host.rehearsal_doubts())],
+            libraries=host.coverage.library_names(traced=True),
+            untraced=host.coverage.library_names(traced=False),
+            doubts=host.coverage.doubts(has_failed),
         )

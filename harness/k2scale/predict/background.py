@@ -5,9 +5,10 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
-from typing import Callable, Iterator, Sequence, TypeVar
+from typing import TypeVar
 
 from k2scale.predict.process import TracedProcess
 from k2scale.probe.catalog import find_workload, is_shipped
@@ -18,18 +19,18 @@ from k2scale.progress import Progress
 T = TypeVar("T")
 
 
-def has_room_for_twin(experiments: Sequence[Experiment]) -> bool:
+def has_room_for_two(experiments: Sequence[Experiment]) -> bool:
     """Never for a user's workload, which may not expect another to run beside it."""
     return (
-        all(is_shipped(find_workload(each.workload)) for each in experiments)
+        all(is_shipped(find_workload(experiment.workload)) for experiment in experiments)
         and len(os.sched_getaffinity(0)) > 1
         and budgets_that_fit(experiments[0].limits.memory_bytes) >= 2
     )
 
 
-def unseen(experiments: Sequence[Experiment]) -> list[Experiment]:
+def without_progress(experiments: Sequence[Experiment]) -> list[Experiment]:
     """Only the caller's thread may show progress."""
-    return [replace(each, progress=Progress()) for each in experiments]
+    return [replace(experiment, progress=Progress()) for experiment in experiments]
 
 
 @contextlib.contextmanager
@@ -41,7 +42,7 @@ def in_background(
 
     def work() -> None:
         with process:
-            for task, future in reversed(list(zip(tasks, futures))):
+            for task, future in reversed(list(zip(tasks, futures, strict=True))):
                 if future.set_running_or_notify_cancel():
                     try:
                         future.set_result(task())
