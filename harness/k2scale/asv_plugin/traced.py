@@ -11,7 +11,7 @@ from k2scale import api
 from k2scale.asv_plugin.plan import BenchmarkCase, Suite, TracedValue
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.findings.answer import Answer
-from k2scale.findings.coverage import gaps
+from k2scale.findings.coverage import answer_of_trace, gaps
 from k2scale.findings.standing import Standing
 from k2scale.history.span import try_out
 from k2scale.predict import each_trace, open_tracer, share_of_range
@@ -115,8 +115,7 @@ def _worst(
 
     site = max(standing.limiting, key=percent, default=None)
     worst = round(percent(site), 4) if site else 0.0
-    # An overflow stands whatever the trace missed. A safe value does not.
-    if Answer.of(worst >= 100, gaps(trace)) is Answer.UNKNOWN:
+    if answer_of_trace(trace, overflows=worst >= 100) is Answer.UNKNOWN:
         return TracedValue(case.name, None, Outcome.OK, " ".join(gaps(trace)), is_unknown=True)
     if site is None:
         return TracedValue(case.name, None, Outcome.OK, "no harmful site")

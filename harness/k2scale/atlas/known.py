@@ -8,6 +8,7 @@ from typing import Optional, TypeVar
 
 from k2scale.chronology import build_order
 from k2scale.findings.curves import ArcCost
+from k2scale.findings.stages import Ceiling
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.records import Basis, Bound, Counts, Options
 
@@ -195,20 +196,10 @@ def likest_cost(costs: list[Cost], topo: str) -> Cost:
     return max(costs, key=likeness)
 
 
-@dataclass(frozen=True)
-class Ceiling:
-    """The largest count that is not known to overflow."""
-
-    count: int
-    basis: Basis
-    source: str
-
-    @staticmethod
-    def below(known: KnownLimit, count: int, unit: str) -> Ceiling:
-        verb = "fails" if known.basis is Basis.MEASURED else "is predicted to fail"
-        where = f", in {known.function}" if known.function else ""
-        source = f"{known.workload} {verb} at {count:,} {unit} on k2 {known.version}{where}"
-        return Ceiling(count - 1, known.basis, source)
+def _ceiling_below(known: KnownLimit, unit: str) -> Ceiling:
+    count, where = known.counts[unit], f", in {known.function}" if known.function else ""
+    source = f"{known.workload} fails at {count:,} {unit} on k2 {known.version}{where}"
+    return Ceiling(count - 1, known.basis, source)
 
 
 INT32 = Ceiling(INT32_MAX, Basis.DERIVED, "k2 counts in int32")
@@ -227,7 +218,7 @@ class Ceilings:
     def recorded(cls, summary: Summary, version: str | None) -> Ceilings:
         def lowest(workload: str, count: str, above: Ceiling = INT32) -> Ceiling:
             found = [
-                Ceiling.below(known, known.counts[count], count)
+                _ceiling_below(known, count)
                 for known in summary.onsets_of(workload, version)
                 if known.basis is Basis.MEASURED
                 and count in known.counts

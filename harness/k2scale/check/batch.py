@@ -6,7 +6,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from operator import itemgetter
 
-from k2scale.atlas.known import INT32, Ceiling, Summary
+from k2scale.atlas.known import INT32, Summary
+from k2scale.findings.stages import Ceiling
 from k2scale.formulas import largest_below
 from k2scale.graphs.count import GraphSize
 from k2scale.graphs.tiling import DECODING_TILE

@@ -12,7 +12,9 @@ from pathlib import Path
 import numpy as np
 
 from k2scale.atlas.known import INT32, Ceilings
-from k2scale.check.result import (
+from k2scale.check.structure import Sizes, count_stages
+from k2scale.errors import UnavailableError
+from k2scale.findings.stages import (
     ARCS_MARGIN,
     BYTES_MARGIN,
     Excess,
@@ -20,8 +22,6 @@ from k2scale.check.result import (
     find_excess,
     interval,
 )
-from k2scale.check.structure import Sizes, count_stages
-from k2scale.errors import UnavailableError
 from k2scale.graphs.count import GraphSize
 from k2scale.graphs.graph import EPSILON
 from k2scale.graphs.recipe import Recipe

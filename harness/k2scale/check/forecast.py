@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import bisect
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import astuple, replace
 from pathlib import Path
@@ -23,26 +22,25 @@ from k2scale.check.calibration import (
     run_trials,
 )
 from k2scale.check.inputs import CountedLg, count_lg, load_recipe
-from k2scale.check.result import (
+from k2scale.check.result import Check, Room
+from k2scale.check.structure import count_stages
+from k2scale.errors import BadInputError, unknown
+from k2scale.findings.answer import Answer, Fit
+from k2scale.findings.stages import (
     BYTES_MARGIN,
-    Check,
     Excess,
-    Room,
     StageForecast,
     find_excess,
     first_stage,
     interval,
     overall_verdict,
 )
-from k2scale.check.structure import count_stages
-from k2scale.errors import BadInputError, unknown
-from k2scale.findings.answer import Answer, Fit
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.graphs.count import TOPOLOGIES, GraphSize
 from k2scale.graphs.files.lang import read_highest_token
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
-from k2scale.probe.experiment import Build, budget_flags, default_memory
+from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.progress import Progress
 from k2scale.records import Basis, Budget
 from k2scale.records.store import Store
@@ -110,11 +108,9 @@ def _with_command(check: Check, workload: str, *flags: str, **options: object) -
     """Where the verdict is unknown, with the probe that builds the user's own graph."""
     if check.verdict is not Fit.UNKNOWN:
         return check
-    words = ["k2scale", "probe", workload, "--size", "1", *(flags or ["--k2", str(check.k2)])]
-    for name, value in {**options, "topo": check.topo}.items():
-        words += ["--set", f"{name}={value}"]
-    words += budget_flags(Budget(check.memory_bytes))
-    return replace(check, next_command=shlex.join(words))
+    build = Experiment(workload, Budget(check.memory_bytes), {**options, "topo": check.topo})
+    words = workload, "--size", "1", *(flags or ["--k2", str(check.k2)])
+    return replace(check, next_command=build.command("probe", *words))
 
 
 def _parse_tokens(text: str) -> int:

@@ -14,7 +14,8 @@ from k2scale.findings.answer import Fit
 from k2scale.units import format_bytes, format_seconds
 
 if TYPE_CHECKING:
-    from k2scale.check.result import Check, StageForecast
+    from k2scale.check.result import Check
+    from k2scale.findings.stages import StageForecast
 
 _STYLES = {"fits": "green", "unknown": "yellow", "oom": "yellow", "overflow": "red"}
 

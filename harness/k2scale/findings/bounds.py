@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from k2scale.findings.answer import Answer, Estimate
+from k2scale.findings.answer import Answer
+from k2scale.findings.deciding import Estimate
 from k2scale.findings.margins import interval
 from k2scale.formulas import largest_below
 from k2scale.records import Bound, Laws, Outcome, Probe, Verdict

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Optional
 
 from k2scale.findings.answer import Answer
+from k2scale.findings.deciding import decide
 from k2scale.findings.missing import Missing, Remedy, Undecided
 from k2scale.records import BuildInfo, Limit, Onset, Outcome, Revision
 
@@ -102,7 +103,7 @@ class Changes:
 
     @property
     def verdict(self) -> Answer:
-        return Answer.of(self.regressions, self.missing)
+        return decide(self.regressions, self.missing)
 
     def put_in_words(self, explain: Callable[[list[Missing]], list[str]]) -> None:
         self.unknown = explain(self.missing)

@@ -9,9 +9,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from k2scale.findings import bounds
-from k2scale.findings.answer import Answer, Estimate, Fit
+from k2scale.findings.answer import Answer, Fit
 from k2scale.findings.bounds import Point, differs_only_in, is_fault, point_of
 from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws, raised_to_cover
+from k2scale.findings.deciding import Estimate, decide, decide_fit
 from k2scale.formulas import largest_below
 from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Verdict
 from k2scale.units import format_bytes
@@ -62,7 +63,7 @@ class Configuration:
         """A probe's own outcome, unless a broken law explains that as an overflow."""
         if self.failure and not self.broken:
             return self.failure.outcome.value
-        return Fit.of(self.correctness, self.memory).value
+        return decide_fit(self.correctness, self.memory).value
 
     @property
     def basis(self) -> Basis:
@@ -136,7 +137,7 @@ class Configuration:
 
     @property
     def correctness(self) -> Answer:
-        return Answer.of(self.failure or self.broken, list(self._doubts_of_correctness()))
+        return decide(self.failure or self.broken, list(self._doubts_of_correctness()))
 
     @property
     def testing_points(self) -> list[Point]:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from k2scale.findings.answer import Estimate
+from k2scale.findings.deciding import Estimate
 from k2scale.formulas import evaluate_peak
 from k2scale.growth import MEMORY_NOISE
 from k2scale.records import MemoryLaws

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
@@ -17,7 +16,7 @@ from k2scale.predict.axes.space import SIZE, Space, list_axes
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build, Experiment, budget_flags
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import this_machine
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies
@@ -141,17 +140,9 @@ def _settling_command(known: Configuration, build: Build, experiment: Experiment
     limits = experiment.limits
     if known.is_too_slow:
         limits = replace(limits, timeout_seconds=10 * limits.timeout_seconds)
-    words = [
-        "k2scale",
-        "probe",
-        experiment.workload,
-        "--size",
-        str(known.point[known.laws.axes[0]]),
-    ]
-    for key, value in experiment.options.items():
-        words += ["--set", f"{key}={value}"]
-    words += build.flags
-    return shlex.join([*words, *budget_flags(limits)])
+    size = str(known.point[known.laws.axes[0]])
+    words = experiment.workload, "--size", size, *build.flags
+    return replace(experiment, limits=limits).command("probe", *words)
 
 
 def _declared(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:

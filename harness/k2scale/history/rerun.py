@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import itertools
-import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from k2scale.builds.sources import Sources
 from k2scale.findings.missing import Missing, Remedy
-from k2scale.probe.experiment import Experiment, budget_flags
+from k2scale.probe.experiment import Experiment
 
 _ADVICE = {
     Remedy.MEND: "Once that is mended, run",
@@ -29,13 +28,7 @@ class CommandLine:
     """It gives the options, the device and the budget."""
 
     def __str__(self) -> str:
-        experiment = self.experiment
-        options = [f"{key}={value}" for key, value in experiment.options.items()]
-        device = None if experiment.device == "cpu" else experiment.device
-        settings = flag_words({"--set": options, "--device": device})
-        return shlex.join(
-            ["k2scale", self.name, *self.words, *settings, *budget_flags(experiment.limits)]
-        )
+        return self.experiment.command(self.name, *self.words)
 
     def explain(self, missing: Sequence[Missing]) -> list[str]:
         """What is missing, and after each kind of it the command that would settle it."""

@@ -53,6 +53,13 @@ class Experiment:
     noted: set[str] = field(default_factory=set, repr=False, compare=False)
     """Copies made by `replace` share it, and so do all the experiments of one command."""
 
+    def command(self, verb: str, *words: str) -> str:
+        """A command line with these words, and with this experiment's options and budget."""
+        settings = [f"{key}={value}" for key, value in self.options.items()]
+        flags = [word for setting in settings for word in ("--set", setting)]
+        flags += [] if self.device == "cpu" else ["--device", self.device]
+        return shlex.join(["k2scale", verb, *words, *flags, *_budget_flags(self.limits)])
+
     def note_once(self, text: str) -> None:
         if text not in self.noted:
             self.noted.add(text)
@@ -124,17 +131,15 @@ def parse_settings(settings: Iterable[str]) -> dict[str, str]:
 
 def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
     """Empty where the build or an option takes a path of the user's, as records hold none."""
-    build = _build_flags(conditions.build)
-    words = ["k2scale", verb, conditions.workload.name, *extra, *build]
-    for setting in conditions.workload.settings:
-        words += ["--set", setting]
-    if conditions.device != "cpu":
-        words += ["--device", conditions.device]
-    is_whole = build and not conditions.workload.files
-    return shlex.join([*words, *budget_flags(conditions.limits)]) if is_whole else ""
+    build, workload = _build_flags(conditions.build), conditions.workload
+    if not build or workload.files:
+        return ""
+    options = {key: workload.options[key] for key in workload.changed}
+    experiment = Experiment(workload.name, conditions.limits, options, conditions.device)
+    return experiment.command(verb, workload.name, *extra, *build)
 
 
-def budget_flags(limits: Budget) -> list[str]:
+def _budget_flags(limits: Budget) -> list[str]:
     flags = ["--memory", _exact_bytes(limits.memory_bytes)]
     if limits.gpu_memory_bytes:
         flags += ["--gpu-memory", _exact_bytes(limits.gpu_memory_bytes)]
