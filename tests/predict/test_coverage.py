@@ -88,9 +88,14 @@ NOT_COVERED = {
         "A probe passes",
     ),
 }
+DIRECT = """
+def run(n): return ctypes.CDLL('libz.so.1').crc32(0, bytes(n), n)
+def check(n, result): pass
+"""
 NOTHING_AT_WORK = {
     "idle": "def setup(size, device): load('libm.so').area(size); subprocess.run(['true'])\n"
     "def run(n): pass",
+    "standard": "import zlib\ndef run(n): zlib.crc32(bytes(n))",
     "callback": "def run(n): ctypes.CFUNCTYPE(None)(lambda: None)()",
 }
 
@@ -102,6 +107,7 @@ def folder(tmp_path_factory):
     for name, (source, *flags) in LIBRARIES.items():
         command = ["cc", "-O1", "-shared", "-fPIC", "-o", name, "-xc", "-", *flags]
         subprocess.run(command, input=source.encode(), cwd=folder / "build", check=True)
+    (folder / "direct.py").write_text(OPENING + DIRECT)
     (folder / "wrapper.py").write_text(OPENING + "area = load('libm.so').area")
     bodies = {**COVERED, **NOTHING_AT_WORK, **{name: NOT_COVERED[name][0] for name in NOT_COVERED}}
     for name, body in bodies.items():
@@ -111,7 +117,7 @@ def folder(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def traces(plain_build, folder):
-    names = [*COVERED, *NOT_COVERED, *NOTHING_AT_WORK]
+    names = [*COVERED, *NOT_COVERED, *NOTHING_AT_WORK, "direct"]
     experiments = [Experiment(str(folder / f"{name}.py"), Budget(GIB)) for name in names]
     return dict(zip(names, trace_experiments(plain_build, experiments), strict=True))
 
@@ -135,6 +141,12 @@ def test_only_the_work_of_the_operation_counts(traces, name):
     trace = traces[name]
     assert (trace.libraries, gaps(trace), "libc.so.6" in trace.untraced) == ([], [], True)
     assert "interpreter" in describe_left_out(trace)
+
+
+def test_a_library_of_a_standard_module_is_traced_when_other_code_calls_it(traces):
+    trace = traces["direct"]
+    assert ([name[:7] for name in trace.libraries], gaps(trace)) == (["libz.so"], [])
+    assert any(site.library.startswith("libz.so") for site in trace.sites)
 
 
 def test_the_laws_in_several_axes_know_their_coverage(cli, folder):

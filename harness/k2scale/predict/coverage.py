@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import PurePath
 
 from k2scale.predict.exchange import Library, Obstacle, Report
-from k2scale.predict.libraries import Selection, matches
+from k2scale.predict.libraries import BACKENDS, Selection, matches
 from k2scale.records import Probe
 
 _UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
@@ -40,9 +40,14 @@ class Coverage:
             self._libraries.update(report.libraries)
             self._runs_of_path.update(found.path for found in report.libraries if found.traced)
 
+    @property
+    def untraced_paths(self) -> set[str]:
+        return {library.path for library in self._libraries} - set(self._runs_of_path)
+
     def library_names(self, traced: bool) -> list[str]:
         """Those that worked during the operation, in any run."""
-        return sorted({library.name for library in self._libraries if library.traced == traced})
+        paths = self._runs_of_path if traced else self.untraced_paths
+        return sorted({PurePath(path).name for path in paths})
 
     def doubts(self, has_failed_rehearsal: bool) -> list[str]:
         """Each says what is missing, and what would settle it."""
@@ -57,8 +62,8 @@ class Coverage:
                 "The operation works in a subprocess, which is not traced. "
                 "Have `run` call that code in its own process."
             )
-        for path in sorted({library.path for library in self._libraries if not library.traced}):
-            if not matches(path, [*runtime, *torch]):
+        for path in sorted(self.untraced_paths):
+            if not matches(path, [*runtime, *BACKENDS, *torch]):
                 name = PurePath(path).name
                 yield f"{name} worked, but was not traced. --library {name} traces it."
         # Kernels that torch generates are part of torch.
@@ -85,7 +90,7 @@ class Coverage:
             first = min(self.unarmed_failures, key=lambda probe: probe.size)
             yield (
                 f"At size {first.size:,} it gives {first.outcome} even with nothing rehearsed. "
-                "Probe that size to see why."
+                "Probe that size: if it passes there, it cannot work on copies of its files."
             )
 
 

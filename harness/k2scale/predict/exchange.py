@@ -97,10 +97,6 @@ class Library(NamedTuple):
     traced: bool
     called_generated_code: bool
 
-    @property
-    def name(self) -> str:
-        return PurePath(self.path).name
-
 
 class Report(NamedTuple):
     blocks: int

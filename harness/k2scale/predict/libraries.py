@@ -36,6 +36,12 @@ _RUNTIME = (
     *(f"*/lib{name}*.so*" for name in ("gcc_s-", "gomp", "iomp5")),
     "*/libomp.so*",
 )
+# The standard modules hand these their data in pieces that fit, which no trace sees. So they are
+# part of the interpreter, unless other code calls them.
+BACKENDS = tuple(
+    f"*/lib{name}.so.*"
+    for name in ("z", "bz2", "lzma", "zstd", "crypto", "ssl", "sqlite3", "expat")
+)
 # Graph libraries keep their arrays in torch. It counts in 64 bits, and is slow to trace.
 _TORCH = (
     *(f"*-packages/{folder}/*" for folder in ("torch", "torch.libs", "functorch", "nvidia/*/lib")),

@@ -154,6 +154,7 @@ class TracedHost(WorkerHost):
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
         self._latest = Transcript()
+        self._untraced_points: list[Point] = []
 
     def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
         """One run. There is a report if the operation finished."""
@@ -167,9 +168,12 @@ class TracedHost(WorkerHost):
                     f"{self._process.build.python} starts another program, which is not traced. "
                     "Give --python the interpreter itself, as `sys.executable` names it."
                 )
-        if report:
-            self.points.update((point.key, point) for point in report.new_points)
         self.coverage.add_run(probe, report, "subprocess" in self._latest.last)
+        # The tool describes a point once, and a library may count as traced only in a later run.
+        points = [*self._untraced_points, *(report.new_points if report else ())]
+        untraced = self.coverage.untraced_paths
+        self._untraced_points = [point for point in points if point.code.path in untraced]
+        self.points |= {point.key: point for point in points if point.code.path not in untraced}
         return probe, report
 
     def rehearse(

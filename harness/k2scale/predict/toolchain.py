@@ -11,7 +11,7 @@ from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
 from k2scale.builds.env.runtimes import conda_package
 from k2scale.builds.process import run_logged
 from k2scale.errors import UnavailableError
-from k2scale.predict.libraries import LOADER, Selection
+from k2scale.predict.libraries import BACKENDS, LOADER, Selection
 from k2scale.progress import Progress
 
 # The tool is linked against valgrind's internals, so the version is exact.
@@ -65,6 +65,7 @@ def tracer_command(selection: Selection, progress: Progress) -> list[str]:
         launcher[:0] = "/bin/sh", "-c", f'ulimit -S -n {_MOST_OPEN_FILES} && exec "$@"', "sh"
     libraries = [f"--watch={pattern}" for pattern in selection.named]
     libraries += [f"--skip={pattern}" for pattern in (*selection.runtime, *selection.torch)]
+    libraries += [f"--backend={pattern}" for pattern in BACKENDS]
     libraries += [f"--loader={pattern}" for pattern in LOADER]
     libraries += [f"--unused=*/lib{name}*.so*" for name in _GPU_ONLY]
     return [*launcher, f"--tool={_NAME}", *_OPTIONS.split(), *libraries]

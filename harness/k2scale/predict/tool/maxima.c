@@ -8,6 +8,7 @@
      --skip=PATTERN     the paths of code that is not traced; all patterns may be repeated
      --watch=PATTERN    code that is traced even so
      --unused=PATTERN   libraries that are loaded but never called, and so need no initializing
+     --backend=PATTERN  libraries that count as traced only if more than the interpreter calls them
      --loader=PATTERN   the dynamic loader
      --exchange=PATH    the file that reports go to, and that a rehearsal's plan comes from
 
@@ -32,7 +33,7 @@ typedef struct File {
   UWord identity;
   const HChar *path;
   Role role;
-  Bool worked, called_generated_code; /* since the operation began */
+  Bool worked, called_generated_code, has_other_caller; /* since the operation began */
 } File;
 
 static XArray *patterns[GENERATED];
@@ -74,7 +75,7 @@ static File *file_at(Addr address) {
 
 Role role_at(Addr address) {
   const File *file = file_at(address);
-  return file ? file->role : GENERATED;
+  return !file ? GENERATED : file->role == BACKEND ? WATCHED : file->role;
 }
 
 static ULong offset_in_file(const NSegment *segment, Addr address) {
@@ -186,9 +187,15 @@ static Bool is_spared(const VgCallbackClosure *closure) {
 
 /* ---- Which files work ---- */
 
-static void note_return_from_generated_code(Addr caller) {
-  File *file = file_at(caller);
-  if (file) file->called_generated_code = True;
+/* From a backend, or with no `callee` from generated code. */
+static void note_return(File *callee, Addr address) {
+  File *caller = file_at(address);
+  if (!caller || caller == callee) return;
+  if (!callee)
+    caller->called_generated_code = True;
+  else if (caller->role == WATCHED || VG_(string_match)("*/libffi*", caller->path) ||
+           VG_(string_match)("*/_ctypes.*", caller->path))
+    callee->has_other_caller = True;
 }
 
 /* Only a jump to a computed address leaves a file, so the other blocks need no note.
@@ -199,15 +206,16 @@ static IRSB *with_note_of_work(IRSB *block, Addr address) {
   IRExpr *yes = IRExpr_Const(IRConst_U8(True));
   if (file)
     addStmtToIRSB(block, IRStmt_Store(Iend_LE, mkIRExpr_HWord((HWord)&file->worked), yes));
-  else if (block->jumpkind == Ijk_Ret)
+  if (block->jumpkind == Ijk_Ret && (!file || file->role == BACKEND))
     addStmtToIRSB(block, IRStmt_Dirty(unsafeIRDirty_0_N(
-        0, "generated", note_return_from_generated_code, mkIRExprVec_1(block->next))));
+        0, "return", note_return, mkIRExprVec_2(mkIRExpr_HWord((HWord)file), block->next))));
   return block;
 }
 
 static void forget_work(void) {
   VG_(HT_ResetIter)(files);
-  for (File *file; (file = VG_(HT_Next)(files));) file->worked = file->called_generated_code = False;
+  for (File *file; (file = VG_(HT_Next)(files));)
+    file->worked = file->called_generated_code = file->has_other_caller = False;
 }
 
 /* ---- Counting instructions ---- */
@@ -297,7 +305,7 @@ static void describe_work(XArray *text) {
   for (File *file; (file = VG_(HT_Next)(files));) {
     if (!file->worked) continue;
     add_field(text, file->path);
-    add_number(text, file->role == WATCHED);
+    add_number(text, file->role == WATCHED || file->has_other_caller);
     add_number(text, file->called_generated_code);
   }
   add_field(text, "");
@@ -383,6 +391,7 @@ static Bool take_option(const HChar *option) {
   const HChar *pattern;
   if VG_STR_CLO(option, "--watch", pattern) VG_(addToXA)(patterns[WATCHED], &pattern);
   else if VG_STR_CLO(option, "--skip", pattern) VG_(addToXA)(patterns[SKIPPED], &pattern);
+  else if VG_STR_CLO(option, "--backend", pattern) VG_(addToXA)(patterns[BACKEND], &pattern);
   else if VG_STR_CLO(option, "--unused", pattern) VG_(addToXA)(patterns[UNUSED], &pattern);
   else if VG_STR_CLO(option, "--loader", pattern) VG_(addToXA)(patterns[LOADER], &pattern);
   else return VG_STR_CLO(option, "--exchange", exchange_path);

@@ -87,7 +87,7 @@ typedef struct Armed {
 } Armed;
 
 /* A file has the first role that an option gives it, and else is watched. */
-typedef enum { WATCHED, UNUSED, LOADER, SKIPPED, GENERATED /* in no file */ } Role;
+typedef enum { WATCHED, UNUSED, LOADER, SKIPPED, BACKEND, GENERATED /* in no file */ } Role;
 
 /* Why a rehearsal cannot go on without harm. */
 typedef enum { OTHER_PROCESS = 1, SOCKET, UNCOPIED_FILE } Obstacle;
