@@ -154,6 +154,8 @@ def test_a_released_store_is_reported(cli, tmp_path, store, onset):
 def test_a_site_that_was_stored_without_a_verdict_is_not_taken_for_harmless():
     traces = k2scale.load_results(B124B61, "trace")
     assert set(traces["fails_from"]) == {2048, 2_147_484}
+    sites = [site for listed in traces["sites"] for site in json.loads(listed)]
+    assert all((site["verdict"] == "harmless") == (site["fails_from"] is None) for site in sites)
 
 
 @pytest.mark.parametrize("release", RELEASES)
