@@ -8,8 +8,8 @@ range is then made to look wrapped in a small run (rehearsals.py).
 from __future__ import annotations
 
 import contextlib
+from collections.abc import Generator, Iterator, Sequence
 from functools import partial
-from typing import Generator, Iterator, Sequence
 
 from k2scale.errors import BadInputError, K2ScaleError, own_errors
 from k2scale.findings.sites import best_trace
@@ -49,7 +49,7 @@ def each_trace(
     """
     refusals = []
     with contextlib.closing(_attempts(build, experiments, libraries, process)) as attempts:
-        for experiment, found in zip(experiments, attempts):
+        for experiment, found in zip(experiments, attempts, strict=True):
             if isinstance(found, Trace):
                 yield experiment, found
             elif isinstance(found, BadInputError):
@@ -71,7 +71,9 @@ def try_tracing(
         not libraries and is_plain_python(build, find_workload(experiment.workload))
         for experiment in experiments
     ]
-    wanted = [experiment for experiment, plain in zip(experiments, is_plain) if not plain]
+    wanted = [
+        experiment for experiment, plain in zip(experiments, is_plain, strict=True) if not plain
+    ]
     attempts = iter(list(_attempts(build, wanted, libraries, process)))
 
     def outcome(found: Trace | K2ScaleError) -> Trace | str:
@@ -81,7 +83,7 @@ def try_tracing(
 
     return [
         outcome(plain_trace(build, experiment) if plain else next(attempts))
-        for experiment, plain in zip(experiments, is_plain)
+        for experiment, plain in zip(experiments, is_plain, strict=True)
     ]
 
 
@@ -105,7 +107,9 @@ def _attempts(
 ) -> Generator[Trace | K2ScaleError, None, None]:
     """A wrong --library or store raises at once, as that is the user's to mend."""
     stored = [stored_trace(build, experiment, libraries) for experiment in experiments]
-    missing = [experiment for experiment, trace in zip(experiments, stored) if not trace]
+    missing = [
+        experiment for experiment, trace in zip(experiments, stored, strict=True) if not trace
+    ]
     for store in filter(None, (experiment.store for experiment in missing)):
         store.prepare()
     made = _make(build, missing, libraries, shared)
@@ -137,6 +141,6 @@ def _make(
         second = open_tracer(build, quiet, libraries)
         tasks = [partial(attempt, second, experiment) for experiment in quiet]
         futures = stack.enter_context(in_background(second, tasks))
-        for experiment, future in zip(experiments, futures):
+        for experiment, future in zip(experiments, futures, strict=True):
             experiment.progress.doing(f"Tracing {find_workload(experiment.workload).name}")
             yield attempt(process, experiment) if future.cancel() else future.result()

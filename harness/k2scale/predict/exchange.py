@@ -6,10 +6,11 @@ import functools
 import os
 import struct
 import tempfile
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from pathlib import PurePath
-from typing import Iterator, NamedTuple, Sequence
+from typing import NamedTuple
 
 from k2scale.symbols import short_name
 
@@ -181,7 +182,9 @@ class Exchange:
         ]
         points = [
             Point(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
-            for key, bits, use, made, early, *code in zip(*[fields] * (5 + _CODE_FIELDS))
+            for key, bits, use, made, early, *code in zip(
+                *[fields] * (5 + _CODE_FIELDS), strict=False
+            )
         ]
         return Report(blocks, ranges, points, instructions, libraries)
 

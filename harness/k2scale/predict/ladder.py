@@ -6,7 +6,7 @@ Costs are counts of executed code blocks. Unlike times, they choose the same siz
 from __future__ import annotations
 
 import math
-from typing import Collection, Mapping
+from collections.abc import Collection, Mapping
 
 from k2scale.growth import fit_power_law
 

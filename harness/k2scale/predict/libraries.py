@@ -10,8 +10,9 @@ import functools
 import os
 import re
 import sys
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple, Sequence
+from typing import NamedTuple
 
 from k2scale.builds.env import installed
 from k2scale.builds.env.own_python import describe

@@ -6,8 +6,9 @@ import contextlib
 import functools
 import math
 from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Callable, Iterator, Mapping, Sequence, TypeVar
+from typing import TypeVar
 
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge

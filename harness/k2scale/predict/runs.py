@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import time
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import Iterator, Sequence, TypeVar
+from typing import TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.sites import judge
