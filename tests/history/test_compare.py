@@ -8,7 +8,7 @@ from report.made_up import on
 from k2scale.findings.change import Changes
 from k2scale.findings.margins import interval
 from k2scale.findings.missing import Undecided, missing_in_probes
-from k2scale.findings.regressions import find_earlier_site, find_regressions
+from k2scale.findings.regressions import find_earlier_site, find_regressions, missing_in_sites
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing
 from k2scale.history.pair import Side, compare_limits
@@ -184,6 +184,13 @@ def test_only_a_sooner_first_site_is_a_predicted_regression(case):
     found = find_earlier_site(old, new)
     assert (found and found.size) == size
     assert find_earlier_site(new, new) is None
+
+
+def test_a_new_first_estimate_that_nothing_tested_is_unknown():
+    old, new = traced(site(GIB)), traced(ROUGH, site(GIB))
+    assert "in At" in missing_in_sites(old, new)[0].sentence
+    assert missing_in_sites(old, new, ["At"]) == missing_in_sites(new, new) == []
+    assert missing_in_sites(traced(site(100)), traced(site(100), ROUGH)) == []
 
 
 @pytest.mark.parametrize("name", ["k2::Array2<int>::Row", "Array2::Row", "Row"])

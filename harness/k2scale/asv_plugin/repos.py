@@ -53,10 +53,10 @@ def _history(sources: Sources) -> History:
 def _runnable(sources: Sources) -> list[Candidate]:
     """A release that the card cannot run still has its `cpu` benchmarks."""
     on_cpu = _history(replace(sources, device="cpu")).candidates
-    spare = {each.revision.version: each for each in on_cpu}
+    spare = {build.revision.version: build for build in on_cpu}
     line = _history(sources).candidates
-    line = [spare.get(each.revision.version, each) if each.problem else each for each in line]
-    return [each for each in line if not each.problem]
+    line = [spare.get(build.revision.version, build) if build.problem else build for build in line]
+    return [build for build in line if not build.problem]
 
 
 class Commits(Git):  # type: ignore[misc]

@@ -12,6 +12,7 @@ from collections.abc import Callable, Collection
 from k2scale.findings.change import Change, Kind
 from k2scale.findings.failure import Failure
 from k2scale.findings.margins import likely_error
+from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
@@ -35,7 +36,7 @@ def find_regressions(old: Standing, new: Standing, probing: Probing | None = Non
     """
     found = [_judge(old, new, onset, probing) for onset in new.onsets]
     return sorted(
-        filter(None, found), key=lambda each: (-_severity(each.outcome), each.is_of_budget)
+        filter(None, found), key=lambda change: (-_severity(change.outcome), change.is_of_budget)
     )
 
 
@@ -75,6 +76,25 @@ def find_earlier_site(
     )
 
 
+def missing_in_sites(old: Standing, new: Standing, accepted: Collection[str] = ()) -> list[Missing]:
+    """A new estimate that was not rehearsed may be noise. It is no regression, and no pass."""
+    if not old.traced:
+        return []
+    known = {site.function for site in old.limiting}
+    workload, build = new.conditions.workload, new.conditions.build
+    return [
+        Missing(
+            f"{workload.label} on {build.label} has a new {describe_site(site, workload.unit)} "
+            f"in {site.function}, which was neither rehearsed nor probed.",
+            Remedy.BUDGET,
+        )
+        for site in new.limiting
+        if not (site.exact or site.rehearsal or site.failed_at or site.function in known)
+        and not (is_accepted(site.function, accepted) or _twins(site, old))
+        and all(_is_sooner(site, other) for other in old.limiting)
+    ]
+
+
 def find_random_failure(old: Limit, new: Limit) -> Change | None:
     """Failures that come at any size are no onset, and yet make a build worse."""
     if old.failure_rate or not new.failure_rate:
@@ -87,7 +107,7 @@ def find_random_failure(old: Limit, new: Limit) -> Change | None:
 def describe_site(site: Site | None, unit: str) -> str:
     if site is None:
         return "no overflow predicted"
-    where = f"{'about ' * (not site.exact)}{predicted_size(site):,} {unit}"
+    where = f"{'' if site.exact else 'about '}{predicted_size(site):,} {unit}"
     harm = f", {describe_failure(site)}" if site.failed_rehearsal and not site.failed_at else ""
     return f"overflow at {where} ({site.verdict}: {site.law}{harm})"
 
@@ -95,12 +115,12 @@ def describe_site(site: Site | None, unit: str) -> str:
 def is_accepted(function: str | None, accepted: Collection[str]) -> bool:
     """A function may be named without its namespace, or without its template arguments."""
     spellings = (f"::{function}", f"::{short_name(function)}") if function else ()
-    return any(each.endswith(f"::{name}") for each in spellings for name in accepted)
+    return any(spelling.endswith(f"::{name}") for spelling in spellings for name in accepted)
 
 
 def first_new_size(old: Standing, new: Standing) -> int | None:
     """Where `new` first has a site and `old` has none. Sites below it may be hiding it."""
-    fresh = (site for site in new.limiting if not any(_is_same(site, o) for o in old.sites))
+    fresh = (site for site in new.limiting if not _twins(site, old))
     return next(map(predicted_size, fresh), None) if old.traced else None
 
 
@@ -125,7 +145,10 @@ def is_worse(was: Outcome, now: Outcome) -> bool:
 def has_verdict(other: Standing, onset: Failure) -> bool:
     """Whether a build's records say that it has, or is free of, another build's onset."""
     if onset.outcome.is_wall or not onset.measured:
-        return bool(_alike(other, onset)) or other.largest_pass(onset) >= onset.onset.beyond_noise()
+        return (
+            bool(_same_outcome(other, onset))
+            or other.largest_pass(onset) >= onset.onset.beyond_noise()
+        )
     outcome = other.outcome_at(onset.size)
     return outcome is not None and not outcome.is_wall
 
@@ -135,10 +158,10 @@ def _severity(outcome: Outcome | None) -> int:
 
 
 def _comparable_sites(own: Standing, other: Standing, accepted: Collection[str]) -> list[Site]:
-    """Those of one build's limiting sites that can tell it from another."""
+    """Those of one build's limiting sites that count in a comparison with another."""
 
-    def tells(site: Site) -> bool:
-        twins = [each for each in other.sites if _is_same(site, each)]
+    def is_comparable(site: Site) -> bool:
+        twins = _twins(site, other)
         if is_accepted(site.function, accepted):
             return False
         if site.failed_at:
@@ -147,17 +170,17 @@ def _comparable_sites(own: Standing, other: Standing, accepted: Collection[str])
         probed = (twin for twin in twins if twin.passed or twin.moved_by != site.moved_by)
         if any(twin.function == site.function for twin in probed):
             return False
-        if site.failed_rehearsal or any(_speaks_for(each, site) for each in twins):
+        if site.failed_rehearsal or any(_shows_harm_of(twin, site) for twin in twins):
             return True
         # It may be harmless, so it must hide nothing. An unrehearsed estimate may be mere noise.
         is_steady = site.exact or site.rehearsal or site.function in functions
-        return bool(is_steady) and not any(each.fails_from for each in twins)
+        return bool(is_steady) and not any(twin.fails_from for twin in twins)
 
     functions = {site.function for site in other.limiting}
-    return list(filter(tells, own.limiting))
+    return list(filter(is_comparable, own.limiting))
 
 
-def _speaks_for(tested: Site, site: Site) -> bool:
+def _shows_harm_of(tested: Site, site: Site) -> bool:
     """Whether another build's site has shown the harm of one that was not put to the test."""
     return (
         not site.rehearsal
@@ -176,15 +199,20 @@ def _margin(one: Site, other: Site) -> float:
     return max(EXACT_MARGIN, 1 + likely_error(one), 1 + likely_error(other))
 
 
-def _is_same(one: Site, other: Site) -> bool:
-    return 1 / _margin(one, other) <= one.size / other.size <= _margin(one, other)
+def _twins(site: Site, other: Standing) -> list[Site]:
+    """The other build's sites of the same size, whatever their function."""
+    return [
+        twin
+        for twin in other.sites
+        if 1 / _margin(site, twin) <= site.size / twin.size <= _margin(site, twin)
+    ]
 
 
 def _is_sooner(site: Site, other: Site) -> bool:
     return predicted_size(site) * _margin(site, other) < predicted_size(other)
 
 
-def _sure_size(old: Standing, new: Standing, onset: Failure) -> int:
+def _size_to_pass(old: Standing, new: Standing, onset: Failure) -> int:
     """The size that the old build must pass to be surely better than `onset`.
 
     A memory wall also moves with what the process holds before it does any work. A few MiB of
@@ -202,23 +230,23 @@ def _sure_size(old: Standing, new: Standing, onset: Failure) -> int:
 
 
 def _judge(old: Standing, new: Standing, onset: Failure, probing: Probing | None) -> Change | None:
-    def counts(was: Outcome, now: Outcome, size: int) -> bool:
+    def is_regression(was: Outcome, now: Outcome, size: int) -> bool:
         hidden = was.is_wall and now is onset.outcome and not now.is_wall
         return _is_new_behind_wall(old, new, onset, size) if hidden else is_worse(was, now)
 
-    first = _sure_size(old, new, onset)
-    for size in _telling_sizes(old, new, onset, first):
+    first = _size_to_pass(old, new, onset)
+    for size in _sizes_to_compare(old, new, onset, first):
         was, now = _recorded(old, onset, size), onset.outcome
-        unchecked = any((each.unchecked_from or math.inf) <= size for each in old.searches)
+        unchecked = any((search.unchecked_from or math.inf) <= size for search in old.searches)
         unknown = was is None and size == first
-        if probing and onset.measured and (unknown or (was and counts(was, now, size))):
+        if probing and onset.measured and (unknown or (was and is_regression(was, now, size))):
             probe = probing[0](size)
             was, unchecked = probe.outcome, probe.unchecked
             # A search that fails at its first size does not record how.
-            if counts(was, now, size):
+            if is_regression(was, now, size):
                 now = probing[1](size).outcome
         # A result that was not checked may have been just as wrong.
-        if was and counts(was, now, size) and not (unchecked and now is Outcome.WRONG):
+        if was and is_regression(was, now, size) and not (unchecked and now is Outcome.WRONG):
             passed = max(old.largest_pass(onset), size if was is Outcome.OK else 0)
             moved = _counterpart(old, new, onset, size) if size == first or was.is_wall else None
             start = onset.size if onset.outcome.is_wall else size
@@ -231,8 +259,8 @@ def _limit_change(
 ) -> Change:
     workload, onset = own.conditions.workload, own.onset
 
-    def describe(each: Onset, outcome: Outcome) -> str:
-        return f"{outcome} {describe_sizes(each)} {workload.unit} ({each.basis})"
+    def describe(start: Onset, outcome: Outcome) -> str:
+        return f"{outcome} {describe_sizes(start)} {workload.unit} ({start.basis})"
 
     before = f"passes {passed:,}" if was is Outcome.OK else f"{was} at {size:,}"
     return Change(
@@ -240,7 +268,7 @@ def _limit_change(
         workload.unit,
         size,
         before=describe(moved, moved.outcome) if moved else f"{before} {workload.unit}",
-        after=describe(onset, now) + f", and still at {size:,}" * (size > onset.size),
+        after=describe(onset, now) + (f", and still at {size:,}" if size > onset.size else ""),
         outcome=now,
         function=onset.function,
         onset=onset,
@@ -250,26 +278,30 @@ def _limit_change(
     )
 
 
-def _telling_sizes(old: Standing, new: Standing, onset: Failure, first: int) -> list[int]:
+def _sizes_to_compare(old: Standing, new: Standing, onset: Failure, first: int) -> list[int]:
     """Where the onset's range begins, and wherever the old build changes within that range."""
     if onset.onset.basis is Basis.PREDICTED:
         return []
     if onset.outcome.is_wall or not onset.measured:
         return [first]
     last = new.last_size(onset)
-    changes = {first, *old.passes, *(each.size for each in old.onsets)}
+    changes = {first, *old.passes, *(failure.size for failure in old.onsets)}
     return sorted(size for size in changes if first <= size <= last)
 
 
 def _recorded(old: Standing, onset: Failure, size: int) -> Outcome | None:
-    """The old build's outcome at `size`, as far as it can be held against `onset`."""
+    """The old build's outcome at `size`, if it can be compared with `onset`."""
     if onset.outcome.is_wall and old.largest_pass(onset) >= size:
         return Outcome.OK
     outcome = old.outcome_at(size)
-    if outcome is None and onset.outcome.is_wall and any(o.size < size for o in _alike(old, onset)):
+    if (
+        outcome is None
+        and onset.outcome.is_wall
+        and any(o.size < size for o in _same_outcome(old, onset))
+    ):
         return onset.outcome
     if outcome is None and not onset.measured:
-        return next((each.outcome for each in old.onsets if each.outcome.is_wall), None)
+        return next((failure.outcome for failure in old.onsets if failure.outcome.is_wall), None)
     if outcome is not Outcome.OK or (old.passes_within(size, size) and not onset.outcome.is_wall):
         return outcome
     # That pass was under another budget, or is only implied: a search can step over a window
@@ -283,27 +315,27 @@ def _is_new_behind_wall(old: Standing, new: Standing, onset: Failure, size: int)
     So either the old build failed that way only later, or the wall has not moved.
     """
     if not onset.measured:
-        derived = [each.size for each in _alike(old, onset) if not each.measured]
-        return bool(derived) and min(each.size for each in _alike(old, onset)) > size
-    if alike := _alike(old, onset):
-        return not any(each.size <= size <= (each.onset.until or size) for each in alike)
+        derived = [failure.size for failure in _same_outcome(old, onset) if not failure.measured]
+        return bool(derived) and min(failure.size for failure in _same_outcome(old, onset)) > size
+    if alike := _same_outcome(old, onset):
+        return not any(failure.size <= size <= (failure.onset.until or size) for failure in alike)
     return any(
         new.largest_pass(wall) < wall.onset.beyond_noise() < size
         and old.largest_pass(wall) < same.onset.beyond_noise()
         for wall in old.onsets
         # A larger budget uncovers a failure as well.
         if wall.outcome.is_wall and wall.conditions.limits == onset.conditions.limits
-        for same in _alike(new, wall)
+        for same in _same_outcome(new, wall)
     )
 
 
 def _counterpart(old: Standing, new: Standing, onset: Failure, size: int) -> Onset | None:
     """The old build's next onset of this kind, unless the new build still has that one too."""
-    kept = {each.size for each in _alike(new, onset)}
-    later = next((each for each in _alike(old, onset) if each.size > size), None)
+    kept = {failure.size for failure in _same_outcome(new, onset)}
+    later = next((failure for failure in _same_outcome(old, onset) if failure.size > size), None)
     return later.onset if later and later.size not in kept else None
 
 
-def _alike(standing: Standing, onset: Failure) -> list[Failure]:
+def _same_outcome(standing: Standing, onset: Failure) -> list[Failure]:
     kind = onset.outcome, onset.allowance
-    return [each for each in standing.onsets if (each.outcome, each.allowance) == kind]
+    return [failure for failure in standing.onsets if (failure.outcome, failure.allowance) == kind]

@@ -59,12 +59,12 @@ class SampledCost:
         return Change(workload.label, workload.unit, size, self.kind, *texts, ratio=round(ratio, 3))
 
 
-def own_seconds(probe: Probe) -> float | None:
+def _operation_seconds(probe: Probe) -> float | None:
     """Time spent queueing for a core is most of a busy machine's noise, and not the build's."""
     return None if probe.seconds is None else probe.seconds - probe.waited_seconds
 
 
-TIME = SampledCost(Kind.TIME, "time", own_seconds, format_seconds, floor=1e-5, ample=0.05)
+TIME = SampledCost(Kind.TIME, "time", _operation_seconds, format_seconds, floor=1e-5, ample=0.05)
 MEMORY = SampledCost(
     Kind.MEMORY,
     "peak memory",

@@ -51,7 +51,7 @@ def find_boundary(count: int, judge: Judge, confirm: Judge | None = None) -> Bra
             verdicts[position] = judge(position)
             continue
         # The bad side first: a failure is the likelier to be a fluke, and is often the quicker.
-        doubted = [each for each in (boundary.bad, boundary.good) if each not in confirmed]
+        doubted = [side for side in (boundary.bad, boundary.good) if side not in confirmed]
         if confirm is None or not doubted:
             return boundary
         position = doubted[0]
@@ -81,7 +81,7 @@ def _next_position(boundary: Bracket, verdicts: dict[int, Judgement]) -> int | N
     clearance = 2 ** len(skipped) // 2
 
     def merit(position: int) -> tuple[int, int]:
-        room = min([clearance, *(abs(position - each) for each in skipped)])
+        room = min([clearance, *(abs(position - other) for other in skipped)])
         return room, -abs(2 * position - boundary.good - boundary.bad)
 
     untried = (position for position in boundary.between if position not in verdicts)

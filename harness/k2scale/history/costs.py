@@ -9,7 +9,7 @@ from statistics import median
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.change import Change, CostFinding
 from k2scale.findings.missing import Missing, Remedy, Undecided
-from k2scale.findings.rises import MEMORY, TIME, SampledCost, own_seconds
+from k2scale.findings.rises import MEMORY, TIME, SampledCost
 from k2scale.history.bisector import SWAP_THE_ENDS, Bisector, Blame
 from k2scale.history.boundary import Bracket, Judgement
 from k2scale.history.ratios import Sampler, find_nearer_end, measure_change, measure_ratio
@@ -109,7 +109,7 @@ def _find_ample_size(
     def is_last(first: _Probes, latest: _Probes) -> bool:
         fixed, (low, high) = min(readings(first)), sorted(readings(latest))
         is_ample = high >= cost.ample and low >= _OVER_FIXED_COST * fixed
-        seconds = max((probe.setup_seconds or 0) + (own_seconds(probe) or 0) for probe in latest)
+        seconds = max(probe.busy_seconds for probe in latest)
         return not passes(latest) or is_ample or seconds >= _SLOW_PROBE_SECONDS
 
     def step(first: _Probes, latest: _Probes) -> int:

@@ -1,4 +1,4 @@
-"""Bisects a predicted overflow, and puts it to a probe where one fits."""
+"""Bisects a predicted overflow, and probes it where one fits."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from k2scale.findings.regressions import (
     EXACT_MARGIN,
     describe_site,
     find_earlier_site,
+    missing_in_sites,
     predicted_size,
 )
 from k2scale.findings.standing import Standing
@@ -37,7 +38,8 @@ class OverflowBisector(Bisector):
         self._standings = {span.good_end: good}
         ends = find_earlier_site(good, bad)
         if ends is None:
-            return Blame(_why_not(span, good, bad), missing=_gaps(good) + _gaps(bad))
+            missing = *_gaps(good), *_gaps(bad), *missing_in_sites(good, bad)
+            return Blame(_why_not(span, good, bad), missing=missing)
         # Halfway, so that of several steps the largest is the likeliest to be found.
         later = ends.counterpart.size if ends.counterpart else math.inf
         self._middle = math.sqrt(ends.size * later)

@@ -19,6 +19,7 @@ from k2scale.findings.regressions import (
     first_new_size,
     is_accepted,
     is_worse,
+    missing_in_sites,
 )
 from k2scale.findings.standing import Standing
 from k2scale.history import DEFAULT_MIN_EFFECT, check_min_effect
@@ -204,6 +205,7 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
     rules = searcher.rules
     found = compare_limits(base, head, rules.accept)
     found.missing += head.missing(base)
+    found.missing += missing_in_sites(base.standing, head.standing, rules.accept)
     if isinstance(head.trace, Trace):
         found.notes += filter(None, [describe_left_out(head.trace)])
     if not rules.trace:
@@ -230,7 +232,7 @@ def _worse_limits(old: Side, new: Side, accept: Collection[str]) -> list[Change]
     try:
         return list(_judge(old, new, accept, probing=True))
     except UnavailableError:
-        # One of the builds can no longer be had, so its record must speak for it.
+        # One of the builds can no longer be had, so only its records are compared.
         return list(_judge(old, new, accept, probing=False))
 
 
