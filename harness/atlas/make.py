@@ -40,6 +40,7 @@ from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Bisection, Budget, Laws, Limit, Outcome, Probe, Trace
 from k2scale.records.store import Store
+from k2scale.search.climb import climb
 from k2scale.search.confirm import probe_sites
 from k2scale.search.find import Effort
 from k2scale.units import MIB, parse_bytes
@@ -85,7 +86,7 @@ class Atlas:
                         say(last, f"{last.seconds:.2f} s at {last.size:,}")
                 elif build.info.version == self._newest[0]:
                     with Prober(build, self._experiment(entry, SMALL)) as prober:
-                        last = climb(prober)
+                        last = probe_until_memory_grows(prober)
                     say(last, f"{last.outcome} at {last.size:,}")
 
     def confirm(self) -> None:
@@ -97,12 +98,14 @@ class Atlas:
                 if build.info.version in self._newest:
                     self._probe_further(with_huge_pages(build), entry)
         small = replace(self, largest=SMALL)
-        for build in self._builds([each for each in self._versions if each not in self._landmarks]):
+        for build in self._builds(
+            [version for version in self._versions if version not in self._landmarks]
+        ):
             for entry in self._named(plan.CORE):
                 (self if entry.label in plan.LARGE_EVERYWHERE else small)._confirm(build, entry)
 
     def bisect_memory(self) -> None:
-        known = [each.workload for each in self.store.read(Bisection)]
+        known = [bisection.workload for bisection in self.store.read(Bisection)]
         for entry in self._named(plan.GREW_IN_MEMORY + plan.SHRANK_IN_MEMORY):
             if not any(map(entry.is_of, known)):
                 good, bad = plan.OLDEST, self._newest[-1]
@@ -114,7 +117,7 @@ class Atlas:
 
     def find_laws(self) -> None:
         for build in self._builds(self._newest[-1:]):
-            known = [each.conditions.workload for each in self.store.read(Laws, build.info.key)]
+            known = [laws.conditions.workload for laws in self.store.read(Laws, build.info.key)]
             for entry in self._named(plan.WITH_LAWS):
                 if not any(map(entry.is_of, known)):
                     settings = api.RunSettings(options=entry.options, results=self.store)
@@ -141,7 +144,7 @@ class Atlas:
                     )
 
     def _probe_once(self, build: Build, entry: Entry, size: int) -> None:
-        if all(each.size != size for each in self._recorded(Probe, entry, build)):
+        if all(probe.size != size for probe in self._recorded(Probe, entry, build)):
             experiment = self._experiment(entry, self._budgets_for(build, entry, size)[0])
             with Prober(with_huge_pages(build), experiment) as prober:
                 probe = prober.probe(size)
@@ -150,7 +153,7 @@ class Atlas:
     @cached_property
     def _versions(self) -> list[str]:
         """Oldest first."""
-        published = [str(each.version) for each in api.list_versions() if not each.problem]
+        published = [str(release.version) for release in api.list_versions() if not release.problem]
         return published[published.index(plan.OLDEST) :] + (
             [self.wheel.name.split("-")[1]] if self.wheel else []
         )
@@ -165,11 +168,11 @@ class Atlas:
         return [*self._newest, *plan.LANDMARKS]
 
     def _named(self, labels: Sequence[str]) -> list[Entry]:
-        return [each for each in self.entries if each.label in labels]
+        return [entry for entry in self.entries if entry.label in labels]
 
     def _entries_of(self, build: Build) -> list[Entry]:
         is_published = build.info.version == self._newest[-1]
-        return [each for each in self.entries if is_published or each not in plan.YARDSTICKS]
+        return [entry for entry in self.entries if is_published or entry not in plan.YARDSTICKS]
 
     def _builds(self, versions: Sequence[str]) -> Iterator[Build]:
         for version in filter(re.compile(self.wanted_builds).search, versions):
@@ -194,15 +197,17 @@ class Atlas:
 
     def _recorded(self, kind: type[R], entry: Entry, build: Build | None = None) -> list[R]:
         return [
-            each
-            for each in self.store.read(kind, f'"name":"{entry.workload}"')
-            if entry.is_of(each.conditions.workload)
-            and (build is None or each.conditions.build.key == build.info.key)
+            record
+            for record in self.store.read(kind, f'"name":"{entry.workload}"')
+            if entry.is_of(record.conditions.workload)
+            and (build is None or record.conditions.build.key == build.info.key)
         ]
 
     def _trace(self, build: Build, entries: Sequence[Entry]) -> None:
-        traces = (each for each in self.store.read(Trace, build.info.key) if each.method == METHOD)
-        done = [each.conditions.workload for each in traces]
+        traces = (
+            trace for trace in self.store.read(Trace, build.info.key) if trace.method == METHOD
+        )
+        done = [trace.conditions.workload for trace in traces]
         missing = [entry for entry in entries if not any(map(entry.is_of, done))]
         experiments = [self._experiment(entry, plan.TRACING) for entry in missing]
         for trace in api.trace_experiments(build, experiments):
@@ -242,7 +247,7 @@ class Atlas:
             api.find_limit(entry.workload, build=build, largest=largest, effort=effort, **settings)
         needed = {s.fails_from for s in standing.limiting if s.failed_rehearsal} | {entry.probed_at}
         exact = {s.fails_from for s in standing.limiting if s.exact}
-        known, is_in_reach = {each.size: each for each in standing.probes}, True
+        known, is_in_reach = {probe.size: probe for probe in standing.probes}, True
         with Prober(build, self._experiment(entry, SMALL)) as prober:
             # One may fail before memory fills. Beyond that, a set-up can still refuse its size.
             for size in sorted(filter(None, needed | exact)):
@@ -260,10 +265,10 @@ class Atlas:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
         version = self._newest[-1 if entry in plan.YARDSTICKS else 0]
         newest = [p for p in self._ladder(entry) if p.conditions.build.version == version]
-        law = fit_memory({each.size: each.resident_bytes or 0 for each in newest})
+        law = fit_memory({probe.size: probe.resident_bytes or 0 for probe in newest})
         if law is None:
             return [SMALL]
-        last = max(newest, key=lambda each: each.size)
+        last = max(newest, key=lambda probe: probe.size)
         memory, seconds = law.at(size), last.wall_seconds * (size / last.size) ** law.power
 
         def share_of(budget: Budget) -> float:
@@ -274,7 +279,7 @@ class Atlas:
         if share_of(self.largest) * HEADROOM <= 1:
             return [self.largest]
         is_long_shot = build.info.version == version and share_of(self.largest) <= LONG_SHOT
-        return [SMALL] + [self.largest] * is_long_shot
+        return [SMALL, self.largest] if is_long_shot else [SMALL]
 
     def _ladder(self, entry: Entry, build: Build | None = None) -> list[Probe]:
         """The passes that had a user's allocator settings, as only timings do."""
@@ -287,15 +292,21 @@ def is_packed(probe: Probe) -> bool:
     return not probe.dependencies
 
 
-def climb(prober: Prober) -> Probe:
+def probe_until_memory_grows(prober: Prober) -> Probe:
     """The last of a few long steps up, which end once memory has grown enough for a law."""
-    first = last = prober.probe(prober.smallest)
-    while last.outcome is Outcome.OK and last.size < LARGEST_CLIMBED:
-        growth = (last.resident_bytes or 0) - (first.resident_bytes or 0)
-        if growth > ENOUGH_GROWTH or (last.seconds or 0) - last.waited_seconds > LONGEST_CLIMBED:
-            break
-        last = prober.probe(last.size * (2 if growth > ENOUGH_GROWTH / 2 else 4))
-    return last
+
+    def growth(first: Probe, last: Probe) -> int:
+        return (last.resident_bytes or 0) - (first.resident_bytes or 0)
+
+    def is_last(first: Probe, last: Probe) -> bool:
+        is_slow = (last.seconds or 0) - last.waited_seconds > LONGEST_CLIMBED
+        return last.outcome is not Outcome.OK or is_slow or growth(first, last) > ENOUGH_GROWTH
+
+    def step(first: Probe, last: Probe) -> int:
+        return 2 if growth(first, last) > ENOUGH_GROWTH / 2 else 4
+
+    probes = climb(prober.probe, prober.smallest, is_last, step, LARGEST_CLIMBED)
+    return probes[max(probes)]
 
 
 def say(record: Probe | Trace, text: str) -> None:

@@ -68,13 +68,7 @@ def compare(
 
     Where the verdict is unknown, it raises UnavailableError.
     """
-    rules = Rules(
-        *as_bounds(smallest, largest),
-        min_effect,
-        trace,
-        as_texts("libraries", libraries),
-        as_texts("accept", accept),
-    )
+    rules = _rules(smallest, largest, min_effect, trace, libraries, accept)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
     variants = choose_variants(names, options)
     template = make_experiment(variants[0].workload, **settings)
@@ -145,13 +139,7 @@ def watch(
 
     Where its verdict is unknown, it raises UnavailableError.
     """
-    rules = Rules(
-        *as_bounds(smallest, largest),
-        min_effect,
-        trace,
-        as_texts("libraries", libraries),
-        as_texts("accept", accept),
-    )
+    rules = _rules(smallest, largest, min_effect, trace, libraries, accept)
     schedule = Schedule.parse(as_text(every), keep_going)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
     variants = choose_variants(names, options)
@@ -166,6 +154,18 @@ def watch(
     if found.verdict is Answer.UNKNOWN:
         raise UndecidedError(found)
     return found
+
+
+def _rules(
+    smallest: Amount | None,
+    largest: Amount | None,
+    min_effect: float,
+    trace: bool,
+    libraries: object,
+    accept: object,
+) -> Rules:
+    names = as_texts("libraries", libraries), as_texts("accept", accept)
+    return Rules(*as_bounds(smallest, largest), min_effect, trace, *names)
 
 
 def _rule_flags(rules: Rules) -> dict[str, object]:
