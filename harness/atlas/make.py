@@ -24,7 +24,7 @@ from typing import TypeVar
 
 import plan
 from pack import pack
-from plan import LARGE, SMALL, Entry
+from plan import LARGE, SMALL, PlannedWorkload
 from publish import publish
 
 from k2scale import api, bisect
@@ -58,7 +58,7 @@ ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
 @dataclass
 class Atlas:
     store: Store
-    entries: list[Entry]
+    entries: list[PlannedWorkload]
     wanted_builds: str
     wheel: Path | None
     largest: Budget
@@ -126,7 +126,7 @@ class Atlas:
 
     def confirm_changes(self) -> None:
         """Until none is left untried, as a site that passes uncovers the next."""
-        tried: set[tuple[Entry, str, int]] = set()
+        tried: set[tuple[PlannedWorkload, str, int]] = set()
         while sides := sorted(set(self._sides_of_changes()) - tried, key=str):
             tried.update(sides)
             for entry, version, size in sides:
@@ -134,7 +134,7 @@ class Atlas:
                     self._confirm(build, entry)
                     self._probe_once(build, entry, size)
 
-    def _sides_of_changes(self) -> Iterator[tuple[Entry, str, int]]:
+    def _sides_of_changes(self) -> Iterator[tuple[PlannedWorkload, str, int]]:
         """Each with the size at which the worse side fails."""
         for found in find_transitions(group_records(self.store.records())):
             if (seen := found.seen) and not found.of_budget:
@@ -143,7 +143,7 @@ class Atlas:
                         (entry, side.info.version, seen.change.size) for side in seen.builds
                     )
 
-    def _probe_once(self, build: Build, entry: Entry, size: int) -> None:
+    def _probe_once(self, build: Build, entry: PlannedWorkload, size: int) -> None:
         if all(probe.size != size for probe in self._recorded(Probe, entry, build)):
             experiment = self._experiment(entry, self._budgets_for(build, entry, size)[0])
             with Prober(with_huge_pages(build), experiment) as prober:
@@ -167,10 +167,10 @@ class Atlas:
     def _landmarks(self) -> list[str]:
         return [*self._newest, *plan.LANDMARKS]
 
-    def _named(self, labels: Sequence[str]) -> list[Entry]:
+    def _named(self, labels: Sequence[str]) -> list[PlannedWorkload]:
         return [entry for entry in self.entries if entry.label in labels]
 
-    def _entries_of(self, build: Build) -> list[Entry]:
+    def _entries_of(self, build: Build) -> list[PlannedWorkload]:
         is_published = build.info.version == self._newest[-1]
         return [entry for entry in self.entries if is_published or entry not in plan.YARDSTICKS]
 
@@ -184,7 +184,7 @@ class Atlas:
             except UnavailableError as error:
                 print(f"Skipped: {error}")
 
-    def _settings(self, entry: Entry, budget: Budget) -> api.RunSettings:
+    def _settings(self, entry: PlannedWorkload, budget: Budget) -> api.RunSettings:
         return api.RunSettings(
             options=entry.options,
             memory=budget.memory_bytes,
@@ -192,10 +192,12 @@ class Atlas:
             results=self.store,
         )
 
-    def _experiment(self, entry: Entry, budget: Budget) -> Experiment:
+    def _experiment(self, entry: PlannedWorkload, budget: Budget) -> Experiment:
         return api.make_experiment(entry.workload, **self._settings(entry, budget))
 
-    def _recorded(self, kind: type[R], entry: Entry, build: Build | None = None) -> list[R]:
+    def _recorded(
+        self, kind: type[R], entry: PlannedWorkload, build: Build | None = None
+    ) -> list[R]:
         return [
             record
             for record in self.store.read(kind, f'"name":"{entry.workload}"')
@@ -203,7 +205,7 @@ class Atlas:
             and (build is None or record.conditions.build.key == build.info.key)
         ]
 
-    def _trace(self, build: Build, entries: Sequence[Entry]) -> None:
+    def _trace(self, build: Build, entries: Sequence[PlannedWorkload]) -> None:
         traces = (
             trace for trace in self.store.read(Trace, build.info.key) if trace.method == METHOD
         )
@@ -213,11 +215,11 @@ class Atlas:
         for trace in api.trace_experiments(build, experiments):
             say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
 
-    def _standing(self, build: Build, entry: Entry) -> Standing | None:
+    def _standing(self, build: Build, entry: PlannedWorkload) -> Standing | None:
         probes, traces = self._recorded(Probe, entry, build), self._recorded(Trace, entry, build)
         return Standing(traces[0].conditions, probes, traces=traces) if traces else None
 
-    def _confirm(self, build: Build, entry: Entry) -> None:
+    def _confirm(self, build: Build, entry: PlannedWorkload) -> None:
         """Probe the first site and, while they prove harmless, the next."""
         seen: set[int] = set()
         while (standing := self._standing(build, entry)) and standing.limiting:
@@ -237,7 +239,7 @@ class Atlas:
                 last = standing.probes[-1]
                 say(last, f"{last.outcome} in {last.phase} at {last.size:,}")
 
-    def _probe_further(self, build: Build, entry: Entry) -> None:
+    def _probe_further(self, build: Build, entry: PlannedWorkload) -> None:
         """What the plan asks for, and the sites behind the first failure."""
         standing, settings = self._standing(build, entry), self._settings(entry, SMALL)
         if not standing or not standing.traced:
@@ -261,7 +263,7 @@ class Atlas:
                         known[size - 1] = prober.probe(size - 1)
                     known[size] = probe
 
-    def _budgets_for(self, build: Build, entry: Entry, size: int) -> list[Budget]:
+    def _budgets_for(self, build: Build, entry: PlannedWorkload, size: int) -> list[Budget]:
         """A small one where `size` cannot fit, as many overflows come before any allocation."""
         version = self._newest[-1 if entry in plan.YARDSTICKS else 0]
         newest = [p for p in self._ladder(entry) if p.conditions.build.version == version]
@@ -281,7 +283,7 @@ class Atlas:
         is_long_shot = build.info.version == version and share_of(self.largest) <= LONG_SHOT
         return [SMALL, self.largest] if is_long_shot else [SMALL]
 
-    def _ladder(self, entry: Entry, build: Build | None = None) -> list[Probe]:
+    def _ladder(self, entry: PlannedWorkload, build: Build | None = None) -> list[Probe]:
         """The passes that had a user's allocator settings, as only timings do."""
         probes = self._recorded(Probe, entry, build)
         return [p for p in probes if p.outcome is Outcome.OK and not p.conditions.huge_pages]

@@ -24,9 +24,9 @@ _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 def pack(store: Store) -> None:
     """One file a workload, in place of all that the store holds."""
     files: dict[str, list[Record]] = defaultdict(list)
-    laws = (replace(each, dependencies=[]) for each in store.read(Laws))
+    laws = (replace(record, dependencies=[]) for record in store.read(Laws))
     records = [*_packed(group_records(store.records())), *laws]
-    for record in sorted(records, key=lambda each: each.time):
+    for record in sorted(records, key=lambda record: record.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)
     loose = set(store.root.rglob("*.jsonl"))
@@ -34,7 +34,7 @@ def pack(store: Store) -> None:
         path = store.root / f"{name}.jsonl"
         draft = path.with_suffix(".draft")
         draft.write_text(
-            "".join(json.dumps(to_json(each), separators=(",", ":")) + "\n" for each in kept)
+            "".join(json.dumps(to_json(record), separators=(",", ":")) + "\n" for record in kept)
         )
         loose.discard(draft.replace(path))
     for path in loose:
@@ -84,7 +84,7 @@ def _packed_search(search: Limit) -> Limit:
 
 def _packed_trace(trace: Trace, standing: Standing) -> Trace:
     """The sites that probes or rehearsals spoke of, and the first few others."""
-    unrehearsed = [each for each in standing.limiting if not each.rehearsal][:_UNREHEARSED_SITES]
+    unrehearsed = [site for site in standing.limiting if not site.rehearsal][:_UNREHEARSED_SITES]
     kept = [
         _packed_site(site)
         for site in standing.sites

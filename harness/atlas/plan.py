@@ -21,7 +21,7 @@ LANDMARKS = ("0.3.3.dev20210421", "0.3.3.dev20210425")
 
 
 @dataclass(frozen=True)
-class Entry:
+class PlannedWorkload:
     label: str
     """The workload, and its options as `key=value`."""
     timed: bool = False
@@ -48,15 +48,18 @@ class Entry:
         )
 
 
-def _family(workload: str, *variants: str) -> list[Entry]:
+def _family(workload: str, *variants: str) -> list[PlannedWorkload]:
     """A workload with its default options, and then with others."""
-    return [Entry(workload, timed=True), *(Entry(f"{workload} {each}") for each in variants)]
+    return [
+        PlannedWorkload(workload, timed=True),
+        *(PlannedWorkload(f"{workload} {options}") for options in variants),
+    ]
 
 
 ENTRIES = (
     # Old builds run out of memory at its first site, and fail at the next as in k2's issue 730.
-    Entry("index-ragged", timed=True, probed_at=536_870_912),
-    Entry("index-ragged axes=3"),
+    PlannedWorkload("index-ragged", timed=True, probed_at=536_870_912),
+    PlannedWorkload("index-ragged axes=3"),
     *_family("index-skewed"),
     *_family(
         "index-fsa",
@@ -65,18 +68,18 @@ ENTRIES = (
         "grow=states batch=64 arcs=4",
     ),
     *_family("compose-hlg", "lg=dense", "algorithm=device topo=modified tokens=20000"),
-    Entry("compose-hlg topo=modified", timed=True),
+    PlannedWorkload("compose-hlg topo=modified", timed=True),
     *_family("ctc-topo"),
-    Entry("ctc-topo topo=modified", probed_at=50_000),
+    PlannedWorkload("ctc-topo topo=modified", probed_at=50_000),
     *_family("serialize"),
     *_family("arc-sort"),
     *_family("connect"),
     *_family("compose-lg"),
     *_family("determinize"),
     *_family("remove-epsilon"),
-    Entry("remove-epsilon graph=word-loop", probed_at=139_022),
-    Entry("intersect-device", timed=True, probed_at=4_286_393),
-    Entry("intersect-device matching=unsorted"),
+    PlannedWorkload("remove-epsilon graph=word-loop", probed_at=139_022),
+    PlannedWorkload("intersect-device", timed=True, probed_at=4_286_393),
+    PlannedWorkload("intersect-device matching=unsorted"),
     *_family("pipeline"),
     *_family(
         "intersect-dense",
@@ -90,9 +93,9 @@ ENTRIES = (
         "pruned=true grow=arcs frames=1000 tokens=4 states=3",
         "frames=4 tokens=4 states=4",
     ),
-    Entry("intersect-dense pruned=true", timed=True),
+    PlannedWorkload("intersect-dense pruned=true", timed=True),
     *(
-        Entry(f"intersect-dense pruned=true {options}", probed_at=70_000)
+        PlannedWorkload(f"intersect-dense pruned=true {options}", probed_at=70_000)
         for options in (
             "frames=4 tokens=4 states=4 max_active=100",
             "grow=frames tokens=4 states=4",
@@ -107,7 +110,7 @@ ENTRIES = (
         "grow=tokens batch=1 frames=4 symbols=2",
     ),
     # Its wrap does harm only once a third of the batch has wrapped, which no rehearsal shows.
-    Entry("ctc-loss frames=4 symbols=2 tokens=5", searched_to=100_000),
+    PlannedWorkload("ctc-loss frames=4 symbols=2 tokens=5", searched_to=100_000),
     *_family(
         "rnnt-loss",
         "frames=4 symbols=2 tokens=4",
@@ -115,9 +118,9 @@ ENTRIES = (
         "grow=symbols batch=1 frames=1 tokens=4",
         "grow=tokens batch=1 frames=4 symbols=2",
     ),
-    Entry("rnnt-loss loss=simple", timed=True),
-    Entry("rnnt-loss loss=smoothed", timed=True),
-    Entry("rnnt-loss joiner=512"),
+    PlannedWorkload("rnnt-loss loss=simple", timed=True),
+    PlannedWorkload("rnnt-loss loss=smoothed", timed=True),
+    PlannedWorkload("rnnt-loss joiner=512"),
     *_family(
         "rnnt-decode",
         "frames=4 tokens=4",
@@ -126,9 +129,9 @@ ENTRIES = (
         "grow=states batch=1 frames=4 tokens=4",
         "grow=arcs batch=1 frames=100 tokens=4 states=3",
     ),
-    Entry("rnnt-decode grow=tokens batch=1 frames=30", probed_at=50_000),
+    PlannedWorkload("rnnt-decode grow=tokens batch=1 frames=30", probed_at=50_000),
     # Its value has 64 bits.
-    Entry("rnnt-decode grow=tokens batch=1 frames=30 context=4", searched_to=50_000),
+    PlannedWorkload("rnnt-decode grow=tokens batch=1 frames=30 context=4", searched_to=50_000),
     *_family(
         "shortest-path",
         "frames=1 states=1 arcs=1 longest=65534",
@@ -143,7 +146,7 @@ ENTRIES = (
         "grow=states batch=1 frames=4 arcs=2",
         "grow=arcs batch=1 frames=4 states=2",
     ),
-    Entry("total-scores semiring=tropical", timed=True),
+    PlannedWorkload("total-scores semiring=tropical", timed=True),
     *_family(
         "nbest",
         "intersect=true",
@@ -156,7 +159,7 @@ ENTRIES = (
 
 # These run in other libraries, so one build of k2 is enough.
 YARDSTICKS = tuple(
-    Entry(label, timed=True)
+    PlannedWorkload(label, timed=True)
     for label in ("torch-index", "cupy-spgemm", "compose-hlg engine=openfst")
 )
 

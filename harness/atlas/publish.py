@@ -32,7 +32,7 @@ that a probe passed counts as false, although it may only have come too early.
 |---|---|---|---|---|--:|
 """
 
-Finding = tuple[str, str, str, str]
+_TableRow = tuple[str, str, str, str]
 """The function, what its rehearsal said, what the probes said, and how the two compare."""
 
 
@@ -46,7 +46,7 @@ def publish(store: Store) -> None:
 
 
 def _table(results: Results) -> Iterator[str]:
-    builds: dict[tuple[str, Finding], int] = defaultdict(int)
+    builds: dict[tuple[str, _TableRow], int] = defaultdict(int)
     for history in sorted(results.histories, key=lambda history: history.label):
         for standing in history.standings.values():
             for finding in dict.fromkeys(_findings(standing)):
@@ -59,7 +59,7 @@ def _table(results: Results) -> Iterator[str]:
     yield f"In all: {', '.join(f'{n} {word}' for word, n in totals.most_common())}."
 
 
-def _findings(standing: Standing) -> Iterator[Finding]:
+def _findings(standing: Standing) -> Iterator[_TableRow]:
     first = standing.first_overflow if standing.traced else None
     probe = standing.failed_probe(first.size) if first and not first.from_trace else None
     blamed = first.site if first and probe else None
@@ -74,7 +74,7 @@ def _findings(standing: Standing) -> Iterator[Finding]:
         yield short_name(first.function or ""), "none", _short(ending), "missed"
 
 
-def _against_probes(site: Site, probe: Probe | None) -> Finding:
+def _against_probes(site: Site, probe: Probe | None) -> _TableRow:
     rehearsal = site.rehearsal
     assert rehearsal
     said = describe_ending(rehearsal.outcome, rehearsal.evidence, rehearsal.signal)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import pytest
-from report.made_up import failed, on, passed, searched
+from report.made_up import failed, on, passed, searched, traced
 
-from k2scale.findings.standing import Standing
+from k2scale.findings.standing import Standing, gather
 from k2scale.records import Limit, Outcome, Probe
 
 
@@ -39,3 +39,13 @@ def test_a_search_erases_nothing_where_it_did_not_look():
     assert standing(*window, *searched(on(), 5000)) == [("overflow", 100)]
     found = standing(*search("overflow", 1000), *search("oom", 100, gib=1))
     assert found == [("oom", 100), ("overflow", 1000)]
+
+
+def test_an_onset_behind_a_failure_confirms_no_site_that_another_explains_better():
+    trace = traced(on(), 500, 501, 1001)
+    first, second, better = trace.sites
+    sites = [first, replace(second, bound=501, other_size=1001), replace(better, rehearsal=None)]
+    probes = passed(on(), 499), failed(on(), 500), failed(on(), 1000)
+    records = [replace(trace, sites=sites), *probes, failed(on(), 1001, Outcome.CRASH)]
+    (found,) = gather(records).values()
+    assert [site.fails_from for site in found.sites] == [500, 501, 1001]

@@ -112,9 +112,9 @@ def curve_with_law(history: WorkloadHistory) -> Curve | None:
 
 def bytes_to_reach(failure: Failure, standing: Standing, curve: Curve | None) -> float | None:
     """The memory that it takes to get as far as a failure: measured if possible."""
-    for probe in standing.witnesses:
-        if probe.size == failure.size - 1 and probe.outcome is Outcome.OK:
-            return probe.device_held_bytes
+    below = standing.by_size.newest.get(failure.size - 1)
+    if below and below.outcome is Outcome.OK:
+        return below.device_held_bytes
     return curve.law.at(failure.size) if curve and curve.law else None
 
 

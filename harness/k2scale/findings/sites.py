@@ -6,10 +6,11 @@ just beyond it, if that was checked. For an estimate, see estimates.py.
 
 from __future__ import annotations
 
+import bisect
 import math
 import re
 from dataclasses import replace
-from typing import Any, Collection, Iterable, Mapping, Sequence
+from typing import Any, Iterable, Iterator, Sequence
 
 from k2scale.findings import estimates
 from k2scale.findings.margins import error_of, interval, likely_error
@@ -127,8 +128,8 @@ def judge_sites(
     sites: Sequence[Site], probes: Iterable[Probe], traced_sizes: Sequence[int] = ()
 ) -> list[Site]:
     """Only `Standing` calls this. `probes` are of the same build and workload, oldest first."""
-    newest = _newest_by_size(probes)
-    by_size = [probe for _, probe in sorted(newest.items())]
+    known = ProbesBySize(probes)
+    newest, by_size = known.newest, [known.newest[size] for size in known.sizes]
     passes = [probe for probe in by_size if probe.outcome is Outcome.OK and probe.checked]
     failures = [p for p in by_size if p.outcome is not Outcome.OK and not p.outcome.is_wall]
 
@@ -142,7 +143,7 @@ def judge_sites(
 
     sites = list(map(with_passes, sites))
     onsets = [
-        (probe, blame(probe.size, sites, newest.values()))
+        (probe, blame(probe.size, sites, known))
         for probe in failures
         if probe.size - 1 in newest and newest[probe.size - 1].outcome is not probe.outcome
     ]
@@ -173,31 +174,40 @@ def with_search(site: Site, searched: Site | None) -> Site:
     )
 
 
-def failures_before(size: int, probes: Iterable[Probe]) -> list[Probe]:
-    """The probes that failed at smaller sizes, with no pass between them and `size`."""
-    below = [probe for n, probe in sorted(_newest_by_size(probes).items()) if n < size]
-    passed = max((p.size for p in below if p.outcome is Outcome.OK and not p.unchecked), default=0)
-    failed = (p for p in below if p.outcome is not Outcome.OK and not p.outcome.is_wall)
-    return [probe for probe in failed if probe.size > passed]
+class ProbesBySize:
+    """The newest probe of each size. A wall says nothing of the library, so it replaces none."""
+
+    def __init__(self, probes: Iterable[Probe]) -> None:
+        ran = (probe for probe in probes if probe.operation_ran)
+        self.newest = {p.size: p for p in sorted(ran, key=lambda probe: not probe.outcome.is_wall)}
+        self.sizes = sorted(self.newest)
+
+    def failures_before(self, size: int) -> Iterator[Probe]:
+        """Those that failed at smaller sizes with no pass between, the nearest first."""
+        for place in reversed(range(bisect.bisect_left(self.sizes, size))):
+            probe = self.newest[self.sizes[place]]
+            if probe.outcome is Outcome.OK and not probe.unchecked:
+                return
+            if probe.outcome is not Outcome.OK and not probe.outcome.is_wall:
+                yield probe
 
 
-def blame(size: int, sites: Iterable[Site], probes: Collection[Probe]) -> list[Site]:
+def blame(size: int, sites: Sequence[Site], probes: ProbesBySize) -> list[Site]:
     """The sites that explain an onset at `size`, the likeliest first.
 
     Behind an earlier failure a value may wrap once more, so a like size alone proves nothing.
     """
-    own, earlier = _newest_by_size(probes).get(size), failures_before(size, probes)
+    own, earlier = probes.newest.get(size), list(probes.failures_before(size))
     output = own.evidence.output if own else ""
     before = "\n".join(probe.evidence.output for probe in earlier)
-    suspects = [
+    blamed = [
         site
-        for site in sites
+        for site in sites_at(size, sites, output)
         if not earlier
         or site.failed_rehearsal
-        or site.failed_at
         or _depth(site, output) < _depth(site, before) == math.inf
     ]
-    return sites_at(size, suspects, output)
+    return blamed or sites_at(size, [site for site in sites if site.failed_at], output)
 
 
 def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | None:
@@ -237,9 +247,3 @@ def lingering_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) 
 def _same_code(one: Site, other: Site) -> bool:
     rebuilt = len({one.library_digest, other.library_digest} - {None}) > 1
     return not rebuilt and not set(one.places).isdisjoint(other.places)
-
-
-def _newest_by_size(probes: Iterable[Probe]) -> Mapping[int, Probe]:
-    """A wall says nothing of the library, so it never replaces another outcome."""
-    ran = (probe for probe in probes if probe.operation_ran)
-    return {p.size: p for p in sorted(ran, key=lambda probe: not probe.outcome.is_wall)}

@@ -16,10 +16,10 @@ from typing import Callable, Hashable, Iterable, Iterator, Sequence
 from k2scale.findings.coverage import gaps
 from k2scale.findings.failure import Failure, allowance
 from k2scale.findings.sites import (
+    ProbesBySize,
     best_trace,
     blame,
     derived_size,
-    failures_before,
     judge_sites,
     limiting,
     lingering_site,
@@ -235,12 +235,20 @@ class Standing:
         return failure.outcome is Outcome.ERROR and not self.pass_below(failure.size)
 
     def is_behind_failure(self, size: int) -> bool:
-        return bool(failures_before(size, self.witnesses))
+        return any(self.by_size.failures_before(size))
 
     def failed_probe(self, size: int) -> Probe | None:
         """The newest at `size` that no budget ended."""
-        failed = (p for p in self.witnesses[::-1] if p.size == size and p.outcome is not Outcome.OK)
-        return next((probe for probe in failed if not probe.outcome.is_wall), None)
+        probe = self.by_size.newest.get(size)
+        return (
+            probe
+            if probe and probe.outcome is not Outcome.OK and not probe.outcome.is_wall
+            else None
+        )
+
+    @cached_property
+    def by_size(self) -> ProbesBySize:
+        return ProbesBySize(self.witnesses)
 
     def last_size(self, failure: Failure) -> int:
         """The end of the range of sizes that are known to fail in the same way."""
@@ -282,11 +290,15 @@ class Standing:
 
     def _blamed(self, failure: Failure) -> Failure:
         """With its probe and its site."""
+        failure = replace(
+            failure, probe=self.failed_probe(failure.size) if failure.measured else None
+        )
+        if not self.sites:
+            return failure
         confirmed = [site for sibling in self.siblings for site in sibling.confirmed]
-        sites = blame(failure.size, self.sites, self.witnesses)
+        sites = blame(failure.size, self.sites, self.by_size)
         site = sites[0] if sites else lingering_site(failure.size, self.sites, confirmed)
-        probe = self.failed_probe(failure.size) if failure.measured else None
-        return replace(failure, site=site, probe=probe)
+        return replace(failure, site=site)
 
     def _candidates(self) -> Iterator[Failure]:
         """Newest first, and searches before single probes: the order that settles a tie."""

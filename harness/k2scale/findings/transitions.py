@@ -218,8 +218,7 @@ def _revisions(transition: Transition) -> Hashable:
 def _topic(transition: Transition) -> Hashable:
     where = transition.seen.failure.conditions if transition.seen else transition.bisection
     assert where
-    is_cost = isinstance(where, Bisection) and where.metric not in ("limit", "overflow")
-    metric = where.metric if isinstance(where, Bisection) and is_cost else "limit"
+    metric = where.metric.replace("overflow", "limit") if isinstance(where, Bisection) else "limit"
     place = where.machine.id, where.device, where.workload.key, metric
     outcome = transition.outcome
     return place, transition.kind, outcome, where.limits.allowance(outcome or Outcome.OK)

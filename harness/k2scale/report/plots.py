@@ -196,22 +196,21 @@ def _as_variable(colour: re.Match[str]) -> str:
 
 def plot_limits(capacities: Sequence[Capacity], name: str, png: bool) -> Plot | None:
     """The memory that each operation takes to reach its first overflow. All are of one platform."""
-    told = [each for each in capacities if each.overflow or each.standing.ends]
-    told = sorted(told, key=_interest)[:_MOST_ROWS]
-    if not told:
+    known = [capacity for capacity in capacities if capacity.overflow or capacity.standing.ends]
+    shown = sorted(known, key=_interest)[:_MOST_ROWS]
+    if not shown:
         return None
-    told.sort(key=lambda each: each.overflow_bytes or math.inf)
-    usual = Counter(each.build for each in told).most_common(1)[0][0]
+    shown.sort(key=lambda capacity: capacity.overflow_bytes or math.inf)
+    usual = Counter(capacity.build for capacity in shown).most_common(1)[0][0]
     title = f"Where each operation stops in {usual.label}"
-    figure, axes = _frame(len(told), title)
-    for place, each in enumerate(told):
-        short = len(each.history.label) <= _SUBJECT_LENGTH
-        subject = (
-            each.history.label if short else f"{each.history.workload.name}, by {each.history.unit}"
-        )
-        subject += "" if each.build is usual else f" on {each.build.name}"
-        _draw_row(axes, place, subject, each)
-    bases = {each.overflow.basis for each in told if each.overflow}
+    figure, axes = _frame(len(shown), title)
+    for place, capacity in enumerate(shown):
+        history = capacity.history
+        is_short = len(history.label) <= _SUBJECT_LENGTH
+        subject = history.label if is_short else f"{history.workload.name}, by {history.unit}"
+        subject += "" if capacity.build is usual else f" on {capacity.build.name}"
+        _draw_row(axes, place, subject, capacity)
+    bases = {capacity.overflow.basis for capacity in shown if capacity.overflow}
     keys = [
         Line2D([], [], label=f"{basis} overflow", **MARKS[basis].point(MUTED, 5.5))
         for basis in Basis
@@ -241,7 +240,7 @@ def _frame(rows: int, title: str) -> tuple[Figure, Axes]:
     about = "With less memory than its bar shows, an operation runs out of memory first."
     figure.text(0.01, 1 - 0.44 / height, about, color=MUTED)
     ticks = (GIB, *MEMORIES)
-    axes.set_xticks([math.log2(each) for each in ticks], [str(each // GIB) for each in ticks])
+    axes.set_xticks([math.log2(tick) for tick in ticks], [str(tick // GIB) for tick in ticks])
     axes.set(xlim=tuple(map(math.log2, _MEMORY_RANGE)), ylim=(rows - 0.5, -0.5), yticks=[])
     axes.tick_params(bottom=False, labelbottom=False, labeltop=True, pad=0)
     axes.spines["bottom"].set_visible(False)
@@ -329,9 +328,9 @@ def plot_scaling(
 ) -> Plot | None:
     """One panel, which also stands alone. None if no probe recorded the quantity."""
     drawn = [
-        (each, colour)
-        for each, colour in zip(series, SERIES, strict=False)
-        if any(map(quantity.read, each.curve.points))
+        (line, colour)
+        for line, colour in zip(series, SERIES, strict=False)
+        if any(map(quantity.read, line.curve.points))
     ]
     if not drawn:
         return None
@@ -339,8 +338,8 @@ def plot_scaling(
     memory = "memory" if first.history.platform.device == "cpu" else "GPU memory"
     title = quantity.title.format(element=words.element(first), memory=memory)
     figure, axes = _panel(title, subject, first.history.unit, legend_lines=len(series) + 1)
-    entries = [_draw_series(axes, each, quantity, colour) for each, colour in drawn]
-    walls = [] if quantity is UNIT_COST else [(each.curve, colour) for each, colour in drawn]
+    entries = [_draw_series(axes, line, quantity, colour) for line, colour in drawn]
+    walls = [] if quantity is UNIT_COST else [(line.curve, colour) for line, colour in drawn]
     bases = {
         basis
         for curve, colour in walls[::-1]
@@ -349,7 +348,7 @@ def plot_scaling(
     _scale(axes, quantity)
     _name_ends(axes, [wall for curve, _ in walls for wall in curve.standing.ends])
     _add_legends(figure, entries, bases)
-    names = ", ".join(each.name for each, _ in drawn)
+    names = ", ".join(line.name for line, _ in drawn)
     description = f"{title} of {subject} against {first.history.unit}, log-log, for {names}"
     return render(figure, f"{stem}-{quantity.name}", description, png)
 
@@ -368,7 +367,7 @@ def _panel(title: str, subject: str, unit: str, legend_lines: int) -> tuple[Figu
 
 def _draw_series(axes: Axes, series: Series, quantity: Quantity, colour: str) -> tuple[Artist, str]:
     known = [(at.size, value) for at in series.curve.points if (value := quantity.read(at))]
-    sizes, values = ([math.log10(each) for each in part] for part in zip(*known, strict=True))
+    sizes, values = ([*map(math.log10, part)] for part in zip(*known, strict=True))
     # The first series, the newest build, lies on top.
     depth = 3 - SERIES.index(colour) / 10
     (line,) = axes.plot(sizes, values, color=colour, lw=1.1, marker="o", ms=3, zorder=depth)

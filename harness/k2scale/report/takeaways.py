@@ -116,44 +116,41 @@ def _of_workload(section: Section) -> Iterator[tuple[Rank, str, str]]:
 
 
 def _of_failure(history: WorkloadHistory, failure: Failure) -> tuple[Rank, str, str]:
-    statement = (_from_trace if failure.from_trace else _from_probes)(history, failure)
+    statement = " ".join((_from_trace if failure.from_trace else _from_probes)(history, failure))
     if failure.from_trace and not failure.measured:
         return Rank.PREDICTION, str(failure.basis), statement
     rank = Rank.BUDGET if failure.outcome.is_wall else Rank.FAULT
     return Rank.WRONG if failure.outcome is Outcome.WRONG else rank, str(failure.outcome), statement
 
 
-def _from_trace(history: WorkloadHistory, failure: Failure) -> str:
+def _from_trace(history: WorkloadHistory, failure: Failure) -> Iterator[str]:
     verb = "should overflow" if failure.basis is Basis.PREDICTED else words.VERBS[failure.outcome]
-    statement = (
+    yield (
         f"{words.ran_in(history, history.newest)} {verb} at {words.figure(failure)} {history.unit} "
         f"({failure.basis}), in {words.function(failure)}."
     )
     if not failure.measured and failure.site and failure.site.failed_rehearsal:
-        statement += f" Its rehearsal ended with {clip(describe_failure(failure.site), 120)}."
-    return statement
+        yield f"Its rehearsal ended with {clip(describe_failure(failure.site), 120)}."
 
 
-def _from_probes(history: WorkloadHistory, failure: Failure) -> str:
+def _from_probes(history: WorkloadHistory, failure: Failure) -> Iterator[str]:
     build = history.newest
     place = f", in {words.function(failure)}" if failure.function else ""
     happens = words.describe(failure, history.unit) + _largest_count(failure)
-    sentences = [f"{words.ran_in(history, build)} {happens}{place}."]
+    yield f"{words.ran_in(history, build)} {happens}{place}."
     alike = [
         other.name
         for other, standing in history.standings.items()
         if other is not build and standing.ends and _same(standing.ends[-1], failure)
     ]
     if alike:
-        several = f"So do {len(alike)} other builds."
-        sentences.append(several if alike[1:] else f"So does {alike[0]}.")
+        yield f"So do {len(alike)} other builds." if alike[1:] else f"So does {alike[0]}."
     if failure.until:
-        sentences.append(f"Sizes above {failure.until:,} pass again.")
+        yield f"Sizes above {failure.until:,} pass again."
     if not (failure.search or failure.follows_pass or failure.function):
-        sentences.append("Smaller sizes were not searched.")
+        yield "Smaller sizes were not searched."
     if history.fixed_axes and not failure.site and not failure.outcome.is_wall:
-        sentences.append(f"With no formula known, that size holds only for {words.axes(history)}.")
-    return " ".join(sentences)
+        yield f"With no formula known, that size holds only for {words.axes(history)}."
 
 
 def _same(one: Failure, other: Failure) -> bool:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Callable, Iterable, Mapping, Sequence
 
 from k2scale.errors import BadInputError
-from k2scale.findings.sites import blame, limiting
+from k2scale.findings.sites import ProbesBySize, blame, limiting
 from k2scale.findings.standing import Standing
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
@@ -209,7 +209,9 @@ def _explained(
         if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
             boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
             note = f"{note} {boundary}".strip()
-    blamed = [] if onset.outcome.is_wall else blame(onset.size, sites, probes.values())
+    blamed = (
+        [] if onset.outcome.is_wall else blame(onset.size, sites, ProbesBySize(probes.values()))
+    )
     function = onset.function or next((site.function for site in blamed), None)
     return replace(onset, counts=counts, note=note, function=function)
 

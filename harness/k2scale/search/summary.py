@@ -30,7 +30,7 @@ def summarize(
     first = found.observations[0]
     if limit.outcome is not Outcome.OK:
         is_of_size = limit.outcome is first.regime and limit.outcome is not Outcome.ERROR
-        advice = " The onset lies at or below it: lower --from." * is_of_size
+        advice = " The onset lies at or below it: lower --from." if is_of_size else ""
         return (
             f"No search: the smallest size, {first.size:,}, gives {cause(first.probe_id)}{advice}"
         )
@@ -46,10 +46,10 @@ def summarize(
         size, probe_id = found.setup_failure.size, found.setup_failure.probe_id
         sentences.append(f"The inputs cannot be made at {size:,}: {cause(probe_id)}")
     located = {Outcome.OK, None, *(onset.outcome for onset in limit.onsets)}
-    for each in found.observations:
-        if each.regime not in located and not any(map(each.continues, found.observations)):
-            located.add(each.regime)
-            sentences.append(f"Size {each.size:,} gave {each.outcome}; its onset was not sought.")
+    for seen in found.observations:
+        if seen.regime not in located and not any(map(seen.continues, found.observations)):
+            located.add(seen.regime)
+            sentences.append(f"Size {seen.size:,} gave {seen.outcome}; its onset was not sought.")
     if found.patchy_pass:
         sentences.append(
             f"Some larger sizes pass, such as {found.patchy_pass:,}, but others beside them fail."
@@ -86,7 +86,7 @@ def describe_boundary(size: int, before: Counts, after: Counts) -> str:
     ]
     if not crossed:
         return text
-    power, name = max(crossed, key=lambda each: each[0])
+    power, name = max(crossed, key=lambda crossing: crossing[0])
     return f"{text} There {name} crosses 2^{power}."
 
 
