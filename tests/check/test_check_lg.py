@@ -86,7 +86,7 @@ def test_the_mmi_batch_is_printed_only_when_asked_for(cli, dense_lg):
     command = ("check", "--lg", dense_lg, "--tokens", 500, "--memory", "8GiB")
     plain, asked = cli(*command).stdout, cli(*command, "--mmi").stdout
     assert "more arcs of H∘LG would fit" in plain
-    assert ("MMI" in plain, "Largest MMI batch" in asked) == (False, True)
+    assert ("MMI" in plain, "Largest batch with a copy" in asked) == (False, True)
 
 
 def test_a_large_alphabet_overflows_h_itself_and_the_answer_says_what_to_try(cli, dense_lg):

@@ -107,7 +107,7 @@ def _describe_batch(batch: Batch, memory_bytes: int) -> str:
         line = f"No batch of copies of this graph is safe ({batch.ceiling.source})."
     else:
         line = (
-            "Largest MMI batch with a copy of this graph for each utterance: "
+            "Largest batch with a copy of this graph for each utterance: "
             f"{batch.by_overflow:,} of {batch.frames} frames before overflow "
             f"(predicted: {batch.ceiling.source})."
         )
