@@ -206,6 +206,10 @@ def test_a_moved_estimate_is_confirmed_where_it_now_lies():
     assert (site.verdict, site.fails_from, site.limit) == ("confirmed", 4_000_000, 2**31)
 
 
+def test_a_bound_keeps_more_digits_than_a_float_has():
+    assert judge(FAILING, size=2**60 + 1, bound=2**60 + 1).fails_from == 2**60 + 1
+
+
 def test_an_estimate_that_an_old_search_cleared_by_size_is_not_harmless():
     assert judge(ESTIMATE, passed=[10**6]).fails_from > 10**6
 

@@ -39,7 +39,12 @@ def judge(site: Site, **facts: Any) -> Site:
 
 def _due(site: Site) -> list[int]:
     """Its open bounds, where passing probes have left them."""
-    return [math.ceil(bound * site.moved_by) for bound in site.open_bounds]
+    return [_moved(site, bound) for bound in site.open_bounds]
+
+
+def _moved(site: Site, bound: int) -> int:
+    """A bound may have more digits than a float, and must keep them if it has not moved."""
+    return math.ceil(bound * site.moved_by) if site.moved_by != 1 else bound
 
 
 def _verdict(site: Site) -> Verdict:
@@ -117,7 +122,7 @@ def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
     # An estimate that was moved without its value being known lies just past the last pass, and so
     # near any onset. That is no evidence against it, unless its rehearsal failed.
     follows = site.observed_count or site.failed_rehearsal
-    due = math.ceil(bound * site.moved_by) if follows else bound
+    due = _moved(site, bound) if follows else bound
     error = error_of(site) if site.failed_rehearsal else likely_error(site)
     if not interval(due, error).holds(size) or (unexpected and not site.exact):
         return None

@@ -9,7 +9,7 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
 
-from k2scale.findings.margins import LAG_ELEMENTS, interval
+from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR, interval
 from k2scale.growth import first_reaching
 from k2scale.predict.exchange import Point, Use
 from k2scale.predict.ladder import WANTED_SIZES
@@ -19,11 +19,15 @@ from k2scale.records import Counts
 Values = Tuple[Optional[int], ...]
 """How far a point's value got from 0, at each traced size; None where it did not run."""
 
+LOW, HIGH, LIMIT = range(3)
+"""The fields of a range in a `Report`."""
+
 _FARTHEST_SIZE = 2**36
-_LOWEST_ADDRESS = 2**26
+_ROUNDING = 0.02
+"""An estimate this near an exact law is the same value, rounded or lagging."""
+LOWEST_ADDRESS = 2**26
 """Valgrind maps nothing of the traced program below this."""
 _SHARED_SIZES = 5
-_LOW, _HIGH, _LIMIT = range(3)
 
 
 @dataclass(frozen=True)
@@ -54,8 +58,21 @@ class Growth:
     """For an estimate, an exact line in a count that is read from the result."""
 
     @property
+    def half_range(self) -> int:
+        return 1 << (self.point.bits - 1)
+
+    @property
     def error(self) -> float:
-        return self.law.error_at(2 ** (self.point.bits - 1))
+        return self.law.error_at(self.half_range)
+
+    def trails(self, lead: Growth) -> bool:
+        """For exact laws of one shape: whether it is the same value, a few elements behind."""
+        return self.signed_size - lead.signed_size <= LAG_ELEMENTS
+
+    def is_near(self, lead: Growth) -> bool:
+        """For an estimate: whether it is the same value. A wide interval would not tell that."""
+        reach = _ROUNDING if lead.law.exact else LEAST_ERROR
+        return abs(self.signed_size - lead.signed_size) <= reach * lead.signed_size
 
 
 @dataclass(frozen=True)
@@ -104,9 +121,9 @@ class Fitter:
         """In the order in which their points first ran."""
         groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
         for point in (each for each in self._points if each.use is not Use.GUARD):
-            low = self._latest[point.key][_LOW]
+            low = self._latest[point.key][LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
-                values = self._values(point, _LOW if falls else _HIGH)
+                values = self._values(point, LOW if falls else HIGH)
                 if _varies(values):
                     groups[point.code.scope, point.bits, falls][point] = values
         found = [
@@ -122,11 +139,10 @@ class Fitter:
         """Those with too few traced sizes beyond them for a law, the nearest first."""
         found, since = [], self._runs[-WANTED_SIZES:][0].size
         for point in self._points:
-            limit = self._latest[point.key][_LIMIT]
-            can_pass = 0 < limit < (2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62)
-            if not can_pass or _varies(self._values(point, _LIMIT), alone=False):
+            limits = [limit for limit in self._values(point, LIMIT) if limit is not None]
+            if not (limit := passable_limit(point, limits)):
                 continue
-            values, wrap = self._values(point, _HIGH), 2**62
+            values, wrap = self._values(point, HIGH), 2**62
             law = _varies(values) and (self._exact(values, wrap) or self._estimate(values, wrap))
             size = law and self._reaching(law, limit + 1)
             # Such a turn only chooses between a loop's unrolled body and its tail.
@@ -135,7 +151,7 @@ class Fitter:
         return sorted(found, key=lambda each: each.size)
 
     def _values(self, point: Point, column: int) -> Values:
-        sign = -1 if column == _LOW else 1
+        sign = -1 if column == LOW else 1
         rows = (run.ranges.get(point.key) for run in self._runs)
         return tuple(row and sign * row[column] for row in rows)  # type: ignore[misc]
 
@@ -238,16 +254,22 @@ def _keeps_running(key: int, runs: Sequence[TracedRun]) -> bool:
     return len(pauses) > 1 and len(pauses[-1]) <= max(map(len, pauses[:-1]))
 
 
-def _varies(values: Values, alone: bool = True) -> bool:
-    """`alone` is the answer for a point that ran at one size only, as one of a loop's tail may."""
+def _varies(values: Values) -> bool:
+    """A point that ran at one size only, as one of a loop's tail may, is taken to vary."""
     seen = [value for value in values if value is not None]
-    return alone if len(seen) == 1 else min(seen) < max(seen)
+    return len(seen) == 1 or min(seen) < max(seen)
+
+
+def passable_limit(point: Point, limits: Sequence[int]) -> int | None:
+    """The constant that a point's value was compared with in every run, if it can get past that."""
+    end = 2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62
+    return limits[0] if len(set(limits)) == 1 and 0 < limits[0] < end else None
 
 
 def starts_low(values: Values) -> bool:
     """False for the low half of an address and a float's bits, which need an exact law."""
     seen = [value for value in values if value is not None]
-    return max(seen) > 0 and (min(seen) < _LOWEST_ADDRESS or max(seen) >= 2 * min(seen))
+    return max(seen) > 0 and (min(seen) < LOWEST_ADDRESS or max(seen) >= 2 * min(seen))
 
 
 def _within(ordered: Sequence[int], middle: float, reach: float) -> Sequence[int]:

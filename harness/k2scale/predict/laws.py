@@ -6,10 +6,12 @@ import functools
 import itertools
 import math
 import operator
-import statistics
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Collection, Iterator, Mapping, Optional, Sequence
+from typing import Collection, Hashable, Iterator, Mapping, Optional, Sequence
+
+import numpy as np
+from numpy.typing import ArrayLike
 
 from k2scale.findings.margins import extrapolation_error
 from k2scale.growth import fit_power_law
@@ -52,6 +54,19 @@ class Law:
         if self.exact:
             return 0
         return extrapolation_error(self.miss / self.exponent, *self.fitted, value)
+
+    @property
+    def constant(self) -> float:
+        return float(self.coefficients[0])
+
+    @property
+    def shape(self) -> Hashable:
+        """Equal for laws that differ only in their constants, as an index and its bound do."""
+        return self.count, self.coefficients[1:]
+
+    @property
+    def looseness(self) -> int:
+        return int(not self.exact)
 
     def at(self, amount: int) -> Fraction:
         if self.logarithmic:
@@ -262,10 +277,15 @@ def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | 
 
 
 def _with_miss(law: Law, xs: Sequence[int], ys: Sequence[int]) -> Law:
-    """Small values are coarse, so a miss counts as a share of the median at least."""
-    median = statistics.median(ys)
-    miss = max(float(abs(law.at(x) - y)) / max(y, median) for x, y in zip(xs, ys))
+    miss = largest_miss([float(law.at(x)) for x in xs], ys)
     return replace(law, miss=miss, fitted=(min(ys), max(ys)))
+
+
+def largest_miss(due: ArrayLike, seen: ArrayLike) -> float:
+    """As a share of the value seen. Small values are coarse, so of the median at least."""
+    return float(
+        np.max(abs(np.subtract(due, seen)) / np.maximum(seen, np.median(np.asarray(seen))))
+    )
 
 
 def _estimates(variables: Variables, ys: Sequence[int]) -> Iterator[Law]:

@@ -6,9 +6,8 @@ import math
 from collections import defaultdict
 from fractions import Fraction
 from pathlib import Path
-from typing import Hashable, Iterable, Mapping, Sequence
+from typing import Hashable, Iterable, Mapping, Sequence, TypeVar
 
-from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Use
 from k2scale.predict.fits import Growth
@@ -18,51 +17,39 @@ from k2scale.records import Site
 ValueGroup = Sequence[Growth]
 """Points of any function that follow one law, give or take a constant. The first to wrap leads."""
 
-_ROUNDING = 0.02
-"""An estimate this near an exact law is the same value, rounded or lagging."""
+Value = TypeVar("Value", bound=Growth)
 
 
-def find_value_groups(growths: Iterable[Growth]) -> list[ValueGroup]:
-    """The first to wrap comes first."""
-    exact: dict[Hashable, list[list[Growth]]] = defaultdict(list)
-    value_groups: list[list[Growth]] = []
-    for each in sorted(growths, key=_urgency):
-        if each.law.exact:
-            # An index and its bound differ only in the constant.
-            parallel = exact[each.point.bits, each.falls, each.law.count, each.law.coefficients[1:]]
-            if not parallel or each.signed_size - parallel[-1][0].signed_size > LAG_ELEMENTS:
-                parallel.append([])
-                value_groups.append(parallel[-1])
-            parallel[-1].append(each)
-        elif near := next(
-            (value_group for value_group in value_groups if _is_near(value_group[0], each)), None
-        ):
-            near.append(each)
+def find_value_groups(values: Iterable[Value]) -> list[list[Value]]:
+    """For laws in one axis or in several. The first to wrap comes first."""
+    groups: dict[Hashable, list[list[Value]]] = defaultdict(list)
+    for value in sorted(values, key=_urgency):
+        alike = groups[value.point.bits, value.falls]
+        if group := next((group for group in alike if _is_same_value(value, group[0])), None):
+            group.append(value)
         else:
-            value_groups.append([each])
-    return sorted(
-        map(_each_point_once, value_groups), key=lambda value_group: value_group[0].signed_size
-    )
+            alike.append([value])
+    found = (_without_repeats(group) for alike in groups.values() for group in alike)
+    return sorted(found, key=lambda group: group[0].signed_size)
 
 
-def _urgency(growth: Growth) -> tuple[bool, int, Fraction]:
+def _urgency(value: Growth) -> tuple[int, int, float]:
     """Exact laws first. Of those that wrap at one size, the largest value leads."""
-    return not growth.law.exact, growth.signed_size, -growth.law.coefficients[0]
+    return value.law.looseness, value.signed_size, -value.law.constant
 
 
-def _each_point_once(value_group: ValueGroup) -> ValueGroup:
+def _is_same_value(value: Growth, lead: Growth) -> bool:
+    if value.law.exact:
+        return value.trails(lead) and value.law.shape == lead.law.shape
+    return value.is_near(lead)
+
+
+def _without_repeats(group: Sequence[Value]) -> list[Value]:
     """A point in a loop's tail has both a share in an exact law and an estimate of it."""
-    first: dict[int, Growth] = {}
-    for each in value_group:
-        first.setdefault(each.point.key, each)
+    first: dict[int, Value] = {}
+    for value in group:
+        first.setdefault(value.point.key, value)
     return list(first.values())
-
-
-def _is_near(lead: Growth, estimate: Growth) -> bool:
-    # A wide interval says little of where a value wraps, and nothing of which value it is.
-    reach = (_ROUNDING if lead.law.exact else LEAST_ERROR) * lead.signed_size
-    alike = (lead.point.bits, lead.falls) == (estimate.point.bits, estimate.falls)
-    return alike and abs(estimate.signed_size - lead.signed_size) <= reach
 
 
 def by_function(value_group: ValueGroup) -> list[ValueGroup]:

@@ -103,17 +103,16 @@ def probe_fits(prober: Prober, size: int, seconds: float = math.inf) -> bool:
     def grown(first: Probe, last: Probe) -> int:
         return max(0, (last.device_held_bytes or 0) - (first.device_held_bytes or 0))
 
+    def slowed(first: Probe, last: Probe) -> float:
+        return max(0, last.busy_seconds - first.busy_seconds)
+
     def is_last(first: Probe, last: Probe) -> bool:
-        is_ample = grown(first, last) >= _AMPLE_BYTES or _own_seconds(last) >= ample_seconds
+        is_ample = grown(first, last) >= _AMPLE_BYTES or slowed(first, last) >= ample_seconds
         return is_ample or last.outcome.is_wall or last.size * _STEP >= size
 
     probes = list(climb(run, prober.smallest, is_last, _STEP).values())
     first, last = probes[0], probes[-1]
     factor = size / last.size
-    in_time = _own_seconds(last) * factor <= seconds
+    in_time = first.busy_seconds + slowed(first, last) * factor <= seconds
     needed = (first.device_held_bytes or 0) + grown(first, last) * factor
     return not last.outcome.is_wall and in_time and needed <= (last.device_budget_bytes or math.inf)
-
-
-def _own_seconds(probe: Probe) -> float:
-    return max(0, (probe.seconds or 0) - probe.waited_seconds)

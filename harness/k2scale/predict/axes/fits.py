@@ -53,6 +53,12 @@ def multilinear(names: Sequence[str], most: int = 6) -> list[Monomial]:
     return [each for count in range(most + 1) for each in itertools.combinations(names, count)]
 
 
+def products(degrees: Mapping[str, int]) -> list[Monomial]:
+    """Those of up to four axes, with none to a higher power than its degree."""
+    factors = [name for name, degree in degrees.items() for _ in range(degree)]
+    return list(dict.fromkeys(multilinear(factors, 4)))
+
+
 def exact_laws(points: Mapping[str, Reals], columns: Integers) -> dict[int, list[Term]]:
     """By the number of its column, each polynomial that fits every sample, with some to spare."""
     laws: dict[int, list[Term]] = {}
@@ -144,8 +150,10 @@ class KnownLaws:
             if (terms := [Term(each.factor * width, each.names) for each in law if each.names])
         }
         used = (tuple(term.names) for law in laws for term in law)
-        self.monomials = list(dict.fromkeys([(), *used] if laws else multilinear(list(points), 4)))
-        """What an estimate is made of. With other products it would fit the noise."""
+        self.monomials = list(dict.fromkeys(used))
+        rising = ([term for term in law if term.names and term.factor > 0] for law in laws)
+        self.rising = list({repr(terms): terms for terms in rising if terms}.values())
+        """Each law without its constant and its negative terms."""
         self._laws = list(scaled.values())
         self._values = np.array([values_at(law, points) for law in self._laws])
 
@@ -184,19 +192,27 @@ def estimate(
     return [Term(float(f"{weight:.4g}"), list(basis[place])) for place, weight in weights.items()]
 
 
-def ceiling(points: Mapping[str, Reals], column: Reals) -> list[Term]:
+def ceiling(points: Mapping[str, Reals], column: Reals, basis: Sequence[Monomial]) -> list[Term]:
     """The lowest sum of positive terms that no sample exceeds.
 
     Each further axis in a product doubles its price, as it would blow up far from the samples.
     """
-    basis = multilinear(list(points), 4)
     design = np.array([values_at([Term(1, list(each))], points) for each in basis]).T
     design /= column[:, None]
-    prices = design.mean(axis=0) * [2 ** len(each) for each in basis]
-    factors = linprog(prices, -design, -np.ones(len(column))).x
+    scales = design.mean(axis=0)
+    prices = [2 ** len(monomial) for monomial in basis]
+    factors = linprog(prices, -design / scales, -np.ones(len(column))).x / scales
     return [
         Term(float(f"{c:.3g}"), list(each)) for c, each in zip(factors, basis, strict=True) if c
     ]
+
+
+def raised(terms: Sequence[Term], points: Mapping[str, Reals], column: Reals) -> list[Term]:
+    """The least multiple of a law that no sample exceeds, with a constant for the small ones."""
+    constant = float(np.median(column))
+    factor = float(np.max((column - constant) / values_at(terms, points)))
+    multiple = [Term(float(f"{factor * term.factor:.3g}"), term.names) for term in terms]
+    return [*multiple, Term(float(f"{constant:.3g}"), [])]
 
 
 def weigh(

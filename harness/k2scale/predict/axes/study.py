@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from k2scale.errors import UnavailableError
 from k2scale.predict.axes.memory import AS_IF_LARGE, measure_memory
-from k2scale.predict.axes.overflows import TooFewSamplesError, find_bounds
+from k2scale.predict.axes.overflows import find_bounds
+from k2scale.predict.axes.samples import TooFewSamplesError
 from k2scale.predict.axes.space import Space
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.runs import METHOD, open_traced
