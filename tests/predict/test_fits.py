@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from k2scale.predict import fits, laws
-from k2scale.predict.exchange import Code, Point, Use
+from k2scale.predict.exchange import Code, TracePoint, Use
 from k2scale.predict.ladder import is_cheap, next_size, sizes_beyond
 from k2scale.predict.sites import find_value_groups, unblamed_sites
 from k2scale.symbols import short_name
@@ -28,7 +28,7 @@ def fitter(values, bits=32, sizes=SIZES, use=Use.HELD, limit=0):
     """Each function gives the true value of one instruction, which wraps as in a register."""
     half = 2 ** (bits - 1)
     points = {
-        key: Point(key, bits, use, True, False, Code("/lib.so", str(key), "f", "", "0"))
+        key: TracePoint(key, bits, use, True, False, Code("/lib.so", str(key), "f", "", "0"))
         for key in range(len(values))
     }
 

@@ -78,7 +78,7 @@ class Code(NamedTuple):
         return f"{PurePath(self.file).name}:{self.line}" if self.file else None
 
 
-class Point(NamedTuple):
+class TracePoint(NamedTuple):
     """One value of one instruction."""
 
     key: int
@@ -104,7 +104,7 @@ class Report(NamedTuple):
     """The work of the set-up and the run."""
     ranges: dict[int, tuple[int, ...]]
     """By key: the lowest value, the highest, and what it was compared with, or 0."""
-    new_points: list[Point]
+    new_points: list[TracePoint]
     instructions: int
     """Those of the run alone, in a process that counts them."""
     libraries: list[Library]
@@ -181,7 +181,7 @@ class Exchange:
             for path in iter(fields.__next__, "")
         ]
         points = [
-            Point(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
+            TracePoint(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
             for key, bits, use, made, early, *code in zip(
                 *[fields] * (5 + _CODE_FIELDS), strict=False
             )

@@ -11,7 +11,7 @@ from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tu
 
 from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR, interval
 from k2scale.growth import first_reaching
-from k2scale.predict.exchange import Point, Use
+from k2scale.predict.exchange import TracePoint, Use
 from k2scale.predict.ladder import WANTED_SIZES
 from k2scale.predict.laws import Law, Variables, estimated_law, exact_laws
 from k2scale.records import Counts
@@ -44,7 +44,7 @@ class TracedRun:
 class Growth:
     """A point whose value follows a law. That of a falling value gives its distance from 0."""
 
-    point: Point
+    point: TracePoint
     law: Law
     falls: bool
     signed_size: int
@@ -79,7 +79,7 @@ class Growth:
 class Turn:
     """A comparison of a growing value with a constant, whose answer changes at `size`."""
 
-    point: Point
+    point: TracePoint
     size: int
     error: float
     limit: int
@@ -98,7 +98,7 @@ class Fitter:
     def __init__(
         self,
         runs: Sequence[TracedRun],
-        points: Mapping[int, Point],
+        points: Mapping[int, TracePoint],
         counts_at: Callable[[int], Counts],
     ) -> None:
         """`runs` are in order of size."""
@@ -119,7 +119,7 @@ class Fitter:
 
     def growths(self) -> list[Growth]:
         """In the order in which their points first ran."""
-        groups: dict[tuple[Hashable, int, bool], dict[Point, Values]] = defaultdict(dict)
+        groups: dict[tuple[Hashable, int, bool], dict[TracePoint, Values]] = defaultdict(dict)
         for point in (each for each in self._points if each.use is not Use.GUARD):
             low = self._latest[point.key][LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
@@ -150,7 +150,7 @@ class Fitter:
                 found.append(Turn(point, size, law.error_at(limit), limit, self._peaks(values)))
         return sorted(found, key=lambda each: each.size)
 
-    def _values(self, point: Point, column: int) -> Values:
+    def _values(self, point: TracePoint, column: int) -> Values:
         sign = -1 if column == LOW else 1
         rows = (run.ranges.get(point.key) for run in self._runs)
         return tuple(row and sign * row[column] for row in rows)  # type: ignore[misc]
@@ -158,7 +158,9 @@ class Fitter:
     def _peaks(self, values: Values) -> dict[int, int]:
         return {run.size: value for run, value in zip(self._runs, values) if value}
 
-    def _laws(self, group: Mapping[Point, Values], wrap: int) -> Iterator[tuple[Point, Law, bool]]:
+    def _laws(
+        self, group: Mapping[TracePoint, Values], wrap: int
+    ) -> Iterator[tuple[TracePoint, Law, bool]]:
         """Those points of one function, width and direction that grow, each with its laws."""
         exact = {values: self._exact(values, wrap) for values in group.values()}
         rest = [values for values, law in exact.items() if not law and starts_low(values)]
@@ -200,7 +202,7 @@ class Fitter:
                         yield law
 
     def _growth(
-        self, point: Point, values: Values, law: Law, falls: bool, own: bool
+        self, point: TracePoint, values: Values, law: Law, falls: bool, own: bool
     ) -> Growth | None:
         half, (constant, *others) = 2 ** (point.bits - 1), law.coefficients
         first = next(run.size for run, value in zip(self._runs, values) if value is not None)
@@ -260,7 +262,7 @@ def _varies(values: Values) -> bool:
     return len(seen) == 1 or min(seen) < max(seen)
 
 
-def passable_limit(point: Point, limits: Sequence[int]) -> int | None:
+def passable_limit(point: TracePoint, limits: Sequence[int]) -> int | None:
     """The constant that a point's value was compared with in every run, if it can get past that."""
     end = 2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62
     return limits[0] if len(set(limits)) == 1 and 0 < limits[0] < end else None

@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 from k2scale.errors import UnavailableError, own_errors
 from k2scale.predict.coverage import Coverage
-from k2scale.predict.exchange import Exchange, Point, RehearsalLog, RehearsalPlan, Report
+from k2scale.predict.exchange import Exchange, RehearsalLog, RehearsalPlan, Report, TracePoint
 from k2scale.predict.libraries import Selection
 from k2scale.predict.toolchain import tracer_command
 from k2scale.probe.catalog import is_shipped
@@ -145,7 +145,7 @@ class TracedHost(WorkerHost):
         super().__init__(process.build, workload, "cpu", limits)
         self.transcripts: list[Transcript] = []
         """Those that tell what the workload has read."""
-        self.points: dict[int, Point] = {}
+        self.points: dict[int, TracePoint] = {}
         """By key, in the order in which they first ran."""
         self.coverage = Coverage(process.selection)
         self.is_deterministic = is_shipped(workload)
@@ -155,7 +155,7 @@ class TracedHost(WorkerHost):
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
         self._latest = Transcript()
-        self._untraced_points: list[Point] = []
+        self._untraced_points: list[TracePoint] = []
 
     def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
         """One run. There is a report if the operation finished."""

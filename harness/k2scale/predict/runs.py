@@ -158,7 +158,7 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         doubts=[*host.coverage.doubts(_has_failed_rehearsal(trace.sites)), *doubts],
     )
     if trace.outcome is Outcome.OK:
-        sentences = _describe_sizes(trace), failure_words(survey.failure), remark, *trace.doubts
+        sentences = *trace.doubts, _describe_sizes(trace), failure_words(survey.failure), remark
         trace = replace(trace, summary=" ".join(filter(None, dict.fromkeys(sentences))))
     if failure and was_disturbed(failure):
         return trace

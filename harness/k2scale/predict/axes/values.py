@@ -115,7 +115,9 @@ class AxesValue(Growth):
 
 
 class AxesFitter:
-    def __init__(self, samples: Samples, points: Mapping[int, exchange.Point], line: Line) -> None:
+    def __init__(
+        self, samples: Samples, points: Mapping[int, exchange.TracePoint], line: Line
+    ) -> None:
         self._samples, self._line = samples, line
         self._axes = fits.by_axis(samples.points)
         self.questions = fits.random_points(line.smallest, _QUESTIONS, 6, 40)
@@ -163,7 +165,7 @@ class AxesFitter:
                     found.append((Turn(point, step, 0, limit, peaks), terms))
         return found
 
-    def _value(self, point: exchange.Point, falls: bool, law: AxesLaw) -> AxesValue:
+    def _value(self, point: exchange.TracePoint, falls: bool, law: AxesLaw) -> AxesValue:
         half, seen = 2 ** (point.bits - 1), self._columns[point, falls]
         due, peaks = values_at(law.terms, self._axes), {}
         for step, place in self._samples.stages.items():
@@ -231,7 +233,7 @@ class AxesFitter:
                 functions[point.code.scope, point.bits, falls].append(column)
         return {key: np.fmax.reduce(columns) for key, columns in functions.items()}
 
-    def _find_laws(self, point: exchange.Point, falls: bool) -> Iterator[AxesLaw]:
+    def _find_laws(self, point: exchange.TracePoint, falls: bool) -> Iterator[AxesLaw]:
         """Its exact laws, and what is known of it where it exceeds them."""
         seen, half = self._columns[point, falls], 2 ** (point.bits - 1)
         met = self._exact_laws_of(seen, point.bits)
