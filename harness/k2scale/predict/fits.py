@@ -6,8 +6,8 @@ import bisect
 import functools
 import math
 from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Callable, Hashable, Iterator, Mapping, Optional, Sequence, Tuple
 
 from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR, interval
 from k2scale.growth import first_reaching
@@ -16,7 +16,7 @@ from k2scale.predict.ladder import WANTED_SIZES
 from k2scale.predict.laws import Law, Variables, estimated_law, exact_laws
 from k2scale.records import Counts
 
-Values = Tuple[Optional[int], ...]
+Values = tuple[int | None, ...]
 """How far a point's value got from 0, at each traced size; None where it did not run."""
 
 LOW, HIGH, LIMIT = range(3)
@@ -156,7 +156,7 @@ class Fitter:
         return tuple(row and sign * row[column] for row in rows)  # type: ignore[misc]
 
     def _peaks(self, values: Values) -> dict[int, int]:
-        return {run.size: value for run, value in zip(self._runs, values) if value}
+        return {run.size: value for run, value in zip(self._runs, values, strict=False) if value}
 
     def _laws(
         self, group: Mapping[TracePoint, Values], wrap: int
@@ -186,7 +186,9 @@ class Fitter:
         on the size. Among so many values a line is soon met by chance, so it must hold at more
         sizes, and pass near 0.
         """
-        reached = [sorted({each for each in column if each}) for column in zip(*group)]
+        reached = [
+            sorted({each for each in column if each}) for column in zip(*group, strict=False)
+        ]
         if len(group) < 2:
             return
         for count, amounts in self._variables.items():
@@ -194,10 +196,12 @@ class Fitter:
                 slope = top / amounts[-1]
                 near = [
                     _within(values, slope * amount, slope * LAG_ELEMENTS)
-                    for amount, values in zip(amounts, reached)
+                    for amount, values in zip(amounts, reached, strict=False)
                 ]
                 for law in exact_laws({count: amounts}, [*near[:-1], [top]], wrap, 1):
-                    met = sum(due in values for due, values in zip(self._due(law), near))
+                    met = sum(
+                        due in values for due, values in zip(self._due(law), near, strict=False)
+                    )
                     if met >= min(_SHARED_SIZES, len(near)):
                         yield law
 
@@ -205,7 +209,9 @@ class Fitter:
         self, point: TracePoint, values: Values, law: Law, falls: bool, own: bool
     ) -> Growth | None:
         half, (constant, *others) = 2 ** (point.bits - 1), law.coefficients
-        first = next(run.size for run, value in zip(self._runs, values) if value is not None)
+        first = next(
+            run.size for run, value in zip(self._runs, values, strict=False) if value is not None
+        )
         if own and constant < -half and first > self._runs[0].size:
             # Code for large sizes may have wrapped from its very first run.
             law = replace(law, coefficients=((constant + half) % (2 * half) - half, *others))
@@ -214,7 +220,7 @@ class Fitter:
             return None
         peaks = {
             run.size: value
-            for run, value, due in zip(self._runs, values, self._due(law))
+            for run, value, due in zip(self._runs, values, self._due(law), strict=False)
             if value and 0 < due < half and (value == due if own else due / 2 <= value <= due * 2)
         }
         unsigned_size = None if falls else self._reaching(law, 2 * half)
@@ -239,7 +245,10 @@ class Fitter:
 
         # A parabola may start high, below the sizes at which it holds.
         sizes = self._variables[None]
-        start = next((size for size, due in zip(sizes, self._due(law)) if due < bound), sizes[0])
+        start = next(
+            (size for size, due in zip(sizes, self._due(law), strict=False) if due < bound),
+            sizes[0],
+        )
         return first_reaching(value_at, bound, start, _FARTHEST_SIZE)
 
 

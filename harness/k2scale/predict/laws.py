@@ -6,9 +6,9 @@ import functools
 import itertools
 import math
 import operator
+from collections.abc import Collection, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
-from typing import Collection, Hashable, Iterator, Mapping, Optional, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from k2scale.findings.margins import extrapolation_error
 from k2scale.growth import fit_power_law
 
-Variables = Mapping[Optional[str], Sequence[int]]
+Variables = Mapping[str | None, Sequence[int]]
 """The size (under None) and each count, at each traced size."""
 
 _LINE_TOLERANCE = 0.1
@@ -89,7 +89,9 @@ class Law:
             return f"about {product}{power}" + " log2 n" * self.logarithmic
         factors, below = self._over_one_denominator
         names = "", variable, f"{variable}^2"
-        terms = [_term(factor, name) for factor, name in zip(factors, names) if factor]
+        terms = [
+            _term(factor, name) for factor, name in zip(factors, names, strict=False) if factor
+        ]
         above = " ".join(reversed(terms)).lstrip("+ ")
         if below == 1:
             return above
@@ -132,7 +134,7 @@ def _complexity(law: Law) -> tuple[object, ...]:
 def _points(amounts: Sequence[int], choices: Sequence[Collection[int]]) -> dict[int, set[int]]:
     """Sizes with an equal count are one point, as they test nothing more than one of them does."""
     points: dict[int, set[int]] = {}
-    for amount, values in zip(amounts, choices):
+    for amount, values in zip(amounts, choices, strict=False):
         if values:
             points[amount] = points.get(amount, set(values)).intersection(values)
     return points
@@ -231,10 +233,12 @@ def _with_logarithm(values: Mapping[int, int]) -> Law | None:
     levels = [math.log2(size) for size in values]
     shares = [y / size for size, y in values.items()]
     mean_level, mean_share = sum(levels) / len(levels), sum(shares) / len(shares)
-    step = sum((x - mean_level) * (y - mean_share) for x, y in zip(levels, shares))
+    step = sum((x - mean_level) * (y - mean_share) for x, y in zip(levels, shares, strict=False))
     step /= sum((x - mean_level) ** 2 for x in levels)
     base = mean_share - step * mean_level
-    on_course = all(abs(base + step * x - y) <= 0.6 * step for x, y in zip(levels, shares))
+    on_course = all(
+        abs(base + step * x - y) <= 0.6 * step for x, y in zip(levels, shares, strict=False)
+    )
     if not (on_course and shares[-1] >= 2 * shares[0] and shares[-1] > shares[-3]):
         return None
     law = Law(None, (Fraction(base), Fraction(step)), exact=False, logarithmic=True)
@@ -246,7 +250,7 @@ def _last_stretch(
 ) -> Law | None:
     """For values that keep rising but bend, as while a vocabulary fills up."""
     # Another path may begin lower, once. Noise falls often, and now and then rises four times.
-    if sum(values[low] > values[high] for low, high in zip(wide, wide[1:])) > 1:
+    if sum(values[low] > values[high] for low, high in itertools.pairwise(wide)) > 1:
         return None
     few = dict(list(values.items())[-_FEWEST_ESTIMATED:])
     law = _closest_estimate(variables, few)
@@ -270,7 +274,7 @@ def _closest_estimate(variables: Variables, values: Mapping[int, int]) -> Law | 
         if law.exponent == 1:
             close = max(errors) <= _LINE_TOLERANCE * (ys[-1] - ys[0])
         else:
-            close = all(error <= _POWER_TOLERANCE * y for error, y in zip(errors, ys))
+            close = all(error <= _POWER_TOLERANCE * y for error, y in zip(errors, ys, strict=False))
         if close and max(errors) * _CLEARLY_BETTER < least:
             best, least = law, max(errors)
     return best and _with_miss(best, [variables[best.count][i] for i in values], ys)
