@@ -298,20 +298,11 @@ def test_with_a_trace_an_onset_costs_its_own_two_probes():
     assert [each.size for each in library.log if each.size > 2**28 + 1] == [limit, limit - 1]
 
 
-def test_below_a_rehearsed_failure_no_step_is_over_four_times():
-    limit, failed = 2**29 - 1, Rehearsal(17, CRASH)
-    library = Library(timed(limit))
-    library.search(6 * 10**8, sites=[replace(site(limit), rehearsal=failed)])
-    sizes = sorted(each.size for each in library.log)
-    assert max(high / low for low, high in itertools.pairwise(sizes[2:])) < 4.01
-    assert sum(sizes) < 2.4 * limit
-
-
-def test_the_crossings_that_a_rehearsal_spared_are_named_and_are_probed_if_it_was_wrong():
+@pytest.mark.parametrize("later", [OK, CRASH])
+def test_a_window_below_a_rehearsed_failure_is_found(later):
     sites = [replace(site(2**30), rehearsal=Rehearsal(17, CRASH))]
-    assert 2**29 + 1 in Library(timed(2**30)).search(sites=sites).untried
-    window = Library(lambda size: WRONG if 2**29 < size < 7e8 else OK).search(sites=sites)
-    assert window.largest_ok == 2**29
+    library = Library(lambda size: WRONG if 2**29 < size < 7e8 else later if size >= 2**30 else OK)
+    assert library.search(sites=sites).largest_ok == 2**29
 
 
 def test_each_crossing_behind_a_costly_wall_is_tried():

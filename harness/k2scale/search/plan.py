@@ -14,7 +14,6 @@ from k2scale.search.observations import Observation
 
 DEFAULT_TOLERANCE = 0.02
 DEFAULT_PATIENCE = 120.0
-_SMALLEST_THINNED = 2**27
 _LIKELY_TESTS = 12
 """Behind a failure, this many tests of sites come before the crossings."""
 
@@ -57,28 +56,9 @@ class Plan:
     def survey(self) -> list[int]:
         """The sizes to probe, the likeliest first. Hints only ever add to them."""
         tests = [size for site in limiting(self.sites) for size in testing_sizes(site)]
-        plain = [size for size in self._plain if size not in self.spared]
-        instead = [self.rehearsed // 4 | 1, self.rehearsed // 16 | 1] * bool(self.spared)
-        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *instead, *tests
+        plain = survey_sizes(self.crossings, self.smallest, self.largest)
+        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *tests
         return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
-
-    @cached_property
-    def rehearsed(self) -> int:
-        """The first size that a rehearsal says will fail, or 0."""
-        return next((s.fails_from or 0 for s in limiting(self.sites) if s.failed_rehearsal), 0)
-
-    @cached_property
-    def spared(self) -> list[int]:
-        """The costliest crossings below that failure. They guess at wraps that the trace has seen.
-
-        Two smaller sizes take their place, so that no step grows beyond 4 times.
-        """
-        top = self.rehearsed if _SMALLEST_THINNED < self.rehearsed <= self.largest else 0
-        return [size for size in self._plain if top // 8 < size < top]
-
-    @cached_property
-    def _plain(self) -> list[int]:
-        return survey_sizes(self.crossings, self.smallest, self.largest)
 
     @property
     def _hinted(self) -> list[int]:

@@ -95,15 +95,13 @@ class _Search:
             self._settle()
             self._find_end_of_checks()
         onsets = read_onsets(self._boundaries(), self.plan.tolerance)
-        untried = sorted(filter(self._is_open, {*self.plan.survey, *self.plan.spared}))
+        untried = sorted(filter(self._is_open, self.plan.survey))
         rate = repeater.failure_rate()
         return SearchResult(list(seen), onsets, sorted(repeater.flaky), untried, rate)
 
     def _climb(self) -> None:
         """Afterwards, every survey size has been probed, or lies behind a failure."""
-        plan, seen = self.plan, self.seen
-        is_trace_wrong = plan.rehearsed in seen and seen[plan.rehearsed].passed
-        for size in filter(self._is_open, sorted([*plan.survey, *plan.spared * is_trace_wrong])):
+        for size in filter(self._is_open, sorted(self.plan.survey)):
             if self.seen.below(size).passed:
                 self._probe(size)
 
