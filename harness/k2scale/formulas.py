@@ -78,7 +78,7 @@ def _as_sum(polynomial: _Polynomial) -> str:
     while polynomial:
         number, factors, polynomial = _split(polynomial)
         shown = f"{abs(number):,.0f}" if number == round(number) else f"{abs(number):,.3g}"
-        product = " × ".join([shown] * (shown != "1" or not factors) + factors)
+        product = " × ".join(factors if factors and shown == "1" else [shown, *factors])
         text += f" {'-' if number < 0 else '+'} {product}"
     return text[3:] if text.startswith(" +") else text.lstrip()
 
@@ -109,8 +109,8 @@ def _as_factors(polynomial: _Polynomial) -> tuple[float, list[str]]:
     if not rest:
         return number, factors
     common = 0
-    for each in polynomial.values():
-        common = math.gcd(common, int(each) if each == round(each) else 1)
+    for factor in polynomial.values():
+        common = math.gcd(common, int(factor) if factor == round(factor) else 1)
     common *= -1 if number < 0 else 1
     return common, [f"({_as_sum({names: c / common for names, c in polynomial.items()})})"]
 

@@ -13,7 +13,7 @@ import pandas as pd
 
 from k2scale.errors import unknown
 from k2scale.findings.sites import judge, limiting
-from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Trace
+from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Site, Trace
 from k2scale.records.codec import KINDS, to_json
 from k2scale.records.store import existing_store
 
@@ -58,15 +58,11 @@ def _onset_field(outcome: Outcome) -> Field:
     return Field(f"{outcome}_size", INTEGER, first)
 
 
-def _first_site_field(part: str, dtype: str) -> Field:
-    return Field(
-        f"first_{part}", dtype, lambda trace: getattr(trace.sites[0], part) if trace.sites else None
-    )
-
-
-def _first_failure_field(name: str, dtype: str, part: str) -> Field:
+def _first_site_field(
+    name: str, dtype: str, part: str, among: Callable[[list[Site]], list[Site]] = list
+) -> Field:
     def first(trace: Trace) -> Any:
-        return next((getattr(site, part) for site in limiting(trace.sites)), None)
+        return next((getattr(site, part) for site in among(trace.sites)), None)
 
     return Field(name, dtype, first)
 
@@ -134,10 +130,10 @@ COLUMNS: dict[str, list[Field]] = {
         *CONDITIONS,
         _field("outcome", TEXT, "outcome.value"),
         Field("traced_sizes", TEXT, lambda trace: _as_json(trace.traced_sizes)),
-        _first_site_field("size", INTEGER),
-        _first_site_field("function", TEXT),
-        _first_failure_field("fails_from", INTEGER, "fails_from"),
-        _first_failure_field("fails_in", TEXT, "function"),
+        _first_site_field("first_size", INTEGER, "size"),
+        _first_site_field("first_function", TEXT, "function"),
+        _first_site_field("fails_from", INTEGER, "fails_from", among=limiting),
+        _first_site_field("fails_in", TEXT, "function", among=limiting),
         Field("sites", TEXT, _judged_sites),
         _field("wall_seconds", REAL),
         _field("summary", TEXT),

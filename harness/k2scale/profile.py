@@ -103,7 +103,7 @@ def _capture_path(out: Path, conditions: Conditions, size: int, taken: Collectio
 
 
 def _nothing_captured(probe: Probe) -> K2ScaleError:
-    where = f"{probe.conditions.workload.label} on {probe.conditions.build.label}"
+    where = probe.conditions.label
     cause = f"{where} ended as {probe.outcome} in {probe.phase}, with nothing to profile."
     cause = f"{cause} {probe.evidence.summary}".strip()
     if probe.phase is Phase.SETUP and probe.outcome is not Outcome.UNSUPPORTED:

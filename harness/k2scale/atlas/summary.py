@@ -131,7 +131,7 @@ def _variant(conditions: Conditions) -> dict[str, Any]:
     workload = conditions.workload
     return {
         "workload": workload.name,
-        "options": {name: workload.options[name] for name in workload.changed},
+        "options": workload.changed_options,
         "version": without_flavour(conditions.build.version),
         "device": conditions.device,
     }

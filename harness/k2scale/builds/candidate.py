@@ -21,6 +21,10 @@ class Candidate:
     problem: str | None = None
     """Why it cannot be installed here, where that is known without trying."""
 
+    @property
+    def label(self) -> str:
+        return f"{self.package} {self.revision.version}"
+
     @staticmethod
     def of(build: Build) -> Candidate:
         revision = Revision(build.info.version, build.info.commit, build.info.date)

@@ -14,7 +14,7 @@ from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
 from k2scale.probe.experiment import Experiment, default_memory, make_budget
 from k2scale.probe.machine import available_memory, require_device, require_gpus, this_machine
-from k2scale.probe.prober import Prober
+from k2scale.probe.prober import probe_once
 from k2scale.progress import Progress
 from k2scale.records import Machine, Outcome
 from k2scale.worker import nvidia
@@ -120,12 +120,11 @@ def _try_build(candidate: Candidate, device: str, progress: Progress) -> Iterato
     try:
         build = candidate.provision(progress)
     except UnavailableError as error:
-        label = f"{candidate.package} {candidate.revision.version}"
         for name in TRIAL_WORKLOADS:
-            yield SmokeTest(label, name, device, Outcome.UNSUPPORTED, str(error))
+            yield SmokeTest(candidate.label, name, device, Outcome.UNSUPPORTED, str(error))
         return
     limits = make_budget(None, None, _TRIAL_SECONDS, device)
     for name in TRIAL_WORKLOADS:
-        with Prober(build, Experiment(name, limits, device=device, progress=progress)) as prober:
-            probe = prober.probe(_TRIAL_SIZE)
+        experiment = Experiment(name, limits, device=device, progress=progress)
+        probe = probe_once(build, experiment, _TRIAL_SIZE)
         yield SmokeTest(build.info.label, name, device, probe.outcome, probe.evidence.summary)

@@ -6,14 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from k2scale import api
-from k2scale.cli.flags import (
-    BuildFlags,
-    Json,
-    Libraries,
-    ProbeFlags,
-    Size,
-    WorkloadArgument,
-)
+from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, Size, WorkloadArgument
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
 from k2scale.units import format_bytes

@@ -10,7 +10,7 @@ from k2scale.findings.wording import describe_failure, describe_prediction, desc
 from k2scale.probe.declaration import Declaration
 from k2scale.records import Basis, Conditions, Limit, Outcome, Probe, Site
 from k2scale.search.scale import Scaling
-from k2scale.units import format_bytes, format_seconds
+from k2scale.units import counted, format_bytes, format_seconds
 
 _PREDICTIONS_SHOWN = 3
 
@@ -65,8 +65,7 @@ def limit(result: Limit) -> None:
         unit = result.conditions.workload.unit
         print_table(("outcome", unit, "basis", "function", "cause"), _limit_rows(result))
     out.print(result.summary)
-    probes = "1 probe" if result.probes == 1 else f"{result.probes} probes"
-    cost = f"{probes} run and {result.reused} reused"
+    cost = f"{counted(result.probes, 'probe')} run and {result.reused} reused"
     out.print(f"{cost}, in {_seconds(result.wall_seconds)}.\n", style="dim")
 
 
@@ -79,17 +78,14 @@ def _derived_sites(result: Limit) -> list[Site]:
 def limits(results: Sequence[Limit]) -> None:
     """Several searches of one build, under one budget, in one table."""
     conditions = results[0].conditions
-    budget = format_bytes(conditions.limits.memory_bytes)
-    out.print(
-        f"Limits of {conditions.build.label} ({conditions.device}, {budget} budget)", style="bold"
-    )
+    out.print(f"Limits of {conditions.build.label} ({_place(conditions)})", style="bold")
     rows: list[Sequence[str | Text]] = []
     expected: list[str] = []
     for result in results:
         workload = result.conditions.workload
         # An overflow that is known already hides those behind it.
-        known = any(not onset.outcome.is_wall for onset in result.onsets)
-        failures = _limit_rows(result, predictions=0 if known else 1)[1:]
+        predictions = 0 if any(onset.outcome.is_fault for onset in result.onsets) else 1
+        failures = _limit_rows(result, predictions)[1:]
         rows += [
             (workload.label, outcome, sizes, workload.unit, basis, function)
             for outcome, sizes, basis, function, _ in failures
@@ -97,7 +93,7 @@ def limits(results: Sequence[Limit]) -> None:
         expected += (
             f"{workload.label} {describe_prediction(site)} {workload.unit} should end with "
             f"{describe_failure(site)} in {site.function} ({site.verdict})."
-            for site in (*result.predicted[: not known], *_derived_sites(result))
+            for site in (*result.predicted[:predictions], *_derived_sites(result))
             if site.failed_rehearsal
         )
     print_table(("workload", "outcome", "begins", "unit", "basis", "function"), rows)
@@ -155,11 +151,11 @@ def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Se
 
 
 def heading(conditions: Conditions) -> None:
-    out.print(
-        f"{conditions.workload.label} on {conditions.build.label} "
-        f"({conditions.device}, {format_bytes(conditions.limits.memory_bytes)} budget)",
-        style="bold",
-    )
+    out.print(f"{conditions.label} ({_place(conditions)})", style="bold")
+
+
+def _place(conditions: Conditions) -> str:
+    return f"{conditions.device}, {format_bytes(conditions.limits.memory_bytes)} budget"
 
 
 def _seconds(value: float | None) -> str:

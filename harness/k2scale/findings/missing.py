@@ -50,13 +50,13 @@ def bisection_verdict(found_step: bool, missing: Sequence[Missing]) -> Answer:
 def missing_in_trace(conditions: Conditions, trace: Trace | str | None) -> list[Missing]:
     """`trace` may be the reason that there is none. None means that none was asked for."""
     reasons = [] if trace is None else gaps(trace) if isinstance(trace, Trace) else [trace]
-    unknown = f"The overflows of {_subject(conditions)} are unknown."
+    unknown = f"The overflows of {conditions.label} are unknown."
     return [Missing(f"{unknown} {reason}".strip(), Remedy.TRACE) for reason in reasons]
 
 
 def missing_in_probes(head: Limit, base: Limit | None = None) -> Iterator[Missing]:
     """Where probes did not test the head, although it is not known to fail there."""
-    subject, passed = _subject(head.conditions), head.largest_ok
+    subject, passed = head.conditions.label, head.largest_ok
     if not passed:
         remedy = Remedy.BUDGET if any(f.outcome.is_wall for f in head.failures) else Remedy.MEND
         yield Missing(f"No size of {subject} passes. {head.summary}".strip(), remedy)
@@ -97,8 +97,9 @@ def missing_at_size(good: Probe, bad: Probe) -> Missing | None:
         unchecked = bad
     else:
         return None
-    subject = _subject(unchecked.conditions)
-    return Missing(f"{at}, the check of {subject} did not finish.", Remedy.BUDGET)
+    return Missing(
+        f"{at}, the check of {unchecked.conditions.label} did not finish.", Remedy.BUDGET
+    )
 
 
 def _is_unchecked_for_its_budget(head: Limit, base: Limit | None) -> bool:
@@ -115,7 +116,3 @@ def _is_unchecked_for_its_budget(head: Limit, base: Limit | None) -> bool:
 def _is_clearly_below(size: int, other: int | None) -> bool:
     """By more than a wall moves from run to run. Records don't say which budget ran out."""
     return size * Outcome.TIMEOUT.noise <= (other or 0)
-
-
-def _subject(conditions: Conditions) -> str:
-    return f"{conditions.workload.label} on {conditions.build.label}"

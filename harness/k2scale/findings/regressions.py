@@ -81,11 +81,11 @@ def missing_in_sites(old: Standing, new: Standing, accepted: Collection[str] = (
     if not old.traced:
         return []
     known = {site.function for site in old.limiting}
-    workload, build = new.conditions.workload, new.conditions.build
+    subject, unit = new.conditions.label, new.conditions.workload.unit
     return [
         Missing(
-            f"{workload.label} on {build.label} has a new {describe_site(site, workload.unit)} "
-            f"in {site.function}, which was neither rehearsed nor probed.",
+            f"{subject} has a new {describe_site(site, unit)} in {site.function}, "
+            "which was neither rehearsed nor probed.",
             Remedy.BUDGET,
         )
         for site in new.limiting

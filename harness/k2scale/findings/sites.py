@@ -136,7 +136,7 @@ def judge_sites(
     known = ProbesBySize(probes)
     newest, by_size = known.newest, [known.newest[size] for size in known.sizes]
     passes = [probe for probe in by_size if probe.outcome is Outcome.OK and probe.checked]
-    failures = [p for p in by_size if p.outcome is not Outcome.OK and not p.outcome.is_wall]
+    failures = [probe for probe in by_size if probe.outcome.is_fault]
 
     def with_passes(site: Site) -> Site:
         if not site.exact:
@@ -193,7 +193,7 @@ class ProbesBySize:
             probe = self.newest[self.sizes[place]]
             if probe.outcome is Outcome.OK and not probe.unchecked:
                 return
-            if probe.outcome is not Outcome.OK and not probe.outcome.is_wall:
+            if probe.outcome.is_fault:
                 yield probe
 
 

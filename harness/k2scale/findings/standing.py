@@ -30,17 +30,7 @@ from k2scale.findings.wording import describe_failure
 from k2scale.probe.catalog import find_workload, is_shipped
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import (
-    Basis,
-    Conditions,
-    Limit,
-    Onset,
-    Outcome,
-    Probe,
-    Record,
-    Site,
-    Trace,
-)
+from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Record, Site, Trace
 
 _size = attrgetter("size")
 
@@ -240,11 +230,7 @@ class Standing:
     def failed_probe(self, size: int) -> Probe | None:
         """The newest at `size` that no budget ended."""
         probe = self.by_size.newest.get(size)
-        return (
-            probe
-            if probe and probe.outcome is not Outcome.OK and not probe.outcome.is_wall
-            else None
-        )
+        return probe if probe and probe.outcome.is_fault else None
 
     @cached_property
     def by_size(self) -> ProbesBySize:

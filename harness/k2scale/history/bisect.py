@@ -93,8 +93,7 @@ def bisect_history(
     if experiment.store:
         # A record names no folder, so its command has the workload and options as it stores them.
         workload = conditions.workload
-        options = {key: workload.options[key] for key in workload.changed}
-        named = replace(experiment, workload=workload.name, options=options)
+        named = replace(experiment, workload=workload.name, options=workload.changed_options)
         onward = _command_for_commits(blames[0], request, named) if steps else None
         experiment.store.append(replace(bisection, next_command=onward))
     return replace(bisection, unknown=command.explain(first.missing)) if command else bisection

@@ -51,8 +51,7 @@ class FailureBisector(Bisector):
         self._bad, self._good = bad, good = [
             self._probe_end(end) for end in (span.bad_end, span.good_end)
         ]
-        is_fault = bad.outcome is not Outcome.OK and not bad.outcome.is_wall
-        self._is_behind_wall = not request.size and good.outcome.is_wall and is_fault
+        self._is_behind_wall = not request.size and good.outcome.is_wall and bad.outcome.is_fault
         return None if self._is_behind_wall else _check_ends(span, good, bad)
 
     def is_bad(self, position: int, again: bool) -> bool:

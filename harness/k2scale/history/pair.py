@@ -18,7 +18,6 @@ from k2scale.findings.regressions import (
     find_regressions,
     first_new_size,
     is_accepted,
-    is_worse,
     missing_in_sites,
 )
 from k2scale.findings.standing import Standing
@@ -32,7 +31,7 @@ from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
-from k2scale.records import Limit, Onset, Outcome, Probe, Trace
+from k2scale.records import Limit, Onset, Probe, Trace
 from k2scale.search.confirm import probe_sites
 from k2scale.search.find import Effort, find_limit
 
@@ -261,7 +260,7 @@ def _other_failures(old: Side, new: Side, probing: bool) -> Iterator[Change]:
     size = new.limit.setup_fails_at
     if probing and size and size <= passed:
         outcome = new.probe_afresh(size).outcome
-        if is_worse(Outcome.OK, outcome) and not outcome.is_wall:
+        if outcome.is_fault:
             after = f"{outcome} in set-up at {size:,} {workload.unit}"
             texts = f"passes {passed:,}", after
             yield Change(workload.label, workload.unit, size, Kind.LIMIT, *texts, outcome)

@@ -100,7 +100,7 @@ class Span:
         candidate = self.candidates[position]
         if candidate in self._builds:
             return self._builds[candidate].info.label
-        return f"{candidate.package} {candidate.revision.version}"
+        return candidate.label
 
     def end_name(self, position: int) -> str:
         return f"the {'good' if position == self.good_end else 'bad'} end ({self.label(position)})"

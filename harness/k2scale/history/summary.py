@@ -11,7 +11,7 @@ from k2scale.findings.answer import Answer
 from k2scale.findings.change import BuildComparison, Change, Changes, Measurement, Round
 from k2scale.records import Basis, Limit, Onset, Revision
 from k2scale.text import escape_markdown
-from k2scale.units import format_bytes
+from k2scale.units import counted, format_bytes
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,11 @@ class Digest:
 
 def digest_comparison(found: BuildComparison) -> Digest:
     worse, better = len(found.regressions), len(found.improvements)
-    headline = _count(worse, "regression") if worse else "No regression"
+    headline = counted(worse, "regression") if worse else "No regression"
     if found.verdict is Answer.UNKNOWN:
         headline = "Unknown: not all could be compared. In the rest, there is no regression"
     if better:
-        headline += f" and {_count(better, 'improvement')}"
+        headline += f" and {counted(better, 'improvement')}"
     headline += f" from {found.base.label} (base) to {found.head.label} (head)."
     probed = [
         (head.conditions.workload.label, _onsets(base), _onsets(head))
@@ -93,7 +93,7 @@ def round_markdown(found: Round) -> str:
 
 def _round_headline(found: Round) -> str:
     if found.regressions:
-        return f"{_count(len(found.regressions), 'regression')}."
+        return f"{counted(len(found.regressions), 'regression')}."
     if found.verdict is Answer.UNKNOWN:
         return "Unknown: the newest build was not shown to pass."
     builds = len({measurement.revision for measurement in found.measured})
@@ -101,7 +101,7 @@ def _round_headline(found: Round) -> str:
         return "Nothing new."
     if all(measurement.is_baseline for measurement in found.measured):
         return "Recorded the baseline."
-    return f"No regression in {_count(builds, 'new build')}."
+    return f"No regression in {counted(builds, 'new build')}."
 
 
 def _change_table(title: str, changes: list[Change]) -> Table:
@@ -151,7 +151,3 @@ def _name(revision: Revision) -> str:
 
 def _size(size: int | None) -> str:
     return "none" if size is None else f"{size:,}"
-
-
-def _count(number: int, noun: str) -> str:
-    return f"1 {noun}" if number == 1 else f"{number} {noun}s"

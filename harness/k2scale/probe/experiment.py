@@ -134,7 +134,7 @@ def command_line(verb: str, conditions: Conditions, *extra: str) -> str:
     build, workload = _build_flags(conditions.build), conditions.workload
     if not build or workload.files:
         return ""
-    options = {key: workload.options[key] for key in workload.changed}
+    options = workload.changed_options
     experiment = Experiment(workload.name, conditions.limits, options, conditions.device)
     return experiment.command(verb, workload.name, *extra, *build)
 

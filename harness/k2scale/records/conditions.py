@@ -63,8 +63,12 @@ class WorkloadInfo:
     """A fingerprint for each option that names a file or folder."""
 
     @property
+    def changed_options(self) -> Options:
+        return {key: self.options[key] for key in self.changed}
+
+    @property
     def settings(self) -> List[str]:
-        return [f"{key}={self.options[key]}" for key in self.changed]
+        return [f"{key}={value}" for key, value in self.changed_options.items()]
 
     @property
     def label(self) -> str:
@@ -120,6 +124,10 @@ class Conditions:
     huge_pages: bool = True
     """`malloc` asked for huge pages, as a user's process does not. So did every probe that was
     stored without this field. Times, memory and walls with and without are never compared."""
+
+    @property
+    def label(self) -> str:
+        return f"{self.workload.label} on {self.build.label}"
 
     @property
     def subject(self) -> Hashable:

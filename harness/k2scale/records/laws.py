@@ -6,15 +6,8 @@ from dataclasses import dataclass, field
 from typing import ClassVar, Dict, List, Mapping, Optional
 
 from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate, evaluate_peak
-from k2scale.records.conditions import (
-    Conditions,
-    new_id,
-    now,
-)
-from k2scale.records.traces import (
-    Rehearsal,
-    Verdict,
-)
+from k2scale.records.conditions import Conditions, new_id, now
+from k2scale.records.traces import Rehearsal, Verdict
 
 
 @dataclass(frozen=True)
@@ -46,7 +39,8 @@ class Bound:
 
     @property
     def formula(self) -> str:
-        return f"{'about ' * (not self.exact)}{describe(self.terms)} < {describe_limit(self.limit)}"
+        inequality = f"{describe(self.terms)} < {describe_limit(self.limit)}"
+        return inequality if self.exact else f"about {inequality}"
 
     def value(self, axes: Mapping[str, int]) -> float:
         return float(evaluate(self.terms, axes))

@@ -22,8 +22,13 @@ class Outcome(Word):
 
     @property
     def is_wall(self) -> bool:
-        """It depends on the budget. Every other failure belongs to the library."""
+        """It depends on the budget."""
         return self in WALLS
+
+    @property
+    def is_fault(self) -> bool:
+        """It failed, and no larger budget would have helped."""
+        return self is not Outcome.OK and not self.is_wall
 
     @property
     def noise(self) -> float:

@@ -5,11 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import ClassVar, List, Optional
 
-from k2scale.records.conditions import (
-    Conditions,
-    new_id,
-    now,
-)
+from k2scale.records.conditions import Conditions, new_id, now
 from k2scale.records.outcomes import Outcome, Word
 from k2scale.records.probes import Evidence, Probe
 

@@ -10,6 +10,7 @@ from k2scale.findings.wording import clip, describe_ending, describe_failure
 from k2scale.formulas import describe_limit
 from k2scale.probe.experiment import command_line
 from k2scale.report import words
+from k2scale.units import counted
 
 
 def ending(case: Occurrence) -> str:
@@ -31,7 +32,7 @@ def reach(bug: Bug) -> str:
     others = len({case.history.workload.name for case in bug.ended}) - 1
     if others < 0:
         return f"in {name}, behind another failure"
-    return f"ends {name} and {words.counted(others, 'more workload')}" if others else f"ends {name}"
+    return f"ends {name} and {counted(others, 'more workload')}" if others else f"ends {name}"
 
 
 def formula(bug: Bug) -> str | None:

@@ -59,11 +59,11 @@ class Comparison:
             return "The two ran at sizes too far apart to compare."
         # A ratio of times from a busy machine is one of loads.
         is_busy = any(curve.contended for curve in curves)
-        costs = [
-            f"{_times(ratio)} the {name}"
-            for name, quantity in (("time", "seconds"), ("memory", "peak_bytes"))[is_busy:]
-            if (ratio := self._ratio(size, quantity))
-        ]
+        ratios = {
+            "time": None if is_busy else self._ratio(size, "seconds"),
+            "memory": self._ratio(size, "peak_bytes"),
+        }
+        costs = [f"{_times(ratio)} the {name}" for name, ratio in ratios.items() if ratio]
         if not costs:
             return "The two were timed on a busy machine, so their times are not compared."
         exact = all(any(at.size == size for at in curve.timed) for curve in curves)

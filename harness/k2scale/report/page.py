@@ -37,6 +37,7 @@ from k2scale.report.plots import (
     plot_style,
 )
 from k2scale.text import escape_markdown
+from k2scale.units import counted
 
 _MOST_PLATFORMS = 8
 _MOST_ROWS = 120
@@ -79,7 +80,7 @@ class Section:
     def digest(self) -> str:
         curve = max(self.curves, key=attrgetter("quality"), default=None)
         cost = f"{words.growth(curve)} on {curve.build.name}" if curve else ""
-        failures = words.counted(len(self.failures), "failure") if self.failures else ""
+        failures = counted(len(self.failures), "failure") if self.failures else ""
         return " · ".join(filter(None, (cost, failures)))
 
 
@@ -354,7 +355,7 @@ def _render(
         contents=contents,
         memories=MEMORIES,
         title=f"Size limits of {library}" if library else "Size limits",
-        totals=", ".join(words.counted(*count) for count in counts if count[0]),
+        totals=", ".join(counted(*count) for count in counts if count[0]),
         last_day=max(times, default="")[:10],
         rows_left_out=len(results.histories) - len(contents.sections),
         unchanged=[found for found in results.bisections if found.change is None][-10:],

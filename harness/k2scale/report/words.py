@@ -12,7 +12,7 @@ from k2scale.findings.results import NamedBuild, Platform, WorkloadHistory
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import clip
 from k2scale.records import Budget, Outcome
-from k2scale.units import format_bytes, format_seconds
+from k2scale.units import counted, format_bytes, format_seconds
 
 _Item = TypeVar("_Item")
 
@@ -98,10 +98,6 @@ def amount(size: float) -> str:
 def needed(size: float) -> str:
     """Memory that a fit calls for. Beyond any machine, its figure is of no use."""
     return amount(size) if size <= _MOST_MEMORY else f"over {amount(_MOST_MEMORY)}"
-
-
-def counted(number: int, noun: str, plural: str = "") -> str:
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def budget(outcome: Outcome, limits: Budget) -> str:

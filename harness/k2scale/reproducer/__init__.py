@@ -80,8 +80,7 @@ class ScriptFiles:
         """Returns a sentence on what was done."""
         conditions, onset = found.conditions, found.onset
         if onset is None:
-            subject = f"{conditions.workload.label} on {conditions.build.label}"
-            return f"No reproducer was written: {subject} has no onset to reproduce."
+            return f"No reproducer was written: {conditions.label} has no onset to reproduce."
         # A search is long, and the path may have been taken since it began.
         is_free = not one_of_several and not _is_users_file(self._path)
         path = self._path if is_free else self._named_for(conditions)

@@ -125,13 +125,18 @@ class Boundary:
     """It lies above an exact failure with no pass between, so it limits nobody."""
 
     @property
+    def _failure(self) -> Observation:
+        return self.low if self.high.passed else self.high
+
+    @property
     def noisy(self) -> bool:
-        return (self.low if self.high.passed else self.high).noisy
+        return self._failure.noisy
 
     def allowed_width(self, tolerance: float) -> float:
         """As a share of the size. Only a failure of the library itself is worth an exact size."""
-        failure = self.low if self.high.passed else self.high
-        return tolerance * (_ROUGHER_FOR_TIME if failure.outcome is Outcome.TIMEOUT else self.noisy)
+        if self._failure.outcome is Outcome.TIMEOUT:
+            return tolerance * _ROUGHER_FOR_TIME
+        return tolerance if self.noisy else 0
 
     def is_settled(self, tolerance: float) -> bool:
         gap = self.high.size - self.low.size

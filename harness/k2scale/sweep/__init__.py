@@ -126,7 +126,7 @@ def run_sweep(
                     _check_by_loading(build, experiments)
                     check_first = False
             except UnavailableError as error:
-                runs.append(Failed(f"{candidate.package} {candidate.revision.version}", error))
+                runs.append(Failed(candidate.label, error))
                 yield from _follow(runs)
                 continue
             for experiment in experiments:
