@@ -271,7 +271,7 @@ class Atlas:
         if law is None:
             return [SMALL]
         last = max(newest, key=lambda probe: probe.size)
-        memory, seconds = law.at(size), last.wall_seconds * (size / last.size) ** law.power
+        memory, seconds = law.at(size), last.wall_seconds * (size / last.size) ** law.exponent
 
         def share_of(budget: Budget) -> float:
             return max(memory / budget.memory_bytes, seconds / budget.timeout_seconds)

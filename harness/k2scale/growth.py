@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import Callable, Sequence
+from typing import Callable, Sequence, Tuple
 
 from k2scale.units import MIB
 
@@ -17,16 +17,33 @@ MEMORY_NOISE = 8 * MIB
 _LEAST_SPAN = 3
 _FITTED_SPAN = 64
 
+_Point = Tuple[float, float]
+
 
 @dataclass(frozen=True)
 class PowerLaw:
-    """value = coefficient * size ** exponent"""
+    """value = fixed + coefficient * size ** exponent"""
 
     coefficient: float
-    exponent: float
+    exponent: float = 1.0
+    fixed: float = 0.0
+
+    @staticmethod
+    def through(small: _Point, large: _Point, exponent: float = 1.0) -> PowerLaw:
+        """Through two of (size, value). It is level where the value fell."""
+        low, high = math.pow(small[0], exponent), math.pow(large[0], exponent)
+        coefficient = max(0, large[1] - small[1]) / (high - low)
+        return PowerLaw(coefficient, exponent, fixed=small[1] - coefficient * low)
 
     def at(self, size: float) -> float:
-        return self.coefficient * math.pow(size, self.exponent)
+        return self.fixed + self.coefficient * math.pow(size, self.exponent)
+
+    def size_at(self, value: float) -> float:
+        return math.pow(max(0.0, value - self.fixed) / self.coefficient, 1 / self.exponent)
+
+    def wall(self, budget: float) -> int:
+        """The largest size whose value is within `budget`."""
+        return int(self.size_at(budget))
 
 
 def fit_power_law(sizes: Sequence[float], values: Sequence[float]) -> PowerLaw | None:

@@ -10,7 +10,7 @@ from k2scale.units import GIB, MIB
 def test_the_allocators_slack_does_not_bend_the_law(power, sizes):
     resident = {size: 150 * MIB + 64 * size**power + 30 * MIB for size in sizes}
     law = fit_memory({1: 150 * MIB, **resident})
-    assert law.power == power
+    assert law.exponent == power
     assert law.wall(256 * GIB) == pytest.approx(2 ** (32 / power), rel=0.07)
 
 

@@ -27,6 +27,7 @@ from k2scale.graphs.graph import EPSILON
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.graphs.topology import count_topology
+from k2scale.growth import PowerLaw
 from k2scale.probe.catalog import PACKAGE_FOLDER
 from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.probe.machine import available_memory
@@ -155,20 +156,10 @@ def _as_trial(probe: Probe, recipe: Recipe, topo: str) -> Trial:
     return Trial(sizes, count_topology(recipe.lexicon.tokens, topo), steps, probe.contended)
 
 
-@dataclass(frozen=True)
-class LinearCost:
-    """Bytes against arcs, through two measurements."""
-
-    fixed: float
-    per_arc: float
-
-    @classmethod
-    def through(cls, small: tuple[int, int], large: tuple[int, int]) -> LinearCost:
-        per_arc = max(0, large[1] - small[1]) / max(1, large[0] - small[0])
-        return cls(max(0, large[1] - per_arc * large[0]), per_arc)
-
-    def at(self, arcs: float) -> float:
-        return self.fixed + self.per_arc * arcs
+def _linear_cost(small: tuple[int, int], large: tuple[int, int]) -> PowerLaw:
+    """From two of (arcs, bytes). It keeps to the larger, which is the less noisy."""
+    per_arc = max(0, large[1] - small[1]) / max(1, large[0] - small[0])
+    return PowerLaw(per_arc, fixed=max(0, large[1] - per_arc * large[0]))
 
 
 def compose_bytes(left_arcs: int, sort_bytes_per_arc: float, result_bytes: float) -> float:
@@ -278,7 +269,7 @@ class Calibration:
         return Footprint(arcs, self.topology)
 
     def _peak(self, stage: str, footprint: Footprint, trial: Trial) -> int:
-        held = LinearCost.through(self.trials[0].held(stage), trial.held(stage))
+        held = _linear_cost(self.trials[0].held(stage), trial.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
         *earlier, added = (
             self._added(name, footprint, trial) for name in [*footprint.before(stage), stage]
@@ -288,13 +279,13 @@ class Calibration:
         return round(peak + added + (kept_bytes(freed) if freed > added else 0))
 
     def _added(self, stage: str, footprint: Footprint, trial: Trial) -> float:
-        def growth(of: str) -> LinearCost:
+        def growth(of: str) -> PowerLaw:
             if of == "compose-hlg" and self.compose_bytes_per_arc:
-                return LinearCost(0, self.compose_bytes_per_arc)
-            return LinearCost.through(self.trials[0].added(of), trial.added(of))
+                return PowerLaw(self.compose_bytes_per_arc)
+            return _linear_cost(self.trials[0].added(of), trial.added(of))
 
         result = growth(stage).at(footprint.arcs[stage])
-        return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").per_arc, result)
+        return compose_bytes(footprint.left(stage), growth("arc-sort-hlg").coefficient, result)
 
     def _excess(self, stage: str, arcs: int, span: tuple[int, int], sizes: Sizes) -> Excess | None:
         """`span` is the interval of `arcs`."""

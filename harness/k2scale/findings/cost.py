@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from k2scale.findings.deciding import Estimate
 from k2scale.formulas import evaluate_peak
-from k2scale.growth import MEMORY_NOISE
+from k2scale.growth import MEMORY_NOISE, PowerLaw
 from k2scale.records import MemoryLaws
 from k2scale.units import MIB
 
@@ -22,23 +21,7 @@ _LEAST_GROWTH = 64 * MIB
 _WORST_MISFIT = 0.25
 
 
-@dataclass(frozen=True)
-class MemoryLaw:
-    """bytes = fixed + coefficient * size ** power"""
-
-    fixed: float
-    coefficient: float
-    power: float
-
-    def at(self, size: float) -> float:
-        return self.fixed + self.coefficient * math.pow(size, self.power)
-
-    def wall(self, memory_bytes: float) -> int:
-        """The largest size that fits in `memory_bytes`."""
-        return int(math.pow(max(0.0, memory_bytes - self.fixed) / self.coefficient, 1 / self.power))
-
-
-def fit_memory(resident: Mapping[int, float]) -> MemoryLaw | None:
+def fit_memory(resident: Mapping[int, float]) -> PowerLaw | None:
     """The law through the smallest and the largest size, with the power that suits those between.
 
     None where memory has hardly grown, or no size between them bears the law out.
@@ -51,14 +34,11 @@ def fit_memory(resident: Mapping[int, float]) -> MemoryLaw | None:
     if growth < _LEAST_GROWTH or not between:
         return None
 
-    def through_the_ends(power: float) -> MemoryLaw:
-        coefficient = growth / (math.pow(last, power) - math.pow(first, power))
-        return MemoryLaw(resident[first] - coefficient * math.pow(first, power), coefficient, power)
-
-    def misfit(law: MemoryLaw) -> float:
+    def misfit(law: PowerLaw) -> float:
         return max(abs(law.at(size) - resident[size]) for size in between) / growth
 
-    best = min(map(through_the_ends, _POWERS), key=misfit)
+    ends = (first, resident[first]), (last, resident[last])
+    best = min((PowerLaw.through(*ends, power) for power in _POWERS), key=misfit)
     return best if misfit(best) <= _WORST_MISFIT else None
 
 

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
-from k2scale.findings.cost import MemoryLaw, fit_memory
+from k2scale.findings.cost import fit_memory
 from k2scale.findings.failure import Failure
 from k2scale.findings.results import NamedBuild, WorkloadHistory
 from k2scale.findings.standing import Standing
@@ -53,7 +53,7 @@ class Curve:
     """The times include some from a busy machine, for want of others."""
     huge_pages: bool
     """Every probe of a curve had the same allocator setting. A user's process has none."""
-    law: MemoryLaw | None
+    law: PowerLaw | None
     """Of the whole process."""
 
     @property

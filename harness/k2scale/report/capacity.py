@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from k2scale.findings.cost import MemoryLaw
 from k2scale.findings.curves import Curve, bytes_to_reach, curve_with_law
 from k2scale.findings.failure import Failure
 from k2scale.findings.results import NamedBuild, WorkloadHistory
 from k2scale.findings.standing import Standing
+from k2scale.growth import PowerLaw
 from k2scale.report import words
 from k2scale.units import GIB
 
@@ -41,13 +41,13 @@ class Capacity:
         return curve_with_law(self.history)
 
     @property
-    def law(self) -> MemoryLaw | None:
+    def law(self) -> PowerLaw | None:
         return self.curve.law if self.curve else None
 
     @property
     def element(self) -> str:
         """What the costs are given for: one unit of size, to the power of the law."""
-        power = self.law.power if self.law else 1
+        power = self.law.exponent if self.law else 1
         return words.one_of(self.history.unit) + _POWER_SIGNS.get(power, f"^{power:g}")
 
     @property
@@ -55,7 +55,7 @@ class Capacity:
         if not self.curve or not self.law:
             return None
         last = self.curve.timed[-1]
-        return (last.seconds or 0) / float(last.size**self.law.power)
+        return (last.seconds or 0) / float(last.size**self.law.exponent)
 
     @property
     def overflow_bytes(self) -> float | None:

@@ -205,7 +205,7 @@ def _capacity(capacity: Capacity) -> _Fields:
         "bytes_per_element": law and law.coefficient,
         "seconds_per_element": capacity.seconds_per_element,
         "fixed_bytes": law and law.fixed,
-        "power": law and law.power,
+        "power": law and law.exponent,
         "cost_version": curve and curve.build.info.version,
         "walls": [
             {

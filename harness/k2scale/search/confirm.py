@@ -8,6 +8,7 @@ from typing import Callable, Iterator, Optional
 
 from k2scale.findings.sites import testing_sizes
 from k2scale.findings.standing import Standing
+from k2scale.growth import PowerLaw
 from k2scale.probe.prober import Prober
 from k2scale.records import Outcome, Probe, Site
 from k2scale.search.climb import climb
@@ -100,19 +101,18 @@ def probe_fits(prober: Prober, size: int, seconds: float = math.inf) -> bool:
         """Each call climbs anew, and the user need not see the same probes again."""
         return prober.history(smaller)[-1] if prober.history(smaller) else prober.probe(smaller)
 
-    def grown(first: Probe, last: Probe) -> int:
-        return max(0, (last.device_held_bytes or 0) - (first.device_held_bytes or 0))
-
-    def slowed(first: Probe, last: Probe) -> float:
-        return max(0, last.busy_seconds - first.busy_seconds)
-
     def is_last(first: Probe, last: Probe) -> bool:
-        is_ample = grown(first, last) >= _AMPLE_BYTES or slowed(first, last) >= ample_seconds
+        grown, slowed = _held(last) - _held(first), last.busy_seconds - first.busy_seconds
+        is_ample = grown >= _AMPLE_BYTES or slowed >= ample_seconds
         return is_ample or last.outcome.is_wall or last.size * _STEP >= size
 
     probes = list(climb(run, prober.smallest, is_last, _STEP).values())
     first, last = probes[0], probes[-1]
-    factor = size / last.size
-    in_time = first.busy_seconds + slowed(first, last) * factor <= seconds
-    needed = (first.device_held_bytes or 0) + grown(first, last) * factor
-    return not last.outcome.is_wall and in_time and needed <= (last.device_budget_bytes or math.inf)
+    time = PowerLaw.through((0, first.busy_seconds), (last.size, last.busy_seconds))
+    memory = PowerLaw.through((0, _held(first)), (last.size, _held(last)))
+    budget = last.device_budget_bytes or math.inf
+    return not last.outcome.is_wall and time.at(size) <= seconds and memory.at(size) <= budget
+
+
+def _held(probe: Probe) -> int:
+    return probe.device_held_bytes or 0

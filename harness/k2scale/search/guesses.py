@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from k2scale.growth import fit_power_law
+from k2scale.growth import PowerLaw, fit_power_law
 from k2scale.records import Budget, Outcome
 from k2scale.search.observations import PATCH_SHARE, Boundary, Observation, Observations
 from k2scale.search.plan import Plan
@@ -68,7 +68,7 @@ def predict_wall(
     pair = [*[size for size in used if size <= last.size / 1.5][-1:], last.size]
     fit = fit_power_law(pair, [used[size] - base for size in pair])
     exponent = min(3.0, max(0.5, fit.exponent)) if fit else 1.0
-    return last.size * math.pow((limit - base) / (used[last.size] - base), 1 / exponent)
+    return PowerLaw.through((0, base), (last.size, used[last.size]), exponent).size_at(limit)
 
 
 def inside_a_window(start: int, last: int) -> list[int]:

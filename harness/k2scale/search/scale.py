@@ -49,11 +49,14 @@ class Scaling:
             ],
             "stopped_by": stop
             and {"size": stop.size, "outcome": stop.outcome, "phase": stop.phase},
-            "fits": {
-                name: fit and {**asdict(fit), "basis": "predicted"}
-                for name, fit in (("seconds", self.time), ("peak_bytes", self.memory))
-            },
+            "fits": {"seconds": _fit_json(self.time), "peak_bytes": _fit_json(self.memory)},
         }
+
+
+def _fit_json(fit: PowerLaw | None) -> dict[str, Any] | None:
+    if fit is None:
+        return None
+    return {"coefficient": fit.coefficient, "exponent": fit.exponent, "basis": "predicted"}
 
 
 def measure_scaling(
