@@ -50,7 +50,7 @@ class Plan:
         exact = [site for site in limiting(self.sites) if site.exact]
         sizes = {size for site in exact for size in site.open_bounds}
         sizes |= {site.guard.size for site in exact if site.guard}
-        return {*sizes, *self._hinted, *(each.until + 1 for each in self.hints if each.until)}
+        return {*sizes, *self._hinted, *(hint.until + 1 for hint in self.hints if hint.until)}
 
     @cached_property
     def survey(self) -> list[int]:
@@ -62,5 +62,5 @@ class Plan:
 
     @property
     def _hinted(self) -> list[int]:
-        exact = (each for each in self.hints if not each.outcome.is_wall)
-        return [each.size for each in exact if each.basis is Basis.MEASURED]
+        exact = (hint for hint in self.hints if not hint.outcome.is_wall)
+        return [hint.size for hint in exact if hint.basis is Basis.MEASURED]
