@@ -1,9 +1,8 @@
 """Libraries that exist only as a function of the size, for testing the search."""
 
 from k2scale.records import Budget, Outcome
-from k2scale.search.crossings import find_crossings
 from k2scale.search.observations import Observation
-from k2scale.search.plan import Plan
+from k2scale.search.plan import Plan, find_crossings
 from k2scale.search.search import search_onsets
 from k2scale.units import GIB
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 
 from k2scale import trace_experiments
-from k2scale.findings.coverage import describe_left_out, gaps
+from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.sites import limiting
 from k2scale.predict import try_tracing
 from k2scale.predict.libraries import is_plain_python, matches, select_libraries

@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from k2scale.findings.coverage import gaps
+from k2scale.findings.missing import gaps
 from k2scale.findings.sites import limiting
 from k2scale.predict import each_trace
 from k2scale.predict.process import TracedHost

@@ -12,9 +12,8 @@ from made_up_library import Library, failing_from, memory_hungry, slow_to_fill
 from k2scale.findings.sites import judge
 from k2scale.growth import first_reaching
 from k2scale.records import Onset, Outcome, Rehearsal, Site
-from k2scale.search.crossings import THRESHOLDS
 from k2scale.search.observations import Observation
-from k2scale.search.plan import Goal
+from k2scale.search.plan import THRESHOLDS, Goal
 
 OK, OVERFLOW, OOM, CRASH = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM, Outcome.CRASH
 WRONG = Outcome.WRONG

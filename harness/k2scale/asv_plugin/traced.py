@@ -11,7 +11,7 @@ from k2scale import api
 from k2scale.asv_plugin.plan import BenchmarkCase, Suite, TracedValue
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.findings.answer import Answer
-from k2scale.findings.coverage import answer_of_trace, gaps
+from k2scale.findings.missing import answer_of_trace, gaps
 from k2scale.findings.standing import Standing
 from k2scale.history.span import try_out
 from k2scale.predict import each_trace, open_tracer, share_of_range

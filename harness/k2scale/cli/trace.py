@@ -11,7 +11,7 @@ from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
-from k2scale.findings.coverage import describe_left_out, gaps
+from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.sites import limiting
 from k2scale.findings.wording import describe_doubt, describe_failure
 from k2scale.records import Outcome, Site, Trace

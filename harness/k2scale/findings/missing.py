@@ -1,4 +1,4 @@
-"""What a comparison of builds has not shown, and what would show it."""
+"""What a trace, a search or a comparison has not shown, and what would show it."""
 
 from __future__ import annotations
 
@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from k2scale.findings.answer import Answer
-from k2scale.findings.coverage import gaps
-from k2scale.records import Conditions, Limit, Outcome, Probe, Trace
+from k2scale.findings.deciding import decide
+from k2scale.records import Conditions, Laws, Limit, Outcome, Probe, Trace
 from k2scale.records.outcomes import Word
 
 
@@ -45,6 +45,26 @@ class Undecided:
 def bisection_verdict(found_step: bool, missing: Sequence[Missing]) -> Answer:
     """A bisection passes by finding a change, and fails by showing that there is none."""
     return Answer.PASS if found_step else Answer.UNKNOWN if missing else Answer.FAIL
+
+
+def gaps(trace: Trace) -> list[str]:
+    """A sentence for each reason that an overflow may have been missed. Any makes it unknown."""
+    return list(trace.doubts) if trace.outcome is Outcome.OK else [trace.summary]
+
+
+def answer_of_trace(trace: Trace, overflows: bool) -> Answer:
+    """An overflow stands whatever the trace missed. A safe value does not."""
+    return decide(overflows, gaps(trace))
+
+
+def describe_left_out(record: Trace | Laws) -> str:
+    """What worked, but may stay out of a trace and so is no gap. Empty if nothing is recorded."""
+    if any(name.startswith(("libtorch", "libc10")) for name in record.untraced):
+        return (
+            "The interpreter, the C and C++ runtime and torch were not traced; "
+            "--library torch adds torch."
+        )
+    return "The interpreter and the C and C++ runtime were not traced." if record.untraced else ""
 
 
 def missing_in_trace(conditions: Conditions, trace: Trace | str | None) -> list[Missing]:

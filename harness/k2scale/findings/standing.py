@@ -13,8 +13,8 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Callable, Hashable, Iterable, Iterator, Sequence
 
-from k2scale.findings.coverage import gaps
 from k2scale.findings.failure import Failure, allowance
+from k2scale.findings.missing import gaps
 from k2scale.findings.sites import (
     ProbesBySize,
     best_trace,

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
-from k2scale.findings.coverage import describe_left_out
+from k2scale.findings.missing import describe_left_out
 from k2scale.formulas import evaluate_peak
 from k2scale.headroom.runs import settle, stored_probes
 from k2scale.predict import open_tracer

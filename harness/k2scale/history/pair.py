@@ -10,8 +10,14 @@ from functools import partial
 from k2scale import predict
 from k2scale.errors import UnavailableError
 from k2scale.findings.change import Change, Changes, CostFinding, Kind
-from k2scale.findings.coverage import describe_left_out
-from k2scale.findings.missing import Missing, Remedy, Undecided, missing_in_probes, missing_in_trace
+from k2scale.findings.missing import (
+    Missing,
+    Remedy,
+    Undecided,
+    describe_left_out,
+    missing_in_probes,
+    missing_in_trace,
+)
 from k2scale.findings.regressions import (
     find_earlier_site,
     find_random_failure,

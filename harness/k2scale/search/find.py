@@ -4,19 +4,27 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
-from typing import Callable, Iterable, Mapping, Sequence
+from operator import attrgetter
+from typing import Callable, Iterable, Iterator, Mapping, Sequence
 
 from k2scale.errors import BadInputError
-from k2scale.findings.sites import ProbesBySize, blame, limiting
-from k2scale.findings.standing import Standing
+from k2scale.findings.sites import ProbesBySize, blame, limiting, sites_at
+from k2scale.findings.standing import Standing, derive, gather
+from k2scale.growth import first_reaching
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober, Stage
-from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace
-from k2scale.search import derived
-from k2scale.search.crossings import DEFAULT_LARGEST_COUNT, find_crossings, size_with_count
+from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
 from k2scale.search.observations import Observation
-from k2scale.search.plan import DEFAULT_PATIENCE, DEFAULT_TOLERANCE, Goal, Plan
+from k2scale.search.plan import (
+    DEFAULT_LARGEST_COUNT,
+    DEFAULT_PATIENCE,
+    DEFAULT_TOLERANCE,
+    Goal,
+    Plan,
+    find_crossings,
+    size_with_count,
+)
 from k2scale.search.search import SearchResult, search_onsets
 from k2scale.search.summary import describe_boundary, summarize
 from k2scale.units import MAX_SIZE
@@ -177,10 +185,10 @@ class _LimitSearch:
             return []
         overflows = [onset.size for onset in found.onsets if onset.outcome is Outcome.OVERFLOW]
         hidden = range(last_pass + 1, min([largest + 1, *(n for n in overflows if n > last_pass)]))
-        onsets = list(filter(None, [derived.from_sites(prober, sites, hidden)]))
+        onsets = list(filter(None, [_derive_from_sites(prober, sites, hidden)]))
         if hidden and self.goal is not Goal.FIRST:
-            staged = derived.from_stages(prober, hidden, lambda stage: self._search(prober, stage))
-            onsets += (onset for onset in staged if derived.is_borne_out(onset, sites))
+            staged = _derive_from_stages(prober, hidden, lambda stage: self._search(prober, stage))
+            onsets += (onset for onset in staged if _is_borne_out(onset, sites))
         return sorted(onsets, key=lambda onset: onset.size)[:1]
 
     def _search(self, prober: Prober, stage: Stage) -> Limit:
@@ -190,6 +198,53 @@ class _LimitSearch:
         with Prober(self.build, experiment) as own:
             self.stage_searches.append(search.run(own, own.smallest, min(MAX_SIZE, largest)))
         return self.stage_searches[-1]
+
+
+def _derive_from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | None:
+    """The first site in `hidden` that was measured to fail elsewhere in this build."""
+    store, own = prober.experiment.store, prober.conditions
+    within = [site for site in sites if site.bounds[0] < hidden.stop]
+    stored = store.records(own.build.key) if store and within else ()
+    siblings = [
+        other
+        for other in gather(stored).values()
+        if (other.conditions.build.key, other.conditions.device) == (own.build.key, own.device)
+    ]
+    onsets = (derive(site, siblings) for site in within)
+    return min((o for o in onsets if o and o.size in hidden), key=attrgetter("size"), default=None)
+
+
+def _derive_from_stages(
+    prober: Prober, hidden: range, search: Callable[[Stage], Limit]
+) -> Iterator[Onset]:
+    """For each of the workload's `stages`, the size in `hidden` at which it overflows."""
+    for index, stage in enumerate(prober.stages(hidden[-1])):
+
+        def stage_size(size: int, index: int = index) -> int:
+            stages = prober.stages(size)
+            return stages[index].size if index < len(stages) else 0
+
+        limit = search(stage)
+        name = limit.conditions.workload.label
+        for source in limit.onsets:
+            size = first_reaching(stage_size, source.size, hidden.start - 1, hidden[-1])
+            # Where the stage's count passed its limit and the whole passed, nothing follows.
+            if source.outcome is Outcome.OVERFLOW and size is not None and size in hidden:
+                note = (
+                    f"Its stage {name} then has size {stage_size(size):,}, and overflows from "
+                    f"{source.size:,} on ({source.basis}). An earlier stage might fail first."
+                )
+                onset = Onset(
+                    Outcome.OVERFLOW, size, Basis.DERIVED, size - 1, stage=name, note=note
+                )
+                yield replace(onset, probe_id=source.probe_id)
+                break
+
+
+def _is_borne_out(onset: Onset, sites: Sequence[Site]) -> bool:
+    """Where the workload's own trace has a site at a stage's overflow, its rehearsal must fail."""
+    own = sites_at(onset.size, sites)
+    return not own or any(site.verdict is Verdict.REHEARSED for site in own)
 
 
 def _outcome_of_search(first: Observation, smallest_of_workload: int) -> Outcome:

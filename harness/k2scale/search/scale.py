@@ -10,8 +10,8 @@ from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Conditions, Outcome, Probe
-from k2scale.search.crossings import size_with_count
 from k2scale.search.find import resolve_range
+from k2scale.search.plan import size_with_count
 
 _FIRST_COUNT = 2**12
 _FEWEST_STEPS = 4

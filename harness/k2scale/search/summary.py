@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, Mapping
 
-from k2scale.findings.coverage import describe_left_out, gaps
+from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.wording import (
     describe_doubt,
     describe_failure,
