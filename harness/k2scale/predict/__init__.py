@@ -1,7 +1,7 @@
 """Predict overflows from runs at small sizes, and rehearse them (docs/trace.md).
 
 An integer that overflows at a large size already grows at a small one. So the range of each narrow
-value is kept (tool/) over a few sizes (survey.py), and fitted (fits.py). Each that will leave its
+value is kept (tool/) over a few sizes (series.py), and fitted (fits.py). Each that will leave its
 range is then made to look wrapped in a small run (rehearsals.py).
 """
 

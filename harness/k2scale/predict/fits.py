@@ -41,7 +41,7 @@ class TracedRun:
 
 
 @dataclass(frozen=True, eq=False)
-class Growth:
+class GrowingValue:
     """A point whose value follows a law. That of a falling value gives its distance from 0."""
 
     point: TracePoint
@@ -65,18 +65,18 @@ class Growth:
     def error(self) -> float:
         return self.law.error_at(self.half_range)
 
-    def trails(self, lead: Growth) -> bool:
+    def trails(self, lead: GrowingValue) -> bool:
         """For exact laws of one shape: whether it is the same value, a few elements behind."""
         return self.signed_size - lead.signed_size <= LAG_ELEMENTS
 
-    def is_near(self, lead: Growth) -> bool:
+    def is_near(self, lead: GrowingValue) -> bool:
         """For an estimate: whether it is the same value. A wide interval would not tell that."""
         reach = _ROUNDING if lead.law.exact else LEAST_ERROR
         return abs(self.signed_size - lead.signed_size) <= reach * lead.signed_size
 
 
 @dataclass(frozen=True)
-class Turn:
+class TurningBranch:
     """A comparison of a growing value with a constant, whose answer changes at `size`."""
 
     point: TracePoint
@@ -117,10 +117,10 @@ class Fitter:
         self._reaching = functools.lru_cache(maxsize=None)(self._find_size)
         self._due = functools.lru_cache(maxsize=None)(self._find_due)
 
-    def growths(self) -> list[Growth]:
+    def growths(self) -> list[GrowingValue]:
         """In the order in which their points first ran."""
         groups: dict[tuple[Hashable, int, bool], dict[TracePoint, Values]] = defaultdict(dict)
-        for point in (each for each in self._points if each.use is not Use.GUARD):
+        for point in (point for point in self._points if point.use is not Use.GUARD):
             low = self._latest[point.key][LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
                 values = self._values(point, LOW if falls else HIGH)
@@ -133,9 +133,9 @@ class Fitter:
             if (growth := self._growth(point, group[point], law, falls, own))
         ]
         order = {point.key: place for place, point in enumerate(self._points)}
-        return sorted(found, key=lambda each: order[each.point.key])
+        return sorted(found, key=lambda growth: order[growth.point.key])
 
-    def turns(self) -> list[Turn]:
+    def turns(self) -> list[TurningBranch]:
         """Those with too few traced sizes beyond them for a law, the nearest first."""
         found, since = [], self._runs[-WANTED_SIZES:][0].size
         for point in self._points:
@@ -147,8 +147,10 @@ class Fitter:
             size = law and self._reaching(law, limit + 1)
             # Such a turn only chooses between a loop's unrolled body and its tail.
             if law and size and size > since and max(size, limit) > LAG_ELEMENTS:
-                found.append(Turn(point, size, law.error_at(limit), limit, self._peaks(values)))
-        return sorted(found, key=lambda each: each.size)
+                found.append(
+                    TurningBranch(point, size, law.error_at(limit), limit, self._peaks(values))
+                )
+        return sorted(found, key=lambda turn: turn.size)
 
     def _values(self, point: TracePoint, column: int) -> Values:
         sign = -1 if column == LOW else 1
@@ -187,7 +189,7 @@ class Fitter:
         sizes, and pass near 0.
         """
         reached = [
-            sorted({each for each in column if each}) for column in zip(*group, strict=False)
+            sorted({value for value in column if value}) for column in zip(*group, strict=False)
         ]
         if len(group) < 2:
             return
@@ -207,7 +209,7 @@ class Fitter:
 
     def _growth(
         self, point: TracePoint, values: Values, law: Law, falls: bool, own: bool
-    ) -> Growth | None:
+    ) -> GrowingValue | None:
         half, (constant, *others) = 2 ** (point.bits - 1), law.coefficients
         first = next(
             run.size for run, value in zip(self._runs, values, strict=False) if value is not None
@@ -226,7 +228,7 @@ class Fitter:
         unsigned_size = None if falls else self._reaching(law, 2 * half)
         sizes = max(signed_size, first), unsigned_size and max(unsigned_size, first)
         observed = None if law.exact else _exact_law(self._observed, values, half, 1)
-        return Growth(point, law, falls, *sizes, peaks, own, observed)
+        return GrowingValue(point, law, falls, *sizes, peaks, own, observed)
 
     def _find_exact(self, values: Values, wrap: int) -> Law | None:
         line = _exact_law(self._variables, values, wrap, 1)

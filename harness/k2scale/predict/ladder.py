@@ -54,7 +54,7 @@ def is_cheap(size: int, costs: Mapping[int, int], most_blocks: int = RUN_BLOCKS)
     top = max(costs)
     if size <= top:
         return True
-    below = max((each for each in costs if each * 2 <= top), default=min(costs))
+    below = max((traced for traced in costs if traced * 2 <= top), default=min(costs))
     fixed = min(costs.values())
     growth = fit_power_law([below, top], [costs[below] - fixed, costs[top] - fixed])
     # Work that grows by less than the noise of the interpreter's own is taken to be flat.

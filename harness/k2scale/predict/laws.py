@@ -85,8 +85,10 @@ class Law:
         if not self.exact:
             factor = float(f"{float(self.coefficients[1]):.3g}")
             product = variable.strip() if factor == 1 else f"{factor:,.12g}{variable}"
-            power = f"^{self.exponent:.3g}" * (self.exponent != 1)
-            return f"about {product}{power}" + " log2 n" * self.logarithmic
+            if self.logarithmic:
+                return f"about {product} log2 n"
+            power = "" if self.exponent == 1 else f"^{self.exponent:.3g}"
+            return f"about {product}{power}"
         factors, below = self._over_one_denominator
         names = "", variable, f"{variable}^2"
         terms = [
@@ -100,8 +102,8 @@ class Law:
 
 def _over_one_denominator(fractions: Sequence[Fraction]) -> tuple[list[int], int]:
     """Integers are many times quicker to compute with."""
-    below = functools.reduce(lambda known, each: known * (each * known).denominator, fractions, 1)
-    return [int(each * below) for each in fractions], below
+    below = math.lcm(*(fraction.denominator for fraction in fractions))
+    return [int(fraction * below) for fraction in fractions], below
 
 
 def _term(factor: int, name: str) -> str:
@@ -152,7 +154,7 @@ def _polynomials(
             continue
         spare = [(_weights(fixing, amount), points[amount]) for amount in kept[degree + 1 :][:2]]
         for values in itertools.product(*(points[amount] for amount in fixing)):
-            if values[0] > values[1] and all(_leads_to(values, *each) for each in spare):
+            if values[0] > values[1] and all(_leads_to(values, *test) for test in spare):
                 law = Law(count, _interpolate(fixing, values))
                 if _is_plausible(law, kept[degree + 1]) and all(law.at(x) >= wrap for x in wrapped):
                     yield law
@@ -220,7 +222,7 @@ def _doubling(values: Mapping[int, int]) -> Law | None:
         return None
     # Few sizes fill a capacity to the brim, so the plainest factor that fits is the likeliest.
     plain = (Fraction(math.floor(held * below), below) for below in (1, 2, 3, 4))
-    factor = next((each for each in plain if 2 * each > max(ratios)), held)
+    factor = next((guess for guess in plain if 2 * guess > max(ratios)), held)
     # Its steps are no misses. Only the factor is in doubt, and no more so at a larger size.
     doubt = float(max(held / factor, 2 * factor / max(ratios)) - 1)
     return Law(None, (Fraction(), 2 * factor), exact=False, miss=doubt, fitted=(1, 2**64))

@@ -13,7 +13,7 @@ from typing import TypeVar
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
-from k2scale.predict.fits import Growth, Turn
+from k2scale.predict.fits import GrowingValue, TurningBranch
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap
 from k2scale.predict.process import Runs, TracedHost
 from k2scale.predict.sites import ValueGroup, by_function, make_site, unblamed_sites
@@ -89,7 +89,7 @@ class _WrapTest:
     size: int
     signed: bool
 
-    def bound(self, member: Growth) -> int:
+    def bound(self, member: GrowingValue) -> int:
         return member.signed_size if self.signed else member.unsigned_size or 0
 
     def plan(self, wrap: _Wrap, armed: ValueGroup, most_blocks: int) -> RehearsalPlan:
@@ -109,7 +109,7 @@ class _WrapTest:
         injections += (Injection(growth.point.key, Effect.OBSERVE, low, high) for growth in others)
         return RehearsalPlan(most_blocks, injections, wrap.on_leaving)
 
-    def _range(self, member: Growth) -> tuple[int, int] | None:
+    def _range(self, member: GrowingValue) -> tuple[int, int] | None:
         peak = member.peaks.get(self.size)
         if not peak:
             return None
@@ -135,12 +135,12 @@ class _TestRun:
         return self.probe.phase is Phase.RUN and self.probe.evidence.exception is not None
 
     @property
-    def changed(self) -> list[Growth]:
+    def changed(self) -> list[GrowingValue]:
         """The armed points that saw a wrapped value, in that order."""
         by_key = {growth.point.key: growth for growth in self.armed}
         return [by_key[key] for key in self.log.changed if key in by_key]
 
-    def record(self, use: Growth | None = None) -> Rehearsal:
+    def record(self, use: GrowingValue | None = None) -> Rehearsal:
         probe, stack = self.probe, self.log.stacks.get(use.point.key, []) if use else []
         # Its numbers are those of the small run, and say nothing of the real size.
         evidence = replace(probe.evidence, decoded_size=None, overshoot=None)
@@ -157,7 +157,7 @@ class Rehearser:
         prober: Runs,
         host: TracedHost,
         costs: Mapping[int, int],
-        turns: Sequence[Turn],
+        turns: Sequence[TurningBranch],
         progress: Progress,
     ) -> None:
         self._prober, self._host, self._progress = prober, host, progress
@@ -300,7 +300,9 @@ class Rehearser:
             require_unarmed_passes(unarmed - self._unarmed_passes[test.size, check])
         self._spent = spent
 
-    def _attempt(self, test: _WrapTest, armed: ValueGroup, turns: Sequence[Turn] = ()) -> _TestRun:
+    def _attempt(
+        self, test: _WrapTest, armed: ValueGroup, turns: Sequence[TurningBranch] = ()
+    ) -> _TestRun:
         if test.signed:
             return self._run_wrapped(test, _NEGATIVE, armed, turns)
         shown = self._run_wrapped(test, _ZERO_WHERE_SHOWN, armed, turns)
@@ -310,13 +312,15 @@ class Rehearser:
         # The second fails as the real size will, and the first knows at which use.
         return replace(everywhere, log=shown.log)
 
-    def _blame(self, test: _WrapTest, run: _TestRun) -> tuple[Site, _TestRun, Growth, Growth]:
+    def _blame(
+        self, test: _WrapTest, run: _TestRun
+    ) -> tuple[Site, _TestRun, GrowingValue, GrowingValue]:
         """Bisect for the first bound and the first use that fail, and find who computes it."""
 
         def attempt(armed: ValueGroup) -> _TestRun:
             return self._attempt(test, armed)
 
-        def rank(member: Growth) -> float:
+        def rank(member: GrowingValue) -> float:
             return test.bound(member) if member.law.exact else math.inf
 
         ranks = sorted(set(map(rank, run.armed)))
@@ -342,7 +346,7 @@ class Rehearser:
         site = make_site(culprit, members, (shows_sign or None) if test.signed else False)
         return judge(site, rehearsal=run.record(culprit)), run, culprit, maker
 
-    def _maker(self, test: _WrapTest, run: _TestRun, culprit: Growth) -> Growth:
+    def _maker(self, test: _WrapTest, run: _TestRun, culprit: GrowingValue) -> GrowingValue:
         """The first instruction to compute what the culprit used, or else to hold it."""
         by_key = {growth.point.key: growth for growth in test.value_group}
         seen = [by_key[key] for key in run.log.stacks if key in by_key]
@@ -358,12 +362,14 @@ class Rehearser:
                 return own[0]
         return functions[-1][0]
 
-    def _behind_guards(self, test: _WrapTest, run: _TestRun, culprit: Growth, site: Site) -> Site:
+    def _behind_guards(
+        self, test: _WrapTest, run: _TestRun, culprit: GrowingValue, site: Site
+    ) -> Site:
         """Rehearse it again, with the branches turned that will have turned by its real size."""
         reach = interval(test.bound(culprit), culprit.error).high
         turns = [turn for turn in self._turns if turn.size <= reach and test.size in turn.peaks]
 
-        def attempt(turned: Sequence[Turn]) -> _TestRun:
+        def attempt(turned: Sequence[TurningBranch]) -> _TestRun:
             return self._attempt(test, run.armed, turned)
 
         def is_kept_away(again: _TestRun) -> bool:
@@ -392,7 +398,9 @@ class Rehearser:
         real = guard.refusal and self._at_real_size(turn.surely_past)
         return judge(site, guard=replace(guard, held=bool(real and guard.refused(real.probe))))
 
-    def _is_reached_beyond(self, turn: Turn, test: _WrapTest, culprit: Growth) -> bool:
+    def _is_reached_beyond(
+        self, turn: TurningBranch, test: _WrapTest, culprit: GrowingValue
+    ) -> bool:
         """Whether the value still follows its law well past the turn. Turning may have misled."""
         size, law = 2 * turn.size, culprit.law
         if size >= culprit.signed_size or not is_cheap(turn.size // 2, self._costs):
@@ -403,7 +411,7 @@ class Rehearser:
         return bool(run.log.stacks)
 
     def _passes_after_wraps(
-        self, test: _WrapTest, run: _TestRun, culprit: Growth
+        self, test: _WrapTest, run: _TestRun, culprit: GrowingValue
     ) -> _TestRun | None:
         """What is computed from a value that wraps harmlessly, as in a hash, stops growing too."""
         earlier = [
@@ -422,7 +430,7 @@ class Rehearser:
         again = self._run(test, run.armed, plan)
         return again if again.probe.checked and not again.failed else None
 
-    def _passes_at_real_size(self, test: _WrapTest, culprit: Growth) -> _TestRun | None:
+    def _passes_at_real_size(self, test: _WrapTest, culprit: GrowingValue) -> _TestRun | None:
         """Where the real size is cheap, a checked pass there overrules the rehearsal."""
         bound, run = test.bound(culprit), None
         past = interval(bound, culprit.error).high
@@ -434,7 +442,7 @@ class Rehearser:
         return run
 
     def _run_wrapped(
-        self, test: _WrapTest, wrap: _Wrap, armed: ValueGroup, turns: Sequence[Turn] = ()
+        self, test: _WrapTest, wrap: _Wrap, armed: ValueGroup, turns: Sequence[TurningBranch] = ()
     ) -> _TestRun:
         plan = test.plan(wrap, armed, self._most_blocks(test.size))
         injections = {injection.key: injection for injection in plan.injections}

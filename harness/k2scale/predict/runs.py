@@ -10,12 +10,12 @@ from typing import TypeVar
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.sites import judge
 from k2scale.predict.coverage import missing_instruction
-from k2scale.predict.fits import Turn
+from k2scale.predict.fits import TurningBranch
 from k2scale.predict.ladder import FEWEST_SIZES
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.rehearsals import Rehearser
+from k2scale.predict.series import TraceSeries
 from k2scale.predict.sites import find_value_groups
-from k2scale.predict.survey import Survey
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
@@ -128,9 +128,9 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
 
 
 def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress) -> Trace:
-    survey = Survey(prober, host, progress)
-    survey.climb()
-    runs, failure, remark, doubts = survey.runs, survey.failure, "", list[str]()
+    series = TraceSeries(prober, host, progress)
+    series.climb()
+    runs, failure, remark, doubts = series.runs, series.failure, "", list[str]()
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
     if failure and missing_instruction(failure):
         trace = replace(trace, outcome=Outcome.UNSUPPORTED, summary=failure_words(failure))
@@ -139,26 +139,26 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         if not failure.operation_ran:
             return trace
     else:
-        growths, turns = survey.fit()
-        rehearser = Rehearser(prober, host, survey.costs, turns, progress)
+        growths, turns = series.fit()
+        rehearser = Rehearser(prober, host, series.costs, turns, progress)
         sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
         # Leave out a harmless value that has wrapped many times within the traced sizes.
         largest = runs[-1].size
         sites = [site for site in sites if site.fails_from or site.size * _MANY_WRAPS > largest]
-        sites = [_behind_refusal(survey.failure, site) for site in sites]
+        sites = [_behind_refusal(series.failure, site) for site in sites]
         remark = _untraced_branch(sites, turns)
-        doubts += _failure_under_tracer_only(build, prober, survey.failure, sites)
+        doubts += _failure_under_tracer_only(build, prober, series.failure, sites)
         trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
     trace = replace(
         trace,
-        traced_sizes=sorted(survey.costs),
+        traced_sizes=sorted(series.costs),
         traced_blocks=[run.blocks for run in runs],
         libraries=host.coverage.library_names(traced=True),
         untraced=host.coverage.library_names(traced=False),
         doubts=[*host.coverage.doubts(_has_failed_rehearsal(trace.sites)), *doubts],
     )
     if trace.outcome is Outcome.OK:
-        sentences = *trace.doubts, _describe_sizes(trace), failure_words(survey.failure), remark
+        sentences = *trace.doubts, _describe_sizes(trace), failure_words(series.failure), remark
         trace = replace(trace, summary=" ".join(filter(None, dict.fromkeys(sentences))))
     if failure and was_disturbed(failure):
         return trace
@@ -179,7 +179,7 @@ def _has_failed_rehearsal(sites: Sequence[Site]) -> bool:
     return any(site.failed_rehearsal and site.fails_from for site in sites)
 
 
-def _untraced_branch(sites: Sequence[Site], turns: Sequence[Turn]) -> str:
+def _untraced_branch(sites: Sequence[Site], turns: Sequence[TurningBranch]) -> str:
     is_refused = any(site.guard and site.guard.held for site in sites)
     if not turns or is_refused or _has_failed_rehearsal(sites):
         return ""

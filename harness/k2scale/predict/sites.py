@@ -11,14 +11,14 @@ from typing import TypeVar
 
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Use
-from k2scale.predict.fits import Growth
+from k2scale.predict.fits import GrowingValue
 from k2scale.probe.reuse import content_hash
 from k2scale.records import Site
 
-ValueGroup = Sequence[Growth]
+ValueGroup = Sequence[GrowingValue]
 """Points of any function that follow one law, give or take a constant. The first to wrap leads."""
 
-Value = TypeVar("Value", bound=Growth)
+Value = TypeVar("Value", bound=GrowingValue)
 
 
 def find_value_groups(values: Iterable[Value]) -> list[list[Value]]:
@@ -34,12 +34,12 @@ def find_value_groups(values: Iterable[Value]) -> list[list[Value]]:
     return sorted(found, key=lambda group: group[0].signed_size)
 
 
-def _urgency(value: Growth) -> tuple[int, int, float]:
+def _urgency(value: GrowingValue) -> tuple[int, int, float]:
     """Exact laws first. Of those that wrap at one size, the largest value leads."""
     return value.law.looseness, value.signed_size, -value.law.constant
 
 
-def _is_same_value(value: Growth, lead: Growth) -> bool:
+def _is_same_value(value: GrowingValue, lead: GrowingValue) -> bool:
     if value.law.exact:
         return value.trails(lead) and value.law.shape == lead.law.shape
     return value.is_near(lead)
@@ -54,25 +54,25 @@ def _without_repeats(group: Sequence[Value]) -> list[Value]:
 
 
 def by_function(value_group: ValueGroup) -> list[ValueGroup]:
-    groups: dict[Hashable, list[Growth]] = defaultdict(list)
-    for each in value_group:
-        groups[each.point.code.scope].append(each)
+    groups: dict[Hashable, list[GrowingValue]] = defaultdict(list)
+    for value in value_group:
+        groups[value.point.code.scope].append(value)
     return list(groups.values())
 
 
 def unblamed_sites(value_group: ValueGroup, signed: bool | None = None) -> list[Site]:
     """One for each function that computes the value. Those that only pass it on get none."""
     groups = by_function(value_group)
-    makers = [group for group in groups if any(each.point.made for each in group)]
-    uses = {each.point.use for each in value_group}
+    makers = [group for group in groups if any(value.point.made for value in group)]
+    uses = {value.point.use for value in value_group}
     if signed is None and uses & {Use.SIGNED, Use.UNSIGNED}:
         signed = Use.SIGNED in uses
     return [make_site(group[0], group, signed) for group in makers or groups[:1]]
 
 
-def make_site(lead: Growth, members: ValueGroup, signed: bool | None) -> Site:
+def make_site(lead: GrowingValue, members: ValueGroup, signed: bool | None) -> Site:
     """`lead` gives the law, and `members` are the points of the site's function."""
-    code = next((each for each in members if each.point.made), members[0]).point.code
+    code = next((value for value in members if value.point.made), members[0]).point.code
     sizes = [lead.signed_size, lead.unsigned_size]
     # An int32 is most often signed, and a narrower integer is not.
     size, other_size = sizes if lead.point.bits == 32 or not lead.unsigned_size else sizes[::-1]
@@ -89,10 +89,10 @@ def make_site(lead: Growth, members: ValueGroup, signed: bool | None) -> Site:
         library=code.library,
         other_size=other_size,
         location=code.location,
-        places=list(dict.fromkeys(each.point.code.place for each in members)),
+        places=list(dict.fromkeys(value.point.code.place for value in members)),
         library_digest=_digest(code.path),
         count=law.count,
-        coefficients=[float(each) for each in coefficients],
+        coefficients=[float(factor) for factor in coefficients],
         exponent=law.exponent,
         error=lead.error or None,
         observed_count=lead.observed.count if lead.observed else None,

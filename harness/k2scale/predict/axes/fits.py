@@ -50,7 +50,9 @@ def random_points(
 
 
 def multilinear(names: Sequence[str], most: int = 6) -> list[Monomial]:
-    return [each for count in range(most + 1) for each in itertools.combinations(names, count)]
+    return [
+        monomial for count in range(most + 1) for monomial in itertools.combinations(names, count)
+    ]
 
 
 def products(degrees: Mapping[str, int]) -> list[Monomial]:
@@ -76,7 +78,8 @@ def _bases(names: Sequence[str]) -> Iterator[list[Monomial]]:
         for chosen in itertools.combinations(names, min(count, len(names))):
             powers = sorted(itertools.product(range(power + 1), repeat=len(chosen)), key=sum)
             yield [
-                sum(((n,) * p for n, p in zip(chosen, each, strict=True)), ()) for each in powers
+                sum(((n,) * p for n, p in zip(chosen, exponents, strict=True)), ())
+                for exponents in powers
             ]
     for own in with_caps(names):
         yield multilinear(own, 6 if len(own) <= 6 else 2)
@@ -147,7 +150,7 @@ class KnownLaws:
         scaled = {
             repr(terms): terms
             for law, width in itertools.product(laws, _ELEMENT_BYTES)
-            if (terms := [Term(each.factor * width, each.names) for each in law if each.names])
+            if (terms := [Term(term.factor * width, term.names) for term in law if term.names])
         }
         used = (tuple(term.names) for law in laws for term in law)
         self.monomials = list(dict.fromkeys(used))
@@ -172,7 +175,7 @@ class KnownLaws:
         meets = counts & (gaps == constants[:, None])
         is_likely = (meets.sum(axis=1) >= _FEWEST_MEETINGS) & (abs(constants) <= LAG_ELEMENTS)
         explained = np.zeros(ran.sum(), bool)
-        for place in sorted(np.flatnonzero(is_likely), key=lambda each: -meets[each].sum()):
+        for place in sorted(np.flatnonzero(is_likely), key=lambda law: -meets[law].sum()):
             own = values[place, meets[place] & ~explained]
             if len(set(own)) >= _FEWEST_MEETINGS and own.max() >= 2 * own.min():
                 explained |= counts[place] if trails[place] else meets[place]
@@ -187,7 +190,7 @@ def estimate(
     least_share: float,
 ) -> list[Term]:
     """A sum of positive terms."""
-    design = [values_at([Term(1, list(each))], points) for each in basis]
+    design = [values_at([Term(1, list(monomial))], points) for monomial in basis]
     weights = weigh(design, column, floor, least_share)
     return [Term(float(f"{weight:.4g}"), list(basis[place])) for place, weight in weights.items()]
 
@@ -197,13 +200,15 @@ def ceiling(points: Mapping[str, Reals], column: Reals, basis: Sequence[Monomial
 
     Each further axis in a product doubles its price, as it would blow up far from the samples.
     """
-    design = np.array([values_at([Term(1, list(each))], points) for each in basis]).T
+    design = np.array([values_at([Term(1, list(monomial))], points) for monomial in basis]).T
     design /= column[:, None]
     scales = design.mean(axis=0)
     prices = [2 ** len(monomial) for monomial in basis]
     factors = linprog(prices, -design / scales, -np.ones(len(column))).x / scales
     return [
-        Term(float(f"{c:.3g}"), list(each)) for c, each in zip(factors, basis, strict=True) if c
+        Term(float(f"{c:.3g}"), list(monomial))
+        for c, monomial in zip(factors, basis, strict=True)
+        if c
     ]
 
 

@@ -12,10 +12,10 @@ from k2scale.findings.wording import describe_failure
 from k2scale.formulas import Term
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import SAMPLES, Reals, values_at
-from k2scale.predict.axes.samples import Line, Sampler, Samples
+from k2scale.predict.axes.samples import AxesSampler, RehearsalLine, Samples
 from k2scale.predict.axes.space import Point, Space
 from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, AxesValue, Quality
-from k2scale.predict.fits import Turn
+from k2scale.predict.fits import TurningBranch
 from k2scale.predict.process import TracedHost
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
@@ -27,8 +27,8 @@ from k2scale.records import Bound, Site, Verdict
 def find_bounds(
     space: Space, prober: Prober, host: TracedHost, smallest: Point, progress: Progress
 ) -> list[Bound]:
-    line = Line(space, prober, smallest)
-    samples = Sampler(line, host, progress).run()
+    line = RehearsalLine(space, prober, smallest)
+    samples = AxesSampler(line, host, progress).run()
     progress.doing("Fitting the laws")
     fitter = AxesFitter(samples, host.points, line)
     turns = sorted(fitter.turns(), key=lambda turn: turn[0].size)
@@ -125,7 +125,7 @@ def _as_rehearsed(group: Sequence[AxesValue], samples: Samples) -> list[AxesValu
     return [value if value.law.exact else value.following(lead) for value in group]
 
 
-def _refusal(step: int, function: str, turns: Sequence[tuple[Turn, list[Term]]]) -> Bound:
+def _refusal(step: int, function: str, turns: Sequence[tuple[TurningBranch, list[Term]]]) -> Bound:
     """A guard that refuses an input does no harm, but it ends an axis all the same."""
     turn, terms = next(pair for pair in turns if pair[0].size == step)
     return Bound(terms, turn.limit + 1, function, Verdict.REHEARSED, "the input is refused")

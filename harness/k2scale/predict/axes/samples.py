@@ -47,7 +47,7 @@ class TooFewSamplesError(Exception):
     """The message says how the others ended."""
 
 
-class Line:
+class RehearsalLine:
     """Rehearsals run on one line through the axes, which stands in for a prober.
 
     Its steps serve as sizes, and are so fine that they tell n from n + 1.
@@ -146,8 +146,8 @@ class Samples:
         return [{far: at for far, at in ray.items() if column[at] > 0} for ray in self.rays]
 
 
-class Sampler:
-    def __init__(self, line: Line, host: TracedHost, progress: Progress) -> None:
+class AxesSampler:
+    def __init__(self, line: RehearsalLine, host: TracedHost, progress: Progress) -> None:
         self._line, self._host, self._progress = line, host, progress
         self._samples, self._smallest = Samples(), line.smallest
         self._failures: list[Probe] = []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import IntEnum
@@ -18,15 +18,21 @@ from k2scale.formulas import Term, axes_of, evaluate
 from k2scale.predict import exchange
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import SAMPLES, Monomial, Reals, values_at
-from k2scale.predict.axes.samples import FARTHEST_STEP, WORST_EXCESS, Line, Samples, error_of_excess
+from k2scale.predict.axes.samples import (
+    FARTHEST_STEP,
+    WORST_EXCESS,
+    RehearsalLine,
+    Samples,
+    error_of_excess,
+)
 from k2scale.predict.exchange import Use
 from k2scale.predict.fits import (
     HIGH,
     LIMIT,
     LOW,
     LOWEST_ADDRESS,
-    Growth,
-    Turn,
+    GrowingValue,
+    TurningBranch,
     passable_limit,
     starts_low,
 )
@@ -36,6 +42,7 @@ EXPONENT_NOISE = 0.3
 """By how much a logarithm, or chance, may change the exponent at the end of a ray."""
 
 _MOST_MASKS = 4
+"""Of the sets of samples in which values ran. The rare ones would triple the time of a fit."""
 WORST_MISS, _LEAST_TERM = 0.35, 0.2
 _LEAST_RISE, _LEAP = 8, 1000
 _QUESTIONS = 4000
@@ -56,7 +63,7 @@ class AxesLaw(Law):
     terms: Sequence[Term] = ()
     quality: Quality = Quality.EXACT
     error: float = 0
-    line: Line | None = field(default=None, compare=False)
+    line: RehearsalLine | None = field(default=None, compare=False)
 
     def at(self, amount: int) -> Fraction:
         assert self.line
@@ -82,7 +89,7 @@ class AxesLaw(Law):
 
 
 @dataclass(frozen=True, eq=False)
-class AxesValue(Growth):
+class AxesValue(GrowingValue):
     """One law of one point. A helper that several callers share has one for each."""
 
     law: AxesLaw
@@ -100,10 +107,10 @@ class AxesValue(Growth):
             unsigned_size=lead.unsigned_size,
         )
 
-    def trails(self, lead: Growth) -> bool:
+    def trails(self, lead: GrowingValue) -> bool:
         return lead.law.constant - self.law.constant <= LAG_ELEMENTS
 
-    def is_near(self, lead: Growth) -> bool:
+    def is_near(self, lead: GrowingValue) -> bool:
         """Laws that differ may well meet on the line, so all the samples decide."""
         assert isinstance(lead, AxesValue)
         has_law = [value.law.quality is not Quality.NONE for value in (self, lead)]
@@ -116,7 +123,7 @@ class AxesValue(Growth):
 
 class AxesFitter:
     def __init__(
-        self, samples: Samples, points: Mapping[int, exchange.TracePoint], line: Line
+        self, samples: Samples, points: Mapping[int, exchange.TracePoint], line: RehearsalLine
     ) -> None:
         self._samples, self._line = samples, line
         self._axes = fits.by_axis(samples.points)
@@ -151,7 +158,7 @@ class AxesFitter:
             for law in self._find_laws(point, falls)
         ]
 
-    def turns(self) -> list[tuple[Turn, list[Term]]]:
+    def turns(self) -> list[tuple[TurningBranch, list[Term]]]:
         """Each turn that no small sample has passed, with its law."""
         found = []
         for (point, falls), column in self._columns.items():
@@ -162,7 +169,7 @@ class AxesFitter:
                 stages = self._samples.stages.items()
                 peaks = {step: int(column[place]) for step, place in stages if column[place] > 0}
                 if step := self._reaching(terms, limit + 1):
-                    found.append((Turn(point, step, 0, limit, peaks), terms))
+                    found.append((TurningBranch(point, step, 0, limit, peaks), terms))
         return found
 
     def _value(self, point: exchange.TracePoint, falls: bool, law: AxesLaw) -> AxesValue:
@@ -191,11 +198,10 @@ class AxesFitter:
         for column in columns:
             by_mask[np.isnan(column[:SAMPLES]).tobytes()][_name(column)] = column
         exact = {}
-        for mask, _ in Counter({m: len(own) for m, own in by_mask.items()}).most_common(
-            _MOST_MASKS
-        ):
-            ran, names = np.flatnonzero(~np.frombuffer(mask, bool)), list(by_mask[mask])
-            table = np.array([column[ran] for column in by_mask[mask].values()])
+        commonest = sorted(by_mask.items(), key=lambda item: -len(item[1]))[:_MOST_MASKS]
+        for mask, alike in commonest:
+            ran, names = np.flatnonzero(~np.frombuffer(mask, bool)), list(alike)
+            table = np.array([column[ran] for column in alike.values()])
             axes = {name: amounts[ran] for name, amounts in self._axes.items()}
             found = fits.exact_laws(axes, table.clip(-(2**62), 2**62).T.astype(np.int64))
             exact.update({names[place]: terms for place, terms in found.items() if _grows(terms)})

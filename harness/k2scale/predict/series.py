@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from k2scale.predict.fits import Fitter, Growth, TracedRun, Turn
+from k2scale.predict.fits import Fitter, GrowingValue, TracedRun, TurningBranch
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap, next_size, sizes_beyond
 from k2scale.predict.process import TracedHost
 from k2scale.probe.prober import Prober
@@ -14,7 +14,7 @@ from k2scale.records import Outcome, Probe
 _BLOCKS_BEYOND = 2 * RUN_BLOCKS
 
 
-class Survey:
+class TraceSeries:
     def __init__(self, prober: Prober, host: TracedHost, progress: Progress) -> None:
         self._prober, self._host, self._progress = prober, host, progress
         self.runs: list[TracedRun] = []
@@ -34,23 +34,23 @@ class Survey:
         while size := next_size(self._prober.smallest, self.costs, self._failing):
             self._run(size)
 
-    def fit(self) -> tuple[list[Growth], list[Turn]]:
+    def fit(self) -> tuple[list[GrowingValue], list[TurningBranch]]:
         """The values that will overflow, and the turns that no run has passed."""
         fitter = self._fitter()
         growths, turns = fitter.growths(), fitter.turns()
         budget = sum(self.costs.values()) + _BLOCKS_BEYOND
         while turns and sum(self.costs.values()) < budget and self._pass(turns[0]):
             # What wraps before the turn does so whatever code runs after it.
-            growths = [each for each in growths if each.signed_size < turns[0].size]
-            kept, fitter = {each.point.key for each in growths}, self._fitter()
-            growths += (each for each in fitter.growths() if each.point.key not in kept)
-            turns = [each for each in fitter.turns() if each.size > turns[0].size]
-        return growths, [each for each in turns if each.size > self.runs[-1].size]
+            growths = [growth for growth in growths if growth.signed_size < turns[0].size]
+            kept, fitter = {growth.point.key for growth in growths}, self._fitter()
+            growths += (growth for growth in fitter.growths() if growth.point.key not in kept)
+            turns = [turn for turn in fitter.turns() if turn.size > turns[0].size]
+        return growths, [turn for turn in turns if turn.size > self.runs[-1].size]
 
     def _fitter(self) -> Fitter:
         return Fitter(self.runs, self._host.points, self._prober.counts)
 
-    def _pass(self, turn: Turn) -> bool:
+    def _pass(self, turn: TurningBranch) -> bool:
         """Trace the code that runs from a turn on, if that is cheap."""
         sizes = sizes_beyond(turn.size if turn.exact else turn.surely_past, self.costs)
         if not sizes or sizes[-1] >= self._failing or not is_cheap(sizes[-1], self.costs):
