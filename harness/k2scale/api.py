@@ -19,10 +19,8 @@ from k2scale import first_run
 from k2scale.arguments import (
     DEFAULT_RESULTS,
     DEFAULT_SOURCES,
-    as_bounds,
     as_build,
     as_progress,
-    as_text,
     expect,
     make_experiments,
     on_device,
@@ -40,7 +38,7 @@ from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Probe, Trace
 from k2scale.records.store import Store, existing_store
 from k2scale.search import find, scale
-from k2scale.units import parse_size
+from k2scale.units import parse_range, parse_size
 
 if TYPE_CHECKING:
     from typing import BinaryIO, NoReturn
@@ -87,7 +85,7 @@ def get_build(
         k2=as_texts("k2", k2),
         pythons=as_texts("python", python),
         requirements=as_texts("requirement", requirement),
-        repo=as_text(repo),
+        repo=None if repo is None else str(repo),
         commits=as_texts("commit", commit),
         needs=as_texts("needs", needs),
         find_links=as_texts("find_links", find_links),
@@ -118,7 +116,7 @@ def run_probe(
     **settings: Unpack[RunSettings],
 ) -> Probe:
     """`probe`: run a workload once, at one size."""
-    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    count, experiment = parse_size(size), make_experiment(workload, **settings)
     return probe_once(as_build(build, experiment), experiment, count)
 
 
@@ -135,7 +133,7 @@ def find_limit(
     **settings: Unpack[RunSettings],
 ) -> Limit:
     """`limit`: every size at which a failure begins. `hints` are a neighbouring build's onsets."""
-    bounds, experiment = as_bounds(smallest, largest), make_experiment(workload, **settings)
+    bounds, experiment = parse_range(smallest, largest), make_experiment(workload, **settings)
     search = _limit_search(effort)
     return search(as_build(build, experiment), experiment, *bounds, hints, stop_at_first)
 
@@ -150,7 +148,7 @@ def measure_scaling(
     **settings: Unpack[RunSettings],
 ) -> scale.Scaling:
     """`scale`: time and memory over a ladder of sizes, up to the first failure."""
-    bounds, experiment = as_bounds(smallest, largest), make_experiment(workload, **settings)
+    bounds, experiment = parse_range(smallest, largest), make_experiment(workload, **settings)
     return scale.measure_scaling(as_build(build, experiment), experiment, *bounds)
 
 
@@ -196,10 +194,8 @@ def sweep_traces(
     with own_errors():
         scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
         names = workloads or [workload.name for workload in list_workloads()]
-        experiments, added = (
-            _experiments_to_trace(names, settings),
-            as_texts("libraries", libraries),
-        )
+        experiments = _experiments_to_trace(names, settings)
+        added = as_texts("libraries", libraries)
         for build in get_builds(on_device(sources, "cpu"), experiments[0].progress):
             for experiment, trace in judged_traces(build, experiments, added):
                 if scripts:
@@ -220,7 +216,7 @@ def find_headroom(
     """`headroom`: whether a configuration fits, and how far each of its axes can grow."""
     from k2scale import headroom
 
-    count, experiment = parse_size(str(size)), _experiment_to_judge(workload, settings)
+    count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
     build = as_build(build, experiment)
     return headroom.find_headroom(build, experiment, count, as_texts("libraries", libraries))
 
@@ -236,7 +232,7 @@ def sweep_headroom(
     """`headroom` on each build."""
     from k2scale import headroom
 
-    count, experiment = parse_size(str(size)), _experiment_to_judge(workload, settings)
+    count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
     added = as_texts("libraries", libraries)
     yield from _on_each_build(sources, headroom.find_headroom, experiment, count, added)
 
@@ -245,7 +241,7 @@ def sweep_probes(
     workload: Place, size: Amount, sources: Sources, **settings: Unpack[RunSettings]
 ) -> Iterator[Probe]:
     """`probe` on each build."""
-    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    count, experiment = parse_size(size), make_experiment(workload, **settings)
     yield from _on_each_build(sources, probe_once, experiment, count)
 
 
@@ -264,7 +260,7 @@ def sweep_limits(
     from k2scale.reproducer import ScriptFiles, search_and_reproduce
     from k2scale.sweep import Sweep
 
-    low, high = as_bounds(smallest, largest)
+    low, high = parse_range(smallest, largest)
     scripts = None if reproducer is None else ScriptFiles(Path(reproducer))
     sweep = Sweep(workloads, sources, high, placement, settings)
     upcoming = sweep.experiments if sweep.in_turn else ()
@@ -291,7 +287,7 @@ def sweep_scaling(
     """`scale` for each build and workload, in that order."""
     from k2scale.sweep import Sweep
 
-    low, high = as_bounds(smallest, largest)
+    low, high = parse_range(smallest, largest)
     search = partial(scale.measure_scaling, smallest=low, largest=high)
     return Sweep(workloads, sources, high, placement, settings).run(search)
 
@@ -319,7 +315,7 @@ def measure_machine(
     from k2scale.builds.env.own_python import this_build
 
     chosen = first_run.choose_workloads(list(as_texts("workloads", workloads)))
-    high, template = as_bounds(None, largest)[1], make_experiment(next(iter(chosen)), **settings)
+    high, template = parse_range(None, largest)[1], make_experiment(next(iter(chosen)), **settings)
     own = as_build(build or this_build(), template)
     return first_run.measure_all(own, template, chosen, minutes, high)
 
@@ -334,7 +330,7 @@ def profile_memory(
     """`profile`: one probe under memray on each build, with its files in the folder `out`."""
     from k2scale.profile import profile_probe
 
-    count, experiment = parse_size(str(size)), make_experiment(workload, **settings)
+    count, experiment = parse_size(size), make_experiment(workload, **settings)
     create_folder(Path(out), "--out")
     done: list[Profile] = []
     for profile in _on_each_build(sources, profile_probe, experiment, count, Path(out), done):

@@ -21,7 +21,6 @@ from k2scale.probe.machine import parse_device, require_device
 from k2scale.progress import Progress
 from k2scale.records import Budget
 from k2scale.records.store import Store
-from k2scale.units import parse_range
 
 if TYPE_CHECKING:
     from typing import TypeAlias
@@ -71,7 +70,7 @@ def make_experiment(
     results = expect("results", results, (str, os.PathLike, Store, type(None)), "a folder")
     catalog.check_workload(workload, options)
     device = require_device(device) if on_this_machine else parse_device(device)
-    budget = make_budget(as_text(memory), as_text(gpu_memory), timeout, device)
+    budget = make_budget(memory, gpu_memory, timeout, device)
     store = results if results is None or isinstance(results, Store) else Store(results)
     if store:
         store.check_format()
@@ -119,16 +118,8 @@ def on_device(sources: Sources, device: str | None) -> Sources:
     return replace(sources, device=device or parse_device(sources.device))
 
 
-def as_bounds(smallest: Amount | None, largest: Amount | None) -> tuple[int | None, int | None]:
-    return parse_range(as_text(smallest), as_text(largest))
-
-
 def as_progress(progress: Progress | None) -> Progress:
     return expect("progress", progress or Progress(), Progress, "a `Progress`")
-
-
-def as_text(value: object) -> str | None:
-    return None if value is None else str(value)
 
 
 def expect(name: str, value: T, kinds: type | tuple[type, ...], wanted: str) -> T:

@@ -33,8 +33,9 @@ def parse_count(text: str) -> int | None:
     return int(value) + int(offset or 0) if value == value.to_integral_value() else None
 
 
-def parse_size(text: str) -> int:
+def parse_size(given: int | str) -> int:
     """Read a workload size between 1 and `MAX_SIZE`."""
+    text = str(given)
     size = parse_count(text)
     if size is None or size < 1:
         raise BadInputError(
@@ -46,9 +47,9 @@ def parse_size(text: str) -> int:
     return size
 
 
-def parse_range(first: str | None, last: str | None) -> tuple[int | None, int | None]:
+def parse_range(first: int | str | None, last: int | str | None) -> tuple[int | None, int | None]:
     """Read `--from` and `--to`."""
-    smallest, largest = (None if text is None else parse_size(text) for text in (first, last))
+    smallest, largest = (None if end is None else parse_size(end) for end in (first, last))
     if smallest and largest and smallest > largest:
         raise BadInputError(
             f"The range is reversed: --from {smallest:,} is above --to {largest:,}. "
@@ -57,8 +58,9 @@ def parse_range(first: str | None, last: str | None) -> tuple[int | None, int | 
     return smallest, largest
 
 
-def parse_bytes(text: str) -> int:
+def parse_bytes(given: int | str) -> int:
     """Read `6GiB` or `6G` (binary, as Slurm and Docker do), `6GB` (decimal) or plain bytes."""
+    text = str(given)
     match = _BYTES.fullmatch(text.strip().lower().replace("_", ""))
     if match:
         number, prefix, suffix = match.groups()

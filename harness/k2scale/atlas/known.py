@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Optional, TypeVar
 
 from k2scale.chronology import build_order
 from k2scale.findings.curves import ArcCost
+from k2scale.findings.results import group_by
 from k2scale.findings.stages import Ceiling
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.records import Basis, Bound, Counts, Options
@@ -162,7 +163,7 @@ class Summary:
         """For each variant, those of the nearest version that says whether it has any."""
         own = (limit for limit in self.limits if limit.workload == workload and limit.is_icefalls)
         onsets = []
-        for history in group_by(own, lambda limit: limit.label):
+        for history in group_by(own, lambda limit: limit.label).values():
             # A derived onset repeats that of its stage, less exactly.
             for basis in (Basis.MEASURED, Basis.PREDICTED):
                 found = [limit for limit in history if limit.size and limit.basis is basis]
@@ -177,13 +178,6 @@ class Summary:
 def without_flavour(version: str) -> str:
     """A nightly's wheels for each torch and device are of one source."""
     return version.partition("+")[0]
-
-
-def group_by(entries: Iterable[Known], key: Callable[[Known], Hashable]) -> list[list[Known]]:
-    groups: dict[Hashable, list[Known]] = {}
-    for entry in entries:
-        groups.setdefault(key(entry), []).append(entry)
-    return list(groups.values())
 
 
 def likest_cost(costs: list[Cost], topo: str) -> Cost:

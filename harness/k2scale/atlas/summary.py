@@ -25,12 +25,11 @@ from k2scale.atlas.known import (
     KnownVariant,
     Signature,
     Summary,
-    group_by,
     without_flavour,
 )
 from k2scale.findings.bugs import find_bugs
 from k2scale.findings.curves import arc_costs
-from k2scale.findings.results import Results, group_records
+from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.diagnose.failures import find_failures
 from k2scale.probe.diagnose.lines import plain_lines
@@ -61,7 +60,7 @@ def write_summary(summary: Summary, path: Path) -> None:
     """One entry a line. A limit stands once, with the ranges of builds that have it."""
     places = {build.version: place for place, build in enumerate(summary.builds)}
     limits = []
-    for alike in group_by(summary.limits, lambda known: repr(replace(known, version=""))):
+    for alike in group_by(summary.limits, lambda known: repr(replace(known, version=""))).values():
         fields = _brief(alike[0])
         del fields["version"]
         limits.append({**fields, "builds": _ranges({places[known.version] for known in alike})})
@@ -92,9 +91,9 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     earlier = earlier or Summary()
     records = sorted(filter(_is_general, store.records()), key=lambda record: record.time)
     results = group_records(records)
-    standings: dict[tuple[str, str], list[Standing]] = defaultdict(list)
-    for standing in results.standings:
-        standings[KnownVariant(**_variant(standing.conditions)).key].append(standing)
+    standings = group_by(
+        results.standings, lambda own: KnownVariant(**_variant(own.conditions)).key
+    )
 
     limits = [
         known
@@ -108,7 +107,7 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
         for alike in standings.values()
         for cost in arc_costs(probe for standing in alike for probe in standing.probes)
     ]
-    bounds = {group[0].key: group for group in group_by(earlier.bounds, lambda known: known.key)}
+    bounds = group_by(earlier.bounds, lambda known: known.key)
     for laws in records:
         if isinstance(laws, Laws) and (rehearsed := list(_known_bounds(laws))):
             bounds[rehearsed[0].key] = rehearsed
@@ -195,11 +194,11 @@ def _brief_passes(limits: Sequence[KnownLimit]) -> list[KnownLimit]:
     """Keep each onset once, and a version's largest pass if it clears one of the workload's."""
     onsets = [*{repr(replace(known, bug=None)): known for known in limits if known.size}.values()]
     first = {
-        group[0].workload: min(known.size or 0 for known in group)
-        for group in group_by(onsets, lambda known: known.workload)
+        workload: min(known.size or 0 for known in group)
+        for workload, group in group_by(onsets, lambda known: known.workload).items()
     }
     passes = (k for k in limits if k.workload in first and k.largest_ok >= first[k.workload])
-    by_version = group_by(passes, lambda known: known.key)
+    by_version = group_by(passes, lambda known: known.key).values()
     return onsets + [max(own, key=lambda known: known.largest_ok) for own in by_version]
 
 

@@ -78,7 +78,7 @@ def check_graph(
     """Yield an answer for each build. The records in `store` overrule the shipped ones."""
     if topo not in TOPOLOGIES:
         raise unknown("topology", topo, TOPOLOGIES)
-    memory_bytes = default_memory() if memory is None else parse_bytes(str(memory))
+    memory_bytes = default_memory() if memory is None else parse_bytes(memory)
     summary = load_summary(store)
     if lg and (lang_dir or tokens is not None) and not (lm or silence):
         if tokens is None:

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from k2scale.atlas.known import KnownBound, KnownLimit, KnownVariant, Summary, group_by
+from k2scale.atlas.known import KnownBound, KnownLimit, KnownVariant, Summary
 from k2scale.explain.log import LogFinding
+from k2scale.findings.results import group_by
 from k2scale.probe.diagnose import rules
 from k2scale.records import Basis
 
@@ -53,7 +54,7 @@ def advise_on_operation(finding: LogFinding, summary: Summary) -> Iterator[str]:
     workloads = {known.workload for known in summary.limits if _runs(known, operation)}
     onsets = (known for name in sorted(workloads) for known in summary.onsets_of(name, None))
     own = (known for known in onsets if _runs(known, operation))
-    for alike in group_by(own, lambda limit: (limit.unit, bool(_silent_effect(limit)))):
+    for alike in group_by(own, lambda limit: (limit.unit, bool(_silent_effect(limit)))).values():
         known = min(alike, key=lambda limit: (limit.basis is not Basis.MEASURED, limit.size))
         effect = _silent_effect(known)
         if effect or is_open:
@@ -101,10 +102,8 @@ def advise_on_axes(finding: LogFinding, summary: Summary) -> Iterator[str]:
     matches = [limit for limit in summary.bounds if limit.bound.exact and _matches(limit, finding)]
     own = [limit for limit in matches if _runs(limit, finding.stack.operation)] or matches
     own = [limit for limit in own if _shares_function(limit, finding)] or own
-    for alike in group_by(own, lambda limit: (limit.function, *sorted(limit.bound.axes)))[
-        :_MOST_LAWS
-    ]:
-        known = alike[0]
+    laws = group_by(own, lambda limit: (limit.function, *sorted(limit.bound.axes)))
+    for known, *_ in list(laws.values())[:_MOST_LAWS]:
         axes = " or ".join(f"`{name}`" for name in known.bound.axes)
         yield (
             f"A rehearsal of `{known.label}` fails in this way in {known.function}, which needs "
@@ -233,7 +232,7 @@ def advise_on_memory(operation: str | None, summary: Summary) -> Iterator[str]:
         for cost in summary.costs
         if _runs(cost, operation) and not cost.options and not cost.step
     ]
-    for history in group_by(costs, lambda cost: cost.label):
+    for history in group_by(costs, lambda cost: cost.label).values():
         by_version = {cost.version: cost for cost in history}
         *older, newest = (by_version[name] for name in summary.oldest_first(by_version))
         rate = newest.bytes_per_arc

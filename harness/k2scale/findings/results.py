@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import compress
 from operator import attrgetter
-from typing import Any
+from typing import Any, TypeVar
 
 from k2scale.chronology import build_order
 from k2scale.findings.standing import Standing, gather
@@ -25,6 +25,9 @@ from k2scale.records import (
     Trace,
     WorkloadInfo,
 )
+
+_Item = TypeVar("_Item")
+_Key = TypeVar("_Key")
 
 _LABEL_LENGTH = 100
 _NAME_LENGTH = 48
@@ -131,9 +134,9 @@ class Results:
 def group_records(records: Iterable[Record]) -> Results:
     records = sorted(records, key=attrgetter("time"))
     on_any_machine = gather(records)
-    siblings: dict[Hashable, list[Standing]] = defaultdict(list)
-    for standing in on_any_machine.values():
-        siblings[standing.conditions.build.key, standing.conditions.device].append(standing)
+    siblings = group_by(
+        on_any_machine.values(), attrgetter("conditions.build.key", "conditions.device")
+    )
     by_platform: dict[Hashable, list[Standing]] = defaultdict(list)
     for standing in gather(records, attrgetter("subject", "machine.id")).values():
         where = standing.conditions
@@ -155,6 +158,13 @@ def group_records(records: Iterable[Record]) -> Results:
         [record for record in records if isinstance(record, Bisection)],
         [record for record in records if isinstance(record, Trace)],
     )
+
+
+def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key, list[_Item]]:
+    groups: dict[_Key, list[_Item]] = {}
+    for item in items:
+        groups.setdefault(key(item), []).append(item)
+    return groups
 
 
 def name_machine(machine: Machine) -> str:
@@ -223,12 +233,9 @@ def _name_platforms(platforms: Sequence[Platform]) -> None:
 
 
 def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:
-    """Add to each repeated name the first detail that tells its bearers apart, or a number."""
-    bearers: dict[str, list[int]] = defaultdict(list)
-    for place, name in enumerate(names):
-        bearers[name].append(place)
+    """Add to each repeated name the first detail that tells them apart, or a number."""
     distinct = list(names)
-    for name, places in bearers.items():
+    for name, places in group_by(range(len(names)), lambda place: names[place]).items():
         if len(places) > 1:
             choices = ([detail[place] for place in places] for detail in details)
             numbers = [f"no. {number + 1}" for number in range(len(places))]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from k2scale.records import Evidence, Onset, Outcome, Site, Verdict
+from k2scale.records import BuildInfo, Evidence, Onset, Outcome, Revision, Site, Verdict
 
 _FAILED_CHECK = re.compile(r"Check failed:? (.+?)(?:\(\s*\S+ vs\.|$)")
 _SILENT_FAILURES = {
@@ -20,6 +20,11 @@ def clip(text: str, length: int) -> str:
         return text
     half = (length - 1) // 2
     return f"{text[:half]}…{text[-half:]}"
+
+
+def describe_revision(revision: Revision | BuildInfo) -> str:
+    commit = (revision.commit or "")[:8]
+    return revision.version if commit in revision.version else f"{revision.version} ({commit})"
 
 
 def describe_onset(onset: Onset) -> str:

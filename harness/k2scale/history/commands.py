@@ -11,8 +11,6 @@ from k2scale.arguments import (
     DEFAULT_RESULTS,
     DEFAULT_SOURCES,
     RunSettings,
-    as_bounds,
-    as_text,
     expect,
     make_experiment,
     on_device,
@@ -32,7 +30,7 @@ from k2scale.history.summary import digest_comparison, summary_file
 from k2scale.history.watch import Schedule, watch_rounds
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import Bisection
-from k2scale.units import parse_size
+from k2scale.units import parse_range, parse_size
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -103,8 +101,8 @@ def bisect(
 ) -> Bisection:
     """`bisect`: the release or commit that changed a limit, the time or the memory."""
     good, bad = (expect("an end", end, str, "a version or a commit") for end in (good, bad))
-    count = None if size is None else parse_size(str(size))
-    bounds = as_bounds(smallest, largest)
+    count = None if size is None else parse_size(size)
+    bounds = parse_range(smallest, largest)
     request = BisectRequest(
         good, bad, Metric(metric), count, *bounds, min_effect, as_texts("libraries", libraries)
     )
@@ -140,7 +138,7 @@ def watch(
     Where its verdict is unknown, it raises UnavailableError.
     """
     rules = _rules(smallest, largest, min_effect, trace, libraries, accept)
-    schedule = Schedule.parse(as_text(every), keep_going)
+    schedule = Schedule.parse(every, keep_going)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
     variants = choose_variants(names, options)
     template = make_experiment(variants[0].workload, **settings)
@@ -165,7 +163,7 @@ def _rules(
     accept: object,
 ) -> Rules:
     names = as_texts("libraries", libraries), as_texts("accept", accept)
-    return Rules(*as_bounds(smallest, largest), min_effect, trace, *names)
+    return Rules(*parse_range(smallest, largest), min_effect, trace, *names)
 
 
 def _rule_flags(rules: Rules) -> dict[str, object]:

@@ -9,7 +9,8 @@ from pathlib import Path
 from k2scale.errors import BadInputError, create_folder
 from k2scale.findings.answer import Answer
 from k2scale.findings.change import BuildComparison, Change, Changes, Measurement, Round
-from k2scale.records import Basis, Limit, Onset, Revision
+from k2scale.findings.wording import describe_revision
+from k2scale.records import Basis, Limit, Onset
 from k2scale.text import escape_markdown
 from k2scale.units import counted, format_bytes
 
@@ -75,7 +76,7 @@ def digest_comparison(found: BuildComparison) -> Digest:
 
 def digest_round(found: Round) -> Digest:
     measured = list(map(_measurement_row, found.measured))
-    skipped = [(_name(build), build.note.partition("\n")[0]) for build in found.skipped]
+    skipped = [(describe_revision(build), build.note.partition("\n")[0]) for build in found.skipped]
     every = [
         _regression_table("Regressions", found.regressions),
         _regression_table("Accepted", found.accepted),
@@ -114,8 +115,8 @@ def _regression_table(title: str, regressions: list[Change]) -> Table:
         (
             change.workload,
             change.kind.value,
-            _name(change.good),
-            _name(change.bad),
+            describe_revision(change.good),
+            describe_revision(change.bad),
             change.before or f"passes {_size(change.largest_ok_before)}",
             change.after or f"{change.outcome} at {change.size:,} {change.unit}",
             change.function or "",
@@ -128,7 +129,9 @@ def _regression_table(title: str, regressions: list[Change]) -> Table:
 
 def _measurement_row(measurement: Measurement) -> tuple[str, ...]:
     limit = measurement.limit
-    name = _name(measurement.revision) + (" (baseline)" if measurement.is_baseline else "")
+    name = describe_revision(measurement.revision) + (
+        " (baseline)" if measurement.is_baseline else ""
+    )
     return name, limit.conditions.workload.label, _size(limit.largest_ok), _onsets(limit)
 
 
@@ -142,11 +145,6 @@ def _onsets(limit: Limit) -> str:
 def _onset(onset: Onset) -> str:
     basis = "" if onset.basis is Basis.MEASURED else f" ({onset.basis})"
     return f"{onset.outcome} at {onset.size:,}{basis}"
-
-
-def _name(revision: Revision) -> str:
-    short = (revision.commit or "")[:8]
-    return revision.version if short in revision.version else f"{revision.version} ({short})"
 
 
 def _size(size: int | None) -> str:

@@ -113,17 +113,17 @@ class Schedule:
     keep_going: bool
 
     @staticmethod
-    def parse(every: str | None, keep_going: bool) -> Schedule:
+    def parse(every: float | str | None, keep_going: bool) -> Schedule:
         if every is None:
             if keep_going:
                 raise BadInputError(
                     "--keep-going has no effect on a single run. Add --every, or drop it."
                 )
             return Schedule(None, keep_going)
-        match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *([smhd]?)", every.strip())
+        match = re.fullmatch(r"(\d{1,5}(?:\.\d+)?) *([smhd]?)", str(every).strip())
         if not match or not float(match[1]):
             raise BadInputError(
-                f"--every {every!r} is not a pause. Give one such as 90s, 30m, 6h or 1d."
+                f"--every {str(every)!r} is not a pause. Give one such as 90s, 30m, 6h or 1d."
             )
         return Schedule(float(match[1]) * _SECONDS[match[2]], keep_going)
 

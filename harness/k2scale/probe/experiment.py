@@ -80,7 +80,9 @@ def default_memory(available: int | None = None) -> int:
     return max(grain, share // grain * grain)
 
 
-def make_budget(memory: str | None, gpu_memory: str | None, timeout: float, device: str) -> Budget:
+def make_budget(
+    memory: int | str | None, gpu_memory: int | str | None, timeout: float, device: str
+) -> Budget:
     if not 0 < timeout <= MAX_TIMEOUT_SECONDS:
         raise BadInputError(
             f"--timeout {timeout:g} is out of range. Give seconds, above 0 and up to 30 days."

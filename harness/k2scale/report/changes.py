@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from k2scale.findings.regressions import describe_other_changes
 from k2scale.findings.results import Results, WorkloadHistory, name_machine
 from k2scale.findings.transitions import REGRESSION, Disagreement, Transition
-from k2scale.findings.wording import clip
-from k2scale.records import Bisection, BuildInfo, Outcome, Revision
+from k2scale.findings.wording import clip, describe_revision
+from k2scale.records import Bisection, Outcome
 from k2scale.report import words
 
 _COSTLIER = {"time": "is slower", "memory": "takes more memory", "instructions": "does more work"}
@@ -40,7 +40,8 @@ def describe_transition(transition: Transition, results: Results) -> ChangeText:
         assert seen
         before, after = (build.label for build in seen.builds)
         return ChangeText(seen.history.title, before, after, _disagreement(seen), "", seen.history)
-    before, after = (_revision(found.package, side) for side in transition.sides)
+    names = (f"{found.package} {describe_revision(side)}" for side in transition.sides)
+    before, after = (clip(name, 100) for name in names)
     skipped = clip(", ".join(revision.version for revision in found.skipped), 200)
     untested = f" Between them, these could not be tested: {skipped}." if skipped else ""
     provenance = f"Bisected to the step from {before} to {after}.{untested}"
@@ -88,9 +89,3 @@ def _bisection(found: Bisection, good: str, bad: str) -> str:
     if budget := words.budget(outcome, found.limits):
         statement += f" under {budget}"
     return f"{statement} than {good}." if costlier else f"{statement}; {good} does not."
-
-
-def _revision(package: str, revision: Revision | BuildInfo) -> str:
-    commit = (revision.commit or "")[:8]
-    suffix = f" ({commit})" if commit and commit not in revision.version else ""
-    return clip(f"{package} {revision.version}{suffix}", 100)
