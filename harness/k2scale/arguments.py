@@ -126,3 +126,10 @@ def expect(name: str, value: T, kinds: type | tuple[type, ...], wanted: str) -> 
     if not isinstance(value, kinds):
         raise BadInputError(f"`{name}` is {value!r}. Give {wanted}.")
     return value
+
+
+def results_flags(store: Store | None) -> list[str]:
+    """For a command to print, so that its results go where this one's did."""
+    if not store or store.root.resolve() == DEFAULT_RESULTS.resolve():
+        return []
+    return ["--results", str(store.root)]

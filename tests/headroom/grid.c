@@ -31,3 +31,14 @@ APART uint32_t wrapping_sum(i64 count) {
   for (i64 i = 0; i < count; i++) kept += 20;
   return kept;
 }
+
+/* Neither shows its overflow in runs of a few hundred elements. */
+APART i64 block_of(i64 place) {
+  volatile uint16_t block = place / 4096;
+  return block;
+}
+APART i64 late_product(i64 count) {
+  if (count < 5000000) return 7 * count;
+  volatile int product = 7 * (int)count;
+  return product;
+}

@@ -12,7 +12,8 @@ from k2scale.formulas import Term, describe
 OPENING = """
 import ctypes, pathlib
 lib = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libgrid.so")))
-for name, count in {"padded": 2, "square": 1, "capped": 3, "fill": 1, "wrapping_sum": 1}.items():
+ONE = "square", "fill", "wrapping_sum", "block_of", "late_product"
+for name, count in {"padded": 2, "capped": 3, **dict.fromkeys(ONE, 1)}.items():
     function = getattr(lib, name)
     function.restype, function.argtypes = ctypes.c_int64, [ctypes.c_int64] * count
 """
@@ -66,6 +67,16 @@ import time
 def setup(size, device): return size
 def run(n): return time.sleep(600) if n == 10**7 + 1 else lib.square(n % 100)
 def check(n, result): pass
+""",
+    "slow_count": """
+def setup(size, device): return size
+def run(n): return lib.block_of(n), lib.fill(8 * n)
+def check(n, result): assert result[0] == n // 4096
+""",
+    "late_branch": """
+def setup(size, device): return size
+def run(n): return lib.late_product(n), lib.fill(8 * n)
+def check(n, result): assert result[0] == 7 * n
 """,
     "broken": """
 def setup(size, device, columns=100): return size * columns
@@ -193,6 +204,15 @@ def test_a_hang_that_no_law_foresees_is_no_pass(ask):
     assert found.verdict == "unknown"
     assert found.unknown[0].startswith("It may hang")
     assert found.next_command.endswith("--timeout 50")
+    assert " --results " in found.next_command
+
+
+@pytest.mark.parametrize(("name", "onset"), [("slow_count", 2**28), ("late_branch", 306_783_379)])
+def test_what_only_a_trace_reaches_is_no_pass(ask, name, onset):
+    beyond = ask(name, 2 * onset)
+    assert (beyond.answer != "pass", beyond.basis) == (True, "predicted")
+    size = ask(name, 1000).axes[0]
+    assert 0 < (size.largest or size.at_least) < onset
 
 
 def test_laws_that_hold_pass_what_is_too_large_for_this_machine(ask):
@@ -223,6 +243,7 @@ def test_with_no_check_only_laws_can_pass_it(ask):
     beyond = ask("unchecked", 10**7)
     assert (beyond.verdict, beyond.answer) == ("unknown", "unknown")
     assert any("no `check`" in sentence for sentence in beyond.unknown)
+    assert beyond.next_command is None
 
 
 def test_a_wrap_that_probes_show_to_be_harmless_stops_nothing(ask):

@@ -54,11 +54,11 @@ def _show(found: "Headroom") -> None:
         out.print(f"Peak memory: {format_bytes(found.peak_bytes)} ({basis}).")
     for sentence in (*found.notes, *found.unknown):
         out.print(sentence)
+    basis = "" if found.answer is Answer.UNKNOWN else f" ({found.basis})"
+    out.print(f"Verdict: {found.verdict}{basis}. {found.reason}")
     if found.next_command:
-        out.print(f"Verdict: {found.verdict}. {found.reason} This would settle it:")
-        out.print(f"  {found.next_command}\n")
-    else:
-        out.print(f"Verdict: {found.verdict} ({found.basis}). {found.reason}\n")
+        out.print(f"Where there is room, this settles it:\n  {found.next_command}")
+    out.print()
 
 
 def _name(axis: "Axis", found: "Headroom") -> str:

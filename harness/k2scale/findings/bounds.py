@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from k2scale.findings.answer import Answer
 from k2scale.findings.deciding import Estimate
-from k2scale.findings.margins import interval
-from k2scale.formulas import largest_below
-from k2scale.records import Bound, Laws, Outcome, Probe, Verdict
+from k2scale.findings.margins import error_of, interval
+from k2scale.findings.wording import describe_failure
+from k2scale.formulas import Term, largest_below
+from k2scale.records import Bound, Laws, Outcome, Probe, Site, Verdict
 
 Point = Mapping[str, int]
 
@@ -29,6 +30,20 @@ def differs_only_in(axis: str, one: Point, other: Point) -> bool:
 def is_fault(probe: Probe) -> bool:
     """It failed, and no larger budget would have helped."""
     return probe.outcome is not Outcome.OK and not probe.outcome.is_wall
+
+
+def bound_of_site(site: Site, size_name: str) -> Bound:
+    """A site of a trace, as a limit on the size for inputs of that trace's shape."""
+    return Bound(
+        [Term(1, [size_name])],
+        site.fails_from or site.size,
+        site.function,
+        site.verdict,
+        describe_failure(site),
+        0 if site.failed_at else error_of(site),
+        site.location,
+        site.rehearsal,
+    )
 
 
 def holds(bound: Bound, point: Point) -> Answer:

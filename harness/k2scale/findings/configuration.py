@@ -13,8 +13,10 @@ from k2scale.findings.answer import Answer, Fit
 from k2scale.findings.bounds import Point, differs_only_in, is_fault, point_of
 from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws, raised_to_cover
 from k2scale.findings.deciding import Estimate, decide, decide_fit
-from k2scale.formulas import largest_below
-from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Verdict
+from k2scale.findings.missing import gaps
+from k2scale.findings.standing import Standing
+from k2scale.formulas import Term, largest_below
+from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Trace, Verdict
 from k2scale.units import format_bytes
 
 UNKNOWN = Fit.UNKNOWN.value
@@ -53,6 +55,8 @@ class Configuration:
     laws: Laws
     probes: Sequence[Probe] = ()
     """Of this workload and build, at any values of its axes and under any budget."""
+    trace: Trace | None = None
+    """Along the size, with the other axes as here. It reaches larger sizes than the laws do."""
 
     @property
     def answer(self) -> Answer:
@@ -109,15 +113,16 @@ class Configuration:
         return None
 
     @cached_property
+    def _probes_of_this_shape(self) -> list[Probe]:
+        size_name = self.laws.axes[0]
+        points = ((point_of(probe, self.laws), probe) for probe in self.probes)
+        return [probe for point, probe in points if differs_only_in(size_name, point, self.point)]
+
+    @cached_property
     def _line(self) -> list[Probe]:
         """The probes of this shape, up to this size."""
-        size_name = self.laws.axes[0]
-        return [
-            probe
-            for probe in self.probes
-            if differs_only_in(size_name, point_of(probe, self.laws), self.point)
-            and probe.size <= self.point[size_name]
-        ]
+        size = self.point[self.laws.axes[0]]
+        return [probe for probe in self._probes_of_this_shape if probe.size <= size]
 
     # ---- Overflows and wrong results ----
 
@@ -130,9 +135,24 @@ class Configuration:
         return [bound for bound in judged if bound]
 
     @cached_property
+    def _size_bounds(self) -> list[Bound]:
+        """`bounds`, and after them the sites of the trace, so that the two commands agree."""
+        if not self.trace:
+            return self.bounds
+        size_name, alike = self.laws.axes[0], self._probes_of_this_shape
+        sites = Standing(self.trace.conditions, alike, traces=[self.trace]).limiting
+        traced = [bounds.bound_of_site(site, size_name) for site in sites]
+        if turn := self.trace.untraced_from:
+            unseen = [Term(1, [size_name])], turn, "untraced code", Verdict.UNDECIDED, ""
+            traced.append(Bound(*unseen, is_ceiling=True))
+        judged = (bounds.after_probes(bound, self.laws, self.point, alike) for bound in traced)
+        return [*self.bounds, *filter(None, judged)]
+
+    @cached_property
     def broken(self) -> list[Bound]:
         """The worst is first. A checked pass leaves none."""
         failed = [] if self.is_checked else self._bounds_that(Answer.FAIL)
+        failed = [bound for bound in failed if bound in self.bounds] or failed[:1]
         return sorted(failed, key=lambda bound: -bound.value(self.point) / bound.limit)
 
     @property
@@ -148,15 +168,19 @@ class Configuration:
         smaller = sorted(size for size in sizes if size and size < self.point[size_name])
         return [{**self.point, size_name: size} for size in smaller]
 
+    @property
+    def _gaps(self) -> list[str]:
+        return [*self.laws.doubts, *(gaps(self.trace) if self.trace else ())]
+
     def _bounds_that(self, answer: Answer) -> list[Bound]:
-        return [bound for bound in self.bounds if bounds.holds(bound, self.point) is answer]
+        return [bound for bound in self._size_bounds if bounds.holds(bound, self.point) is answer]
 
     def _doubts_of_correctness(self) -> Iterator[str]:
         if self.is_checked:
             if fault := next(filter(is_fault, self.own_probes), None):
                 yield f"It fails at random: one probe passed, and one gave {fault.outcome}."
             return
-        yield from self.laws.doubts
+        yield from self._gaps
         for bound in self._bounds_that(Answer.UNKNOWN):
             yield f"It could not be told whether {bound.function} overflows here."
         for probe in filter(is_fault, self.probes):
@@ -306,17 +330,18 @@ class Configuration:
     def doubts_of_axes(self) -> list[str]:
         """Why the laws say nothing of other configurations."""
         lawless = (bound.function for bound in self.bounds if not bound.terms)
-        found = [*self.laws.doubts, *(f"A value in {name} follows no law." for name in lawless)]
+        found = [*self._gaps, *(f"A value in {name} follows no law." for name in lawless)]
         if not self._memory_laws:
             found.append("Its memory follows no law that small probes could find.")
         return found
 
     def _axis_by_laws(self, name: str) -> Axis:
         blank, memory = Axis(name, self.point[name]), self._memory_laws
+        own = self._size_bounds if name == self.laws.axes[0] else self.bounds
         along = self.point, name, self.laws.smallest[name]
         stops: list[tuple[int | None, Bound | None]] = [
             (bounds.largest_safe(bound, self.laws, self.point, name), bound)
-            for bound in self.bounds
+            for bound in own
             if bound.terms
         ]
         if memory:
@@ -326,7 +351,7 @@ class Configuration:
             stops.append((fitting, None))
         ends = [
             largest_below(bound.value, bound.limit * (1 + bound.error), *along)
-            for bound in filter(bounds.does_harm, self.bounds)
+            for bound in filter(bounds.does_harm, own)
         ]
         at_most = min((end for end in ends if end is not None), default=None)
         if self.doubts_of_axes:

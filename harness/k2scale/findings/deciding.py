@@ -33,8 +33,8 @@ class Estimate:
 
     @property
     def error(self) -> float:
-        """How far the truth may lie above `typical`, as a share."""
-        return self.high / self.typical - 1 if self.typical else 0
+        """How far the truth may lie from `typical`, as a share of the smaller."""
+        return max(self.high / self.typical, self.typical / self.low) - 1 if self.low else 0
 
     def stays_within(self, limit: float) -> Answer:
         return decide(failed=self.low > limit, missing=self.high > limit)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
+from k2scale.arguments import results_flags
 from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
@@ -76,7 +77,7 @@ def find_headroom(
         probes = stored_probes(build, experiment, workload, own)
         return Configuration(own.point, memory_bytes, laws[repr(own.held)], probes)
 
-    known = settle(known_of(space), build, experiment, space)
+    known = settle(known_of(space), build, experiment, space, libraries)
     above_zero = {name: known_of(own) for name, own in raised.items()}
     axes = [known.axis(name, above_zero.get(name)) for name in space.axes]
     unknown = [*known.missing]
@@ -87,8 +88,9 @@ def find_headroom(
         for axis in axes
         if axis.stopped_by == UNKNOWN and axis.function and axis.at_least
     )
-    is_unknown = known.answer is Answer.UNKNOWN
-    if known.correctness is Answer.UNKNOWN and "check" not in workload.functions:
+    needs_check = known.correctness is Answer.UNKNOWN and "check" not in workload.functions
+    can_be_probed = known.answer is Answer.UNKNOWN and not (needs_check and known.finished)
+    if needs_check:
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     return Headroom(
@@ -107,7 +109,7 @@ def find_headroom(
         exceeded=exceeded,
         unknown=list(dict.fromkeys(unknown)),
         notes=list(filter(None, [describe_left_out(known.laws)])),
-        next_command=_settling_command(known, build, experiment) if is_unknown else None,
+        next_command=_settling_command(known, build, experiment) if can_be_probed else None,
     )
 
 
@@ -141,7 +143,7 @@ def _settling_command(known: Configuration, build: Build, experiment: Experiment
     if known.is_too_slow:
         limits = replace(limits, timeout_seconds=10 * limits.timeout_seconds)
     size = str(known.point[known.laws.axes[0]])
-    words = experiment.workload, "--size", size, *build.flags
+    words = experiment.workload, "--size", size, *build.flags, *results_flags(experiment.store)
     return replace(experiment, limits=limits).command("probe", *words)
 
 

@@ -4,22 +4,26 @@ from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import Configuration
+from k2scale.predict import stored_trace, try_tracing
 from k2scale.predict.axes.space import Point, Space
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies, not_replaced, was_disturbed
-from k2scale.records import Basis, Budget, Outcome, Probe, WorkloadInfo
+from k2scale.records import Basis, Budget, Outcome, Probe, Trace, WorkloadInfo
 from k2scale.units import GIB
 
 # A probe within these is worth making, even where it may settle nothing.
 _CHEAP_BYTES, _CHEAP_SECONDS = 2 * GIB, 30.0
+_TRACEABLE_SECONDS = 0.1
+"""A trace takes about a thousand times as long as a probe of the smallest size."""
 
 
 def stored_probes(
@@ -48,11 +52,15 @@ def stored_probes(
 
 
 def settle(
-    known: Configuration, build: Build, experiment: Experiment, space: Space
+    known: Configuration,
+    build: Build,
+    experiment: Experiment,
+    space: Space,
+    libraries: Sequence[str],
 ) -> Configuration:
     """The configuration, with every probe that could change its verdict and fits here."""
     with contextlib.ExitStack() as stack:
-        return _Runs(known, build, experiment, space, stack).settle()
+        return _Runs(known, build, experiment, space, stack).settle(libraries)
 
 
 class _Runs:
@@ -69,10 +77,11 @@ class _Runs:
         self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
         self._stack, self._probers = stack, dict[Budget, Prober]()
 
-    def settle(self) -> Configuration:
+    def settle(self, libraries: Sequence[str]) -> Configuration:
         # An overflow often strikes before memory fills, so a small budget is tried first.
         self._probe_whole(min(self.known.memory_bytes, self._cheap_bytes))
         self._probe_whole_if_it_fits()
+        self._trace(libraries)
         self._test_bounds()
         self._climb()
         self._probe_whole_if_it_fits()  # The climb may have shown that it does.
@@ -94,6 +103,20 @@ class _Runs:
         if known.basis is not Basis.MEASURED:
             # A broken law may mean a hang, which no wait would settle.
             self._probe(known.point, memory_bytes, briefly=known.correctness is Answer.FAIL)
+
+    def _trace(self, libraries: Sequence[str]) -> None:
+        """A new trace is worth its time if a pass would rest on it, or it serves all questions."""
+        known, size_name = self.known, self._space.size_name
+        own = replace(self._experiment, limits=Budget(self._cheap_bytes))
+        trace: Trace | str | None = stored_trace(self._build, own, libraries)
+        is_open = known.answer is not Answer.FAIL and not known.is_checked
+        if not trace and (is_open or len(known.point) == 1):
+            smallest = {**known.point, size_name: known.laws.smallest[size_name]}
+            first = self._probe(smallest, self._cheap_bytes, briefly=True)
+            if first and first.busy_seconds <= _TRACEABLE_SECONDS:
+                (trace,) = try_tracing(self._build, [own], libraries)
+        if isinstance(trace, Trace) and trace.outcome is Outcome.OK:
+            self.known = replace(self.known, trace=trace)
 
     def _test_bounds(self) -> None:
         """A pass moves a bound, and so there may be another point to test."""

@@ -8,12 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from k2scale.arguments import (
-    DEFAULT_RESULTS,
     DEFAULT_SOURCES,
     RunSettings,
     expect,
     make_experiment,
     on_device,
+    results_flags,
 )
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources, as_texts
@@ -184,7 +184,5 @@ def _command_line(
     sources: Sources,
     experiment: Experiment,
 ) -> CommandLine:
-    store = experiment.store
-    results = store.root if store and store.root.resolve() != DEFAULT_RESULTS.resolve() else None
-    words = flag_words({**flags, **source_flags(sources), "--results": results})
+    words = *flag_words({**flags, **source_flags(sources)}), *results_flags(experiment.store)
     return CommandLine(name, [*workloads, *words], experiment)

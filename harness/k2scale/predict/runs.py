@@ -148,7 +148,11 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         sites = [_behind_refusal(series.failure, site) for site in sites]
         remark = _untraced_branch(sites, turns)
         doubts += _failure_under_tracer_only(build, prober, series.failure, sites)
-        trace = replace(trace, sites=sites, met_budget=trace.met_budget or rehearser.met_budget)
+        met_budget, turn = (
+            trace.met_budget or rehearser.met_budget,
+            turns[0].size if remark else None,
+        )
+        trace = replace(trace, sites=sites, met_budget=met_budget, untraced_from=turn)
     trace = replace(
         trace,
         traced_sizes=sorted(series.costs),

@@ -160,6 +160,8 @@ class Trace:
     """What else the tracer could not see or rehearse, and what would settle it."""
     traced_blocks: List[int] = field(default_factory=list)
     """The blocks of code that ran at each traced size: its cost, alike on any machine."""
+    untraced_from: Optional[int] = None
+    """The size at which a branch turns to code that no traced run reached."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:
