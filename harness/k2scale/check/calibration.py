@@ -238,12 +238,12 @@ class Calibration:
 
     def stages(self, sizes: Sizes, doubt: float = 0.0) -> list[StageForecast]:
         """`doubt` is the share by which `sizes` themselves may be wrong."""
-        witnesses, largest = self.trials[1:] or self.trials, self.trials[-1]
-        footprints = [self._corrected(sizes, trial) for trial in witnesses]
+        larger, largest = self.trials[1:] or self.trials, self.trials[-1]
+        footprints = [self._corrected(sizes, trial) for trial in larger]
         stages = []
         for name, size in sizes.stages.items():
             arcs = [footprint.arcs[name] for footprint in footprints]
-            peaks = [self._peak(name, *pair) for pair in zip(footprints, witnesses, strict=True)]
+            peaks = [self._peak(name, *pair) for pair in zip(footprints, larger, strict=True)]
             step, span = largest.steps[name], interval(arcs, ARCS_MARGIN + doubt)
             stages.append(
                 StageForecast(

@@ -93,10 +93,10 @@ def check_graph(
             yield _with_command(check, "compose-hlg", lg=lg, tokens=highest)
     elif lang_dir and lm and not lg and tokens is None:
         progress.doing(f"Reading {lang_dir} and {lm}")
-        curve = Prunings(load_recipe(Path(lang_dir), Path(lm), silence), topo)
+        prunings = Prunings(load_recipe(Path(lang_dir), Path(lm), silence), topo)
         for candidate in select_candidates(sources, progress):
             build = candidate.provision(progress)
-            check = check_recipe(curve, memory_bytes, summary, build, progress)
+            check = check_recipe(prunings, memory_bytes, summary, build, progress)
             yield _with_command(check, "pipeline", *build.flags, lang=lang_dir, lm=lm)
     else:
         raise BadInputError(
@@ -222,27 +222,29 @@ def _counted_stage(
 
 
 def check_recipe(
-    curve: Prunings, memory_bytes: int, summary: Summary, build: Build, progress: Progress
+    prunings: Prunings, memory_bytes: int, summary: Summary, build: Build, progress: Progress
 ) -> Check:
-    recipe, topo, version = curve.recipe, curve.topo, build.info.version
+    recipe, topo, version = prunings.recipe, prunings.topo, build.info.version
     ngrams, tokens = recipe.grammar.ngrams, recipe.lexicon.tokens
     topology = _topology_stage(tokens, topo, summary, version)
     progress.doing(f"Counting the stages of {ngrams:,} n-grams")
-    sizes = curve.at(ngrams)
+    sizes = prunings.at(ngrams)
 
     is_tiny = sizes.stages["compose-hlg"].arcs <= _TINY_ARCS and topology.arcs <= _LARGEST_ARCS
-    recipes = [curve.miniature(_FEWEST_NGRAMS), recipe] if is_tiny else _prunings(curve)
+    recipes = [prunings.miniature(_FEWEST_NGRAMS), recipe] if is_tiny else _trial_recipes(prunings)
     calibration = _calibrate(recipes, topo, summary, build, progress, miniature=not is_tiny)
     trial = calibration.trials[-1]
-    built = _measured_stages(trial) if is_tiny else calibration.stages(sizes, curve.doubt(ngrams))
+    built = (
+        _measured_stages(trial) if is_tiny else calibration.stages(sizes, prunings.doubt(ngrams))
+    )
     stages = [topology, *built]
 
     def pruned_to(fewer: int) -> list[StageForecast]:
         progress.doing(f"Counting a pruning to {fewer:,} n-grams")
-        return calibration.stages(curve.at(fewer), curve.doubt(fewer))
+        return calibration.stages(prunings.at(fewer), prunings.doubt(fewer))
 
     def grown_by(more: int) -> list[StageForecast]:
-        return calibration.stages(curve.at(ngrams + more), curve.doubt(ngrams + more))
+        return calibration.stages(prunings.at(ngrams + more), prunings.doubt(ngrams + more))
 
     fitting = headroom = None
     if overall_verdict(stages, memory_bytes) is Fit.FITS:
@@ -257,9 +259,9 @@ def check_recipe(
         notes.append(
             f"{recipe.left_out:,} n-grams have words that the lexicon lacks, and are left out."
         )
-    if ngrams > curve.countable:
+    if ngrams > prunings.countable:
         notes.append(
-            f"This machine had the memory to count {curve.countable:,} n-grams. "
+            f"This machine had the memory to count {prunings.countable:,} n-grams. "
             "The rest is extrapolated, so the intervals are wider."
         )
     if trial.contended:
@@ -309,8 +311,8 @@ def _calibrate(
     tokens, version = recipes[0].lexicon.tokens, build.info.version
     topology = count_topology(tokens, topo)
     # The square H of a large alphabet would drown the prunings in its own cost.
-    drowns = miniature and topology > _hlg_arcs(recipes[-1], topo) // 2
-    trial_topo = "modified" if drowns else topo
+    is_h_too_large = miniature and topology > _hlg_arcs(recipes[-1], topo) // 2
+    trial_topo = "modified" if is_h_too_large else topo
     trials = run_trials(build, recipes, trial_topo, progress, miniature=miniature)
     recorded = likest_cost(summary.costs_of("compose-hlg", version), topo).bytes_per_arc.typical
     rate = None if trial_topo == topo else recorded
@@ -321,15 +323,15 @@ def _hlg_arcs(recipe: Recipe, topo: str) -> int:
     return count_stages(recipe.grammar, recipe.lexicon, topo).stages["compose-hlg"].arcs
 
 
-def _prunings(curve: Prunings) -> list[Recipe]:
-    total = curve.recipe.grammar.ngrams
-    arcs = curve.at(total).stages["compose-hlg"].arcs
+def _trial_recipes(prunings: Prunings) -> list[Recipe]:
+    total = prunings.recipe.grammar.ngrams
+    arcs = prunings.at(total).stages["compose-hlg"].arcs
     # One less, as a pruning may have to add the end of a sentence.
     largest = min(total // _LARGEST_SHARE - 1, total * _LARGEST_ARCS // arcs)
     while True:
         sizes = sorted({max(_FEWEST_NGRAMS, largest // share) for share in _SHARES_OF_LARGEST})
-        recipes = [curve.miniature(size) for size in sizes]
-        if _hlg_arcs(recipes[-1], curve.topo) <= 2 * _LARGEST_ARCS or largest <= _FEWEST_NGRAMS:
+        recipes = [prunings.miniature(size) for size in sizes]
+        if _hlg_arcs(recipes[-1], prunings.topo) <= 2 * _LARGEST_ARCS or largest <= _FEWEST_NGRAMS:
             return recipes
         largest //= 2
 

@@ -19,7 +19,7 @@ from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
 from k2scale.findings.change import BuildComparison, Changes, Round
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
-from k2scale.history.summary import Digest, digest_comparison, digest_round
+from k2scale.history.summary import GateSummary, summarize_comparison, summarize_round
 from k2scale.records import Bisection, BisectionStep, Revision
 from k2scale.records.codec import to_json
 
@@ -85,7 +85,7 @@ def compare(
     from k2scale.history.commands import UndecidedError
 
     def show(found: BuildComparison) -> None:
-        print_json(_comparison_json(found)) if as_json else _show_digest(digest_comparison(found))
+        print_json(_comparison_json(found)) if as_json else _show(summarize_comparison(found))
 
     try:
         with ConsoleProgress() as progress:
@@ -184,13 +184,11 @@ def watch(
 
     def show(found: Round) -> None:
         with progress:  # leaving it clears the spinner
-            digest = digest_round(found)
+            shown = summarize_round(found)
         if as_json:
             print_json(_round_json(found))
         else:
-            _show_digest(
-                replace(digest, headline=f"{digest.headline} Summary: {found.summary_file}")
-            )
+            _show(replace(shown, headline=f"{shown.headline} Summary: {found.summary_file}"))
 
     with progress:
         found = k2scale.watch(
@@ -211,17 +209,17 @@ def watch(
     raise typer.Exit(found.verdict.exit_status)
 
 
-def _show_digest(digest: Digest) -> None:
-    for table in digest.tables:
+def _show(summary: GateSummary) -> None:
+    for table in summary.tables:
         out.print(table.title, style="bold")
         print_table(table.columns, table.rows)
         out.print()
-    for note in digest.changes.notes:
+    for note in summary.changes.notes:
         out.print(note)
-    if digest.changes.verdict is Answer.FAIL:  # Otherwise they are the error's message.
-        for sentence in digest.changes.unknown:
+    if summary.changes.verdict is Answer.FAIL:  # Otherwise they are the error's message.
+        for sentence in summary.changes.unknown:
             out.print(sentence)
-    out.print(digest.headline)
+    out.print(summary.headline)
 
 
 def _show_bisection(result: Bisection) -> None:

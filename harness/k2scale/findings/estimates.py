@@ -24,8 +24,8 @@ def after_passes(site: Site, passes: Sequence[Probe], failures: Sequence[Probe])
     The passes were checked. Both lists are in order of size.
     """
     site = replace(site, passed=[], moved_by=1.0)
-    telling = [probe for probe in passes if probe.counts.get(site.observed_count or "")]
-    values = {p.size: site.per_observed * p.counts[site.observed_count or ""] for p in telling}
+    observing = [probe for probe in passes if probe.counts.get(site.observed_count or "")]
+    values = {p.size: site.per_observed * p.counts[site.observed_count or ""] for p in observing}
     limits = dict(zip(site.bounds, (2 ** (site.bits - 1), 2**site.bits)))
     passed = [
         bound

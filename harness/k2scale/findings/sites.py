@@ -239,7 +239,7 @@ def derived_size(site: Site, confirmed: Iterable[Site]) -> tuple[int, Site] | No
     return None
 
 
-def lingering_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) -> Site | None:
+def wrapped_site(size: int, sites: Iterable[Site], confirmed: Sequence[Site]) -> Site | None:
     """For an onset that no site marks: the one value that has wrapped once, and harms elsewhere."""
     wrapped = [
         site

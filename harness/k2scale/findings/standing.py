@@ -22,9 +22,9 @@ from k2scale.findings.sites import (
     derived_size,
     judge_sites,
     limiting,
-    lingering_site,
     sites_at,
     with_search,
+    wrapped_site,
 )
 from k2scale.findings.wording import describe_failure
 from k2scale.probe.catalog import find_workload, is_shipped
@@ -115,7 +115,7 @@ class Standing:
         return self.traced and bool(self.trace_doubts)
 
     @cached_property
-    def witnesses(self) -> list[Probe]:
+    def all_probes(self) -> list[Probe]:
         """The probes that judge its sites, oldest first."""
         if not self.probes_elsewhere:
             return self.probes
@@ -131,9 +131,9 @@ class Standing:
             if search.time >= since
             for site in (*search.predicted, *search.sites)
         }
-        witnesses = [probe for probe in self.witnesses if probe.time >= since]
+        probes = [probe for probe in self.all_probes if probe.time >= since]
         trace = self.trace
-        judged = judge_sites(trace.sites, witnesses, trace.traced_sizes) if trace else []
+        judged = judge_sites(trace.sites, probes, trace.traced_sizes) if trace else []
         return [with_search(site, searched.get((site.function, site.size))) for site in judged]
 
     def _rebuilt_at(self) -> str:
@@ -234,7 +234,7 @@ class Standing:
 
     @cached_property
     def by_size(self) -> ProbesBySize:
-        return ProbesBySize(self.witnesses)
+        return ProbesBySize(self.all_probes)
 
     def last_size(self, failure: Failure) -> int:
         """The end of the range of sizes that are known to fail in the same way."""
@@ -283,7 +283,7 @@ class Standing:
             return failure
         confirmed = [site for sibling in self.siblings for site in sibling.confirmed]
         sites = blame(failure.size, self.sites, self.by_size)
-        site = sites[0] if sites else lingering_site(failure.size, self.sites, confirmed)
+        site = sites[0] if sites else wrapped_site(failure.size, self.sites, confirmed)
         return replace(failure, site=site)
 
     def _candidates(self) -> Iterator[Failure]:

@@ -26,7 +26,7 @@ from k2scale.history.bisector import BisectRequest
 from k2scale.history.gate import choose_variants, compare_builds, find_builds
 from k2scale.history.pair import Rules
 from k2scale.history.rerun import CommandLine, flag_words, source_flags
-from k2scale.history.summary import digest_comparison, summary_file
+from k2scale.history.summary import summarize_comparison, summary_file
 from k2scale.history.watch import Schedule, watch_rounds
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import Bisection
@@ -78,7 +78,7 @@ def compare(
     command = _command_line("compare", names, flags, sources, replace(template, options=options))
     found.put_in_words(command.explain)
     if file:
-        file.write_text(digest_comparison(found).markdown("k2scale compare"), encoding="utf-8")
+        file.write_text(summarize_comparison(found).markdown("k2scale compare"), encoding="utf-8")
     if found.verdict is Answer.UNKNOWN:
         raise UndecidedError(found)
     return found

@@ -31,7 +31,7 @@ def summary_file(path: Path) -> Path:
 
 
 @dataclass(frozen=True)
-class Digest:
+class GateSummary:
     headline: str
     tables: list[Table]
     changes: Changes
@@ -52,7 +52,7 @@ class Digest:
         return "\n".join(lines) + "\n"
 
 
-def digest_comparison(found: BuildComparison) -> Digest:
+def summarize_comparison(found: BuildComparison) -> GateSummary:
     worse, better = len(found.regressions), len(found.improvements)
     headline = counted(worse, "regression") if worse else "No regression"
     if found.verdict is Answer.UNKNOWN:
@@ -71,10 +71,10 @@ def digest_comparison(found: BuildComparison) -> Digest:
         _change_table("Improvements", found.improvements),
         Table(f"Probed within {format_bytes(budget)}", ("workload", "base", "head"), probed),
     ]
-    return Digest(headline, [table for table in every if table.rows], found)
+    return GateSummary(headline, [table for table in every if table.rows], found)
 
 
-def digest_round(found: Round) -> Digest:
+def summarize_round(found: Round) -> GateSummary:
     measured = list(map(_measurement_row, found.measured))
     skipped = [(describe_revision(build), build.note.partition("\n")[0]) for build in found.skipped]
     every = [
@@ -83,13 +83,13 @@ def digest_round(found: Round) -> Digest:
         Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
         Table("Skipped", ("build", "why"), skipped),
     ]
-    return Digest(_round_headline(found), [table for table in every if table.rows], found)
+    return GateSummary(_round_headline(found), [table for table in every if table.rows], found)
 
 
 def round_markdown(found: Round) -> str:
     """The round, and what earlier ones found: a quiet round's file replaces theirs."""
     earlier = _regression_table("Reported earlier", found.earlier)
-    return digest_round(found).markdown("k2scale watch", [earlier])
+    return summarize_round(found).markdown("k2scale watch", [earlier])
 
 
 def _round_headline(found: Round) -> str:

@@ -77,7 +77,7 @@ class Section:
         return len(self.capacity.standing.sites) - len(self.capacity.standing.limiting)
 
     @property
-    def digest(self) -> str:
+    def headline(self) -> str:
         curve = max(self.curves, key=attrgetter("quality"), default=None)
         cost = f"{words.growth(curve)} on {curve.build.name}" if curve else ""
         failures = counted(len(self.failures), "failure") if self.failures else ""

@@ -24,17 +24,17 @@ def middle(low: int, high: int) -> int:
     return min(high - 1, max(low + 1, int(point)))
 
 
-def near_a_mark(plan: Plan, boundary: Boundary) -> int | None:
+def near_a_likely_onset(plan: Plan, boundary: Boundary) -> int | None:
     """An exact onset most often lies where one was expected, or beside a power of two."""
     low, high = boundary.low.size, boundary.high.size
-    marks = sorted({*plan.crossings, *plan.expected, *(2**k + 1 for k in range(63))})
+    likely = sorted({*plan.crossings, *plan.expected, *(2**k + 1 for k in range(63))})
     if high in plan.expected:
         return high - 1
-    if inside := [mark for mark in marks if low < mark < high]:
+    if inside := [size for size in likely if low < size < high]:
         return inside[(len(inside) - 1) // 2]
-    above = next((mark for mark in marks if mark >= high), high)
+    above = next((size for size in likely if size >= high), high)
     sizes = [above - step for step in _STEPS_DOWN if step**2 <= high - low]
-    if low in marks and high - low >= _STEP_UP**2:
+    if low in likely and high - low >= _STEP_UP**2:
         sizes.append(low + _STEP_UP)
     return next((size for size in sizes if low < size < high), None)
 

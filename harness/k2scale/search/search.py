@@ -125,8 +125,8 @@ class _Search:
 
     def _adds_little(self, size: int, failure: Observation) -> bool:
         """It lies just above the failure. Behind a wall, an overflow may begin even there."""
-        is_marked = size in self.plan.crossings or size in self.plan.expected
-        return size < _NEAR * failure.size and not (failure.noisy and is_marked)
+        is_likely = size in self.plan.crossings or size in self.plan.expected
+        return size < _NEAR * failure.size and not (failure.noisy and is_likely)
 
     def _settle(self) -> None:
         """Afterwards, each boundary is narrow, and neither of its sides is in doubt.
@@ -159,7 +159,7 @@ class _Search:
             return False
         size = None
         if not boundary.noisy:
-            size = guesses.near_a_mark(self.plan, boundary)
+            size = guesses.near_a_likely_onset(self.plan, boundary)
         elif self.aims[high.outcome] < _AIMS_AT_A_WALL:
             size = guesses.at_the_wall(self.plan, self.seen, boundary)
             self.aims[high.outcome] += size is not None
