@@ -153,13 +153,13 @@ class Runner:
                 pass
             case "actions/cache/save":
                 archive = self._caches / inputs["key"]
-                folders = (each.relative_to(self._home) for each in paths)
+                folders = (file.relative_to(self._home) for file in paths)
                 _call("tar", "--posix", "-cf", archive, "-C", self._home, *folders)
             case "actions/cache/restore":
                 if saved := sorted(self._caches.glob(f"{inputs['restore-keys']}*")):
                     _call("tar", "-xf", saved[-1], "-C", self._home)
             case "actions/upload-artifact":
-                files = {str(each.relative_to(path)) for each in path.rglob("*")}
+                files = {str(file.relative_to(path)) for file in path.rglob("*")}
                 job.artifacts[inputs["name"]] = files
             case _:
                 raise NotImplementedError(action)

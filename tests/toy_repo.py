@@ -26,7 +26,7 @@ def make_wheel(folder, name="toylib", version="1.0", source="", requires=(), tag
     """Write a wheel whose one module holds `source`, and return its path."""
     info = f"{name}-{version}.dist-info"
     fields = ["Metadata-Version: 2.1", f"Name: {name}", f"Version: {version}"]
-    fields += [f"Requires-Dist: {each}" for each in requires]
+    fields += [f"Requires-Dist: {requirement}" for requirement in requires]
     files = {
         f"{name}.py": f"__version__ = {version!r}\n{source}",
         f"{info}/METADATA": "\n".join(fields) + "\n",

@@ -55,7 +55,7 @@ def test_a_search_prints_nothing_and_can_store_nothing(tmp_path, monkeypatch, ca
         k2scale.get_build(python=sys.executable),
     )
     limit = k2scale.find_limit(path, build=build, largest=100, memory="1TiB", results=None)
-    assert [(each.outcome, each.size) for each in limit.onsets] == [("overflow", 77)]
+    assert [(onset.outcome, onset.size) for onset in limit.onsets] == [("overflow", 77)]
     assert capfd.readouterr() == ("", "")
     assert list(tmp_path.iterdir()) == [path]
 

@@ -23,7 +23,7 @@ def calls_of(action, inputs):
         if isinstance(value, (list, tuple)):
             return list(map(describe, value))
         if isinstance(value, dict):
-            return {key: describe(each) for key, each in value.items()}
+            return {key: describe(item) for key, item in value.items()}
         if value is None or isinstance(value, (int, float, str)):
             return value
         return names.get(id(value), type(value).__name__)

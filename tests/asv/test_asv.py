@@ -57,7 +57,7 @@ class Asv:
 
     def benchmarks(self, folder="results/asv"):
         found = json.loads((self.folder / folder / "benchmarks.json").read_text())
-        return {name: each for name, each in found.items() if name != "version"}
+        return {name: result for name, result in found.items() if name != "version"}
 
     def site(self):
         self("publish")
@@ -120,8 +120,12 @@ def test_the_classes_go_on_with_the_history_of_the_released_suite(tmp_path):
     asv("run", "1.23.4^!", "--bench", "just-discover")
 
     def identities(benchmarks):
-        probed = {n: each for n, each in benchmarks.items() if not n.endswith("track_overflow")}
-        return {n: (each["version"], each["params"], each["unit"]) for n, each in probed.items()}
+        probed = {
+            n: benchmark for n, benchmark in benchmarks.items() if not n.endswith("track_overflow")
+        }
+        return {
+            n: (probe["version"], probe["params"], probe["unit"]) for n, probe in probed.items()
+        }
 
     assert identities(asv.benchmarks()).items() <= identities(classes).items()
     limit = classes["cpu.index_ragged.track_limit"]

@@ -20,7 +20,7 @@ def read_case(node):
         "workload": fields["workload"],
         "size": fields["sizes"][0],
         "options": fields.get("options", {}),
-        "code": "".join(each.source for each in examples),
+        "code": "".join(example.source for example in examples),
     }
 
 

@@ -119,7 +119,7 @@ def test_prune_removes_old_builds_and_keeps_what_newer_ones_share(index, cli, ca
     planned = cli("cache", "prune", "--dry-run", "--json").json
     assert len(builds_in(cache)) == 2
     assert cli("cache", "prune", "--json").json == planned
-    assert [each["name"].rpartition("-")[0] for each in planned] == ["toylib-1.0"]
+    assert [plan["name"].rpartition("-")[0] for plan in planned] == ["toylib-1.0"]
     assert "Did you mean 'toylib-2.0'" in cli("cache", "prune", "toylib-2").stderr
     assert cli("cache", "prune", "toylib-2.0").status == 0
     assert builds_in(cache) == []

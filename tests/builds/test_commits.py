@@ -29,7 +29,7 @@ def build_tip(repo, *command, **flags):
 
 
 def hashes(candidates):
-    return [each.revision.commit for each in candidates]
+    return [candidate.revision.commit for candidate in candidates]
 
 
 def test_a_commit_is_built_once_and_the_repo_stays_untouched(repo, evaluate, tmp_path):

@@ -30,9 +30,9 @@ def test_a_yanked_release_is_taken_only_when_pinned(index):
     with pytest.raises(BadInputError, match="yanked"):
         version_of("toylib>1.2")
     history = open_history(Sources(package="toylib"), Progress())
-    assert [each.revision.version for each in history.candidates] == ["1.0", "1.2"]
+    assert [candidate.revision.version for candidate in history.candidates] == ["1.0", "1.2"]
     line = history.between("1.0", "1.3")
-    assert [each.revision.version for each in line] == ["1.0", "1.2", "1.3"]
+    assert [candidate.revision.version for candidate in line] == ["1.0", "1.2", "1.3"]
 
 
 def test_the_highest_build_tag_that_is_not_yanked_wins(index, select, evaluate):

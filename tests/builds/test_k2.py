@@ -28,7 +28,11 @@ def test_commits_are_known_before_any_wheel_is_downloaded(cache):
     history = open_history(Sources(), Progress())
     assert history.find("ddf57ebb").revision.version == "0.3.3.dev20210425"
     line = history.between("0.3.3.dev20210409", "1.23.4")
-    assert all(each.revision.commit and each.revision.date for each in line if not each.problem)
+    assert all(
+        candidate.revision.commit and candidate.revision.date
+        for candidate in line
+        if not candidate.problem
+    )
     assert "macosx" in history.find("1.20").problem
     assert not (cache / "builds").exists()
 
@@ -42,7 +46,7 @@ def test_an_own_python_reports_the_commit_of_its_k2(newest_k2, cache, select):
     ("python", "tag"), [(None, "py3.8"), ("3.9", "py39"), ("3.10", "py31"), ("3.11", None)]
 )
 def test_k2s_false_tags_mean_one_python(python, tag):
-    files = [File(f"file:///k2-1.22-{each}-none-any.whl") for each in ("py39", "py31", "py3.8")]
+    files = [File(f"file:///k2-1.22-{tag}-none-any.whl") for tag in ("py39", "py31", "py3.8")]
     wheel = choose_wheel("k2", files, python)
     assert (wheel and wheel.file.name.split("-")[2]) == tag
 

@@ -16,7 +16,7 @@ def history(**flags):
 
 
 def versions(candidates):
-    return [each.revision.version for each in candidates]
+    return [candidate.revision.version for candidate in candidates]
 
 
 def test_a_build_has_its_dependencies_and_needs_and_shares_them(index, select, evaluate):

@@ -62,7 +62,7 @@ def chosen(**flags):
 
 
 def versions(candidates):
-    return [each.revision.version for each in candidates if not each.problem]
+    return [candidate.revision.version for candidate in candidates if not candidate.problem]
 
 
 def test_only_nightly_contacts_the_page_and_the_default_says_its_age(index, indexed, page):

@@ -27,7 +27,7 @@ def dense_lg(tmp_path):
 
 
 def stage(answer, name="compose-hlg"):
-    return next(each for each in answer["stages"] if each["name"] == name)
+    return next(stage for stage in answer["stages"] if stage["name"] == name)
 
 
 def test_text_is_counted_exactly_with_no_build(cli, dense_lg, tmp_path):
@@ -119,7 +119,7 @@ def test_the_peak_is_that_of_a_plain_script_through_the_last_stage(cli, newest_k
         printed = subprocess.run(command, env=env, capture_output=True, check=True).stdout
     [answer] = cli("check", "--lg", "LG.pt", "--tokens", 500, "--k2", "1.23.4", "--json").json
     assert answer["stages"][-1]["name"] == "arc-sort-hlg"
-    peak = max(each["peak_bytes"] for each in answer["stages"])
+    peak = max(stage["peak_bytes"] for stage in answer["stages"])
     assert peak == pytest.approx(int(printed) * 1024, rel=0.15)
 
 

@@ -62,9 +62,9 @@ def plain(value):
     if isinstance(value, np.ndarray):
         return value.tolist()
     if isinstance(value, list):
-        return [plain(each) for each in value]
+        return [plain(item) for item in value]
     if hasattr(value, "__dict__"):
-        return {name: plain(each) for name, each in vars(value).items()}
+        return {name: plain(item) for name, item in vars(value).items()}
     return value
 
 

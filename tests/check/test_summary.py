@@ -25,7 +25,7 @@ def test_a_written_summary_loads_back_equal(recorder, tmp_path, monkeypatch):
 
 def test_a_later_search_overrules_an_onset_only_where_it_looked(recorder):
     def found():
-        return [each.size for each in summarise(recorder.store).limits if each.size]
+        return [limit.size for limit in summarise(recorder.store).limits if limit.size]
 
     recorder.limit("index-ragged", 1000)
     recorder.limit("index-ragged", to=500)

@@ -83,5 +83,7 @@ def test_the_overview_ends_in_a_table_and_a_report(cli, tmp_path):
 def test_the_gate_names_the_overflow_that_came_with_3_axes(cli, oldest_k2, newest_k2):
     sides = "--base", ISSUE_730, "--head", "1.23.4", "--to", 5000, "--memory", "1GiB"
     done = cli("compare", "index-ragged", "--set", "axes=3", *sides, "--json")
-    (found,) = (each for each in done.json[0]["regressions"] if each["kind"] == "predicted-limit")
+    (found,) = (
+        change for change in done.json[0]["regressions"] if change["kind"] == "predicted-limit"
+    )
     assert (done.status, found["size"], found["counterpart"]["size"]) == (1, 2**28 - 1, 2**29 - 1)

@@ -43,7 +43,7 @@ def test_advice_says_how_far_to_prune():
 def test_a_rehearsed_failure_gives_its_formula_and_the_axes_to_shrink():
     log = k2_failure(logs.NEGATIVE_SIZE, "index_fsa")
     (explanation,) = explain_log(io.BytesIO(log.encode()))
-    (sentence,) = (each for each in explanation.advice if "rehearsal" in each)
+    (sentence,) = (sentence for sentence in explanation.advice if "rehearsal" in sentence)
     assert "k2::RaggedShapeFromTotSizes, which needs batch × (" in sentence
     assert all(f"`{axis}`" in sentence for axis in ("batch", "arcs", "states"))
 
@@ -219,7 +219,10 @@ def test_json_gives_one_finding_a_line_from_stdin(cli):
     log = FAILURES["byte offset"][0] + FAILURES["killed"][0]
     done = cli("explain", "-", "--json", stdin=gzip.compress(log.encode()))
     assert done.status == 0
-    assert [(each["cause"], each["size"], each["limit"]) for each in done.json] == [
+    assert [
+        (explanation["cause"], explanation["size"], explanation["limit"])
+        for explanation in done.json
+    ] == [
         ("overflow", 600_000_000, 2**29),
         ("oom", None, None),
     ]

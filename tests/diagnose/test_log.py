@@ -26,7 +26,7 @@ def findings(log):
 
 
 def causes(log):
-    return [(each.diagnosis.cause.value, each.diagnosis.size) for each in findings(log)]
+    return [(finding.diagnosis.cause.value, finding.diagnosis.size) for finding in findings(log)]
 
 
 def prefixed(prefix):
@@ -80,7 +80,9 @@ PASTES = {
 @pytest.mark.parametrize("paste", PASTES)
 def test_each_failure_is_one_finding_however_it_was_pasted(paste):
     found = {name: causes(PASTES[paste](log)) for name, (log, _, _) in FAILURES.items()}
-    assert {name: each for name, each in found.items() if each != [FAILURES[name][1:]]} == {}
+    assert {
+        name: finding for name, finding in found.items() if finding != [FAILURES[name][1:]]
+    } == {}
 
 
 @pytest.mark.parametrize("paste", PASTES)

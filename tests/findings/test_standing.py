@@ -17,10 +17,12 @@ def standing(*records):
 def search(outcome, size, largest=4096, gib=4):
     """As a real one, it also tries the powers of two."""
     *probes, limit = searched(on(gib=gib), size - 1, **{outcome: size})
-    for each in (2**power for power in range(largest.bit_length())):
+    for probed in (2**power for power in range(largest.bit_length())):
         where = on(gib=gib)
-        probes.append(passed(where, each) if each < size else failed(where, each, Outcome(outcome)))
-    return [*probes, replace(limit, tried=[each.size for each in probes], time=probes[-1].time)]
+        probes.append(
+            passed(where, probed) if probed < size else failed(where, probed, Outcome(outcome))
+        )
+    return [*probes, replace(limit, tried=[probe.size for probe in probes], time=probes[-1].time)]
 
 
 @pytest.mark.parametrize("outcome", ["overflow", "oom"])

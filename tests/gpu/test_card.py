@@ -234,7 +234,7 @@ def test_scale_gives_the_cards_memory(cli, driver_env, tmp_path):
     (tmp_path / "fill.py").write_text(FILL)
     flags = ["--python", sys.executable, "--device", "cuda", "--from", 64, "--to", 1024, "--json"]
     (scaling,) = cli("scale", "fill.py", *flags, env=driver_env).json
-    assert [each["peak_bytes"] for each in scaling["points"]] == [MIB << n for n in range(6, 11)]
+    assert [point["peak_bytes"] for point in scaling["points"]] == [MIB << n for n in range(6, 11)]
     assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1)
 
 

@@ -19,8 +19,8 @@ class Releases:
 
     def __init__(self, traits):
         self.candidates = [
-            Candidate("toy", Revision(str(n), f"{n:x}" * 40), partial(self.provision, n, each))
-            for n, each in enumerate(traits)
+            Candidate("toy", Revision(str(n), f"{n:x}" * 40), partial(self.provision, n, trait))
+            for n, trait in enumerate(traits)
         ]
 
     def provision(self, number, traits, _progress):

@@ -17,7 +17,7 @@ def test_a_planted_regression_among_64_commits_takes_at_most_9_builds(cli, repo,
 def merge_branch(repo, *changes):
     """Commit each change on a branch, and merge it into a main that has moved on."""
     repo.git("switch", "--quiet", "--create", "side")
-    commits = [repo.commit(**each) for each in changes]
+    commits = [repo.commit(**change) for change in changes]
     repo.git("switch", "--quiet", "main")
     repo.git("commit", "--quiet", "--allow-empty", "-m", "Elsewhere")
     repo.git("merge", "--quiet", "--no-ff", "-m", "Merge", "side")

@@ -98,9 +98,9 @@ def test_an_overflow_above_a_window_that_stays_is_a_regression(bisect):
     ],
 )
 def test_every_step_is_named_and_the_large_one_first(bisect, limits, steps):
-    result = bisect(*({"limit": each} for each in limits), largest=1024)
+    result = bisect(*({"limit": limit} for limit in limits), largest=1024)
 
-    assert [(each.bad.version, each.size) for each in result.steps] == steps
+    assert [(step.bad.version, step.size) for step in result.steps] == steps
     assert (result.bad.version, result.size) == steps[0]
     assert "2 steps" in result.summary
 
@@ -118,7 +118,7 @@ def test_broken_builds_and_other_failures_are_listed_and_not_blamed(bisect):
     result = bisect({}, {}, BROKEN, {"error": True}, {"limit": 9}, {"limit": 9}, size=10)
 
     assert neighbours(result) == ("1", "4")
-    assert [each.version for each in result.skipped] == ["2", "3"]
+    assert [revision.version for revision in result.skipped] == ["2", "3"]
     assert "does not compile" in result.skipped[0].note
     assert "unlike the bad end" in result.skipped[1].note
 

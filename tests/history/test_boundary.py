@@ -27,8 +27,8 @@ def test_agrees_with_a_linear_scan_and_asks_nothing_twice(data):
 
     boundary = find_boundary(count, row)
 
-    assert boundary.good == max(each for each in testable if each < first_bad)
-    assert boundary.bad == min(each for each in testable if each >= first_bad)
+    assert boundary.good == max(position for position in testable if position < first_bad)
+    assert boundary.bad == min(position for position in testable if position >= first_bad)
     assert len(row.asked) == len(set(row.asked))
     assert set(boundary.between) <= set(row.asked)
 

@@ -27,15 +27,17 @@ def search(*failures):
             onsets.append(Onset(Outcome.OVERFLOW, size, Basis.DERIVED))
         else:
             onsets.append(Onset(Outcome(kind), size, until=end[0] if end else None))
-            tried |= {size - 1, size, *end, *(each + 1 for each in end)}
+            tried |= {size - 1, size, *end, *(part + 1 for part in end)}
     largest_ok = onsets[0].size - 1 if onsets else LARGEST
     return Limit(on(), 1, LARGEST, largest_ok, onsets, sorted(tried), len(tried))
 
 
 def behaving_like(found):
     def probe(size):
-        measured = [each for each in found.onsets if each.basis is Basis.MEASURED]
-        reached = [each.outcome for each in measured if each.size <= size <= (each.until or size)]
+        measured = [onset for onset in found.onsets if onset.basis is Basis.MEASURED]
+        reached = [
+            onset.outcome for onset in measured if onset.size <= size <= (onset.until or size)
+        ]
         return Probe(on(), size, reached[-1] if reached else Outcome.OK)
 
     return probe
@@ -43,7 +45,7 @@ def behaving_like(found):
 
 def regressions(old, new, probing=None):
     found = find_regressions(Standing.of(old), Standing.of(new), probing)
-    return [(each.outcome.value, each.size) for each in found]
+    return [(change.outcome.value, change.size) for change in found]
 
 
 CASES = {
@@ -219,7 +221,7 @@ def test_probes_of_a_library_that_was_since_rebuilt_clear_no_site():
     old = traced(replace(KEY, library_digest="old"), passing=REFUTING)
     assert old.limiting == []
     new = replace(traced(replace(KEY, library_digest="new")).trace, time="9999")
-    assert [each.size for each in replace(old, traces=[old.trace, new]).limiting] == [1000]
+    assert [site.size for site in replace(old, traces=[old.trace, new]).limiting] == [1000]
 
 
 def test_a_site_behind_a_measured_failure_limits_nobody():

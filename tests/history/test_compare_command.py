@@ -42,7 +42,7 @@ def compare(repo, tmp_path):
 
 
 def kinds(deltas):
-    return [each.kind.value for each in deltas]
+    return [change.kind.value for change in deltas]
 
 
 def test_a_lower_limit_exits_with_1_and_a_higher_one_with_0(cli, repo, workload, tmp_path):
@@ -82,7 +82,7 @@ def test_two_wheel_files_of_one_version_are_compared(repo, workload, tmp_path):
     build = k2scale.get_build(requirement=f"toylib @ {old.as_uri()}")
     for sides in ((str(old), str(new)), (build, new)):
         found = k2scale.compare(*sides, [workload], largest=8, memory="256MiB", results=None)
-        assert [each.size for each in found.regressions] == [4]
+        assert [change.size for change in found.regressions] == [4]
 
 
 def test_where_nothing_runs_nothing_passes(workload):

@@ -65,7 +65,7 @@ def make_wheel(folder, flags):
         f"{name}.dist-info/METADATA": f"Metadata-Version: 2.1\nName: rows\nVersion: {name[5:]}\n",
         f"{name}.dist-info/WHEEL": "Wheel-Version: 1.0\nRoot-Is-Purelib: false\n",
     }
-    files[f"{name}.dist-info/RECORD"] = "".join(f"{each},,\n" for each in files)
+    files[f"{name}.dist-info/RECORD"] = "".join(f"{file},,\n" for file in files)
     with zipfile.ZipFile(path, "w") as wheel:
         for member, content in files.items():
             wheel.writestr(member, content)
@@ -99,7 +99,7 @@ def compare(cli, folder, wheels):
 
 
 def sites(deltas):
-    return [(each["function"], each["size"]) for each in deltas]
+    return [(change["function"], change["size"]) for change in deltas]
 
 
 @pytest.mark.parametrize(

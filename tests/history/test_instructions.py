@@ -100,17 +100,19 @@ def test_work_that_varies_from_run_to_run_raises_no_alarm(compare):
 
 def test_compare_fails_a_head_that_does_more_work(workload):
     history = Releases([{"turns": LINEAR}, {"turns": "206 * n"}])
-    builds = (each.provision(None) for each in history.candidates)
+    builds = (candidate.provision(None) for candidate in history.candidates)
     found = k2scale.compare(*builds, [workload], largest=2**14, min_effect=1, results=None)
-    assert [(each.kind.value, each.size) for each in found.regressions] == [("instructions", 2**14)]
+    assert [(change.kind.value, change.size) for change in found.regressions] == [
+        ("instructions", 2**14)
+    ]
 
 
 def test_a_bisection_names_each_step_the_largest_first(workload):
     turns = [LINEAR, "206 * n", "206 * n", "300 * n"]
-    history = Releases([{"turns": each} for each in turns])
+    history = Releases([{"turns": turn} for turn in turns])
     experiment = api.make_experiment(workload, results=workload.parent / "results")
     found = bisect_history(history, experiment, BisectRequest("0", "3", Metric.INSTRUCTIONS))
-    assert [(each.good.version, each.bad.version) for each in found.steps] == [
+    assert [(step.good.version, step.bad.version) for step in found.steps] == [
         ("2", "3"),
         ("0", "1"),
     ]

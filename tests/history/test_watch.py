@@ -33,7 +33,11 @@ def test_a_shrunken_limit_is_reported_once(cli, repo, workload, tmp_path):
         flags = "--to", 1024, "--memory", "256MiB", "--no-trace", "--json"
         done = cli("watch", workload, *repo.flags, *flags)
         (found,) = done.json
-        return done.status, [each["commit"] for each in found["measured"]], found["regressions"]
+        return (
+            done.status,
+            [measurement["commit"] for measurement in found["measured"]],
+            found["regressions"],
+        )
 
     repo.commit(LIMIT=64)
     baseline = repo.commit(LIMIT=512)
@@ -91,10 +95,10 @@ def test_a_baseline_holds_on_a_runner_with_another_processor(repo, watch, monkey
 
     assert (regression.largest_ok_before, regression.largest_ok) == (511, 255)
     records = Store(tmp_path / "results").records()
-    of_baseline = [each for each in records if each.conditions.build.commit == baseline]
-    assert {each.KIND for each in of_baseline} == {"probe", "limit", "instructions"}
-    measured = [each for each in of_baseline if each.KIND != "probe"]
-    assert len({each.conditions.machine.id for each in measured}) == 1
+    of_baseline = [record for record in records if record.conditions.build.commit == baseline]
+    assert {record.KIND for record in of_baseline} == {"probe", "limit", "instructions"}
+    measured = [record for record in of_baseline if record.KIND != "probe"]
+    assert len({record.conditions.machine.id for record in measured}) == 1
 
 
 def test_a_wall_that_creeps_down_is_reported_against_where_it_began(repo, watch, workload):
@@ -112,7 +116,10 @@ def test_a_wall_that_creeps_down_is_reported_against_where_it_began(repo, watch,
 def test_only_commits_that_touch_a_path_are_measured(cli, repo, workload):
     def measured():
         flags = *repo.flags, "--path", "toylib.py", "--to", 4, "--no-trace", "--json"
-        return [each["commit"] for each in cli("watch", workload, *flags).json[0]["measured"]]
+        return [
+            measurement["commit"]
+            for measurement in cli("watch", workload, *flags).json[0]["measured"]
+        ]
 
     baseline = repo.commit(LIMIT=512)
     repo.commit()

@@ -110,7 +110,7 @@ def first_night(project):
 def cache_folders(workflow: dict[str, Any]) -> list[str]:
     """GitHub restores a cache only for the very paths that it was saved with."""
     (job,) = workflow["jobs"].values()
-    return [each["with"]["path"] for each in job["steps"] if "/cache/" in each.get("uses", "")]
+    return [step["with"]["path"] for step in job["steps"] if "/cache/" in step.get("uses", "")]
 
 
 def compilations(job: Job) -> tuple[int, int]:
@@ -126,7 +126,7 @@ def test_actionlint_passes_them():
 
 
 def test_both_come_with_the_same_settings_and_a_cpu_torch():
-    gate, nightly = (yaml.safe_load(each.read_text()) for each in (GATE, NIGHTLY))
+    gate, nightly = (yaml.safe_load(workflow.read_text()) for workflow in (GATE, NIGHTLY))
     assert gate["env"].items() <= nightly["env"].items()
     assert gate["env"]["NEEDS"].endswith("+cpu")
     assert len({*cache_folders(gate), *cache_folders(nightly)}) == 1

@@ -51,13 +51,13 @@ def test_the_result_passes_its_check_and_has_the_promised_counts(
     count_workload, name, size, options
 ):
     workload = load(name)
-    for each in (getattr(workload, "SMALLEST", 1), size):
-        inputs = workload.setup(each, "cpu", **options)
+    for tried in (getattr(workload, "SMALLEST", 1), size):
+        inputs = workload.setup(tried, "cpu", **options)
         result = workload.run(inputs)
         workload.check(inputs, result)
         observed = workload.observed(result)
         assert min(observed.values()) > 0
-        for count, promised in count_workload(name, each, **options).items():
+        for count, promised in count_workload(name, tried, **options).items():
             assert observed.get(count, promised) == promised
 
 
@@ -100,7 +100,7 @@ def test_the_input_has_the_exact_size_and_would_not_do_as_the_result(name):
 @each_case
 def test_counts_never_fall_as_the_size_grows(count_workload, name, size, options):
     sizes = [*range(2, 140), *(2**power + step for power in range(8, 41, 4) for step in (-1, 0, 1))]
-    counts = [count_workload(name, each, **options) for each in sizes]
+    counts = [count_workload(name, tried, **options) for tried in sizes]
     for smaller, larger in zip(counts, counts[1:]):
         assert all(smaller[count] <= larger[count] for count in smaller)
 
@@ -130,7 +130,7 @@ def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(m
     assert {"compose-lg", "determinize", "remove-epsilon", "compose-hlg"} < set(steps)
     assert steps["determinize"]["arcs"] != steps["determinize"]["input_arcs"]
     chain = list(steps.values())[1:]
-    assert [each["arcs"] for each in chain[:-1]] == [each["input_arcs"] for each in chain[1:]]
+    assert [link["arcs"] for link in chain[:-1]] == [link["input_arcs"] for link in chain[1:]]
     assert chain[-1]["arcs"] == _adapter.num_arcs(result)
 
 

@@ -170,7 +170,7 @@ def test_huge_pages_are_asked_for_recorded_and_never_mixed(plain_build):
     plan = plan_for("500 if os.getenv('GLIBC_TUNABLES') else 1000")
     assert at_700(plain_build, plan) == ("ok", 1)
     assert at_700(with_huge_pages(plain_build), plan) == ("overflow", 1)
-    assert [each.conditions.huge_pages for each in plan.store.read(Probe)] == [False, True]
+    assert [probe.conditions.huge_pages for probe in plan.store.read(Probe)] == [False, True]
 
 
 @pytest.mark.parametrize(("lg", "files"), [("~/LG.txt", ["lg"]), ("dense", [])])

@@ -31,10 +31,10 @@ def test_compose_names_k2s_functions_and_what_changed_between_builds(cli, tmp_pa
     command = "profile compose-hlg --size 100k --memory 1GiB --out out --json"
     done = cli(*command.split(), "--k2", "0.3.3.dev20210421", "--k2", "1.23.4")
     old, new = done.json
-    for each in (old, new):
-        assert each["outcome"] == "ok"
-        assert re.match("k2(host)?::", each["sites"][0]["function"])
-        page = Path(each["flame_graph"]).read_text()
+    for profile in (old, new):
+        assert profile["outcome"] == "ok"
+        assert re.match("k2(host)?::", profile["sites"][0]["function"])
+        page = Path(profile["flame_graph"]).read_text()
         assert "k2::Intersect" in page
         assert not re.search(r'<(script|link)[^>]+(src|href)="http', page)
     assert new["compared_with"]["version"] == "0.3.3.dev20210421"

@@ -47,7 +47,11 @@ LISTINGS = {"list_versions": "versions", "list_workloads": "workloads", "list_ca
 
 def flags(command=None, name=""):
     command = command or typer.main.get_command(make_app())
-    found = {name: sorted(flag for each in command.params for flag in each.opts if flag[0] == "-")}
+    found = {
+        name: sorted(
+            flag for parameter in command.params for flag in parameter.opts if flag[0] == "-"
+        )
+    }
     for word, inner in getattr(command, "commands", {}).items():
         found.update(flags(inner, f"{name} {word}".strip()))
     return found
@@ -57,39 +61,43 @@ def parameters(name):
     """Those that may be given by position, in their order, and the keywords and members."""
     target = getattr(k2scale, name)
     if isinstance(target, enum.EnumMeta):
-        return {"positional": [], "named": [f"{each.name}={each.value}" for each in target]}
+        return {"positional": [], "named": [f"{member.name}={member.value}" for member in target]}
     if not (inspect.isfunction(target) or dataclasses.is_dataclass(target)):
         own = set(dir(target)) - set(dir(Exception)) if inspect.isclass(target) else ()
-        return {"positional": [], "named": sorted(each for each in own if each[0] != "_")}
+        return {"positional": [], "named": sorted(member for member in own if member[0] != "_")}
     taken = inspect.signature(target).parameters.values()
-    named = [each.name for each in taken if each.kind is not each.VAR_KEYWORD]
-    for rest in (each for each in taken if each.kind is each.VAR_KEYWORD):
+    named = [parameter.name for parameter in taken if parameter.kind is not parameter.VAR_KEYWORD]
+    for rest in (parameter for parameter in taken if parameter.kind is parameter.VAR_KEYWORD):
         is_run = "RunSettings" in rest.annotation
         named += (api.RunSettings if is_run else k2scale.Sources).__annotations__
     return {
-        "positional": [each.name for each in taken if each.kind is each.POSITIONAL_OR_KEYWORD],
+        "positional": [
+            parameter.name
+            for parameter in taken
+            if parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        ],
         "named": sorted(set(named)),
         "required": [
-            each.name
-            for each in taken
-            if each.default is each.empty and each.kind is not each.VAR_KEYWORD
+            parameter.name
+            for parameter in taken
+            if parameter.default is parameter.empty and parameter.kind is not parameter.VAR_KEYWORD
         ],
     }
 
 
 def field_paths(value, path=""):
     if isinstance(value, list):
-        return {inner for each in value for inner in field_paths(each, path)}
+        return {inner for item in value for inner in field_paths(item, path)}
     if not isinstance(value, dict):
         return set()
-    names = {f"{path}.{key}".lstrip("."): each for key, each in value.items()}
-    return {*names, *(inner for name, each in names.items() for inner in field_paths(each, name))}
+    names = {f"{path}.{key}".lstrip("."): item for key, item in value.items()}
+    return {*names, *(inner for name, item in names.items() for inner in field_paths(item, name))}
 
 
 def has_path(value, path):
     """Whether the dotted attribute is there; in a list, on any item."""
     if isinstance(value, list | tuple):
-        return any(has_path(each, path) for each in value)
+        return any(has_path(item, path) for item in value)
     first, _, rest = path.partition(".")
     if hasattr(value, "columns"):
         return first in value.columns
@@ -99,14 +107,14 @@ def has_path(value, path):
 def documented_paths(value, quoted, path=""):
     """The fields of a result and of every record, a frame's columns, and what the manual quotes."""
     if isinstance(value, list | tuple):
-        return {inner for each in value for inner in documented_paths(each, quoted, path)}
+        return {inner for item in value for inner in documented_paths(item, quoted, path)}
     if hasattr(value, "columns"):
         return set(value.columns)
     if not dataclasses.is_dataclass(value):
         return set()
-    fields = {each.name for each in dataclasses.fields(value)}
+    fields = {field.name for field in dataclasses.fields(value)}
     found = set()
-    for name in (each for each in {*fields, *dir(value)} if each[0] != "_"):
+    for name in (member for member in {*fields, *dir(value)} if member[0] != "_"):
         is_record = type(value).__module__.startswith("k2scale.records")
         is_field = name in fields and (not path or is_record)
         if (is_field or name in quoted) and not callable(getattr(value, name)):
@@ -245,12 +253,14 @@ def pin(pins, folder):
     pages = [checkout / "README.md", *checkout.glob("docs/*.md")]
     quoted = {word for page in pages for word in re.findall(r"`(\w+)`", page.read_text())}
     prints, returns = run_everything(folder)
-    fields = {name: sorted(field_paths(each)) for name, each in prints.items()}
-    attributes = {name: sorted(documented_paths(each, quoted)) for name, each in returns.items()}
+    fields = {name: sorted(field_paths(output)) for name, output in prints.items()}
+    attributes = {
+        name: sorted(documented_paths(result, quoted)) for name, result in returns.items()
+    }
     # The manual describes these only by what their commands print.
     for function, command in LISTINGS.items():
         attributes[function] = [
-            each for each in fields[command] if has_path(returns[function], each)
+            path for path in fields[command] if has_path(returns[function], path)
         ]
     files = {
         "flags": flags(),
@@ -260,10 +270,10 @@ def pin(pins, folder):
     }
     for name, entries in files.items():
         lines = ",\n".join(
-            f"{json.dumps(key)}: {json.dumps(each)}" for key, each in entries.items()
+            f"{json.dumps(key)}: {json.dumps(entry)}" for key, entry in entries.items()
         )
         (pins / f"{name}.json").write_text(f"{{\n{lines}\n}}\n")
 
 
 if __name__ == "__main__":
-    pin(*(Path(each).absolute() for each in sys.argv[1:]))
+    pin(*(Path(argument).absolute() for argument in sys.argv[1:]))

@@ -49,8 +49,8 @@ def searched(conditions, largest_ok, *, smallest=1, until=None, derived=None, **
     """A search with its deciding probes. `onsets` gives a size for each outcome."""
     probes = [failed(conditions, size, Outcome(name)) for name, size in onsets.items()]
     found = [
-        Onset(each.outcome, each.size, below=each.size - 1, until=until, probe_id=each.id)
-        for each in probes
+        Onset(probe.outcome, probe.size, below=probe.size - 1, until=until, probe_id=probe.id)
+        for probe in probes
     ]
     if derived:
         found.append(Onset(Outcome.OVERFLOW, derived, Basis.DERIVED, stage="index"))

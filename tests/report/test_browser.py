@@ -51,5 +51,5 @@ def test_the_page_works_offline_wide_and_narrow_and_shows_markup_as_text(tmp_pat
             edges = page.locator(".band").evaluate_all(
                 "all => all.map(b => b.getBoundingClientRect())"
             )
-            assert all(0 <= each["left"] < each["right"] <= width for each in edges)
+            assert all(0 <= edge["left"] < edge["right"] <= width for edge in edges)
     assert (messages, requests) == ([], {address})

@@ -90,7 +90,7 @@ def test_machines_get_a_grid_and_a_series_each(report):
     out = report([passed(on(machine=name), 10) for name in ("m1", "m2")])
     assert (out / "index.html").read_text().count('<table class="grid"') == 2
     scaling = json.loads((out / "report.json").read_text())["scaling"]
-    assert [(each["machine"], len(each["points"])) for each in scaling] == [("m1", 1), ("m2", 1)]
+    assert [(curve["machine"], len(curve["points"])) for curve in scaling] == [("m1", 1), ("m2", 1)]
 
 
 def test_the_page_is_bounded_and_the_exports_are_not(report):
@@ -133,4 +133,4 @@ def test_a_size_whose_check_did_not_finish_is_not_said_to_pass(report):
 def test_the_library_that_ran_is_the_one_blamed(report):
     out = report([failed(on(name="cupy-spgemm"), 10), failed(on(name="torch-index"), 10)])
     findings = json.loads((out / "report.json").read_text())["findings"]
-    assert [each["statement"].split()[0] for each in findings] == ["scipy", "torch"]
+    assert [finding["statement"].split()[0] for finding in findings] == ["scipy", "torch"]

@@ -112,7 +112,7 @@ def test_traces_of_other_libraries_show_no_regression():
 
 def test_a_site_that_was_put_to_the_test_on_one_build_only_is_no_change():
     old = traced(on("1.0"), 500)
-    old = replace(old, sites=[judge(each, rehearsal=None) for each in old.sites])
+    old = replace(old, sites=[judge(site, rehearsal=None) for site in old.sites])
     assert changes(old, traced(on("1.1"), 500)) == []
     assert (
         changes(old, traced(on("1.1"), 500), passed(on("1.1"), 499), failed(on("1.1"), 500)) == []
@@ -149,7 +149,7 @@ def test_a_limit_that_halved_is_not_slight_where_probes_see_it_only_at_the_old_o
 def test_two_estimates_show_no_change():
     def estimated(version, size):
         trace = traced(on(version), size)
-        return replace(trace, sites=[replace(each, exact=False) for each in trace.sites])
+        return replace(trace, sites=[replace(site, exact=False) for site in trace.sites])
 
     assert changes(estimated("1.0", 900), estimated("1.1", 500)) == []
 

@@ -20,4 +20,4 @@ def test_the_allocators_slack_does_not_bend_the_law(power, sizes):
     ids=["no probes", "hardly grown", "two sizes", "a step"],
 )
 def test_no_wall_is_predicted_without_evidence_of_a_law(mebibytes):
-    assert fit_memory({size: each * MIB for size, each in mebibytes.items()}) is None
+    assert fit_memory({size: amount * MIB for size, amount in mebibytes.items()}) is None

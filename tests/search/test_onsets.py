@@ -42,7 +42,7 @@ def test_every_reported_onset_was_observed_on_both_sides(starts, goal):
 
     library = Library(behaviour)
     found = library.search(goal=goal)
-    seen = {each.size: each.outcome for each in library.log}
+    seen = {probe.size: probe.outcome for probe in library.log}
     for onset in found.onsets:
         assert seen[onset.size] is onset.outcome is not OK
         assert seen[onset.below] is not onset.outcome
@@ -61,7 +61,7 @@ def test_without_a_useful_guess_it_takes_at_most_twice_the_plain_search(threshol
     library = Library(failing_from(threshold))
     found = library.search()
     assert onsets(found) == [(OVERFLOW, threshold, None)]
-    apart_from_crossings = [each for each in library.log if each.size - 1 not in THRESHOLDS]
+    apart_from_crossings = [probe for probe in library.log if probe.size - 1 not in THRESHOLDS]
     assert len(apart_from_crossings) <= 2 * plain_probes(threshold)
 
 
@@ -99,7 +99,7 @@ def test_the_search_agrees_with_a_linear_scan_whatever_the_hints(windows, pace, 
         {"hints": true},
         {"hints": true[-1:]},
         {"hints": [Onset(OVERFLOW, size) for size in stray]},
-        {"sites": [site(size) for size in [*stray, *(each.size for each in true[-1:])]]},
+        {"sites": [site(size) for size in [*stray, *(onset.size for onset in true[-1:])]]},
     ):
         library = Library(lambda size: Observation(size, outcome(size), seconds=size * pace))
         assert onsets(library.search(largest, patience=math.inf, **help)) == scanned
@@ -131,7 +131,7 @@ def test_a_deadline_gets_a_rough_bracket_from_its_fit():
     library = Library(behaviour)
     (wall,) = library.search().onsets
     assert wall.below <= 6 * 10**6 < wall.size <= 1.2 * wall.below
-    assert sum(each.size > 5 * 10**6 for each in library.log) == 3
+    assert sum(probe.size > 5 * 10**6 for probe in library.log) == 3
 
 
 @seeded
@@ -149,7 +149,7 @@ def test_a_limit_at_a_crossing_takes_three_large_probes(threshold):
 
     library = Library(behaviour)
     assert onsets(library.search(largest=6 * 10**8)) == [(OVERFLOW, threshold, None)]
-    assert sum(each.size > 2**28 + 1 for each in library.log) == 3
+    assert sum(probe.size > 2**28 + 1 for probe in library.log) == 3
 
 
 def test_a_count_other_than_the_size_has_crossings_too():
@@ -162,7 +162,7 @@ def test_the_memory_wall_is_bracketed_with_two_aimed_probes():
     library = Library(memory_hungry(100))
     (onset,) = library.search(goal=Goal.FIRST).onsets
     assert onset.below <= 824 * 2**20 // 100 < onset.size <= 1.02 * onset.below
-    assert sum((each.size - 1) & (each.size - 2) != 0 for each in library.log[:-1]) == 2
+    assert sum((probe.size - 1) & (probe.size - 2) != 0 for probe in library.log[:-1]) == 2
 
 
 def test_an_overflow_behind_the_wall_is_its_own_onset():
@@ -173,7 +173,7 @@ def test_an_overflow_behind_the_wall_is_its_own_onset():
 
 def test_slow_probes_above_the_wall_stop_when_patience_ends_and_are_listed():
     found = Library(memory_hungry(100, seconds=70)).search(patience=120)
-    assert {2**31 + 1, 2**29 + 1} <= {each.size for each in found.observations}
+    assert {2**31 + 1, 2**29 + 1} <= {probe.size for probe in found.observations}
     assert 2**27 + 1 in found.untried
 
 
@@ -182,7 +182,7 @@ def test_a_failure_in_setup_is_no_onset_and_ends_the_climb():
     found = library.search()
     assert found.onsets == []
     assert 0.98e6 <= found.largest_ok <= 10**6 < found.setup_failure.size
-    assert max(each.size for each in library.log) < 2 * 10**6
+    assert max(probe.size for probe in library.log) < 2 * 10**6
 
 
 def test_a_failure_at_the_smallest_size_is_no_onset():
@@ -200,7 +200,7 @@ def test_one_spurious_failure_anywhere_does_not_move_the_onset(position, fluke):
     library = Library(behaviour)
     found = library.search()
     assert onsets(found) == [(OVERFLOW, 123_456, None)]
-    flukes = [each.size for each in library.log if each.size < 123_456 and not each.passed]
+    flukes = [probe.size for probe in library.log if probe.size < 123_456 and not probe.passed]
     assert found.flaky == flukes
 
 
@@ -208,7 +208,7 @@ def test_an_unchanged_limit_costs_two_probes_beside_the_survey():
     library = Library(lambda size: Observation(size, failing_from(3e8)(size), seconds=size * 4e-8))
     found = library.search(hints=[Onset(OVERFLOW, 3 * 10**8, below=3 * 10**8 - 1)])
     assert onsets(found) == [(OVERFLOW, 3 * 10**8, None)]
-    assert [each.size for each in library.log if 2**28 + 1 < each.size < 2**29] == [3e8, 3e8 - 1]
+    assert [probe.size for probe in library.log if 2**28 + 1 < probe.size < 2**29] == [3e8, 3e8 - 1]
 
 
 @seeded
@@ -232,15 +232,15 @@ def test_first_reaching_is_exact_for_any_rising_count(factor, power, stair, targ
 @given(st.integers(0, 40), st.sampled_from([5000, 65_536, 123_456]))
 def test_one_spurious_pass_anywhere_neither_moves_the_onset_nor_opens_a_window(position, threshold):
     def behaviour(size):
-        failures = [each for each in library.log if each.size >= threshold]
+        failures = [probe for probe in library.log if probe.size >= threshold]
         # A failure that passes on its second run counts as the fluke itself.
-        lucky = len(failures) == position and size not in [each.size for each in failures]
+        lucky = len(failures) == position and size not in [probe.size for probe in failures]
         return OK if lucky else failing_from(threshold)(size)
 
     library = Library(behaviour)
     found = library.search()
     assert onsets(found) == [(OVERFLOW, threshold, None)]
-    flukes = [each.size for each in library.log if each.size >= threshold and each.passed]
+    flukes = [probe.size for probe in library.log if probe.size >= threshold and probe.passed]
     assert found.flaky == flukes
 
 
@@ -248,7 +248,7 @@ def test_an_expected_onset_that_fails_in_another_way_is_still_settled_at_once():
     library = Library(lambda size: CRASH if size >= 2**29 else OK)
     found = library.search(largest=6 * 10**8, hints=[Onset(OVERFLOW, 2**29)])
     assert onsets(found) == [(CRASH, 2**29, None)]
-    assert {each.size for each in library.log if 2**28 + 1 < each.size < 2**29} == {2**29 - 1}
+    assert {probe.size for probe in library.log if 2**28 + 1 < probe.size < 2**29} == {2**29 - 1}
 
 
 def test_the_first_of_a_wrapping_counts_windows_ends_where_it_does():
@@ -267,14 +267,14 @@ def test_an_overflow_whose_number_wraps_on_is_no_second_onset(later_wording, out
 
     library = Library(behaviour)
     assert [onset.outcome for onset in library.search().onsets] == outcomes
-    assert any(each.size == 3_472_084 for each in library.log) == (CRASH in outcomes)
+    assert any(probe.size == 3_472_084 for probe in library.log) == (CRASH in outcomes)
 
 
 def test_where_probes_take_minutes_only_the_onsets_own_neighbours_run_in_full():
     library = Library(slow_to_fill(overflow_from=2**31))
     wall, overflow = library.search(sites=[site(2**31)]).onsets
     assert (wall.below <= 1049 < wall.size, overflow.size) == (True, 2**31)
-    slow = [each.size for each in library.log if each.seconds > 120]
+    slow = [probe.size for probe in library.log if probe.seconds > 120]
     assert [size for size in slow if size > 2049] == [2**31 - 1]
 
 
@@ -287,14 +287,14 @@ def timed(threshold):
 
 
 def off_the_survey(library):
-    return [each.size for each in library.log if (each.size - 1) & (each.size - 2)]
+    return [probe.size for probe in library.log if (probe.size - 1) & (probe.size - 2)]
 
 
 def test_with_a_trace_an_onset_costs_its_own_two_probes():
     limit = 2**29 - 1
     library, sites = Library(timed(limit)), [site(limit), site(limit + 1), site(2 * limit)]
     assert onsets(library.search(6 * 10**8, sites=sites)) == [(OVERFLOW, limit, None)]
-    assert [each.size for each in library.log if each.size > 2**28 + 1] == [limit, limit - 1]
+    assert [probe.size for probe in library.log if probe.size > 2**28 + 1] == [limit, limit - 1]
 
 
 @pytest.mark.parametrize("later", [OK, CRASH])
@@ -312,7 +312,7 @@ def test_each_crossing_behind_a_costly_wall_is_tried():
             else Observation(size, OOM if size > 6e8 else OK, seconds=5)
         )
 
-    assert (OVERFLOW, 2**31) in [each[:2] for each in onsets(Library(behaviour).search())]
+    assert (OVERFLOW, 2**31) in [onset[:2] for onset in onsets(Library(behaviour).search())]
 
 
 def test_a_harmless_site_is_passed_at_both_of_its_bounds():
@@ -333,7 +333,7 @@ def test_a_trace_finds_a_window_that_the_survey_steps_over():
 @settings(seeded, max_examples=60)
 @given(sizes, st.lists(st.tuples(sizes, st.booleans()), max_size=4))
 def test_a_wrong_trace_is_never_the_answer(threshold, predictions):
-    found = Library(timed(threshold)).search(sites=[site(*each) for each in predictions])
+    found = Library(timed(threshold)).search(sites=[site(*predicted) for predicted in predictions])
     assert onsets(found) == [(OVERFLOW, threshold, None)]
 
 
@@ -363,4 +363,4 @@ def test_a_failure_of_setup_above_the_wall_is_not_narrowed():
     library = Library(behaviour)
     (wall,) = library.search(sites=[site(2**30)]).onsets
     assert wall.below <= 824 * 2**20 // 100 < wall.size
-    assert sum(2**26 + 1 < each.size < 2**27 + 1 for each in library.log) == 0
+    assert sum(2**26 + 1 < probe.size < 2**27 + 1 for probe in library.log) == 0

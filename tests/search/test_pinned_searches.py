@@ -60,5 +60,5 @@ OVERFLOWS = {
 def test_the_search_finds_the_released_overflows(name):
     behaviour, plan = SEARCHES[name]
     onsets = Library(behaviour).search(**plan).onsets
-    found = [(each.size, each.until) for each in onsets if each.outcome is OVERFLOW]
+    found = [(onset.size, onset.until) for onset in onsets if onset.outcome is OVERFLOW]
     assert found == OVERFLOWS.get(name, [])

@@ -88,7 +88,7 @@ def test_a_torn_record_is_skipped_with_a_warning(tmp_path, caplog, damage):
     (file,) = tmp_path.rglob("*.jsonl")
     file.write_bytes(file.read_bytes() + damage)
     Store(tmp_path).append(probe(2))
-    assert sorted(each.size for each in Store(tmp_path).read(Probe)) == [1, 2]
+    assert sorted(probe.size for probe in Store(tmp_path).read(Probe)) == [1, 2]
     assert f"{file}, line 2" in caplog.text
 
 
@@ -170,6 +170,8 @@ def test_watch_goes_on_from_a_released_state(cli, tmp_path, release):
 
     (found,) = cli(*interface.WATCH, "--json", env=interface.offline(tmp_path)).json
 
-    steps = [(each["good"]["version"], each["bad"]["version"]) for each in found["regressions"]]
+    steps = [
+        (change["good"]["version"], change["bad"]["version"]) for change in found["regressions"]
+    ]
     assert steps == [("1.1", "1.2")]
     assert holds(json.loads(file.read_text())["reported"][:1], before["reported"])
