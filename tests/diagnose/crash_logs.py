@@ -525,6 +525,31 @@ FAILURES = {
 
 # name: (log, cause, rule)
 BY_RULE = {
+    "Xid": ("NVRM: Xid (PCI:0000:07:00): 31, pid=88, MMU Fault: X\n", "unknown", "illegal-access"),
+    "a trap": ("traps: python[88] general protection fault ip:7f\n", "unknown", "memory-fault"),
+    "segfault in German": (
+        "run.sh: Zeile 4: 4101 Speicherzugriffsfehler  (Speicherabzug geschrieben) ./a\n",
+        "unknown",
+        "memory-fault",
+    ),
+    "death in Polish": ("run.sh: linia 4:  4101 Unicestwiony            ./a\n", "unknown", "died"),
+    "memory of no named kind": (
+        traceback("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory allocating 4096 bytes."),
+        "oom",
+        "out-of-memory",
+    ),
+    "Java's heap": ("java.lang.OutOfMemoryError: Java heap space\n", "oom", "host-out-of-memory"),
+    "Rust's sum": (
+        "thread 'main' panicked at a.rs:3:9:\nattempt to add with overflow\n",
+        "overflow",
+        "arithmetic",
+    ),
+    "Rust's difference": ("attempt to subtract with overflow\n", "unknown", "integer-range"),
+    "Java's array": (
+        'Exception in thread "w" java.lang.NegativeArraySizeException: -1794967296\n',
+        "overflow",
+        "negative-size",
+    ),
     "launch in torch": (
         traceback(cuda_error("invalid configuration argument", "cudaErrorInvalidConfiguration")),
         "unknown",

@@ -99,6 +99,29 @@ def test_a_crash_while_saving_a_graph_names_the_limits_of_serialize(function):
     assert "`serialize` fails from 134,217,728 arcs" in text
 
 
+@pytest.mark.parametrize(
+    ("module", "function", "operation", "limit"),
+    [
+        ("fsa_algo", "compose", "compose", "index-ragged fails at 536,870,911 indexes"),
+        ("fsa_algo", "arc_sort", "arc_sort", "index-ragged fails at 536,870,911 indexes"),
+        ("fsa_algo", "ctc_graph", "ctc_loss", "32,767 symbols"),
+        ("ctc_loss", "forward", "ctc_loss", "32,767 symbols"),
+        ("rnnt_decode", "advance", "rnnt_decode", "46,340 tokens"),
+        ("nbest", "top_k", "nbest", "2,143,198 paths"),
+        ("mutual_information", "backward", "rnnt_loss", None),
+        ("nbest", "whole_lattice_rescoring", None, None),
+        ("rnnt_decode", "<module>", None, None),
+    ],
+)
+def test_a_crash_in_a_measured_call_names_its_limits(module, function, operation, limit):
+    frame = f'  File "/env/k2/{module}.py", line 90 in {function}\n'
+    log = f"Fatal Python error: Segmentation fault\n\n{frame}"
+    (explanation,) = explain_log(io.BytesIO(log.encode()))
+    text = "\n".join(explanation.advice)
+    assert explanation.operation == operation
+    assert limit in text if limit else "limit" not in text
+
+
 def test_a_request_that_would_have_fitted_is_remarked():
     assert "was not full" in advice(traceback(logs.cuda_oom("1.00 GiB", "6.00 GiB", "4.50 GiB")))
     assert "was not full" not in advice(traceback(logs.cuda_oom("2.00 GiB")))

@@ -146,6 +146,8 @@ def test_a_log_without_a_failure_gives_one_unknown_finding(log):
         "job 12 ended, Status: FAILED",
         "cudaMalloc returned status 2",
         "solver stopped with rc=3",
+        "NVRM: Xid (PCI:0000:07:00): 79, GPU has fallen off the bus.",
+        'Exception in thread "w" java.lang.NegativeArraySizeException: -1',
         "thread 'main' panicked at src/graph.rs:9:5",
         'Exception in thread "main" java.lang.IllegalStateException: shut\n\tat a.B.c(B.java:7)',
         "[ Stack-Trace: ]\n/env/libtool.so(tool::Run()+0x8b) [0x7f00]",
@@ -170,6 +172,9 @@ def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
     "line",
     [
         "12 passed, 0 failed",
+        "run.sh: stage 3: 4101 utterances were copied",
+        "train.py: epoch 3: 4101 batches   so far",
+        "已跳过字段错误",
         "failed: 0, errno=0, exit code 0, status: ok",
         "word error rate 3.5, error: 0.12",
         "utt7 ref: THE FATAL ERROR IN HIS PLAN",
@@ -181,6 +186,20 @@ def test_a_failure_that_no_rule_knows_is_quoted_wherever_it_stands(report):
 )
 def test_talk_of_failures_is_no_failure(line):
     assert [finding.diagnosis.rule.name for finding in findings(line)] == ["no-failure"]
+
+
+@pytest.mark.parametrize(
+    ("report", "rule"),
+    [
+        ("段错误（核心已转储）", "memory-fault"),
+        ("run.sh: строка 4: 4101 Ошибка сегментирования     ./a", "memory-fault"),
+        ("run.sh : ligne 4 : 4101 Processus arrêté      ./a", "died"),
+        ("run.sh: 第 4 行： 4101 已放弃     （核心已转储）./a", "died"),
+    ],
+)
+def test_a_shells_report_is_found_outside_ascii(report, rule):
+    (finding,) = findings(f"{QUIET * 2000}{report}\n{QUIET * 2000}")
+    assert (finding.diagnosis.rule.name, finding.line) == (rule, report)
 
 
 def test_several_failures_are_given_in_order():

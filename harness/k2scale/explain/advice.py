@@ -55,6 +55,7 @@ _WHILE_IMPORTING = (
 )
 _BY_RULE = {
     rules.UNFINISHED: ["See whether the process still runs and grows. A kill shows in `dmesg`."],
+    rules.UNNAMED_MEMORY: ["The log does not say which memory: watch `free` and `nvidia-smi`."],
     rules.ALLOCATION_CAP: ["If the machine has that much memory, raise K2_MAX_CPU_MEM_ALLOCATE."],
     rules.KILLED: ["Confirm it with `dmesg -T | grep -i oom`, or `sacct -j JOB -o State,MaxRSS`."],
     rules.JOB_OOM: ["Ask for more memory: --mem in Slurm, --memory in Docker."],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from k2scale.atlas.known import KnownBound, KnownLimit, KnownVariant, Summary
+from k2scale.atlas.known import Ceilings, KnownBound, KnownLimit, KnownVariant, Summary
 from k2scale.explain.log import LogFinding
 from k2scale.findings.results import group_by
 from k2scale.probe.diagnose import rules
@@ -29,6 +29,8 @@ _OPERATION_OF = {
     "index_skewed": "index",
     "total_scores": "get_tot_scores",
 }
+# No probe of these reaches a limit, but each ends in `index-ragged`, whose probes do.
+_INDEX_AUX_LABELS = ("compose", "intersect", "connect", "arc_sort", "determinize", "remove_epsilon")
 # The probes' rules for a failure that prints nothing, and what each does to an operation.
 _SILENT = {"wrong-result": "gives wrong results with no error", "signal": "crashes with no message"}
 _NO_FORMULA = " No formula is known for it, and with another graph or shape it may come sooner."
@@ -63,6 +65,12 @@ def advise_on_operation(finding: LogFinding, summary: Summary) -> Iterator[str]:
                 f"{operation} has a limit of {known.size:,} {known.unit}: from there "
                 f"`{known.label}` {effect or 'fails'} ({known.basis} on k2 {known.version})."
             ) + caveat
+    if is_open and operation in _INDEX_AUX_LABELS:
+        ceiling = Ceilings.recorded(summary, None).ragged_index
+        yield (
+            f"{operation} indexes any ragged aux_labels at least once for each arc of its result, "
+            f"which limits that to {ceiling.count:,} arcs (derived): {ceiling.source}."
+        )
 
 
 def _silent_effect(known: KnownLimit) -> str | None:

@@ -40,6 +40,7 @@ _REASONS_FOR_GPU_FAILURE = (
     *_GPU_FAULTS,
     rules.GPU_MEMORY,
     rules.HOST_MEMORY,
+    rules.UNNAMED_MEMORY,
     rules.LAUNCH_REFUSED,
     rules.NO_KERNELS,
 )

@@ -187,8 +187,9 @@ def _read_python_frame(message: Message) -> Stack:
 
 def _stands_alone(failure: LoggedFailure) -> bool:
     """Tell an exception with no traceback from a class name in an ordinary line."""
-    has_text = failure.diagnosis.rule is not rules.EXCEPTION and "Error:" in failure.line
-    return has_text or _CLASS_FIRST.match(failure.line) is not None
+    has_text = "Error:" in failure.line or "Exception:" in failure.line
+    is_known = has_text and failure.diagnosis.rule is not rules.EXCEPTION
+    return is_known or _CLASS_FIRST.match(failure.line) is not None
 
 
 def _rule(message: Message) -> rules.Rule:
@@ -233,7 +234,7 @@ def _read(form: Form, text: str, stack: Stack) -> Diagnosis:
         return read_other_cause(rules.EXCEPTION, text)
     diagnosis = read_library_message(text, stack)
     by_class = _RULE_OF_CLASS.get(name)
-    if by_class and not (diagnosis and diagnosis.rule is rules.HOST_MEMORY):
+    if by_class and not (diagnosis and diagnosis.cause is rules.Cause.OOM):
         return Diagnosis(by_class)
     if not diagnosis and _KALDI_EXCEPTION.search(text):
         return Diagnosis(rules.DIED)

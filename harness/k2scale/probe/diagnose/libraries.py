@@ -45,7 +45,7 @@ _ON_HOST = phrases(
     r"(?<!OutOf)MemoryError|std::bad_alloc|bad allocation|DefaultCPUAllocator|failed to malloc",
     r"(?-i:Cannot) allocate memory(?! in static TLS)",
 )
-# These do not say whose memory it was. It was the card's if the message names one.
+# These do not say whose memory it was, though the rest of the message may.
 _REFUSED = phrases(
     r"(?:can't|cannot|could not|unable to|failed to) allocate (?:\w+ )?memory(?! in static TLS)",
     r"(?:unable|failed) to (?:allocate|CUDA host alloc) -?\d",
@@ -55,6 +55,10 @@ _REFUSED = phrases(
 _NAMES_A_CARD = phrases(
     r"cuda|nccl|cudnn|cublas|cusparse|gpu|vram|device memory",
     r"(?-i:\bhip[A-Z]|HIP|\bcu[A-Z]|::Cu[A-Z])",
+)
+_NAMES_THE_HOST = phrases(
+    r"\b(?:m|c|re)alloc\b|mmap|cpu|heap|(?:main|system) memory|OpenBLAS|libgomp|thread-local",
+    r"for an array with|memory allocation of \d",  # numpy and Rust
 )
 # CUDA also allocates main memory, to pin it.
 _PINNED = phrases(r"host alloc|MallocHost|AllocHost|HostRegister|(?:pinned|host) memory")
@@ -173,7 +177,9 @@ _NOT_ABOUT_SIZE = phrases(
 _SIZE_WORD = phrases(r"size|dim|length|shape|count|offset|nnz|numel|elements|indptr|negative")
 # numpy checks integers only as scalars, and since 1.24 no longer names their type.
 _SCALAR_OVERFLOW = phrases(
-    r"overflow encountered in (?:scalar [a-z]+|u?(?:byte|short|int|long|longlong)_scalars)"
+    r"overflow encountered in (?:scalar [a-z]+|u?(?:byte|short|int|long|longlong)_scalars)",
+    # Rust. Its failed subtraction is mostly an unsigned 0 - 1, which says nothing of size.
+    r"attempt to (?:add|multiply) with overflow",
 )
 _INVALID_SIZE = phrases(
     r"negative dimensions? (?:are|is) not allowed|negative (?:\w+ ){1,2}index(?::| found)",
@@ -188,18 +194,20 @@ def read_allocation(text: str) -> Diagnosis | None:
     negative = _NEGATIVE_BYTES.search(text)
     if negative:
         return negative_request(int(negative[1] or 0))
-    on_gpu = _ON_GPU.search(text)
-    if not on_gpu and not _ON_HOST.search(text):
+    on_gpu, on_host = _ON_GPU.search(text), _ON_HOST.search(text)
+    if not on_gpu and not on_host:
         if not _REFUSED.search(text):
             return None
-        on_gpu = _NAMES_A_CARD.search(text)
+        on_gpu, on_host = _NAMES_A_CARD.search(text), _NAMES_THE_HOST.search(text)
     requested = _bytes(_REQUEST.findall(text))
     if requested is not None and not 0 <= requested < _IMPOSSIBLE_BYTES:
         return negative_request(requested)
     detail = f"it asked for {format_bytes(requested)}" if requested else ""
-    if on_gpu and not _PINNED.search(text):
+    pinned = _PINNED.search(text)
+    if on_gpu and not pinned:
         return _on_card(text, requested, detail)
-    return Diagnosis(rules.HOST_MEMORY, detail, requested_bytes=requested)
+    rule = rules.HOST_MEMORY if on_host or pinned else rules.UNNAMED_MEMORY
+    return Diagnosis(rule, detail, requested_bytes=requested)
 
 
 def negative_request(amount: int) -> Diagnosis:

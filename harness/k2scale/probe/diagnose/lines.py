@@ -73,7 +73,8 @@ _FAILURE_KEYWORDS = (
     "nfault segfault signal abort terminat exit cancelled dumped fatal panic status 已杀死 err_ "
     "crash died sigsegv sigabrt sigbus assert overflow illegal invalid corrupt timedout exhausted "
     "outofrange outofbounds out_of cannot can't couldn unableto toolarge toobig toomany exceed "
-    "smashing accessfault unexpected largerthan )returned"
+    "smashing accessfault unexpected largerthan )returned nvrm sh: sh： script: "
+    "段错误 段錯誤 zugriffsfehler desegment disegment сегментирования"
 )
 # These come with one of the above nearby, so no block needs a search for them.
 _DETAIL_KEYWORDS = "file .so( .so. # :in .pyin [e] memory code oom_ nan"

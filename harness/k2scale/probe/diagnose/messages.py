@@ -40,7 +40,7 @@ _STARTS = {
     Form.ABORT: r"terminate called|terminating (?:with|due to) uncaught|Assertion [`'\"]"
     r"|Fatal Python error: (?!Seg|Abort|Bus)|memory allocation of \d+ bytes failed"
     r"|OpenBLAS.{0,40}(?i:memory)|libgomp: Out of memory|for thread-local data: ABORT"
-    r"|runtime error: signed integer overflow",
+    r"|runtime error: signed integer overflow|attempt to \w+ with overflow",
     Form.BARE: r"CUDA out of memory(?:\.|\s*$)|CUDA (?:runtime )?error[: ]|DefaultCPUAllocator: "
     r"|\[enforce fail|alloc_cpu\(\) seems|std::bad_alloc|Out of memory allocating \d"
     r"|Unable to allocate \d|: Cannot allocate memory\s*$|\[E\] "

@@ -70,7 +70,7 @@ INTEGER_RANGE = _overflow("integer-range", "A size does not fit the integer type
 MERGE_MAP = _overflow(
     "merge-map", "The arcs of one frame times the frames wrapped in a 32-bit index.", True
 )
-ARITHMETIC = _overflow("arithmetic", "Arithmetic on numpy scalars left their type's range.", True)
+ARITHMETIC = _overflow("arithmetic", "Arithmetic on integers left their type's range.", True)
 SPARSE_RESOURCES = _overflow(
     "sparse-resources", "cuSPARSE refused the product, as it does past 32-bit counts.", True
 )
@@ -78,6 +78,7 @@ FIXED_CAPACITY = _overflow("fixed-capacity", "The problem is larger than the alg
 
 HOST_MEMORY = _oom("host-out-of-memory", "A request for main memory was refused.")
 GPU_MEMORY = _oom("gpu-out-of-memory", "A request for GPU memory was refused.")
+UNNAMED_MEMORY = _oom("out-of-memory", "A request for main or GPU memory was refused.")
 ALLOCATION_CAP = _oom("allocation-cap", "One request was larger than K2_MAX_CPU_MEM_ALLOCATE.")
 KERNEL_OOM = _oom("kernel-oom", "The kernel killed the process for lack of memory.")
 JOB_OOM = _oom("job-oom", "The job or container passed its memory limit and was killed.")

@@ -38,14 +38,20 @@ _OPERATIONS = (
 _OTHER_NAMES = {
     **dict.fromkeys(["as_dict", "from_dict", "fsa_to_tensor", "fsa_vec_to_tensor"], "serialize"),
     **dict.fromkeys(["from_lattice", "random_paths"], "nbest"),
+    "ctc_graph": "ctc_loss",
+    "mutual_information": "rnnt_loss",
+    "rnnt_decoding": "rnnt_decode",
 }
 _CALLS = {**{name: name for name in _OPERATIONS}, **_OTHER_NAMES}
 _NAMES = {call.replace("_", ""): name for call, name in _CALLS.items()}
+_IN_FUNCTION = r"\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*"
 _CALL = re.compile(
-    r"(?:\b_?k2(?:host)?(?:\.Fsa)?(?:\.|::)|\bk2[/\\][\w/\\]+\.py\"?[,:\s]*(?:line\s*)?\d+,?\s*in\s*_?)"
+    rf"(?:\b_?k2(?:host)?(?:\.Fsa|\.ragged)?(?:\.|::)|\bk2[/\\][\w/\\]+{_IN_FUNCTION}_?)"
     f"({'|'.join(name.replace('_', '_?') for name in _CALLS)})",
     re.IGNORECASE,
 )
+# A module that has an operation's name holds its methods and helpers, but for one in nbest.py.
+_MODULE = re.compile(rf"\bk2[/\\]({'|'.join(_CALLS)}){_IN_FUNCTION}(?!whole_lattice)\w")
 # A kernel has no stack, and these files hold one operation each.
 _KERNEL_FILE = re.compile(r"csrc/(intersect_dense(?:_pruned)?|rnnt_decode)\.cu")
 _FUNCTION = re.compile(r"\bk2(?:host)?::(?:\w+(?:<[^<>]*>)?::)*(\w+)(?:<[^()]*>)?\(")
@@ -108,7 +114,7 @@ class Stack:
 
 @lru_cache(maxsize=512)
 def read_frame(text: str) -> Stack:
-    calls = _CALL.findall(text) + _KERNEL_FILE.findall(text)
+    calls = _CALL.findall(text) + _MODULE.findall(text) + _KERNEL_FILE.findall(text)
     names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
     functions = tuple(name for name in _FUNCTION.findall(text) if name not in _COMMON_HELPERS)
     return Stack(names, _hints(text), functions)

@@ -34,6 +34,17 @@ def _shell(words: str) -> str:
     )
 
 
+# The C library's translations of "Segmentation fault", with the shell's of "(core dumped)".
+_SEGFAULT = (
+    r"(?:段错误|(?:程式)?記憶體區段錯誤|Speicherzugriffsfehler|Erreur de segmentation"
+    r"|Violación de segmento|Errore di segmentazione|Falha de segmentação|Ошибка сегментирования)"
+    r"(?: *[(（][^)）]+[)）])?"
+)
+# `run.sh: line 3: PID <words> command`, in any language. Bash pads the words with spaces.
+_ANY_DEATH = (
+    r"(?:\b(?:ba)?sh|_script)\s?[:：][^\d:：]{1,12}\d+[^\d:：]{0,8}[:：] *\d+ "
+    r"[^\W\d][^\d:]{1,40}(?:  |[)）] ?)\S"
+)
 _PATTERNS = (
     (
         rules.COMPILER,
@@ -62,15 +73,18 @@ _PATTERNS = (
     (
         rules.MEMORY_FAULT,
         rf"Segmentation fault|{_shell('Segmentation fault|Bus error')}|{_status(7, 11)}"
+        rf"|{_shell(_SEGFAULT)}|general protection(?: fault)? ip"
         rf"|{_SIGNAL}SIG(?:SEGV|BUS)|signal: Bus error|segfault at |double free or corruption"
         r"|(?:free|malloc|realloc|munmap_chunk)\(\): (?:invalid|corrupted)|corrupted size vs"
         r"|(?:buffer overflow|stack smashing) detected|Sanitizer: (?:SEGV|\S+-overflow)",
     ),
+    (rules.ILLEGAL_ACCESS, r"NVRM: Xid.*(?:MMU Fault|Out Of Range Address|Misaligned Address)"),
     (rules.BEAM_REDUCED, r"Num-(?:arcs|states) -?\d+ exceeds limit"),
     (
         rules.DIED,
         rf"{_shell('Aborted|Abort trap|Terminated|Illegal instruction|Floating point exception')}"
-        rf"|{_SIGNAL}SIG[A-Z]+|Fatal Python error: Aborted|{_STATUS}\"?[ :=(]{{1,12}}-?[1-9]",
+        rf"|{_SIGNAL}SIG[A-Z]+|Fatal Python error: Aborted|{_STATUS}\"?[ :=(]{{1,12}}-?[1-9]"
+        rf"|{_ANY_DEATH}",
     ),
 )
 _RULES = tuple((rule, re.compile(pattern)) for rule, pattern in _PATTERNS)
@@ -79,7 +93,7 @@ _CAPITALS = re.compile(r"\bE[A-Z]{4,}\b")
 _ERRNO_NAMES = frozenset(errno.errorcode.values())
 _ERRNO_TEXTS = tuple(f": {os.strerror(number)}" for number in errno.errorcode)
 _FAILED_STATUS = re.compile(
-    r"(?i)\b(?:(?:stack.?|back)trace\W*$|traceback \(|so[.\d]*\(.*\+0x|errno\W{0,3}[1-9]"
+    r"(?i)\b(?:(?:stack.?|back)trace\W*$|traceback \(|so[.\d]*\(.*\+0x|errno\W{0,3}[1-9]|NVRM: Xid"
     r"|(?:status|state|result)\W{1,4}(?:fail|error|abort)|non-?zero (?:exit|return|status)"
     r"|(?:(?:exit|return(?:ed)?|error).?(?:code|status|value)|rc)\W{1,4}[1-9]|status[ :=]+-[1-9])"
 )
