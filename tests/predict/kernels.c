@@ -46,6 +46,19 @@ APART i64 capacity(i64 n) {
   return slots;
 }
 
+/* These double once more after a wrapped comparison, and would then seem large enough. */
+APART i64 doubles(i64 n) {
+  int slots = 16;
+  for (int turn = 0; slots < 3 * n && turn < 70; turn++) slots *= 2;
+  return slots >= 3 * n;
+}
+
+APART i64 doubles_unsigned(i64 n) {
+  uint32_t slots = 16, needed = 3 * n;
+  for (int turn = 0; slots < needed && turn < 70; turn++) slots *= 2;
+  return slots >= needed;
+}
+
 APART i64 overwrite(i64 n) {
   volatile char *rows = calloc(n, 600);
   rows[((int)n - 1) * STRIDE] = 1;
@@ -190,6 +203,13 @@ APART i64 widens_on_overflow(i64 n) {
 APART i64 refuses(i64 n) {
   if (n * WIDE_STRIDE > INT32_MAX) return -1;
   return toil(n), (int)n * STRIDE;
+}
+
+APART i64 doubles_with_care(i64 n) {
+  int slots = 16;
+  for (toil(n); slots < 3 * n; slots *= 2)
+    if (slots > INT32_MAX / 2) return 3 * n;
+  return slots;
 }
 
 APART i64 clamped(i64 n) { return (int)(n < 300000 ? n : 300000) * STRIDE; }

@@ -21,6 +21,8 @@ HARMFUL = {
     "late_guard": ("lib.late_guard(n)", "600 * n", INT32),
     "cut": ("lib.cut(n)", "600 * n", INT32),
     "capacity": ("lib.capacity(n)", "1 << (3 * n - 1).bit_length()", 357_913_942),
+    "doubles": ("lib.doubles(n)", "1", 357_913_942),
+    "doubles_unsigned": ("lib.doubles_unsigned(n)", "1", 715_827_883),
     "overwrite": ("lib.overwrite(n)", "n", INT32 + 1),
     "endless": ("lib.endless(n)", "n", INT32),
     "threaded": ("lib.threaded(n)", "600 * n", INT32),
@@ -29,6 +31,8 @@ HARMFUL = {
     "unwritten": ("lib.unwritten(n)", "1", INT32),
     "as_int": ("lib.as_int(n)", "600 * n", INT32),
     "as_unsigned": ("lib.as_unsigned(n)", "600 * n", UINT32),
+    "long_as_int": ("read_as(ctypes.c_int32, lib.offset)(n)", "600 * n", INT32),
+    "long_as_unsigned": ("read_as(ctypes.c_uint32, lib.offset)(n)", "600 * n", UINT32),
     "int_array": ("splits('i', n)[n]", "600 * n", INT32),
     "unsigned_array": ("splits('I', n)[n]", "600 * n", UINT32),
     "last_id": ("lib.last_id(n)", "n - 1", 2**16 + 1),
@@ -46,6 +50,7 @@ HARMLESS = {
     "widens_on_overflow": ("lib.widens_on_overflow(n)", "600 * n"),
     "widens_in_python": ("600 * n if 600 * n > 2**31 - 1 else lib.offset(n)", "600 * n"),
     "refuses": ("or_refuse(lib.refuses(n))", "600 * n"),
+    "doubles_with_care": ("lib.doubles_with_care(n) >= 3 * n", "True"),
     "clamped": ("lib.clamped(n)", "600 * min(n, 300_000)"),
 }
 GUARDED = {
@@ -67,6 +72,10 @@ def splits(kind, n):
     values = array.array(kind, bytes(4 * n + 4))
     lib.fill_splits(ctypes.c_void_p(values.buffer_info()[0]), n)
     return values
+
+def read_as(kind, function):
+    function.restype = kind
+    return function
 
 def or_refuse(result):
     if result == -1:

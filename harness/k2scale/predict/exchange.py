@@ -118,7 +118,7 @@ class Injection(NamedTuple):
     low: int
     high: int
     beyond: int = 0
-    """What a value that turns becomes."""
+    """What a value that turns becomes. For a wrap, 1 if it goes on once the value outgrows this."""
     of_set_up: bool = False
 
 

@@ -101,7 +101,12 @@ class _WrapTest:
             low, high = -high, -low
         injections = [
             Injection(
-                growth.point.key, wrap.effects.get(growth.point.use, Effect.OBSERVE), low, high
+                growth.point.key,
+                wrap.effects.get(growth.point.use, Effect.OBSERVE),
+                low,
+                high,
+                # Where its peak lies in the range, only the wrap can take it further.
+                beyond=self.size in growth.peaks,
             )
             for growth in armed
         ]

@@ -21,6 +21,7 @@ static struct { Long most_blocks, on_leaving, arms_new_code, points; } plan;
 static VgHashTable *armed_points;
 static XArray *cells;     /* where armed values were stored since the traced code last returned */
 static Armed *in_result;  /* the last that put its value where a result goes */
+static Armed *widened;    /* the last that was negated at a use, which may have been a widening */
 static XArray *negated;   /* the values that left with their top bit set */
 static ULong deadline;
 static Bool is_injecting, reached_new_code;
@@ -136,6 +137,16 @@ static Bool in_range(const Armed *armed, Long value) {
   return armed->from <= value && value <= armed->to;
 }
 
+/* Only the uses see a wrap, so a loop that doubles a value until it is large enough goes on, and
+   takes it out of the range. The real one can never get past its bound. */
+static Bool has_outgrown(Armed *armed, Long value) {
+  if (armed->effect == TURN || !armed->beyond || !armed->changed) return False;
+  Bool is_past = armed->from > 0 ? value > armed->to : value < armed->from;
+  armed->outgrown |= is_past;
+  /* One without a sign then grows on into what is read here as negative. */
+  return is_past || (armed->outgrown && armed->effect == ZERO && value < 0);
+}
+
 static Long half_range(const Armed *armed) { return 1LL << (armed->point->bits - 1); }
 
 /* What stands in for 2^32 lies just below the armed values, and is as round as it can be there.
@@ -149,7 +160,9 @@ static Long stand_in_for_range(const Armed *armed) {
 static void wrap(Armed *armed, Effect effect, void *cell) {
   Int bits = armed->point->bits;
   Long value = read_value(cell, bits);
-  value = effect == NEGATE ? value ^ half_range(armed) : value - stand_in_for_range(armed);
+  if (effect == NEGATE) value ^= half_range(armed);
+  else if (in_range(armed, value)) value -= stand_in_for_range(armed);
+  else value = (value & (2 * half_range(armed) - 1)) % stand_in_for_range(armed);
   VG_(memcpy)(cell, &value, bits / 8);
   note_change(armed);
 }
@@ -177,6 +190,7 @@ static void inject(Armed *armed, void *operand, Long value, Addr cell) {
       return;
     case NEGATE: /* Widened, it then lies a whole range from the truth, as the real one will. */
       armed->correction = value < 0 ? half_range(armed) : -half_range(armed);
+      widened = armed, leaving = True;
       /* fall through */
     case ZERO:
       wrap(armed, armed->effect, operand);
@@ -199,7 +213,7 @@ void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
   for (UWord lane = 0; is_injecting && lane < lanes; lane++) {
     void *operand = &armed->value.i32[lane];
     Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
-    if (!in_range(armed, value)) continue;
+    if (!in_range(armed, value) && !has_outgrown(armed, value)) continue;
     if (!armed->seen) log_event("seen", armed->key, 0, True);
     armed->seen = True;
     if (!is_digit(source)) inject(armed, operand, value, cell ? cell + 4 * lane : 0);
@@ -226,7 +240,16 @@ static void let_cells_out(void) {
       let_out(cell.armed, (void *)cell.address);
   }
   VG_(dropTailXA)(cells, VG_(sizeXA)(cells));
-  in_result = NULL, leaving = False;
+  in_result = widened = NULL, leaving = False;
+}
+
+/* Its low bits are still right, so that wraps cancel. But the caller may read only those, and with
+   a sign, as ctypes does by default. So it leaves as a narrow result would, with its sign extended. */
+static void let_widened_result_out(Long *result) {
+  Long value = *result + 2 * half_range(widened);
+  if (value <= 0 || !in_range(widened, value)) return;
+  let_out(widened, &value);
+  *result = read_value(&value, widened->point->bits);
 }
 
 void leave_library(VexGuestAMD64State *registers) {
@@ -240,6 +263,7 @@ void leave_library(VexGuestAMD64State *registers) {
       let_out(in_result, result);
     }
   }
+  if (widened) let_widened_result_out((Long *)&registers->guest_RAX);
   let_cells_out();
 }
 

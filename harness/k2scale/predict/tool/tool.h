@@ -78,12 +78,12 @@ typedef struct Armed {
   struct Armed *next;
   UWord key;
   Long effect, from, to;
-  Long beyond; /* what a value that turns becomes */
+  Long beyond; /* what a value that turns becomes; for a wrap, whether it goes on past the range */
   Long of_set_up;
   Point *point;
   union { Char i8; Short i16; Int i32[LANES]; Long i64; double f64; } value;
   Long correction; /* to add to the value once it is widened */
-  Bool seen, changed;
+  Bool seen, changed, outgrown;
 } Armed;
 
 /* A file has the first role that an option gives it, and else is watched. */
