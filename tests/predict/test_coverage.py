@@ -92,6 +92,17 @@ DIRECT = """
 def run(n): return ctypes.CDLL('libz.so.1').crc32(0, bytes(n), n)
 def check(n, result): pass
 """
+CACHED = """
+def saved(n): return pathlib.Path(path(f'{n}.txt').decode())
+def run(n):
+    if not saved(n).exists():
+        saved(n).write_text(str(load('libm.so').area(n)))
+    return int(saved(n).read_text())
+"""
+SAME_FILES_AS_INPUTS = """
+def setup(size, device): saved(size).exists(); return size
+def run(n): saved(n).exists() and saved(n).read_text(); return load('libm.so').area(n)
+"""
 NOTHING_AT_WORK = {
     "idle": "def setup(size, device): load('libm.so').area(size); subprocess.run(['true'])\n"
     "def run(n): pass",
@@ -141,6 +152,18 @@ def test_only_the_work_of_the_operation_counts(traces, name):
     trace = traces[name]
     assert (trace.libraries, gaps(trace), "libc.so.6" in trace.untraced) == ([], [], True)
     assert "interpreter" in describe_left_out(trace)
+
+
+def test_results_that_an_earlier_trace_left_on_disk_are_a_gap(plain_build, folder):
+    (folder / "cached.py").write_text(OPENING + CACHED)
+    (folder / "inputs.py").write_text(OPENING + CACHED + SAME_FILES_AS_INPUTS)
+    names = "cached", "cached", "inputs"
+    experiments = [Experiment(str(folder / f"{name}.py"), Budget(GIB)) for name in names]
+    first, second, inputs = try_tracing(plain_build, experiments)
+    assert (limiting(first.sites)[0].size, gaps(first)) == (3_579_140, [])
+    assert "If that is a cache" in gaps(second)[0]
+    assert "No narrow integer grew" not in second.summary
+    assert (limiting(inputs.sites)[0].size, gaps(inputs)) == (3_579_140, [])
 
 
 def test_a_library_of_a_standard_module_is_traced_when_other_code_calls_it(traces):

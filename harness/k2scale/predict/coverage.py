@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import re
+import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import PurePath
+from pathlib import Path, PurePath
 
 from k2scale.predict.exchange import Library, Obstacle, Report
 from k2scale.predict.libraries import BACKENDS, Selection, matches
+from k2scale.probe.transcript import Transcript
 from k2scale.records import Probe
 
 _UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
@@ -30,15 +32,30 @@ class Coverage:
         self._runs = 0
         self._worked_in_subprocess = False
         self._missing_instruction = ""
+        self._began = time.time()
+        self._files_of_runs: set[str] = set()
+        self._possible_caches: list[str] = []
 
-    def add_run(self, probe: Probe, report: Report | None, has_subprocess: bool) -> None:
+    def add_run(self, probe: Probe, report: Report | None, seen: Transcript) -> None:
         self._missing_instruction = self._missing_instruction or missing_instruction(probe)
         if report:
-            # What only the first run starts, as a lazy import may, does not grow with the size.
-            self._worked_in_subprocess |= has_subprocess and self._runs > 0
+            # What the first run starts or reads, as a lazy import may, does not grow with the size.
+            if self._runs:
+                self._worked_in_subprocess |= "subprocess" in seen.last
+                own_files = seen.files_of_run - self._files_of_runs
+                self._possible_caches += filter(self._is_older_data, sorted(own_files))
+            self._files_of_runs |= seen.files_of_run
             self._runs += 1
             self._libraries.update(report.libraries)
             self._runs_of_path.update(found.path for found in report.libraries if found.traced)
+
+    def _is_older_data(self, name: str) -> bool:
+        path = Path(name)
+        is_code = path.suffix == ".py" or ".so" in path.suffixes
+        try:
+            return not is_code and path.is_file() and path.stat().st_ctime < self._began
+        except OSError:
+            return False
 
     @property
     def untraced_paths(self) -> set[str]:
@@ -61,6 +78,12 @@ class Coverage:
             yield (
                 "The operation works in a subprocess, which is not traced. "
                 "Have `run` call that code in its own process."
+            )
+        if self._possible_caches:
+            yield (
+                "At some sizes `run` reads a file that is older than the trace, such as "
+                f"{PurePath(self._possible_caches[0]).name}, so it may skip the work. If that is a "
+                "cache, clear it or turn it off. If it is an input, have `setup` open it too."
             )
         for path in sorted(self.untraced_paths):
             if not matches(path, [*runtime, *BACKENDS, *torch]):

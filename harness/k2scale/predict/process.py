@@ -169,7 +169,7 @@ class TracedHost(WorkerHost):
                     f"{self._process.build.python} starts another program, which is not traced. "
                     "Give --python the interpreter itself, as `sys.executable` names it."
                 )
-        self.coverage.add_run(probe, report, "subprocess" in self._latest.last)
+        self.coverage.add_run(probe, report, self._latest)
         # The tool describes a point once, and a library may count as traced only in a later run.
         points = [*self._untraced_points, *(report.new_points if report else ())]
         untraced = self.coverage.untraced_paths

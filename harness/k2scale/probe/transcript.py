@@ -14,7 +14,7 @@ from typing import Any
 from k2scale.probe.diagnose.ending import Ending, diagnose
 from k2scale.probe.sampling import ResidentSample, is_in_memory
 from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
-from k2scale.worker.reads import WRITTEN
+from k2scale.worker.reads import FILE, WRITTEN
 
 _MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
 _KEPT_BYTES = 32 * 1024
@@ -60,6 +60,8 @@ class Transcript:
     began_ns: int = field(default_factory=time.time_ns)
     reads: set[tuple[str, str]] = field(default_factory=set)
     """The kind and name of each thing that was read or written: see worker/reads.py."""
+    files_of_run: set[str] = field(default_factory=set)
+    """The files that the operation was the first in its process to read or to look for."""
     memory_files: list[str] = field(default_factory=list)
     has_high_water: bool = True
     _exact: dict[Phase, int] = field(default_factory=dict)
@@ -75,6 +77,8 @@ class Transcript:
             self.has_high_water &= not event.get("sampled")
         elif kind == "read":
             self.reads.add((event["kind"], event["name"]))
+            if event["kind"] == FILE and self.phase is Phase.RUN:
+                self.files_of_run.add(event["name"])
             if event["kind"] == WRITTEN and is_in_memory(event["name"]):
                 self.memory_files.append(event["name"])
         elif kind == "baseline":
