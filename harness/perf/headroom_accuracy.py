@@ -73,7 +73,7 @@ class Tally:
         return f"{found.verdict} ({words})"
 
     def judge(self, workload: str, point: dict[str, int], chance: random.Random) -> str:
-        """Ask about the point, and then about the end of one axis, as if on a smaller machine."""
+        """Ask about the point, and then about one near the end of an axis, on a smaller machine."""
         found = self.ask(workload, point)
         words = self.count("drawn configurations", found, self.probe(workload, point))
         axes = [axis for axis in found.axes if axis.largest]
@@ -92,15 +92,18 @@ class Tally:
             past = self.probe(workload, {**point, axis.name: axis.largest + 1}).outcome
             came = past is not Outcome.OK and not past.is_wall
             self.counts[f"axes: an exact overflow {'came' if came else 'DID NOT come'} next"] += 1
+        near = {**point, axis.name: max(1, round(axis.largest * 2 ** chance.uniform(-1, 1)))}
+        truth = self.probe(workload, near)
         with mock.patch.object(runs, "default_memory", return_value=self.small_memory):
-            there = self.ask(workload, end)
-        far = self.count("ends of axes, on a small machine", there, truth)
+            there = self.ask(workload, near)
+        far = self.count("near that figure, on a small machine", there, truth)
         if there.peak_bytes and there.peak_error and truth.outcome is Outcome.OK:
             error = there.peak_bytes / (truth.resident_bytes or 1) - 1
-            near = "within" if abs(error) <= LEAST_MEMORY_ERROR else "off by over"
-            self.counts[f"predicted peaks {near} {LEAST_MEMORY_ERROR:.0%}"] += 1
+            side = "within" if abs(error) <= LEAST_MEMORY_ERROR else "off by over"
+            self.counts[f"predicted peaks {side} {LEAST_MEMORY_ERROR:.0%}"] += 1
             far += f", peak off by {error:+.0%}"
-        return f"{words}; {axis.name} to {axis.largest:,} gives {truth.outcome}: {far}"
+        moved = f"{axis.name} ends at {axis.largest:,}, and {near[axis.name]:,}"
+        return f"{words}; {moved} gives {truth.outcome}: {far}"
 
     def try_out(self, workload: str, configurations: int, chance: random.Random) -> None:
         ranges, began = SPACES[workload], time.perf_counter()

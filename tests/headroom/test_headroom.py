@@ -78,6 +78,13 @@ def setup(size, device): return size
 def run(n): return lib.late_product(n), lib.fill(8 * n)
 def check(n, result): assert result[0] == 7 * n
 """,
+    "greedy_check": """
+def setup(size, device): return size
+def run(n): return lib.square(n % 100)
+def check(n, result):
+    bytearray(n if n == 2**40 else 0)
+    assert n < 2**36
+""",
     "broken": """
 def setup(size, device, columns=100): return size * columns
 def run(cells): raise KeyError(cells)
@@ -213,6 +220,11 @@ def test_what_only_a_trace_reaches_is_no_pass(ask, name, onset):
     assert (beyond.answer != "pass", beyond.basis) == (True, "predicted")
     size = ask(name, 1000).axes[0]
     assert 0 < (size.largest or size.at_least) < onset
+
+
+def test_where_its_check_cannot_finish_its_parts_are_checked(ask):
+    found = ask("greedy_check", 2**40)
+    assert (found.verdict, found.basis) == ("wrong", "predicted")
 
 
 def test_laws_that_hold_pass_what_is_too_large_for_this_machine(ask):

@@ -128,8 +128,10 @@ class _Runs:
             tried.append(point)
 
     def _climb(self) -> None:
-        """Ever larger parts show how the peak grows."""
-        if self.known.answer is Answer.FAIL or self.known.finished:
+        """Ever larger parts show how the peak grows, and are checked where the whole was not."""
+        known = self.known
+        is_unchecked = known.finished and known.finished.unchecked and not known.is_checked
+        if known.answer is Answer.FAIL or (known.finished and not is_unchecked):
             return
         for point in self.known.ladder:
             if self._probe(point, self._cheap_bytes, briefly=True) is None:

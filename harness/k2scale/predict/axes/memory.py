@@ -145,6 +145,8 @@ class _Sampler:
     samples: list[_Sample] = field(default_factory=list)
     failures: list[tuple[Point, str]] = field(default_factory=list)
     """What failed within the bounds, and not for its budget."""
+    too_slow: list[Point] = field(default_factory=list)
+    """Half of each point that took a whole deadline. None as large in every axis is tried."""
     reach: float = _LONGEST_STEP
     """The largest volume that has passed: the product of the axes."""
 
@@ -181,6 +183,8 @@ class _Sampler:
                 if not (probe and probe.outcome.is_wall):
                     how = f"{probe.outcome}. {probe.evidence.summary}" if probe else objection
                     self.failures.append((point, str(how)))
+                elif probe.outcome is Outcome.TIMEOUT:
+                    self.too_slow.append({name: value // 2 for name, value in point.items()})
                 high = max(1, volumes[place] / _LONGEST_STEP)
                 continue
             self.samples.append((point, probe))
@@ -195,6 +199,8 @@ class _Sampler:
             values_at(bound.terms, points) * (1 + bound.error) / bound.limit
             for bound in self.bounds
         ]
+        for slow in self.too_slow:
+            loads.append(np.min([points[name] / max(1, slow[name]) for name in slow], axis=0))
         ample = {"resident_bytes": _AMPLE_BYTES, "busy_seconds": _AMPLE_SECONDS}
         for name, amount in ample.items() if self.samples else ():
             column, known = _column(self.samples, attrgetter(name)), _points(self.samples)
