@@ -27,11 +27,6 @@ def differs_only_in(axis: str, one: Point, other: Point) -> bool:
     return {**one, axis: 0} == {**other, axis: 0}
 
 
-def is_fault(probe: Probe) -> bool:
-    """It failed, and no larger budget would have helped."""
-    return probe.outcome is not Outcome.OK and not probe.outcome.is_wall
-
-
 def bound_of_site(site: Site, size_name: str) -> Bound:
     """A site of a trace, as a limit on the size for inputs of that trace's shape."""
     return Bound(
@@ -83,7 +78,7 @@ def after_probes(bound: Bound, laws: Laws, point: Point, probes: Sequence[Probe]
     if not bound.terms or bound.is_ceiling:
         return bound
     beyond = [probe for probe in probes if bound.value(point_of(probe, laws)) >= bound.limit]
-    if any(is_fault(probe) and probe.operation_ran for probe in beyond):
+    if any(probe.outcome.is_fault and probe.operation_ran for probe in beyond):
         return bound
     is_silent = bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
     passes = [p for p in beyond if p.outcome is Outcome.OK and (p.checked or not is_silent)]

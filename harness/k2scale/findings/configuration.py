@@ -10,7 +10,7 @@ from functools import cached_property
 
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer, Fit
-from k2scale.findings.bounds import Point, differs_only_in, is_fault, point_of
+from k2scale.findings.bounds import Point, differs_only_in, point_of
 from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws, raised_to_cover
 from k2scale.findings.deciding import Estimate, decide, decide_fit
 from k2scale.findings.missing import gaps
@@ -108,7 +108,7 @@ class Configuration:
             if _is_checked_pass(probe):
                 return None
             # An exception may be a rule of the workload, such as sizes that must be even.
-            if is_fault(probe) and (probe in self.own_probes or _is_of_size(probe)):
+            if probe.outcome.is_fault and (probe in self.own_probes or _is_of_size(probe)):
                 return probe
         return None
 
@@ -177,13 +177,13 @@ class Configuration:
 
     def _doubts_of_correctness(self) -> Iterator[str]:
         if self.is_checked:
-            if fault := next(filter(is_fault, self.own_probes), None):
+            if fault := next((p for p in self.own_probes if p.outcome.is_fault), None):
                 yield f"It fails at random: one probe passed, and one gave {fault.outcome}."
             return
         yield from self._gaps
         for bound in self._bounds_that(Answer.UNKNOWN):
             yield f"It could not be told whether {bound.function} overflows here."
-        for probe in filter(is_fault, self.probes):
+        for probe in (probe for probe in self.probes if probe.outcome.is_fault):
             point = point_of(probe, self.laws)
             if self._lies_below(point) and not self._has_pass_between(point):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
