@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from k2scale.findings.margins import likely_error
+from k2scale.findings.margins import likely_error, noise_of
 from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site
 
 
@@ -76,7 +76,7 @@ class Failure:
     def is_near(self, other: Failure) -> bool:
         """Both are walls or neither is, and their sizes differ by noise or by error at most."""
         smaller, larger = sorted((self.size, other.size))
-        margin = max(self.outcome.noise, 1 + self.error, 1 + other.error)
+        margin = max(noise_of(self.outcome), 1 + self.error, 1 + other.error)
         return self.outcome.is_wall == other.outcome.is_wall and larger <= smaller * margin
 
 

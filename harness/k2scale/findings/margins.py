@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from k2scale.records import Site
+from k2scale.records import Onset, Outcome, Site
 
 LAG_ELEMENTS = 64
 """The most that one turn of an unrolled vector loop takes."""
@@ -14,6 +14,7 @@ LEAST_ERROR = 0.1
 _DEFAULT_ERROR = 0.25
 """For an estimate that was stored without an error of its own."""
 _LARGEST_ERROR = 1000
+_WALL_NOISE = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
 
 
 class Interval(NamedTuple):
@@ -32,6 +33,16 @@ def interval(size: int, error: float) -> Interval:
     # The instructions of one site may trail its first by some elements, as a loop's index does.
     lag = min(LAG_ELEMENTS, 2 + size // 1000)
     return Interval(size - lag, size + lag)
+
+
+def noise_of(outcome: Outcome) -> float:
+    """The factor by which an onset with this outcome moves from run to run."""
+    return _WALL_NOISE.get(outcome, 1)
+
+
+def beyond_noise(onset: Onset) -> int:
+    """The size that another build must pass to be surely better than this onset."""
+    return math.ceil(onset.size * noise_of(onset.outcome)) if onset.outcome.is_wall else onset.size
 
 
 def error_of(site: Site) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from k2scale.findings.answer import Answer
 from k2scale.findings.deciding import decide
+from k2scale.findings.margins import noise_of
 from k2scale.records import Conditions, Laws, Limit, Outcome, Probe, Trace
 from k2scale.records.outcomes import Word
 
@@ -135,4 +136,4 @@ def _is_unchecked_for_its_budget(head: Limit, base: Limit | None) -> bool:
 
 def _is_clearly_below(size: int, other: int | None) -> bool:
     """By more than a wall moves from run to run. Records don't say which budget ran out."""
-    return size * Outcome.TIMEOUT.noise <= (other or 0)
+    return size * noise_of(Outcome.TIMEOUT) <= (other or 0)

@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection
 
 from k2scale.findings.change import Change, Kind
 from k2scale.findings.failure import Failure
-from k2scale.findings.margins import likely_error
+from k2scale.findings.margins import beyond_noise, likely_error
 from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
@@ -145,9 +145,8 @@ def is_worse(was: Outcome, now: Outcome) -> bool:
 def has_verdict(other: Standing, onset: Failure) -> bool:
     """Whether a build's records say that it has, or is free of, another build's onset."""
     if onset.outcome.is_wall or not onset.measured:
-        return (
-            bool(_same_outcome(other, onset))
-            or other.largest_pass(onset) >= onset.onset.beyond_noise()
+        return bool(_same_outcome(other, onset)) or other.largest_pass(onset) >= beyond_noise(
+            onset.onset
         )
     outcome = other.outcome_at(onset.size)
     return outcome is not None and not outcome.is_wall
@@ -218,7 +217,7 @@ def _size_to_pass(old: Standing, new: Standing, onset: Failure) -> int:
     A memory wall also moves with what the process holds before it does any work. A few MiB of
     that are noise, and with another torch or Python none of it is the library's doing.
     """
-    sure = onset.onset.beyond_noise()
+    sure = beyond_noise(onset.onset)
     on_host = onset.outcome is Outcome.OOM and onset.conditions.device == "cpu"
     if not (on_host and old.idle_bytes and new.idle_bytes):
         return sure
@@ -320,8 +319,8 @@ def _is_new_behind_wall(old: Standing, new: Standing, onset: Failure, size: int)
     if alike := _same_outcome(old, onset):
         return not any(failure.size <= size <= (failure.onset.until or size) for failure in alike)
     return any(
-        new.largest_pass(wall) < wall.onset.beyond_noise() < size
-        and old.largest_pass(wall) < same.onset.beyond_noise()
+        new.largest_pass(wall) < beyond_noise(wall.onset) < size
+        and old.largest_pass(wall) < beyond_noise(same.onset)
         for wall in old.onsets
         # A larger budget uncovers a failure as well.
         if wall.outcome.is_wall and wall.conditions.limits == onset.conditions.limits

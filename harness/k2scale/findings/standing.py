@@ -14,6 +14,7 @@ from operator import attrgetter
 from typing import Callable, Hashable, Iterable, Iterator, Sequence
 
 from k2scale.findings.failure import Failure, allowance
+from k2scale.findings.margins import beyond_noise, noise_of
 from k2scale.findings.missing import gaps
 from k2scale.findings.sites import (
     ProbesBySize,
@@ -325,7 +326,7 @@ class Standing:
         cleared = self.largest_pass(found[0])
         searched = [wall for wall in found if wall.search and wall.measured][:1]
         # Near a budget the outcome is noisy, so the newest search's answer outranks the passes.
-        if searched and searched[0].onset.beyond_noise() > cleared:
+        if searched and beyond_noise(searched[0].onset) > cleared:
             return searched
         standing = [wall for wall in found if wall.size > cleared] or searched
         return sorted(standing, key=lambda wall: (not wall.measured, wall.size))[:1]
@@ -499,7 +500,7 @@ def _fails_at(search: Limit, size: int, passed: Probe | Limit) -> bool:
     """Whether a search found that `size` fails, under the budget that it once passed with."""
     before, now = passed.conditions, search.conditions
     return any(
-        first * outcome.noise <= size <= (search.largest if outcome.is_wall else last)
+        first * noise_of(outcome) <= size <= (search.largest if outcome.is_wall else last)
         for first, last, outcome in _stretches(search)
         if outcome is not Outcome.OK and allowance(before, outcome) == allowance(now, outcome)
     )

@@ -13,7 +13,7 @@ from k2scale.records.conditions import (
     now,
 )
 from k2scale.records.laws import Bound, Laws, MemoryLaws
-from k2scale.records.outcomes import WALLS, Basis, KillReason, Outcome, Phase
+from k2scale.records.outcomes import Basis, KillReason, Outcome, Phase
 from k2scale.records.probes import Evidence, Probe, Step
 from k2scale.records.searches import Bisection, BisectionStep, Limit, Onset, Revision
 from k2scale.records.traces import (

@@ -23,21 +23,12 @@ class Outcome(Word):
     @property
     def is_wall(self) -> bool:
         """It depends on the budget."""
-        return self in WALLS
+        return self in (Outcome.OOM, Outcome.TIMEOUT)
 
     @property
     def is_fault(self) -> bool:
         """It failed, and no larger budget would have helped."""
         return self is not Outcome.OK and not self.is_wall
-
-    @property
-    def noise(self) -> float:
-        """Onsets of this outcome that differ by a smaller factor are the same."""
-        return WALLS.get(self, 1)
-
-
-WALLS = {Outcome.OOM: 1.1, Outcome.TIMEOUT: 1.5}
-"""The outcomes of a budget that ran out, each with how far its onset moves from run to run."""
 
 
 class Basis(Word):

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass, field
 from typing import ClassVar, List, Optional
 
@@ -38,10 +37,6 @@ class Onset:
     """The failing probe; for a derived onset, the stage's."""
     function: Optional[str] = None
     """That of the traced site which explains it."""
-
-    def beyond_noise(self) -> int:
-        """The size that another build must pass to be surely better than this onset."""
-        return math.ceil(self.size * self.outcome.noise) if self.outcome.is_wall else self.size
 
 
 @dataclass(frozen=True)
