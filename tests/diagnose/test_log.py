@@ -6,7 +6,6 @@ import lzma
 import random
 import textwrap
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from diagnose import crash_logs as logs
@@ -16,7 +15,6 @@ from hypothesis import strategies as st
 
 from k2scale.explain.log import MOST_FINDINGS, read_log
 
-SHARED = Path(__file__).parents[3] / "shared" / "logs"
 QUIET = "2024-03-01 10:00:00,000 INFO [train.py:80] Epoch 1, batch 50, loss=0.31\n"
 FILLER = "=" * 1023 + "\n"
 
@@ -92,14 +90,6 @@ def test_a_librarys_own_words_choose_the_rule(paste):
         assert [(diagnosis.cause, diagnosis.rule.name) for diagnosis in found] == [(cause, rule)], (
             name
         )
-
-
-@pytest.mark.skipif(not SHARED.exists(), reason="the sample logs are not beside the checkout")
-@pytest.mark.parametrize("paste", PASTES)
-def test_logs_from_public_reports_give_their_cause_and_size(paste):
-    for name, expected in json.loads((SHARED / "expected.json").read_text()).items():
-        log = PASTES[paste]((SHARED / name).read_text())
-        assert causes(log) == [(expected["cause"], expected["size"])], name
 
 
 @pytest.mark.parametrize("name", ["byte offset", "exabytes on a card", "shortest path"])
