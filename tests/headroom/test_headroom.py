@@ -85,6 +85,11 @@ def check(n, result):
     bytearray(n if n == 2**40 else 0)
     assert n < 2**36
 """,
+    "lucky_check": """
+def setup(size, device): return size
+def run(n): return lib.padded(n, 98)
+def check(n, result): assert n == 6_000_000 or result == 400 * n
+""",
     "broken": """
 def setup(size, device, columns=100): return size * columns
 def run(cells): raise KeyError(cells)
@@ -225,6 +230,12 @@ def test_what_only_a_trace_reaches_is_no_pass(ask, name, onset):
 def test_where_its_check_cannot_finish_its_parts_are_checked(ask):
     found = ask("greedy_check", 2**40)
     assert (found.verdict, found.basis) == ("wrong", "predicted")
+
+
+def test_a_check_that_passes_by_luck_past_a_silent_overflow_is_no_pass(ask):
+    found = ask("lucky_check", 6_000_000)
+    assert found.verdict == "unknown"
+    assert found.axes[0].largest == 5_368_709
 
 
 def test_laws_that_hold_pass_what_is_too_large_for_this_machine(ask):

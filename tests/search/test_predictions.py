@@ -229,3 +229,17 @@ def test_an_estimate_that_keeps_passing_is_not_chased(site, most):
     standing = Standing(CONDITIONS, traces=[Trace(CONDITIONS, [10], [site])])
     (moved,) = probe_sites(prober, standing, at_any_size=True).limiting
     assert (len(sizes), moved.fails_from > max(sizes)) == (most, True)
+
+
+@pytest.mark.parametrize(
+    ("outcomes", "fails_from"),
+    [
+        ({1_050_000: "ok"}, 10**6),
+        ({10**6: "wrong", 1_050_000: "ok", 1_060_000: "ok"}, 10**6),
+        ({10**6: "ok", 1_050_000: "ok"}, None),
+    ],
+)
+def test_one_lucky_check_clears_no_silent_site(outcomes, fails_from):
+    silent = judge(FAILING, rehearsal=Rehearsal(17, Outcome.WRONG, checked=True))
+    (site,) = judge_sites([silent], probes(outcomes))
+    assert site.fails_from == fails_from

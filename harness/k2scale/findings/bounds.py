@@ -8,6 +8,7 @@ from dataclasses import replace
 from k2scale.findings.answer import Answer
 from k2scale.findings.deciding import Estimate
 from k2scale.findings.margins import error_of, interval
+from k2scale.findings.sites import passes_to_clear
 from k2scale.findings.wording import describe_failure
 from k2scale.formulas import Term, largest_below
 from k2scale.records import Bound, Laws, Outcome, Probe, Site, Verdict
@@ -54,6 +55,10 @@ def does_harm(bound: Bound) -> bool:
     return bound.verdict is not Verdict.UNDECIDED and not bound.is_ceiling
 
 
+def is_silent(bound: Bound) -> bool:
+    return bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
+
+
 def largest_safe(bound: Bound, laws: Laws, point: Point, axis: str) -> int | None:
     """The most of one axis at which the bound holds: 0 if it never does, None if it always does."""
     limit = bound.limit / (1 + bound.error)
@@ -80,17 +85,17 @@ def after_probes(bound: Bound, laws: Laws, point: Point, probes: Sequence[Probe]
     beyond = [probe for probe in probes if bound.value(point_of(probe, laws)) >= bound.limit]
     if any(probe.outcome.is_fault and probe.operation_ran for probe in beyond):
         return bound
-    is_silent = bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
-    passes = [p for p in beyond if p.outcome is Outcome.OK and (p.checked or not is_silent)]
+    passes = [p for p in beyond if p.outcome is Outcome.OK and (p.checked or not is_silent(bound))]
     first = testing_size(bound, laws, point) or 0
     alike = [p for p in passes if differs_only_in(laws.axes[0], point_of(p, laws), point)]
     # Past twice its limit, a value has wrapped again, and may look right by chance.
-    if bound.exact and any(
-        probe.checked
-        and probe.size >= first
-        and bound.value(point_of(probe, laws)) < 2 * bound.limit
+    wrapped_once = {
+        probe.size
         for probe in alike
-    ):
+        if probe.checked and bound.value(point_of(probe, laws)) < 2 * bound.limit
+    }
+    has_enough = len(wrapped_once) >= passes_to_clear(bound.rehearsal)
+    if bound.exact and has_enough and max(wrapped_once) >= first:
         if bound.limit not in _SIGNED_LIMITS:
             return None
         unsigned = replace(bound, limit=2 * bound.limit, verdict=Verdict.UNDECIDED)

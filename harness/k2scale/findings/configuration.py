@@ -11,7 +11,7 @@ from functools import cached_property
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer, Fit
 from k2scale.findings.bounds import Point, differs_only_in, point_of
-from k2scale.findings.cost import LEAST_MEMORY_ERROR, extend_peaks, peak_by_laws, raised_to_cover
+from k2scale.findings.cost import extend_peaks, peak_by_laws, raised_to_cover
 from k2scale.findings.deciding import Estimate, decide, decide_fit
 from k2scale.findings.missing import gaps
 from k2scale.findings.standing import Standing
@@ -179,6 +179,9 @@ class Configuration:
         if self.is_checked:
             if fault := next((p for p in self.own_probes if p.outcome.is_fault), None):
                 yield f"It fails at random: one probe passed, and one gave {fault.outcome}."
+            for bound in filter(bounds.is_silent, self._bounds_that(Answer.FAIL)):
+                if self._has_just_wrapped(bound):
+                    yield f"Its check passed, but may have missed an overflow in {bound.function}."
             return
         yield from self._gaps
         for bound in self._bounds_that(Answer.UNKNOWN):
@@ -192,6 +195,12 @@ class Configuration:
             waited = [p.conditions.limits.timeout_seconds for p in self._timeouts_at(whole)]
             if ended and waited and max(ended) * _STEEPEST_TIME < max(waited):
                 yield f"It may hang with {describe_point(whole)}, as half of that ends far sooner."
+
+    def _has_just_wrapped(self, bound: Bound) -> bool:
+        """A smaller size is wrong past this bound, and the value has not come round again."""
+        wrong = (probe for probe in self._line if probe.outcome is Outcome.WRONG)
+        is_seen = any(bound.value(point_of(probe, self.laws)) >= bound.limit for probe in wrong)
+        return is_seen and bound.value(self.point) < 2 * bound.limit
 
     def _timeouts_at(self, point: Point) -> list[Probe]:
         probes = self.probes_at(point)
@@ -269,14 +278,8 @@ class Configuration:
             for probe in list(filter(_has_finished, self.probes_at(point)))[-1:]
         ]
         alike = [rung for rung in rungs if differs_only_in(size_name, rung[0], self.point)]
-        error = LEAST_MEMORY_ERROR
-        if len(alike) >= _CURVE_POINTS:
-            rungs = alike
-        elif laws and self._memory_laws:
-            # Parts of another shape are only as good a guide as the laws.
-            error = max(laws.error, peak_by_laws(laws, self.point).error)
-        else:
-            return None
+        is_of_one_shape = len(alike) >= _CURVE_POINTS
+        rungs = alike if is_of_one_shape else rungs
         points = [*(point for point, _ in rungs), self.point]
         # Against the laws' own figure, a power that they know of is a straight line.
         scales = [laws.peak(point) if laws else 0 for point in points]
@@ -286,7 +289,13 @@ class Configuration:
         peaks = [(scale, peak) for scale, (_, peak) in zip(scales, rungs, strict=True)]
         if len(peaks) < _CURVE_POINTS:
             return None
-        peak = extend_peaks(peaks, far, error)
+        peak = extend_peaks(peaks, far)
+        if not is_of_one_shape:
+            # Parts of other shapes can test the laws, but not take their place.
+            if not self._memory_laws:
+                return None
+            by_laws = peak_by_laws(self._memory_laws, self.point)
+            peak = replace(peak, low=min(peak.low, by_laws.low), high=max(peak.high, by_laws.high))
         return peak if _least_needed(self._line) <= peak.high else None
 
     # ---- In words ----

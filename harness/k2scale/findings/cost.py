@@ -68,11 +68,12 @@ def raised_to_cover(
     return replace(laws, ceiling=raised)
 
 
-def extend_peaks(peaks: Sequence[tuple[float, int]], far: float, error: float) -> Estimate:
+def extend_peaks(peaks: Sequence[tuple[float, int]], far: float) -> Estimate:
     """The peak at `far`, from three or more measured at ascending scales.
 
-    The line through the last two is the estimate. Where they bend by more than noise, a term that
-    is still small may prevail further on, so the interval reaches as far as their parabola.
+    The line through the last two is the estimate. The allocator may have moved either, so the
+    interval holds the line from the first too. Where they bend by more than noise, a term that is
+    still small may prevail further on, so it also holds their parabola.
     """
     (first, first_peak), *_, (middle, middle_peak), (last, last_peak) = peaks
     slope = max(0, last_peak - middle_peak) / (last - middle)
@@ -83,5 +84,7 @@ def extend_peaks(peaks: Sequence[tuple[float, int]], far: float, error: float) -
         slope = 0
     line = last_peak + slope * (far - last)
     parabola = line + bend * (far - last) * (far - middle)
-    low, high = sorted((line, parabola))
-    return Estimate(max(last_peak, low / (1 + error)), line, high * (1 + error))
+    chord = last_peak + (far - last) * (last_peak - first_peak) / (last - first) if slope else line
+    low, _, high = sorted((line, parabola, chord))
+    margin = 1 + LEAST_MEMORY_ERROR
+    return Estimate(max(last_peak, low / margin), line, high * margin)

@@ -14,7 +14,7 @@ from typing import Any, Iterable, Iterator, Sequence
 
 from k2scale.findings import estimates
 from k2scale.findings.margins import error_of, interval, likely_error
-from k2scale.records import Outcome, Probe, Site, SiteStatus, Trace, Verdict
+from k2scale.records import Outcome, Probe, Rehearsal, Site, SiteStatus, Trace, Verdict
 
 # Where a value that grows as the square has not yet wrapped a second time.
 _SURELY_WRAPPED = 1.4
@@ -142,9 +142,8 @@ def judge_sites(
         if not site.exact:
             site = estimates.with_observed_count(site, passes, max(traced_sizes, default=0))
             return estimates.after_passes(site, passes, failures)
-        refuting = {bound: _refuting_sizes(site, bound) for bound in site.bounds}
-        passed = [bound for bound in site.bounds if any(p.size in refuting[bound] for p in passes)]
-        return replace(site, passed=passed)
+        cleared = [bound for bound in site.bounds if _is_cleared(site, bound, passes, failures)]
+        return replace(site, passed=cleared)
 
     sites = list(map(with_passes, sites))
     onsets = [
@@ -162,6 +161,20 @@ def judge_sites(
         return judge(site, failed_at=None)
 
     return list(map(with_failures, sites))
+
+
+def _is_cleared(site: Site, bound: int, passes: Sequence[Probe], failures: Sequence[Probe]) -> bool:
+    """A pass just past an exact bound clears it, unless a failure there bears its rehearsal out."""
+    refuting = _refuting_sizes(site, bound)
+    beyond = [probe.size for probe in passes if bound <= probe.size < refuting.stop]
+    is_borne_out = site.failed_rehearsal and any(bound <= p.size < refuting.stop for p in failures)
+    has_enough = len(beyond) >= passes_to_clear(site.rehearsal)
+    return has_enough and max(beyond) in refuting and not is_borne_out
+
+
+def passes_to_clear(rehearsal: Rehearsal | None) -> int:
+    """A check looks at a sample of the result, so at one size it may miss a wrong one by luck."""
+    return 2 if rehearsal and rehearsal.outcome is Outcome.WRONG else 1
 
 
 def with_search(site: Site, searched: Site | None) -> Site:

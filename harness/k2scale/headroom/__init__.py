@@ -89,7 +89,9 @@ def find_headroom(
         if axis.stopped_by == UNKNOWN and axis.function and axis.at_least
     )
     needs_check = known.correctness is Answer.UNKNOWN and "check" not in workload.functions
-    can_be_probed = known.answer is Answer.UNKNOWN and not (needs_check and known.finished)
+    can_be_probed = known.answer is Answer.UNKNOWN and not (
+        known.is_checked or (needs_check and known.finished)
+    )
     if needs_check:
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]

@@ -119,9 +119,11 @@ class _Runs:
             self.known = replace(self.known, trace=trace)
 
     def _test_bounds(self) -> None:
-        """A pass moves a bound, and so there may be another point to test."""
+        """A pass moves a bound, so there may be another to test. A pass beyond one may be luck."""
         tried: list[Point] = []
-        while self.known.basis is not Basis.MEASURED and not self.known.failure:
+        while (
+            self.known.is_checked or self.known.basis is Basis.PREDICTED
+        ) and not self.known.failure:
             point = next((at for at in self.known.testing_points if at not in tried), None)
             if point is None or self._probe(point, self._cheap_bytes, briefly=True) is None:
                 return
