@@ -71,9 +71,9 @@ def raised_to_cover(
 def extend_peaks(peaks: Sequence[tuple[float, int]], far: float) -> Estimate:
     """The peak at `far`, from three or more measured at ascending scales.
 
-    The line through the last two is the estimate. The allocator may have moved either, so the
-    interval holds the line from the first too. Where they bend by more than noise, a term that is
-    still small may prevail further on, so it also holds their parabola.
+    The allocator's slack may have moved any of them, so the estimate is the higher of two lines:
+    that through the last two, and that from the first. Where they bend by more than noise, a term
+    that is still small may prevail further on, so the interval also holds their parabola.
     """
     (first, first_peak), *_, (middle, middle_peak), (last, last_peak) = peaks
     slope = max(0, last_peak - middle_peak) / (last - middle)
@@ -87,4 +87,4 @@ def extend_peaks(peaks: Sequence[tuple[float, int]], far: float) -> Estimate:
     chord = last_peak + (far - last) * (last_peak - first_peak) / (last - first) if slope else line
     low, _, high = sorted((line, parabola, chord))
     margin = 1 + LEAST_MEMORY_ERROR
-    return Estimate(max(last_peak, low / margin), line, high * margin)
+    return Estimate(max(last_peak, low / margin), max(line, chord), high * margin)
