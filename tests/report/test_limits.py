@@ -100,9 +100,10 @@ def test_two_measured_outcomes_at_one_size_do_not_join():
 
 
 def test_a_harmless_site_is_no_limit():
+    clearing = passed(on(), 500), passed(on(), 510)
     assert entries(traced(on(), 500, 9000, harmless=[500]))[0] == ("9,000", "overflow", "predicted")
-    assert entries(traced(on(), 500, 9000), passed(on(), 510))[0][0] == "9,000"
-    assert entries(traced(on(), 500), passed(on(), 510))[0][:2] == ("510", "largest tried")
+    assert entries(traced(on(), 500, 9000), *clearing)[0][0] == "9,000"
+    assert entries(traced(on(), 500), *clearing)[0][:2] == ("510", "largest tried")
 
 
 def test_traces_of_other_libraries_show_no_regression():

@@ -29,7 +29,7 @@ _FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
 _SPARE_BLOCKS = 100_000_000
 """For the sites behind the first failure, which cannot end the operation."""
 _FEW_MAKERS = 4
-_SIZES_TRIED = 8
+_SIZES_TRIED, _SPLIT_PASSES = 8, 3
 _MOST_BLOCKS = 10_000_000_000
 _HANG_FACTOR = 10
 _SPREAD = 1 / 16
@@ -177,6 +177,8 @@ class Rehearser:
         self._refusal: Guard | None = None
         self.met_budget = False
         self._is_flaky = False
+        self._was_split = False
+        """One approximation of an unsigned wrap failed, and the other passed."""
         self._unarmed_passes: Counter[tuple[int, bool]] = Counter()
 
     def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
@@ -200,9 +202,19 @@ class Rehearser:
 
     def rehearse(self, value_group: ValueGroup) -> list[Site]:
         try:
+            passes: list[list[Site]] = []
             for size in self._rehearsal_sizes(value_group)[:_SIZES_TRIED]:
                 with contextlib.suppress(_FailsUnarmedError):
-                    return list(self._settle(value_group, size))
+                    self._was_split = False
+                    sites = list(self._settle(value_group, size))
+                    if any(site.failed_rehearsal for site in sites):
+                        return sites
+                    passes.append(sites)
+                    # A wrap that reads stray memory may pass by luck, so try further sizes.
+                    if not self._was_split or len(passes) == _SPLIT_PASSES:
+                        break
+            if passes:
+                return passes[0]
             return [self._try_real_size(site, value_group) for site in unblamed_sites(value_group)]
         except _BlockedError:
             return unblamed_sites(value_group)
@@ -314,6 +326,7 @@ class Rehearser:
         if not shown.failed:
             return shown
         everywhere = self._run_wrapped(test, _ZERO_EVERYWHERE, armed, turns)
+        self._was_split |= not everywhere.failed
         # The second fails as the real size will, and the first knows at which use.
         return replace(everywhere, log=shown.log)
 
