@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections import Counter
 from dataclasses import dataclass
@@ -18,6 +19,8 @@ class Term:
     """The axes that are multiplied. One may be `min(a, b)` or `max(a, b)`."""
 
 
+Point = Mapping[str, int]
+"""A value for each axis."""
 _Polynomial = Dict[Tuple[str, ...], float]
 _Choice = Callable[[Any, Any], Any]
 
@@ -39,6 +42,37 @@ def evaluate(
 def evaluate_peak(parts: Sequence[Sequence[Term]], values: Mapping[str, Any]) -> float:
     """The sum over the parts, each of which is the largest of its terms."""
     return float(sum(max(evaluate([term], values) for term in part) for part in parts))
+
+
+def scaled(terms: Sequence[Term], factor: float) -> list[Term]:
+    return [Term(term.factor * factor, term.names) for term in terms]
+
+
+def added(*polynomials: Sequence[Term]) -> list[Term]:
+    """With like terms gathered. A factor that is no whole number keeps six digits."""
+    factors: _Polynomial = {}
+    for term in itertools.chain(*polynomials):
+        factors[tuple(term.names)] = factors.get(tuple(term.names), 0) + term.factor
+    return [
+        Term(int(factor) if factor == int(factor) else float(f"{factor:.6g}"), list(names))
+        for names, factor in factors.items()
+        if factor
+    ]
+
+
+def without_choices(terms: Sequence[Term], values: Mapping[str, int]) -> list[Term]:
+    """With each `min` and `max` replaced by the axis that it chooses at these values."""
+
+    def chosen(name: str) -> str:
+        choose = min if name.startswith("min(") else max
+        return choose(axes_of([Term(1, [name])]), key=values.__getitem__)
+
+    order = list(values).index
+    return added([Term(term.factor, sorted(map(chosen, term.names), key=order)) for term in terms])
+
+
+def differs_only_in(axis: str, one: Point, other: Point) -> bool:
+    return {**one, axis: 0} == {**other, axis: 0}
 
 
 def axes_of(terms: Sequence[Term]) -> list[str]:
@@ -69,6 +103,10 @@ def describe(terms: Sequence[Term]) -> str:
     return _as_sum({tuple(term.names): term.factor for term in terms if term.factor}) or "0"
 
 
+def describe_point(point: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={value:,}" for name, value in point.items())
+
+
 def describe_limit(limit: int) -> str:
     return f"{limit:,}" if limit & (limit - 1) else f"2^{limit.bit_length() - 1}"
 
@@ -77,7 +115,8 @@ def _as_sum(polynomial: _Polynomial) -> str:
     text = ""
     while polynomial:
         number, factors, polynomial = _split(polynomial)
-        shown = f"{abs(number):,.0f}" if number == round(number) else f"{abs(number):,.3g}"
+        is_whole = number == round(number) or abs(number) >= 100
+        shown = f"{abs(number):,.0f}" if is_whole else f"{abs(number):.3g}"
         product = " × ".join(factors if factors and shown == "1" else [shown, *factors])
         text += f" {'-' if number < 0 else '+'} {product}"
     return text[3:] if text.startswith(" +") else text.lstrip()

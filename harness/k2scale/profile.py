@@ -9,7 +9,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path, PurePath
+from pathlib import Path
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
@@ -18,19 +18,10 @@ from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Conditions, Outcome, Phase, Probe
-from k2scale.symbols import short_name
+from k2scale.symbols import Frame, find_caller
 
 _READER = PACKAGE_FOLDER / "worker" / "capture.py"
-# Frames that allocate on behalf of their caller.
-_PLUMBING = re.compile(
-    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch|caffe2|memray)::"
-    r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)"
-)
-_ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
 _METER = "k2scale/worker/meter.py"
-
-PythonFrame = tuple[str, str, int]
-"""Function, file and line."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +30,9 @@ class AllocationStack:
 
     bytes: int
     allocations: int
-    native: Sequence[str]
-    python: Sequence[PythonFrame]
+    native: Sequence[Frame]
+    python: Sequence[Frame]
+    allocator: str = ""
 
 
 @dataclass(frozen=True)
@@ -140,7 +132,9 @@ def find_sites(stacks: Iterable[AllocationStack]) -> list[AllocationSite]:
     for stack in stacks:
         if any(file.endswith(_METER) for _, file, _ in stack.python):
             continue
-        place = _blame(stack)
+        caller = find_caller(stack.native, stack.python)
+        function, file, line = caller.python or ("", "", 0)
+        place = caller.function, file and f"{Path(file).name}:{line} {function}"
         sizes[place] += stack.bytes
         allocations[place] += stack.allocations
     return [AllocationSite(*place, size, allocations[place]) for place, size in sizes.most_common()]
@@ -162,16 +156,3 @@ def _by_function(sites: Iterable[AllocationSite]) -> Counter[str]:
     for site in sites:
         sizes[site.function] += site.bytes
     return sizes
-
-
-def _blame(stack: AllocationStack) -> tuple[str, str]:
-    """The nearest C++ function that is no allocator, or else the Python function."""
-    names = map(short_name, stack.native)
-    native = next((name for name in names if "::" in name and not _PLUMBING.match(name)), None)
-    if not stack.python:
-        return native or "(no Python frame)", ""
-    own = (frame for frame in stack.python if _ARRAY_LIBRARIES.isdisjoint(PurePath(frame[1]).parts))
-    function, file, line = next(own, stack.python[0])
-    path = PurePath(file)
-    module = path.name.removesuffix(".py").removeprefix("<frozen ").removesuffix(">")
-    return native or f"{module}.{function}", f"{path.name}:{line} {function}"

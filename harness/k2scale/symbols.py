@@ -1,14 +1,26 @@
-"""Readable names for demangled C++ symbols."""
+"""Readable names for demangled C++ symbols, and for the code that made an allocation."""
 
 from __future__ import annotations
 
+import itertools
 import re
+from pathlib import PurePath
+from typing import NamedTuple, Sequence, Tuple
+
+Frame = Tuple[str, str, int]
+"""Function, file and line. A native one has the line 0 unless its library has line numbers."""
 
 _OPERATOR = re.compile(r"(?<=\boperator)(\(\)|\[\]|<<?=?|>>?=?|->)")
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^\[\]]*\]")
 # nvcc names a lambda's parent as `__nv_dl_tag<TYPE, &PARENT, NUMBER>`.
 _NVCC_PARENT = re.compile(r"__nv_dl_tag<.*?, &\(?(.*)")
 _LONGEST_TEMPLATE = 24
+# Frames that allocate on behalf of their caller.
+_PLUMBING = re.compile(
+    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch(?!::autograd::generated)|caffe2|memray)::"
+    r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)|operator new|<"
+)
+_ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
 # What belongs to the name is written in look-alikes while the brackets around it are removed.
 _SYNTAX, _LOOK_ALIKES = "<>()[], ", "‹›⦅⦆⟦⟧‚·"
 _HIDE, _SHOW = str.maketrans(_SYNTAX, _LOOK_ALIKES), str.maketrans(_LOOK_ALIKES, _SYNTAX)
@@ -44,3 +56,27 @@ def _without_brackets(text: str, templates: bool) -> str:
     while found:
         text, found = _INNERMOST_BRACKETS.subn(shorten, text)
     return text
+
+
+class Caller(NamedTuple):
+    function: str
+    """The nearest compiled function that is no allocator, or else the Python function."""
+    native_line: str = ""
+    python: Frame | None = None
+    """The innermost one outside the array libraries."""
+
+
+def find_caller(native: Sequence[Frame], python: Sequence[Frame]) -> Caller:
+    """Who made an allocation. Both stacks have their innermost frame first."""
+    frames = [(short_name(name), file, line) for name, file, line in native]
+    # A plain C function is the interpreter's or numpy's, unless ctypes called it.
+    called = list(itertools.takewhile(lambda frame: not frame[0].startswith("ffi_"), frames))
+    own = called if len(called) < len(frames) else [frame for frame in frames if "::" in frame[0]]
+    name, file, line = next((f for f in own if f[0] and not _PLUMBING.match(f[0])), ("", "", 0))
+    native_line = f"{PurePath(file).name}:{line}" if line else ""
+    if not python:
+        return Caller(name or "(no Python frame)", native_line)
+    outside = (frame for frame in python if _ARRAY_LIBRARIES.isdisjoint(PurePath(frame[1]).parts))
+    function, file, _ = frame = next(outside, python[0])
+    module = re.sub(r"^<frozen |>$|\.py$", "", PurePath(file).name)
+    return Caller(name or f"{module}.{function}", native_line, frame)

@@ -75,9 +75,10 @@ def test_memory_is_put_down_to_the_caller_of_the_allocator():
         "k2::NewRegion(int)",
         "k2::Array1<int>::Init(int)",
     ]
+    allocator = [(name, "<unknown>", 0) for name in allocator]
     python = [("zeros", "/lib/numpy/core.py", 1), ("run", "/home/mine.py", 9)]
     stacks = [
-        AllocationStack(8, 1, [*allocator, "k2::ArcSort(int)"], python),
+        AllocationStack(8, 1, [*allocator, ("k2::ArcSort(int)", "", 0)], python),
         AllocationStack(4, 1, allocator, python),
     ]
     sites = find_sites(stacks * 2)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from k2scale.findings.answer import Answer
@@ -10,10 +10,8 @@ from k2scale.findings.deciding import Estimate
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import passes_to_clear
 from k2scale.findings.wording import describe_failure
-from k2scale.formulas import Term, largest_below
+from k2scale.formulas import Point, Term, differs_only_in, largest_below
 from k2scale.records import Bound, Laws, Outcome, Probe, Site, Verdict
-
-Point = Mapping[str, int]
 
 _SIGNED_LIMITS = (2**7, 2**15, 2**31)
 
@@ -22,10 +20,6 @@ def point_of(probe: Probe, laws: Laws) -> dict[str, int]:
     options = probe.conditions.workload.options
     size_name, *others = dict.fromkeys([*laws.axes, *laws.smallest])
     return {size_name: probe.size, **{name: options[name] for name in others}}
-
-
-def differs_only_in(axis: str, one: Point, other: Point) -> bool:
-    return {**one, axis: 0} == {**other, axis: 0}
 
 
 def bound_of_site(site: Site, size_name: str) -> Bound:

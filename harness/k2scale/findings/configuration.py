@@ -10,12 +10,12 @@ from functools import cached_property
 
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer, Fit
-from k2scale.findings.bounds import Point, differs_only_in, point_of
+from k2scale.findings.bounds import point_of
 from k2scale.findings.cost import extend_peaks, peak_by_laws, raised_to_cover
 from k2scale.findings.deciding import Estimate, decide, decide_fit
 from k2scale.findings.missing import gaps
 from k2scale.findings.standing import Standing
-from k2scale.formulas import Term, largest_below
+from k2scale.formulas import Point, Term, describe_point, differs_only_in, largest_below
 from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Trace, Verdict
 from k2scale.units import format_bytes
 
@@ -385,10 +385,6 @@ class Configuration:
             exact=bound.exact,
             site_verdict=bound.verdict,
         )
-
-
-def describe_point(point: Point) -> str:
-    return ", ".join(f"{name}={value:,}" for name, value in point.items())
 
 
 def _is_checked_pass(probe: Probe) -> bool:

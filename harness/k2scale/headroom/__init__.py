@@ -13,15 +13,14 @@ from k2scale.findings.missing import describe_left_out
 from k2scale.formulas import evaluate_peak
 from k2scale.headroom.runs import settle, stored_probes
 from k2scale.predict import open_tracer
-from k2scale.predict.axes.space import SIZE, Space, list_axes
+from k2scale.predict.axes.space import SIZE, Space, list_axes, load_declaration
 from k2scale.predict.runs import METHOD
-from k2scale.probe.catalog import convert_options, describe_workload, find_workload, is_shipped
+from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import this_machine
-from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Basis, BuildInfo, Laws, Options, WorkloadInfo
+from k2scale.records import Basis, BuildInfo, Laws, WorkloadInfo
 from k2scale.units import format_bytes
 
 
@@ -61,7 +60,7 @@ class Headroom:
 def find_headroom(
     build: Build, experiment: Experiment, size: int, libraries: tuple[str, ...] = ()
 ) -> Headroom:
-    workload, options = _declared(build, experiment)
+    workload, options = load_declaration(build, experiment)
     space, memory_bytes = Space.of(workload, options, size), experiment.limits.memory_bytes
     # Above 0, an axis that is now at 0 has other laws.
     raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
@@ -147,16 +146,6 @@ def _settling_command(known: Configuration, build: Build, experiment: Experiment
     size = str(known.point[known.laws.axes[0]])
     words = experiment.workload, "--size", size, *build.flags, *results_flags(experiment.store)
     return replace(experiment, limits=limits).command("probe", *words)
-
-
-def _declared(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:
-    """A stored answer should need no run, so only a user's own rules for options are loaded."""
-    workload = find_workload(experiment.workload)
-    has_own_rules = "check_options" in workload.functions and not is_shipped(workload)
-    if has_own_rules or not workload.states_its_options:
-        with Prober(build, replace(experiment, store=None)) as prober:
-            workload = prober.workload
-    return workload, convert_options(workload, experiment.options)
 
 
 def _laws(

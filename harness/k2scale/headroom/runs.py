@@ -10,8 +10,9 @@ from dataclasses import replace
 from k2scale.errors import UnavailableError
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import Configuration
+from k2scale.formulas import Point
 from k2scale.predict import stored_trace, try_tracing
-from k2scale.predict.axes.space import Point, Space
+from k2scale.predict.axes.space import Space
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, default_memory

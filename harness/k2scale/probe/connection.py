@@ -213,10 +213,7 @@ class WorkerHost:
         )
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
-        connection, limits = self._connect(), self._limits
-        if self._answering:
-            self._answering = False
-            connection.exchange({}, "exited", limits.memory_bytes, _QUESTION_SECONDS)
+        connection, limits = self._without_questions(), self._limits
         command = {
             "task": "probe",
             "memory_bytes": limits.memory_bytes,
@@ -230,6 +227,14 @@ class WorkerHost:
         connection, self._connection, self._answering = self._connection, None, False
         if connection:
             connection.close()
+
+    def _without_questions(self) -> Connection:
+        """The connection, ready for a new child."""
+        connection = self._connect()
+        if self._answering:
+            self._answering = False
+            connection.exchange({}, "exited", self._limits.memory_bytes, _QUESTION_SECONDS)
+        return connection
 
     def _exchange(
         self, command: dict[str, Any], until: str, memory_bytes: int, seconds: float

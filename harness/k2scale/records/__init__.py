@@ -15,6 +15,7 @@ from k2scale.records.conditions import (
 from k2scale.records.laws import Bound, Laws, MemoryLaws
 from k2scale.records.outcomes import Basis, KillReason, Outcome, Phase
 from k2scale.records.probes import Evidence, Probe, Step
+from k2scale.records.replays import Allocation, FailedRun, Growth, Peak, Replay, Span
 from k2scale.records.searches import Bisection, BisectionStep, Limit, Onset, Revision
 from k2scale.records.traces import (
     Guard,
@@ -26,4 +27,4 @@ from k2scale.records.traces import (
     Verdict,
 )
 
-Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws]
+Record = Union[Probe, Limit, Bisection, Trace, InstructionCount, Laws, Replay]

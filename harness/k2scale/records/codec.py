@@ -10,12 +10,10 @@ import typing
 from enum import Enum
 from typing import Any, Callable, TypeVar, Union
 
-from k2scale.records import Bisection, InstructionCount, Laws, Limit, Probe, Record, Trace
+from k2scale.records import Probe, Record
 
 FORMAT = 1
-KINDS: dict[str, type[Record]] = {
-    kind.KIND: kind for kind in (Probe, Limit, Bisection, Trace, InstructionCount, Laws)
-}
+KINDS: dict[str, type[Record]] = {kind.KIND: kind for kind in typing.get_args(Record)}
 
 T = TypeVar("T")
 _Decoder = Callable[[Any], Any]

@@ -42,7 +42,10 @@ def peak_stacks(capture: str) -> list[dict[str, Any]]:
     import memray
 
     with memray.FileReader(capture) as reader:
-        return [_stack(record) for record in reader.get_high_watermark_allocation_records()]
+        return [
+            {"bytes": record.size, "allocations": record.n_allocations, **frames_of(record)}
+            for record in reader.get_high_watermark_allocation_records()
+        ]
 
 
 def write_flame_graph(capture: str, page: str) -> bool:
@@ -60,16 +63,14 @@ def write_flame_graph(capture: str, page: str) -> bool:
     return offline
 
 
-def _stack(record: Any) -> dict[str, Any]:
+def frames_of(record: Any) -> dict[str, Any]:
     """The innermost frames first: the native ones below the last Python call, and Python's."""
+    import memray
+
     python = record.stack_trace(_PYTHON_FRAMES)
     native = itertools.takewhile(lambda frame: frame not in python, record.hybrid_stack_trace())
-    return {
-        "bytes": record.size,
-        "allocations": record.n_allocations,
-        "native": [frame[0] for frame in native],
-        "python": python,
-    }
+    allocator = memray.AllocatorType(record.allocator).name.lower()
+    return {"allocator": allocator, "native": list(native), "python": python}
 
 
 def main(capture: str, page: str) -> None:

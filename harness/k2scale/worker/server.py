@@ -18,13 +18,19 @@ from pathlib import Path
 from typing import NoReturn
 
 from k2scale.worker import meter, processes, reads
+from k2scale.worker.allocations import record_allocations
 from k2scale.worker.channel import Channel
 from k2scale.worker.probe import run_probe
 from k2scale.worker.trace import run_traces
 from k2scale.worker.workload import Workload, answer_questions
 
 _ENDING_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP}
-_TASKS = {"probe": run_probe, "questions": answer_questions, "trace": run_traces}
+_TASKS = {
+    "probe": run_probe,
+    "questions": answer_questions,
+    "trace": run_traces,
+    "allocations": record_allocations,
+}
 
 
 def guard(command_fd: int, report_fd: int) -> NoReturn:

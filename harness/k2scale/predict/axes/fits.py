@@ -231,7 +231,7 @@ def weigh(
     scale = np.maximum(column, floor)
     design, kept = np.reshape(parts, (-1, len(column))).T / scale[:, None], np.arange(len(parts))
     while len(kept):
-        peaks = design[:, kept].max(axis=0)
+        peaks = abs(design[:, kept]).max(axis=0)
         shares = nnls(design[:, kept] / peaks, column / scale, maxiter=100 * len(kept))[0]
         slight = np.where(shares > 0, shares, np.inf)
         if slight.min() >= least_share:

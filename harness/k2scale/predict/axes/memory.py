@@ -13,10 +13,10 @@ import numpy as np
 from scipy.optimize import linprog
 
 from k2scale.findings.cost import LEAST_MEMORY_ERROR
-from k2scale.formulas import Term
+from k2scale.formulas import Point, Term
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import Monomial, Reals, values_at
-from k2scale.predict.axes.space import Point, Space
+from k2scale.predict.axes.space import Space
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Bound, MemoryLaws, Outcome, Probe

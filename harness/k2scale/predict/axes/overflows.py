@@ -9,11 +9,11 @@ import numpy as np
 
 from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR
 from k2scale.findings.wording import describe_failure
-from k2scale.formulas import Term
+from k2scale.formulas import Point, Term
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import SAMPLES, Reals, values_at
 from k2scale.predict.axes.samples import AxesSampler, RehearsalLine, Samples
-from k2scale.predict.axes.space import Point, Space
+from k2scale.predict.axes.space import Space
 from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, AxesValue, Quality
 from k2scale.predict.fits import TurningBranch
 from k2scale.predict.process import TracedHost

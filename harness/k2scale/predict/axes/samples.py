@@ -14,11 +14,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from k2scale.findings.margins import extrapolation_error
-from k2scale.formulas import Term, evaluate
+from k2scale.formulas import Point, Term, evaluate
 from k2scale.growth import first_reaching
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import SAMPLES, Reals
-from k2scale.predict.axes.space import Point, Space
+from k2scale.predict.axes.space import Space
 from k2scale.predict.exchange import Report
 from k2scale.predict.ladder import next_size
 from k2scale.predict.process import TracedHost

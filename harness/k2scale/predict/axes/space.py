@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import bisect
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from k2scale.errors import BadInputError
-from k2scale.probe.catalog import convert_options
+from k2scale.formulas import Point
+from k2scale.probe.catalog import convert_options, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Options
-
-Point = Mapping[str, int]
 
 SIZE = "size"
 # A smaller option, such as the length of a context, is more likely a power than a cap.
@@ -43,6 +43,18 @@ class Space:
         caps = [name for name in whole if workload.axes is None and settings[name] >= _LEAST_CAP]
         point = {**{name: settings.get(name, size) for name in (*axes, *caps)}, size_name: size}
         return Space(size_name, axes, point, {k: v for k, v in options.items() if k not in point})
+
+    @staticmethod
+    def along_size(workload: Declaration, options: Options, size: int, every_axis: bool) -> Space:
+        """For a command that chooses the sizes itself. It takes any options that a probe takes."""
+        settings = {**workload.options, **options}
+        size_name, *others = _axes(workload, settings)
+        options = {name: value for name, value in options.items() if name != size_name}
+        if every_axis and all(
+            type(settings[name]) is int and settings[name] >= 0 for name in others
+        ):
+            return Space.of(workload, options, size)
+        return Space(size_name, [size_name], {size_name: size}, options)
 
     def moved(self, axis: str, value: int) -> Space:
         return Space(self.size_name, self.axes, {**self.point, axis: value}, self.fixed)
@@ -75,6 +87,16 @@ class Space:
             return bisect.bisect_left(range(self.point[name]), True, lo=1, key=is_accepted)
 
         return {name: smallest(name) for name in self.varied}
+
+
+def load_declaration(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:
+    """A stored answer should need no run, so only a user's own rules for options are loaded."""
+    workload = find_workload(experiment.workload)
+    has_own_rules = "check_options" in workload.functions and not is_shipped(workload)
+    if has_own_rules or not workload.states_its_options:
+        with Prober(build, replace(experiment, store=None)) as prober:
+            workload = prober.workload
+    return workload, convert_options(workload, experiment.options)
 
 
 def check_axes(workload: Declaration, given: Mapping[str, Any]) -> None:

@@ -1,0 +1,308 @@
+"""A replay at one point of the axes: its peak with an interval, its formula, and who holds it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from k2scale.findings.deciding import Estimate
+from k2scale.formulas import (
+    Point,
+    Term,
+    added,
+    describe,
+    differs_only_in,
+    evaluate,
+    scaled,
+    without_choices,
+)
+from k2scale.records import Allocation, Growth, Replay
+from k2scale.units import MIB
+from k2scale.worker.allocations import LARGE_BLOCK_BYTES
+
+_LEAST_ERROR = 0.02
+_PROBE_NOISE = 2 * MIB
+"""A larger probe runs more of a library's code, and so has more of it resident."""
+_LARGEST_HEAP_BLOCK = 32 * MIB
+"""glibc maps a larger block on its own, and so gives it back as soon as it is freed."""
+# Freed blocks leave holes in the heap: a share of the most that it held, up to so many bytes.
+_USUAL_HOLES, _MOST_HOLES = (0.25, 40 * MIB), (1, 192 * MIB)
+_MOST_FACTOR = 2
+_SHOWN_SHARE = 0.005
+"""A formula leaves out lesser terms that make up less than this."""
+_HELD_SHARE, _MOST_HOLDERS = 0.9, 8
+
+Place = tuple[str, str | None]
+"""A function and its line."""
+
+
+@dataclass(frozen=True)
+class Holder:
+    """What one line holds at the operation's peak."""
+
+    bytes: int
+    formula: str
+    location: str | None
+    function: str
+
+
+class MemoryModel:
+    """A replay, corrected by what its probes and its runs of other shapes showed."""
+
+    def __init__(self, replay: Replay) -> None:
+        self.replay = replay
+        self.moments = 1 + max((s.end for a in replay.allocations for s in a.spans), default=0)
+
+    def at(self, point: Point) -> Prediction:
+        return Prediction(self, {**self.replay.aim, **point})
+
+    def serves(self, point: Point) -> bool:
+        """Whether runs that grow toward `point` itself could tell no more."""
+        aim, blocks = self.replay.aim, self.at(point).totals
+        is_tight = max(blocks("high")) <= max(blocks("low")) * (1 + 2 * _LEAST_ERROR)
+        # A library may skip a copy where an axis is 1.
+        is_alike = all((aim[name] == 1) == (value == 1) for name, value in point.items())
+        return aim == point or (is_tight and is_alike and self.shape_error <= _LEAST_ERROR)
+
+    @cached_property
+    def _calibration(self) -> list[tuple[float, int]]:
+        """The replayed and the resident bytes of the largest probes."""
+        return [(self.at(probe.point).replayed, probe.bytes) for probe in self.replay.probes[-3:]]
+
+    @cached_property
+    def _excesses(self) -> list[float]:
+        """From probe to probe, by what share the process grew faster than the replay."""
+        steps = itertools.pairwise(self._calibration)
+        return [(b - a - (y - x)) / max(y - x, _PROBE_NOISE) for (x, a), (y, b) in steps]
+
+    @cached_property
+    def factor(self) -> float:
+        """Resident bytes for each replayed one. A leap in one step is a thread pool or the like."""
+        return 1 + (statistics.median([0, *self._excesses]) if len(self._excesses) > 1 else 0)
+
+    @cached_property
+    def last_factor(self) -> float:
+        """What the last step alone gives, as far as it stands clear of the noise."""
+        if not self._excesses:
+            return 1
+        (before, _), (last, _) = self._calibration[-2:]
+        noise = _PROBE_NOISE / max(last - before, _PROBE_NOISE)
+        return max(
+            0, 1 + statistics.median([0, self._excesses[-1] - noise, self._excesses[-1] + noise])
+        )
+
+    @cached_property
+    def fixed_bytes(self) -> float:
+        """The interpreter, the libraries and the smallest blocks."""
+        replayed, resident = self._calibration[-1]
+        return resident - self.factor * replayed
+
+    @property
+    def probed_bytes(self) -> float:
+        return max(_PROBE_NOISE, self._calibration[-1][0])
+
+    @property
+    def blind_spot(self) -> str | None:
+        if min(self.factor, self.last_factor) <= _MOST_FACTOR:
+            return None
+        return "memray sees too little of it. Another process or a file in memory may hold it."
+
+    @cached_property
+    def shape_error(self) -> float:
+        """How far the runs of other shapes lay outside their intervals, in nine cases of ten."""
+
+        def miss(point: Point, seen: int) -> float:
+            low, high = (max(self.at(point).totals(end, touched=False)) for end in ("low", "high"))
+            return max(0, seen - high - _PROBE_NOISE, low - seen - _PROBE_NOISE) / max(
+                1, min(seen, high)
+            )
+
+        misses = sorted(miss(shape.point, shape.bytes) for shape in self.replay.shapes)
+        return misses[len(misses) * 9 // 10] if misses else 0
+
+
+@dataclass(frozen=True)
+class Prediction:
+    model: MemoryModel
+    point: Point
+
+    # ---- Bytes ----
+
+    @cached_property
+    def peak(self) -> Estimate:
+        """The whole process's resident bytes, over the set-up and the operation."""
+        model = self.model
+        doublings = math.log2(max(1, self.replayed / model.probed_bytes))
+        doubt = (1 + _LEAST_ERROR) * (
+            1 if self._is_in_line else _compounded(model.shape_error, doublings)
+        )
+        # Beyond a step that the probes did not bear out, the gap may go on widening.
+        trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
+        least, _, most = sorted([model.factor, trend, max(1, model.factor)])
+        heap = self._heap
+        kept = [high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True)]
+        highs = (
+            total * most * doubt + own for total, own in zip(self.totals("high"), kept, strict=True)
+        )
+        usual, largest = (min(share * max(heap), cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
+        return Estimate(
+            model.fixed_bytes + max(self.totals("low")) * least / doubt - 4 * _PROBE_NOISE,
+            model.fixed_bytes + self.replayed * model.factor + usual,
+            model.fixed_bytes + max(highs) + largest + 4 * _PROBE_NOISE,
+        )
+
+    @property
+    def replayed(self) -> float:
+        return max(self._totals)
+
+    @property
+    def operation_bytes(self) -> float:
+        """What the operation adds to its inputs, at its peak."""
+        return (self._totals[self._peak_moment] - self._totals[self._start]) * self.model.factor
+
+    def totals(self, end: str = "typical", touched: bool = True) -> list[float]:
+        """At each moment, with every block at that `end` of its interval."""
+        sizes = [getattr(size, end) for size in self._sizes]
+        return self._sum(self.model.replay.allocations, sizes, touched)
+
+    @cached_property
+    def _totals(self) -> list[float]:
+        return self.totals()
+
+    @property
+    def _heap(self) -> list[float]:
+        """The blocks whose room malloc may keep. For smaller ones, the probes have shown that."""
+        sizes = [size.typical for size in self._sizes]
+        in_heap = (
+            own
+            for own in self.model.replay.allocations
+            if LARGE_BLOCK_BYTES
+            <= sizes[own.growth if own.piece is None else own.piece]
+            <= _LARGEST_HEAP_BLOCK
+        )
+        return self._sum(in_heap, sizes, touched=True)
+
+    def _sum(
+        self, allocations: Iterable[Allocation], sizes: Sequence[float], touched: bool
+    ) -> list[float]:
+        steps = [0.0] * self.model.moments
+        for allocation in allocations:
+            for span in allocation.spans:
+                amount = sizes[allocation.growth] * span.share * (span.touched if touched else 1)
+                steps[span.start] += amount
+                steps[span.end] -= amount
+        return list(itertools.accumulate(steps))
+
+    @cached_property
+    def _is_in_line(self) -> bool:
+        """The largest runs differed from this point in size alone."""
+        return differs_only_in(next(iter(self.point)), self.point, self.model.replay.reached)
+
+    @cached_property
+    def _sizes(self) -> list[Estimate]:
+        return [self._size(growth) for growth in self.model.replay.growths]
+
+    def _size(self, growth: Growth) -> Estimate:
+        typical = max(0, evaluate(growth.terms, self.point))
+        if not growth.seen_bytes:
+            return Estimate(typical, typical, typical)
+        ends = [typical, *(max(0, evaluate(t, self.point)) for t in (growth.least, growth.most))]
+        doublings = math.log2(max(1, max(ends) / growth.seen_bytes))
+        drift = (1 + growth.drift) ** doublings
+        if self._is_in_line:
+            scatter = 1 if self.point == self.model.replay.aim else 1 + growth.size_scatter
+        else:
+            scatter = _compounded(max(growth.size_scatter, growth.shape_scatter), doublings)
+        low, high = min(ends) * min(1, drift), max(ends) * max(1, drift)
+        return Estimate(low / scatter, typical, high * scatter)
+
+    # ---- Formulas ----
+
+    @property
+    def _start(self) -> int:
+        return min(self.model.replay.operation_start, self.model.moments - 1)
+
+    @cached_property
+    def _peak_moment(self) -> int:
+        return max(range(self._start, self.model.moments), key=self._totals.__getitem__)
+
+    @cached_property
+    def terms(self) -> list[Term]:
+        """Of `operation_bytes`. Elsewhere the peak may come at another moment, with other terms."""
+        return added(*self.terms_by_place.values())
+
+    @cached_property
+    def terms_by_place(self) -> dict[Place, list[Term]]:
+        """`terms`, by function and line. An input that the operation frees counts against it."""
+        return self._held(self._peak_moment, since=self._start)
+
+    @property
+    def formula(self) -> str:
+        return self._describe(self.terms)
+
+    @property
+    def input_formula(self) -> str:
+        return self._describe(added(*self._held(self._start).values()))
+
+    @property
+    def setup_formula(self) -> str | None:
+        """That of the set-up's own peak, where it is higher than the operation's."""
+        moment = self._totals.index(self.replayed)
+        is_higher = self.replayed > self._totals[self._peak_moment] * (1 + _LEAST_ERROR)
+        return self._describe(added(*self._held(moment).values())) if is_higher else None
+
+    @property
+    def holders(self) -> list[Holder]:
+        """The few lines that hold most of `operation_bytes`, the largest first."""
+        found = [
+            Holder(
+                round(evaluate(terms, self.point)), describe(self._main(terms)), location, function
+            )
+            for (function, location), terms in self.terms_by_place.items()
+        ]
+        found = sorted((holder for holder in found if holder.bytes > 0), key=lambda h: -h.bytes)
+        wanted, sums = (
+            _HELD_SHARE * self.operation_bytes,
+            itertools.accumulate(h.bytes for h in found),
+        )
+        return found[: min(_MOST_HOLDERS, 1 + sum(total < wanted for total in sums))]
+
+    def _held(self, moment: int, since: int = -1) -> dict[Place, list[Term]]:
+        replay, parts = self.model.replay, defaultdict[Place, list[Term]](list)
+        for allocation in replay.allocations:
+            share = sum(
+                span.share
+                * span.touched
+                * ((span.start <= moment < span.end) - (span.start <= since < span.end))
+                for span in allocation.spans
+            )
+            if share and self._sizes[allocation.growth].typical:
+                terms = scaled(replay.growths[allocation.growth].terms, share * self._shown_factor)
+                parts[allocation.function, allocation.location] += terms
+        return {place: without_choices(terms, self.point) for place, terms in parts.items()}
+
+    @property
+    def _shown_factor(self) -> float:
+        """Within the noise of the probes, exact factors stay whole numbers."""
+        return self.model.factor if abs(self.model.factor - 1) > _LEAST_ERROR else 1
+
+    def _describe(self, terms: Sequence[Term]) -> str:
+        """As a sum with its largest term first, which shows the axes to shrink."""
+        text = " + ".join(describe([term]) for term in self._main(terms))
+        return text.replace("+ - ", "- ") or "0"
+
+    def _main(self, terms: Sequence[Term]) -> list[Term]:
+        """Those that matter here, the largest first."""
+        values = sorted(((abs(evaluate([t], self.point)), t) for t in terms), key=lambda v: -v[0])
+        total = sum(value for value, _ in values)
+        return [term for value, term in values if value >= _SHOWN_SHARE * total]
+
+
+def _compounded(error: float, doublings: float) -> float:
+    """The factor that an error in the small runs may become, so many doublings beyond them."""
+    return float(max(0, 1 + error) ** max(1, doublings / 2))

@@ -1,0 +1,80 @@
+"""Predict memory from the allocations of small runs (docs/memory.md).
+
+A peak is the largest of many sums, so no one formula fits it. But each block's size is a simple
+polynomial. So small runs are recorded (runs.py), their blocks are matched (blocks.py) and fitted
+(growth.py), and `findings/memory.py` replays the largest run with each block at another size.
+"""
+
+from __future__ import annotations
+
+from k2scale.errors import UnavailableError
+from k2scale.findings.memory import MemoryModel
+from k2scale.formulas import differs_only_in
+from k2scale.predict.axes.space import Space, load_declaration
+from k2scale.probe.catalog import describe_workload
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.machine import this_machine
+from k2scale.probe.reuse import Dependencies
+from k2scale.probe.transcript import anonymize
+from k2scale.records import Replay
+
+METHOD = 1
+"""It rises whenever stored replays should be made again."""
+_FAR_SIZE = 3 * 2**30
+"""The aim where no size is asked about. At a power of two, a vector is just about to double."""
+
+
+def model_memory(
+    build: Build, experiment: Experiment, every_axis: bool = True
+) -> MemoryModel | str:
+    """For any size, with the other axes around their values in `experiment`. Or why there is none.
+
+    Without `every_axis` it is quicker, and holds only for those values.
+    """
+    workload, options = load_declaration(build, experiment)
+    space = Space.along_size(workload, options, _FAR_SIZE, every_axis)
+    return model_space(build, experiment, workload, space)
+
+
+def model_space(
+    build: Build, experiment: Experiment, workload: Declaration, space: Space
+) -> MemoryModel | str:
+    """The stored model if one serves the space's point, and else a new one."""
+    if experiment.device != "cpu":
+        return "It is not predicted for a GPU."
+    model = _stored(build, experiment, workload, space)
+    if model is None:
+        from k2scale.predict.memory.record import record_replay  # Only now, as it imports scipy.
+
+        try:
+            model = MemoryModel(record_replay(build, experiment, space))
+        except UnavailableError as error:
+            return " ".join(anonymize(str(error), [workload.path.parent]).split())
+        if experiment.store:
+            experiment.store.append(model.replay)
+    return model.blind_spot or model
+
+
+def _stored(
+    build: Build, experiment: Experiment, workload: Declaration, space: Space
+) -> MemoryModel | None:
+    if experiment.fresh or not experiment.store:
+        return None
+    inputs, size_name = Dependencies(build, workload, space.fixed), space.size_name
+    for replay in reversed(experiment.store.read(Replay, containing=build.info.key)):
+        was, model = replay.conditions, MemoryModel(replay)
+        varied = {name: replay.aim[name] for name in space.varied if replay.aim.get(name)}
+        options = {**space.held, **varied, size_name: was.workload.options.get(size_name)}
+        asked = describe_workload(workload, {k: v for k, v in options.items() if v is not None})
+        if (
+            (was.build.key, was.machine.id) == (build.info.key, this_machine().id)
+            and (replay.method, was.workload.key) == (METHOD, asked.key)
+            and list(varied) == space.varied
+            and inputs.unchanged(replay.dependencies)
+        ):
+            point = {**replay.aim, **space.point}
+            has_no_aim = point[size_name] == _FAR_SIZE
+            if differs_only_in(size_name, point, replay.aim) if has_no_aim else model.serves(point):
+                return model
+    return None

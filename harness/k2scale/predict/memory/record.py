@@ -1,0 +1,174 @@
+"""Makes the replay of one workload on one build, and holds it against plain probes."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from k2scale.builds.env.provision import with_tools
+from k2scale.errors import UnavailableError
+from k2scale.formulas import Point, evaluate
+from k2scale.predict.axes.fits import Reals
+from k2scale.predict.axes.space import Space
+from k2scale.predict.memory import METHOD
+from k2scale.predict.memory.blocks import Blocks, Timeline, match_blocks, read_blocks
+from k2scale.predict.memory.growth import fit_growths
+from k2scale.predict.memory.runs import (
+    AMPLE_BYTES,
+    AMPLE_SECONDS,
+    Recorder,
+    RecordingHost,
+    Runs,
+    Sampler,
+)
+from k2scale.probe.catalog import find_workload
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
+from k2scale.probe.reuse import Dependencies
+from k2scale.probe.transcript import anonymize
+from k2scale.records import Allocation, Conditions, FailedRun, Outcome, Peak, Probe, Replay, Span
+from k2scale.symbols import Caller, find_caller
+from k2scale.units import KIB, MAX_SIZE
+from k2scale.worker.allocations import LARGE_BLOCK_BYTES
+
+_ENVIRONMENT = {
+    "MALLOC_MMAP_THRESHOLD_": str(LARGE_BLOCK_BYTES),
+    # Threads that spin would take most of a small run's time on a busy machine.
+    "OMP_WAIT_POLICY": "passive",
+}
+_LEAST_FIXED_BLOCK = 64 * KIB
+_PROBES = 3
+
+
+def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
+    """Raises UnavailableError where memray cannot be had, or the small runs fail."""
+    began, progress = time.monotonic(), experiment.progress
+    tooled = with_tools(build, ["memray"], progress)
+    tooled = replace(tooled, env={**tooled.env, **_ENVIRONMENT})
+    options = {**space.fixed, **space.options_at(space.point)}
+    quiet = Experiment(experiment.workload, experiment.limits, options)
+    host = RecordingHost(tooled, find_workload(quiet.workload), quiet.limits)
+    with Prober(tooled, quiet, host) as prober:
+        with tempfile.TemporaryDirectory(prefix="k2scale-") as folder:
+            recorder = Recorder(prober, host, space, Path(folder), progress)
+            runs = Sampler(recorder, space).run()
+            blocks = read_blocks(recorder.read_blocks())
+            progress.doing("Fitting the laws of its memory")
+            replay = _Assembly(blocks, runs, space).replay(prober.conditions, recorder)
+        progress.doing("Holding the laws of its memory against probes")
+        probes = list(_calibrating_probes(prober, space, runs))
+        read = Dependencies(build, prober.workload, space.fixed).record(host.opening, *host.probes)
+    return replace(
+        replay,
+        probes=probes,
+        shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
+        failures=_unexplained_failures(recorder.failures, runs, prober.workload.path.parent),
+        dependencies=read,
+        wall_seconds=time.monotonic() - began,
+    )
+
+
+class _Assembly:
+    def __init__(self, blocks: Sequence[Blocks], runs: Runs, space: Space) -> None:
+        self._runs, self._aim = runs, space.point
+        fitted = [blocks[run.number] for run in runs.fitted]
+        columns: dict[bytes, int] = {}
+
+        def number_of(column: Reals) -> int:
+            return columns.setdefault(column.tobytes(), len(columns))
+
+        self._growth_of = {
+            source: number_of(column)
+            for source, column in match_blocks(fitted, len(runs.ladder))
+            # Small blocks that never grow are part of the fixed cost.
+            if np.nanmax(column) > np.nanmin(column) or np.nanmax(column) >= _LEAST_FIXED_BLOCK
+        }
+        self._piece_of = {
+            source: number_of(np.array([run.largest(source.stack) for run in fitted]))
+            for source in self._growth_of
+            if source.place is None
+        }
+        self._growths = fit_growths([*map(np.frombuffer, columns)], runs, space.varied)
+        sizes = [max(0, evaluate(growth.terms, space.point)) for growth in self._growths]
+        self._timeline = Timeline(
+            blocks[runs.ladder[-1].number],
+            blocks[runs.with_pages.number] if runs.with_pages else None,
+            {source: sizes[number] for source, number in self._growth_of.items()},
+        )
+
+    def replay(self, conditions: Conditions, recorder: Recorder) -> Replay:
+        stacks = recorder.read_stacks(sorted({source.stack for source in self._growth_of}))
+        places = {number: _place(stack) for number, stack in stacks.items()}
+        spans: dict[tuple[str, str | None, str, int, int | None], list[Span]] = defaultdict(list)
+        for source, number in self._growth_of.items():
+            key = *places[source.stack], number, self._piece_of.get(source)
+            spans[key] += self._timeline.spans(source)
+        return Replay(
+            conditions,
+            dict(self._aim),
+            dict(self._runs.ladder[-1].point),
+            self._growths,
+            [Allocation(*key[:4], own, key[4]) for key, own in spans.items() if own],
+            self._timeline.operation_start,
+            runs=len(self._runs.fitted),
+            method=METHOD,
+        )
+
+
+def _place(stack: Mapping[str, Any]) -> tuple[str, str | None, str]:
+    caller = find_caller(stack["native"], stack["python"])
+    return caller.function, caller.native_line or _python_line(caller), stack["allocator"]
+
+
+def _python_line(caller: Caller) -> str | None:
+    """With its package, since k2 and a workload may both have an `rnnt_loss.py`."""
+    if not caller.python:
+        return None
+    path, line = Path(caller.python[1]), caller.python[2]
+    package = f"{path.parent.name}/" if path.with_name("__init__.py").exists() else ""
+    return f"{package}{path.name}:{line}"
+
+
+def _calibrating_probes(prober: Prober, space: Space, runs: Runs) -> Iterator[Peak]:
+    """Without memray's cost, they may go on past the top of the ladder."""
+    rungs, least, size_name = runs.ladder[-1:], runs.ladder[0].peak_bytes, space.size_name
+    for rung in reversed(runs.ladder):
+        if len(rungs) < _PROBES and 0 <= rung.peak_bytes - least < 0.6 * (
+            rungs[0].peak_bytes - least
+        ):
+            rungs.insert(0, rung)
+    points, probes = [rung.point for rung in rungs], list[Probe]()
+    for point in points:
+        probe = space.prober_at(prober, point).probe(point[size_name])
+        if probe.outcome is not Outcome.OK:
+            if not probes:
+                raise UnavailableError(
+                    f"A small probe gave {probe.outcome}. {probe.evidence.summary}"
+                )
+            return
+        probes.append(probe)
+        yield Peak(dict(point), probe.resident_bytes or 0)
+        grown = (probe.resident_bytes or 0) - (probes[0].resident_bytes or 0) + rungs[0].peak_bytes
+        is_ample = (
+            2 * grown > AMPLE_BYTES or probe.busy_seconds - probes[0].busy_seconds > AMPLE_SECONDS
+        )
+        if point is points[-1] and not is_ample and 2 * point[size_name] <= MAX_SIZE:
+            points.append({**point, size_name: 2 * point[size_name]})
+
+
+def _unexplained_failures(
+    failures: Sequence[tuple[Point, str]], runs: Runs, folder: Path
+) -> list[FailedRun]:
+    """A failure with a pass above it in every axis is a rule of the workload, and no limit."""
+    return [
+        FailedRun(dict(point), anonymize(how, [folder]))
+        for point, how in failures
+        if not any(all(run.point[n] >= point[n] for n in point) for run in runs.fitted)
+    ]

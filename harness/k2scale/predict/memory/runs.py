@@ -1,0 +1,291 @@
+"""Small runs under memray: a ladder that grows toward a configuration, and other shapes around it.
+
+Each rung has a half, a quarter and so on of the configuration's axes. A table or a vector that
+doubles is then as full as it will be there.
+"""
+
+from __future__ import annotations
+
+import itertools
+import json
+import math
+import random
+import time
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from k2scale.errors import UnavailableError
+from k2scale.formulas import Point, describe_point, evaluate
+from k2scale.predict.axes import fits
+from k2scale.predict.axes.space import Space
+from k2scale.probe.connection import WorkerHost, why_it_ended
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build
+from k2scale.probe.prober import Prober
+from k2scale.probe.transcript import Transcript
+from k2scale.progress import Progress
+from k2scale.records import Budget
+from k2scale.units import GIB, MAX_SIZE, MIB
+
+# The most that a run may add to the cost of the smallest. Beside torch, that stays under 256 MiB.
+AMPLE_BYTES, AMPLE_SECONDS = 112 * MIB, 0.8
+_SHAPE_LOAD = 1 / 16
+"""The share of that which the axes may take before the size grows, and a run of another shape."""
+_LEAST_VALUE = 6
+"""Tiny axes take other branches: with a length of 1, torch skips copies that it otherwise makes."""
+_LITTLE_MORE = 1.25
+_OTHER_SIZES = (0.3, 0.35, 0.42)
+_SHAPES_AN_AXIS, _SHAPES_SECONDS = 8, 30
+_MOST_DEATHS = 3
+# A run that was aimed too high is ended: past the memory of the first, or the time of the slowest.
+_SPARE_BYTES, _PATIENCE = GIB, 10
+_READING = Budget(4 * GIB)
+
+
+@dataclass(frozen=True)
+class Run:
+    point: Point
+    number: int
+    """Of its file of blocks."""
+    seconds: float
+    peak_bytes: int
+    touched_bytes: int
+    """All the pages that it wrote, freed or not."""
+
+
+@dataclass
+class Runs:
+    ladder: list[Run] = field(default_factory=list)
+    other_sizes: list[Run] = field(default_factory=list)
+    other_shapes: list[Run] = field(default_factory=list)
+    with_pages: Run | None = None
+    """A rung again, which shows how much of each block is touched."""
+
+    @property
+    def fitted(self) -> list[Run]:
+        return [*self.ladder, *self.other_sizes, *self.other_shapes]
+
+
+class RecordingHost(WorkerHost):
+    """One child makes all the runs, and then reads their capture."""
+
+    def __init__(self, build: Build, workload: Declaration, limits: Budget) -> None:
+        super().__init__(build, workload, "cpu", limits)
+        self.probes: list[Transcript] = []
+
+    def probe(self, seconds: float, **fields: Any) -> Transcript:
+        self.probes.append(super().probe(seconds, **fields))
+        return self.probes[-1]
+
+    def tell(self, until: str, limits: Budget, **fields: Any) -> Transcript:
+        command, connection = {"task": "allocations", **fields}, self._without_questions()
+        return connection.exchange(command, until, limits.memory_bytes, limits.timeout_seconds)
+
+
+class Recorder:
+    def __init__(
+        self, prober: Prober, host: RecordingHost, space: Space, folder: Path, progress: Progress
+    ) -> None:
+        self._progress = progress
+        self._prober, self._host, self._space, self._folder = prober, host, space, folder
+        self._done: list[Run] = []
+        self._deaths, self._limits = 0, prober.experiment.limits
+        self.failures: list[tuple[Point, str]] = []
+
+    def accepts(self, point: Point) -> bool:
+        if point[self._space.size_name] < self._prober.smallest:
+            return False
+        if "check_options" not in self._prober.workload.functions:
+            return True
+        seen = self._tell("answer", self._limits, ask="check_options", options=self._options(point))
+        if "answer" not in seen.last:
+            self._start_again(seen)
+        return "answer" in seen.last and not seen.last["answer"]["value"]
+
+    def run(self, point: Point, keep_pages: bool = False) -> Run | None:
+        self._progress.doing(f"Recording allocations at {describe_point(point)}")
+        seen = self._run(point, keep_pages)
+        ran = seen.last.get("ran")
+        if not ran:
+            self.failures += [] if seen.kill_reason else [(point, why_it_ended(seen))]
+            self._start_again(seen)
+        elif ran["error"]:
+            self.failures.append((point, ran["error"]))
+        else:
+            costs = ran["seconds"], ran["peak_bytes"], ran["touched_bytes"]
+            self._done.append(Run(point, len(self._done), *costs))
+            memory_bytes = min(self._limits.memory_bytes, ran["resident_bytes"] + _SPARE_BYTES)
+            slowest = max(AMPLE_SECONDS, *(run.seconds for run in self._done))
+            self._limits = Budget(memory_bytes, _PATIENCE * slowest)
+            return self._done[-1]
+        return None
+
+    def read_blocks(self) -> list[fits.Integers]:
+        """Each run's, by its number. No run may follow."""
+        self._progress.doing("Reading the allocations")
+        self._read("blocks")
+        files = (self._folder / f"{run.number}.blocks" for run in self._done)
+        return [np.fromfile(file, np.int64) for file in files]
+
+    def read_stacks(self, numbers: Sequence[int]) -> dict[int, dict[str, Any]]:
+        """It ends the child."""
+        self._read("exited", stacks=numbers)
+        stacks = json.loads((self._folder / "stacks.json").read_bytes())
+        return dict(zip(numbers, stacks, strict=True))
+
+    def _read(self, until: str, **fields: Any) -> None:
+        seen = self._tell(until, _READING, **fields)
+        if not {"blocks", "named"} & set(seen.last):
+            raise UnavailableError(f"memray could not read its capture: {why_it_ended(seen)}.")
+
+    def _options(self, point: Point) -> dict[str, Any]:
+        return {**self._prober.options, **self._space.options_at(point)}
+
+    def _run(self, point: Point, keep_pages: bool) -> Transcript:
+        size, options = point[self._space.size_name], self._options(point)
+        return self._tell("ran", self._limits, size=size, options=options, keep_pages=keep_pages)
+
+    def _tell(self, until: str, limits: Budget, **fields: Any) -> Transcript:
+        return self._host.tell(until, limits, folder=str(self._folder), **fields)
+
+    def _start_again(self, death: Transcript) -> None:
+        """A new capture numbers its stacks anew, so it must hold the earlier runs too."""
+        self._deaths += 1
+        repeats = (self._run(run.point, False).last.get("ran") for run in self._done)
+        if self._deaths > _MOST_DEATHS or not all(ran and not ran["error"] for ran in repeats):
+            raise UnavailableError(f"Its small runs keep failing: {why_it_ended(death)}.")
+
+
+class Sampler:
+    def __init__(self, recorder: Recorder, space: Space) -> None:
+        self._recorder, self._aim, self._size_name = recorder, space.point, space.size_name
+        self._varied, self._runs = space.varied, Runs()
+
+    def run(self) -> Runs:
+        runs, recorder = self._runs, self._recorder
+        self._climb()
+        top = runs.ladder[-1].point
+        for share in _OTHER_SIZES:
+            point = {**top, self._size_name: round(top[self._size_name] * share)}
+            runs.other_sizes += filter(
+                None, [recorder.run(point)] if recorder.accepts(point) else []
+            )
+        if len(self._varied) > 1:
+            self._vary_shapes()
+        # No page is given back in this run, so it holds all that it ever touched.
+        allowed = runs.ladder[0].touched_bytes + AMPLE_BYTES
+        rung = [rung for rung in runs.ladder if rung.touched_bytes <= allowed][-1]
+        runs.with_pages = recorder.run(rung.point, keep_pages=True)
+        return runs
+
+    def _halved(self, halvings: dict[str, int]) -> Point:
+        halves = {name: math.ceil(self._aim[name] / 2**count) for name, count in halvings.items()}
+        return {**self._aim, **halves}
+
+    def _most_halvings(self) -> dict[str, int]:
+        halvings = dict.fromkeys(self._varied, 0)
+        while True:
+            point = self._halved(halvings)
+            for name in sorted(halvings, key=point.__getitem__, reverse=True):
+                fewer = {**halvings, name: halvings[name] + 1}
+                smaller = self._halved(fewer)
+                if smaller[name] >= _LEAST_VALUE and self._recorder.accepts(smaller):
+                    halvings = fewer
+                    break
+            else:
+                return halvings
+
+    def _climb(self) -> None:
+        """Double one axis at a time, while that is cheap. The size may pass the aim."""
+        recorder, halvings = self._recorder, self._most_halvings()
+        # The first run that works only warms the libraries up.
+        while not (recorder.run(self._halved(halvings)) and self._add_rung(halvings)):
+            if not any(halvings.values()) or not recorder.failures:
+                how = recorder.failures[0][1] if recorder.failures else "they exceed the budget"
+                raise UnavailableError(f"Its small runs fail: {how.rstrip('.')}.")
+            halvings = {name: max(0, count - 1) for name, count in halvings.items()}
+        failed: set[str] = set()
+        while self._next_load() <= 1:
+            for name in self._doubling_order(halvings):
+                more = {**halvings, name: halvings[name] - 1}
+                if name not in failed and recorder.accepts(self._halved(more)):
+                    if self._add_rung(more):
+                        halvings = more
+                        break
+                    failed.add(name)
+            else:
+                break
+
+    def _add_rung(self, halvings: dict[str, int]) -> bool:
+        run = self._recorder.run(self._halved(halvings))
+        self._runs.ladder += filter(None, [run])
+        return bool(run)
+
+    def _doubling_order(self, halvings: dict[str, int]) -> Iterator[str]:
+        """The other axes go first, so that the largest rungs differ from the aim in size alone."""
+        point, size_name = self._halved(halvings), self._size_name
+        others = sorted(
+            (n for n in halvings if n != size_name and halvings[n]), key=point.__getitem__
+        )
+        if halvings[size_name] > 0 and self._load(self._runs.ladder[-1]) > _SHAPE_LOAD:
+            yield from filter(self._is_cheap_axis, others)
+            yield size_name
+        yield from others
+        if point[size_name] <= MAX_SIZE // 2:
+            yield size_name
+
+    def _is_cheap_axis(self, name: str) -> bool:
+        """Its last doubling added little. A cap is such an axis, and is best run as it is."""
+        steps = itertools.pairwise(self._runs.ladder)
+        own = [(low, high) for low, high in steps if low.point[name] != high.point[name]]
+        return all(high.peak_bytes < _LITTLE_MORE * low.peak_bytes for low, high in own[-1:])
+
+    def _load(self, run: Run) -> float:
+        first = self._runs.ladder[0]
+        seconds, grown = run.seconds - first.seconds, run.peak_bytes - first.peak_bytes
+        # Where even the smallest run is slow, its time varies by more than an ample run adds.
+        return max(seconds / max(AMPLE_SECONDS, first.seconds), grown / AMPLE_BYTES, 0)
+
+    def _next_load(self) -> float:
+        *_, before, last = 0, *map(self._load, self._runs.ladder)
+        return last * min(max(2, last / max(before, _SHAPE_LOAD / 4)), 8)
+
+    def _vary_shapes(self) -> None:
+        runs, recorder, chance = self._runs, self._recorder, random.Random(0)
+        wanted, end = _SHAPES_AN_AXIS * len(self._varied), time.monotonic() + _SHAPES_SECONDS
+        grain = 1
+        for _ in range(4 * wanted):
+            if len(runs.other_shapes) == wanted or time.monotonic() > end:
+                return
+            point = self._draw(chance, grain)
+            if recorder.accepts(point):
+                run = recorder.run(point)
+                runs.other_shapes += filter(None, [run])
+                # It may need multiples, as attention needs a width that its heads divide.
+                grain *= 1 if run else 2
+
+    def _draw(self, chance: random.Random, grain: int) -> Point:
+        """A point that should be cheap, going by the runs so far."""
+        runs, names = self._runs.fitted, self._varied
+        seen, loads = fits.by_axis([run.point for run in runs]), np.array([*map(self._load, runs)])
+        basis = [*fits.multilinear(names, 4), *((name, name) for name in names)]
+        load = fits.estimate(seen, basis, loads, _SHAPE_LOAD / 2, 0)
+        least = {name: max(_LEAST_VALUE // 2, seen[name].min()) for name in names}
+        most = {name: 2 * max(2 * least[name], seen[name].max()) for name in names}
+        for name in names[1:]:
+            most[name] = min(most[name], 4 * max(self._aim[name], 4 * least[name]))
+        point = {
+            name: least[name] * (most[name] / least[name]) ** chance.random() for name in names
+        }
+        # Tiny runs take other branches: numpy, for one, reuses only large temporaries.
+        while evaluate(load, point) < _SHAPE_LOAD / 4 and all(point[n] < most[n] for n in names):
+            point[chance.choice(names)] *= chance.uniform(1, 1.5)
+        while evaluate(load, point) > _SHAPE_LOAD and point != least:
+            name = chance.choice(names)
+            point[name] = max(least[name], point[name] / chance.uniform(1, 2))
+        grains = {name: math.gcd(grain, self._aim[name]) for name in names}
+        return {**self._aim, **{n: math.ceil(point[n] / grains[n]) * grains[n] for n in names}}
