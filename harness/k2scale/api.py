@@ -158,13 +158,16 @@ def trace_workload(
     *,
     build: Build | str | None = None,
     libraries: str | Sequence[str] = (),
+    formula: bool = True,
     **settings: Unpack[RunSettings],
 ) -> Trace:
     """`trace`: the overflows that small runs predict. `libraries` are traced as well."""
+    from k2scale.predict.memory import with_formula
+
     experiments = _experiments_to_trace([workload], settings)
     build = as_build(build, replace(experiments[0], device="cpu"))
     (trace,) = trace_experiments(build, experiments, libraries)
-    return trace
+    return with_formula(trace, build, experiments[0]) if formula else trace
 
 
 def trace_experiments(
@@ -185,9 +188,11 @@ def sweep_traces(
     *,
     libraries: str | Sequence[str] = (),
     reproducer: Place | None = None,
+    formula: bool = True,
     **settings: Unpack[RunSettings],
 ) -> Iterator[Trace]:
     """`trace` for each build and workload, in that order; by default for every built-in one."""
+    from k2scale.predict.memory import with_formula
     from k2scale.predict.probing import judged_traces
     from k2scale.reproducer import ScriptFiles, reproduce_trace
 
@@ -201,7 +206,7 @@ def sweep_traces(
                 if scripts:
                     script = reproduce_trace(trace, build, experiment)
                     experiment.progress.note(scripts.save(script, len(experiments) > 1))
-                yield trace
+                yield with_formula(trace, build, experiment) if formula else trace
 
 
 @own_errors()

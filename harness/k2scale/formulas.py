@@ -39,11 +39,6 @@ def evaluate(
     return sum(term.factor * math.prod(map(value_of, term.names)) for term in terms)
 
 
-def evaluate_peak(parts: Sequence[Sequence[Term]], values: Mapping[str, Any]) -> float:
-    """The sum over the parts, each of which is the largest of its terms."""
-    return float(sum(max(evaluate([term], values) for term in part) for part in parts))
-
-
 def scaled(terms: Sequence[Term], factor: float) -> list[Term]:
     return [Term(term.factor * factor, term.names) for term in terms]
 
@@ -73,6 +68,11 @@ def without_choices(terms: Sequence[Term], values: Mapping[str, int]) -> list[Te
 
 def differs_only_in(axis: str, one: Point, other: Point) -> bool:
     return {**one, axis: 0} == {**other, axis: 0}
+
+
+def covers(larger: Point, point: Point) -> bool:
+    """Whether `larger` has at least as much of every axis."""
+    return all(larger[name] >= value for name, value in point.items())
 
 
 def axes_of(terms: Sequence[Term]) -> list[str]:

@@ -13,7 +13,6 @@ from unittest import mock
 
 import k2scale
 from k2scale.findings.answer import Answer
-from k2scale.findings.cost import LEAST_MEMORY_ERROR
 from k2scale.headroom import Headroom, runs
 from k2scale.records import Outcome, Probe
 from k2scale.units import parse_bytes
@@ -32,6 +31,7 @@ SPACES: dict[str, dict[str, tuple[int, int]]] = {
     "shortest-path": {"size": (1, 300), "frames": (2, 500), "states": (1, 100), "arcs": (1, 30)},
     "total-scores": {"size": (1, 300), "frames": (2, 500), "states": (1, 100), "arcs": (1, 30)},
 }
+CLOSE = 0.05
 
 
 class Tally:
@@ -58,8 +58,8 @@ class Tally:
         )
         # The laws stay, but no answer may lean on the probes of another.
         for path in self.results.rglob("*.jsonl"):
-            if '"kind":"laws"' not in path.read_text():
-                path.unlink()
+            lines = path.read_text().splitlines(keepends=True)
+            path.write_text("".join(line for line in lines if '"kind":"probe"' not in line))
         return found
 
     def count(self, kind: str, found: Headroom, truth: Probe) -> str:
@@ -99,8 +99,8 @@ class Tally:
         far = self.count("near that figure, on a small machine", there, truth)
         if there.peak_bytes and there.peak_error and truth.outcome is Outcome.OK:
             error = there.peak_bytes / (truth.resident_bytes or 1) - 1
-            side = "within" if abs(error) <= LEAST_MEMORY_ERROR else "off by over"
-            self.counts[f"predicted peaks {side} {LEAST_MEMORY_ERROR:.0%}"] += 1
+            side = "within" if abs(error) <= CLOSE else "off by over"
+            self.counts[f"predicted peaks {side} {CLOSE:.0%}"] += 1
             far += f", peak off by {error:+.0%}"
         moved = f"{axis.name} ends at {axis.largest:,}, and {near[axis.name]:,}"
         return f"{words}; {moved} gives {truth.outcome}: {far}"

@@ -12,21 +12,26 @@ from report.made_up import on
 
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import Configuration
+from k2scale.findings.memory import MemoryModel
 from k2scale.findings.regressions import find_regressions
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing, gather
 from k2scale.formulas import Term
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import (
+    Allocation,
     Bound,
     Budget,
+    Growth,
     Laws,
-    MemoryLaws,
     Outcome,
+    Peak,
     Phase,
     Probe,
     Rehearsal,
+    Replay,
     Site,
+    Span,
     Trace,
     Verdict,
 )
@@ -89,11 +94,15 @@ class Library:
             made, outcome=Outcome.OK, phase=Phase.CHECK if self.has_check else Phase.DONE
         )
 
+    def replay(self, conditions):
+        block = Allocation("f", None, "malloc", 0, [Span(1, 2)])
+        growth = Growth([Term(self.bytes_each, ["size"])])
+        probes = [Peak({"size": size}, self.peak(size)) for size in (2**16, 2**17, 2**18)]
+        return Replay(conditions, probes[-1].point, probes[-1].point, [growth], [block], 0, probes)
+
     def predictions(self, conditions, sight):
         """A trace and laws that saw the same: the value, its harm, or nothing."""
-        term = [[Term(self.bytes_each, ["size"])]]
-        memory = MemoryLaws(IDLE_BYTES, term, term, 0.15, term)
-        laws = Laws(conditions, ["size"], {"size": 1}, memory=memory)
+        laws = Laws(conditions, ["size"], {"size": 1})
         if sight == "nothing":
             doubts = ["It works in a subprocess."]
             return Trace(conditions, [2, 3, 5], [], doubts=doubts), replace(laws, doubts=doubts)
@@ -162,7 +171,7 @@ def plant(seed):
     # `headroom` probes a configuration and its halves.
     parts = {size >> halvings for size in sizes for halvings in range(5)} - {0}
     probes = [library.probe(under(chance.choice([2, 8, 16])), size) for size in sorted(parts)]
-    return library, [trace, laws, *prober.probes, *searches, *probes], sizes
+    return library, [trace, laws, library.replay(on()), *prober.probes, *searches, *probes], sizes
 
 
 def views(records, size):
@@ -170,7 +179,8 @@ def views(records, size):
     probes = [record for record in records if isinstance(record, Probe)]
     untraced = Laws(on(), ["size"], {"size": 1}, doubts=["It could not be traced."])
     laws = next((record for record in records if isinstance(record, Laws)), untraced)
-    headroom = Configuration({"size": size}, MEMORY, laws, probes)
+    model = next((MemoryModel(r) for r in records if isinstance(r, Replay)), "There is none.")
+    headroom = Configuration({"size": size}, MEMORY, laws, probes, memory_model=model)
     standing = next(iter(gather(records).values()), Standing(on()))
     axis = headroom.axis("size")
     said = {"headroom": headroom.answer}

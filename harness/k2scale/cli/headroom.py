@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from k2scale import api
+from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, Size, WorkloadArgument
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.findings.answer import Answer
@@ -49,9 +50,15 @@ def _show(found: "Headroom") -> None:
         place = f" ({axis.location})" if axis.location else ""
         out.print(f"{axis.function}{place} needs {axis.formula}.")
         out.print(f"  Past that: {axis.failure} ({axis.site_verdict}).")
-    if found.peak_bytes is not None:
-        basis = f"predicted, within {found.peak_error:.0%}" if found.peak_error else "measured"
+    if found.peak_bytes is not None and found.peak_interval:
+        low, high = map(format_bytes, found.peak_interval)
+        basis = f"predicted, from {low} to {high}" if found.peak_error else "measured"
         out.print(f"Peak memory: {format_bytes(found.peak_bytes)} ({basis}).")
+    if found.peak_formula:
+        show.memory_formula(found.peak_formula, found.holders)
+        out.print(f"Its inputs take {found.input_formula} bytes.")
+    if found.setup_formula:
+        out.print(f"Making them takes the most: {found.setup_formula} bytes.")
     for sentence in (*found.notes, *found.unknown):
         out.print(sentence)
     basis = "" if found.answer is Answer.UNKNOWN else f" ({found.basis})"

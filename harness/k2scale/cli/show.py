@@ -8,7 +8,7 @@ from k2scale.cli.output import out, outcome_text, print_table
 from k2scale.findings.sites import limiting
 from k2scale.findings.wording import describe_failure, describe_prediction, describe_sizes
 from k2scale.probe.declaration import Declaration
-from k2scale.records import Basis, Conditions, Limit, Outcome, Probe, Site
+from k2scale.records import Basis, Conditions, Holder, Limit, Outcome, Probe, Site
 from k2scale.search.scale import Scaling
 from k2scale.units import counted, format_bytes, format_seconds
 
@@ -168,3 +168,13 @@ def _bytes(value: int | None) -> str:
 
 def _counts(counts: Mapping[str, int]) -> str:
     return ", ".join(f"{count:,} {name}" for name, count in counts.items())
+
+
+def memory_formula(formula: str, holders: Sequence[Holder]) -> None:
+    out.print(f"At its peak, the operation holds {formula} bytes (predicted).")
+    rows = [
+        (format_bytes(holder.bytes), holder.formula, holder.location or "", holder.function)
+        for holder in holders
+    ]
+    if rows:
+        print_table(("holds", "formula", "line", "function"), rows, right=("holds",))

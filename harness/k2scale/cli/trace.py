@@ -35,6 +35,9 @@ def trace(
         Path | None,
         typer.Option(metavar="FILE", help="Write a standalone script for the first overflow."),
     ] = None,
+    formula: Annotated[
+        bool, typer.Option(help="Find the formula of the peak memory too, in about 15 seconds.")
+    ] = True,
     as_json: Json = False,
 ) -> None:
     """Predict each overflow from small runs, and rehearse it to show how it will fail."""
@@ -44,6 +47,7 @@ def trace(
         builds.sources(),
         libraries=libraries or (),
         reproducer=reproducer,
+        formula=formula,
         **flags.settings(progress),
     )
     for result in progress.each(traces):
@@ -79,7 +83,12 @@ def _show(result: Trace, show_all: bool) -> None:
         sentences.append(f"Harmless sites: {len(harmless):,}.")
     if (unlisted or harmless) and not show_all:
         sentences.append("--all lists them.")
-    out.print(" ".join(filter(None, sentences)) + "\n")
+    out.print(" ".join(filter(None, sentences)))
+    if result.memory_summary:
+        out.print(result.memory_summary)
+    if result.peak_formula:
+        show.memory_formula(result.peak_formula, result.holders)
+    out.print()
 
 
 def _row(site: Site) -> tuple[str, ...]:

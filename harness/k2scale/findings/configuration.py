@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,17 +10,18 @@ from functools import cached_property
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer, Fit
 from k2scale.findings.bounds import point_of
-from k2scale.findings.cost import extend_peaks, peak_by_laws, raised_to_cover
+from k2scale.findings.cost import extend_peaks
 from k2scale.findings.deciding import Estimate, decide, decide_fit
+from k2scale.findings.memory import MemoryModel, Prediction
 from k2scale.findings.missing import gaps
 from k2scale.findings.standing import Standing
-from k2scale.formulas import Point, Term, describe_point, differs_only_in, largest_below
-from k2scale.records import Basis, Bound, Laws, MemoryLaws, Outcome, Probe, Trace, Verdict
+from k2scale.formulas import Point, Term, covers, describe_point, differs_only_in, largest_below
+from k2scale.records import Basis, Bound, Laws, Outcome, Probe, Trace, Verdict
 from k2scale.units import format_bytes
 
 UNKNOWN = Fit.UNKNOWN.value
 
-_CURVE_POINTS = 3
+_CURVE_POINTS, _CLEARLY_SURER = 3, 3
 _STEEPEST_TIME = 2**4
 """Twice as much of one axis takes at most this many times as long, unless it hangs."""
 
@@ -57,6 +57,8 @@ class Configuration:
     """Of this workload and build, at any values of its axes and under any budget."""
     trace: Trace | None = None
     """Along the size, with the other axes as here. It reaches larger sizes than the laws do."""
+    memory_model: MemoryModel | str = "Its allocations were not recorded."
+    """Or why there is none."""
 
     @property
     def answer(self) -> Answer:
@@ -170,7 +172,21 @@ class Configuration:
 
     @property
     def _gaps(self) -> list[str]:
-        return [*self.laws.doubts, *(gaps(self.trace) if self.trace else ())]
+        found = [*self.laws.doubts, *(gaps(self.trace) if self.trace else ())]
+        failed = () if isinstance(self.memory_model, str) else self.memory_model.replay.failures
+        passes = [point_of(probe, self.laws) for probe in filter(_is_checked_pass, self.probes)]
+        unforeseen = (
+            f"No law explains that it fails with {describe_point(run.point)}: {run.cause}"
+            for run in failed
+            if self._is_within_bounds(run.point)
+            and not any(covers(own, run.point) for own in passes)
+        )
+        return [*found, *itertools.islice(unforeseen, 1)]
+
+    def _is_within_bounds(self, point: Point) -> bool:
+        return all(
+            bounds.holds(bound, point) is Answer.PASS for bound in self.bounds if bound.terms
+        )
 
     def _bounds_that(self, answer: Answer) -> list[Bound]:
         return [bound for bound in self._size_bounds if bounds.holds(bound, self.point) is answer]
@@ -188,7 +204,7 @@ class Configuration:
             yield f"It could not be told whether {bound.function} overflows here."
         for probe in (probe for probe in self.probes if probe.outcome.is_fault):
             point = point_of(probe, self.laws)
-            if self._lies_below(point) and not self._has_pass_between(point):
+            if covers(self.point, point) and not self._has_pass_between(point):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
         for half, whole in itertools.pairwise([*self.ladder, self.point]):
             ended = [p.busy_seconds for p in self.probes_at(half) if _has_finished(p)]
@@ -211,15 +227,10 @@ class Configuration:
     def is_too_slow(self) -> bool:
         return bool(self._timeouts_at(self.point))
 
-    def _lies_below(self, point: Point) -> bool:
-        return all(value <= self.point[name] for name, value in point.items())
-
     def _has_pass_between(self, failing: Point) -> bool:
         passes = (point_of(probe, self.laws) for probe in filter(_is_checked_pass, self.probes))
         return any(
-            self._lies_below(point)
-            and point != failing
-            and all(point[name] >= value for name, value in failing.items())
+            covers(self.point, point) and point != failing and covers(point, failing)
             for point in passes
         )
 
@@ -237,11 +248,13 @@ class Configuration:
 
     @cached_property
     def peak(self) -> Estimate | None:
-        """Measured, or by a curve through probes of its parts, or else by the laws alone."""
+        """Measured, or else by the replay, or else by a curve through probes."""
         if self.finished:
             return Estimate.around(self.finished.resident_bytes or 0, 0)
-        laws = self._memory_laws
-        return self._extended_peak or (peak_by_laws(laws, self.point) if laws else None)
+        replayed, curve = self.prediction and self.prediction.peak, self._extended_peak
+        # The curve knows less of the operation, so it must be much the surer to take over.
+        is_surer = replayed and curve and _CLEARLY_SURER * curve.error < replayed.error
+        return curve if is_surer else replayed or curve
 
     @property
     def least_bytes(self) -> float:
@@ -250,52 +263,54 @@ class Configuration:
 
     @property
     def memory(self) -> Answer:
-        """Small probes can miss a term that prevails later, so their laws alone decide nothing."""
         if not self.finished and _least_needed(self._line) > self.memory_bytes:
             return Answer.FAIL
-        is_shown = self.finished or self._extended_peak
-        return (
-            self.peak.stays_within(self.memory_bytes) if self.peak and is_shown else Answer.UNKNOWN
-        )
+        return self.peak.stays_within(self.memory_bytes) if self.peak else Answer.UNKNOWN
+
+    @property
+    def prediction(self) -> Prediction | None:
+        """The replay, where its formula can be trusted for this configuration."""
+        replayed, probe = self._replayed, self.finished
+        is_sure = replayed and (replayed.agrees_with(probe) if probe else replayed.has_law)
+        return replayed if is_sure else None
 
     @cached_property
-    def _memory_laws(self) -> MemoryLaws | None:
-        """Held against the probes. One that overflows may ask for any amount, so it is left out."""
-        points = ((point_of(probe, self.laws), probe) for probe in self.probes)
-        taken = [
-            (point, _least_needed([probe]))
-            for point, probe in points
-            if all(bounds.holds(bound, point) is not Answer.FAIL for bound in self.bounds)
-        ]
-        return self.laws.memory and raised_to_cover(self.laws.memory, taken)
+    def _replayed(self) -> Prediction | None:
+        """None once a probe lies outside its interval. One that overflows may take any amount."""
+        model = self.memory_model
+        if isinstance(model, str):
+            return None
+        for probe in self.probes:
+            point = point_of(probe, self.laws)
+            peak, needed = model.at(point).peak, _least_needed([probe])
+            is_less = _has_finished(probe) and model.is_alike(point) and needed < peak.low
+            if (is_less or needed > peak.high) and self._is_within_bounds(point):
+                return None
+        return model.at(self.point)
+
+    def predicted_bytes(self, point: Point) -> float:
+        """The least that the replay expects a probe to take, or 0."""
+        return self._replayed.model.at(point).peak.low if self._replayed else 0
 
     @cached_property
     def _extended_peak(self) -> Estimate | None:
-        laws, size_name = self.laws.memory, self.laws.axes[0]
+        """By probes that differ from the configuration in size alone."""
+        size_name, model = self.laws.axes[0], self.memory_model
         rungs = [
             (point, probe.resident_bytes or 0)
             for point in self.ladder
+            if differs_only_in(size_name, point, self.point)
             for probe in list(filter(_has_finished, self.probes_at(point)))[-1:]
         ]
-        alike = [rung for rung in rungs if differs_only_in(size_name, rung[0], self.point)]
-        is_of_one_shape = len(alike) >= _CURVE_POINTS
-        rungs = alike if is_of_one_shape else rungs
-        points = [*(point for point, _ in rungs), self.point]
-        # Against the laws' own figure, a power that they know of is a straight line.
-        scales = [laws.peak(point) if laws else 0 for point in points]
-        if len(set(scales[-_CURVE_POINTS - 1 :])) <= _CURVE_POINTS:
-            scales = [math.prod(filter(None, point.values())) for point in points]
-        *scales, far = scales
-        peaks = [(scale, peak) for scale, (_, peak) in zip(scales, rungs, strict=True)]
-        if len(peaks) < _CURVE_POINTS:
+        if len(rungs) < _CURVE_POINTS:
             return None
-        peak = extend_peaks(peaks, far)
-        if not is_of_one_shape:
-            # Parts of other shapes can test the laws, but not take their place.
-            if not self._memory_laws:
-                return None
-            by_laws = peak_by_laws(self._memory_laws, self.point)
-            peak = replace(peak, low=min(peak.low, by_laws.low), high=max(peak.high, by_laws.high))
+        points = [*(point for point, _ in rungs), self.point]
+        # Against the replay's own figure, a power that it knows of is a straight line.
+        scales = [0 if isinstance(model, str) else model.at(point).replayed for point in points]
+        if not all(low < high for low, high in itertools.pairwise(scales[-_CURVE_POINTS - 1 :])):
+            scales = [point[size_name] for point in points]
+        *scales, far = scales
+        peak = extend_peaks([(at, rung[1]) for at, rung in zip(scales, rungs, strict=True)], far)
         return peak if _least_needed(self._line) <= peak.high else None
 
     # ---- In words ----
@@ -306,8 +321,8 @@ class Configuration:
         if self.answer is not Answer.UNKNOWN:
             return []
         found = list(dict.fromkeys(self._doubts_of_correctness()))
-        if self.memory is Answer.UNKNOWN and self._extended_peak:
-            low, high = map(format_bytes, (self._extended_peak.low, self._extended_peak.high))
+        if self.memory is Answer.UNKNOWN and self.peak:
+            low, high = map(format_bytes, (self.peak.low, self.peak.high))
             found.append(f"Its peak lies between {low} and {high} (predicted).")
         elif self.memory is Answer.UNKNOWN:
             found.append("Its peak could be neither measured nor predicted from its parts.")
@@ -340,12 +355,14 @@ class Configuration:
         """Why the laws say nothing of other configurations."""
         lawless = (bound.function for bound in self.bounds if not bound.terms)
         found = [*self._gaps, *(f"A value in {name} follows no law." for name in lawless)]
-        if not self._memory_laws:
-            found.append("Its memory follows no law that small probes could find.")
+        if isinstance(self.memory_model, str):
+            found.append(f"Its memory has no formula. {self.memory_model}")
+        elif not self._replayed:
+            found.append("Its memory follows no law that small runs could find.")
         return found
 
     def _axis_by_laws(self, name: str) -> Axis:
-        blank, memory = Axis(name, self.point[name]), self._memory_laws
+        blank, memory = Axis(name, self.point[name]), self._replayed
         own = self._size_bounds if name == self.laws.axes[0] else self.bounds
         along = self.point, name, self.laws.smallest[name]
         stops: list[tuple[int | None, Bound | None]] = [
@@ -354,10 +371,7 @@ class Configuration:
             if bound.terms
         ]
         if memory:
-            fitting = largest_below(
-                lambda point: peak_by_laws(memory, point).high, self.memory_bytes + 1, *along
-            )
-            stops.append((fitting, None))
+            stops.append((memory.largest(name, along[2], self.memory_bytes, "high"), None))
         ends = [
             largest_below(bound.value, bound.limit * (1 + bound.error), *along)
             for bound in filter(bounds.does_harm, own)
@@ -372,6 +386,9 @@ class Configuration:
             reached, key=lambda stop: (stop[0], bool(stop[1] and stop[1].is_ceiling))
         )
         if bound is None:
+            assert memory
+            if not memory.model.at({**self.point, name: largest + 1}).has_law:
+                return replace(blank, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
             return replace(blank, largest=largest, stopped_by=Outcome.OOM.value)
         blamed = replace(blank, function=bound.function, location=bound.location)
         if bound.is_ceiling:

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from k2scale.findings.deciding import Estimate
-from k2scale.formulas import evaluate_peak
 from k2scale.growth import MEMORY_NOISE, PowerLaw
-from k2scale.records import MemoryLaws
 from k2scale.units import MIB
 
 LEAST_MEMORY_ERROR = 0.15
@@ -40,32 +37,6 @@ def fit_memory(resident: Mapping[int, float]) -> PowerLaw | None:
     ends = (first, resident[first]), (last, resident[last])
     best = min((PowerLaw.through(*ends, power) for power in _POWERS), key=misfit)
     return best if misfit(best) <= _WORST_MISFIT else None
-
-
-def peak_by_laws(laws: MemoryLaws, axes: Mapping[str, int]) -> Estimate:
-    typical = laws.peak(axes)
-    most = laws.idle_bytes + evaluate_peak(laws.ceiling, axes) * (1 + LEAST_MEMORY_ERROR)
-    return Estimate(typical / (1 + laws.error), typical, most)
-
-
-def raised_to_cover(
-    laws: MemoryLaws, taken: Sequence[tuple[Mapping[str, int], int]]
-) -> MemoryLaws | None:
-    """The laws, with their whole error again above any probe that took more than they allow.
-
-    None where a probe exceeds even that, as the laws then lack a term.
-    """
-    floor = laws.idle_bytes + 2 * MEMORY_NOISE
-    shares = (
-        (amount - floor) / max(1, peak_by_laws(laws, axes).high - laws.idle_bytes)
-        for axes, amount in taken
-    )
-    excess = max(shares, default=0)
-    if excess > 1 + LEAST_MEMORY_ERROR:
-        return None
-    factor = excess * (1 + LEAST_MEMORY_ERROR) if excess > 1 else 1
-    raised = [[replace(t, factor=t.factor * factor) for t in part] for part in laws.ceiling]
-    return replace(laws, ceiling=raised)
 
 
 def extend_peaks(peaks: Sequence[tuple[float, int]], far: float) -> Estimate:

@@ -7,22 +7,25 @@ import math
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from k2scale.findings.deciding import Estimate
+from k2scale.findings.sites import limiting
 from k2scale.formulas import (
     Point,
     Term,
     added,
     describe,
+    describe_point,
     differs_only_in,
     evaluate,
+    largest_below,
     scaled,
     without_choices,
 )
-from k2scale.records import Allocation, Growth, Replay
-from k2scale.units import MIB
+from k2scale.records import Allocation, Growth, Holder, Probe, Replay, Trace
+from k2scale.units import MIB, format_bytes
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
 
 _LEAST_ERROR = 0.02
@@ -33,22 +36,13 @@ _LARGEST_HEAP_BLOCK = 32 * MIB
 # Freed blocks leave holes in the heap: a share of the most that it held, up to so many bytes.
 _USUAL_HOLES, _MOST_HOLES = (0.25, 40 * MIB), (1, 192 * MIB)
 _MOST_FACTOR = 2
+_WORST_ERROR, _FORMULA_ERROR = 2, 0.1
 _SHOWN_SHARE = 0.005
 """A formula leaves out lesser terms that make up less than this."""
 _HELD_SHARE, _MOST_HOLDERS = 0.9, 8
 
 Place = tuple[str, str | None]
 """A function and its line."""
-
-
-@dataclass(frozen=True)
-class Holder:
-    """What one line holds at the operation's peak."""
-
-    bytes: int
-    formula: str
-    location: str | None
-    function: str
 
 
 class MemoryModel:
@@ -63,11 +57,15 @@ class MemoryModel:
 
     def serves(self, point: Point) -> bool:
         """Whether runs that grow toward `point` itself could tell no more."""
-        aim, blocks = self.replay.aim, self.at(point).totals
+        blocks = self.at(point).totals
         is_tight = max(blocks("high")) <= max(blocks("low")) * (1 + 2 * _LEAST_ERROR)
-        # A library may skip a copy where an axis is 1.
-        is_alike = all((aim[name] == 1) == (value == 1) for name, value in point.items())
-        return aim == point or (is_tight and is_alike and self.shape_error <= _LEAST_ERROR)
+        is_sure = is_tight and self.shape_error <= _LEAST_ERROR
+        return self.replay.aim == point or (is_sure and self.is_alike(point))
+
+    def is_alike(self, point: Point) -> bool:
+        """A library may skip a copy where an axis is 1, and so has other blocks there."""
+        aim = self.replay.aim
+        return all((aim.get(name) == 1) == (value == 1) for name, value in point.items())
 
     @cached_property
     def _calibration(self) -> list[tuple[float, int]]:
@@ -155,6 +153,24 @@ class Prediction:
             model.fixed_bytes + self.replayed * model.factor + usual,
             model.fixed_bytes + max(highs) + largest + 4 * _PROBE_NOISE,
         )
+
+    @property
+    def has_law(self) -> bool:
+        """False where the interval is too wide to be of use, as it often is for a beam search."""
+        return self.peak.error <= _WORST_ERROR
+
+    def agrees_with(self, probe: Probe) -> bool:
+        """Whether its formula tells what the operation took in a probe of this point."""
+        gap = abs((probe.peak_bytes or 0) - self.operation_bytes)
+        return gap <= _FORMULA_ERROR * self.operation_bytes + _USUAL_HOLES[1] + max(self._heap) / 2
+
+    def largest(self, axis: str, smallest: int, memory_bytes: int, end: str) -> int | None:
+        """The most of an axis at which that `end` of the peak fits: 0 if none, None if any."""
+
+        def peak_at(point: Point) -> float:
+            return float(getattr(self.model.at(point).peak, end))
+
+        return largest_below(peak_at, memory_bytes + 1, self.point, axis, smallest)
 
     @property
     def replayed(self) -> float:
@@ -301,6 +317,29 @@ class Prediction:
         values = sorted(((abs(evaluate([t], self.point)), t) for t in terms), key=lambda v: -v[0])
         total = sum(value for value, _ in values)
         return [term for value, term in values if value >= _SHOWN_SHARE * total]
+
+
+def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -> Trace:
+    """The trace with its formula, at the size where memory runs out or an overflow begins."""
+    if isinstance(model, str):
+        return replace(trace, memory_summary=f"Its memory has no formula. {model}")
+    size_name = next(iter(model.replay.aim))
+    small = model.replay.reached[size_name]
+    wall = model.at({size_name: small}).largest(size_name, 1, memory_bytes, "typical")
+    overflows = (site.fails_from or 1 for site in limiting(trace.sites))
+    size = max(1, min([small if wall is None else wall, *(first - 1 for first in overflows)]))
+    there = model.at({size_name: size})
+    if not there.has_law:
+        return replace(
+            trace, memory_summary="Its memory follows no law that small runs could find."
+        )
+    peak = f"it takes {format_bytes(there.peak.typical)} (predicted)"
+    return replace(
+        trace,
+        memory_summary=f"With {describe_point(there.point)}, {peak}.",
+        peak_formula=there.formula,
+        holders=there.holders,
+    )
 
 
 def _compounded(error: float, doublings: float) -> float:

@@ -9,19 +9,23 @@ from k2scale.arguments import results_flags
 from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
+from k2scale.findings.memory import MemoryModel
 from k2scale.findings.missing import describe_left_out
-from k2scale.formulas import evaluate_peak
 from k2scale.headroom.runs import settle, stored_probes
 from k2scale.predict import open_tracer
 from k2scale.predict.axes.space import SIZE, Space, list_axes, load_declaration
+from k2scale.predict.background import beside
+from k2scale.predict.memory import model_space
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.probe.machine import this_machine
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Basis, BuildInfo, Laws, WorkloadInfo
-from k2scale.units import format_bytes
+from k2scale.records import Basis, Budget, BuildInfo, Holder, Laws, WorkloadInfo
+from k2scale.units import GIB, format_bytes
+
+_REPLAY_BYTES = 4 * GIB
 
 
 @dataclass(frozen=True)
@@ -55,6 +59,14 @@ class Headroom:
     """What stayed out of the trace by default."""
     next_command: str | None = None
     """What would settle an unknown verdict."""
+    peak_formula: str | None = None
+    """Of `operation_bytes`, in the axes' names. None where the memory follows no law."""
+    holders: list[Holder] = field(default_factory=list)
+    """The lines that hold most of those bytes, the largest first."""
+    input_formula: str | None = None
+    setup_formula: str | None = None
+    """Only where the set-up has the higher peak."""
+    peak_interval: tuple[int, int] | None = None
 
 
 def find_headroom(
@@ -64,17 +76,27 @@ def find_headroom(
     space, memory_bytes = Space.of(workload, options, size), experiment.limits.memory_bytes
     # Above 0, an axis that is now at 0 has other laws.
     raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
-    laws = dict(_laws(build, experiment, workload, [space, *raised.values()], libraries))
+    spaces = [space, *raised.values()]
+
+    def model_all(own: Experiment) -> dict[str, MemoryModel | str]:
+        return {repr(one.held): model_space(build, own, workload, one) for one in spaces}
+
+    small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
+    await_models = beside(model_all, replace(experiment, limits=small))
+    laws = dict(_laws(build, experiment, workload, spaces, libraries))
     for name, least in laws[repr(space.held)].smallest.items():
         if space.point[name] < least:
             raise BadInputError(
                 f"{name} is {space.point[name]:,}, but {workload.name} needs at least {least:,}. "
                 + list_axes(workload, options)
             )
+    experiment.progress.doing("Recording its allocations")
+    models = await_models()
 
     def known_of(own: Space) -> Configuration:
         probes = stored_probes(build, experiment, workload, own)
-        return Configuration(own.point, memory_bytes, laws[repr(own.held)], probes)
+        key = repr(own.held)
+        return Configuration(own.point, memory_bytes, laws[key], probes, memory_model=models[key])
 
     known = settle(known_of(space), build, experiment, space, libraries)
     above_zero = {name: known_of(own) for name, own in raised.items()}
@@ -94,6 +116,7 @@ def find_headroom(
     if needs_check:
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
+    replayed, peak = known.prediction, known.peak
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),
@@ -103,9 +126,14 @@ def find_headroom(
         answer=known.answer,
         basis=known.basis,
         reason=_reason(known, exceeded),
-        peak_bytes=int(known.peak.typical) if known.peak else None,
+        peak_bytes=int(peak.typical) if peak else None,
+        peak_interval=(int(peak.low), int(peak.high)) if peak else None,
+        peak_formula=replayed.formula if replayed else None,
+        holders=replayed.holders if replayed else [],
+        input_formula=replayed.input_formula if replayed else None,
+        setup_formula=replayed.setup_formula if replayed else None,
         operation_bytes=_operation_bytes(known),
-        peak_error=round(known.peak.error, 2) if known.peak else None,
+        peak_error=round(peak.error, 2) if peak else None,
         axes=[replace(axes[0], name=SIZE), *axes[1:]],
         exceeded=exceeded,
         unknown=list(dict.fromkeys(unknown)),
@@ -135,8 +163,9 @@ def _reason(known: Configuration, exceeded: Sequence[str]) -> str:
 def _operation_bytes(known: Configuration) -> int | None:
     if known.finished:
         return known.finished.peak_bytes
-    laws = known.laws.memory
-    return int(evaluate_peak(laws.operation, known.point)) if laws and known.peak else None
+    if known.prediction:
+        return int(known.prediction.operation_bytes)
+    return None
 
 
 def _settling_command(known: Configuration, build: Build, experiment: Experiment) -> str:
@@ -172,7 +201,7 @@ def _laws(
             laws = next((laws for laws in alike if inputs.unchanged(laws.dependencies)), None)
             if laws is None:
                 # Only now, as it imports scipy.
-                from k2scale.predict.axes.study import Studies
+                from k2scale.predict.axes.study import study_overflows
 
-                laws = Studies(process, experiment, libraries).run(space)
+                laws = study_overflows(process, experiment, space, libraries)
             yield key, laws

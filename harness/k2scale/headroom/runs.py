@@ -131,13 +131,14 @@ class _Runs:
             tried.append(point)
 
     def _climb(self) -> None:
-        """Ever larger parts show how the peak grows, and are checked where the whole was not."""
+        """Ever larger parts test the replay, and are checked where the whole was not."""
         known = self.known
         is_unchecked = known.finished and known.finished.unchecked and not known.is_checked
         if known.answer is Answer.FAIL or (known.finished and not is_unchecked):
             return
         for point in self.known.ladder:
-            if self._probe(point, self._cheap_bytes, briefly=True) is None:
+            is_too_large = self.known.predicted_bytes(point) > self._cheap_bytes
+            if is_too_large or self._probe(point, self._cheap_bytes, briefly=True) is None:
                 return
 
     def _probe(self, point: Point, memory_bytes: int, briefly: bool) -> Probe | None:

@@ -1,4 +1,4 @@
-"""A second traced process, which keeps another core busy. Load changes no trace and no count."""
+"""Work that keeps a second core busy. Load changes no trace, no count and no allocation."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
+from functools import partial
 from typing import TypeVar
 
 from k2scale.predict.process import TracedProcess
@@ -44,10 +45,7 @@ def in_background(
         with process:
             for task, future in reversed(list(zip(tasks, futures, strict=True))):
                 if future.set_running_or_notify_cancel():
-                    try:
-                        future.set_result(task())
-                    except BaseException as error:
-                        future.set_exception(error)
+                    _settle(future, task)
 
     # Unlike an executor's, this thread does not hold up an interrupted command.
     thread = threading.Thread(target=work, daemon=True)
@@ -60,3 +58,20 @@ def in_background(
     finally:
         if all(future.done() for future in futures):
             thread.join()
+
+
+def beside(task: Callable[[Experiment], T], experiment: Experiment) -> Callable[[], T]:
+    """Start a task now if there is room, and else when its result is asked for."""
+    if not has_room_for_two([experiment]):
+        return partial(task, experiment)
+    future: Future[T] = Future()
+    work = partial(_settle, future, partial(task, *without_progress([experiment])))
+    threading.Thread(target=work, daemon=True).start()
+    return future.result
+
+
+def _settle(future: Future[T], task: Callable[[], T]) -> None:
+    try:
+        future.set_result(task())
+    except BaseException as error:
+        future.set_exception(error)

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import ClassVar, Dict, List, Mapping, Optional
+from typing import Any, ClassVar, Dict, List, Mapping, Optional
 
-from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate, evaluate_peak
+from k2scale.formulas import Term, axes_of, describe, describe_limit, evaluate
 from k2scale.records.conditions import Conditions, new_id, now
 from k2scale.records.traces import Rehearsal, Verdict
 
@@ -47,23 +47,8 @@ class Bound:
 
 
 @dataclass(frozen=True)
-class MemoryLaws:
-    idle_bytes: int
-    whole: List[List[Term]]
-    """What the set-up and the operation add to that, as `evaluate_peak` reads it."""
-    operation: List[List[Term]]
-    error: float
-    """How far off `whole` was in nine tests of ten, as a share."""
-    ceiling: List[List[Term]] = field(default_factory=list)
-    """`whole`, with each part raised so far that no probe took more."""
-
-    def peak(self, axes: Mapping[str, int]) -> float:
-        return self.idle_bytes + evaluate_peak(self.whole, axes)
-
-
-@dataclass(frozen=True)
 class Laws:
-    """What `headroom` has learnt of one workload on one build, for any values of its axes."""
+    """What `headroom` has learnt of the overflows of one workload on one build."""
 
     KIND: ClassVar[str] = "laws"
 
@@ -73,7 +58,8 @@ class Laws:
     """The least of each option that was varied. An axis without one was held at 0."""
     bounds: List[Bound] = field(default_factory=list)
     """Those that are not harmless, and are the first to fail somewhere."""
-    memory: Optional[MemoryLaws] = None
+    memory: Optional[Dict[str, Any]] = None
+    """Only older records have it. A `Replay` has taken its place."""
     doubts: List[str] = field(default_factory=list)
     """Why a limit may be missing from `bounds`."""
     method: int = 0

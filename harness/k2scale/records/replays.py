@@ -54,6 +54,16 @@ class Allocation:
 
 
 @dataclass(frozen=True)
+class Holder:
+    """What one line holds at the operation's peak, at some point of the axes."""
+
+    bytes: int
+    formula: str
+    location: Optional[str]
+    function: str
+
+
+@dataclass(frozen=True)
 class Peak:
     point: Dict[str, int]
     bytes: int

@@ -8,6 +8,7 @@ from typing import ClassVar, List, Optional
 from k2scale.records.conditions import Conditions, new_id, now
 from k2scale.records.outcomes import Outcome, Word
 from k2scale.records.probes import Evidence, Probe
+from k2scale.records.replays import Holder
 
 
 class SiteStatus(Word):
@@ -162,6 +163,10 @@ class Trace:
     """The blocks of code that ran at each traced size: its cost, alike on any machine."""
     untraced_from: Optional[int] = None
     """The size at which a branch turns to code that no traced run reached."""
+    memory_summary: str = ""
+    peak_formula: Optional[str] = None
+    holders: List[Holder] = field(default_factory=list)
+    """`trace` adds these three from a replay, which is a record of its own."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:

@@ -1,4 +1,4 @@
-"""Finds the laws of one workload on one build, and stores them."""
+"""Finds the laws of the overflows of one workload on one build, and stores them."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import time
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
-from k2scale.predict.axes.memory import AS_IF_LARGE, measure_memory
 from k2scale.predict.axes.overflows import find_bounds
 from k2scale.predict.axes.samples import TooFewSamplesError
 from k2scale.predict.axes.space import Space
@@ -20,63 +19,34 @@ from k2scale.units import MIB
 
 # Its runs are small whatever the question is, and so the laws serve every budget.
 _BUDGET = Budget(1536 * MIB, 120)
-# A probe that was aimed too high should end soon.
-_PROBE_BUDGET = Budget(1024 * MIB, 10)
-# Threads that spin would take most of a small probe's time on a busy machine.
-_NO_SPINNING = {"OMP_WAIT_POLICY": "passive"}
 
 
-class Studies:
-    """They share one traced process."""
-
-    def __init__(
-        self, process: TracedProcess, experiment: Experiment, libraries: tuple[str, ...]
-    ) -> None:
-        self._process, self._build = process, process.build
-        self._experiment, self._libraries = experiment, libraries
-
-    def run(self, space: Space) -> Laws:
-        began, progress = time.monotonic(), self._experiment.progress
-        options = space.options_at(space.point)
-        own = Experiment(self._experiment.workload, _BUDGET, {**space.fixed, **options})
-        with self._open(own, {}) as prober:
-            smallest = space.find_smallest(prober)
-            first = space.prober_at(prober, smallest).probe(smallest[space.size_name])
-            if not first.workload_loaded:
-                raise UnavailableError(f"{self._build.info.label}: {first.evidence.summary}")
-            held = describe_workload(prober.workload, space.held)
-            laws = Laws(
-                replace(prober.conditions, workload=held), space.axes, smallest, method=METHOD
-            )
-            laws = self._with_bounds(laws, space, own, prober)
-            with self._open(own, AS_IF_LARGE) as large:
-                probers = large, prober
-                memory, surprise = measure_memory(space, probers, smallest, laws.bounds, progress)
-        doubts = [*laws.doubts, *filter(None, [surprise])]
-        laws = replace(laws, memory=memory, doubts=doubts, wall_seconds=time.monotonic() - began)
-        if self._experiment.store:
-            self._experiment.store.append(laws)
-        return laws
-
-    def _open(self, own: Experiment, variables: dict[str, str]) -> Prober:
-        build = replace(self._build, env={**self._build.env, **_NO_SPINNING, **variables})
-        return Prober(build, replace(own, limits=_PROBE_BUDGET))
-
-    def _with_bounds(self, laws: Laws, space: Space, own: Experiment, plain: Prober) -> Laws:
-        build, workload, progress = self._build, plain.workload, self._experiment.progress
-        laws = replace(laws, added_libraries=sorted(self._libraries))
-        try:
-            progress.doing(f"Starting {build.info.label} under the tracer")
-            host = TracedHost(self._process, workload, _BUDGET)
-            with open_traced(self._process, own, host) as prober:
-                bounds = find_bounds(space, prober, host, laws.smallest, progress)
-                read = prober.dependencies.record(host.opening, *host.transcripts)
-        except (TooFewSamplesError, UnavailableError) as error:
-            return replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
-        has_failed = any(
-            bound.rehearsal and bound.rehearsal.outcome is not Outcome.OK for bound in bounds
-        )
-        return replace(
+def study_overflows(
+    process: TracedProcess, experiment: Experiment, space: Space, libraries: tuple[str, ...]
+) -> Laws:
+    began, build = time.monotonic(), process.build
+    options = {**space.fixed, **space.options_at(space.point)}
+    own = Experiment(experiment.workload, _BUDGET, options)
+    with Prober(build, own) as prober:
+        smallest = space.find_smallest(prober)
+        first = space.prober_at(prober, smallest).probe(smallest[space.size_name])
+        if not first.workload_loaded:
+            raise UnavailableError(f"{build.info.label}: {first.evidence.summary}")
+        held = describe_workload(prober.workload, space.held)
+    conditions = replace(prober.conditions, workload=held)
+    laws = Laws(conditions, space.axes, smallest, method=METHOD, added_libraries=sorted(libraries))
+    try:
+        experiment.progress.doing(f"Starting {build.info.label} under the tracer")
+        host = TracedHost(process, prober.workload, _BUDGET)
+        with open_traced(process, own, host) as traced:
+            bounds = find_bounds(space, traced, host, smallest, experiment.progress)
+            read = traced.dependencies.record(host.opening, *host.transcripts)
+    except (TooFewSamplesError, UnavailableError) as error:
+        laws = replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
+    else:
+        rehearsals = filter(None, (bound.rehearsal for bound in bounds))
+        has_failed = any(rehearsal.outcome is not Outcome.OK for rehearsal in rehearsals)
+        laws = replace(
             laws,
             bounds=bounds,
             dependencies=read,
@@ -84,3 +54,7 @@ class Studies:
             untraced=host.coverage.library_names(traced=False),
             doubts=host.coverage.doubts(has_failed),
         )
+    laws = replace(laws, wall_seconds=time.monotonic() - began)
+    if experiment.store:
+        experiment.store.append(laws)
+    return laws

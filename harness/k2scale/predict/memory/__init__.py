@@ -8,7 +8,7 @@ polynomial. So small runs are recorded (runs.py), their blocks are matched (bloc
 from __future__ import annotations
 
 from k2scale.errors import UnavailableError
-from k2scale.findings.memory import MemoryModel
+from k2scale.findings.memory import MemoryModel, describe_memory
 from k2scale.formulas import differs_only_in
 from k2scale.predict.axes.space import Space, load_declaration
 from k2scale.probe.catalog import describe_workload
@@ -17,7 +17,7 @@ from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import this_machine
 from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
-from k2scale.records import Replay
+from k2scale.records import Outcome, Replay, Trace
 
 METHOD = 1
 """It rises whenever stored replays should be made again."""
@@ -54,6 +54,13 @@ def model_space(
         if experiment.store:
             experiment.store.append(model.replay)
     return model.blind_spot or model
+
+
+def with_formula(trace: Trace, build: Build, experiment: Experiment) -> Trace:
+    """With the memory at the largest size that the workload should reach."""
+    if trace.outcome is not Outcome.OK or experiment.device != "cpu":
+        return trace
+    return describe_memory(trace, model_memory(build, experiment), experiment.limits.memory_bytes)
 
 
 def _stored(

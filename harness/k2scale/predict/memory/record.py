@@ -14,7 +14,7 @@ import numpy as np
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import UnavailableError
-from k2scale.formulas import Point, evaluate
+from k2scale.formulas import Point, covers, evaluate
 from k2scale.predict.axes.fits import Reals
 from k2scale.predict.axes.space import Space
 from k2scale.predict.memory import METHOD
@@ -170,5 +170,5 @@ def _unexplained_failures(
     return [
         FailedRun(dict(point), anonymize(how, [folder]))
         for point, how in failures
-        if not any(all(run.point[n] >= point[n] for n in point) for run in runs.fitted)
+        if not any(covers(run.point, point) for run in runs.fitted)
     ]
