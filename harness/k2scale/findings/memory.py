@@ -24,6 +24,7 @@ from k2scale.formulas import (
     scaled,
     without_choices,
 )
+from k2scale.growth import MEMORY_NOISE
 from k2scale.records import Allocation, Growth, Holder, Probe, Replay, Trace
 from k2scale.units import MIB, format_bytes
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
@@ -34,8 +35,10 @@ _PROBE_NOISE = 2 * MIB
 _LARGEST_HEAP_BLOCK = 32 * MIB
 """glibc maps a larger block on its own, and so gives it back as soon as it is freed."""
 # Freed blocks leave holes in the heap: a share of the most that it held, up to so many bytes.
-_USUAL_HOLES, _MOST_HOLES = (0.25, 40 * MIB), (1, 192 * MIB)
+_USUAL_HOLES, _MOST_HOLES = (0.25, 32 * MIB), (1, 192 * MIB)
 _MOST_FACTOR = 2
+_UNBOUNDED, _MOST_DOUBLINGS = 2**63, 40
+_SMALL_SHARE = 0.05
 _WORST_ERROR, _FORMULA_ERROR = 2, 0.1
 _SHOWN_SHARE = 0.005
 """A formula leaves out lesser terms that make up less than this."""
@@ -100,6 +103,10 @@ class MemoryModel:
         replayed, resident = self._calibration[-1]
         return resident - self.factor * replayed
 
+    @cached_property
+    def reached_bytes(self) -> float:
+        return max(1, self.at(self.replay.reached).replayed)
+
     @property
     def probed_bytes(self) -> float:
         return max(_PROBE_NOISE, self._calibration[-1][0])
@@ -113,15 +120,23 @@ class MemoryModel:
     @cached_property
     def shape_error(self) -> float:
         """How far the runs of other shapes lay outside their intervals, in nine cases of ten."""
-
-        def miss(point: Point, seen: int) -> float:
-            low, high = (max(self.at(point).totals(end, touched=False)) for end in ("low", "high"))
-            return max(0, seen - high - _PROBE_NOISE, low - seen - _PROBE_NOISE) / max(
-                1, min(seen, high)
+        runs = [
+            (
+                *(max(self.at(run.point).totals(end, touched=False)) for end in ("low", "high")),
+                run.bytes,
             )
-
-        misses = sorted(miss(shape.point, shape.bytes) for shape in self.replay.shapes)
-        return misses[len(misses) * 9 // 10] if misses else 0
+            for run in self.replay.shapes
+        ]
+        if not runs:
+            return 0
+        least, _, smallest = min(runs)
+        fixed = max(0, least - smallest)  # Small runs may lack a buffer of a fixed size.
+        misses = sorted(
+            max(0, seen - high - _PROBE_NOISE, low - fixed - seen - _PROBE_NOISE)
+            / max(1, min(seen, high))
+            for low, high, seen in runs
+        )
+        return misses[len(misses) * 9 // 10]
 
 
 @dataclass(frozen=True)
@@ -135,23 +150,25 @@ class Prediction:
     def peak(self) -> Estimate:
         """The whole process's resident bytes, over the set-up and the operation."""
         model = self.model
-        doublings = math.log2(max(1, self.replayed / model.probed_bytes))
-        doubt = (1 + _LEAST_ERROR) * (
-            1 if self._is_in_line else _compounded(model.shape_error, doublings)
-        )
+        if any(self.point[name] != model.replay.reached[name] for name in model.replay.unvaried):
+            return Estimate(model.fixed_bytes, model.fixed_bytes + self.replayed, _UNBOUNDED)
+        doublings = _doublings(model.probed_bytes, self.replayed)
+        shape_error = 0 if self._is_in_line else model.shape_error
+        doubt = (1 + _LEAST_ERROR) * _compounded(shape_error, doublings)
         # Beyond a step that the probes did not bear out, the gap may go on widening.
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
         least, _, most = sorted([model.factor, trend, max(1, model.factor)])
         heap = self._heap
-        kept = [high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True)]
+        usual, holes = (min(share * max(heap), cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
+        kept = (high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True))
         highs = (
-            total * most * doubt + own for total, own in zip(self.totals("high"), kept, strict=True)
+            total * most * doubt + max(freed, holes)
+            for total, freed in zip(self.totals("high"), kept, strict=True)
         )
-        usual, largest = (min(share * max(heap), cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
         return Estimate(
-            model.fixed_bytes + max(self.totals("low")) * least / doubt - 4 * _PROBE_NOISE,
+            model.fixed_bytes + max(self.totals("low")) * least / doubt - MEMORY_NOISE,
             model.fixed_bytes + self.replayed * model.factor + usual,
-            model.fixed_bytes + max(highs) + largest + 4 * _PROBE_NOISE,
+            model.fixed_bytes + max(highs) + MEMORY_NOISE,
         )
 
     @property
@@ -187,24 +204,27 @@ class Prediction:
         return self._sum(self.model.replay.allocations, sizes, touched)
 
     @cached_property
-    def _totals(self) -> list[float]:
-        return self.totals()
+    def _typical(self) -> list[float]:
+        return [max(0, evaluate(growth.terms, self.point)) for growth in self.model.replay.growths]
 
-    @property
+    @cached_property
+    def _totals(self) -> list[float]:
+        return self._sum(self.model.replay.allocations, self._typical)
+
+    @cached_property
     def _heap(self) -> list[float]:
         """The blocks whose room malloc may keep. For smaller ones, the probes have shown that."""
-        sizes = [size.typical for size in self._sizes]
-        in_heap = (
-            own
-            for own in self.model.replay.allocations
-            if LARGE_BLOCK_BYTES
-            <= sizes[own.growth if own.piece is None else own.piece]
-            <= _LARGEST_HEAP_BLOCK
-        )
-        return self._sum(in_heap, sizes, touched=True)
+
+        def is_in_heap(allocation: Allocation) -> bool:
+            block = self._typical[
+                allocation.growth if allocation.piece is None else allocation.piece
+            ]
+            return LARGE_BLOCK_BYTES <= block <= _LARGEST_HEAP_BLOCK
+
+        return self._sum(filter(is_in_heap, self.model.replay.allocations), self._typical)
 
     def _sum(
-        self, allocations: Iterable[Allocation], sizes: Sequence[float], touched: bool
+        self, allocations: Iterable[Allocation], sizes: Sequence[float], touched: bool = True
     ) -> list[float]:
         steps = [0.0] * self.model.moments
         for allocation in allocations:
@@ -221,21 +241,23 @@ class Prediction:
 
     @cached_property
     def _sizes(self) -> list[Estimate]:
-        return [self._size(growth) for growth in self.model.replay.growths]
+        return list(map(self._interval, self.model.replay.growths, self._typical))
 
-    def _size(self, growth: Growth) -> Estimate:
-        typical = max(0, evaluate(growth.terms, self.point))
+    def _interval(self, growth: Growth, typical: float) -> Estimate:
         if not growth.seen_bytes:
             return Estimate(typical, typical, typical)
         ends = [typical, *(max(0, evaluate(t, self.point)) for t in (growth.least, growth.most))]
-        doublings = math.log2(max(1, max(ends) / growth.seen_bytes))
-        drift = (1 + growth.drift) ** doublings
+        doublings = _doublings(growth.seen_bytes, max(ends))
         if self._is_in_line:
             scatter = 1 if self.point == self.model.replay.aim else 1 + growth.size_scatter
         else:
             scatter = _compounded(max(growth.size_scatter, growth.shape_scatter), doublings)
-        low, high = min(ends) * min(1, drift), max(ends) * max(1, drift)
-        return Estimate(low / scatter, typical, high * scatter)
+        high, share = max(ends) * scatter, growth.seen_bytes / self.model.reached_bytes
+        if share < _SMALL_SHARE:
+            # However poor its own law is, a small block is unlikely to outgrow the whole.
+            high = min(high, 2 * max(typical, share * self.replayed, growth.seen_bytes))
+        drift = (1 + growth.drift) ** doublings
+        return Estimate(min(ends) / scatter * min(1, drift), typical, high * max(1, drift))
 
     # ---- Formulas ----
 
@@ -297,7 +319,7 @@ class Prediction:
                 * ((span.start <= moment < span.end) - (span.start <= since < span.end))
                 for span in allocation.spans
             )
-            if share and self._sizes[allocation.growth].typical:
+            if share and self._typical[allocation.growth]:
                 terms = scaled(replay.growths[allocation.growth].terms, share * self._shown_factor)
                 parts[allocation.function, allocation.location] += terms
         return {place: without_choices(terms, self.point) for place, terms in parts.items()}
@@ -340,6 +362,10 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
         peak_formula=there.formula,
         holders=there.holders,
     )
+
+
+def _doublings(seen: float, far: float) -> float:
+    return min(math.log2(max(1, far / seen)), _MOST_DOUBLINGS)
 
 
 def _compounded(error: float, doublings: float) -> float:

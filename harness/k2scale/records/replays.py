@@ -94,6 +94,8 @@ class Replay:
     """The allocated bytes of the runs of other shapes, to test the replay by."""
     failures: List[FailedRun] = field(default_factory=list)
     """Runs that failed, though no larger one passed."""
+    unvaried: List[str] = field(default_factory=list)
+    """The axes that ran at too few values to have a law."""
     runs: int = 0
     method: int = 0
     dependencies: List[str] = field(default_factory=list)

@@ -10,7 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
-from k2scale.formulas import Term, added, scaled
+from k2scale.formulas import Term, added, differs_only_in, scaled
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import Reals, values_at
 from k2scale.predict.memory.runs import Runs
@@ -94,16 +94,19 @@ def _estimate(points: Mapping[str, Reals], column: Reals, runs: Runs) -> Growth:
     expected = np.maximum(values_at(typical, points), 0)
     floor = max(1, column[top] / 16)
     misses = np.nan_to_num(abs(column - expected) / np.maximum(np.minimum(column, expected), floor))
-    sizes, shapes = np.split(misses[rungs:], [len(runs.other_sizes)])
+    on_ladder, sizes, shapes = np.split(misses, [rungs, rungs + len(runs.other_sizes)])
+    size_name, reached = next(iter(points)), runs.ladder[top].point
+    in_line = [differs_only_in(size_name, rung.point, reached) for rung in runs.ladder]
     most, size_scatter = int(np.nanmax(column)), float(sizes.max(initial=0))
     rises = np.nanmax(column[: rungs + len(sizes)]) == column[top] and size_scatter <= _STEP_SCATTER
     if not (is_lawful or rises) and most <= max(MIB, _NEGLIGIBLE * runs.ladder[-1].peak_bytes):
         # It is small and aimless, as is whatever a loop has left for its last chunk.
         return Growth([Term(int(column[top]), [])], [], [Term(most, [])], most)
+    spread = 1 + on_ladder[in_line].max()
     return Growth(
         typical,
-        line(low),
-        line(high),
+        line(min(low, middle / spread)),
+        line(max(high, middle * spread)),
         int(column[top]),
         round(drift, 4),
         round(size_scatter, 3),

@@ -14,7 +14,8 @@ import numpy as np
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import UnavailableError
-from k2scale.formulas import Point, covers, evaluate
+from k2scale.formulas import covers, evaluate
+from k2scale.growth import MEMORY_NOISE
 from k2scale.predict.axes.fits import Reals
 from k2scale.predict.axes.space import Space
 from k2scale.predict.memory import METHOD
@@ -44,7 +45,7 @@ _ENVIRONMENT = {
     "OMP_WAIT_POLICY": "passive",
 }
 _LEAST_FIXED_BLOCK = 64 * KIB
-_PROBES = 3
+_PROBES = _FEWEST_VALUES = 3
 
 
 def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
@@ -69,7 +70,7 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
         replay,
         probes=probes,
         shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
-        failures=_unexplained_failures(recorder.failures, runs, prober.workload.path.parent),
+        failures=_unexplained_failures(runs, prober.workload.path.parent),
         dependencies=read,
         wall_seconds=time.monotonic() - began,
     )
@@ -117,6 +118,11 @@ class _Assembly:
             self._growths,
             [Allocation(*key[:4], own, key[4]) for key, own in spans.items() if own],
             self._timeline.operation_start,
+            unvaried=[
+                name
+                for name in self._aim
+                if len({run.point[name] for run in self._runs.fitted}) < _FEWEST_VALUES
+            ],
             runs=len(self._runs.fitted),
             method=METHOD,
         )
@@ -144,6 +150,8 @@ def _calibrating_probes(prober: Prober, space: Space, runs: Runs) -> Iterator[Pe
             rungs[0].peak_bytes - least
         ):
             rungs.insert(0, rung)
+    if len(rungs) < _PROBES or rungs[-1].peak_bytes - least < MEMORY_NOISE:
+        rungs = runs.ladder[-_PROBES:]  # Its memory may lie in another process.
     points, probes = [rung.point for rung in rungs], list[Probe]()
     for point in points:
         probe = space.prober_at(prober, point).probe(point[size_name])
@@ -163,12 +171,10 @@ def _calibrating_probes(prober: Prober, space: Space, runs: Runs) -> Iterator[Pe
             points.append({**point, size_name: 2 * point[size_name]})
 
 
-def _unexplained_failures(
-    failures: Sequence[tuple[Point, str]], runs: Runs, folder: Path
-) -> list[FailedRun]:
+def _unexplained_failures(runs: Runs, folder: Path) -> list[FailedRun]:
     """A failure with a pass above it in every axis is a rule of the workload, and no limit."""
     return [
         FailedRun(dict(point), anonymize(how, [folder]))
-        for point, how in failures
+        for point, how in runs.failures
         if not any(covers(run.point, point) for run in runs.fitted)
     ]

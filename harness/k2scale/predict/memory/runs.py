@@ -39,8 +39,10 @@ _LEAST_VALUE = 6
 """Tiny axes take other branches: with a length of 1, torch skips copies that it otherwise makes."""
 _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
-_SHAPES_AN_AXIS, _SHAPES_SECONDS = 8, 30
-_MOST_DEATHS = 3
+_SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
+_FEWEST_RUNGS, _MOST_DEATHS = 3, 3
+_LONGEST_AXIS = 2**15 - 1
+"""Past this, a run may meet a silent overflow, and then allocate anything."""
 # A run that was aimed too high is ended: past the memory of the first, or the time of the slowest.
 _SPARE_BYTES, _PATIENCE = GIB, 10
 _READING = Budget(4 * GIB)
@@ -64,6 +66,8 @@ class Runs:
     other_shapes: list[Run] = field(default_factory=list)
     with_pages: Run | None = None
     """A rung again, which shows how much of each block is touched."""
+    failures: list[tuple[Point, str]] = field(default_factory=list)
+    """Among the shapes near the aim, each with its cause."""
 
     @property
     def fitted(self) -> list[Run]:
@@ -168,14 +172,19 @@ class Sampler:
     def run(self) -> Runs:
         runs, recorder = self._runs, self._recorder
         self._climb()
+        if len(runs.ladder) < _FEWEST_RUNGS:
+            how = recorder.failures[-1][1] if recorder.failures else "they are too costly"
+            raise UnavailableError(f"It has too few small runs: {how.rstrip('.')}.")
         top = runs.ladder[-1].point
         for share in _OTHER_SIZES:
             point = {**top, self._size_name: round(top[self._size_name] * share)}
             runs.other_sizes += filter(
                 None, [recorder.run(point)] if recorder.accepts(point) else []
             )
-        if len(self._varied) > 1:
-            self._vary_shapes()
+        self._vary_shapes()
+        runs.failures = list(recorder.failures)
+        for name in self._varied if len(self._varied) > 1 else ():
+            self._stretch(name)
         # No page is given back in this run, so it holds all that it ever touched.
         allowed = runs.ladder[0].touched_bytes + AMPLE_BYTES
         rung = [rung for rung in runs.ladder if rung.touched_bytes <= allowed][-1]
@@ -258,7 +267,7 @@ class Sampler:
         runs, recorder, chance = self._runs, self._recorder, random.Random(0)
         wanted, end = _SHAPES_AN_AXIS * len(self._varied), time.monotonic() + _SHAPES_SECONDS
         grain = 1
-        for _ in range(4 * wanted):
+        for _ in range(4 * wanted if len(self._varied) > 1 else 0):
             if len(runs.other_shapes) == wanted or time.monotonic() > end:
                 return
             point = self._draw(chance, grain)
@@ -267,6 +276,21 @@ class Sampler:
                 runs.other_shapes += filter(None, [run])
                 # It may need multiples, as attention needs a width that its heads divide.
                 grain *= 1 if run else 2
+
+    def _stretch(self, name: str) -> None:
+        """One axis far beyond the ladder, with the others at their least. A power shows there."""
+        runs, recorder = self._runs, self._recorder
+        point = {**runs.ladder[0].point, name: runs.ladder[-1].point[name]}
+        longest = MAX_SIZE if name == self._size_name else _LONGEST_AXIS
+        run = None
+        while not run or self._load(run) < 2 * _SHAPE_LOAD:
+            point = {**point, name: 2 * point[name] + 1}
+            run = (
+                recorder.run(point) if point[name] <= longest and recorder.accepts(point) else None
+            )
+            if not run:
+                return
+            runs.other_shapes.append(run)
 
     def _draw(self, chance: random.Random, grain: int) -> Point:
         """A point that should be cheap, going by the runs so far."""
