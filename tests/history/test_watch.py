@@ -96,8 +96,8 @@ def test_a_baseline_holds_on_a_runner_with_another_processor(repo, watch, monkey
     assert (regression.largest_ok_before, regression.largest_ok) == (511, 255)
     records = Store(tmp_path / "results").records()
     of_baseline = [record for record in records if record.conditions.build.commit == baseline]
-    assert {record.KIND for record in of_baseline} == {"probe", "limit", "instructions"}
-    measured = [record for record in of_baseline if record.KIND != "probe"]
+    assert {record.KIND for record in of_baseline} == {"probe", "limit", "instructions", "replay"}
+    measured = [record for record in of_baseline if record.KIND in ("limit", "instructions")]
     assert len({record.conditions.machine.id for record in measured}) == 1
 
 

@@ -58,7 +58,10 @@ class Change:
     largest_ok: Optional[int] = None
     """These four place it in the history that `watch` follows."""
     steeper: bool = False
-    """The instructions grow more steeply with the size, whatever their ratio at this one."""
+    """The instructions grow more steeply with the size, or the memory has a new term."""
+    term: Optional[str] = None
+    location: Optional[str] = None
+    """The term of the memory that came or went, and the line that holds it."""
 
     @property
     def is_rise(self) -> bool:

@@ -22,6 +22,8 @@ class Remedy(Word):
     """A quieter machine, or a larger size."""
     GRADUAL = "gradual"
     """A bisection that counts smaller steps."""
+    ACCEPT = "accept"
+    """Someone must read the line that holds a term."""
     COMPARE = "compare"
     """A comparison with an earlier build, which `watch` could not make."""
 

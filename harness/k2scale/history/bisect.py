@@ -13,9 +13,10 @@ from k2scale.findings.regressions import describe_other_changes
 from k2scale.history import Metric
 from k2scale.history.bisector import Bisector, BisectRequest, Blame
 from k2scale.history.boundary import Bracket, Judgement, UnsteadyEndError, find_boundary
-from k2scale.history.costs import MemoryBisector, TimeBisector
+from k2scale.history.costs import TimeBisector
 from k2scale.history.failures import FailureBisector
 from k2scale.history.instructions import InstructionBisector
+from k2scale.history.memory import MemoryBisector
 from k2scale.history.overflows import OverflowBisector
 from k2scale.history.rerun import CommandLine, flag_words
 from k2scale.history.span import Span, try_out

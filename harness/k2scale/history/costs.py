@@ -1,4 +1,4 @@
-"""Time and memory across builds, from repeated, interleaved probes: compared, and bisected."""
+"""Costs from repeated, interleaved probes: time, and memory that no replay settles."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _LARGEST_SIZE = 2**33
 _SLOW_PROBE_SECONDS = 5
 
 
-class _FailedSampleError(BadInputError):
+class FailedSampleError(BadInputError):
     def __init__(self, probe: Probe, cost: SampledCost) -> None:
         self.failure = f"{probe.conditions.build.label} {describe(probe)} at size {probe.size:,}"
         reason = f"its {cost.name} was not compared, as {self.failure}."
@@ -42,13 +42,21 @@ class _FailedSampleError(BadInputError):
 
 
 def measure_costs(
-    openers: tuple[Opener, Opener], smallest: int, largest: int, min_effect: float
+    openers: tuple[Opener, Opener],
+    smallest: int,
+    largest: int,
+    min_effect: float,
+    memory_up_to: int | None,
 ) -> tuple[CostFinding, CostFinding]:
-    """The memory and the time of the second build, beside those of the first."""
+    """The memory and the time of the second build, beside those of the first.
+
+    Without `memory_up_to`, memory is read from the probes that find the size to time. They show
+    what a replay leaves out, such as a buffer that only the first call makes.
+    """
     with openers[0]() as base, openers[1]() as head:
-        size = _find_ample_size(base, head, MEMORY, smallest, largest)
-        memory = _measure_memory(base, head, size, min_effect)
         size = _find_ample_size(base, head, TIME, smallest, largest)
+        ample = memory_up_to and _find_ample_size(base, head, MEMORY, smallest, memory_up_to)
+        memory = _measure_memory(base, head, ample or size, min_effect)
         time = _measure_time(base, head, size, min_effect)
     if not isinstance(time, Change):
         return memory, time
@@ -67,7 +75,7 @@ def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) ->
         try:
             old.append(_sample(base, MEMORY, size, fresh=repeat > 0))
             new.append(_sample(head, MEMORY, size, fresh=repeat > 0))
-        except _FailedSampleError as failure:
+        except FailedSampleError as failure:
             return failure.undecided
         if not MEMORY.samples_differ(old, new, min_effect):
             return None
@@ -86,7 +94,7 @@ def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> C
     try:
         sample_head = partial(_sample, head, TIME, size)
         ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES)
-    except _FailedSampleError as failure:
+    except FailedSampleError as failure:
         return failure.undecided
     if ratio.shows_change(min_effect):
         return TIME.change(head.conditions.workload, size, median(seconds), ratio.estimate)
@@ -129,7 +137,7 @@ def _sample(prober: Prober, cost: SampledCost, size: int, fresh: bool = True) ->
     probe = require_runnable(prober.probe(size, fresh=fresh))
     value = cost.read(probe)
     if probe.outcome is not Outcome.OK or value is None:
-        raise _FailedSampleError(probe, cost)
+        raise FailedSampleError(probe, cost)
     return max(value, cost.floor)
 
 
@@ -170,7 +178,7 @@ class _CostBisector(Bisector):
         ):
             try:
                 return find_nearer_end(*map(self._sampler, (good, bad, candidate))) is Judgement.BAD
-            except _FailedSampleError as error:
+            except FailedSampleError as error:
                 raise UnavailableError(f"{error.failure}.") from None
 
     def blame(self, neighbours: Bracket) -> Blame:
@@ -201,5 +209,5 @@ class TimeBisector(_CostBisector):
     cost = TIME
 
 
-class MemoryBisector(_CostBisector):
+class SampledMemoryBisector(_CostBisector):
     cost = MEMORY

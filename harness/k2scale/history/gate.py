@@ -92,32 +92,44 @@ def compare_builds(
     found = BuildComparison(base.info, head.info)
     searcher = Searcher(experiments, rules, upcoming=head)
     found.notes += filter(None, [describe_other_changes(base.info, head.info)])
-    for variant, experiment in zip(variants, experiments, strict=True):
-        search = partial(
-            searcher.search, experiment=experiment, largest=variant.largest, effort=variant.effort
-        )
-        old = None
-        try:
-            old = search(base, hints=())
-        except UnavailableError as error:
-            found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
-        try:
-            new = search(head, hints=old.limit.onsets if old else ())
-        except UnavailableError as error:
-            # A default variant may be for a function that is newer than both builds.
-            if old or not (variant.is_default and isinstance(error, UnsupportedError)):
-                reason = f"The head ({head.info.label}) cannot run a workload: {error}"
-                found.missing.append(Missing(reason))
-            continue
-        if old:
-            found.missing += old.trace_gaps
-            found.extend(compare_sides(old, new, searcher))
-            found.searches.append((old.limit, new.limit))
-        else:
-            found.missing += new.missing()
+    with searcher.replaying_ahead(base, head):
+        for variant, experiment in zip(variants, experiments, strict=True):
+            _compare_variant(base, head, variant, experiment, searcher, found)
     if not found.searches:
         found.missing.append(Missing("No workload ran on both builds, so nothing was compared."))
     return found
+
+
+def _compare_variant(
+    base: Build,
+    head: Build,
+    variant: GateWorkload,
+    experiment: Experiment,
+    searcher: Searcher,
+    found: BuildComparison,
+) -> None:
+    search = partial(
+        searcher.search, experiment=experiment, largest=variant.largest, effort=variant.effort
+    )
+    old = None
+    try:
+        old = search(base, hints=())
+    except UnavailableError as error:
+        found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
+    try:
+        new = search(head, hints=old.limit.onsets if old else ())
+    except UnavailableError as error:
+        # A default variant may be for a function that is newer than both builds.
+        if old or not (variant.is_default and isinstance(error, UnsupportedError)):
+            reason = f"The head ({head.info.label}) cannot run a workload: {error}"
+            found.missing.append(Missing(reason))
+        return
+    if old:
+        found.missing += old.trace_gaps
+        found.extend(compare_sides(old, new, searcher))
+        found.searches.append((old.limit, new.limit))
+    else:
+        found.missing += new.missing()
 
 
 def _as_given(sources: Sources, side: Named, progress: Progress) -> Candidate | None:

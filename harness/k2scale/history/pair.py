@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,9 +28,11 @@ from k2scale.findings.regressions import (
     missing_in_sites,
 )
 from k2scale.findings.standing import Standing
+from k2scale.findings.terms import Reach, ReplayComparison
 from k2scale.history import DEFAULT_MIN_EFFECT, check_min_effect
 from k2scale.history.costs import measure_costs
 from k2scale.history.instructions import compare_instructions, count_until_ample
+from k2scale.history.memory import Replays, compare_replays, default_reach, stored_like
 from k2scale.history.span import require_runnable
 from k2scale.predict.background import has_room_for_two, in_background, without_progress
 from k2scale.predict.counts import InstructionCounter
@@ -69,6 +72,8 @@ class Side:
     """Of the smallest size."""
     trace: Trace | str | None
     """Or why there is none, if one was asked for."""
+    reach: Reach | None = None
+    """A side from the store has none."""
 
     @property
     def standing(self) -> Standing:
@@ -109,6 +114,7 @@ class Searcher:
     ) -> None:
         """An `upcoming` build is traced beside the first, where there is room for both."""
         self._experiments, self.rules, self._upcoming = experiments, rules, upcoming
+        self.replays = Replays(experiments)
         self._traces: dict[str, list[Trace | str]] = {}
         self._counters: dict[str, list[InstructionCounter]] = {}
 
@@ -125,11 +131,18 @@ class Searcher:
         bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
         with Prober(build, experiment) as prober:
             first = require_runnable(prober.probe(prober.smallest))
+            reach = default_reach(prober)
             trace = self.trace(build, experiment) if rules.trace else ""
             limit = find_limit(
                 build, experiment, *bounds, hints, effort=effort, trace=trace, prober=prober
             )
-        return Side(lambda: build, experiment, limit, first, trace if rules.trace else None)
+        return Side(lambda: build, experiment, limit, first, trace if rules.trace else None, reach)
+
+    def replaying_ahead(self, *builds: Build) -> AbstractContextManager[None]:
+        """Where there is room, the replays are made beside the traces and the searches."""
+        if has_room_for_two(self._experiments):
+            return self.replays.made_ahead(builds)
+        return nullcontext()
 
     def compare_instructions(self, base: Side, head: Side, passing: int) -> CostFinding:
         if not self.rules.trace:
@@ -220,17 +233,47 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
     if not largest:
         found.notes.append(f"{label}: no size passes on both, so no cost was compared.")
         return found
+    replayed, memory_up_to = _compare_replays(base, head, searcher, largest)
+    found.extend(replayed)
     try:
         base.provision()
     except UnavailableError as error:
-        found.missing.append(Missing(f"{label}: no cost was compared. {error}", Remedy.COMPARE))
+        lacking = "no cost was" if memory_up_to else "its time and instructions were not"
+        found.missing.append(Missing(f"{label}: {lacking} compared. {error}", Remedy.COMPARE))
         return found
     head.experiment.progress.doing(f"Comparing the memory and time of {label}")
     openers = base.open_sampler, head.open_sampler
-    memory, time = measure_costs(openers, head.limit.smallest, largest, rules.min_effect)
-    found.add_cost(label, memory)
+    sizes = head.limit.smallest, largest
+    memory, time = measure_costs(openers, *sizes, rules.min_effect, memory_up_to)
+    is_fall = isinstance(memory, Change) and not memory.is_rise
+    if not (replayed.improvements if is_fall else replayed.regressions):
+        found.add_cost(label, memory)
     found.add_work(label, searcher.compare_instructions(base, head, largest), time)
     return found
+
+
+def _compare_replays(
+    base: Side, head: Side, searcher: Searcher, passing: int
+) -> tuple[Changes, int | None]:
+    """What the replays show and, if they leave a rise open, the size up to which to sample."""
+    experiment, rules = head.experiment, searcher.rules
+    old = new = searcher.replays.of(head.provision(), experiment)
+    if not isinstance(new, str):
+        try:
+            old = searcher.replays.of(base.provision(), experiment)
+        except UnavailableError:
+            old = stored_like(new, base.limit.conditions.build.key, experiment)
+    if isinstance(old, str) or isinstance(new, str):
+        label = head.limit.conditions.workload.label
+        note = f"{label}: with no replay of its memory, a new term may go unseen. {old}"
+        return Changes(notes=[note]), passing
+    assert head.reach
+    pair = ReplayComparison(old, new, rules.min_effect)
+    reaches = head.reach.before_overflow(base.standing), head.reach.before_overflow(head.standing)
+    sizes = min(passing, pair.probed_size), pair.probed_size
+    found = compare_replays(pair, reaches, sizes, rules.accept)
+    is_settled = found.regressions or all(map(pair.is_settled_at, sizes))
+    return found, None if is_settled else max(passing, pair.probed_size)
 
 
 def _worse_limits(old: Side, new: Side, accept: Collection[str]) -> list[Change]:

@@ -16,6 +16,7 @@ _ADVICE = {
     Remedy.BUDGET: "To settle it with a larger budget, run",
     Remedy.QUIET: "To settle it, use a quieter machine or another size, and run",
     Remedy.GRADUAL: "To find the small steps, add a lower --min-effect to",
+    Remedy.ACCEPT: "If that line is harmless, add --accept with its function to",
     Remedy.COMPARE: "To settle it, name an earlier build that installs, and the new one, in",
 }
 

@@ -295,7 +295,9 @@ class _Series:
 
     def _search(self, revision: Revision, like: Side | None) -> Side:
         build, hints = self.builds.provision(revision), like.limit.onsets if like else ()
-        return self.searcher.search(build, self.experiment, hints)
+        side = self.searcher.search(build, self.experiment, hints)
+        self.searcher.replays.of(build, self.experiment)  # For a day when the build is gone.
+        return side
 
     def _stored(self, baseline: Baseline) -> Side | None:
         """From the store. The build is provisioned only if it has to run, or lacks a trace."""

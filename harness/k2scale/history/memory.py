@@ -1,0 +1,205 @@
+"""Memory across builds, from their replays: compared, and bisected."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import threading
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import replace
+
+from k2scale import predict
+from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.findings.change import Change, Changes
+from k2scale.findings.memory import MemoryModel
+from k2scale.findings.missing import Missing, Remedy
+from k2scale.findings.standing import Standing
+from k2scale.findings.terms import Reach, ReplayComparison
+from k2scale.history.bisector import Blame
+from k2scale.history.boundary import Bracket
+from k2scale.history.costs import FailedSampleError, SampledMemoryBisector
+from k2scale.history.span import try_out
+from k2scale.predict.background import without_progress
+from k2scale.predict.memory import model_memory
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.prober import Prober
+from k2scale.records import Replay, Trace
+from k2scale.search.find import resolve_range
+from k2scale.search.plan import DEFAULT_LARGEST_COUNT
+
+
+class Replays:
+    """Each build's replay of each workload is made once, by the thread that asks first."""
+
+    def __init__(self, experiments: Sequence[Experiment]) -> None:
+        self._experiments = experiments
+        self._models: dict[tuple[str, int], MemoryModel | str] = {}
+        self._locks: dict[tuple[str, int], threading.Lock] = {}
+
+    def of(self, build: Build, experiment: Experiment) -> MemoryModel | str:
+        """Or why there is none."""
+        return self._model(build, self._experiments.index(experiment), experiment)
+
+    @contextlib.contextmanager
+    def made_ahead(self, builds: Sequence[Build]) -> Iterator[None]:
+        """On another core, in the order in which they will be needed."""
+        ended = threading.Event()
+
+        def work() -> None:
+            for place, experiment in enumerate(without_progress(self._experiments)):
+                for build in builds:
+                    # The thread that needs this replay meets the error again, and reports it.
+                    with contextlib.suppress(K2ScaleError):
+                        if not ended.is_set():
+                            self._model(build, place, experiment)
+
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            ended.set()
+        thread.join()
+
+    def _model(self, build: Build, place: int, experiment: Experiment) -> MemoryModel | str:
+        key = build.info.key, place
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._models:
+                self._models[key] = model_memory(build, experiment)
+            return self._models[key]
+
+
+def stored_like(model: MemoryModel, build_key: str, experiment: Experiment) -> MemoryModel | str:
+    """The same workload's replay, of a build that can no longer be had."""
+    like, store = model.replay, experiment.store
+    for replay in reversed(store.read(Replay, containing=build_key) if store else []):
+        was = replay.conditions
+        if (was.build.key, was.workload.key, replay.method, replay.aim) == (
+            (build_key, like.conditions.workload.key, like.method, like.aim)
+        ):
+            stored = MemoryModel(replay)
+            return stored.blind_spot or stored
+    return "The store has none of the earlier build."
+
+
+def default_reach(prober: Prober) -> Reach:
+    """Whatever --from and --to are."""
+    memory_bytes = prober.experiment.limits.memory_bytes
+    return Reach(*resolve_range(prober, None, None), DEFAULT_LARGEST_COUNT, memory_bytes)
+
+
+def compare_replays(
+    pair: ReplayComparison,
+    reaches: tuple[Reach, Reach],
+    sizes: Sequence[int],
+    accept: Collection[str] = (),
+) -> Changes:
+    """At most one regression and one improvement. `reaches` are the base's and the head's."""
+    found, backward = Changes(), replace(pair, base=pair.head, head=pair.base)
+    plain = list(filter(None, map(pair.change_at, sizes)))
+    found.regressions += [change for change in plain if change.is_rise][:1]
+    found.improvements += [change for change in plain if not change.is_rise][:1]
+    rise, fall = pair.find_rise(reaches[0], accept), backward.find_rise(reaches[1])
+    if rise and not rise.is_shown:
+        found.missing.append(pair.as_missing(rise))
+    elif rise and (rise.is_new or not found.regressions):
+        found.regressions = [pair.as_regression(rise)]
+    if fall and fall.is_shown and (fall.is_new or not found.improvements):
+        found.improvements = [pair.as_improvement(fall)]
+    if (
+        accept
+        and (excused := pair.find_rise(reaches[0]))
+        and excused.place != (rise and rise.place)
+    ):
+        found.accepted.append(pair.as_regression(excused))
+    return found
+
+
+class MemoryBisector(SampledMemoryBisector):
+    """By replays where those of the ends show a rise, and else by samples."""
+
+    def compare_ends(self) -> Blame | None:
+        span = self.span
+        self._replays, self._rise = Replays([span.experiment]), None
+        try:
+            pair = self._pair(span.good_end, span.bad_end, self.request.min_effect)
+        except UnavailableError as error:
+            span.progress.note(f"Memory is sampled, so a new term may go unseen. {error}")
+            return super().compare_ends()
+        with span.open_prober(span.good_end) as prober:
+            self._reach = default_reach(prober)
+        self._near = self.size or min(pair.probed_size, self.request.largest or pair.probed_size)
+        ends = self._compare(pair)
+        if ends.missing or any(change.term for change in ends.regressions):
+            self._reach = self._before_overflow(self._reach)
+            ends = self._compare(pair)
+        # A size that was asked about goes before a term that matters only elsewhere.
+        asked = pair.change_at(self.size) if self.size else None
+        self._rise = asked if asked and asked.is_rise else next(iter(ends.regressions), None)
+        if self._rise:
+            span.progress.note(_describe(self._rise, "end"))
+            return None
+        try:
+            alike = super().compare_ends()
+        except FailedSampleError as error:
+            if not (error.undecided.is_excused and pair.is_settled_at(self.size)):
+                raise
+            alike = Blame(f"At size {self.size:,}, the replays rule out a rise.", self.size)
+        unsure = (replace(gap, remedy=Remedy.MEND) for gap in ends.missing)
+        return alike and replace(alike, missing=[*alike.missing, *unsure])
+
+    def is_bad(self, position: int, again: bool) -> bool:
+        if self._rise is None:
+            return super().is_bad(position, again)
+        halfway = math.sqrt(self._rise.ratio or 1) - 1
+        effect = self.request.min_effect if self._rise.term else halfway
+        return bool(self._like_rise(self._pair(self.span.good_end, position, effect)))
+
+    def blame(self, neighbours: Bracket) -> Blame:
+        if self._rise is None:
+            return super().blame(neighbours)
+        pair = self._pair(neighbours.good, neighbours.bad, self.request.min_effect / 2)
+        if not self._like_rise(pair):
+            gradual = "But the rise is gradual: no two neighbours differ by half of --min-effect."
+            reason = Missing(f"{_describe(self._rise, 'end')} {gradual}", Remedy.GRADUAL)
+            return Blame(size=self._rise.size, missing=[reason])
+        whole = self._compare(replace(pair, min_effect=self.request.min_effect))
+        (step, *_) = whole.regressions or self._compare(pair).regressions
+        size = () if self._rise.term else ("--size", str(self._rise.size))
+        flags = *size, "--min-effect", f"{self.request.min_effect:.2g}"
+        text = _describe(step, "side")
+        return Blame(text, self._rise.size, self.span.part(neighbours), next_flags=flags)
+
+    def _like_rise(self, pair: ReplayComparison) -> bool:
+        assert self._rise
+        if not self._rise.term:
+            change = pair.change_at(self._rise.size)
+            return bool(change and change.is_rise)
+        rise = pair.find_rise(self._reach)
+        return bool(rise and (rise.is_new or not self._rise.steeper))
+
+    def _compare(self, pair: ReplayComparison) -> Changes:
+        return compare_replays(pair, (self._reach, self._reach), [self._near])
+
+    def _pair(self, good: int, bad: int, min_effect: float) -> ReplayComparison:
+        return ReplayComparison(self._model(good), self._model(bad), min_effect)
+
+    def _model(self, position: int) -> MemoryModel:
+        build, experiment = self.span.provision(position), self.span.experiment
+        try_out(build, experiment)
+        model = self._replays.of(build, experiment)
+        if isinstance(model, str):
+            raise UnavailableError(f"{build.info.label} has no replay. {model}")
+        return model
+
+    def _before_overflow(self, reach: Reach) -> Reach:
+        build, experiment = self.span.provision(self.span.good_end), self.span.experiment
+        (trace,) = predict.try_tracing(build, [experiment])
+        if not isinstance(trace, Trace):
+            return reach
+        return reach.before_overflow(Standing.of_trace(trace, build, experiment))
+
+
+def _describe(change: Change, role: str) -> str:
+    holder = f", in {change.function}" if change.function else ""
+    return f"The good {role} needs {change.before}, and the bad {role} {change.after}{holder}."
