@@ -73,6 +73,7 @@ def find_caller(native: Sequence[Frame], python: Sequence[Frame]) -> Caller:
     called = list(itertools.takewhile(lambda frame: not frame[0].startswith("ffi_"), frames))
     own = called if len(called) < len(frames) else [frame for frame in frames if "::" in frame[0]]
     name, file, line = next((f for f in own if f[0] and not _PLUMBING.match(f[0])), ("", "", 0))
+    name = re.sub(r"torch::autograd::generated::(\w+).*", r"\1", name)
     native_line = f"{PurePath(file).name}:{line}" if line else ""
     if not python:
         return Caller(name or "(no Python frame)", native_line)

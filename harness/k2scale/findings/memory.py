@@ -42,7 +42,7 @@ _SMALL_SHARE = 0.05
 _WORST_ERROR, _FORMULA_ERROR = 2, 0.1
 _SHOWN_SHARE = 0.005
 """A formula leaves out lesser terms that make up less than this."""
-_HELD_SHARE, _MOST_HOLDERS = 0.9, 8
+_HOLDER_SHARE, _MOST_HOLDERS = 0.01, 8
 
 Place = tuple[str, str | None]
 """A function and its line."""
@@ -297,28 +297,21 @@ class Prediction:
     @property
     def holders(self) -> list[Holder]:
         """The few lines that hold most of `operation_bytes`, the largest first."""
-        found = [
-            Holder(
-                round(evaluate(terms, self.point)), describe(self._main(terms)), location, function
-            )
-            for (function, location), terms in self.terms_by_place.items()
-        ]
-        found = sorted((holder for holder in found if holder.bytes > 0), key=lambda h: -h.bytes)
-        wanted, sums = (
-            _HELD_SHARE * self.operation_bytes,
-            itertools.accumulate(h.bytes for h in found),
+        found = (
+            (evaluate(own, self.point), place, own) for place, own in self.terms_by_place.items()
         )
-        return found[: min(_MOST_HOLDERS, 1 + sum(total < wanted for total in sums))]
+        least = max(1, _HOLDER_SHARE * self.operation_bytes)
+        largest = sorted(found, key=lambda holder: -holder[0])[:_MOST_HOLDERS]
+        return [
+            Holder(round(amount), describe(self._main(terms)), location, function)
+            for amount, (function, location), terms in largest
+            if amount >= least
+        ]
 
     def _held(self, moment: int, since: int = -1) -> dict[Place, list[Term]]:
         replay, parts = self.model.replay, defaultdict[Place, list[Term]](list)
         for allocation in replay.allocations:
-            share = sum(
-                span.share
-                * span.touched
-                * ((span.start <= moment < span.end) - (span.start <= since < span.end))
-                for span in allocation.spans
-            )
+            share = _share_at(allocation, moment) - _share_at(allocation, since)
             if share and self._typical[allocation.growth]:
                 terms = scaled(replay.growths[allocation.growth].terms, share * self._shown_factor)
                 parts[allocation.function, allocation.location] += terms
@@ -362,6 +355,11 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
         peak_formula=there.formula,
         holders=there.holders,
     )
+
+
+def _share_at(allocation: Allocation, moment: int) -> float:
+    spans = (span for span in allocation.spans if span.start <= moment < span.end)
+    return sum(span.share * span.touched for span in spans)
 
 
 def _doublings(seen: float, far: float) -> float:

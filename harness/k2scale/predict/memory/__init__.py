@@ -1,8 +1,8 @@
 """Predict memory from the allocations of small runs (docs/memory.md).
 
 A peak is the largest of many sums, so no one formula fits it. But each block's size is a simple
-polynomial. So small runs are recorded (runs.py), their blocks are matched (blocks.py) and fitted
-(growth.py), and `findings/memory.py` replays the largest run with each block at another size.
+polynomial. So small runs are chosen (runs.py) and recorded, their blocks are matched (blocks.py)
+and fitted (growth.py), and `findings/memory.py` replays the largest run at another size.
 """
 
 from __future__ import annotations

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -29,7 +30,7 @@ _WORST_MISFIT = 0.3
 _STEP_SCATTER = 1.05
 """Such a table may be twice as large as a smooth law has it."""
 _NEGLIGIBLE = 0.02
-_SLOPE_SPAN = 1.6
+_SLOPE_SPAN, _TESTED_SPAN = 1.6, 16
 _LEAST_SHARES = (0.5, 0.1, 0.02, 0.002)
 
 
@@ -72,46 +73,54 @@ def _estimate(points: Mapping[str, Reals], column: Reals, runs: Runs) -> Growth:
     """The fit gives the form. The last rungs give the slope, as they are most like the aim."""
     known, rungs = ~np.isnan(column), len(runs.ladder)
     terms, is_lawful = _fit(_only(points, known), column[known])
-    fitted, top = values_at(terms, points), rungs - 1
-    marks = [top]
-    for rung in reversed(np.flatnonzero(known[:top]).tolist()):
+    fitted, seen = values_at(terms, points), int(column[rungs - 1])
+    low, middle, high, drift = _slopes(fitted[:rungs], column[:rungs])
+
+    def line(slope: float) -> list[Term]:
+        return added(scaled(terms, slope), [Term(round(seen - slope * fitted[rungs - 1]), [])])
+
+    expected = np.maximum(values_at(line(middle), points), 0)
+    scale = np.maximum(np.minimum(column, expected), max(1, seen / _TESTED_SPAN))
+    misses = np.nan_to_num(abs(column - expected) / scale)
+    on_ladder, sizes, shapes = np.split(misses, [rungs, rungs + len(runs.other_sizes)])
+    most, size_scatter = int(np.nanmax(column)), float(sizes.max(initial=0))
+    rises = np.nanmax(column[: rungs + len(sizes)]) == seen and size_scatter <= _STEP_SCATTER
+    if not (is_lawful or rises) and most <= max(MIB, _NEGLIGIBLE * runs.ladder[-1].peak_bytes):
+        # It is small and aimless, as is whatever a loop has left for its last chunk.
+        return Growth([Term(seen, [])], [], [Term(most, [])], most)
+    size_name, reached = next(iter(points)), runs.ladder[-1].point
+    in_line = [differs_only_in(size_name, rung.point, reached) for rung in runs.ladder]
+    spread = 1 + on_ladder[in_line].max()
+    shape_scatter = max(float(np.quantile([0, *shapes], 0.9)), 0 if is_lawful else _STEP_SCATTER)
+    return Growth(
+        line(middle),
+        line(min(low, middle / spread)),
+        line(max(high, middle * spread)),
+        seen,
+        *(round(share, 4) for share in (drift, size_scatter, shape_scatter)),
+    )
+
+
+def _slopes(fitted: Reals, rungs: Reals) -> tuple[float, float, float, float]:
+    """The least, typical and greatest bytes for each fitted byte at the top, and their drift."""
+    marks = [len(rungs) - 1]
+    known = np.flatnonzero(~np.isnan(rungs)).tolist()
+    for rung in reversed(known):
         if 0 < fitted[rung] * _SLOPE_SPAN <= fitted[marks[-1]]:
             marks.append(rung)
     pairs = itertools.pairwise(marks[:4])
-    slopes = [max(0, column[a] - column[b]) / (fitted[a] - fitted[b]) for a, b in pairs]
-    whole = column[top] / fitted[top] if fitted[top] > 0 else 1
-    low, middle, high = sorted([*slopes[:2], whole, whole, whole][:3])
+    slopes = [max(0, rungs[a] - rungs[b]) / (fitted[a] - fitted[b]) for a, b in pairs]
     if slopes[:2] == [0, 0]:
-        high = 0  # It has met a cap, such as the length of a chunk.
-    # One leap may be chance, so only a change that two steps share is taken to go on.
-    changes = [np.log((a + whole / 8) / (b + whole / 8)) for a, b in itertools.pairwise(slopes)]
-    drift = float(np.expm1(np.median([*changes, 0]))) if len(changes) == 2 else 0
-
-    def line(slope: float) -> list[Term]:
-        return added(scaled(terms, slope), [Term(round(column[top] - slope * fitted[top]), [])])
-
-    typical = line(middle)
-    expected = np.maximum(values_at(typical, points), 0)
-    floor = max(1, column[top] / 16)
-    misses = np.nan_to_num(abs(column - expected) / np.maximum(np.minimum(column, expected), floor))
-    on_ladder, sizes, shapes = np.split(misses, [rungs, rungs + len(runs.other_sizes)])
-    size_name, reached = next(iter(points)), runs.ladder[top].point
-    in_line = [differs_only_in(size_name, rung.point, reached) for rung in runs.ladder]
-    most, size_scatter = int(np.nanmax(column)), float(sizes.max(initial=0))
-    rises = np.nanmax(column[: rungs + len(sizes)]) == column[top] and size_scatter <= _STEP_SCATTER
-    if not (is_lawful or rises) and most <= max(MIB, _NEGLIGIBLE * runs.ladder[-1].peak_bytes):
-        # It is small and aimless, as is whatever a loop has left for its last chunk.
-        return Growth([Term(int(column[top]), [])], [], [Term(most, [])], most)
-    spread = 1 + on_ladder[in_line].max()
-    return Growth(
-        typical,
-        line(min(low, middle / spread)),
-        line(max(high, middle * spread)),
-        int(column[top]),
-        round(drift, 4),
-        round(size_scatter, 3),
-        round(max(float(np.quantile([0, *shapes], 0.9)), 0 if is_lawful else _STEP_SCATTER), 3),
-    )
+        return 0, 0, 0, 0  # It has met a cap, such as the length of a chunk.
+    overall = rungs[-1] / fitted[-1] if fitted[-1] > 0 else 1
+    low, middle, high = sorted([*slopes[:2], overall, overall, overall][:3])
+    if len(slopes) == 3:
+        # One leap may be chance, so only a change that two steps share is taken to go on.
+        steps = itertools.pairwise(slope + max(overall / 8, 1e-9) for slope in slopes)
+        return low, middle, high, statistics.median([1, *(a / b for a, b in steps)]) - 1
+    # It is in too few rungs to tell. But if it more than doubled, it may be a square.
+    leap = rungs[-1] / max(1, rungs[known[-2]]) if len(known) > 1 else 0
+    return low, middle, high, min(max(0, leap / 2 - 1), 1) if len(known) <= _SPARE_VALUES else 0
 
 
 def _fit(points: Mapping[str, Reals], column: Reals) -> tuple[list[Term], bool]:
@@ -159,6 +168,5 @@ class _Fit:
 
     def misfit_of(self, terms: Sequence[Term]) -> float:
         fitted = np.maximum(values_at(terms, self._points), 0)
-        return math.sqrt(
-            np.mean(np.log((fitted + self._floor) / (self._column + self._floor)) ** 2)
-        )
+        ratios = (fitted + self._floor) / (self._column + self._floor)
+        return math.sqrt(np.mean(np.log(ratios) ** 2))

@@ -21,20 +21,14 @@ from k2scale.predict.axes.space import Space
 from k2scale.predict.memory import METHOD
 from k2scale.predict.memory.blocks import Blocks, Timeline, match_blocks, read_blocks
 from k2scale.predict.memory.growth import fit_growths
-from k2scale.predict.memory.runs import (
-    AMPLE_BYTES,
-    AMPLE_SECONDS,
-    Recorder,
-    RecordingHost,
-    Runs,
-    Sampler,
-)
+from k2scale.predict.memory.recorder import Recorder, RecordingHost, Run
+from k2scale.predict.memory.runs import AMPLE_BYTES, AMPLE_SECONDS, Runs, Sampler
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
-from k2scale.records import Allocation, Conditions, FailedRun, Outcome, Peak, Probe, Replay, Span
+from k2scale.records import Allocation, Conditions, FailedRun, Outcome, Peak, Replay, Span
 from k2scale.symbols import Caller, find_caller
 from k2scale.units import KIB, MAX_SIZE
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
@@ -144,31 +138,37 @@ def _python_line(caller: Caller) -> str | None:
 
 def _calibrating_probes(prober: Prober, space: Space, runs: Runs) -> Iterator[Peak]:
     """Without memray's cost, they may go on past the top of the ladder."""
-    rungs, least, size_name = runs.ladder[-1:], runs.ladder[0].peak_bytes, space.size_name
-    for rung in reversed(runs.ladder):
-        if len(rungs) < _PROBES and 0 <= rung.peak_bytes - least < 0.6 * (
-            rungs[0].peak_bytes - least
-        ):
-            rungs.insert(0, rung)
-    if len(rungs) < _PROBES or rungs[-1].peak_bytes - least < MEMORY_NOISE:
-        rungs = runs.ladder[-_PROBES:]  # Its memory may lie in another process.
-    points, probes = [rung.point for rung in rungs], list[Probe]()
+    rungs, size_name = _halving_rungs(runs.ladder), space.size_name
+    points, first = [rung.point for rung in rungs], None
     for point in points:
         probe = space.prober_at(prober, point).probe(point[size_name])
         if probe.outcome is not Outcome.OK:
-            if not probes:
-                raise UnavailableError(
-                    f"A small probe gave {probe.outcome}. {probe.evidence.summary}"
-                )
-            return
-        probes.append(probe)
+            if first:
+                return
+            raise UnavailableError(f"A small probe gave {probe.outcome}. {probe.evidence.summary}")
+        first = first or probe
         yield Peak(dict(point), probe.resident_bytes or 0)
-        grown = (probe.resident_bytes or 0) - (probes[0].resident_bytes or 0) + rungs[0].peak_bytes
-        is_ample = (
-            2 * grown > AMPLE_BYTES or probe.busy_seconds - probes[0].busy_seconds > AMPLE_SECONDS
-        )
-        if point is points[-1] and not is_ample and 2 * point[size_name] <= MAX_SIZE:
+        grown = (probe.resident_bytes or 0) - (first.resident_bytes or 0) + rungs[0].peak_bytes
+        slowed = probe.busy_seconds - first.busy_seconds
+        is_cheap = 2 * grown <= AMPLE_BYTES and slowed <= AMPLE_SECONDS
+        if point is points[-1] and is_cheap and 2 * point[size_name] <= MAX_SIZE:
             points.append({**point, size_name: 2 * point[size_name]})
+
+
+def _halving_rungs(ladder: Sequence[Run]) -> Sequence[Run]:
+    """The top, after others that each add about half as much memory as the next."""
+
+    def grown(rung: Run) -> int:
+        return rung.peak_bytes - ladder[0].peak_bytes
+
+    rungs = [ladder[-1]]
+    for rung in reversed(ladder):
+        if len(rungs) < _PROBES and 0 <= grown(rung) < 0.6 * grown(rungs[0]):
+            rungs.insert(0, rung)
+    # Where the runs hardly grew, the memory may lie in another process, which only a probe sees.
+    return (
+        rungs if len(rungs) == _PROBES and grown(ladder[-1]) >= MEMORY_NOISE else ladder[-_PROBES:]
+    )
 
 
 def _unexplained_failures(runs: Runs, folder: Path) -> list[FailedRun]:

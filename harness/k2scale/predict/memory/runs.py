@@ -7,29 +7,20 @@ doubles is then as full as it will be there.
 from __future__ import annotations
 
 import itertools
-import json
 import math
 import random
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from k2scale.errors import UnavailableError
-from k2scale.formulas import Point, describe_point, evaluate
+from k2scale.formulas import Point, evaluate
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.space import Space
-from k2scale.probe.connection import WorkerHost, why_it_ended
-from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build
-from k2scale.probe.prober import Prober
-from k2scale.probe.transcript import Transcript
-from k2scale.progress import Progress
-from k2scale.records import Budget
-from k2scale.units import GIB, MAX_SIZE, MIB
+from k2scale.predict.memory.recorder import Recorder, Run
+from k2scale.units import MAX_SIZE, MIB
 
 # The most that a run may add to the cost of the smallest. Beside torch, that stays under 256 MiB.
 AMPLE_BYTES, AMPLE_SECONDS = 112 * MIB, 0.8
@@ -40,23 +31,9 @@ _LEAST_VALUE = 6
 _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
 _SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
-_FEWEST_RUNGS, _MOST_DEATHS = 3, 3
+_FEWEST_RUNGS = 3
 _LONGEST_AXIS = 2**15 - 1
 """Past this, a run may meet a silent overflow, and then allocate anything."""
-# A run that was aimed too high is ended: past the memory of the first, or the time of the slowest.
-_SPARE_BYTES, _PATIENCE = GIB, 10
-_READING = Budget(4 * GIB)
-
-
-@dataclass(frozen=True)
-class Run:
-    point: Point
-    number: int
-    """Of its file of blocks."""
-    seconds: float
-    peak_bytes: int
-    touched_bytes: int
-    """All the pages that it wrote, freed or not."""
 
 
 @dataclass
@@ -74,96 +51,6 @@ class Runs:
         return [*self.ladder, *self.other_sizes, *self.other_shapes]
 
 
-class RecordingHost(WorkerHost):
-    """One child makes all the runs, and then reads their capture."""
-
-    def __init__(self, build: Build, workload: Declaration, limits: Budget) -> None:
-        super().__init__(build, workload, "cpu", limits)
-        self.probes: list[Transcript] = []
-
-    def probe(self, seconds: float, **fields: Any) -> Transcript:
-        self.probes.append(super().probe(seconds, **fields))
-        return self.probes[-1]
-
-    def tell(self, until: str, limits: Budget, **fields: Any) -> Transcript:
-        command, connection = {"task": "allocations", **fields}, self._without_questions()
-        return connection.exchange(command, until, limits.memory_bytes, limits.timeout_seconds)
-
-
-class Recorder:
-    def __init__(
-        self, prober: Prober, host: RecordingHost, space: Space, folder: Path, progress: Progress
-    ) -> None:
-        self._progress = progress
-        self._prober, self._host, self._space, self._folder = prober, host, space, folder
-        self._done: list[Run] = []
-        self._deaths, self._limits = 0, prober.experiment.limits
-        self.failures: list[tuple[Point, str]] = []
-
-    def accepts(self, point: Point) -> bool:
-        if point[self._space.size_name] < self._prober.smallest:
-            return False
-        if "check_options" not in self._prober.workload.functions:
-            return True
-        seen = self._tell("answer", self._limits, ask="check_options", options=self._options(point))
-        if "answer" not in seen.last:
-            self._start_again(seen)
-        return "answer" in seen.last and not seen.last["answer"]["value"]
-
-    def run(self, point: Point, keep_pages: bool = False) -> Run | None:
-        self._progress.doing(f"Recording allocations at {describe_point(point)}")
-        seen = self._run(point, keep_pages)
-        ran = seen.last.get("ran")
-        if not ran:
-            self.failures += [] if seen.kill_reason else [(point, why_it_ended(seen))]
-            self._start_again(seen)
-        elif ran["error"]:
-            self.failures.append((point, ran["error"]))
-        else:
-            costs = ran["seconds"], ran["peak_bytes"], ran["touched_bytes"]
-            self._done.append(Run(point, len(self._done), *costs))
-            memory_bytes = min(self._limits.memory_bytes, ran["resident_bytes"] + _SPARE_BYTES)
-            slowest = max(AMPLE_SECONDS, *(run.seconds for run in self._done))
-            self._limits = Budget(memory_bytes, _PATIENCE * slowest)
-            return self._done[-1]
-        return None
-
-    def read_blocks(self) -> list[fits.Integers]:
-        """Each run's, by its number. No run may follow."""
-        self._progress.doing("Reading the allocations")
-        self._read("blocks")
-        files = (self._folder / f"{run.number}.blocks" for run in self._done)
-        return [np.fromfile(file, np.int64) for file in files]
-
-    def read_stacks(self, numbers: Sequence[int]) -> dict[int, dict[str, Any]]:
-        """It ends the child."""
-        self._read("exited", stacks=numbers)
-        stacks = json.loads((self._folder / "stacks.json").read_bytes())
-        return dict(zip(numbers, stacks, strict=True))
-
-    def _read(self, until: str, **fields: Any) -> None:
-        seen = self._tell(until, _READING, **fields)
-        if not {"blocks", "named"} & set(seen.last):
-            raise UnavailableError(f"memray could not read its capture: {why_it_ended(seen)}.")
-
-    def _options(self, point: Point) -> dict[str, Any]:
-        return {**self._prober.options, **self._space.options_at(point)}
-
-    def _run(self, point: Point, keep_pages: bool) -> Transcript:
-        size, options = point[self._space.size_name], self._options(point)
-        return self._tell("ran", self._limits, size=size, options=options, keep_pages=keep_pages)
-
-    def _tell(self, until: str, limits: Budget, **fields: Any) -> Transcript:
-        return self._host.tell(until, limits, folder=str(self._folder), **fields)
-
-    def _start_again(self, death: Transcript) -> None:
-        """A new capture numbers its stacks anew, so it must hold the earlier runs too."""
-        self._deaths += 1
-        repeats = (self._run(run.point, False).last.get("ran") for run in self._done)
-        if self._deaths > _MOST_DEATHS or not all(ran and not ran["error"] for ran in repeats):
-            raise UnavailableError(f"Its small runs keep failing: {why_it_ended(death)}.")
-
-
 class Sampler:
     def __init__(self, recorder: Recorder, space: Space) -> None:
         self._recorder, self._aim, self._size_name = recorder, space.point, space.size_name
@@ -178,12 +65,11 @@ class Sampler:
         top = runs.ladder[-1].point
         for share in _OTHER_SIZES:
             point = {**top, self._size_name: round(top[self._size_name] * share)}
-            runs.other_sizes += filter(
-                None, [recorder.run(point)] if recorder.accepts(point) else []
-            )
-        self._vary_shapes()
+            runs.other_sizes += filter(None, [recorder.explore(point)])
+        shaping = self._varied if len(self._varied) > 1 else []
+        self._vary_shapes(_SHAPES_AN_AXIS * len(shaping))
         runs.failures = list(recorder.failures)
-        for name in self._varied if len(self._varied) > 1 else ():
+        for name in shaping:
             self._stretch(name)
         # No page is given back in this run, so it holds all that it ever touched.
         allowed = runs.ladder[0].touched_bytes + AMPLE_BYTES
@@ -237,9 +123,8 @@ class Sampler:
     def _doubling_order(self, halvings: dict[str, int]) -> Iterator[str]:
         """The other axes go first, so that the largest rungs differ from the aim in size alone."""
         point, size_name = self._halved(halvings), self._size_name
-        others = sorted(
-            (n for n in halvings if n != size_name and halvings[n]), key=point.__getitem__
-        )
+        short = (name for name, count in halvings.items() if count and name != size_name)
+        others = sorted(short, key=point.__getitem__)
         if halvings[size_name] > 0 and self._load(self._runs.ladder[-1]) > _SHAPE_LOAD:
             yield from filter(self._is_cheap_axis, others)
             yield size_name
@@ -263,19 +148,16 @@ class Sampler:
         *_, before, last = 0, *map(self._load, self._runs.ladder)
         return last * min(max(2, last / max(before, _SHAPE_LOAD / 4)), 8)
 
-    def _vary_shapes(self) -> None:
+    def _vary_shapes(self, wanted: int) -> None:
         runs, recorder, chance = self._runs, self._recorder, random.Random(0)
-        wanted, end = _SHAPES_AN_AXIS * len(self._varied), time.monotonic() + _SHAPES_SECONDS
-        grain = 1
-        for _ in range(4 * wanted if len(self._varied) > 1 else 0):
+        grain, end = 1, time.monotonic() + _SHAPES_SECONDS
+        for _ in range(4 * wanted):
             if len(runs.other_shapes) == wanted or time.monotonic() > end:
                 return
-            point = self._draw(chance, grain)
-            if recorder.accepts(point):
-                run = recorder.run(point)
-                runs.other_shapes += filter(None, [run])
-                # It may need multiples, as attention needs a width that its heads divide.
-                grain *= 1 if run else 2
+            failures = len(recorder.failures)
+            runs.other_shapes += filter(None, [recorder.explore(self._draw(chance, grain))])
+            if len(recorder.failures) > failures:
+                grain *= 2  # It may need multiples, such as a width that the heads divide.
 
     def _stretch(self, name: str) -> None:
         """One axis far beyond the ladder, with the others at their least. A power shows there."""
@@ -285,9 +167,7 @@ class Sampler:
         run = None
         while not run or self._load(run) < 2 * _SHAPE_LOAD:
             point = {**point, name: 2 * point[name] + 1}
-            run = (
-                recorder.run(point) if point[name] <= longest and recorder.accepts(point) else None
-            )
+            run = recorder.explore(point) if point[name] <= longest else None
             if not run:
                 return
             runs.other_shapes.append(run)
