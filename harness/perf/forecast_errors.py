@@ -1,4 +1,4 @@
-"""How far `check LANG_DIR --lm` is from the true build, for three grammars over cmudict.
+"""How far `check LANG_DIR --lm` is from the true build, for four grammars over cmudict.
 
 Each true build takes up to 2 GiB.
 """
@@ -50,6 +50,9 @@ def cases() -> Iterator[Case]:
     phones = models.phone_lexicon(silence=False)
     invented = models.invented_sentences(phones, 60_000, seed=1)
     yield "Zipf 2-gram, phones, modified H", phones, invented, (1, 1), "modified"
+    phones = models.phone_lexicon(silence=True)
+    invented = models.invented_sentences(phones, 30_000, seed=3)
+    yield "Zipf 3-gram, phones with silence", phones, invented, (1, 1, 1), "standard"
 
 
 def build_plainly(build: Build, recipe: Recipe, topo: str) -> dict[str, Step]:
@@ -86,11 +89,17 @@ def main() -> None:
             if (step := truth.get(stage.name))
         }
         worst = max(errors, key=lambda stage: abs(errors[stage]))
+        outside = [
+            stage.name
+            for stage in check.stages[1:]
+            if (truth[stage.name].resident_bytes or 0) not in range(*stage.peak_bytes_interval)
+        ]
         print(
             f"\n{name}: {check.ngrams:,} n-grams, largest pruning {check.prunings[-1]:,}\n"
             f"  HLG arcs     {true_arcs:,}, forecast {arcs:,} ({arcs / true_arcs - 1:+.2%})\n"
             f"  peak memory  {format_bytes(true_peak)}, forecast {format_bytes(peak)} "
             f"({peak / true_peak - 1:+.1%}); worst stage {worst} ({errors[worst]:+.1%})\n"
+            f"  outside their intervals: {', '.join(outside) or 'none'}\n"
             f"  forecast in {seconds:.1f} s, build in "
             f"{sum(step.seconds or 0 for step in truth.values()):.1f} s",
             flush=True,

@@ -75,6 +75,10 @@ def test_a_forecast_brackets_the_true_build_and_its_pruning_fits(
         assert stage.basis is Basis.PREDICTED
         assert stage.arcs_interval[0] <= step.counts["arcs"] <= stage.arcs_interval[1]
         assert stage.peak_bytes == pytest.approx(step.resident_bytes, rel=0.25)
+    # A probe gives freed memory back between the stages. A user's script keeps much of it.
+    idle = next(stage for stage in check.stages if stage.name == "arc-sort-lg")
+    kept = idle.peak_bytes - truth[idle.name].resident_bytes
+    assert 0.4 < kept / truth["remove-epsilon"].peak_bytes < 1
     assert (check.verdict, check.first_failure.name) == (Fit.OVERFLOW, "compose-hlg")
     assert 0.85 * onset < curve.at(check.ngrams_that_fit).stages["compose-hlg"].arcs < onset
 

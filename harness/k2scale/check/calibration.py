@@ -34,7 +34,7 @@ from k2scale.probe.machine import available_memory
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Basis, Budget, Options, Outcome, Probe, Step
-from k2scale.units import MIB
+from k2scale.units import GIB
 
 _WORKLOAD = PACKAGE_FOLDER / "workloads" / "_own_recipe.py"
 # They index ragged aux_labels. The other stages have plain ones, or find their input connected.
@@ -48,7 +48,8 @@ _DOUBT_WITH_EPSILONS = 0.2
 PLAIN_ARC_BYTES = 5 * np.dtype(np.int32).itemsize
 """The layout of an arc of H or L: four fields and an aux_label."""
 
-_KEPT_SHARE, _MOST_KEPT = 0.25, 256 * MIB
+# Fitted to the builds of harness/perf/forecast_errors.py, in which glibc kept 30 to 100%.
+_KEPT_SHARE, _MOST_KEPT, _REUSED_SHARE = 2 / 3, GIB, 1 / 2
 
 
 class Prunings:
@@ -167,9 +168,9 @@ def compose_bytes(left_arcs: int, sort_bytes_per_arc: float, result_bytes: float
     return left_arcs * PLAIN_ARC_BYTES + max(left_arcs * sort_bytes_per_arc, result_bytes)
 
 
-def kept_bytes(freed: float) -> float:
-    """What glibc keeps resident of a stage's temporaries: those too small to have been mapped."""
-    return min(_KEPT_SHARE * freed, _MOST_KEPT)
+def _kept_bytes(freed: float, added: float) -> float:
+    """What glibc keeps of earlier temporaries, less the room that a stage finds among them."""
+    return max(0, min(_KEPT_SHARE * freed, _MOST_KEPT) - _REUSED_SHARE * added)
 
 
 @dataclass(frozen=True)
@@ -243,7 +244,8 @@ class Calibration:
         stages = []
         for name, size in sizes.stages.items():
             arcs = [footprint.arcs[name] for footprint in footprints]
-            peaks = [self._peak(name, *pair) for pair in zip(footprints, larger, strict=True)]
+            pairs = zip(footprints, larger, strict=True)
+            peaks = [peak for pair in pairs for peak in self._peaks(name, *pair)]
             step, span = largest.steps[name], interval(arcs, ARCS_MARGIN + doubt)
             stages.append(
                 StageForecast(
@@ -268,15 +270,15 @@ class Calibration:
         }
         return Footprint(arcs, self.topology)
 
-    def _peak(self, stage: str, footprint: Footprint, trial: Trial) -> int:
+    def _peaks(self, stage: str, footprint: Footprint, trial: Trial) -> tuple[int, int]:
+        """If all freed memory was given back, and with what is usually kept of it."""
         held = _linear_cost(self.trials[0].held(stage), trial.held(stage))
         peak = footprint.operands() * PLAIN_ARC_BYTES + held.at(footprint.alive(stage))
         *earlier, added = (
             self._added(name, footprint, trial) for name in [*footprint.before(stage), stage]
         )
-        # A stage that needs more than any before it reuses all that they freed.
-        freed = max(earlier, default=0)
-        return round(peak + added + (kept_bytes(freed) if freed > added else 0))
+        kept = _kept_bytes(max(earlier, default=0), added)
+        return round(peak + added), round(peak + added + kept)
 
     def _added(self, stage: str, footprint: Footprint, trial: Trial) -> float:
         def growth(of: str) -> PowerLaw:
