@@ -43,6 +43,8 @@ def pack(store: Store) -> None:
 
 def _packed(results: Results) -> Iterator[Record]:
     yield from results.bisections
+    newest = {(r.conditions.subject, r.conditions.machine.id, *r.aim): r for r in results.replays}
+    yield from (replace(replay, dependencies=[]) for replay in newest.values())
     named = {onset.probe_id for search in results.searches for onset in search.onsets}
     for standing in results.standings:
         at_onsets = named | {failure.onset.probe_id for failure in standing.overflows}

@@ -12,8 +12,9 @@ from typing import Any
 import pandas as pd
 
 from k2scale.errors import unknown
+from k2scale.findings.memory import MemoryModel, Prediction
 from k2scale.findings.sites import judge, limiting
-from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Site, Trace
+from k2scale.records import Bisection, InstructionCount, Limit, Outcome, Probe, Replay, Site, Trace
 from k2scale.records.codec import KINDS, to_json
 from k2scale.records.store import existing_store
 
@@ -45,6 +46,10 @@ def _records_field(name: str) -> Field:
 def _judged_sites(trace: Trace) -> str:
     """An old record has no verdicts of its own."""
     return _as_json(to_json(dataclasses.replace(trace, sites=[*map(judge, trace.sites)]))["sites"])
+
+
+def _at_aim(replay: Replay) -> Prediction:
+    return MemoryModel(replay).at(replay.aim)
 
 
 def _revision_field(side: str, part: str) -> Field:
@@ -144,6 +149,16 @@ COLUMNS: dict[str, list[Field]] = {
         *(_field(name, INTEGER) for name in ("size", "instructions")),
         _field("outcome", TEXT, "outcome.value"),
         _field("summary", TEXT),
+        *_IDENTITY,
+    ],
+    Replay.KIND: [
+        *CONDITIONS,
+        *map(_json_field, ("aim", "reached")),
+        Field("peak_bytes", INTEGER, lambda replay: round(_at_aim(replay).operation_bytes)),
+        Field("resident_bytes", INTEGER, lambda replay: round(_at_aim(replay).peak.typical)),
+        Field("peak_formula", TEXT, lambda replay: _at_aim(replay).formula),
+        _field("runs", INTEGER),
+        _field("wall_seconds", REAL),
         *_IDENTITY,
     ],
     Bisection.KIND: [

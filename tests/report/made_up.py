@@ -1,20 +1,26 @@
 """Made-up records, for the stores that real runs would take hours to fill."""
 
 from k2scale.findings.sites import judge
+from k2scale.formulas import evaluate
 from k2scale.records import (
+    Allocation,
     Basis,
     Budget,
     BuildInfo,
     Conditions,
     Evidence,
+    Growth,
     Limit,
     Machine,
     Onset,
     Outcome,
+    Peak,
     Phase,
     Probe,
     Rehearsal,
+    Replay,
     Site,
+    Span,
     Trace,
     WorkloadInfo,
 )
@@ -75,3 +81,14 @@ def store_of(folder, records):
     for record in records:
         store.append(record)
     return store
+
+
+def replayed(conditions, terms, *, scatter=0, name="size", **axes):
+    """One block of `terms` bytes. With `scatter` its law is a fit, which may be that far off."""
+    aim, sizes = {name: 2**30, **axes}, (2**18, 2**19, 2**20)
+    points = [{**aim, name: size} for size in sizes]
+    seen = evaluate(terms, points[-1]) if scatter else 0
+    growth = Growth(terms, terms, terms, seen, size_scatter=scatter)
+    block = Allocation("Fill", "fill.cc:7", "malloc", 0, [Span(1, 2)])
+    probes = [Peak(point, GIB + evaluate(terms, point)) for point in points]
+    return Replay(conditions, aim, points[-1], [growth], [block], 0, probes)

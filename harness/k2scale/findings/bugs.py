@@ -8,8 +8,9 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from k2scale.findings.curves import bytes_to_reach, curve_with_law
+from k2scale.findings.curves import curve_with_law
 from k2scale.findings.failure import Failure
+from k2scale.findings.memory_use import MemoryUse
 from k2scale.findings.regressions import EXACT_MARGIN
 from k2scale.findings.results import NamedBuild, Results, WorkloadHistory
 from k2scale.findings.standing import Standing
@@ -167,9 +168,11 @@ def _occurrences(history: WorkloadHistory) -> Iterator[Occurrence]:
     end = min((size for size in refused if size > max(made, default=0)), default=math.inf)
     curve = curve_with_law(history) if any(s.overflows for s in standings) else None
     for build, standing in history.standings.items():
+        use = MemoryUse(history, build, curve)
         for failure in standing.overflows:
             if failure.size < end and (failure.site or not standing.lacks_feature(failure)):
-                memory = bytes_to_reach(failure, standing, curve)
+                needed = use.to_reach(failure)
+                memory = needed.peak.typical if needed else None
                 location = failure.site.location if failure.site else None
                 yield Occurrence(history, build, failure, memory, location)
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import NamedTuple, Optional
 
 from k2scale.findings.cost import fit_memory
-from k2scale.findings.failure import Failure
+from k2scale.findings.deciding import Estimate
 from k2scale.findings.results import NamedBuild, WorkloadHistory
 from k2scale.findings.standing import Standing
 from k2scale.growth import FLOOR_BYTES, FLOOR_SECONDS, PowerLaw, fit_growth
@@ -28,6 +28,8 @@ _SMALLEST_PEAK = 16 * MIB
 # Costs per arc drift with size, so only probes within this factor of the largest count.
 _SPAN = 16
 _COMPOSITION = "compose-hlg"
+# A law of memory is tilted by the freed blocks that its largest probe held, and may bend beyond it.
+_SLACK_BYTES, _ERROR_PER_DOUBLING = 40 * MIB, 0.02
 
 
 @dataclass(frozen=True)
@@ -55,6 +57,18 @@ class Curve:
     """Every probe of a curve had the same allocator setting. A user's process has none."""
     law: PowerLaw | None
     """Of the whole process."""
+    held: dict[int, float]
+    """The bytes that `law` was fitted to, by size."""
+
+    def peak_at(self, size: int) -> Estimate | None:
+        """By the law, with an error that grows away from the nearest probe."""
+        if not self.law or size < 1:
+            return None
+        doublings, nearest = min((abs(math.log2(size / probed)), probed) for probed in self.held)
+        typical, near = self.law.at(size), self.law.at(nearest)
+        tilt = _SLACK_BYTES / (max(self.held.values()) - min(self.held.values()))
+        miss = abs(near - self.held[nearest]) + tilt * abs(typical - near)
+        return Estimate.around(typical, miss / max(1, typical) + _ERROR_PER_DOUBLING * doublings)
 
     @property
     def standing(self) -> Standing:
@@ -98,9 +112,13 @@ def make_curve(history: WorkloadHistory, build: NamedBuild) -> Curve | None:
     ]
     time = fit_growth([(at.size, at.seconds) for at in points], FLOOR_SECONDS)
     memory = fit_growth([(at.size, at.peak_bytes) for at in points], FLOOR_BYTES)
-    held = {size: _median(p.device_held_bytes for p in alike) for size, alike in repeats.items()}
-    law = fit_memory({size: amount for size, amount in held.items() if amount})
-    return Curve(history, build, points, by_arcs, time, memory, contended, huge_pages, law)
+    held = {
+        size: amount
+        for size, alike in repeats.items()
+        if (amount := _median(probe.device_held_bytes for probe in alike))
+    }
+    law = fit_memory(held)
+    return Curve(history, build, points, by_arcs, time, memory, contended, huge_pages, law, held)
 
 
 def curve_with_law(history: WorkloadHistory) -> Curve | None:
@@ -108,14 +126,6 @@ def curve_with_law(history: WorkloadHistory) -> Curve | None:
     builds = (build for build in reversed(history.standings) if build.age <= history.newest.age)
     curves = (make_curve(history, build) for build in builds)
     return next((curve for curve in curves if curve and curve.law), None)
-
-
-def bytes_to_reach(failure: Failure, standing: Standing, curve: Curve | None) -> float | None:
-    """The memory that it takes to get as far as a failure: measured if possible."""
-    below = standing.by_size.newest.get(failure.size - 1)
-    if below and below.outcome is Outcome.OK:
-        return below.device_held_bytes
-    return curve.law.at(failure.size) if curve and curve.law else None
 
 
 def _thinned(sizes: Iterable[int], preferred: set[int]) -> list[int]:

@@ -17,11 +17,13 @@ from k2scale.probe.catalog import builtin_workloads
 from k2scale.records import (
     Bisection,
     BuildInfo,
+    Conditions,
     Limit,
     Machine,
     Outcome,
     Probe,
     Record,
+    Replay,
     Trace,
     WorkloadInfo,
 )
@@ -106,6 +108,8 @@ class Platform:
     histories: list[WorkloadHistory] = field(default_factory=list)
     name: str = ""
     """What tells it from the store's other platforms."""
+    replays: list[Replay] = field(default_factory=list)
+    """Oldest first."""
 
 
 @dataclass(frozen=True)
@@ -116,6 +120,7 @@ class Results:
     searches: list[Limit]
     bisections: list[Bisection]
     traces: list[Trace]
+    replays: list[Replay]
 
     @property
     def histories(self) -> list[WorkloadHistory]:
@@ -145,10 +150,15 @@ def group_records(records: Iterable[Record]) -> Results:
             p for p in probes if p.conditions.machine.id != where.machine.id
         ]
         standing.siblings = siblings[where.build.key, where.device]
-        by_platform[where.build.package, where.device, where.machine.id].append(standing)
-    ages = _ages([standing.conditions.build for standing in on_any_machine.values()])
+        by_platform[_platform_key(where)].append(standing)
+    replays = [record for record in records if isinstance(record, Replay)]
+    replays_on = group_by(replays, lambda replay: _platform_key(replay.conditions))
+    for key, own in replays_on.items():
+        by_platform[key] += _only_replayed(own, by_platform[key])
+    ages = _ages(standing.conditions.build for own in by_platform.values() for standing in own)
     platforms = [
-        _platform(own, ages) for own in sorted(by_platform.values(), key=len, reverse=True)
+        _platform(own, ages, replays_on.get(key, []))
+        for key, own in sorted(by_platform.items(), key=lambda item: -len(item[1]))
     ]
     _name_platforms(platforms)
     return Results(
@@ -157,6 +167,7 @@ def group_records(records: Iterable[Record]) -> Results:
         [record for record in records if isinstance(record, Limit)],
         [record for record in records if isinstance(record, Bisection)],
         [record for record in records if isinstance(record, Trace)],
+        replays,
     )
 
 
@@ -171,6 +182,17 @@ def name_machine(machine: Machine) -> str:
     return clip(machine.gpu or machine.cpu or "another machine", _NAME_LENGTH)
 
 
+def _platform_key(where: Conditions) -> Hashable:
+    return where.build.package, where.device, where.machine.id
+
+
+def _only_replayed(replays: Iterable[Replay], standings: Iterable[Standing]) -> list[Standing]:
+    """Empty ones, for workloads with no other record. One among other builds' would part them."""
+    known = {standing.conditions.workload.key for standing in standings}
+    subjects = {replay.conditions.subject: replay.conditions for replay in replays}
+    return [Standing(where) for where in subjects.values() if where.workload.key not in known]
+
+
 def _ages(builds: Iterable[BuildInfo]) -> dict[str, int]:
     """By the build's key."""
     orders = {build.key: build_order(build.package, build.version, build.date) for build in builds}
@@ -178,14 +200,16 @@ def _ages(builds: Iterable[BuildInfo]) -> dict[str, int]:
     return {key: ages[order] for key, order in orders.items()}
 
 
-def _platform(standings: Sequence[Standing], ages: dict[str, int]) -> Platform:
+def _platform(
+    standings: Sequence[Standing], ages: dict[str, int], replays: list[Replay]
+) -> Platform:
     by_workload: dict[Hashable, dict[str, Standing]] = defaultdict(dict)
     for standing in standings:
         by_workload[standing.conditions.workload.key][standing.conditions.build.key] = standing
     infos = [*{s.conditions.build.key: s.conditions.build for s in standings}.values()]
     named = map(NamedBuild, infos, _build_names(infos), (ages[info.key] for info in infos))
     first, builds = standings[0].conditions, sorted(named, key=attrgetter("age"))
-    platform = Platform(first.build.package, first.device, first.machine, builds)
+    platform = Platform(first.build.package, first.device, first.machine, builds, replays=replays)
     workloads = [next(iter(own.values())).conditions.workload for own in by_workload.values()]
     labels = _distinct(
         [clip(workload.label, _LABEL_LENGTH) for workload in workloads],

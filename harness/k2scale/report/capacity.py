@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from k2scale.findings.curves import Curve, bytes_to_reach, curve_with_law
+from k2scale.findings.curves import Curve, curve_with_law, make_curve
 from k2scale.findings.failure import Failure
-from k2scale.findings.results import NamedBuild, WorkloadHistory
+from k2scale.findings.memory_use import Figure, MemoryUse
+from k2scale.findings.results import NamedBuild, WorkloadHistory, group_by
 from k2scale.findings.standing import Standing
 from k2scale.growth import PowerLaw
 from k2scale.report import words
@@ -38,11 +39,25 @@ class Capacity:
 
     @cached_property
     def curve(self) -> Curve | None:
-        return curve_with_law(self.history)
+        return curve_with_law(self.history) or make_curve(self.history, self.build)
 
-    @property
+    @cached_property
+    def _use(self) -> MemoryUse:
+        return MemoryUse(self.history, self.build, self.curve)
+
+    @cached_property
+    def walls(self) -> dict[int, Figure]:
+        """By the memory, where one can be predicted."""
+        return {memory: wall for memory in MEMORIES if (wall := self._use.wall(memory))}
+
+    @cached_property
     def law(self) -> PowerLaw | None:
-        return self.curve.law if self.curve else None
+        return next(map(self._use.law_up_to, self.walls.values()), None)
+
+    @cached_property
+    def formula(self) -> str | None:
+        """At the first wall."""
+        return next((self._use.formula(wall.size) for wall in self.walls.values()), None)
 
     @property
     def element(self) -> str:
@@ -57,9 +72,26 @@ class Capacity:
         last = self.curve.timed[-1]
         return (last.seconds or 0) / float(last.size**self.law.exponent)
 
+    @cached_property
+    def needed(self) -> Figure | None:
+        """To reach the overflow."""
+        return self._use.to_reach(self.overflow) if self.overflow else None
+
     @property
     def overflow_bytes(self) -> float | None:
-        return bytes_to_reach(self.overflow, self.standing, self.curve) if self.overflow else None
+        return self.needed.peak.typical if self.needed else None
+
+    @property
+    def sources(self) -> str:
+        """`memory from probes`, or what each source gave where there are several."""
+        figures = {f"at {words.amount(memory)}": wall for memory, wall in self.walls.items()}
+        figures |= {"at the overflow": self.needed} if self.needed else {}
+        errors = (figure.peak.error for figure in figures.values() if figure.source == "replay")
+        replay = f"from a replay (within {max(errors, default=0):.0%})"
+        names = {"probe": "measured", "curve": "from probes", "replay": replay}
+        groups = group_by(figures, lambda place: names[figures[place].source])
+        parts = [f"{source} {', '.join(places)}" for source, places in groups.items()]
+        return f"memory {'; '.join(parts if len(groups) > 1 else groups)}" if groups else ""
 
     @property
     def without_overflow(self) -> str:

@@ -18,7 +18,7 @@ from k2scale.findings.transitions import Transition
 from k2scale.frames import COLUMNS
 from k2scale.records import Probe, Site
 from k2scale.report import bugs, words
-from k2scale.report.capacity import MEMORIES, Capacity
+from k2scale.report.capacity import Capacity
 from k2scale.report.page import Contents
 from k2scale.report.takeaways import gather_takeaways
 
@@ -206,21 +206,24 @@ def _capacity(capacity: Capacity) -> _Fields:
         "seconds_per_element": capacity.seconds_per_element,
         "fixed_bytes": law and law.fixed,
         "power": law and law.exponent,
-        "cost_version": curve and curve.build.info.version,
+        "cost_version": law and (curve or capacity).build.info.version,
+        "peak_formula": capacity.formula,
         "walls": [
             {
                 "memory_bytes": memory,
-                "size": law.wall(memory),
-                "basis": "predicted",
+                "size": wall.size,
+                "basis": wall.basis,
+                "source": wall.source,
+                "error": wall.peak.error,
                 "first": capacity.comes_first(memory),
             }
-            for memory in MEMORIES
-            if law
+            for memory, wall in capacity.walls.items()
         ],
         "overflow": first
         and {
             **_attributes(first, "size", "outcome", "basis", "exact", "function"),
             "memory_bytes": capacity.overflow_bytes,
+            "memory_source": capacity.needed and capacity.needed.source,
         },
     }
 

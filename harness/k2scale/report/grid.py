@@ -136,5 +136,5 @@ def _cell(build: NamedBuild, standing: Standing, anchors: Mapping[int, str]) -> 
         return GridCell(build, "no overflow predicted", Outcome.OK, basis=Basis.PREDICTED)
     if standing.traced:
         return GridCell(build, f"unknown: {words.INCOMPLETE}", Outcome.UNSUPPORTED)
-    text = obstacle_headline(probe) if probe else "did not run"
+    text = obstacle_headline(probe) if probe else "did not run" if standing.traces else "not probed"
     return GridCell(build, text, Outcome.UNSUPPORTED, anchor=anchor)

@@ -341,12 +341,13 @@ def _render(
         b.package for b in results.bisections
     }
     library = clip(packages.pop(), 40) if len(packages) == 1 else ""
-    kinds = results.probes, results.traces, results.searches, results.bisections
+    kinds = results.probes, results.traces, results.searches, results.bisections, results.replays
     times = [records[-1].time for records in kinds if records]
     builds = {build.info.key for platform in results.platforms for build in platform.builds}
     counts = (
         (len(results.probes), "probe", "probes"),
         (len(results.traces), "trace", "traces"),
+        (len(results.replays), "replay", "replays"),
         (len(results.searches), "search", "searches"),
         (len(results.bisections), "bisection", "bisections"),
         (len(builds), "build", "builds"),

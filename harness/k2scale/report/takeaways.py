@@ -93,7 +93,7 @@ def _of_workload(section: Section) -> Iterator[tuple[Rank, str, str]]:
             yield Rank.PASSED, "ok", f"{library} passed every size that ran, {sizes}."
     elif not standing.trace_doubts:
         yield Rank.PASSED, "predicted", f"A trace of {library} predicts no overflow."
-    elif not standing.traced:
+    elif not standing.traced and (standing.probes or standing.searches or standing.traces):
         reasons = [standing.obstacle.evidence] if standing.obstacle else standing.traces[-1:]
         reason = clip("".join(source.summary for source in reasons), 200)
         yield Rank.NOT_RUN, "not run", f"It did not run on {history.newest.label}. {reason}".strip()
