@@ -1,4 +1,7 @@
+from dataclasses import replace
+
 import pytest
+from report.made_up import replayed
 
 from k2scale.atlas.summary import load_summary
 from k2scale.check.batch import FRAMES, largest_batch
@@ -40,3 +43,15 @@ def test_laws_in_the_users_store_overrule_the_shipped_ones(recorder):
     recorder.store.append(Laws(conditions, list(smallest), smallest, [bound]))
     found = batch(2, 10**6, store=recorder.store)
     assert (found.by_overflow, found.ceiling.basis) == (536, Basis.PREDICTED)
+
+
+def test_a_stored_replay_adds_what_the_states_of_its_own_version_cost(recorder):
+    terms = [Term(32, ["batch", "arcs"]), Term(10, ["batch", "states"])]
+    axes = {"arcs": 900, "states": 300}
+    replay = replayed(recorder.conditions("index-fsa", "99.0", axes), terms, name="batch", **axes)
+    shapes = [replace(probe, bytes=probe.bytes - 2**30) for probe in replay.probes]
+    recorder.store.append(replace(replay, shapes=shapes))
+    graph, summary = GraphSize(500, 1000), load_summary(recorder.store)
+    own, other = (largest_batch(graph, 5, 3_700_000, summary, v) for v in ("99.0", "1.23.4"))
+    assert own.by_memory == 100
+    assert other.by_memory == pytest.approx(3700 / 32, rel=0.02)

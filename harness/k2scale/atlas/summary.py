@@ -22,6 +22,7 @@ from k2scale.atlas.known import (
     KnownBug,
     KnownBuild,
     KnownLimit,
+    KnownPeak,
     KnownVariant,
     Signature,
     Summary,
@@ -29,12 +30,13 @@ from k2scale.atlas.known import (
 )
 from k2scale.findings.bugs import find_bugs
 from k2scale.findings.curves import arc_costs
+from k2scale.findings.memory import MemoryModel
 from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.diagnose.failures import find_failures
 from k2scale.probe.diagnose.lines import plain_lines
 from k2scale.probe.diagnose.stack import Stack, read_frame
-from k2scale.records import Basis, Bisection, Conditions, Evidence, Laws, Outcome, Record
+from k2scale.records import Basis, Bisection, Conditions, Evidence, Laws, Outcome, Record, Replay
 from k2scale.records.codec import decode
 from k2scale.records.store import Store
 
@@ -52,7 +54,8 @@ def load_summary(store: Store | None = None) -> Summary:
             limits += [replace(known, version=b.version) for b in builds[first : last + 1]]
     costs = [decode(Cost, entry) for entry in fields["costs"]]
     bounds = [decode(KnownBound, entry) for entry in fields["bounds"]]
-    shipped = Summary(builds, limits, costs, bounds)
+    peaks = [decode(KnownPeak, entry) for entry in fields["peaks"]]
+    shipped = Summary(builds, limits, costs, bounds, peaks)
     return summarise(store, shipped) if store else shipped
 
 
@@ -69,6 +72,7 @@ def write_summary(summary: Summary, path: Path) -> None:
         "limits": sorted(map(json.dumps, limits)),
         "costs": sorted(json.dumps(_brief(cost)) for cost in summary.costs),
         "bounds": [json.dumps(_brief(bound)) for bound in summary.bounds],
+        "peaks": [json.dumps(_brief(peak)) for peak in summary.peaks],
     }
     parts = (f'"{name}": [\n' + ",\n".join(lines) + "\n]" for name, lines in sections.items())
     path.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
@@ -90,7 +94,7 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     """What `store` says of k2, and what it does not contradict of an `earlier` summary."""
     earlier = earlier or Summary()
     records = sorted(filter(_is_general, store.records()), key=lambda record: record.time)
-    results = group_records(records)
+    results = group_records(record for record in records if not isinstance(record, Replay))
     standings = group_by(
         results.standings, lambda own: KnownVariant(**_variant(own.conditions)).key
     )
@@ -111,11 +115,13 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     for laws in records:
         if isinstance(laws, Laws) and (rehearsed := list(_known_bounds(laws))):
             bounds[rehearsed[0].key] = rehearsed
+    peaks = [*earlier.peaks, *_known_peaks(r for r in records if isinstance(r, Replay))]
     return Summary(
         _builds(results.standings, earlier),
         _brief_passes(limits),
         [*{(cost.key, cost.step): cost for cost in costs}.values()],
         [*itertools.chain(*bounds.values())],
+        [*{peak.key: peak for peak in peaks}.values()],
     )
 
 
@@ -209,6 +215,16 @@ def _known_bounds(laws: Laws) -> Iterator[KnownBound]:
     for bound in (bound for bound in laws.bounds if not bound.is_ceiling):
         signature = _signature(bound.rehearsal.evidence) if bound.rehearsal else None
         yield KnownBound(**variant, bound=replace(bound, rehearsal=None), signature=signature)
+
+
+def _known_peaks(replays: Iterable[Replay]) -> Iterator[KnownPeak]:
+    """Those that hold at other values of the axes."""
+    for replay in replays:
+        model, variant = MemoryModel(replay), _variant(replay.conditions)
+        variant["options"] = {k: v for k, v in variant["options"].items() if not replay.aim.get(k)}
+        doubled = {name: 2 * value for name, value in replay.aim.items()}
+        if replay.shapes and not model.blind_spot and model.serves(doubled):
+            yield KnownPeak(**variant, terms=model.at(replay.aim).terms)
 
 
 def _signature(evidence: Evidence) -> Signature:

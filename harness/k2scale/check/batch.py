@@ -8,7 +8,7 @@ from operator import itemgetter
 
 from k2scale.atlas.known import INT32, Summary
 from k2scale.findings.stages import Ceiling
-from k2scale.formulas import largest_below
+from k2scale.formulas import axes_of, evaluate, largest_below
 from k2scale.graphs.count import GraphSize
 from k2scale.graphs.tiling import DECODING_TILE
 from k2scale.records import Basis
@@ -41,12 +41,26 @@ def largest_batch(
     by_arcs = INT32.count // max(1, graph.arcs), INT32
     copies = min(filter(None, (copies, by_arcs)), key=itemgetter(0))
     most, ceiling = min(filter(None, (copies, dense)), key=itemgetter(0))
-    by_memory = None
-    if costs := summary.costs_of("index-fsa", version):
-        cost = min(costs, key=lambda cost: (len(cost.options), -cost.largest_arcs))
-        copy_bytes = max(1, graph.arcs * cost.bytes_per_arc.typical)
-        by_memory = min(most, int(max(0, free_bytes) / copy_bytes))
+    copy_bytes = _copy_bytes(graph, summary, version)
+    by_memory = min(most, int(max(0, free_bytes) / copy_bytes)) if copy_bytes else None
     return Batch(most, ceiling, by_memory, copies[0])
+
+
+def _copy_bytes(graph: GraphSize, summary: Summary, version: str | None) -> float | None:
+    """A replay knows what the states cost too, which the probes' graphs hardly have."""
+    axes = {"states": graph.states, "arcs": graph.arcs}
+    peaks = [
+        known
+        for known in summary.peaks
+        if known.workload == "index-fsa" and set(axes_of(known.terms)) == {"batch", *axes}
+    ]
+    costs = summary.costs_of("index-fsa", version)
+    nearest = summary.nearest((known.version for known in (*peaks, *costs)), version)
+    if terms := next((known.terms for known in peaks if known.version == nearest), None):
+        one, two = (evaluate(terms, {**axes, "batch": batch}) for batch in (1, 2))
+        return float(two - one)
+    cost = min(costs, key=lambda cost: (len(cost.options), -cost.largest_arcs), default=None)
+    return max(1, graph.arcs * cost.bytes_per_arc.typical) if cost else None
 
 
 def _largest(
