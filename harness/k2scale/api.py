@@ -467,15 +467,13 @@ def _limit_search(
 ) -> Callable[..., Limit]:
     """The search, with a trace before it unless that is unwanted or cannot be had."""
     effort = effort or find.Effort()
-    if not effort.trace:
-        return partial(find.find_limit, effort=effort)
     # A bare checkout, or a build's own Python, has none of the packages that predict/ needs.
     if not importlib.util.find_spec("rattler"):
         reason = f"The tracer needs k2scale installed, and {Path(sys.executable).name} lacks it."
-        return partial(find.find_limit, effort=effort, trace=reason)
-    from k2scale.predict.probing import find_traced_limit
+        return partial(find.find_limit, effort=effort, trace=reason if effort.trace else "")
+    from k2scale.predict.probing import find_predicted_limit
 
-    return partial(find_traced_limit, effort=effort, upcoming=upcoming)
+    return partial(find_predicted_limit, effort=effort, upcoming=upcoming)
 
 
 def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> list[Experiment]:

@@ -1,44 +1,59 @@
-"""Predict the wall at 12 GiB from probes under 1 GiB, then probe 10% either side of it.
+"""Time `limit` on memory walls: one run of this checkout, and one of an earlier commit.
 
-python harness/perf/memory_walls.py [WORKLOAD...]
+python harness/perf/memory_walls.py [WORKLOAD...] [--memory 8GiB] [--no-trace]
+
+The target is a wall of 8 GiB, placed to 2%, in a third of the time that 04cf377 takes.
 """
 
 from __future__ import annotations
 
-import math
+import argparse
+import contextlib
+import json
 import sys
+from pathlib import Path
 
-import k2scale
-from k2scale.findings.cost import fit_memory
-from k2scale.probe.experiment import Build
-from k2scale.records import Outcome
-from k2scale.units import GIB, format_bytes
+from releases import THIS_PYTHON, exported, run_command
 
-WORKLOADS = ("index-fsa", "ctc-topo", "serialize")
-SMALL, LARGE = GIB, 12 * GIB
-TOLERANCE = 0.1
+WORKLOADS = ("rnnt-loss", "ctc-loss", "total-scores")
+TARGET = 3
 
 
-def wall_is_as_predicted(build: Build, workload: str) -> bool:
-    ladder = k2scale.measure_scaling(workload, build=build, memory=SMALL, results=None).points
-    law = fit_memory({probe.size: probe.resident_bytes or 0 for probe in ladder})
-    if not law:
-        print(f"{workload}: no law fits its probes")
-        return False
-    wall = law.wall(LARGE)
-    sizes = math.ceil(wall / (1 + TOLERANCE)), math.floor(wall / (1 - TOLERANCE))
-    below, above = (
-        k2scale.run_probe(workload, size, build=build, memory=LARGE, results=None) for size in sizes
+def time_limit(name: str, python: Path, workload: str, flags: list[str]) -> float:
+    # The command runs in another folder.
+    place = str(Path(workload).resolve()) if Path(workload).is_file() else workload
+    run = run_command(python, "limit", place, *flags, "--json")
+    if run.status:
+        sys.exit(f"{name} exited with {run.status} on {workload}.")
+    limit = json.loads(run.output)
+    onsets = ", ".join(
+        f"{onset['outcome']} between {onset['below']:,} and {onset['size']:,}"
+        for onset in limit["onsets"]
     )
-    print(
-        f"{workload}: predicted {wall:,} from sizes up to {ladder[-1].size:,}. "
-        f"{below.size:,} is {below.outcome} in {format_bytes(below.resident_bytes or 0)} "
-        f"(predicted {format_bytes(law.at(below.size))}), and {above.size:,} is {above.outcome}."
-    )
-    return (below.outcome, above.outcome) == (Outcome.OK, Outcome.OOM)
+    found = onsets or f"passes up to {limit['largest_ok'] or 0:,}"
+    print(f"{workload}, {name}: {run.seconds:.1f} s, {limit['probes']} probes, {found}", flush=True)
+    return run.seconds
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("workloads", nargs="*", default=WORKLOADS)
+    parser.add_argument("--memory", default="8GiB")
+    parser.add_argument("--k2", default="1.23.4")
+    parser.add_argument("--no-trace", action="store_true")
+    parser.add_argument("--against", default="04cf377", help="the commit to compare with")
+    parser.add_argument("--against-python", type=Path, help="a Python that has it installed")
+    given = parser.parse_args()
+    flags = ["--k2", given.k2, "--memory", given.memory, *["--no-trace"] * given.no_trace]
+    ratios = []
+    with contextlib.ExitStack() as stack:
+        earlier = given.against_python or stack.enter_context(exported(given.against))
+        for workload in given.workloads:
+            now = time_limit("this checkout", THIS_PYTHON, workload, flags)
+            ratios.append(time_limit(given.against, earlier.absolute(), workload, flags) / now)
+            print(f"{workload}: {ratios[-1]:.1f} times as fast", flush=True)
+    return min(ratios) >= TARGET
 
 
 if __name__ == "__main__":
-    k2 = k2scale.get_build(k2="1.23.4")
-    verdicts = [wall_is_as_predicted(k2, name) for name in sys.argv[1:] or WORKLOADS]
-    sys.exit(not all(verdicts))
+    sys.exit(not main())

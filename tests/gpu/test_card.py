@@ -17,8 +17,9 @@ from k2scale.history.bisector import BisectRequest
 from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Budget, Outcome
-from k2scale.search.guesses import predict_wall
 from k2scale.search.observations import Observation
+from k2scale.search.plan import Plan
+from k2scale.search.walls import Forecast
 from k2scale.units import GIB, MIB
 from k2scale.worker.gpu import Card
 
@@ -245,7 +246,8 @@ def test_a_search_aims_at_the_cards_budget(driver, driver_env, plain_build, tmp_
     plan = Experiment(str(tmp_path / "fill.py"), Budget(GIB, 60, budget), device="cuda:0")
     with Prober(build, plan) as prober:
         seen = [Observation.of(prober.probe(size)) for size in (1, 500, 1000)]
-    assert predict_wall(seen, seen[-1], Outcome.OOM, plan.limits) == pytest.approx(mib, rel=0.01)
+    forecast = Forecast(Plan(1, 10**6, {}, plan.limits), seen, seen[-1])
+    assert forecast.wall(Outcome.OOM) == pytest.approx(mib, rel=0.01)
 
 
 def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path, monkeypatch):

@@ -85,7 +85,8 @@ def limit(
         Path | None, typer.Option(metavar="FILE", help="Write a standalone script for the onset.")
     ] = None,
     no_trace: Annotated[
-        bool, typer.Option("--no-trace", help="Search by probes alone, with no predictions.")
+        bool,
+        typer.Option("--no-trace", help="Search by probes alone, with no predicted overflows."),
     ] = False,
     libraries: Libraries = None,
     as_json: Json = False,

@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
 from k2scale import predict
+from k2scale.errors import K2ScaleError
 from k2scale.findings.sites import testing_sizes
 from k2scale.findings.standing import Standing
+from k2scale.predict.background import beside, has_room_for_two
 from k2scale.predict.ladder import is_cheap
+from k2scale.predict.memory import model_memory
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Limit, Onset, Site, Trace
 from k2scale.search.confirm import next_site, probe_quick_sites
-from k2scale.search.find import Effort, find_limit
+from k2scale.search.find import Effort, Shortcuts, find_limit
+from k2scale.search.plan import PeakAt
+from k2scale.units import GIB
 
 _QUICK_BLOCKS = 2_000_000_000
 """A processor runs about a billion blocks of code in a second."""
+_SLOW_TO_FILL = 4 * GIB
 
 
 def judged_traces(
@@ -48,7 +54,7 @@ def _was_tested(site: Site, standing: Standing) -> bool:
     return probed.issuperset(testing_sizes(site))
 
 
-def find_traced_limit(
+def find_predicted_limit(
     build: Build,
     experiment: Experiment,
     smallest: int | None = None,
@@ -59,17 +65,42 @@ def find_traced_limit(
     effort: Effort,
     upcoming: Sequence[Experiment] = (),
 ) -> Limit:
-    """`find_limit`, with the workload traced first.
+    """`find_limit`, with the workload traced first if `effort` wants that, and a replay at hand.
 
     The tracer's start is most of its cost, so it also traces the `upcoming` experiments of this
-    build, into the store.
+    build, into the store. They are known only where no other search runs beside this one.
     """
 
+    replay: Callable[[], PeakAt | None] = partial(_replayed_peak, build, experiment)
+
+    def is_free_for_two() -> bool:
+        return bool(upcoming) and experiment.device == "cpu" and has_room_for_two([experiment])
+
     def trace() -> Trace | str:
+        nonlocal replay
         is_kept = experiment.store and not experiment.fresh
         others = [other for other in upcoming if is_kept and other.workload != experiment.workload]
-        return predict.try_tracing(build, [experiment, *others], effort.libraries)[0]
+        may_be_long = largest is None and experiment.limits.memory_bytes >= _SLOW_TO_FILL
+        is_beside = may_be_long and not others and is_free_for_two()
+        if is_beside:
+            replay = beside(partial(_replayed_peak, build), experiment)
+        found = predict.try_tracing(build, [experiment, *others], effort.libraries)[0]
+        if is_beside:
+            replay()  # It must end before the probes, whose times it would disturb.
+        return found
 
-    return find_limit(
-        build, experiment, smallest, largest, hints, stop_at_first, effort=effort, trace=trace
-    )
+    shortcuts = Shortcuts(lambda: replay(), may_spare=True, has_room_for_two=is_free_for_two)
+    search = partial(find_limit, build, experiment, smallest, largest, hints, stop_at_first)
+    return search(effort=effort, trace=trace if effort.trace else "", shortcuts=shortcuts)
+
+
+def _replayed_peak(build: Build, experiment: Experiment) -> PeakAt | None:
+    """It only aims probes, so the search goes on without it."""
+    try:
+        model = model_memory(build, experiment, every_axis=False)
+    except K2ScaleError:
+        return None
+    if isinstance(model, str):
+        return None
+    size_name = next(iter(model.replay.aim))
+    return lambda size: model.at({size_name: size}).peak.typical

@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import time
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from operator import attrgetter
 from typing import Callable, Iterable, Iterator, Mapping, Sequence
 
 from k2scale.errors import BadInputError
+from k2scale.findings.missing import gaps
 from k2scale.findings.sites import ProbesBySize, blame, limiting, sites_at
 from k2scale.findings.standing import Standing, derive, gather
 from k2scale.growth import first_reaching
-from k2scale.probe.catalog import find_workload
+from k2scale.probe.catalog import find_workload, is_shipped
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober, Stage
 from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Site, Trace, Verdict
@@ -21,6 +23,7 @@ from k2scale.search.plan import (
     DEFAULT_PATIENCE,
     DEFAULT_TOLERANCE,
     Goal,
+    PeakAt,
     Plan,
     find_crossings,
     size_with_count,
@@ -51,6 +54,18 @@ class Effort:
             raise BadInputError(f"`trace` is {self.trace!r}. Give trace=True or trace=False.")
 
 
+@dataclass(frozen=True)
+class Shortcuts:
+    """What may bring a search to a costly memory wall sooner."""
+
+    replay: Callable[[], PeakAt | None] = lambda: None
+    """It is called only where its prediction may save a long probe."""
+    may_spare: bool = False
+    """Costly sizes at which the trace has no site may be left out."""
+    has_room_for_two: Callable[[], bool] = lambda: False
+    """Whether the two sides of the wall may be probed at once."""
+
+
 def find_limit(
     build: Build,
     experiment: Experiment,
@@ -62,6 +77,7 @@ def find_limit(
     effort: Effort | None = None,
     trace: Trace | str | Callable[[], Trace | str] = "",
     prober: Prober | None = None,
+    shortcuts: Shortcuts | None = None,
 ) -> Limit:
     """Search a range and save the result. `hints` are a neighbouring build's onsets.
 
@@ -74,9 +90,8 @@ def find_limit(
     with prober:
         began, bounds = time.monotonic(), resolve_range(prober, smallest, largest)
         trace = trace() if callable(trace) else trace
-        search = _LimitSearch(
-            build, effort, Goal.FIRST if stop_at_first else Goal.ALL, tuple(hints), trace
-        )
+        goal = Goal.FIRST if stop_at_first else Goal.ALL
+        search = _LimitSearch(build, effort, goal, tuple(hints), trace, shortcuts or Shortcuts())
         limit = replace(search.run(prober, *bounds), wall_seconds=time.monotonic() - began)
     if experiment.store:
         experiment.store.append(limit)
@@ -102,8 +117,8 @@ def check_largest(largest: int | None, smallest: int, workload: str) -> None:
 class _ProbedWorkload:
     """The subject of a search. It keeps the probes that its observations came from."""
 
-    def __init__(self, prober: Prober) -> None:
-        self._prober = prober
+    def __init__(self, prober: Prober, has_room_for_two: Callable[[], bool]) -> None:
+        self._prober, self._has_room_for_two = prober, has_room_for_two
         self.probes: dict[str | None, Probe] = {}
 
     def probe(self, size: int) -> Observation:
@@ -115,6 +130,12 @@ class _ProbedWorkload:
     def probe_briefly(self, size: int, seconds: float) -> Observation | None:
         probe = self._prober.probe_within(size, seconds)
         return self._observe(probe) if probe else None
+
+    def probe_both(self, low: int, high: int) -> list[Observation]:
+        is_stored = self._prober.history(low) and self._prober.history(high)
+        if not (is_stored or self._has_room_for_two()):
+            return []
+        return [self._observe(probe) for probe in self._prober.probe_both(low, high)]
 
     def _observe(self, probe: Probe) -> Observation:
         self.probes[probe.id] = probe
@@ -129,11 +150,13 @@ class _LimitSearch:
     hints: Sequence[Onset] = ()
     trace: Trace | str = ""
     """Or why there is none."""
+    shortcuts: Shortcuts = Shortcuts()
     depth: int = 0
     stage_searches: list[Limit] = field(default_factory=list)
 
     def run(self, prober: Prober, smallest: int, largest: int) -> Limit:
         trace = self.trace if isinstance(self.trace, Trace) else None
+        is_traced = bool(trace and _covers(trace))
         plan = Plan(
             smallest,
             largest,
@@ -144,8 +167,12 @@ class _LimitSearch:
             self.effort.patience,
             self.hints,
             trace.sites if trace else (),
+            is_traced,
+            # Python is not traced, and a user's file may do anything at a size.
+            is_traced and is_shipped(prober.workload) and self.shortcuts.may_spare,
+            lru_cache(self.shortcuts.replay),
         )
-        subject = _ProbedWorkload(prober)
+        subject = _ProbedWorkload(prober, self.shortcuts.has_room_for_two)
         found, probes = search_onsets(plan, subject), subject.probes
         sites = []
         if trace:
@@ -198,6 +225,12 @@ class _LimitSearch:
         with Prober(self.build, experiment) as own:
             self.stage_searches.append(search.run(own, own.smallest, min(MAX_SIZE, largest)))
         return self.stage_searches[-1]
+
+
+def _covers(trace: Trace) -> bool:
+    """Whether it watched the native code that a probe of any size runs."""
+    is_whole = not (gaps(trace) or trace.untraced_from)
+    return is_whole and bool(trace.libraries) and trace.conditions.device == "cpu"
 
 
 def _derive_from_sites(prober: Prober, sites: Sequence[Site], hidden: range) -> Onset | None:

@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import math
 
-from k2scale.growth import PowerLaw, fit_power_law
-from k2scale.records import Budget, Outcome
-from k2scale.search.observations import PATCH_SHARE, Boundary, Observation, Observations
+from k2scale.search.observations import PATCH_SHARE, Boundary
 from k2scale.search.plan import Plan
 
 # A probe just past a crossing c = 2^k + 1 failed. Onsets cluster at c - 2, c - 1 and c, so the
@@ -15,8 +13,6 @@ _STEPS_DOWN = (2, 3, 5, 17, 257)
 _STEP_UP = 16
 # Where a count that grows as the size, or as its square, is well past 2^32 and positive again.
 _PAST_A_WRAP = (2.5, 1.5)
-_LEAST_USED_SHARE = 0.02
-"""A pass that used less of the budget than this says too little about its wall."""
 
 
 def middle(low: int, high: int) -> int:
@@ -39,36 +35,22 @@ def near_a_likely_onset(plan: Plan, boundary: Boundary) -> int | None:
     return next((size for size in sizes if low < size < high), None)
 
 
-def at_the_wall(plan: Plan, seen: Observations, boundary: Boundary) -> int | None:
-    """One of the two sizes that straddle the wall which the passes so far predict."""
-    low, high = boundary.low.size, boundary.high.size
-    width = 1 + boundary.allowed_width(plan.tolerance)
-    wall = predict_wall(seen, boundary.low, boundary.high.regime, plan.limits)
-    if wall is None or not low / width < wall < high * width:
-        return None
-    # A size within `width` of either end settles the boundary, if the fit is right.
-    closing_up, closing_down = int(low * width), math.ceil(high / width)
-    size = closing_down if wall > closing_down else int(wall / math.sqrt(width))
-    return min(high - 1, max(low + 1, closing_up if wall < closing_up else size))
+def at_the_wall(wall: float, low: int, high: float, width: float) -> int:
+    """The next of two sizes that straddle a predicted wall, `width` times apart.
+
+    The first goes to the wall itself, so that the second may close the bracket on either side.
+    Where `high` has failed well below the wall, each step down is wider than the last.
+    """
+    if wall > high * width:
+        return max(middle(low, int(high)), min(int(high) - 1, int(high * (high / wall) ** 3)))
+    # A little lower, as only a pass tells how far off the prediction is.
+    size = min(max(wall / width**0.25, low * width), high / width + 1)
+    return int(min(high - 1, max(low + 1, size)))
 
 
-def predict_wall(
-    seen: Observations, last: Observation, wall: Outcome | None, limits: Budget
-) -> float | None:
-    """The size at which memory or time runs out, from the passes up to `last`."""
-    if wall is None or not wall.is_wall or not last.passed:
-        return None
-    is_memory = wall is Outcome.OOM
-    limit = (last.budget_bytes or limits.memory_bytes) if is_memory else limits.timeout_seconds
-    passes = (probe for probe in seen if probe.passed and probe.size <= last.size)
-    used = {probe.size: probe.resident_bytes if is_memory else probe.seconds for probe in passes}
-    base = min(used.values())
-    if base >= limit or used[last.size] - base < _LEAST_USED_SHARE * (limit - base):
-        return None
-    pair = [*[size for size in used if size <= last.size / 1.5][-1:], last.size]
-    fit = fit_power_law(pair, [used[size] - base for size in pair])
-    exponent = min(3.0, max(0.5, fit.exponent)) if fit else 1.0
-    return PowerLaw.through((0, base), (last.size, used[last.size]), exponent).size_at(limit)
+def around_the_wall(wall: float, width: float) -> tuple[int, int]:
+    low = int(wall / math.sqrt(width))
+    return low, max(low + 1, int(low * width))
 
 
 def inside_a_window(start: int, last: int) -> list[int]:

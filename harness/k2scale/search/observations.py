@@ -31,6 +31,8 @@ class Observation:
     unchecked: bool = False
     budget_bytes: int | None = None
     """What `resident_bytes` is held against, where only the probe knows: a card's memory."""
+    setup_bytes: int = 0
+    setup_seconds: float = 0.0
 
     @staticmethod
     def of(probe: Probe) -> Observation:
@@ -44,6 +46,8 @@ class Observation:
             wording=probe.evidence.wording,
             unchecked=probe.unchecked,
             budget_bytes=probe.device_budget_bytes,
+            setup_bytes=probe.setup_bytes or 0,
+            setup_seconds=probe.setup_seconds or 0,
         )
 
     @property
@@ -84,6 +88,9 @@ class Subject(Protocol):
     def probe_briefly(self, size: int, seconds: float) -> Observation | None:
         """None if it takes longer."""
 
+    def probe_both(self, low: int, high: int) -> list[Observation]:
+        """The two side by side, or neither if there is no room for that."""
+
 
 class Observations:
     """One observation a size, in order of size. Nothing here starts a probe."""
@@ -110,6 +117,10 @@ class Observations:
     def below(self, size: int) -> Observation:
         """The nearest observation under `size`. The smallest size is always observed first."""
         return self._by_size[self.sizes[bisect.bisect_left(self.sizes, size) - 1]]
+
+    def above(self, size: int) -> Observation | None:
+        place = bisect.bisect_right(self.sizes, size)
+        return self._by_size[self.sizes[place]] if place < len(self.sizes) else None
 
     def last_pass_below(self, size: int) -> int:
         return max(probe.size for probe in self if probe.passed and probe.size < size)

@@ -22,6 +22,8 @@ _LIKELY_TESTS = 12
 """Behind a failure, this many tests of sites come before the crossings."""
 
 CountsAt = Callable[[int], Mapping[str, int]]
+PeakAt = Callable[[int], float]
+"""A probe's predicted resident bytes at a size."""
 
 TYPE_ENDS = (2**15, 2**16, 2**31, 2**32)
 ELEMENT_BYTES = (1, 2, 4, 8, 16, 32)
@@ -58,6 +60,12 @@ class Plan:
     hints: Sequence[Onset] = ()
     """A neighbouring build's onsets."""
     sites: Sequence[Site] = ()
+    is_traced: bool = False
+    """A trace without gaps watched the native code, so `sites` holds all that will wrap in it."""
+    may_spare: bool = False
+    """Nothing else is likely to fail either, so costly sizes below a wall may be left out."""
+    replay: Callable[[], PeakAt | None] = lambda: None
+    """It takes seconds when it is first called."""
 
     @cached_property
     def expected(self) -> set[int]:
@@ -70,10 +78,28 @@ class Plan:
     @cached_property
     def survey(self) -> list[int]:
         """The sizes to probe, the likeliest first. Hints only ever add to them."""
-        tests = [size for site in limiting(self.sites) for size in testing_sizes(site)]
         plain = survey_sizes(self.crossings, self.smallest, self.largest)
-        sizes = *self._hinted, *tests[:_LIKELY_TESTS], *plain, *tests
+        sizes = *self._hinted, *self._tests[:_LIKELY_TESTS], *plain, *self._tests
         return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
+
+    @cached_property
+    def dispensable(self) -> set[int]:
+        """The survey's sizes that only guess at a wrap, where the trace has seen none."""
+        needed = {*self._hinted, *self._tests, self.largest}
+        return set(self.survey) - needed if self.may_spare else set()
+
+    def suspects_above(self, size: int) -> set[int]:
+        """Where a failure is expected: the hints, the next site, and the next that is rehearsed."""
+        sites = limiting(self.sites)
+        tests = (
+            [test for site in group for test in testing_sizes(site) if test > size]
+            for group in (sites, [site for site in sites if site.failed_rehearsal])
+        )
+        return {*self._hinted, *map(min, filter(None, tests))}
+
+    @cached_property
+    def _tests(self) -> list[int]:
+        return [size for site in limiting(self.sites) for size in testing_sizes(site)]
 
     @property
     def _hinted(self) -> list[int]:

@@ -1,14 +1,17 @@
 """The search for every onset in a range of sizes: climb, settle, look beyond (docs/limits.md).
 
 An onset is reported only when both of its sides were observed, so no guess can make it wrong. Time
-is weighed only behind the first failure, and for whether a probe is repeated.
+is weighed behind the first failure, for whether a probe is repeated, and for whether a size that
+the trace has cleared is worth a probe.
 """
 
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from dataclasses import dataclass
+from typing import Sequence
 
 from k2scale.records import Onset, Outcome
 from k2scale.search import guesses
@@ -23,13 +26,23 @@ from k2scale.search.observations import (
 )
 from k2scale.search.plan import Goal, Plan
 from k2scale.search.repeats import Repeater
+from k2scale.search.walls import Forecast
 
 BRIEF_SECONDS = 10.0
 """Enough for an overflow that strikes before memory is touched."""
 
 _BRIEF_PROBES = 4
 _NEAR = 1.5
-_AIMS_AT_A_WALL = 4
+_AIMS_AT_A_WALL = 8
+_COSTLY_SECONDS = 1.0
+_LONG_SECONDS = 5.0
+"""A probe that outlasts the start of a second worker."""
+# Shares of the memory. A wall is aimed at from a pass near the first, as the allocator's slack
+# misleads from further off. Sizes above the second are the ones worth leaving out.
+_FOOTHOLD_SHARE, _SPARED_SHARE = 1 / 8, 1 / 5
+_GLANCE_SHARE = 1 / 120
+"""Of the patience, for a size behind a memory wall at which no failure is expected."""
+_FULL_GUESSES = 2
 _MOST_BOUNDARIES = 32  # a count that keeps wrapping has no end of them
 
 
@@ -41,6 +54,10 @@ class SearchResult:
     untried: list[int]
     """Survey sizes that were left out for their cost."""
     failure_rate: float | None = None
+    spared: Sequence[int] = ()
+    """Those below a checked pass that were left out, as the trace has no site there."""
+    inputs_too_large_from: int | None = None
+    """The first survey size that was left out because its inputs should exceed the budget."""
 
     @property
     def largest_ok(self) -> int | None:
@@ -78,6 +95,7 @@ class _Search:
         self.patience = plan.patience
         self.aims: Counter[Outcome] = Counter()
         self.tried_briefly: set[int] = set()
+        self.full_guesses = 0 if plan.is_traced else _FULL_GUESSES
 
     def run(self) -> SearchResult:
         seen, repeater = self.seen, self.repeater
@@ -95,15 +113,75 @@ class _Search:
             self._settle()
             self._find_end_of_checks()
         onsets = read_onsets(self._boundaries(), self.plan.tolerance)
-        untried = sorted(filter(self._is_open, self.plan.survey))
-        rate = repeater.failure_rate()
-        return SearchResult(list(seen), onsets, sorted(repeater.flaky), untried, rate)
+        left = sorted(filter(self._is_open, self.plan.survey))
+        spared = [size for size in left if seen.below(size).passed]
+        too_large = list(filter(self._has_no_room_for_inputs, left))
+        return SearchResult(
+            list(seen),
+            onsets,
+            untried=[size for size in left if size not in spared and size not in too_large],
+            failure_rate=repeater.failure_rate(),
+            flaky=sorted(repeater.flaky),
+            spared=spared,
+            inputs_too_large_from=min(too_large, default=None),
+        )
 
     def _climb(self) -> None:
-        """Afterwards, every survey size has been probed, or lies behind a failure."""
-        for size in filter(self._is_open, sorted(self.plan.survey)):
-            if self.seen.below(size).passed:
+        """Afterwards, every survey size has been probed or spared, or lies behind a failure."""
+        while size := next(filter(self._is_due, sorted(self.plan.survey)), None):
+            if not self._aim_short_of(size):
                 self._probe(size)
+
+    def _is_due(self, size: int) -> bool:
+        return (
+            size not in self.seen
+            and self.seen.below(size).passed
+            and self._is_open(size)
+            and not self._may_spare(size)
+        )
+
+    def _may_spare(self, size: int) -> bool:
+        """It is costly, the trace has no site there, and a checked pass lies or will lie above it.
+
+        Each round of the search asks again, so a size is probed after all if that pass never comes.
+        """
+        if size not in self.plan.dispensable or not self._only_memory_ran_out():
+            return False
+        above, forecast = self.seen.above(size), self._forecast(size)
+        if above and above.passed:
+            is_covered = not above.unchecked
+        else:
+            wall = above and Boundary(self.seen.below(size), above)
+            is_covered = not (wall and wall.is_settled(self.plan.tolerance))
+        is_large = size > forecast.size_filling(_SPARED_SHARE)
+        return is_covered and is_large and forecast.seconds_at(size) >= _COSTLY_SECONDS
+
+    def _only_memory_ran_out(self) -> bool:
+        first = next((probe for probe in self.seen if not probe.passed), None)
+        return not self.repeater.flaky and (first is None or first.outcome is Outcome.OOM)
+
+    def _aim_short_of(self, size: int) -> bool:
+        """A size behind the memory wall would take as long as one at it, and not place it."""
+        last, forecast = self.seen.below(size).size, self._forecast(size)
+        has_aims = self.aims[Outcome.OOM] < _AIMS_AT_A_WALL and not self.seen.above(size)
+        if not has_aims or self.plan.goal is Goal.FIRST_OVERFLOW or size < forecast.size_filling(1):
+            return False
+        self.aims[Outcome.OOM] += 1
+        foothold = forecast.size_filling(_FOOTHOLD_SHARE)
+        if foothold > _NEAR * last:
+            return bool(self._probe(math.ceil(foothold)))
+        wall, width = forecast.wall(Outcome.OOM), 1 + self.plan.tolerance
+        if wall >= size:
+            return False
+        low, high = guesses.around_the_wall(wall, width)
+        is_worth_two = (
+            last * width < low and high < size and forecast.seconds_at(low) >= _LONG_SECONDS
+        )
+        found = self.subject.probe_both(low, high) if is_worth_two else []
+        aim = min(size, guesses.at_the_wall(wall, last, math.inf, width))
+        for observation in found or [self.subject.probe(aim)]:
+            self.seen.add(observation)
+        return True
 
     def _look_beyond(self) -> None:
         """Afterwards, the survey sizes behind a failure have been probed, while patience lasted.
@@ -112,16 +190,43 @@ class _Search:
         """
         for size in filter(self._is_open, self.plan.survey):
             below = self.seen.below(size)
-            if below.passed or below.is_cheap:
+            if below.passed:
+                if self._is_due(size):
+                    self._probe(size)
+            elif below.is_cheap:
                 self._probe(size)
-            elif self.patience <= 0 or self._adds_little(size, below):
+            elif self.patience <= 0 or self._adds_little(size, below) or size in self.tried_briefly:
                 continue
+            elif below.outcome is Outcome.OOM:
+                self._look_behind_memory(size, below)
             elif below.outcome is not Outcome.TIMEOUT and below.seconds <= self.plan.patience:
                 self._probe_patiently(size)
-            elif size not in self.tried_briefly and len(self.tried_briefly) < _BRIEF_PROBES:
-                self.tried_briefly.add(size)
-                if found := self.subject.probe_briefly(size, BRIEF_SECONDS):
-                    self.seen.add(found)
+            elif len(self.tried_briefly) < _BRIEF_PROBES:
+                self._probe_briefly(size, BRIEF_SECONDS)
+
+    def _look_behind_memory(self, size: int, failure: Observation) -> None:
+        """Only a failure that strikes before memory fills can show here, so most get a glance."""
+        if self._has_no_room_for_inputs(size):
+            return
+        last = self.seen[self.seen.last_pass_below(size)]
+        glance = self.plan.patience * _GLANCE_SHARE
+        is_suspect = size in self.plan.suspects_above(last.size)
+        # Far behind the wall, memory fills early in the operation, so the failure must be early.
+        is_far = is_suspect and size > 2 * last.size
+        if failure.seconds <= glance:
+            self._probe_patiently(size)
+        elif is_suspect or self.full_guesses:
+            self.full_guesses -= not is_suspect
+            if is_far or failure.seconds > self.plan.patience:
+                self._probe_briefly(size, BRIEF_SECONDS + last.setup_seconds * size / last.size)
+            else:
+                self._probe_patiently(size)
+        elif len(self.tried_briefly) < _BRIEF_PROBES:
+            self._probe_briefly(size, glance)
+
+    def _has_no_room_for_inputs(self, size: int) -> bool:
+        is_behind_memory = self.seen.below(size).outcome is Outcome.OOM
+        return is_behind_memory and not self._forecast(size).inputs_fit(size)
 
     def _adds_little(self, size: int, failure: Observation) -> bool:
         """It lies just above the failure. Behind a wall, an overflow may begin even there."""
@@ -152,7 +257,7 @@ class _Search:
         return not boundary.noisy and self._probe_one_of(guesses.inside_a_window(start, last))
 
     def _narrow(self, boundary: Boundary) -> bool:
-        high = boundary.high
+        low, high = boundary.low, boundary.high
         if boundary.is_settled(self.plan.tolerance):
             return False
         if boundary.shadowed and not high.is_cheap and self.patience <= 0:
@@ -160,11 +265,13 @@ class _Search:
         size = None
         if not boundary.noisy:
             size = guesses.near_a_likely_onset(self.plan, boundary)
-        elif self.aims[high.outcome] < _AIMS_AT_A_WALL:
-            size = guesses.at_the_wall(self.plan, self.seen, boundary)
-            self.aims[high.outcome] += size is not None
+        elif low.passed and high.outcome.is_wall and self.aims[high.outcome] < _AIMS_AT_A_WALL:
+            wall = self._forecast(high.size).wall(high.outcome, high.size)
+            width = 1 + boundary.allowed_width(self.plan.tolerance)
+            size = guesses.at_the_wall(wall, low.size, high.size, width)
+            self.aims[high.outcome] += size != guesses.middle(low.size, high.size)
         probe = self._probe_patiently if boundary.shadowed else self._probe
-        return bool(probe(size or guesses.middle(boundary.low.size, high.size)))
+        return bool(probe(size or guesses.middle(low.size, high.size)))
 
     def _test_sides(self, boundary: Boundary) -> bool:
         """A settled boundary rests on two probes, and either may have been a fluke."""
@@ -202,6 +309,17 @@ class _Search:
         found = self._probe(size)
         self.patience -= 0 if found.passed else found.seconds
         return found
+
+    def _probe_briefly(self, size: int, seconds: float) -> None:
+        found = self.subject.probe_briefly(size, seconds)
+        if found:
+            self.seen.add(found)
+        else:
+            self.tried_briefly.add(size)
+        self.patience -= seconds if found is None else 0 if found.passed else found.seconds
+
+    def _forecast(self, size: int) -> Forecast:
+        return Forecast(self.plan, self.seen, self.seen[self.seen.last_pass_below(size)])
 
     def _is_open(self, size: int) -> bool:
         """It is unprobed, and nothing below it has ended the search."""

@@ -16,6 +16,7 @@ from k2scale.search.search import SearchResult
 
 # Smaller powers of two are the end of no integer type.
 _SMALLEST_TYPE_BITS = 7
+_MOST_LISTED = 20
 
 
 def summarize(
@@ -62,8 +63,7 @@ def summarize(
             sentences += ["The trace is incomplete, so an overflow may have been missed.", *missed]
         if left_out := describe_left_out(trace):
             sentences.append(left_out)
-    if found.untried:
-        sentences.append(f"Not tried, for their cost: {_listed(found.untried)}.")
+    sentences += _about_sizes_left_out(found)
     if limit.failure_rate:
         sentences.append(
             f"It fails at random, from size {limit.flaky[0]:,} on: {limit.failure_rate:.0%} of "
@@ -102,6 +102,23 @@ def _about_sites(limit: Limit) -> Iterator[str]:
     refuted = dict.fromkeys(s.function for s in limit.sites if s.passed and not s.fails_from)
     if refuted:
         yield f"Predicted, and refuted by probes: {', '.join(refuted)}."
+
+
+def _about_sizes_left_out(found: SearchResult) -> Iterator[str]:
+    if found.spared:
+        yield (
+            "Not probed, as the trace has no site there and a larger size passed its check: "
+            f"{_listed(found.spared)}. --no-trace probes them."
+        )
+    if found.untried:
+        shown, more = found.untried[:_MOST_LISTED], len(found.untried) - _MOST_LISTED
+        others = f", and {more} more up to {found.untried[-1]:,}" if more > 0 else ""
+        yield f"Not tried, for their cost: {_listed(shown)}{others}."
+    if found.inputs_too_large_from:
+        yield (
+            f"From {found.inputs_too_large_from:,} on, the inputs alone should exceed the budget "
+            "(predicted), so no size was tried."
+        )
 
 
 def _listed(sizes: Iterable[int]) -> str:
