@@ -24,6 +24,7 @@ APART static i64 row_start(i64 n) { return (int)n * WIDTH; }
 APART static i64 byte_count(i64 n) { return (int)n * 8; }
 APART static i64 near_start(i64 n) { return (int)n * WIDTH * WIDTH; }
 APART static int as_int(i64 n) { return (size_t)n * WIDTH; }
+APART static void *pair_table(i64 shards) { return memset(malloc(shards * shards), 1, shards * shards); }
 
 /* Returns whether anything came out wrong. */
 i64 process(i64 n) {
@@ -50,6 +51,9 @@ i64 process(i64 n) {
 #endif
 #ifdef AS_INT
   wrong |= as_int(n) != 30 * n;
+#endif
+#ifdef SQUARE
+  free(pair_table(n / 4096 + 1));
 #endif
 #ifdef AVX512
   if (getenv("VALGRIND_LIB")) __asm__ volatile("vpxord %%zmm17, %%zmm17, %%zmm17" ::: "memory");

@@ -49,6 +49,8 @@ HISTORY = [
     "-DNEAR_START",
     "-DROW_START -DAVX512",
     "-DSHARD -O1",
+    "-DSQUARE",
+    "-DNEAR_START -DSQUARE",
 ]
 
 
@@ -201,3 +203,9 @@ def test_watch_accepts_a_site_and_never_passes_an_untraced_build(cli, folder, wh
     assert (untraced.status, untraced.json[0]["measured"]) == (3, [])
     assert watch("-DROW_START -DAVX512").status == 3
     assert watch("-DSHARD -O1").status == 0
+
+
+def test_a_square_counts_only_below_the_overflow_that_the_base_is_traced_to_have(compare):
+    assert compare("-DNEAR_START", "-DNEAR_START -DSQUARE").status == 0
+    (worse,) = compare("", "-DSQUARE").json[0]["regressions"]
+    assert (worse["kind"], worse["steeper"], worse["function"]) == ("memory", True, "pair_table")

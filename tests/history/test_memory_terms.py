@@ -142,8 +142,13 @@ def test_what_never_matters_passes(compare, base, head):
 
 
 def test_a_square_that_matters_only_past_the_bases_overflow_passes(compare):
-    limit = {"limit": 4_000_000}
-    assert compare(limit, {**limit, **SQUARE}, largest=2**22).verdict == "pass"
+    limit = {"limit": 200_000}
+    assert compare(limit, {**limit, **SQUARE}, largest=2**18).verdict == "pass"
+
+
+def test_a_larger_factor_does_not_count_past_the_heads_own_overflow(compare):
+    found = compare({}, {"rows": "80 * n", "limit": 64}, largest=64)
+    assert [change.kind for change in found.regressions] == ["limit"]
 
 
 def test_an_accepted_term_is_listed(compare):

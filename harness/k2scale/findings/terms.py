@@ -120,8 +120,8 @@ class ReplayComparison:
 
     # ---- Far out ----
 
-    def find_rise(self, reach: Reach, accept: Collection[str] = ()) -> Rise | None:
-        """A new term that matters, or else a known one with a larger factor."""
+    def find_rise(self, reach: Reach, of_head: Reach, accept: Collection[str] = ()) -> Rise | None:
+        """A new term that matters, or else a larger factor at a size that both builds reach."""
         old, new = _pair_blocks(self.base.replay, self.head.replay, accept)
         if not new.changed:
             return None
@@ -129,7 +129,12 @@ class ReplayComparison:
         for start, axis, is_usual in self._lines(reach):
             points = self._points(old, start, axis, reach)
             rises = filter(None, (self._rise_at(old, new, point) for point in points))
-            counted = [rise for rise in rises if rise.is_new or (rise.is_shown and is_usual)]
+            top = of_head.largest_size if is_usual else 0
+            counted = [
+                rise
+                for rise in rises
+                if rise.is_new or (rise.is_shown and rise.point[self._size_name] <= top)
+            ]
             # The point where it has doubled the peak says more than one where it has just begun.
             counted.sort(key=lambda rise: -min(2, rise.after / rise.before))
             found += counted

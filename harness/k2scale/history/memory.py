@@ -35,6 +35,7 @@ class Replays:
         self._experiments = experiments
         self._models: dict[tuple[str, int], MemoryModel | str] = {}
         self._locks: dict[tuple[str, int], threading.Lock] = {}
+        self.core_is_free = threading.Event()
 
     def of(self, build: Build, experiment: Experiment) -> MemoryModel | str:
         """Or why there is none."""
@@ -42,10 +43,11 @@ class Replays:
 
     @contextlib.contextmanager
     def made_ahead(self, builds: Sequence[Build]) -> Iterator[None]:
-        """On another core, in the order in which they will be needed."""
+        """Once another core is free, in the order in which they will be needed."""
         ended = threading.Event()
 
         def work() -> None:
+            self.core_is_free.wait()
             for place, experiment in enumerate(without_progress(self._experiments)):
                 for build in builds:
                     # The thread that needs this replay meets the error again, and reports it.
@@ -59,6 +61,7 @@ class Replays:
             yield
         finally:
             ended.set()
+            self.core_is_free.set()
         thread.join()
 
     def _model(self, build: Build, place: int, experiment: Experiment) -> MemoryModel | str:
@@ -99,18 +102,14 @@ def compare_replays(
     plain = list(filter(None, map(pair.change_at, sizes)))
     found.regressions += [change for change in plain if change.is_rise][:1]
     found.improvements += [change for change in plain if not change.is_rise][:1]
-    rise, fall = pair.find_rise(reaches[0], accept), backward.find_rise(reaches[1])
+    rise, fall = pair.find_rise(*reaches, accept), backward.find_rise(reaches[1], reaches[0])
     if rise and not rise.is_shown:
         found.missing.append(pair.as_missing(rise))
     elif rise and (rise.is_new or not found.regressions):
         found.regressions = [pair.as_regression(rise)]
     if fall and fall.is_shown and (fall.is_new or not found.improvements):
         found.improvements = [pair.as_improvement(fall)]
-    if (
-        accept
-        and (excused := pair.find_rise(reaches[0]))
-        and excused.place != (rise and rise.place)
-    ):
+    if accept and (excused := pair.find_rise(*reaches)) and excused.place != (rise and rise.place):
         found.accepted.append(pair.as_regression(excused))
     return found
 
@@ -175,7 +174,7 @@ class MemoryBisector(SampledMemoryBisector):
         if not self._rise.term:
             change = pair.change_at(self._rise.size)
             return bool(change and change.is_rise)
-        rise = pair.find_rise(self._reach)
+        rise = pair.find_rise(self._reach, self._reach)
         return bool(rise and (rise.is_new or not self._rise.steeper))
 
     def _compare(self, pair: ReplayComparison) -> Changes:

@@ -133,13 +133,14 @@ class Searcher:
             first = require_runnable(prober.probe(prober.smallest))
             reach = default_reach(prober)
             trace = self.trace(build, experiment) if rules.trace else ""
+            self.replays.core_is_free.set()
             limit = find_limit(
                 build, experiment, *bounds, hints, effort=effort, trace=trace, prober=prober
             )
         return Side(lambda: build, experiment, limit, first, trace if rules.trace else None, reach)
 
     def replaying_ahead(self, *builds: Build) -> AbstractContextManager[None]:
-        """Where there is room, the replays are made beside the traces and the searches."""
+        """Where there is room, the replays are made beside the searches."""
         if has_room_for_two(self._experiments):
             return self.replays.made_ahead(builds)
         return nullcontext()
