@@ -11,9 +11,14 @@ from toy_workloads import write_workload
 
 import k2scale
 from k2scale import api
+from k2scale.findings.memory import MemoryModel
+from k2scale.findings.terms import Reach, ReplayComparison
+from k2scale.formulas import Term
 from k2scale.history import Metric
 from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
+from k2scale.predict.memory import model_memory
+from k2scale.records import Growth
 
 LIBRARY = """
 #include <stdlib.h>
@@ -188,3 +193,18 @@ def test_watch_compares_with_the_replay_of_a_build_that_is_gone(tmp_path, monkey
     found = watch()
     assert [(change.steeper, change.bad.version) for change in found.regressions] == [(True, "1.1")]
     assert "time and instructions were not compared" in found.unknown[0]
+
+
+def test_powers_that_cancel_in_the_runs_are_no_new_term(folder):
+    """A fit makes up such laws only now and then, so one is put into a real replay."""
+    trial = api.make_experiment(folder / "in_c.py", memory="1GiB", results=folder / "results")
+    base = model_memory(NamedReleases([{}]).candidates[0].provision(None), trial)
+    replay = base.replay
+    terms = [Term(1e-8, ["size", "size", "width"]), Term(-1e-6, ["size", "size"])]
+    junk = Growth(terms, terms, terms, seen_bytes=1000, shape_scatter=0.002)
+    block = replace(replay.allocations[0], function="other", growth=len(replay.growths))
+    head = replace(
+        replay, growths=[*replay.growths, junk], allocations=[*replay.allocations, block]
+    )
+    reach = Reach(1, 2**33, 2**33, 0)
+    assert ReplayComparison(base, MemoryModel(head), 0.1).find_rise(reach, reach) is None

@@ -308,6 +308,14 @@ class _Law:
         own = max(growth.size_scatter, growth.shape_scatter, _LEAST_SCATTER)
         return own if growth.seen_bytes else 0
 
+    @cached_property
+    def is_overfitted(self) -> bool:
+        """A negative power only cancels another one where the runs were."""
+        growing = [term for term in self.growth.terms if term.names]
+        cancels = any(t.factor < 0 and len(set(t.names)) < len(t.names) for t in growing)
+        is_crowded = self.scatter > _ROUGH and len(growing) > _MOST_ROUGH_TERMS
+        return bool(self.scatter) and (cancels or is_crowded)
+
     def noise(self, amount: float) -> float:
         """How far the block may have been from its law, where that gives `amount`."""
         floor = _SMALL_SHARE * self.growth.seen_bytes
@@ -316,7 +324,8 @@ class _Law:
     def distance(self, other: _Law) -> float | None:
         """None where the runs tell the two apart. A rough fit is true only to the largest run."""
         pairs = list(zip(self.values, other.values, strict=True))
-        is_rough = min(self.scatter, other.scatter) > _ROUGH
+        closer, rougher = sorted([self.scatter, other.scatter])
+        is_rough = closer > 0 and (rougher > _ROUGH or self.is_overfitted or other.is_overfitted)
         for own, theirs in pairs[:1] if is_rough else pairs:
             if abs(own - theirs) > self.noise(min(own, theirs)) + other.noise(min(own, theirs)):
                 return None
@@ -327,7 +336,7 @@ class _Law:
         growth, largest = self.growth, self.points[0]
         if not growth.seen_bytes:
             return growth
-        if self.scatter > _ROUGH and sum(bool(t.names) for t in growth.terms) > _MOST_ROUGH_TERMS:
+        if self.is_overfitted:
             return Growth([Term(growth.seen_bytes, [])])
 
         def trimmed(term: Term) -> Term:
@@ -356,14 +365,14 @@ def _pair_blocks(base: Replay, head: Replay, accept: Collection[str]) -> tuple[_
     for number, allocation in enumerate(base.allocations):
         by_function[allocation.function].append(number)
     alike = sorted(
-        (distance, old, new)
+        (base.allocations[old].location != allocation.location, distance, old, new)
         for new, allocation in enumerate(head.allocations)
         for old in by_function[allocation.function]
         if (distance := laws[0][old].distance(laws[1][new])) is not None
     )
     of_base: dict[int, Growth] = {}
     of_head: dict[int, Growth] = {}
-    for _, old, new in alike:
+    for *_, old, new in alike:
         if old not in of_base and new not in of_head:
             simpler = min(laws[0][old].growth, laws[1][new].growth, key=_complexity)
             of_base[old] = of_head[new] = Growth(simpler.terms)
