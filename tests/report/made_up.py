@@ -88,7 +88,7 @@ def replayed(conditions, terms, *, scatter=0, name="size", **axes):
     aim, sizes = {name: 2**30, **axes}, (2**18, 2**19, 2**20)
     points = [{**aim, name: size} for size in sizes]
     seen = evaluate(terms, points[-1]) if scatter else 0
-    growth = Growth(terms, terms, terms, seen, size_scatter=scatter)
+    growth = Growth(terms, terms, terms, seen, above=scatter, below=scatter)
     block = Allocation("Fill", "fill.cc:7", "malloc", 0, [Span(1, 2)])
     probes = [Peak(point, GIB + evaluate(terms, point)) for point in points]
     return Replay(conditions, aim, points[-1], [growth], [block], 0, probes)

@@ -75,27 +75,29 @@ class MemoryModel:
         """The replayed and the resident bytes of the largest probes."""
         return [(self.at(probe.point).replayed, probe.bytes) for probe in self.replay.probes[-3:]]
 
-    @cached_property
-    def _excesses(self) -> list[float]:
-        """From probe to probe, by what share the process grew faster than the replay."""
-        steps = itertools.pairwise(self._calibration)
-        return [(b - a - (y - x)) / max(y - x, _PROBE_NOISE) for (x, a), (y, b) in steps]
+    def _excesses(self, noise: float) -> list[float]:
+        """From probe to probe, by what share the process outgrew the replay, less `noise`."""
+        found = []
+        for (replayed, resident), (next_replayed, next_resident) in itertools.pairwise(
+            self._calibration
+        ):
+            step = next_replayed - replayed
+            excess = next_resident - resident - step
+            found.append(
+                math.copysign(max(0, abs(excess) - noise), excess) / max(step, _PROBE_NOISE)
+            )
+        return found
 
     @cached_property
     def factor(self) -> float:
         """Resident bytes for each replayed one. A leap in one step is a thread pool or the like."""
-        return 1 + (statistics.median([0, *self._excesses]) if len(self._excesses) > 1 else 0)
+        excesses = self._excesses(_PROBE_NOISE / 4)
+        return 1 + (statistics.median([0, *excesses]) if len(excesses) > 1 else 0)
 
     @cached_property
     def last_factor(self) -> float:
-        """What the last step alone gives, as far as it stands clear of the noise."""
-        if not self._excesses:
-            return 1
-        (before, _), (last, _) = self._calibration[-2:]
-        noise = _PROBE_NOISE / max(last - before, _PROBE_NOISE)
-        return max(
-            0, 1 + statistics.median([0, self._excesses[-1] - noise, self._excesses[-1] + noise])
-        )
+        """What the last step alone gives."""
+        return max(0, 1 + sum(self._excesses(_PROBE_NOISE)[-1:]))
 
     @cached_property
     def fixed_bytes(self) -> float:
@@ -132,8 +134,7 @@ class MemoryModel:
         least, _, smallest = min(runs)
         fixed = max(0, least - smallest)  # Small runs may lack a buffer of a fixed size.
         misses = sorted(
-            max(0, seen - high - _PROBE_NOISE, low - fixed - seen - _PROBE_NOISE)
-            / max(1, min(seen, high))
+            max(0, seen - high - _PROBE_NOISE, low - fixed - seen - _PROBE_NOISE) / max(1, high)
             for low, high, seen in runs
         )
         return misses[len(misses) * 9 // 10]
@@ -157,7 +158,7 @@ class Prediction:
         doubt = (1 + _LEAST_ERROR) * _compounded(shape_error, doublings)
         # Beyond a step that the probes did not bear out, the gap may go on widening.
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
-        least, _, most = sorted([model.factor, trend, max(1, model.factor)])
+        least, _, most = sorted([model.factor, trend, 1])
         heap = self._heap
         usual, holes = (min(share * max(heap), cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
         kept = (high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True))
@@ -196,7 +197,23 @@ class Prediction:
     @property
     def operation_bytes(self) -> float:
         """What the operation adds to its inputs, at its peak."""
-        return (self._totals[self._peak_moment] - self._totals[self._start]) * self.model.factor
+        return self._added_bytes * self._correction
+
+    @property
+    def _added_bytes(self) -> float:
+        return self._totals[self._peak_moment] - self._totals[self._start]
+
+    @property
+    def _correction(self) -> float:
+        """What the probes showed beyond their noise is put down to the operation."""
+        excess = self.model.factor - 1
+        if abs(excess) <= _LEAST_ERROR or self._peaks_in_setup or not self._added_bytes:
+            return 1
+        return max(0, 1 + excess * self.replayed / self._added_bytes)
+
+    @property
+    def _peaks_in_setup(self) -> bool:
+        return self.replayed > self._totals[self._peak_moment] * (1 + _LEAST_ERROR)
 
     def totals(self, end: str = "typical", touched: bool = True) -> list[float]:
         """At each moment, with every block at that `end` of its interval."""
@@ -248,16 +265,17 @@ class Prediction:
             return Estimate(typical, typical, typical)
         ends = [typical, *(max(0, evaluate(t, self.point)) for t in (growth.least, growth.most))]
         doublings = _doublings(growth.seen_bytes, max(ends))
-        if self._is_in_line:
-            scatter = 1 if self.point == self.model.replay.aim else 1 + growth.size_scatter
-        else:
-            scatter = _compounded(max(growth.size_scatter, growth.shape_scatter), doublings)
-        high, share = max(ends) * scatter, growth.seen_bytes / self.model.reached_bytes
+        scatter = 1 if self._is_in_line else _compounded(growth.shape_scatter, doublings)
+        is_aim = self._is_in_line and self.point == self.model.replay.aim
+        above, below = (
+            scatter * (1 if is_aim else 1 + own) for own in (growth.above, growth.below)
+        )
+        high, share = max(ends) * above, growth.seen_bytes / self.model.reached_bytes
         if share < _SMALL_SHARE:
             # However poor its own law is, a small block is unlikely to outgrow the whole.
             high = min(high, 2 * max(typical, share * self.replayed, growth.seen_bytes))
         drift = (1 + growth.drift) ** doublings
-        return Estimate(min(ends) / scatter * min(1, drift), typical, high * max(1, drift))
+        return Estimate(min(ends) / below * min(1, drift), typical, high * max(1, drift))
 
     # ---- Formulas ----
 
@@ -272,11 +290,11 @@ class Prediction:
     @cached_property
     def terms(self) -> list[Term]:
         """Of `operation_bytes`. Elsewhere the peak may come at another moment, with other terms."""
-        return added(*self.terms_by_place.values())
+        return scaled(added(*self.terms_by_place.values()), self._correction)
 
     @cached_property
     def terms_by_place(self) -> dict[Place, list[Term]]:
-        """`terms`, by function and line. An input that the operation frees counts against it."""
+        """The blocks behind `terms`, by function and line. A freed input counts against them."""
         return self._held(self._peak_moment, since=self._start)
 
     @property
@@ -291,8 +309,7 @@ class Prediction:
     def setup_formula(self) -> str | None:
         """That of the set-up's own peak, where it is higher than the operation's."""
         moment = self._totals.index(self.replayed)
-        is_higher = self.replayed > self._totals[self._peak_moment] * (1 + _LEAST_ERROR)
-        return self._describe(added(*self._held(moment).values())) if is_higher else None
+        return self._describe(added(*self._held(moment).values())) if self._peaks_in_setup else None
 
     @property
     def holders(self) -> list[Holder]:
@@ -313,14 +330,9 @@ class Prediction:
         for allocation in replay.allocations:
             share = _share_at(allocation, moment) - _share_at(allocation, since)
             if share and self._typical[allocation.growth]:
-                terms = scaled(replay.growths[allocation.growth].terms, share * self._shown_factor)
+                terms = scaled(replay.growths[allocation.growth].terms, share)
                 parts[allocation.function, allocation.location] += terms
         return {place: without_choices(terms, self.point) for place, terms in parts.items()}
-
-    @property
-    def _shown_factor(self) -> float:
-        """Within the noise of the probes, exact factors stay whole numbers."""
-        return self.model.factor if abs(self.model.factor - 1) > _LEAST_ERROR else 1
 
     def _describe(self, terms: Sequence[Term]) -> str:
         """As a sum with its largest term first, which shows the axes to shrink."""

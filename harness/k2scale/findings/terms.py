@@ -305,7 +305,7 @@ class _Law:
     @property
     def scatter(self) -> float:
         growth = self.growth
-        own = max(growth.size_scatter, growth.shape_scatter, _LEAST_SCATTER)
+        own = max(growth.above, growth.below, growth.shape_scatter, _LEAST_SCATTER)
         return own if growth.seen_bytes else 0
 
     @cached_property
@@ -388,6 +388,7 @@ def _pair_blocks(base: Replay, head: Replay, accept: Collection[str]) -> tuple[_
 def _laws(replay: Replay, runs: Replay) -> list[_Law]:
     """For each allocation of `replay`, at the points of `runs`."""
     points = [runs.reached, runs.probes[0].point, *(shape.point for shape in runs.shapes)]
+    points += runs.stretched
     laws = [_Law(growth, points) for growth in replay.growths]
     return [laws[allocation.growth] for allocation in replay.allocations]
 

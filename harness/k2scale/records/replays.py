@@ -21,9 +21,11 @@ class Growth:
     """In the largest run."""
     drift: float = 0.0
     """The share by which the slope kept changing whenever the bytes doubled."""
-    size_scatter: float = 0.0
+    above: float = 0.0
+    below: float = 0.0
+    """How far it may lie from `terms` at other sizes than halves of the aim, as shares."""
     shape_scatter: float = 0.0
-    """How far off it was at other sizes than halves of the aim, and at other shapes, as shares."""
+    """How much further off it was at other shapes."""
 
 
 @dataclass(frozen=True)
@@ -92,6 +94,8 @@ class Replay:
     """The resident bytes of plain probes, each about twice as large as the one before."""
     shapes: List[Peak] = field(default_factory=list)
     """The allocated bytes of the runs of other shapes, to test the replay by."""
+    stretched: List[Dict[str, int]] = field(default_factory=list)
+    """The points that were run far along one axis."""
     failures: List[FailedRun] = field(default_factory=list)
     """Runs that failed, though no larger one passed."""
     unvaried: List[str] = field(default_factory=list)

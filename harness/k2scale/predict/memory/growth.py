@@ -8,6 +8,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from functools import cached_property
+from operator import attrgetter
 
 import numpy as np
 
@@ -25,7 +26,7 @@ _CLEARLY_BETTER = 2
 _HIGHEST_POWER = 3
 _SPARE_VALUES = 3
 """A law must explain so many more distinct values than it has terms."""
-_WORST_MISFIT = 0.3
+_CLOSE_MISFIT, _WORST_MISFIT = 0.1, 0.3
 """Of the logarithm. A table that doubles has 0.2."""
 _STEP_SCATTER = 1.05
 """Such a table may be twice as large as a smooth law has it."""
@@ -37,6 +38,24 @@ _LEAST_SHARES = (0.5, 0.1, 0.02, 0.002)
 def fit_growths(columns: Sequence[Reals], runs: Runs, names: Sequence[str]) -> list[Growth]:
     """A column has a value for each of `runs.fitted`, or NaN."""
     points = fits.by_axis([{name: run.point[name] for name in names} for run in runs.fitted])
+    laws = _exact_laws(points, columns)
+    # An exact law may have shown that one axis caps another, and so the other blocks' too.
+    used = {name for terms in laws.values() for term in terms for name in term.names}
+    caps = used - set(names)
+    namings = [list(names), *(own for own in fits.with_caps(names) if caps & set(own))]
+
+    def growth(number: int, column: Reals) -> Growth:
+        if np.isfinite(column).sum() == 1:
+            return _seen_once(int(np.nanmax(column)), runs, names)
+        if number in laws:
+            return Growth(laws[number])
+        return _estimate(points, column, runs, namings)
+
+    return [*itertools.starmap(growth, enumerate(columns))]
+
+
+def _exact_laws(points: Mapping[str, Reals], columns: Sequence[Reals]) -> dict[int, list[Term]]:
+    """By the number of its column. Columns with the same gaps are solved together."""
     by_gaps: dict[bytes, list[int]] = defaultdict(list)
     laws: dict[int, list[Term]] = {}
     for number, column in enumerate(columns):
@@ -44,18 +63,18 @@ def fit_growths(columns: Sequence[Reals], runs: Runs, names: Sequence[str]) -> l
             laws[number] = [Term(int(np.nanmin(column)), [])]
         else:
             by_gaps[np.isnan(column).tobytes()].append(number)
-    for numbers in by_gaps.values():
-        known = ~np.isnan(columns[numbers[0]])
-        table = np.array([columns[number][known] for number in numbers], np.int64).T
-        exact = fits.exact_laws(_only(points, known), table)
-        laws |= {numbers[place]: terms for place, terms in exact.items()}
-
-    def growth(number: int, column: Reals) -> Growth:
-        if np.isfinite(column).sum() == 1:
-            return _seen_once(int(np.nanmax(column)), runs, names)
-        return Growth(laws[number]) if number in laws else _estimate(points, column, runs)
-
-    return [*itertools.starmap(growth, enumerate(columns))]
+    solved: list[tuple[Reals, list[Term]]] = []
+    for gaps, numbers in sorted(by_gaps.items(), key=lambda group: sum(group[0])):
+        known = ~np.frombuffer(gaps, bool)
+        # A block that is in too few runs for a law of its own is often a copy of another.
+        copied = {values[known].tobytes(): terms for values, terms in reversed(solved)}
+        laws |= {n: copied[key] for n in numbers if (key := columns[n][known].tobytes()) in copied}
+        if numbers := [number for number in numbers if number not in laws]:
+            table = np.array([columns[number][known] for number in numbers], np.int64).T
+            for place, terms in fits.exact_laws(_only(points, known), table).items():
+                laws[numbers[place]] = terms
+                solved.append((values_at(terms, points).round(), terms))
+    return laws
 
 
 def _seen_once(amount: int, runs: Runs, names: Sequence[str]) -> Growth:
@@ -69,10 +88,13 @@ def _only(points: Mapping[str, Reals], chosen: np.typing.NDArray[np.bool_]) -> d
     return {name: values[chosen] for name, values in points.items()}
 
 
-def _estimate(points: Mapping[str, Reals], column: Reals, runs: Runs) -> Growth:
+def _estimate(
+    points: Mapping[str, Reals], column: Reals, runs: Runs, namings: Sequence[list[str]]
+) -> Growth:
     """The fit gives the form. The last rungs give the slope, as they are most like the aim."""
-    known, rungs = ~np.isnan(column), len(runs.ladder)
-    terms, is_lawful = _fit(_only(points, known), column[known])
+    rungs, near = len(runs.ladder), len(column) - len(runs.stretched)
+    fit = _choose_fit(points, column, near, namings, _idle_axes(runs, column))
+    terms, is_lawful = fit.simplest, fit.is_lawful
     fitted, seen = values_at(terms, points), int(column[rungs - 1])
     low, middle, high, drift = _slopes(fitted[:rungs], column[:rungs])
 
@@ -81,23 +103,29 @@ def _estimate(points: Mapping[str, Reals], column: Reals, runs: Runs) -> Growth:
 
     expected = np.maximum(values_at(line(middle), points), 0)
     scale = np.maximum(np.minimum(column, expected), max(1, seen / _TESTED_SPAN))
-    misses = np.nan_to_num(abs(column - expected) / scale)
-    on_ladder, sizes, shapes = np.split(misses, [rungs, rungs + len(runs.other_sizes)])
-    most, size_scatter = int(np.nanmax(column)), float(sizes.max(initial=0))
-    rises = np.nanmax(column[: rungs + len(sizes)]) == seen and size_scatter <= _STEP_SCATTER
+    misses = np.nan_to_num((column - expected) / scale)
+    on_ladder, sizes, shapes = np.split(misses[:near], [rungs, rungs + len(runs.other_sizes)])
+    most, size_scatter = int(np.nanmax(column[:near])), float(abs(sizes).max(initial=0))
+    along_size = column[rungs - 1 : rungs + len(sizes)]
+    rises = along_size.max() == seen >= np.nanmax(column[:rungs]) and size_scatter <= _STEP_SCATTER
     if not (is_lawful or rises) and most <= max(MIB, _NEGLIGIBLE * runs.ladder[-1].peak_bytes):
         # It is small and aimless, as is whatever a loop has left for its last chunk.
         return Growth([Term(seen, [])], [], [Term(most, [])], most)
     size_name, reached = next(iter(points)), runs.ladder[-1].point
     in_line = [differs_only_in(size_name, rung.point, reached) for rung in runs.ladder]
-    spread = 1 + on_ladder[in_line].max()
-    shape_scatter = max(float(np.quantile([0, *shapes], 0.9)), 0 if is_lawful else _STEP_SCATTER)
+    spread = 1 + abs(on_ladder[in_line]).max()
+    # A table that doubles may be a little further off between the sizes that were run.
+    above, below = (float(own.max(initial=0)) + size_scatter / 4 for own in (sizes, -sizes))
+    shape_scatter = max(0, float(np.quantile([0, *abs(shapes)], 0.9)) - max(above, below))
     return Growth(
         line(middle),
         line(min(low, middle / spread)),
         line(max(high, middle * spread)),
-        seen,
-        *(round(share, 4) for share in (drift, size_scatter, shape_scatter)),
+        seen_bytes=seen,
+        drift=round(drift, 4),
+        above=round(above, 3),
+        below=round(below, 3),
+        shape_scatter=round(shape_scatter if is_lawful else max(shape_scatter, _STEP_SCATTER), 3),
     )
 
 
@@ -123,28 +151,58 @@ def _slopes(fitted: Reals, rungs: Reals) -> tuple[float, float, float, float]:
     return low, middle, high, min(max(0, leap / 2 - 1), 1) if len(known) <= _SPARE_VALUES else 0
 
 
-def _fit(points: Mapping[str, Reals], column: Reals) -> tuple[list[Term], bool]:
-    """The simplest law that no other beats clearly, and whether it deserves the name."""
-    most_terms = len(set(column.tolist())) - _SPARE_VALUES
-    degrees = dict.fromkeys(points, 1)
-    best = _Fit(points, column, degrees)
+def _idle_axes(runs: Runs, column: Reals) -> set[str]:
+    """Those whose last two doublings changed nothing. A fit could only blame them by chance."""
+    is_same: dict[str, list[bool]] = defaultdict(list)
+    for (low, before), (high, after) in itertools.pairwise(zip(runs.ladder, column, strict=False)):
+        for name in (name for name in low.point if low.point[name] != high.point[name]):
+            is_same[name].append(before == after)
+    return {name for name, steps in is_same.items() if steps[-2:] == [True, True]}
+
+
+def _choose_fit(
+    points: Mapping[str, Reals],
+    column: Reals,
+    near: int,
+    namings: Sequence[list[str]],
+    idle: set[str],
+) -> _Fit:
+    """By the first `near` runs, unless those that stretch an axis show a power that they hide."""
+    known = ~np.isnan(column)
+    own = known & (np.arange(len(column)) < near)
+    active = [[name for name in names if name not in idle] for names in namings]
+    fit = _fit(_only(points, own), column[own], active)
+    if (column > (1 + _CLOSE_MISFIT) * values_at(fit.simplest, points))[near:].any():
+        wide = _fit(_only(points, known), column[known], namings)
+        is_higher = any(d > fit.degrees.get(name, 1) for name, d in wide.degrees.items())
+        if wide.is_lawful and wide.misfit <= _CLOSE_MISFIT and (is_higher or not fit.is_lawful):
+            return wide
+    return fit
+
+
+def _fit(points: Mapping[str, Reals], column: Reals, namings: Sequence[list[str]]) -> _Fit:
+    """The simplest law that no other beats clearly."""
+    linear = (_Fit(points, column, dict.fromkeys(names, 1)) for names in namings)
+    best = min(linear, key=attrgetter("misfit"))
     while best.misfit > 1 / column.max():
+        degrees = best.degrees
         raised = [{**degrees, n: d + 1} for n, d in degrees.items() if d < _HIGHEST_POWER]
-        tries = [(_Fit(points, column, own), own) for own in raised]
-        higher, own = min(tries, key=lambda found: found[0].misfit, default=(best, degrees))
+        tries = (_Fit(points, column, own) for own in raised)
+        higher = min(tries, key=attrgetter("misfit"), default=best)
         if higher.misfit * _CLEARLY_BETTER >= best.misfit:
             break
         # Each further term fits some of the noise, and so must earn its place.
         price = _CLEARLY_BETTER ** (1 + max(0, len(higher.simplest) - len(best.simplest)) / 2)
-        if higher.misfit * price >= best.misfit or len(higher.simplest) > most_terms:
+        if higher.misfit * price >= best.misfit or not higher.is_supported:
             break
-        best, degrees = higher, own
-    return best.simplest, best.misfit <= _WORST_MISFIT and len(best.simplest) <= most_terms
+        best = higher
+    return best
 
 
 class _Fit:
     def __init__(self, points: Mapping[str, Reals], column: Reals, degrees: dict[str, int]) -> None:
         self._points, self._column, self._floor = points, column, column.max() / _FITTED_SPAN
+        self.degrees = degrees
         basis = fits.products(degrees)
         rough = fits.estimate(points, basis, column, self._floor, 0)
         # Without negative lesser terms, only a higher power could bend a line like `frames - 7`.
@@ -161,6 +219,14 @@ class _Fit:
         allowed = max(self.misfit * _CLEARLY_BETTER, 1 / self._column.max())
         allowed = min(allowed, max(self.misfit, _WORST_MISFIT))
         return next((terms for terms in simpler if self.misfit_of(terms) <= allowed), self.terms)
+
+    @property
+    def is_supported(self) -> bool:
+        return len(self.simplest) + _SPARE_VALUES <= len(set(self._column.tolist()))
+
+    @property
+    def is_lawful(self) -> bool:
+        return self.is_supported and self.misfit <= _WORST_MISFIT
 
     def terms_above(self, share: float) -> list[Term]:
         weights = fits.weigh(self._design, self._column, self._floor, share)

@@ -64,6 +64,7 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
         replay,
         probes=probes,
         shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
+        stretched=[dict(run.point) for run in runs.stretched],
         failures=_unexplained_failures(runs, prober.workload.path.parent),
         dependencies=read,
         wall_seconds=time.monotonic() - began,

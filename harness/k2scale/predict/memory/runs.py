@@ -41,6 +41,8 @@ class Runs:
     ladder: list[Run] = field(default_factory=list)
     other_sizes: list[Run] = field(default_factory=list)
     other_shapes: list[Run] = field(default_factory=list)
+    stretched: list[Run] = field(default_factory=list)
+    """Far along one axis. They show a power that is still small, but are unlike any real input."""
     with_pages: Run | None = None
     """A rung again, which shows how much of each block is touched."""
     failures: list[tuple[Point, str]] = field(default_factory=list)
@@ -48,7 +50,7 @@ class Runs:
 
     @property
     def fitted(self) -> list[Run]:
-        return [*self.ladder, *self.other_sizes, *self.other_shapes]
+        return [*self.ladder, *self.other_sizes, *self.other_shapes, *self.stretched]
 
 
 class Sampler:
@@ -104,16 +106,17 @@ class Sampler:
                 raise UnavailableError(f"Its small runs fail: {how.rstrip('.')}.")
             halvings = {name: max(0, count - 1) for name, count in halvings.items()}
         failed: set[str] = set()
-        while self._next_load() <= 1:
+        while True:
             for name in self._doubling_order(halvings):
                 more = {**halvings, name: halvings[name] - 1}
-                if name not in failed and recorder.accepts(self._halved(more)):
+                is_open = name not in failed and self._load_after_doubling(name) <= 1
+                if is_open and recorder.accepts(self._halved(more)):
                     if self._add_rung(more):
                         halvings = more
                         break
                     failed.add(name)
             else:
-                break
+                return
 
     def _add_rung(self, halvings: dict[str, int]) -> bool:
         run = self._recorder.run(self._halved(halvings))
@@ -134,19 +137,26 @@ class Sampler:
 
     def _is_cheap_axis(self, name: str) -> bool:
         """Its last doubling added little. A cap is such an axis, and is best run as it is."""
+        has_room = self._load(self._runs.ladder[-1]) <= 2 * _SHAPE_LOAD
+        return has_room and self._last_rise(name) < _LITTLE_MORE
+
+    def _load_after_doubling(self, name: str) -> float:
+        return self._load(self._runs.ladder[-1]) * min(max(2, self._last_rise(name)), 8)
+
+    def _last_rise(self, name: str) -> float:
+        """The factor by which the load rose when this axis last doubled."""
         steps = itertools.pairwise(self._runs.ladder)
         own = [(low, high) for low, high in steps if low.point[name] != high.point[name]]
-        return all(high.peak_bytes < _LITTLE_MORE * low.peak_bytes for low, high in own[-1:])
+        rises = (
+            self._load(high) / max(self._load(low), _SHAPE_LOAD / 4) for low, high in own[::-1]
+        )
+        return next(rises, 1)
 
     def _load(self, run: Run) -> float:
         first = self._runs.ladder[0]
         seconds, grown = run.seconds - first.seconds, run.peak_bytes - first.peak_bytes
         # Where even the smallest run is slow, its time varies by more than an ample run adds.
         return max(seconds / max(AMPLE_SECONDS, first.seconds), grown / AMPLE_BYTES, 0)
-
-    def _next_load(self) -> float:
-        *_, before, last = 0, *map(self._load, self._runs.ladder)
-        return last * min(max(2, last / max(before, _SHAPE_LOAD / 4)), 8)
 
     def _vary_shapes(self, wanted: int) -> None:
         runs, recorder, chance = self._runs, self._recorder, random.Random(0)
@@ -160,7 +170,7 @@ class Sampler:
                 grain *= 2  # It may need multiples, such as a width that the heads divide.
 
     def _stretch(self, name: str) -> None:
-        """One axis far beyond the ladder, with the others at their least. A power shows there."""
+        """One axis far beyond the ladder, with the others at their least."""
         runs, recorder = self._runs, self._recorder
         point = {**runs.ladder[0].point, name: runs.ladder[-1].point[name]}
         longest = MAX_SIZE if name == self._size_name else _LONGEST_AXIS
@@ -170,7 +180,7 @@ class Sampler:
             run = recorder.explore(point) if point[name] <= longest else None
             if not run:
                 return
-            runs.other_shapes.append(run)
+            runs.stretched.append(run)
 
     def _draw(self, chance: random.Random, grain: int) -> Point:
         """A point that should be cheap, going by the runs so far."""
