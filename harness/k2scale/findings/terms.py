@@ -310,9 +310,11 @@ class _Law:
 
     @cached_property
     def is_overfitted(self) -> bool:
-        """A negative power only cancels another one where the runs were."""
+        """A large negative power only cancels another one where the runs were."""
         growing = [term for term in self.growth.terms if term.names]
-        cancels = any(t.factor < 0 and len(set(t.names)) < len(t.names) for t in growing)
+        powers = [term for term in growing if len(set(term.names)) < len(term.names)]
+        cancelled = -min((evaluate([term], self.points[0]) for term in powers), default=0)
+        cancels = cancelled > _TRIFLING * self.growth.seen_bytes
         is_crowded = self.scatter > _ROUGH and len(growing) > _MOST_ROUGH_TERMS
         return bool(self.scatter) and (cancels or is_crowded)
 
