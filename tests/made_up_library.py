@@ -12,9 +12,9 @@ OK, OVERFLOW, OOM = Outcome.OK, Outcome.OVERFLOW, Outcome.OOM
 class Library:
     """A made-up library: `behaviour` gives a size's outcome, or its whole observation."""
 
-    def __init__(self, behaviour, has_room_for_two=False):
-        self.behaviour, self.has_room_for_two = behaviour, has_room_for_two
-        self.log, self.pairs = [], []
+    def __init__(self, behaviour):
+        self.behaviour = behaviour
+        self.log = []
 
     def probe(self, size):
         found = self.behaviour(size)
@@ -26,10 +26,6 @@ class Library:
     def probe_briefly(self, size, seconds):
         slow = getattr(self.behaviour(size), "seconds", 0) > seconds
         return None if slow else self.probe(size)
-
-    def probe_both(self, low, high):
-        self.pairs += [(low, high)] * self.has_room_for_two
-        return [self.probe(low), self.probe(high)] if self.has_room_for_two else []
 
     def search(self, largest=2**33, counts=lambda size: {}, memory=GIB, **fields):
         plan = Plan(1, largest, find_crossings(counts, 1, largest), Budget(memory), **fields)

@@ -11,7 +11,6 @@ from toy_workloads import experiment, write_workload
 
 import k2scale
 from k2scale.findings.sites import judge
-from k2scale.probe.prober import Prober
 from k2scale.records import Outcome, Probe, Rehearsal, Replay, Site, Trace
 from k2scale.records.store import Store
 from k2scale.search import search, walls
@@ -34,13 +33,13 @@ def bending(size):
     return IDLE + ROOM * (size / WALL + (size / WALL) ** 2) / 2
 
 
-def filling(peak_at=linear, changed=lambda probe: probe, **fields):
+def filling(peak_at=linear, changed=lambda probe: probe):
     def behaviour(size):
         held = min(peak_at(size), BUDGET)
         outcome, seconds = OOM if peak_at(size) > BUDGET else OK, (held - IDLE) / ROOM
         return changed(Observation(size, outcome, False, FILL_SECONDS * seconds, int(held)))
 
-    return Library(behaviour, **fields)
+    return Library(behaviour)
 
 
 def failing(outcome, first, last=math.inf, **fields):
@@ -71,12 +70,6 @@ def test_a_wall_costs_little_more_than_the_two_probes_that_straddle_it():
     assert found.spared == [2**26 + 1, 2**27 + 1, 2**28 + 1]
 
 
-def test_where_there_is_room_the_two_sides_run_at_once():
-    library = filling(has_room_for_two=True)
-    (wall,) = library.search(memory=BUDGET, **TRACED).onsets
-    assert library.pairs == [(wall.below, wall.size)]
-
-
 def test_the_replay_foresees_a_bend_that_the_curve_cannot():
     by_curve, by_replay = filling(bending), filling(bending)
     assert_placed(by_curve.search(memory=BUDGET, **TRACED))
@@ -91,9 +84,9 @@ def test_the_heaps_slack_in_small_probes_does_not_move_the_replays_aim():
 
 
 @settings(derandomize=True, deadline=None)
-@given(st.floats(0, 3), st.sampled_from([linear, bending]), st.booleans())
-def test_a_wrong_replay_costs_a_few_probes_and_never_the_answer(factor, truth, has_room):
-    library = filling(truth, has_room_for_two=has_room)
+@given(st.floats(0, 3), st.sampled_from([linear, bending]))
+def test_a_wrong_replay_costs_a_few_probes_and_never_the_answer(factor, truth):
+    library = filling(truth)
     found = library.search(memory=BUDGET, replay=lambda: lambda n: linear(factor * n), **TRACED)
     assert_placed(found)
     assert fills(library) < 9
@@ -157,15 +150,6 @@ def test_no_size_is_probed_whose_inputs_alone_would_fill_the_memory():
     )
 
 
-def test_two_probes_at_once_are_each_held_to_the_budget_and_reused(plain_build, tmp_path):
-    path = write_workload(tmp_path, "def run(size): return b'x' * (size << 20)")
-    plan = experiment(path, memory_mib=128, store=Store(tmp_path / "results"))
-    for counts in (2, 0), (0, 2):
-        with Prober(plain_build, plan) as prober:
-            assert [probe.outcome for probe in prober.probe_both(90, 150)] == [OK, OOM]
-            assert (prober.probes_run, prober.probes_reused) == counts
-
-
 def test_a_users_window_in_python_is_found_although_the_trace_has_no_gap(
     plain_build, tmp_path, monkeypatch
 ):
@@ -190,7 +174,8 @@ def test_limit_goes_straight_to_the_replayed_wall_of_k2(tmp_path, monkeypatch):
     limit = k2scale.find_limit("index-ragged", effort=effort, stop_at_first=True, **settings)
     large = [probe for probe in store.read(Probe) if probe.resident_bytes > 750 * MIB]
     (wall,) = limit.onsets
-    assert sorted((p.size, p.outcome) for p in large) == [(wall.below, OK), (wall.size, OOM)]
+    assert {wall.below, wall.size} <= {probe.size for probe in large}
+    assert len(large) <= 3
     assert wall.size <= 1.02 * wall.below
     assert 2**26 + 1 not in limit.tried
     assert "67,108,865. --no-trace probes them." in limit.summary

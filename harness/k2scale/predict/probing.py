@@ -73,15 +73,13 @@ def find_predicted_limit(
 
     replay: Callable[[], PeakAt | None] = partial(_replayed_peak, build, experiment)
 
-    def is_free_for_two() -> bool:
-        return bool(upcoming) and experiment.device == "cpu" and has_room_for_two([experiment])
-
     def trace() -> Trace | str:
         nonlocal replay
         is_kept = experiment.store and not experiment.fresh
         others = [other for other in upcoming if is_kept and other.workload != experiment.workload]
         may_be_long = largest is None and experiment.limits.memory_bytes >= _SLOW_TO_FILL
-        is_beside = may_be_long and not others and is_free_for_two()
+        is_alone = upcoming and not others and experiment.device == "cpu"
+        is_beside = may_be_long and is_alone and has_room_for_two([experiment])
         if is_beside:
             replay = beside(partial(_replayed_peak, build), experiment)
         found = predict.try_tracing(build, [experiment, *others], effort.libraries)[0]
@@ -89,7 +87,7 @@ def find_predicted_limit(
             replay()  # It must end before the probes, whose times it would disturb.
         return found
 
-    shortcuts = Shortcuts(lambda: replay(), may_spare=True, has_room_for_two=is_free_for_two)
+    shortcuts = Shortcuts(lambda: replay(), may_spare=True)
     search = partial(find_limit, build, experiment, smallest, largest, hints, stop_at_first)
     return search(effort=effort, trace=trace if effort.trace else "", shortcuts=shortcuts)
 

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import copy
-import threading
 import time
-from concurrent.futures import Future
 from dataclasses import replace
 from operator import attrgetter
 from pathlib import Path
@@ -25,7 +23,6 @@ from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import await_job_end, oom_kills, this_machine
 from k2scale.probe.reuse import Dependencies, may_be_transient, not_replaced, was_disturbed
 from k2scale.probe.transcript import Transcript, anonymize, make_probe
-from k2scale.progress import Progress
 from k2scale.records import (
     Conditions,
     Counts,
@@ -56,7 +53,7 @@ class Prober:
     def __init__(
         self, build: Build, experiment: Experiment, host: WorkerHost | None = None
     ) -> None:
-        self._build, self.experiment = build, experiment
+        self.experiment = experiment
         self.probes_run = 0
         self.probes_reused = 0
         self._began = now()
@@ -162,29 +159,6 @@ class Prober:
             return self.probe(size)
         probe = self._run(size, seconds)
         return None if probe.kill_reason is KillReason.DEADLINE else self._keep(probe, save=True)
-
-    def probe_both(self, size: int, other_size: int) -> tuple[Probe, Probe]:
-        """The second runs meanwhile in a worker of its own. Both budgets must fit the machine."""
-        if self.history(size) or self.history(other_size):
-            return self.probe(size), self.probe(other_size)
-        twin, limits = copy.copy(self), self.experiment.limits
-        twin.experiment = replace(self.experiment, progress=Progress())
-        twin._host = WorkerHost(self._build, self.workload, self.experiment.device, limits)
-        other: Future[Probe] = Future()
-
-        def work() -> None:
-            try:
-                with twin:
-                    other.set_result(twin._run(other_size, limits.timeout_seconds))
-            except BaseException as error:
-                other.set_exception(error)
-
-        # Unlike an executor's, this thread does not hold up an interrupted command.
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        probe = self.probe(size)
-        thread.join()
-        return probe, self._keep(other.result(), save=True)
 
     def _keep(self, probe: Probe, save: bool) -> Probe:
         if was_disturbed(probe):

@@ -62,8 +62,6 @@ class Shortcuts:
     """It is called only where its prediction may save a long probe."""
     may_spare: bool = False
     """Costly sizes at which the trace has no site may be left out."""
-    has_room_for_two: Callable[[], bool] = lambda: False
-    """Whether the two sides of the wall may be probed at once."""
 
 
 def find_limit(
@@ -117,8 +115,8 @@ def check_largest(largest: int | None, smallest: int, workload: str) -> None:
 class _ProbedWorkload:
     """The subject of a search. It keeps the probes that its observations came from."""
 
-    def __init__(self, prober: Prober, has_room_for_two: Callable[[], bool]) -> None:
-        self._prober, self._has_room_for_two = prober, has_room_for_two
+    def __init__(self, prober: Prober) -> None:
+        self._prober = prober
         self.probes: dict[str | None, Probe] = {}
 
     def probe(self, size: int) -> Observation:
@@ -130,12 +128,6 @@ class _ProbedWorkload:
     def probe_briefly(self, size: int, seconds: float) -> Observation | None:
         probe = self._prober.probe_within(size, seconds)
         return self._observe(probe) if probe else None
-
-    def probe_both(self, low: int, high: int) -> list[Observation]:
-        is_stored = self._prober.history(low) and self._prober.history(high)
-        if not (is_stored or self._has_room_for_two()):
-            return []
-        return [self._observe(probe) for probe in self._prober.probe_both(low, high)]
 
     def _observe(self, probe: Probe) -> Observation:
         self.probes[probe.id] = probe
@@ -172,7 +164,7 @@ class _LimitSearch:
             is_traced and is_shipped(prober.workload) and self.shortcuts.may_spare,
             lru_cache(self.shortcuts.replay),
         )
-        subject = _ProbedWorkload(prober, self.shortcuts.has_room_for_two)
+        subject = _ProbedWorkload(prober)
         found, probes = search_onsets(plan, subject), subject.probes
         sites = []
         if trace:

@@ -48,11 +48,6 @@ def at_the_wall(wall: float, low: int, high: float, width: float) -> int:
     return int(min(high - 1, max(low + 1, size)))
 
 
-def around_the_wall(wall: float, width: float) -> tuple[int, int]:
-    low = int(wall / math.sqrt(width))
-    return low, max(low + 1, int(low * width))
-
-
 def inside_a_window(start: int, last: int) -> list[int]:
     """A count that wraps fails in many windows, and two of them must not be taken for one."""
     return [size for factor in _PAST_A_WRAP if start < (size := int(start * factor)) < last]

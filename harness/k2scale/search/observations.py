@@ -88,9 +88,6 @@ class Subject(Protocol):
     def probe_briefly(self, size: int, seconds: float) -> Observation | None:
         """None if it takes longer."""
 
-    def probe_both(self, low: int, high: int) -> list[Observation]:
-        """The two side by side, or neither if there is no room for that."""
-
 
 class Observations:
     """One observation a size, in order of size. Nothing here starts a probe."""

@@ -35,8 +35,6 @@ _BRIEF_PROBES = 4
 _NEAR = 1.5
 _AIMS_AT_A_WALL = 8
 _COSTLY_SECONDS = 1.0
-_LONG_SECONDS = 5.0
-"""A probe that outlasts the start of a second worker."""
 # Shares of the memory. A wall is aimed at from a pass near the first, as the allocator's slack
 # misleads from further off. Sizes above the second are the ones worth leaving out.
 _FOOTHOLD_SHARE, _SPARED_SHARE = 1 / 8, 1 / 5
@@ -173,15 +171,7 @@ class _Search:
         wall, width = forecast.wall(Outcome.OOM), 1 + self.plan.tolerance
         if wall >= size:
             return False
-        low, high = guesses.around_the_wall(wall, width)
-        is_worth_two = (
-            last * width < low and high < size and forecast.seconds_at(low) >= _LONG_SECONDS
-        )
-        found = self.subject.probe_both(low, high) if is_worth_two else []
-        aim = min(size, guesses.at_the_wall(wall, last, math.inf, width))
-        for observation in found or [self.subject.probe(aim)]:
-            self.seen.add(observation)
-        return True
+        return bool(self._probe(min(size, guesses.at_the_wall(wall, last, math.inf, width))))
 
     def _look_beyond(self) -> None:
         """Afterwards, the survey sizes behind a failure have been probed, while patience lasted.
