@@ -47,7 +47,9 @@ def main() -> None:
     flags = parser.parse_args()
     build, probes = api.get_build(flags.k2), []
     build = with_huge_pages(build) if flags.huge_pages else build
-    api.trace_workload("serialize", build=build, results=None)  # It compiles the tracer.
+    api.trace_workload(
+        "serialize", build=build, results=None, formula=False
+    )  # It compiles the tracer.
     # A virtual machine is slow to give memory for the first time, which would cost the first.
     api.run_probe(flags.workload, flags.to, build=build, memory="12GiB", results=None)
 
@@ -61,7 +63,7 @@ def main() -> None:
         settings = api.RunSettings(memory="12GiB", results=empty)
 
         def trace() -> int:
-            found = api.trace_workload(flags.workload, build=build, **settings)
+            found = api.trace_workload(flags.workload, build=build, formula=False, **settings)
             return limiting(found.sites)[0].fails_from or 0
 
         def limit() -> int:

@@ -51,6 +51,11 @@ def setup(size, device): return size
 def run(n): return lib.fill(n + (n // 25_000) ** 2 * 16)
 def check(n, result): pass
 """,
+    "late_cap": """
+def setup(size, device): return size
+def run(n): return lib.fill(min(n, 120 * 2**20))
+def check(n, result): pass
+""",
     "sum_of_bytes": """
 def setup(size, device): return size
 def run(n): return lib.wrapping_sum(n) % 2**32
@@ -259,6 +264,20 @@ def test_a_term_that_small_probes_miss_is_no_pass(ask):
     near = ask("late_square", 90 * 10**6, memory="256MiB")
     assert (near.verdict, near.basis) == ("oom", "measured")
     assert ask("late_square", 2 * 10**9).answer != "pass"  # It takes 97 GiB.
+
+
+def test_a_cap_that_the_replay_misses_raises_no_alarm(ask):
+    found = ask("late_cap", 10**11, memory="8GiB")
+    assert (found.verdict, found.peak_formula) == ("fits", None)
+
+
+def test_a_configuration_gets_its_formula_and_its_holders(ask):
+    found = ask("capped", 10**8, columns=1)
+    assert (found.peak_formula, found.operation_bytes) == ("64 × size", pytest.approx(64e8, 0.01))
+    assert [(holder.formula, holder.function) for holder in found.holders] == [
+        ("64 × size", "fill")
+    ]
+    assert found.holders[0].location.startswith("grid.c:")
 
 
 def test_with_no_check_only_laws_can_pass_it(ask):

@@ -18,3 +18,8 @@ extern "C" int64_t tabulate(int64_t count) {
   for (int64_t i = 0; i < count; ++i) table.emplace_hint(table.end(), i, i);
   return table.size();
 }
+
+extern "C" void reserve(int bytes) {
+  void *volatile block = __builtin_malloc(bytes);
+  __builtin_free(block);
+}

@@ -43,6 +43,16 @@ def run(axes): return np.ones((axes[0], axes[1], axes[1]), np.float32)
 def setup(size, device, width=512): return np.ones((size, width), np.uint8).reshape(size, 8, -1)
 def run(x): return x.astype(np.float32)
 """,
+    "even": """
+import multiprocessing
+multiprocessing.set_start_method("fork")
+def setup(size, device): return np.ones(size, np.uint8).reshape(4, -1)
+def run(x): return x.astype(np.int32)
+""",
+    "empty_block": """
+def setup(size, device, frames=100): return size, frames
+def run(axes): return np.ones(axes[0], np.uint8), lib.reserve(axes[1] // 1024 * 8)
+""",
     "untouched": """
 def setup(size, device): return np.empty(8 * size, np.uint8)
 def run(room): room[: len(room) // 4] = 1
@@ -120,6 +130,8 @@ def assert_close(predicted, build, workload, size, **options):
         ("chunked", 3 * 10**8, {}),
         ("strided", 30, {"frames": 9000}),
         ("heads", 200_000, {"width": 640}),
+        ("even", 10**8, {}),
+        ("empty_block", 6 * 10**8, {}),
         ("untouched", 3 * 10**8, {}),
         ("vector", 40_000_000, {}),
         ("nodes", 10**7, {}),

@@ -34,8 +34,8 @@ _PROBE_NOISE = 2 * MIB
 """A larger probe runs more of a library's code, and so has more of it resident."""
 _LARGEST_HEAP_BLOCK = 32 * MIB
 """glibc maps a larger block on its own, and so gives it back as soon as it is freed."""
-# Freed blocks leave holes in the heap: a share of the most that it held, up to so many bytes.
-_USUAL_HOLES, _MOST_HOLES = (0.25, 32 * MIB), (1, 192 * MIB)
+# Freed blocks leave holes in the heap: a share of the bytes that pass through it, up to so many.
+_USUAL_HOLES, _MOST_HOLES = (0.25, 48 * MIB), (4, 256 * MIB)
 _MOST_FACTOR = 2
 _UNBOUNDED, _MOST_DOUBLINGS = 2**63, 40
 _SMALL_SHARE = 0.05
@@ -160,7 +160,8 @@ class Prediction:
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
         least, _, most = sorted([model.factor, trend, 1])
         heap = self._heap
-        usual, holes = (min(share * max(heap), cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
+        churn = self._freed + max(heap) / 4
+        usual, holes = (min(share * churn, cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
         kept = (high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True))
         highs = (
             total * most * doubt + max(freed, holes)
@@ -239,6 +240,13 @@ class Prediction:
             return LARGE_BLOCK_BYTES <= block <= _LARGEST_HEAP_BLOCK
 
         return self._sum(filter(is_in_heap, self.model.replay.allocations), self._typical)
+
+    @property
+    def _freed(self) -> float:
+        """What left the heap before the peak. A probe gives back the set-up's holes."""
+        moment = self._totals.index(self.replayed)
+        heap = self._heap[self._start if moment >= self._start else 0 : moment + 1]
+        return sum(max(0, before - after) for before, after in itertools.pairwise(heap))
 
     def _sum(
         self, allocations: Iterable[Allocation], sizes: Sequence[float], touched: bool = True
@@ -354,7 +362,7 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
     small = model.replay.reached[size_name]
     wall = model.at({size_name: small}).largest(size_name, 1, memory_bytes, "typical")
     overflows = (site.fails_from or 1 for site in limiting(trace.sites))
-    size = max(1, min([small if wall is None else wall, *(first - 1 for first in overflows)]))
+    size = max(1, min([wall or small, *(first - 1 for first in overflows)]))
     there = model.at({size_name: size})
     if not there.has_law:
         return replace(

@@ -378,7 +378,11 @@ def _pair_blocks(base: Replay, head: Replay, accept: Collection[str]) -> tuple[_
         if old not in of_base and new not in of_head:
             simpler = min(laws[0][old].growth, laws[1][new].growth, key=_complexity)
             of_base[old] = of_head[new] = Growth(simpler.terms)
-    lost = {number: law.growth for number, law in enumerate(laws[0]) if number not in of_base}
+    lost = {
+        number: law.growth
+        for number, law in enumerate(laws[0])
+        if number not in of_base and not is_accepted(base.allocations[number].function, accept)
+    }
     gained = {
         number: law.without_junk()
         for number, law in enumerate(_laws(head, head))

@@ -84,8 +84,12 @@ class _Runs:
         self._probe_whole_if_it_fits()
         self._trace(libraries)
         self._test_bounds()
+        was_ruled_out = self.known.answer is Answer.FAIL
         self._climb()
         self._probe_whole_if_it_fits()  # The climb may have shown that it does.
+        if was_ruled_out and self.known.answer is not Answer.FAIL:
+            self._trace(libraries)
+            self._test_bounds()
         if (
             self.known.finished
             and self.known.finished.unchecked
@@ -134,7 +138,9 @@ class _Runs:
         """Ever larger parts test the replay, and are checked where the whole was not."""
         known = self.known
         is_unchecked = known.finished and known.finished.unchecked and not known.is_checked
-        if known.answer is Answer.FAIL or (known.finished and not is_unchecked):
+        # A part may yet meet a cap that the replay's runs did not, and so refute a lack of memory.
+        has_failed = known.answer is Answer.FAIL and known.basis is Basis.MEASURED
+        if has_failed or known.correctness is Answer.FAIL or (known.finished and not is_unchecked):
             return
         for point in self.known.ladder:
             is_too_large = self.known.predicted_bytes(point) > self._cheap_bytes

@@ -15,6 +15,7 @@ from k2scale.findings.memory import MemoryModel
 from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.standing import Standing
 from k2scale.findings.terms import Reach, ReplayComparison
+from k2scale.formulas import differs_only_in
 from k2scale.history.bisector import Blame
 from k2scale.history.boundary import Bracket
 from k2scale.history.costs import FailedSampleError, SampledMemoryBisector
@@ -77,9 +78,9 @@ def stored_like(model: MemoryModel, build_key: str, experiment: Experiment) -> M
     like, store = model.replay, experiment.store
     for replay in reversed(store.read(Replay, containing=build_key) if store else []):
         was = replay.conditions
-        if (was.build.key, was.workload.key, replay.method, replay.aim) == (
-            (build_key, like.conditions.workload.key, like.method, like.aim)
-        ):
+        wanted = build_key, like.conditions.workload.key, like.method
+        has_same_axes = differs_only_in(next(iter(like.aim)), replay.aim, like.aim)
+        if (was.build.key, was.workload.key, replay.method) == wanted and has_same_axes:
             stored = MemoryModel(replay)
             return stored.blind_spot or stored
     return "The store has none of the earlier build."
@@ -152,30 +153,38 @@ class MemoryBisector(SampledMemoryBisector):
             return super().is_bad(position, again)
         halfway = math.sqrt(self._rise.ratio or 1) - 1
         effect = self.request.min_effect if self._rise.term else halfway
-        return bool(self._like_rise(self._pair(self.span.good_end, position, effect)))
+        is_bad = self._like_rise(self._pair(self.span.good_end, position, effect))
+        if is_bad is None:
+            raise UnavailableError("The fit of its memory is too rough to tell.")
+        return is_bad
 
     def blame(self, neighbours: Bracket) -> Blame:
         if self._rise is None:
             return super().blame(neighbours)
         pair = self._pair(neighbours.good, neighbours.bad, self.request.min_effect / 2)
-        if not self._like_rise(pair):
-            gradual = "But the rise is gradual: no two neighbours differ by half of --min-effect."
+        whole = self._compare(replace(pair, min_effect=self.request.min_effect))
+        steps = whole.regressions or self._compare(pair).regressions
+        if not (steps and self._like_rise(pair)):
+            gradual = (
+                "But the rise is gradual: no neighbours clearly differ by half of --min-effect."
+            )
             reason = Missing(f"{_describe(self._rise, 'end')} {gradual}", Remedy.GRADUAL)
             return Blame(size=self._rise.size, missing=[reason])
-        whole = self._compare(replace(pair, min_effect=self.request.min_effect))
-        (step, *_) = whole.regressions or self._compare(pair).regressions
         size = () if self._rise.term else ("--size", str(self._rise.size))
         flags = *size, "--min-effect", f"{self.request.min_effect:.2g}"
-        text = _describe(step, "side")
+        text = _describe(steps[0], "side")
         return Blame(text, self._rise.size, self.span.part(neighbours), next_flags=flags)
 
-    def _like_rise(self, pair: ReplayComparison) -> bool:
+    def _like_rise(self, pair: ReplayComparison) -> bool | None:
+        """Whether a pair shows the rise that the ends do. None if its fits leave that open."""
         assert self._rise
         if not self._rise.term:
             change = pair.change_at(self._rise.size)
             return bool(change and change.is_rise)
         rise = pair.find_rise(self._reach, self._reach)
-        return bool(rise and (rise.is_new or not self._rise.steeper))
+        if not (rise and (rise.is_new or not self._rise.steeper)):
+            return False
+        return True if rise.is_shown else None
 
     def _compare(self, pair: ReplayComparison) -> Changes:
         return compare_replays(pair, (self._reach, self._reach), [self._near])

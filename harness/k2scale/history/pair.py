@@ -36,6 +36,7 @@ from k2scale.history.memory import Replays, compare_replays, default_reach, stor
 from k2scale.history.span import require_runnable
 from k2scale.predict.background import has_room_for_two, in_background, without_progress
 from k2scale.predict.counts import InstructionCounter
+from k2scale.predict.memory import NO_MEMRAY
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
@@ -258,15 +259,19 @@ def _compare_replays(
 ) -> tuple[Changes, int | None]:
     """What the replays show and, if they leave a rise open, the size up to which to sample."""
     experiment, rules = head.experiment, searcher.rules
-    old = new = searcher.replays.of(head.provision(), experiment)
-    if not isinstance(new, str):
-        try:
-            old = searcher.replays.of(base.provision(), experiment)
-        except UnavailableError:
-            old = stored_like(new, base.limit.conditions.build.key, experiment)
+    new = searcher.replays.of(head.provision(), experiment)
+    try:
+        old = searcher.replays.of(base.provision(), experiment)
+    except UnavailableError:
+        key = base.limit.conditions.build.key
+        old = new if isinstance(new, str) else stored_like(new, key, experiment)
     if isinstance(old, str) or isinstance(new, str):
-        label = head.limit.conditions.workload.label
-        note = f"{label}: with no replay of its memory, a new term may go unseen. {old}"
+        label, why = head.limit.conditions.workload.label, new if isinstance(new, str) else old
+        note = f"{label}: with no replay of its memory, a new term may go unseen. {why}"
+        # Where the workload itself allows no replay, nothing that the user could mend is missing.
+        is_lost = isinstance(new, str) and (new.startswith(NO_MEMRAY) or not isinstance(old, str))
+        if is_lost and rules.trace:
+            return Changes(missing=[Missing(note, Remedy.TRACE)]), passing
         return Changes(notes=[note]), passing
     assert head.reach
     pair = ReplayComparison(old, new, rules.min_effect)

@@ -11,6 +11,7 @@ import json
 import mmap
 import platform
 import resource
+import time
 from array import array
 from pathlib import Path
 from typing import Any
@@ -28,6 +29,7 @@ BLOCK_FIELDS = ("stack", "bytes", "touched", "start", "end")
 _START = BLOCK_FIELDS.index("start")
 # A mapping of one of these lengths marks the place in the capture where a phase begins.
 _SET_UP, _RUN, _END = 3001, 3003, 3005
+_QUICK_LOAD_SECONDS = 0.2
 _libc = ctypes.CDLL(None)
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _PR_SET_THP_DISABLE, _SECCOMP_MODE_FILTER = 22, 38, 41, 2
 _MUNMAP = {"x86_64": 11, "aarch64": 215}
@@ -38,11 +40,13 @@ def record_allocations(channel: Channel, workload: Workload, command: dict[str, 
     folder = Path(command["folder"])
     _libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)  # A huge page would count as touched as a whole.
     workload.load()
+    reloads = True
     with capture(folder / "capture.bin"):
         while "options" in command:
             if "ask" in command:
                 channel.send("answer", value=answer(workload, command))
             else:
+                reloads = reloads and _load_again(workload)
                 channel.send("ran", **_run(workload, command))
             command = channel.receive()
     stacks = _write_blocks(folder)
@@ -53,8 +57,17 @@ def record_allocations(channel: Channel, workload: Workload, command: dict[str, 
     channel.send("named")
 
 
+def _load_again(workload: Workload) -> bool:
+    """Empty any cache that the file keeps. Returns whether that worked, and was quick."""
+    began = time.thread_time()
+    try:
+        workload.load()
+    except Exception:
+        return False  # Some calls work only once in a process, such as `set_start_method`.
+    return time.thread_time() - began < _QUICK_LOAD_SECONDS
+
+
 def _run(workload: Workload, command: dict[str, Any]) -> dict[str, Any]:
-    workload.load()  # The file may keep a cache, which a fresh process would have to fill.
     gc.collect()
     if command["keep_pages"]:
         _keep_freed_pages()

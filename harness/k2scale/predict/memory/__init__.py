@@ -21,6 +21,7 @@ from k2scale.records import Outcome, Replay, Trace
 
 METHOD = 1
 """It rises whenever stored replays should be made again."""
+NO_MEMRAY = "memray cannot be installed."
 _FAR_SIZE = 3 * 2**30
 """The aim where no size is asked about. At a power of two, a vector is just about to double."""
 

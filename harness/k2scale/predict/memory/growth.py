@@ -184,7 +184,7 @@ def _fit(points: Mapping[str, Reals], column: Reals, namings: Sequence[list[str]
     """The simplest law that no other beats clearly."""
     linear = (_Fit(points, column, dict.fromkeys(names, 1)) for names in namings)
     best = min(linear, key=attrgetter("misfit"))
-    while best.misfit > 1 / column.max():
+    while best.misfit > 1 / max(1, column.max()):
         degrees = best.degrees
         raised = [{**degrees, n: d + 1} for n, d in degrees.items() if d < _HIGHEST_POWER]
         tries = (_Fit(points, column, own) for own in raised)
@@ -201,7 +201,11 @@ def _fit(points: Mapping[str, Reals], column: Reals, namings: Sequence[list[str]
 
 class _Fit:
     def __init__(self, points: Mapping[str, Reals], column: Reals, degrees: dict[str, int]) -> None:
-        self._points, self._column, self._floor = points, column, column.max() / _FITTED_SPAN
+        self._points, self._column, self._floor = (
+            points,
+            column,
+            max(1, column.max() / _FITTED_SPAN),
+        )
         self.degrees = degrees
         basis = fits.products(degrees)
         rough = fits.estimate(points, basis, column, self._floor, 0)
@@ -216,7 +220,7 @@ class _Fit:
     @cached_property
     def simplest(self) -> list[Term]:
         simpler = (self.terms_above(share) for share in _LEAST_SHARES)
-        allowed = max(self.misfit * _CLEARLY_BETTER, 1 / self._column.max())
+        allowed = max(self.misfit * _CLEARLY_BETTER, 1 / max(1, self._column.max()))
         allowed = min(allowed, max(self.misfit, _WORST_MISFIT))
         return next((terms for terms in simpler if self.misfit_of(terms) <= allowed), self.terms)
 

@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 
 from k2scale.builds.env.provision import with_tools
-from k2scale.errors import UnavailableError
+from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.formulas import covers, evaluate
 from k2scale.growth import MEMORY_NOISE
 from k2scale.predict.axes.fits import Reals
 from k2scale.predict.axes.space import Space
-from k2scale.predict.memory import METHOD
+from k2scale.predict.memory import METHOD, NO_MEMRAY
 from k2scale.predict.memory.blocks import Blocks, Timeline, match_blocks, read_blocks
 from k2scale.predict.memory.growth import fit_growths
 from k2scale.predict.memory.recorder import Recorder, RecordingHost, Run
@@ -45,7 +45,10 @@ _PROBES = _FEWEST_VALUES = 3
 def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
     """Raises UnavailableError where memray cannot be had, or the small runs fail."""
     began, progress = time.monotonic(), experiment.progress
-    tooled = with_tools(build, ["memray"], progress)
+    try:
+        tooled = with_tools(build, ["memray"], progress)
+    except K2ScaleError as error:
+        raise UnavailableError(f"{NO_MEMRAY} {error}") from error
     tooled = replace(tooled, env={**tooled.env, **_ENVIRONMENT})
     options = {**space.fixed, **space.options_at(space.point)}
     quiet = Experiment(experiment.workload, experiment.limits, options)

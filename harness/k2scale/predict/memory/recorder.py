@@ -63,7 +63,7 @@ class Recorder:
         self._progress = progress
         self._prober, self._host, self._space, self._folder = prober, host, space, folder
         self._done: list[Run] = []
-        self._deaths, self._limits = 0, prober.experiment.limits
+        self.deaths, self._limits = 0, prober.experiment.limits
         self.failures: list[tuple[Point, str]] = []
 
     def accepts(self, point: Point) -> bool:
@@ -77,8 +77,8 @@ class Recorder:
         return "answer" in seen.last and not seen.last["answer"]["value"]
 
     def explore(self, point: Point) -> Run | None:
-        """A run that is not essential, and so is left out once another death would end them all."""
-        return self.run(point) if self._deaths < _MOST_DEATHS and self.accepts(point) else None
+        """None also where it is refused, or where another death would end all the runs."""
+        return self.run(point) if self.deaths < _MOST_DEATHS and self.accepts(point) else None
 
     def run(self, point: Point, keep_pages: bool = False) -> Run | None:
         self._progress.doing(f"Recording allocations at {describe_point(point)}")
@@ -128,7 +128,7 @@ class Recorder:
 
     def _start_again(self, death: Transcript) -> None:
         """A new capture numbers its stacks anew, so it must hold the earlier runs too."""
-        self._deaths += 1
+        self.deaths += 1
         repeats = (self._run(run.point, False).last.get("ran") for run in self._done)
-        if self._deaths > _MOST_DEATHS or not all(ran and not ran["error"] for ran in repeats):
+        if self.deaths > _MOST_DEATHS or not all(ran and not ran["error"] for ran in repeats):
             raise UnavailableError(f"Its small runs keep failing: {why_it_ended(death)}.")

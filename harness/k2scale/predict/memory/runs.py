@@ -28,6 +28,7 @@ _SHAPE_LOAD = 1 / 16
 """The share of that which the axes may take before the size grows, and a run of another shape."""
 _LEAST_VALUE = 6
 """Tiny axes take other branches: with a length of 1, torch skips copies that it otherwise makes."""
+_GRAINS = (1, 2, 4, 8, 16)
 _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
 _SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
@@ -67,7 +68,7 @@ class Sampler:
         top = runs.ladder[-1].point
         for share in _OTHER_SIZES:
             point = {**top, self._size_name: round(top[self._size_name] * share)}
-            runs.other_sizes += filter(None, [recorder.explore(point)])
+            runs.other_sizes += filter(None, [self._run_near(point)])
         shaping = self._varied if len(self._varied) > 1 else []
         self._vary_shapes(_SHAPES_AN_AXIS * len(shaping))
         runs.failures = list(recorder.failures)
@@ -78,6 +79,23 @@ class Sampler:
         rung = [rung for rung in runs.ladder if rung.touched_bytes <= allowed][-1]
         runs.with_pages = recorder.run(rung.point, keep_pages=True)
         return runs
+
+    def _run_near(self, point: Point) -> Run | None:
+        deaths = self._recorder.deaths
+        for rounded in self._roundings(point):
+            run = self._recorder.explore(rounded)
+            if run or self._recorder.deaths > deaths:
+                return run
+        return None
+
+    def _roundings(self, point: Point) -> Iterator[Point]:
+        """The point, and then rounder ones: a width may have to be a multiple of the heads."""
+        earlier = None
+        for grain in _GRAINS:
+            steps = {name: math.gcd(grain, self._aim[name]) for name in self._varied}
+            rounded = {**point, **{n: math.ceil(point[n] / own) * own for n, own in steps.items()}}
+            if rounded != earlier and all(rounded[name] <= 2 * point[name] for name in steps):
+                yield (earlier := rounded)
 
     def _halved(self, halvings: dict[str, int]) -> Point:
         halves = {name: math.ceil(self._aim[name] / 2**count) for name, count in halvings.items()}
@@ -90,7 +108,8 @@ class Sampler:
             for name in sorted(halvings, key=point.__getitem__, reverse=True):
                 fewer = {**halvings, name: halvings[name] + 1}
                 smaller = self._halved(fewer)
-                if smaller[name] >= _LEAST_VALUE and self._recorder.accepts(smaller):
+                accepted = map(self._recorder.accepts, self._roundings(smaller))
+                if smaller[name] >= _LEAST_VALUE and any(accepted):
                     halvings = fewer
                     break
             else:
@@ -100,7 +119,7 @@ class Sampler:
         """Double one axis at a time, while that is cheap. The size may pass the aim."""
         recorder, halvings = self._recorder, self._most_halvings()
         # The first run that works only warms the libraries up.
-        while not (recorder.run(self._halved(halvings)) and self._add_rung(halvings)):
+        while not (self._run_near(self._halved(halvings)) and self._add_rung(halvings)):
             if not any(halvings.values()) or not recorder.failures:
                 how = recorder.failures[0][1] if recorder.failures else "they exceed the budget"
                 raise UnavailableError(f"Its small runs fail: {how.rstrip('.')}.")
@@ -109,8 +128,8 @@ class Sampler:
         while True:
             for name in self._doubling_order(halvings):
                 more = {**halvings, name: halvings[name] - 1}
-                is_open = name not in failed and self._load_after_doubling(name) <= 1
-                if is_open and recorder.accepts(self._halved(more)):
+                accepted = map(recorder.accepts, self._roundings(self._halved(more)))
+                if name not in failed and self._load_after_doubling(name) <= 1 and any(accepted):
                     if self._add_rung(more):
                         halvings = more
                         break
@@ -119,7 +138,7 @@ class Sampler:
                 return
 
     def _add_rung(self, halvings: dict[str, int]) -> bool:
-        run = self._recorder.run(self._halved(halvings))
+        run = self._run_near(self._halved(halvings))
         self._runs.ladder += filter(None, [run])
         return bool(run)
 
@@ -159,30 +178,27 @@ class Sampler:
         return max(seconds / max(AMPLE_SECONDS, first.seconds), grown / AMPLE_BYTES, 0)
 
     def _vary_shapes(self, wanted: int) -> None:
-        runs, recorder, chance = self._runs, self._recorder, random.Random(0)
-        grain, end = 1, time.monotonic() + _SHAPES_SECONDS
+        runs, chance = self._runs, random.Random(0)
+        end = time.monotonic() + _SHAPES_SECONDS
         for _ in range(4 * wanted):
             if len(runs.other_shapes) == wanted or time.monotonic() > end:
                 return
-            failures = len(recorder.failures)
-            runs.other_shapes += filter(None, [recorder.explore(self._draw(chance, grain))])
-            if len(recorder.failures) > failures:
-                grain *= 2  # It may need multiples, such as a width that the heads divide.
+            runs.other_shapes += filter(None, [self._run_near(self._draw(chance))])
 
     def _stretch(self, name: str) -> None:
         """One axis far beyond the ladder, with the others at their least."""
-        runs, recorder = self._runs, self._recorder
+        runs = self._runs
         point = {**runs.ladder[0].point, name: runs.ladder[-1].point[name]}
         longest = MAX_SIZE if name == self._size_name else _LONGEST_AXIS
         run = None
         while not run or self._load(run) < 2 * _SHAPE_LOAD:
             point = {**point, name: 2 * point[name] + 1}
-            run = recorder.explore(point) if point[name] <= longest else None
+            run = self._run_near(point) if point[name] <= longest else None
             if not run:
                 return
             runs.stretched.append(run)
 
-    def _draw(self, chance: random.Random, grain: int) -> Point:
+    def _draw(self, chance: random.Random) -> Point:
         """A point that should be cheap, going by the runs so far."""
         runs, names = self._runs.fitted, self._varied
         seen, loads = fits.by_axis([run.point for run in runs]), np.array([*map(self._load, runs)])
@@ -201,5 +217,4 @@ class Sampler:
         while evaluate(load, point) > _SHAPE_LOAD and point != least:
             name = chance.choice(names)
             point[name] = max(least[name], point[name] / chance.uniform(1, 2))
-        grains = {name: math.gcd(grain, self._aim[name]) for name in names}
-        return {**self._aim, **{n: math.ceil(point[n] / grains[n]) * grains[n] for n in names}}
+        return {**self._aim, **{name: math.ceil(point[name]) for name in names}}
