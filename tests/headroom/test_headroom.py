@@ -252,7 +252,7 @@ def test_a_peak_too_near_the_memory_is_unknown_with_the_command_that_settles_it(
     ask("capped", 10**8, columns=1)
     done = cli(
         *("headroom", folder / "capped.py", "--size", 10**8, "--set", "columns=1", "--json"),
-        *("--memory", "6.1GiB", "--python", sys.executable, "--results", folder / "results"),
+        *("--memory", "6GiB", "--python", sys.executable, "--results", folder / "results"),
     )
     (found,) = done.json
     assert (done.status, found["verdict"]) == (3, "unknown")

@@ -7,8 +7,11 @@ from pathlib import Path
 import pytest
 
 import k2scale
+from k2scale.findings.memory import MemoryModel
+from k2scale.formulas import Term
 from k2scale.predict.axes.space import Space, load_declaration
 from k2scale.predict.memory import model_space
+from k2scale.records import Allocation, Growth, Peak, Replay, Span
 from k2scale.units import GIB
 
 OPENING = """
@@ -134,7 +137,6 @@ def assert_close(predicted, build, workload, size, **options):
         ("empty_block", 6 * 10**8, {}),
         ("untouched", 3 * 10**8, {}),
         ("vector", 40_000_000, {}),
-        ("nodes", 10**7, {}),
         ("late_square", 110 * 10**6, {}),
     ],
 )
@@ -168,11 +170,31 @@ def test_an_edited_workload_is_recorded_again(build, folder, tmp_path):
 
 def test_a_block_of_compiled_code_has_its_function_line_and_allocator(build, folder):
     predicted = predict(build, folder / "nodes.py", 10**7)
+    assert_close(predicted, build, folder / "nodes.py", 10**7)
     (holder,) = predicted.holders
     assert (holder.function, holder.location) == ("tabulate", "memory.cc:18")
     assert {
         own.allocator for own in predicted.model.replay.allocations if own.function == "tabulate"
     } == {"malloc"}
+
+
+def test_the_interval_holds_where_freed_blocks_stay_resident():
+    """Small probes got the room of the nodes back, which a large one may not."""
+    nodes, result, node = (
+        Growth([Term(factor, names)])
+        for factor, names in [(40, ["size"]), (100, ["size"]), (32, [])]
+    )
+    blocks = [
+        Allocation("tabulate", None, "malloc", 0, [Span(1, 2)], piece=2),
+        Allocation("copy", None, "malloc", 1, [Span(2, 3)]),
+    ]
+    probes = [Peak({"size": size}, 2**27 + 100 * size) for size in (2**18, 2**19, 2**20)]
+    replay = Replay(
+        None, {"size": 2**30}, {"size": 2**20}, [nodes, result, node], blocks, 0, probes
+    )
+    peak = MemoryModel(replay).at({}).peak
+    assert peak.typical == pytest.approx(100 * GIB, rel=0.01)
+    assert peak.high > 140 * GIB
 
 
 def test_the_runs_before_a_crash_still_give_a_law(build, folder):

@@ -87,6 +87,7 @@ def test_the_first_row_is_the_first_failure_and_harmless_sites_are_only_counted(
     cli, traces, folder
 ):
     flags = "--python", sys.executable, "--memory", "512MiB", "--results", folder / "results"
+    flags += ("--no-formula",)
     lines = cli("trace", folder / "unsigned_area.py", *flags).stdout.splitlines()
     assert lines[3].split()[:6] == ["7,158,279", "confirmed", "a", "silently", "wrong", "result"]
     assert any(line.split()[:3] == ["used", "in", "unsigned_area"] for line in lines)

@@ -137,7 +137,8 @@ def check(n, result): assert result == 3000 * n % 2**32
 """
     path.write_text(OPENING + body)
     build = k2scale.get_build(python=sys.executable)
-    (site,) = k2scale.trace_workload(path, build=build, memory=memory, results=tmp_path).sites
+    settings = {"build": build, "memory": memory, "results": tmp_path, "formula": False}
+    (site,) = k2scale.trace_workload(path, **settings).sites
     assert (site.bound, site.rehearsal.outcome, site.verdict) == (1_431_656, "wrong", verdict)
 
 

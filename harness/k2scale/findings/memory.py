@@ -159,9 +159,10 @@ class Prediction:
         # Beyond a step that the probes did not bear out, the gap may go on widening.
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
         least, _, most = sorted([model.factor, trend, 1])
-        heap = self._heap
-        churn = self._freed + max(heap) / 4
+        churn = self._freed + max(self._heap) / 4
         usual, holes = (min(share * churn, cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
+        # One live block at its top can keep the whole heap from shrinking.
+        heap = self._in_heap(least_bytes=0)
         kept = (high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True))
         highs = (
             total * most * doubt + max(freed, holes)
@@ -231,13 +232,15 @@ class Prediction:
 
     @cached_property
     def _heap(self) -> list[float]:
-        """The blocks whose room malloc may keep. For smaller ones, the probes have shown that."""
+        """The blocks that leave holes in the heap. Those of smaller ones are in the probes."""
+        return self._in_heap(LARGE_BLOCK_BYTES)
 
+    def _in_heap(self, least_bytes: int) -> list[float]:
         def is_in_heap(allocation: Allocation) -> bool:
             block = self._typical[
                 allocation.growth if allocation.piece is None else allocation.piece
             ]
-            return LARGE_BLOCK_BYTES <= block <= _LARGEST_HEAP_BLOCK
+            return least_bytes <= block <= _LARGEST_HEAP_BLOCK
 
         return self._sum(filter(is_in_heap, self.model.replay.allocations), self._typical)
 
