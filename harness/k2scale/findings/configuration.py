@@ -271,7 +271,7 @@ class Configuration:
     def prediction(self) -> Prediction | None:
         """The replay, where its formula can be trusted for this configuration."""
         replayed, probe = self._replayed, self.finished
-        is_sure = replayed and (replayed.agrees_with(probe) if probe else replayed.has_law)
+        is_sure = replayed and replayed.has_law and (not probe or replayed.agrees_with(probe))
         return replayed if is_sure else None
 
     @cached_property

@@ -23,7 +23,7 @@ from k2scale.predict.memory.recorder import Recorder, Run
 from k2scale.units import MAX_SIZE, MIB
 
 # The most that a run may add to the cost of the smallest. Beside torch, that stays under 256 MiB.
-AMPLE_BYTES, AMPLE_SECONDS = 112 * MIB, 0.8
+AMPLE_BYTES, AMPLE_SECONDS = 96 * MIB, 0.8
 _SHAPE_LOAD = 1 / 16
 """The share of that which the axes may take before the size grows, and a run of another shape."""
 _LEAST_VALUE = 6
