@@ -56,6 +56,10 @@ def run(x): return x.astype(np.int32)
 def setup(size, device, frames=100): return size, frames
 def run(axes): return np.ones(axes[0], np.uint8), lib.reserve(axes[1] // 1024 * 8)
 """,
+    "wide": """
+def setup(size, device): return size
+def run(n): return np.ones((n, 10**7), np.uint8)
+""",
     "untouched": """
 def setup(size, device): return np.empty(8 * size, np.uint8)
 def run(room): room[: len(room) // 4] = 1
@@ -135,6 +139,7 @@ def assert_close(predicted, build, workload, size, **options):
         ("heads", 200_000, {"width": 640}),
         ("even", 10**8, {}),
         ("empty_block", 6 * 10**8, {}),
+        ("wide", 96, {}),
         ("untouched", 3 * 10**8, {}),
         ("vector", 40_000_000, {}),
         ("late_square", 110 * 10**6, {}),

@@ -129,7 +129,9 @@ class Sampler:
             for name in self._doubling_order(halvings):
                 more = {**halvings, name: halvings[name] - 1}
                 accepted = map(recorder.accepts, self._roundings(self._halved(more)))
-                if name not in failed and self._load_after_doubling(name) <= 1 and any(accepted):
+                is_needed = len(self._runs.ladder) < _FEWEST_RUNGS
+                is_due = is_needed or self._load_after_doubling(name) <= 1
+                if name not in failed and is_due and any(accepted):
                     if self._add_rung(more):
                         halvings = more
                         break
