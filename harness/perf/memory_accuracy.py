@@ -69,7 +69,7 @@ def try_out(build: Build, name: str, count: int, most: int, chance: random.Rando
     budget, fixed, trials = Budget(most * 5 // 4, 1800), parse_settings(settings), list[Trial]()
     # This model only chooses sizes. Each configuration gets its own, as with an empty store.
     guide = require(model_memory(build, Experiment(workload, budget, fixed)))
-    size_name = next(iter(guide.replay.aim))
+    size_name = guide.replay.size_name
     while len(trials) < count:
         shape = {axis: log_uniform(chance, *ends) for axis, ends in SPACES[name].items()}
         wanted = log_uniform(chance, GIB, most)

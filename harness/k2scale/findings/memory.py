@@ -60,10 +60,11 @@ class MemoryModel:
 
     def serves(self, point: Point) -> bool:
         """Whether runs that grow toward `point` itself could tell no more."""
+        if self.replay.aim == point:
+            return True
         blocks = self.at(point).totals
         is_tight = max(blocks("high")) <= max(blocks("low")) * (1 + 2 * _LEAST_ERROR)
-        is_sure = is_tight and self.shape_error <= _LEAST_ERROR
-        return self.replay.aim == point or (is_sure and self.is_alike(point))
+        return is_tight and self.is_alike(point) and self.shape_error <= _LEAST_ERROR
 
     def is_alike(self, point: Point) -> bool:
         """A library may skip a copy where an axis is 1, and so has other blocks there."""
@@ -361,7 +362,7 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
     """The trace with its formula, at the size where memory runs out or an overflow begins."""
     if isinstance(model, str):
         return replace(trace, memory_summary=f"Its memory has no formula. {model}")
-    size_name = next(iter(model.replay.aim))
+    size_name = model.replay.size_name
     small = model.replay.reached[size_name]
     wall = model.at({size_name: small}).largest(size_name, 1, memory_bytes, "typical")
     overflows = (site.fails_from or 1 for site in limiting(trace.sites))

@@ -178,7 +178,7 @@ class ReplayComparison:
 
     @property
     def _size_name(self) -> str:
-        return next(iter(self.head.replay.aim))
+        return self.head.replay.size_name
 
     def _describe(self, point: Point) -> str:
         """With only those other axes that differ from the options."""

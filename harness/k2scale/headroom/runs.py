@@ -38,7 +38,7 @@ def stored_probes(
         options = {k: bool(v) if k in space.varied else v for k, v in known.options.items()}
         return known.name, known.version, known.files, {**options, space.size_name: None}
 
-    asked = describe_workload(workload, {**space.fixed, **space.options_at(space.point)})
+    asked = describe_workload(workload, space.options)
     inputs, by_options = Dependencies(build, workload, {}), defaultdict(list)
     for probe in experiment.store.read(Probe, containing=build.info.key):
         was = probe.conditions

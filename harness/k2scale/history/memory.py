@@ -79,7 +79,7 @@ def stored_like(model: MemoryModel, build_key: str, experiment: Experiment) -> M
     for replay in reversed(store.read(Replay, containing=build_key) if store else []):
         was = replay.conditions
         wanted = build_key, like.conditions.workload.key, like.method
-        has_same_axes = differs_only_in(next(iter(like.aim)), replay.aim, like.aim)
+        has_same_axes = differs_only_in(like.size_name, replay.aim, like.aim)
         if (was.build.key, was.workload.key, replay.method) == wanted and has_same_axes:
             stored = MemoryModel(replay)
             return stored.blind_spot or stored

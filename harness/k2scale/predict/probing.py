@@ -100,5 +100,5 @@ def _replayed_peak(build: Build, experiment: Experiment) -> PeakAt | None:
         return None
     if isinstance(model, str):
         return None
-    size_name = next(iter(model.replay.aim))
+    size_name = model.replay.size_name
     return lambda size: model.at({size_name: size}).peak.typical

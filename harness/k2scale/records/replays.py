@@ -106,3 +106,7 @@ class Replay:
     wall_seconds: float = 0.0
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+
+    @property
+    def size_name(self) -> str:
+        return next(iter(self.aim))

@@ -69,6 +69,11 @@ class Space:
         """The options that its laws hold for."""
         return {**self.fixed, **{name: 0 for name, value in self.point.items() if not value}}
 
+    @property
+    def options(self) -> Options:
+        """Those of a probe at its own point."""
+        return {**self.fixed, **self.options_at(self.point)}
+
     def options_at(self, point: Point) -> Options:
         return {name: value for name, value in point.items() if name != self.size_name}
 

@@ -25,7 +25,7 @@ def study_overflows(
     process: TracedProcess, experiment: Experiment, space: Space, libraries: tuple[str, ...]
 ) -> Laws:
     began, build = time.monotonic(), process.build
-    options = {**space.fixed, **space.options_at(space.point)}
+    options = space.options
     own = Experiment(experiment.workload, _BUDGET, options)
     with Prober(build, own) as prober:
         smallest = space.find_smallest(prober)

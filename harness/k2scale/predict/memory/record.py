@@ -50,7 +50,7 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
     except K2ScaleError as error:
         raise UnavailableError(f"{NO_MEMRAY} {error}") from error
     tooled = replace(tooled, env={**tooled.env, **_ENVIRONMENT})
-    options = {**space.fixed, **space.options_at(space.point)}
+    options = space.options
     quiet = Experiment(experiment.workload, experiment.limits, options)
     host = RecordingHost(tooled, find_workload(quiet.workload), quiet.limits)
     with Prober(tooled, quiet, host) as prober:
