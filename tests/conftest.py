@@ -17,6 +17,13 @@ from k2scale.records import BuildInfo
 collect_ignore = ["in_build"]
 
 
+def pytest_configure():
+    """The tests' own environment is the active one, whatever k2 the developer's shell has."""
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX", "PYTHONPATH"):
+        os.environ.pop(name, None)
+    os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
+
+
 @dataclass
 class Finished:
     status: int

@@ -220,8 +220,12 @@ def find_headroom(
 ) -> Headroom:
     """`headroom`: whether a configuration fits, and how far each of its axes can grow."""
     from k2scale import headroom
+    from k2scale.builds.active import with_active_k2
 
     count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
+    if build is None:
+        sources = with_active_k2(DEFAULT_SOURCES, experiment.progress)
+        build = only_build(sources, experiment.progress)
     build = as_build(build, experiment)
     return headroom.find_headroom(build, experiment, count, as_texts("libraries", libraries))
 
@@ -236,9 +240,11 @@ def sweep_headroom(
 ) -> Iterator[Headroom]:
     """`headroom` on each build."""
     from k2scale import headroom
+    from k2scale.builds.active import with_active_k2
 
     count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
     added = as_texts("libraries", libraries)
+    sources = with_active_k2(on_device(sources, "cpu"), experiment.progress)
     yield from _on_each_build(sources, headroom.find_headroom, experiment, count, added)
 
 
@@ -374,8 +380,10 @@ def check_graph(
     progress: Progress | None = None,
 ) -> list[Check]:
     """`check`: whether an HLG will build on each build, from `lang_dir` and `lm`, or from `lg`."""
+    from k2scale.builds.active import with_active_k2
     from k2scale.check import forecast
 
+    progress = as_progress(progress)
     answers = forecast.check_graph(
         lang_dir,
         lm=lm,
@@ -384,9 +392,9 @@ def check_graph(
         topo=topo,
         silence=silence,
         memory=memory,
-        sources=sources,
+        sources=with_active_k2(on_device(sources, None), progress),
         store=Store(results),
-        progress=as_progress(progress),
+        progress=progress,
     )
     return list(answers)
 

@@ -21,5 +21,9 @@ class Progress:
     def note(self, text: str) -> None:
         """A line worth keeping."""
 
+    def announce(self, text: str) -> None:
+        """A line without which the result could be misread."""
+        self.note(text)
+
     def probed(self, probe: Probe, reused: bool) -> None:
         """A probe ended, or was taken from the store."""

@@ -20,6 +20,8 @@ class Candidate:
     """Raises UnavailableError when the build cannot be had."""
     problem: str | None = None
     """Why it cannot be installed here, where that is known without trying."""
+    flags: tuple[str, ...] = ()
+    """Those that choose it, where it is provisioned already."""
 
     @property
     def label(self) -> str:
@@ -28,7 +30,7 @@ class Candidate:
     @staticmethod
     def of(build: Build) -> Candidate:
         revision = Revision(build.info.version, build.info.commit, build.info.date)
-        return Candidate(build.info.package, revision, lambda _progress: build)
+        return Candidate(build.info.package, revision, lambda _: build, flags=(*build.flags,))
 
 
 class History(Protocol):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from k2scale.atlas.known import Ceilings, Cost, Summary, likest_cost
 from k2scale.atlas.summary import load_summary
+from k2scale.builds.env.own_python import NO_VERSION
 from k2scale.builds.select import select_candidates
 from k2scale.builds.sources import Sources
 from k2scale.check.batch import Batch, largest_batch
@@ -42,7 +43,7 @@ from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.topology import count_topology
 from k2scale.probe.experiment import Build, Experiment, default_memory
 from k2scale.progress import Progress
-from k2scale.records import Basis, Budget
+from k2scale.records import Basis, Budget, BuildInfo, Revision
 from k2scale.records.store import Store
 from k2scale.units import MIB, parse_bytes, parse_count
 
@@ -88,9 +89,9 @@ def check_graph(
         versions = _versions(sources, summary, progress)
         progress.doing(f"Reading {lg}")
         counted = count_lg(Path(lg), highest, topo)
-        for version in versions:
+        for version, flags in versions:
             check = check_lg(counted, memory_bytes, summary, version)
-            yield _with_command(check, "compose-hlg", lg=lg, tokens=highest)
+            yield _with_command(check, "compose-hlg", *flags, lg=lg, tokens=highest)
     elif lang_dir and lm and not lg and tokens is None:
         progress.doing(f"Reading {lang_dir} and {lm}")
         prunings = Prunings(load_recipe(Path(lang_dir), Path(lm), silence), topo)
@@ -123,12 +124,32 @@ def _parse_tokens(text: str) -> int:
     return tokens
 
 
-def _versions(sources: Sources, summary: Summary, progress: Progress) -> list[str | None]:
-    """Nothing is installed, and the index is asked only about a version that is not on record."""
+def _versions(
+    sources: Sources, summary: Summary, progress: Progress
+) -> list[tuple[str | None, tuple[str, ...]]]:
+    """Each version, with the flags of an environment of the user's own.
+
+    Nothing is installed, and the index is asked only about a version that is not on record.
+    """
     recorded = {build.version for build in summary.builds}
     if replace(sources, k2=()) == Sources() and recorded.issuperset(sources.k2):
-        return [*dict.fromkeys(sources.k2)] or [None]
-    return [candidate.revision.version for candidate in select_candidates(sources, progress)]
+        return [(version, ()) for version in dict.fromkeys(sources.k2 or [None])]
+    return [
+        (_version_on_record(candidate.revision, summary, progress), candidate.flags)
+        for candidate in select_candidates(sources, progress)
+    ]
+
+
+def _version_on_record(own: Revision | BuildInfo, summary: Summary, progress: Progress) -> str:
+    """A k2 that was compiled by hand has no version, but may have the date of its commit."""
+    if own.version != NO_VERSION:
+        return own.version
+    day = own.date or "9999"
+    earlier = [build.version for build in summary.builds if (build.date or "")[:10] <= day]
+    version = summary.oldest_first(earlier or [summary.builds[0].version])[-1]
+    choice = f"the last on record by its date, {own.date}" if own.date else "the newest on record"
+    progress.announce(f"This k2 names no version, so it is taken to be {version}, {choice}.")
+    return version
 
 
 def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | None) -> Check:
@@ -224,7 +245,8 @@ def _counted_stage(
 def check_recipe(
     prunings: Prunings, memory_bytes: int, summary: Summary, build: Build, progress: Progress
 ) -> Check:
-    recipe, topo, version = prunings.recipe, prunings.topo, build.info.version
+    recipe, topo = prunings.recipe, prunings.topo
+    version = _version_on_record(build.info, summary, progress)
     ngrams, tokens = recipe.grammar.ngrams, recipe.lexicon.tokens
     topology = _topology_stage(tokens, topo, summary, version)
     progress.doing(f"Counting the stages of {ngrams:,} n-grams")
@@ -232,7 +254,7 @@ def check_recipe(
 
     is_tiny = sizes.stages["compose-hlg"].arcs <= _TINY_ARCS and topology.arcs <= _LARGEST_ARCS
     recipes = [prunings.miniature(_FEWEST_NGRAMS), recipe] if is_tiny else _trial_recipes(prunings)
-    calibration = _calibrate(recipes, topo, summary, build, progress, miniature=not is_tiny)
+    calibration = _calibrate(recipes, topo, summary, version, build, progress, not is_tiny)
     trial = calibration.trials[-1]
     built = (
         _measured_stages(trial) if is_tiny else calibration.stages(sizes, prunings.doubt(ngrams))
@@ -303,12 +325,13 @@ def _calibrate(
     recipes: list[Recipe],
     topo: str,
     summary: Summary,
+    version: str,
     build: Build,
     progress: Progress,
     miniature: bool,
 ) -> Calibration:
     """Build the recipes, which stand smallest first."""
-    tokens, version = recipes[0].lexicon.tokens, build.info.version
+    tokens = recipes[0].lexicon.tokens
     topology = count_topology(tokens, topo)
     # The square H of a large alphabet would drown the prunings in its own cost.
     is_h_too_large = miniature and topology > _hlg_arcs(recipes[-1], topo) // 2

@@ -55,7 +55,7 @@ def check(
 
     Exits with 1 if it won't, and with 3 if that is unknown.
     """
-    with ConsoleProgress() as progress:
+    with ConsoleProgress(as_json) as progress:
         answers = api.check_graph(
             lang_dir,
             lm=lm,

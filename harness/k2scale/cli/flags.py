@@ -116,7 +116,7 @@ class BuildFlags(EnvironmentFlags):
 
     k2: Annotated[
         list[str] | None,
-        _build_flag("--k2", "VERSION", "A published k2 build. Repeatable. Default: the newest."),
+        _build_flag("--k2", "VERSION", "A published k2 build. Repeatable."),
     ] = None
     pythons: Annotated[
         list[str] | None,

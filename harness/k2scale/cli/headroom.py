@@ -29,7 +29,7 @@ def headroom(
 
     Exits with 1 if it fails, and with 3 if that is unknown.
     """
-    progress, answers = ConsoleProgress(), []
+    progress, answers = ConsoleProgress(as_json), []
     settings = flags.settings(progress)
     results = api.sweep_headroom(
         workload, size, builds.sources(), libraries=libraries or (), **settings

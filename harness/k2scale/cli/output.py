@@ -54,7 +54,9 @@ def outcome_text(outcome: Outcome) -> Text:
 class ConsoleProgress(Progress):
     """A line per probe on stderr, with a spinner under them on a terminal."""
 
-    def __init__(self) -> None:
+    def __init__(self, as_json: bool = True) -> None:
+        """Where the result is text, an announcement is printed with it."""
+        self._announcements = err if as_json else out
         self._display = RichProgress(
             SpinnerColumn(),
             TextColumn("{task.description}", markup=False),
@@ -88,6 +90,10 @@ class ConsoleProgress(Progress):
 
     def note(self, text: str) -> None:
         err.print(text)
+
+    def announce(self, text: str) -> None:
+        self.__exit__()
+        self._announcements.print(text)
 
     def probed(self, probe: Probe, reused: bool) -> None:
         memory = format_bytes(probe.resident_bytes or 0)

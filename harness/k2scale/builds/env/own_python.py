@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 OLDEST_MINOR = 8
 """Probes run in Python 3.8 and newer."""
+NO_VERSION = "unknown"
+"""The version of a k2 that no wheel installed."""
 
 _DESCRIBE = Path(__file__).parents[1] / "scripts" / "describe_python.py"
 _START_SECONDS = 60
@@ -138,7 +140,7 @@ def _inspect(
 
     versions = {name: distribution.version for name, distribution in sorted(distributions.items())}
     if package == "k2" and description.k2_extension:
-        versions.setdefault("k2", "unknown")
+        versions.setdefault("k2", NO_VERSION)
     found = package in versions
     info = BuildInfo(
         package=package if found else "python",
