@@ -7,7 +7,7 @@ if TYPE_CHECKING:
     from k2scale.builds.sources import Sources
     from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
     from k2scale.findings.change import BuildComparison, Change, Round
-    from k2scale.headroom import Headroom
+    from k2scale.headroom import Batching, Headroom
     from k2scale.history.commands import *
     from k2scale.probe.experiment import Build
     from k2scale.progress import Progress
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 __version__ = "0.1.0"
 __all__ = [
     "BadInputError",
+    "Batching",
     "Bisection",
     "Build",
     "BuildComparison",

@@ -52,7 +52,7 @@ if TYPE_CHECKING:
     from k2scale.builds.index.releases import Release
     from k2scale.check.result import Check
     from k2scale.explain import Explanation
-    from k2scale.headroom import Headroom
+    from k2scale.headroom import Batching, Headroom
     from k2scale.overview import Overview
     from k2scale.probe.declaration import Declaration
     from k2scale.profile import Profile
@@ -212,40 +212,38 @@ def sweep_traces(
 @own_errors()
 def find_headroom(
     workload: Place,
-    size: Amount,
+    size: Amount | None = None,
     *,
+    batching: Batching | None = None,
     build: Build | str | None = None,
     libraries: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Headroom:
     """`headroom`: whether a configuration fits, and how far each of its axes can grow."""
-    from k2scale import headroom
     from k2scale.builds.active import with_active_k2
 
-    count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
+    judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
     if build is None:
         sources = with_active_k2(DEFAULT_SOURCES, experiment.progress)
         build = only_build(sources, experiment.progress)
-    build = as_build(build, experiment)
-    return headroom.find_headroom(build, experiment, count, as_texts("libraries", libraries))
+    return judge(as_build(build, experiment), experiment)
 
 
 def sweep_headroom(
     workload: Place,
-    size: Amount,
+    size: Amount | None = None,
     sources: Sources = DEFAULT_SOURCES,
     *,
+    batching: Batching | None = None,
     libraries: str | Sequence[str] = (),
     **settings: Unpack[RunSettings],
 ) -> Iterator[Headroom]:
     """`headroom` on each build."""
-    from k2scale import headroom
     from k2scale.builds.active import with_active_k2
 
-    count, experiment = parse_size(size), _experiment_to_judge(workload, settings)
-    added = as_texts("libraries", libraries)
+    judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
     sources = with_active_k2(on_device(sources, "cpu"), experiment.progress)
-    yield from _on_each_build(sources, headroom.find_headroom, experiment, count, added)
+    yield from _on_each_build(sources, judge, experiment)
 
 
 def sweep_probes(
@@ -490,11 +488,30 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
     return make_experiments(workloads, settings, on_this_machine=on_cpu)
 
 
-def _experiment_to_judge(workload: Place, settings: RunSettings) -> Experiment:
+def _headroom_question(
+    workload: Place,
+    size: Amount | None,
+    batching: Batching | None,
+    libraries: str | Sequence[str],
+    settings: RunSettings,
+) -> tuple[Callable[[Build, Experiment], Headroom], Experiment]:
     """Its memory may be that of another machine, as nothing of that size runs."""
+    from k2scale import headroom
+    from k2scale.headroom.batching import check_batching
     from k2scale.predict.axes.space import check_axes
 
     if parse_device(settings.get("device") or "cpu") != "cpu":
         raise BadInputError("headroom measures on the CPU alone. Drop --device.")
-    check_axes(catalog.find_workload(os.fspath(workload)), settings.get("options") or {})
-    return make_experiment(workload, on_this_machine=False, **settings)
+    if size is None and batching is None:
+        raise BadInputError("Give --size N, or --max-duration and --longest.")
+    count = None if size is None else parse_size(size)
+    declared = catalog.find_workload(os.fspath(workload))
+    if batching is not None:
+        expect("batching", batching, headroom.Batching, "a `Batching`")
+        batching, settings["options"] = check_batching(
+            batching, declared, settings.get("options") or {}
+        )
+    check_axes(declared, settings.get("options") or {})
+    added = as_texts("libraries", libraries)
+    judge = partial(headroom.find_headroom, size=count, libraries=added, batching=batching)
+    return judge, make_experiment(workload, on_this_machine=False, **settings)

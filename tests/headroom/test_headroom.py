@@ -1,5 +1,6 @@
 """`headroom` with the real tracer, on a small C library and on k2."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +8,8 @@ from pathlib import Path
 import pytest
 
 import k2scale
-from k2scale.formulas import Term, describe
+from k2scale.findings.batches import Shapes
+from k2scale.formulas import Term, covers, describe
 
 OPENING = """
 import ctypes, pathlib
@@ -95,6 +97,16 @@ def setup(size, device): return size
 def run(n): return lib.padded(n, 98)
 def check(n, result): assert n == 6_000_000 or result == 400 * n
 """,
+    "speech": """
+def setup(size, device, frames=100, symbols=10): return size, frames, symbols
+def run(n): return lib.padded(n[0], 9998), lib.fill(40 * n[0] * n[1] * n[2])
+def check(n, result): assert result[0] == 40_000 * n[0]
+""",
+    "middling": """
+def setup(size, device, frames=100): return size, frames
+def run(n): return lib.fill(n[0] * n[1] * (400 if 90 <= n[1] <= 260 else 4))
+def check(n, result): pass
+""",
     "broken": """
 def setup(size, device, columns=100): return size * columns
 def run(cells): raise KeyError(cells)
@@ -118,10 +130,10 @@ def folder(tmp_path_factory):
 def ask(folder):
     build = k2scale.get_build(python=sys.executable)
 
-    def run(name, size, memory="64GiB", timeout=None, **options):
+    def run(name, size, memory="64GiB", timeout=None, batching=None, **options):
         settings = {"options": options, "memory": memory, "results": folder / "results"}
         return k2scale.find_headroom(
-            folder / f"{name}.py", size, build=build, timeout=timeout, **settings
+            folder / f"{name}.py", size, build=build, timeout=timeout, batching=batching, **settings
         )
 
     return run
@@ -291,6 +303,80 @@ def test_with_no_check_only_laws_can_pass_it(ask):
 def test_a_wrap_that_probes_show_to_be_harmless_stops_nothing(ask):
     assert ask("sum_of_bytes", 220 * 10**6).verdict == "fits"
     assert largest(ask("sum_of_bytes", 1000)) == {"size": (None, None)}
+
+
+def test_a_configuration_that_is_too_slow_to_trace_says_so(ask, monkeypatch):
+    monkeypatch.setattr("k2scale.headroom.runs._TRACEABLE_SECONDS", 0)
+    found = ask("capped", 10**8, columns=2)
+    assert "no trace of its own" in found.notes[-1]
+    assert "too costly to trace" in found.notes[-1]
+
+
+def test_the_longest_utterances_fill_the_memory_and_the_shortest_overflow(ask):
+    def batches(max_duration, memory):
+        return ask("speech", None, memory, batching=k2scale.Batching(max_duration, longest=20))
+
+    few = batches(1010, "200MiB")
+    assert (few.verdict, few.basis) == ("fits", "measured")
+    shapes = [(batch.batch, batch.frames, batch.symbols) for batch in few.batches]
+    assert (shapes[0], shapes[-1]) == ((50, 500, 100), (1010, 25, 5))
+    assert few.max_duration_axis.stopped_by == "oom"
+    assert batches(few.largest_max_duration, "200MiB").verdict == "fits"
+    assert batches(few.largest_max_duration * 1.2, "200MiB").verdict == "oom"
+    many = batches(53_688, "1TiB")
+    assert (many.verdict, many.axes[0].value) == ("overflow", 53_688)
+    assert many.largest_max_duration == (2**31 - 1) // 40_000
+
+
+def test_a_batch_that_is_neither_the_longest_nor_the_shortest_may_be_the_worst(ask):
+    found = ask("middling", None, "200MiB", batching=k2scale.Batching(25_000, longest=20))
+    assert (found.verdict, found.basis) == ("oom", "measured")
+    assert [found.batches[end].verdict for end in (0, -1)] == ["fits", "fits"]
+    assert (found.largest_max_duration or 0) < 20_000
+
+
+@pytest.mark.parametrize(
+    ("max_duration", "longest", "shortest"),
+    [(100, 20, 1), (30, 20, 2), (7, 20, 1), (41.5, 3.3, 0.4)],
+)
+def test_each_batch_that_a_sampler_can_make_is_within_one_that_is_considered(
+    max_duration, longest, shortest
+):
+    shapes = Shapes(k2scale.Batching(max_duration, longest, shortest), {}, "batch", "frames").asked
+    for centiseconds in range(round(100 * shortest), round(100 * longest) + 1):
+        batch = max(1, round(100 * max_duration) // centiseconds)
+        assert any(covers(shape, {"batch": batch, "frames": centiseconds // 4}) for shape in shapes)
+    assert all(shape["batch"] * shape["frames"] <= 25 * max_duration for shape in shapes[1:])
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "terms", "options", "cause"),
+    [
+        ("speech", None, None, {}, "--size N, or --max-duration"),
+        ("speech", 8, {}, {}, "drop --size"),
+        ("speech", None, {}, {"frames": 9}, "drop --set frames"),
+        ("speech", None, {"symbols_per_second": 4}, {"symbols": 9}, "not both"),
+        ("speech", None, {"shortest": 30}, {}, "above --longest"),
+        ("speech", None, {"shortest": 0.01}, {}, "has no frame"),
+        ("speech", None, {"frame_rate": float("nan")}, {}, "--frame-rate is nan"),
+        ("middling", None, {"symbols_per_second": 4}, {}, "no axis symbols"),
+        ("grid", None, {}, {}, "needs the axes batch and frames"),
+    ],
+)
+def test_terms_that_do_not_go_together_are_refused(ask, name, size, terms, options, cause):
+    batching = None if terms is None else k2scale.Batching(100, 20, **terms)
+    with pytest.raises(k2scale.BadInputError, match=cause):
+        ask(name, size, batching=batching, **options)
+
+
+def test_the_text_states_what_is_assumed(cli, folder):
+    command = "headroom", folder / "speech.py", "--python", sys.executable, "--max-duration", 1010
+    assert "both --max-duration and --longest" in cli(*command).stderr
+    terms = "--longest", 10, "--frame-rate", 50, "--shortest", 0.5, "--set", "symbols=100"
+    done = cli(*command, *terms, "--memory", "1GiB", "--results", folder / "results")
+    assert "Assumed: 50 frames a second (--frame-rate), and no utterance under 0.5 s" in done.stdout
+    assert re.search(r"2,020 +0.5 +25 +100 .* fits", done.stdout)
+    assert re.search(r"Largest safe max-duration: about 5,[0-2]\d+ seconds", done.stdout)
 
 
 @pytest.mark.parametrize("setting", ["frame=3", "frames=many", "frames=-1", "batch=7"])

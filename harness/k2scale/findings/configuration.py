@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -57,6 +57,8 @@ class Configuration:
     """Of this workload and build, at any values of its axes and under any budget."""
     trace: Trace | None = None
     """Along the size, with the other axes as here. It reaches larger sizes than the laws do."""
+    why_untraced: str | None = None
+    """Where that trace was wanted, and could not be had."""
     memory_model: MemoryModel | str = "Its allocations were not recorded."
     """Or why there is none."""
 
@@ -137,7 +139,7 @@ class Configuration:
         return [bound for bound in judged if bound]
 
     @cached_property
-    def _size_bounds(self) -> list[Bound]:
+    def size_bounds(self) -> list[Bound]:
         """`bounds`, and after them the sites of the trace, so that the two commands agree."""
         if not self.trace:
             return self.bounds
@@ -189,7 +191,7 @@ class Configuration:
         )
 
     def _bounds_that(self, answer: Answer) -> list[Bound]:
-        return [bound for bound in self._size_bounds if bounds.holds(bound, self.point) is answer]
+        return [bound for bound in self.size_bounds if bounds.holds(bound, self.point) is answer]
 
     def _doubts_of_correctness(self) -> Iterator[str]:
         if self.is_checked:
@@ -270,12 +272,12 @@ class Configuration:
     @property
     def prediction(self) -> Prediction | None:
         """The replay, where its formula can be trusted for this configuration."""
-        replayed, probe = self._replayed, self.finished
+        replayed, probe = self.replayed, self.finished
         is_sure = replayed and replayed.has_law and (not probe or replayed.agrees_with(probe))
         return replayed if is_sure else None
 
     @cached_property
-    def _replayed(self) -> Prediction | None:
+    def replayed(self) -> Prediction | None:
         """None once a probe lies outside its interval. One that overflows may take any amount."""
         model = self.memory_model
         if isinstance(model, str):
@@ -290,7 +292,7 @@ class Configuration:
 
     def predicted_bytes(self, point: Point) -> float:
         """The least that the replay expects a probe to take, or 0."""
-        return self._replayed.model.at(point).peak.low if self._replayed else 0
+        return self.replayed.model.at(point).peak.low if self.replayed else 0
 
     @cached_property
     def _extended_peak(self) -> Estimate | None:
@@ -328,27 +330,22 @@ class Configuration:
             found.append("Its peak could be neither measured nor predicted from its parts.")
         return found
 
+    @property
+    def untraced_note(self) -> str | None:
+        return self.why_untraced and (
+            "This configuration has no trace of its own, so an overflow that only larger runs "
+            f"show may be missed. {self.why_untraced}"
+        )
+
     # ---- Axes ----
 
     def axis(self, name: str, above_zero: Configuration | None = None) -> Axis:
         """It never contradicts the verdict. An axis that is at 0 has other laws `above_zero`."""
         value = self.point[name]
         axis = replace((above_zero or self)._axis_by_laws(name), value=value)
-        reach = axis.at_least if axis.stopped_by == UNKNOWN else axis.largest
-        allows_value = axis.stopped_by is None or (reach or 0) >= max(1, value)
-        if self.answer is not Answer.PASS and allows_value:
-            axis = Axis(name, value, stopped_by=UNKNOWN)
-        if self.answer is Answer.FAIL and axis.stopped_by == UNKNOWN:
-            # Of the other axes, it is not known whether less of them would help.
-            last = (self.failure.size if self.failure else value) - 1
-            ends = [axis.at_most, last if name == self.laws.axes[0] else None]
-            axis = replace(axis, at_most=min((e for e in ends if e is not None), default=None))
-        if self.answer is Answer.PASS and value and not allows_value:
-            if axis.stopped_by == Outcome.OOM:
-                return replace(axis, largest=value)
-            at_most = axis.at_most if (axis.at_most or 0) >= value else None
-            return Axis(name, value, stopped_by=UNKNOWN, at_least=value, at_most=at_most)
-        return axis
+        # Of the other axes, it is not known whether less of them would help.
+        last = (self.failure.size if self.failure else value) - 1
+        return agreeing(axis, self.answer, last if name == self.laws.axes[0] else None)
 
     @property
     def doubts_of_axes(self) -> list[str]:
@@ -357,13 +354,13 @@ class Configuration:
         found = [*self._gaps, *(f"A value in {name} follows no law." for name in lawless)]
         if isinstance(self.memory_model, str):
             found.append(f"Its memory has no formula. {self.memory_model}")
-        elif not self._replayed:
+        elif not self.replayed:
             found.append("Its memory follows no law that small runs could find.")
         return found
 
     def _axis_by_laws(self, name: str) -> Axis:
-        blank, memory = Axis(name, self.point[name]), self._replayed
-        own = self._size_bounds if name == self.laws.axes[0] else self.bounds
+        blank, memory = Axis(name, self.point[name]), self.replayed
+        own = self.size_bounds if name == self.laws.axes[0] else self.bounds
         along = self.point, name, self.laws.smallest[name]
         stops: list[tuple[int | None, Bound | None]] = [
             (bounds.largest_safe(bound, self.laws, self.point, name), bound)
@@ -379,29 +376,56 @@ class Configuration:
         at_most = min((end for end in ends if end is not None), default=None)
         if self.doubts_of_axes:
             return replace(blank, stopped_by=UNKNOWN, at_most=at_most)
-        reached = [(largest, bound) for largest, bound in stops if largest is not None]
-        if not reached:
-            return blank
-        largest, bound = min(
-            reached, key=lambda stop: (stop[0], bool(stop[1] and stop[1].is_ceiling))
-        )
-        if bound is None:
-            assert memory
-            if not memory.model.at({**self.point, name: largest + 1}).has_law:
-                return replace(blank, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
-            return replace(blank, largest=largest, stopped_by=Outcome.OOM.value)
-        blamed = replace(blank, function=bound.function, location=bound.location)
-        if bound.is_ceiling:
-            return replace(blamed, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
-        return replace(
-            blamed,
-            largest=largest,
-            stopped_by=Outcome.OVERFLOW.value,
-            formula=bound.formula,
-            failure=bound.failure,
-            exact=bound.exact,
-            site_verdict=bound.verdict,
-        )
+
+        def has_law(value: int) -> bool:
+            return bool(memory and memory.model.at({**self.point, name: value}).has_law)
+
+        return first_stop(blank, stops, has_law, at_most)
+
+
+def first_stop(
+    blank: Axis,
+    stops: Sequence[tuple[int | None, Bound | None]],
+    has_memory_law: Callable[[int], bool],
+    at_most: int | None = None,
+) -> Axis:
+    """Each stop is the most that one bound allows, or that the memory does."""
+    reached = [(largest, bound) for largest, bound in stops if largest is not None]
+    if not reached:
+        return blank
+    largest, bound = min(reached, key=lambda stop: (stop[0], bool(stop[1] and stop[1].is_ceiling)))
+    blamed = replace(blank, function=bound.function, location=bound.location) if bound else blank
+    if bound.is_ceiling if bound else not has_memory_law(largest + 1):
+        return replace(blamed, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
+    if bound is None:
+        return replace(blank, largest=largest, stopped_by=Outcome.OOM.value)
+    return replace(
+        blamed,
+        largest=largest,
+        stopped_by=Outcome.OVERFLOW.value,
+        formula=bound.formula,
+        failure=bound.failure,
+        exact=bound.exact,
+        site_verdict=bound.verdict,
+    )
+
+
+def agreeing(axis: Axis, answer: Answer, below_failure: int | None) -> Axis:
+    """What the laws say of an axis, less what the answer at its own value contradicts."""
+    name, value = axis.name, axis.value
+    reach = axis.at_least if axis.stopped_by == UNKNOWN else axis.largest
+    allows_value = axis.stopped_by is None or (reach or 0) >= max(1, value)
+    if answer is not Answer.PASS and allows_value:
+        axis = Axis(name, value, stopped_by=UNKNOWN)
+    if answer is Answer.FAIL and axis.stopped_by == UNKNOWN:
+        ends = (end for end in (axis.at_most, below_failure) if end is not None)
+        axis = replace(axis, at_most=min(ends, default=None))
+    if answer is Answer.PASS and value and not allows_value:
+        if axis.stopped_by == Outcome.OOM:
+            return replace(axis, largest=value)
+        at_most = axis.at_most if (axis.at_most or 0) >= value else None
+        return Axis(name, value, stopped_by=UNKNOWN, at_least=value, at_most=at_most)
+    return axis
 
 
 def _is_checked_pass(probe: Probe) -> bool:

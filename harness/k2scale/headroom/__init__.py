@@ -2,30 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from k2scale.arguments import results_flags
-from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
+from k2scale.findings.batches import SYMBOLS, Batches, Shapes
+from k2scale.findings.batches import Batching as Batching
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
-from k2scale.findings.memory import MemoryModel
 from k2scale.findings.missing import describe_left_out
+from k2scale.formulas import Point
+from k2scale.headroom.batching import describe_assumptions, find_shapes
+from k2scale.headroom.laws import gather
 from k2scale.headroom.runs import settle, stored_probes
-from k2scale.predict import open_tracer
-from k2scale.predict.axes.space import SIZE, Space, list_axes, load_declaration
-from k2scale.predict.background import beside
-from k2scale.predict.memory import model_space
-from k2scale.predict.runs import METHOD
+from k2scale.predict.axes.space import SIZE, Space, load_declaration
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build, Experiment, default_memory
-from k2scale.probe.machine import this_machine
-from k2scale.probe.reuse import Dependencies
-from k2scale.records import Basis, Budget, BuildInfo, Holder, Laws, WorkloadInfo
-from k2scale.units import GIB, format_bytes
+from k2scale.probe.experiment import Build, Experiment
+from k2scale.records import Basis, BuildInfo, Holder, Options, WorkloadInfo
+from k2scale.units import format_bytes
 
-_REPLAY_BYTES = 4 * GIB
+
+@dataclass(frozen=True)
+class Batch:
+    batch: int
+    seconds: float
+    frames: int
+    symbols: int | None
+    peak_bytes: int | None
+    verdict: str
+    basis: Basis
 
 
 @dataclass(frozen=True)
@@ -56,7 +62,7 @@ class Headroom:
     reason: str = ""
     """Why it fails, or what a pass rests on."""
     notes: list[str] = field(default_factory=list)
-    """What stayed out of the trace by default."""
+    """What was assumed, and what stayed out of the traces."""
     next_command: str | None = None
     """What would settle an unknown verdict."""
     peak_formula: str | None = None
@@ -67,40 +73,110 @@ class Headroom:
     setup_formula: str | None = None
     """Only where the set-up has the higher peak."""
     peak_interval: tuple[int, int] | None = None
+    batching: Batching | None = None
+    """With one, the verdict is of all its batches, and the fields above are of the worst."""
+    batches: list[Batch] = field(default_factory=list)
+    """Those that were judged one by one, the longest first."""
+    largest_max_duration: int | None = None
+    """The most seconds that are known to be safe."""
+    max_duration_axis: Axis | None = None
+    """What stops it there."""
 
 
 def find_headroom(
-    build: Build, experiment: Experiment, size: int, libraries: tuple[str, ...] = ()
+    build: Build,
+    experiment: Experiment,
+    size: int | None,
+    libraries: tuple[str, ...] = (),
+    batching: Batching | None = None,
 ) -> Headroom:
     workload, options = load_declaration(build, experiment)
-    space, memory_bytes = Space.of(workload, options, size), experiment.limits.memory_bytes
+    if batching:
+        shapes = find_shapes(batching, workload, options, size)
+        return _judge_batches(build, experiment, workload, options, libraries, shapes)
+    assert size
+    space = Space.of(workload, options, size)
     # Above 0, an axis that is now at 0 has other laws.
     raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
-    spaces = [space, *raised.values()]
+    first, *others = gather(build, experiment, workload, [space, *raised.values()], libraries)
+    known = settle(first, build, experiment, space, libraries)
+    above_zero = dict(zip(raised, others, strict=True))
+    return _describe(known, above_zero, build, experiment, workload, options)
 
-    def model_all(own: Experiment) -> dict[str, MemoryModel | str]:
-        return {repr(one.held): model_space(build, own, workload, one) for one in spaces}
 
-    small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
-    await_models = beside(model_all, replace(experiment, limits=small))
-    laws = dict(_laws(build, experiment, workload, spaces, libraries))
-    for name, least in laws[repr(space.held)].smallest.items():
-        if space.point[name] < least:
-            raise BadInputError(
-                f"{name} is {space.point[name]:,}, but {workload.name} needs at least {least:,}. "
-                + list_axes(workload, options)
-            )
-    experiment.progress.doing("Recording its allocations")
-    models = await_models()
+def _judge_batches(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    options: Options,
+    libraries: tuple[str, ...],
+    shapes: Shapes,
+) -> Headroom:
+    size_name = next(iter(shapes.others))
 
-    def known_of(own: Space) -> Configuration:
-        probes = stored_probes(build, experiment, workload, own)
-        key = repr(own.held)
-        return Configuration(own.point, memory_bytes, laws[key], probes, memory_model=models[key])
+    def space_at(point: Point) -> Space:
+        return Space.of(workload, options_at(point), point[size_name])
 
-    known = settle(known_of(space), build, experiment, space, libraries)
-    above_zero = {name: known_of(own) for name, own in raised.items()}
-    axes = [known.axis(name, above_zero.get(name)) for name in space.axes]
+    def options_at(point: Point) -> Options:
+        own = {**options, **{name: point[name] for name in shapes.axes}}
+        return {name: value for name, value in own.items() if name != size_name}
+
+    def experiment_at(point: Point) -> Experiment:
+        return replace(experiment, options=options_at(point))
+
+    def settled(known: Configuration) -> Configuration:
+        space = space_at(known.point)
+        known = replace(known, probes=stored_probes(build, experiment, workload, space))
+        return settle(known, build, experiment_at(known.point), space, libraries)
+
+    spaces = list(map(space_at, shapes.ends))
+    ends = gather(build, experiment_at(shapes.ends[0]), workload, spaces, libraries)
+    batches = Batches(shapes, list(map(settled, ends)))
+    while point := batches.wanted:
+        like = batches.nearest_end(point)
+        known = Configuration(point, like.memory_bytes, like.laws, memory_model=like.memory_model)
+        batches = replace(batches, others=[*batches.others, settled(known)])
+    worst, axis = batches.worst, batches.axis
+    own = experiment_at(worst.point)
+    found = _describe(worst, {}, build, own, workload, dict(own.options))
+    return replace(
+        found,
+        verdict=batches.verdict,
+        answer=batches.answer,
+        basis=batches.basis,
+        reason=" ".join(batches.missing) or found.reason,
+        unknown=list(dict.fromkeys([*found.unknown, *batches.doubts])),
+        notes=[*describe_assumptions(shapes), *found.notes],
+        batching=shapes.batching,
+        batches=[_describe_batch(known, shapes) for known in batches.judged],
+        largest_max_duration=axis.at_least if axis.stopped_by == UNKNOWN else axis.largest,
+        max_duration_axis=axis,
+    )
+
+
+def _describe_batch(known: Configuration, shapes: Shapes) -> Batch:
+    frames = known.point[shapes.frames]
+    return Batch(
+        batch=known.point[shapes.batch],
+        seconds=frames / shapes.batching.frame_rate,
+        frames=frames,
+        symbols=known.point.get(SYMBOLS),
+        peak_bytes=int(known.peak.typical) if known.peak else None,
+        verdict=known.verdict,
+        basis=known.basis,
+    )
+
+
+def _describe(
+    known: Configuration,
+    above_zero: Mapping[str, Configuration],
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    options: Options,
+) -> Headroom:
+    names = [name for name in known.laws.axes if known.point[name] or name in above_zero]
+    axes = [known.axis(name, above_zero.get(name)) for name in names]
     unknown = [*known.missing]
     unknown += (doubt for own in (known, *above_zero.values()) for doubt in own.doubts_of_axes)
     unknown += (
@@ -120,8 +196,8 @@ def find_headroom(
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),
-        size_name=space.size_name,
-        memory_bytes=memory_bytes,
+        size_name=names[0],
+        memory_bytes=known.memory_bytes,
         verdict=known.verdict,
         answer=known.answer,
         basis=known.basis,
@@ -137,7 +213,7 @@ def find_headroom(
         axes=[replace(axes[0], name=SIZE), *axes[1:]],
         exceeded=exceeded,
         unknown=list(dict.fromkeys(unknown)),
-        notes=list(filter(None, [describe_left_out(known.laws)])),
+        notes=list(filter(None, [describe_left_out(known.laws), known.untraced_note])),
         next_command=_settling_command(known, build, experiment) if can_be_probed else None,
     )
 
@@ -175,33 +251,3 @@ def _settling_command(known: Configuration, build: Build, experiment: Experiment
     size = str(known.point[known.laws.axes[0]])
     words = experiment.workload, "--size", size, *build.flags, *results_flags(experiment.store)
     return replace(experiment, limits=limits).command("probe", *words)
-
-
-def _laws(
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
-    spaces: Sequence[Space],
-    libraries: tuple[str, ...],
-) -> Iterator[tuple[str, Laws]]:
-    store = None if experiment.fresh else experiment.store
-    stored = store.read(Laws, containing=build.info.key) if store else []
-    with open_tracer(build, [experiment], libraries) as process:
-        for key, space in {repr(own.held): own for own in reversed(spaces)}.items():
-            held, inputs = (
-                describe_workload(workload, space.held),
-                Dependencies(build, workload, {}),
-            )
-            wanted = build.info.key, held.key, this_machine().id, METHOD, sorted(libraries)
-            alike = (
-                laws
-                for laws in reversed(stored)
-                if laws.identity == wanted and set(laws.smallest) == set(space.varied)
-            )
-            laws = next((laws for laws in alike if inputs.unchanged(laws.dependencies)), None)
-            if laws is None:
-                # Only now, as it imports scipy.
-                from k2scale.predict.axes.study import study_overflows
-
-                laws = study_overflows(process, experiment, space, libraries)
-            yield key, laws

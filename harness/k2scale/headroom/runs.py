@@ -120,8 +120,13 @@ class _Runs:
             first = self._probe(smallest, self._cheap_bytes, briefly=True)
             if first and first.busy_seconds <= _TRACEABLE_SECONDS:
                 (trace,) = try_tracing(self._build, [own], libraries)
+            else:
+                trace = f"Even with {size_name}={smallest[size_name]:,}, it is too costly to trace."
         if isinstance(trace, Trace) and trace.outcome is Outcome.OK:
-            self.known = replace(self.known, trace=trace)
+            self.known = replace(self.known, trace=trace, why_untraced=None)
+        elif trace:
+            reason = trace if isinstance(trace, str) else trace.summary
+            self.known = replace(self.known, why_untraced=reason)
 
     def _test_bounds(self) -> None:
         """A pass moves a bound, so there may be another to test. A pass beyond one may be luck."""

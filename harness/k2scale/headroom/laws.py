@@ -1,0 +1,90 @@
+"""The laws and the replays of configurations: stored, or else found by small runs."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from k2scale.errors import BadInputError
+from k2scale.findings.configuration import Configuration
+from k2scale.findings.memory import MemoryModel
+from k2scale.headroom.runs import stored_probes
+from k2scale.predict import open_tracer
+from k2scale.predict.axes.space import Space, list_axes
+from k2scale.predict.background import beside
+from k2scale.predict.memory import model_space
+from k2scale.predict.runs import METHOD
+from k2scale.probe.catalog import describe_workload
+from k2scale.probe.declaration import Declaration
+from k2scale.probe.experiment import Build, Experiment, default_memory
+from k2scale.probe.machine import this_machine
+from k2scale.probe.reuse import Dependencies
+from k2scale.records import Budget, Laws
+from k2scale.units import GIB
+
+_REPLAY_BYTES = 4 * GIB
+
+
+def gather(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    spaces: Sequence[Space],
+    libraries: tuple[str, ...],
+) -> list[Configuration]:
+    """All that is known of each space's point, before it is run."""
+
+    def model_all(own: Experiment) -> list[MemoryModel | str]:
+        return [model_space(build, own, workload, space) for space in spaces]
+
+    small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
+    await_models = beside(model_all, replace(experiment, limits=small))
+    laws = dict(_laws(build, experiment, workload, spaces, libraries))
+    for space in (space for space in spaces if space.held == spaces[0].held):
+        for name, least in laws[repr(space.held)].smallest.items():
+            if space.point[name] < least:
+                raise BadInputError(
+                    f"{name} is {space.point[name]:,}, but {workload.name} needs at least "
+                    f"{least:,}. {list_axes(workload, space.options)}"
+                )
+    experiment.progress.doing("Recording its allocations")
+    return [
+        Configuration(
+            space.point,
+            experiment.limits.memory_bytes,
+            laws[repr(space.held)],
+            stored_probes(build, experiment, workload, space),
+            memory_model=model,
+        )
+        for space, model in zip(spaces, await_models(), strict=True)
+    ]
+
+
+def _laws(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    spaces: Sequence[Space],
+    libraries: tuple[str, ...],
+) -> Iterator[tuple[str, Laws]]:
+    store = None if experiment.fresh else experiment.store
+    stored = store.read(Laws, containing=build.info.key) if store else []
+    with open_tracer(build, [experiment], libraries) as process:
+        for key, space in {repr(own.held): own for own in reversed(spaces)}.items():
+            held, inputs = (
+                describe_workload(workload, space.held),
+                Dependencies(build, workload, {}),
+            )
+            wanted = build.info.key, held.key, this_machine().id, METHOD, sorted(libraries)
+            alike = (
+                laws
+                for laws in reversed(stored)
+                if laws.identity == wanted and set(laws.smallest) == set(space.varied)
+            )
+            laws = next((laws for laws in alike if inputs.unchanged(laws.dependencies)), None)
+            if laws is None:
+                # Only now, as it imports scipy.
+                from k2scale.predict.axes.study import study_overflows
+
+                laws = study_overflows(process, experiment, space, libraries)
+            yield key, laws
