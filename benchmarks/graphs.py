@@ -117,9 +117,10 @@ class serialize(Operation):
 class pipeline(Operation):
     """The whole build.
 
-    `L` is a lexicon of 500 tokens, and `G` is a model of `size` n-grams.
+    `L` is a lexicon of 500 tokens, and `G` is the file of a model of `size` n-grams.
 
     >>> H = to_fsa(make_topology(500, "standard"))
+    >>> G = k2.Fsa.from_openfst(G.read(), acceptor=False)
     >>> LG = k2.connect(k2.compose(k2.arc_sort(L), k2.arc_sort(G)))
     >>> LG = k2.connect(k2.determinize(LG))
     >>> erase_disambiguation(LG, backoff_token, backoff_word)

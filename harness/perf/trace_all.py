@@ -1,4 +1,4 @@
-"""Traces and rehearses every built-in workload, beside a release that only traced them."""
+"""Traces and rehearses the built-in workloads, beside a release that only traced them."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from k2scale.units import format_bytes
 MOST_SLOWDOWN, BUDGET = 2, "2GiB"
 
 
-def trace_all(python: Path, k2: str) -> Run:
+def trace_all(python: Path, k2: str, *workloads: str) -> Run:
     flags = "--k2", k2, "--memory", BUDGET, "--json"
     run_command(python, "trace", "serialize", *flags)  # It installs the build and the tool.
-    return run_command(python, "trace", *flags)
+    return run_command(python, "trace", *workloads, *flags)
 
 
 def main() -> None:
@@ -26,7 +26,8 @@ def main() -> None:
     flags = parser.parse_args()
     with exported(flags.against) as release:
         before = trace_all(release, flags.k2)
-    now = trace_all(THIS_PYTHON, flags.k2)
+    shared = [json.loads(line)["workload"]["name"] for line in before.output.splitlines()]
+    now = trace_all(THIS_PYTHON, flags.k2, *shared)
     for lines in zip(before.output.splitlines(), now.output.splitlines(), strict=True):
         old, new = map(json.loads, lines)
         print(

@@ -129,7 +129,8 @@ def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(m
     assert len(steps) == len(events) // 2
     assert {"compose-lg", "determinize", "remove-epsilon", "compose-hlg"} < set(steps)
     assert steps["determinize"]["arcs"] != steps["determinize"]["input_arcs"]
-    chain = list(steps.values())[1:]
+    chain = list(steps.values())[2:]
+    assert steps["load-graph"]["arcs"] == chain[0]["input_arcs"]
     assert [link["arcs"] for link in chain[:-1]] == [link["input_arcs"] for link in chain[1:]]
     assert chain[-1]["arcs"] == _adapter.num_arcs(result)
 

@@ -11,7 +11,7 @@ from typing import Any
 from k2scale.asv_plugin.plan import BenchmarkCase, Suite
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, unknown
-from k2scale.probe.catalog import builtin_workloads, check_workload, find_workload, is_shipped
+from k2scale.probe.catalog import check_workload, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.machine import require_device
 from k2scale.units import parse_bytes, parse_size
@@ -103,7 +103,7 @@ def read_settings(conf: Any) -> Settings:
     entries = own["workloads"]
     suite = Suite(
         _read_cases(entry for entry in entries if entry != _EVERY_BUILTIN),
-        _read_cases(workload.name for workload in builtin_workloads() if _EVERY_BUILTIN in entries),
+        _read_cases(_BUILTIN if _EVERY_BUILTIN in entries else ()),
         memory_bytes=parse_bytes(own["memory"]),
         gpu_memory_bytes=parse_bytes(own["gpu_memory"]),
         timeout_seconds=float(own["timeout"]),

@@ -24,6 +24,7 @@ from k2scale.findings.stages import (
 )
 from k2scale.graphs.count import GraphSize
 from k2scale.graphs.graph import EPSILON
+from k2scale.graphs.openfst_text import write_openfst_text
 from k2scale.graphs.recipe import Recipe
 from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.graphs.topology import count_topology
@@ -137,7 +138,11 @@ def save_recipe(recipe: Recipe, folder: Path) -> None:
     for name, graph in graphs.items():
         assert graph.aux_labels is not None
         path = folder / f"{name}-{recipe.grammar.ngrams}.npz"
-        np.savez(path, arcs=graph.arcs, aux_labels=graph.aux_labels)
+        if name == "G" and recipe.is_text:
+            with path.with_suffix(".txt").open("w") as file:
+                write_openfst_text(graph, file)
+        else:
+            np.savez(path, arcs=graph.arcs, aux_labels=graph.aux_labels)
 
 
 def _as_trial(probe: Probe, recipe: Recipe, topo: str) -> Trial:
@@ -194,8 +199,8 @@ class Footprint:
     def alive(self, stage: str) -> int:
         """Besides H and L: G, the stage's input, and LG once it is finished."""
         earlier = self.before(stage)
-        held = {"arc-sort-g", *earlier[-1:], *({"arc-sort-lg"} & set(earlier))} - {"arc-sort-l"}
-        return sum(self.arcs[name] for name in held)
+        held = {"arc-sort-g", *earlier[-1:], *({"arc-sort-lg"} & set(earlier))}
+        return sum(self.arcs[name] for name in held - {"load-graph", "arc-sort-l"})
 
 
 @dataclass(frozen=True)
@@ -242,11 +247,11 @@ class Calibration:
         larger, largest = self.trials[1:] or self.trials, self.trials[-1]
         footprints = [self._corrected(sizes, trial) for trial in larger]
         stages = []
-        for name, size in sizes.stages.items():
+        for name, step in largest.steps.items():
             arcs = [footprint.arcs[name] for footprint in footprints]
             pairs = zip(footprints, larger, strict=True)
             peaks = [peak for pair in pairs for peak in self._peaks(name, *pair)]
-            step, span = largest.steps[name], interval(arcs, ARCS_MARGIN + doubt)
+            size, span = sizes.stages[name], interval(arcs, ARCS_MARGIN + doubt)
             stages.append(
                 StageForecast(
                     name=name,
@@ -265,8 +270,8 @@ class Calibration:
 
     def _corrected(self, sizes: Sizes, trial: Trial) -> Footprint:
         arcs = {
-            name: round(size.arcs * trial.correction(name, "arcs"))
-            for name, size in sizes.stages.items()
+            name: round(sizes.stages[name].arcs * trial.correction(name, "arcs"))
+            for name in trial.steps
         }
         return Footprint(arcs, self.topology)
 

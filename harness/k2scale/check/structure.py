@@ -50,9 +50,11 @@ def count_stages(grammar: Grammar, lexicon: Lexicon, topo: str) -> Sizes:
     is_epsilon = (arcs.labels >= lexicon.backoff_token) | (arcs.labels == EPSILON)
     epsilons, arcs = arcs[is_epsilon], arcs[~is_epsilon]
     epsilon_free, traced_arcs, lg, hlg = _count_without_epsilons(arcs, epsilons, final, topo)
+    loaded = GraphSize(grammar.states + 1, grammar.arcs)
     stages = {
+        "load-graph": loaded,
         "arc-sort-l": lexicon.size,
-        "arc-sort-g": GraphSize(grammar.states + 1, grammar.arcs),
+        "arc-sort-g": loaded,
         "compose-lg": composed,
         "connect-lg": composed,
         "determinize": determinized,

@@ -42,7 +42,8 @@ def setup(
     if miniature and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
         # glibc maps large arrays and returns them when freed. A model of a large build must too.
         mallopt(_M_MMAP_THRESHOLD, _SMALL_BLOCK)
-    L, G = (_load(Path(folder, f"{name}-{size}.npz")) for name in "LG")
+    L, text = _load(Path(folder, f"L-{size}.npz")), Path(folder, f"G-{size}.txt")
+    G = text.open() if text.exists() else _load(text.with_suffix(".npz"))
     return OwnRecipeInputs(L, G, tokens, backoff_token, backoff_word, topo, uncounted_bytes)
 
 

@@ -7,11 +7,14 @@ stage's input lives until the stage ends, and H, L, G and the finished LG live t
 from __future__ import annotations
 
 import functools
+import tempfile
 from dataclasses import dataclass
-from typing import Callable
+from typing import IO, Callable
 
 import k2
 
+from k2scale.graphs.graph import Graph
+from k2scale.graphs.openfst_text import write_openfst_text
 from k2scale.graphs.topology import make_topology
 from k2scale.worker.meter import step
 from k2scale.workloads import _adapter
@@ -23,17 +26,35 @@ class HlgInputs:
     """L has disambiguation symbols, and G has `#0` on its backoff arcs. Both lie on the CPU."""
 
     L: Fsa
-    G: Fsa
+    G: Fsa | IO[str]
+    """The graph, or the open file of its OpenFst text."""
     tokens: int
     backoff_token: int
     backoff_word: int
     topo: str
 
 
+def as_text_file(G: Graph) -> IO[str]:
+    # The file has no name, so a probe that is killed leaves nothing behind.
+    file = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives as long as the inputs)
+    write_openfst_text(G, file)
+    file.seek(0)
+    return file
+
+
+def load_text(file: IO[str]) -> Fsa:
+    return k2.Fsa.from_openfst(file.read(), acceptor=False)
+
+
 def build_hlg(inputs: HlgInputs) -> Fsa:
     H = _adapter.to_fsa(make_topology(inputs.tokens, inputs.topo))
+    G = inputs.G
+    if not isinstance(G, k2.Fsa):
+        with step("load-graph") as counts:
+            G = load_text(G)
+            counts.update(_size(G))
     L = _stage("arc-sort-l", k2.arc_sort, inputs.L)
-    G = _stage("arc-sort-g", k2.arc_sort, inputs.G)
+    G = _stage("arc-sort-g", k2.arc_sort, G)
 
     def remove_epsilon(fsa: Fsa) -> Fsa:
         _adapter.erase_disambiguation(fsa, inputs.backoff_token, inputs.backoff_word)
@@ -63,7 +84,9 @@ def _compose(left: Fsa, right: Fsa, inner_labels: str | None = None) -> Fsa:
 def _stage(name: str, operation: Callable[[Fsa], Fsa], fsa: Fsa) -> Fsa:
     with step(name) as counts:
         result = operation(fsa)
-        counts["input_arcs"] = _adapter.num_arcs(fsa)
-        counts["arcs"] = _adapter.num_arcs(result)
-        counts["states"] = _adapter.num_states(result)
+        counts.update(input_arcs=_adapter.num_arcs(fsa), **_size(result))
     return result
+
+
+def _size(fsa: Fsa) -> dict[str, int]:
+    return {"arcs": _adapter.num_arcs(fsa), "states": _adapter.num_states(fsa)}

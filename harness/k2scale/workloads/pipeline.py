@@ -1,7 +1,8 @@
 """Build HLG from a lexicon and an n-gram model as icefall does, stage by stage.
 
 Both are generated, unless `lang` and `lm` name the user's own. Those are built whole at any size.
-With `prune`, the size is the most n-grams that are kept.
+With `prune`, the size is the most n-grams that are kept. G is loaded from text, unless `lm` is a
+saved Fsa.
 """
 
 from __future__ import annotations
@@ -19,11 +20,11 @@ from k2scale.graphs.recipe import Recipe, read_recipe
 from k2scale.graphs.recipe.grammar import Pruner
 from k2scale.workloads import _adapter, require_at_least
 from k2scale.workloads._checks import assert_score, best_path, leaving, random_paths
-from k2scale.workloads._recipe import HlgInputs, build_hlg
+from k2scale.workloads._recipe import HlgInputs, as_text_file, build_hlg
 
 UNIT = "n-grams"
 UNITS = {"prune=true": "n-grams at most", "lm": "(any size: the whole model)"}
-VERSION = 2
+VERSION = 3
 PRELOAD = ("torch", "k2")
 CHOICES = {"topo": ("standard", "modified")}
 DEVICES = ("cpu",)
@@ -36,6 +37,8 @@ _FEW_TOKENS = 30
 class PipelineInputs(HlgInputs):
     backoff_label: int
     """Of G's back-off arcs: `backoff_word`, or epsilon."""
+    grammar: Graph
+    """G, for the check."""
 
 
 def setup(
@@ -51,9 +54,9 @@ def setup(
     if lm:
         return _from_recipe(_read(lang, lm), size if prune else None, topo)
     shape = GrammarShape.with_ngrams(size, order)
-    G = _adapter.to_fsa(make_grammar(shape))
+    G, backoff = make_grammar(shape), shape.backoff_label
     L = _adapter.to_fsa(make_lexicon(shape.words, tokens))
-    return PipelineInputs(L, G, tokens, tokens + 1, shape.backoff_label, topo, shape.backoff_label)
+    return PipelineInputs(L, as_text_file(G), tokens, tokens + 1, backoff, topo, backoff, G)
 
 
 def _read(lang: str, lm: str) -> Recipe:
@@ -66,9 +69,10 @@ def _from_recipe(recipe: Recipe, ngrams: int | None, topo: str) -> PipelineInput
         grammar = Pruner(grammar).miniature(ngrams)
         lexicon = lexicon.only(grammar.words)
     L = _adapter.to_fsa(lexicon.to_graph())
-    G = _adapter.to_fsa(grammar.to_graph(recipe.backoff_label))
+    G = grammar.to_graph(recipe.backoff_label)
+    source = as_text_file(G) if recipe.is_text else _adapter.to_fsa(G)
     backoffs = lexicon.backoff_token, lexicon.backoff_word
-    return PipelineInputs(L, G, lexicon.tokens, *backoffs, topo, recipe.backoff_label)
+    return PipelineInputs(L, source, lexicon.tokens, *backoffs, topo, recipe.backoff_label, G)
 
 
 def run(inputs: PipelineInputs) -> _adapter.Fsa:
@@ -78,7 +82,7 @@ def run(inputs: PipelineInputs) -> _adapter.Fsa:
 def check(inputs: PipelineInputs, result: _adapter.Fsa) -> None:
     """Decode sentences drawn from G. Other words may sound the same and win, at their own score."""
     assert _adapter.has_property(result, "ARC_SORTED"), "The result is not arc-sorted."
-    L, G, HLG = (_adapter.to_graph(graph) for graph in (inputs.L, inputs.G, result))
+    L, G, HLG = _adapter.to_graph(inputs.L), inputs.grammar, _adapter.to_graph(result)
     # With few tokens most words sound alike, and decoding visits much of the graph.
     count, walk = (1, 2) if inputs.tokens < _FEW_TOKENS else (8, 12)
     for sentence in random_paths(G, count, walk):
@@ -133,6 +137,10 @@ def check_options(tokens: int, order: int, lang: str, lm: str, prune: bool) -> N
 
 def counts(size: int, order: int, lm: str) -> dict[str, int]:
     return {} if lm else {"input_arcs": GrammarShape.with_ngrams(size, order).num_arcs}
+
+
+def stages(size: int, order: int, lm: str) -> list[tuple[str, dict[str, int], int]]:
+    return [("load-graph", {"order": order}, arcs) for arcs in counts(size, order, lm).values()]
 
 
 def observed(result: _adapter.Fsa) -> dict[str, int]:

@@ -45,6 +45,8 @@ class Recipe:
     """The label of G's back-off arcs: the word `#0`, or epsilon."""
     left_out: int = 0
     """The n-grams of the file that have a word which the lexicon lacks."""
+    is_text: bool = True
+    """Whether k2 gets G as text, as it does an ARPA model, and not as a saved Fsa."""
 
 
 def read_recipe(
@@ -72,7 +74,7 @@ def read_recipe(
     left_out = grammar.ngrams - usable.ngrams + (arpa.skipped if arpa else 0)
     if left_out:
         _log.warning("left out %s n-grams of %s with unknown words", f"{left_out:,}", lm)
-    return Recipe(lexicon, usable, backoff_label, left_out)
+    return Recipe(lexicon, usable, backoff_label, left_out, is_text=not is_pickle(lm))
 
 
 def _require_shared_words(

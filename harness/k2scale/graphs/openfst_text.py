@@ -1,0 +1,28 @@
+"""Writes a transducer as OpenFst text, in the form in which kaldilm prints a G."""
+
+from __future__ import annotations
+
+from typing import IO
+
+import numpy as np
+
+from k2scale.graphs.arrays import chunks
+from k2scale.graphs.graph import FINAL_LABEL, Graph
+
+_ARC = "%d\t%d\t%d\t%d\t%g\n"
+# It takes the same five values as an arc, and prints the first and the last.
+_FINAL_STATE = "%d%.0s%.0s%.0s\t%g\n"
+
+
+def write_openfst_text(graph: Graph, file: IO[str]) -> None:
+    """`graph` has one aux label an arc. Costs keep six digits."""
+    assert graph.aux_labels is not None
+    for rows in chunks(graph.num_arcs, np):
+        fields = np.empty((rows.stop - rows.start, 5), object)
+        fields[:, :3] = graph.arcs[rows, :3]
+        fields[:, 3] = graph.aux_labels[rows]
+        # k2 cannot read an infinite cost.
+        fields[:, 4] = np.nan_to_num(0 - graph.scores[rows])
+        is_final = (graph.labels[rows] == FINAL_LABEL).tolist()
+        lines = "".join([_FINAL_STATE if final else _ARC for final in is_final])
+        file.write(lines % tuple(fields.ravel()))
