@@ -25,6 +25,7 @@ from k2scale.arguments import (
     make_experiments,
     on_device,
     only_build,
+    sources_for,
 )
 from k2scale.arguments import RunSettings as RunSettings
 from k2scale.arguments import make_experiment as make_experiment
@@ -201,7 +202,8 @@ def sweep_traces(
         names = workloads or [workload.name for workload in list_workloads()]
         experiments = _experiments_to_trace(names, settings)
         added = as_texts("libraries", libraries)
-        for build in get_builds(on_device(sources, "cpu"), experiments[0].progress):
+        on_cpu = [replace(experiment, device="cpu") for experiment in experiments]
+        for build in get_builds(sources_for(sources, on_cpu), experiments[0].progress):
             for experiment, trace in judged_traces(build, experiments, added):
                 if scripts:
                     script = reproduce_trace(trace, build, experiment)
@@ -224,7 +226,7 @@ def find_headroom(
 
     judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
     if build is None:
-        sources = with_active_k2(DEFAULT_SOURCES, experiment.progress)
+        sources = with_active_k2(sources_for(DEFAULT_SOURCES, [experiment]), experiment.progress)
         build = only_build(sources, experiment.progress)
     return judge(as_build(build, experiment), experiment)
 
@@ -242,7 +244,7 @@ def sweep_headroom(
     from k2scale.builds.active import with_active_k2
 
     judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
-    sources = with_active_k2(on_device(sources, "cpu"), experiment.progress)
+    sources = with_active_k2(sources_for(sources, [experiment]), experiment.progress)
     yield from _on_each_build(sources, judge, experiment)
 
 
@@ -462,7 +464,7 @@ def prune_cache(
 def _on_each_build(
     sources: Sources, work: Callable[..., T], experiment: Experiment, *arguments: object
 ) -> Iterator[T]:
-    for build in get_builds(on_device(sources, experiment.device), experiment.progress):
+    for build in get_builds(sources_for(sources, [experiment]), experiment.progress):
         with own_errors():
             result = work(build, experiment, *arguments)
         yield result

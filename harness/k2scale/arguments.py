@@ -21,6 +21,7 @@ from k2scale.probe.machine import parse_device, require_device
 from k2scale.progress import Progress
 from k2scale.records import Budget
 from k2scale.records.store import Store
+from k2scale.worker.script import is_interpreter
 
 if TYPE_CHECKING:
     from typing import TypeAlias
@@ -96,9 +97,8 @@ def make_experiments(
 def as_build(build: Build | str | None, experiment: Experiment) -> Build:
     """Text is a version of k2."""
     if build is None or isinstance(build, str):
-        return only_build(
-            Sources(k2=as_texts("build", build), device=experiment.device), experiment.progress
-        )
+        sources = Sources(k2=as_texts("build", build))
+        return only_build(sources_for(sources, [experiment]), experiment.progress)
     return expect("build", build, Build, "a version of k2, or what `get_build` returns")
 
 
@@ -111,6 +111,22 @@ def only_build(sources: Sources, progress: Progress) -> Build:
             f"This takes one build, but {len(others) + 1} are named. Keep one of them."
         )
     return first.provision(progress)
+
+
+def sources_for(sources: Sources, experiments: Sequence[Experiment]) -> Sources:
+    """With no build named, a command runs on the Python that it names, or on the user's own k2."""
+    sources = on_device(sources, experiments[0].device)
+    commands = (catalog.find_workload(experiment.workload).command for experiment in experiments)
+    command = next(filter(None, commands), None)
+    if not command or sources.names_build:
+        return sources
+    program = command.words[0] if is_interpreter(command.words[0]) else None
+    if program and "/" in program:
+        return replace(sources, pythons=(program,))
+    from k2scale.builds.active import with_active_k2
+
+    own = None if program == "python" else program  # That word stands for any active Python.
+    return with_active_k2(sources, experiments[0].progress, own)
 
 
 def on_device(sources: Sources, device: str | None) -> Sources:

@@ -1,5 +1,4 @@
 import sys
-import textwrap
 
 import pytest
 from harness_process import refusal
@@ -95,17 +94,14 @@ def test_a_script_is_refused_before_it_runs_or_a_build_is_made(monkeypatch, tmp_
     (tmp_path / "script.py").write_text(SCRIPT)
     error = refusal(*command.split(), "script.py")
     assert (error.exit_status, [path.name for path in tmp_path.iterdir()]) == (2, ["script.py"])
-    assert "runpy.run_path(" in str(error)
+    assert "-- python script.py {size}" in str(error)
 
 
-def test_the_wrapper_in_the_refusal_turns_the_script_into_a_workload(cli, tmp_path):
+def test_the_command_in_the_refusal_runs_the_script(cli, tmp_path):
     (tmp_path / "script.py").write_text(SCRIPT)
-    wrapper = textwrap.dedent(cli("trace", "script.py").stderr.partition("\n\n")[2])
-    (tmp_path / "wrapper.py").write_text(wrapper)
-    imports, *rest = wrapper.splitlines()
-    assert (imports, len(rest)) == ("import ctypes, os, runpy, sys", 5)
+    command = cli("trace", "script.py").stderr.rpartition(": ")[2].split()
     flags = (*OWN, "--memory", "64MiB", "--json", "--size")
-    probes = [cli("probe", "wrapper.py", *flags, size).json[0] for size in (2**15 - 1, 2**15)]
+    probes = [cli("probe", *flags, size, *command).json[0] for size in (2**15 - 1, 2**15)]
     assert [probe["outcome"] for probe in probes] == ["ok", "overflow"]
 
 
@@ -129,7 +125,7 @@ def test_a_script_that_may_compute_its_setup_is_refused_without_being_traced(cli
     (tmp_path / "script.py").write_text(
         "import os\nfrom ctypes import *\nprint(os.getenv('LD_PRELOAD'), file=open('log', 'a'))"
     )
-    assert_refused(cli("trace", "script.py", *OWN), "runpy.run_path(")
+    assert_refused(cli("trace", "script.py", *OWN), "-- python script.py {size}")
     assert "vgpreload" not in (tmp_path / "log").read_text()
 
 

@@ -14,7 +14,7 @@ def count_workload():
 
     def count(name, size, **options):
         module = load(name)
-        workload = Workload(module.setup.__code__, "cpu")
+        workload = Workload({"path": module.__file__, "source": ""}, "cpu")
         workload.module = module
         return workload.counts(size, options)
 

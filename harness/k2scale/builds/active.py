@@ -17,8 +17,8 @@ from k2scale.builds.sources import Sources
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
+from k2scale.worker.script import is_interpreter
 
-_PYTHON = re.compile(r"python[\d.]*")
 _WAIT_SECONDS = 300
 # The working folder is no part of the environment, and a folder named k2 may be a mere checkout.
 _OPENING = "import sys; sys.path[:] = filter(None, sys.path)\n"
@@ -33,7 +33,7 @@ def with_active_k2(sources: Sources, progress: Progress, program: str | None = N
 
     With a `program`, only that one is asked. A k2 that is broken raises UnavailableError.
     """
-    if sources != Sources(device=sources.device):
+    if sources.names_build:
         return sources
     programs = [program] if program else _active_pythons()
     python = next(filter(None, map(python_with_k2, programs)), None)
@@ -58,7 +58,7 @@ def with_active_k2(sources: Sources, progress: Progress, program: str | None = N
 def python_with_k2(program: str = "python") -> Path | None:
     """The Python with this name on PATH or at this path, if it has a k2, sound or broken."""
     python = Path(shutil.which(program) or program).absolute()
-    if not _PYTHON.fullmatch(python.name) or not os.path.lexists(python):
+    if not is_interpreter(python.name) or not os.path.lexists(python):
         return None
     done = _run(python, _FIND_K2)
     if done.returncode == 0:

@@ -36,6 +36,10 @@ class Sources:
             object.__setattr__(self, name, as_texts(name, getattr(self, name)))
         object.__setattr__(self, "repo", self.repo and str(self.repo))
 
+    @property
+    def names_build(self) -> bool:
+        return self != Sources(device=self.device)
+
 
 def as_texts(name: str, values: object) -> tuple[str, ...]:
     """For an argument that may be None, one name or path, or several."""

@@ -13,6 +13,7 @@ from typer.core import TyperOption
 
 from k2scale import __version__
 from k2scale.cli import builds, check, explain, headroom, history, measure, profile, report, trace
+from k2scale.cli.command import with_joined_command
 from k2scale.cli.flags import expand_groups
 from k2scale.cli.output import print_error
 from k2scale.errors import K2ScaleError, own_errors
@@ -89,7 +90,7 @@ def run() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with own_errors():
-            make_app()(prog_name="k2scale")
+            make_app()(with_joined_command(sys.argv[1:]), prog_name="k2scale")
     except K2ScaleError as error:
         print_error(str(error))
         return error.exit_status

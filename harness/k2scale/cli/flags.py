@@ -47,12 +47,13 @@ def expand_groups(command: Callable[..., None]) -> Callable[..., None]:
     return call
 
 
+OR_COMMAND = "Or end the line with a command: -- python decode.py --batch {size}"
 WorkloadArgument = Annotated[
-    str, typer.Argument(metavar="WORKLOAD", help="A workload's name, or a workload file's path.")
+    str, typer.Argument(metavar="WORKLOAD", help=f"A workload's name or file. {OR_COMMAND}")
 ]
 Workloads = Annotated[
     list[str],
-    typer.Argument(metavar="WORKLOAD...", help="Workloads' names, or workload files' paths."),
+    typer.Argument(metavar="WORKLOAD...", help=f"Workloads' names or files. {OR_COMMAND}"),
 ]
 Json = Annotated[bool, typer.Option("--json", help="Print JSON only, one object a line.")]
 Results = Annotated[

@@ -53,6 +53,12 @@ def is_silent(bound: Bound) -> bool:
     return bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
 
 
+def would_show(bound: Bound) -> bool:
+    """Its value is only roughly known, but a run that ends cannot have met it: it fails loudly."""
+    fails = bound.rehearsal is not None and bound.rehearsal.outcome is not Outcome.OK
+    return fails and not is_silent(bound) and not bound.exact
+
+
 def largest_safe(bound: Bound, laws: Laws, point: Point, axis: str) -> int | None:
     """The most of one axis at which the bound holds: 0 if it never does, None if it always does."""
     limit = bound.limit / (1 + bound.error)

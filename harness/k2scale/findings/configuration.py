@@ -203,7 +203,8 @@ class Configuration:
             return
         yield from self._gaps
         for bound in self._bounds_that(Answer.UNKNOWN):
-            yield f"It could not be told whether {bound.function} overflows here."
+            if not (self.finished and bounds.would_show(bound)):
+                yield f"It could not be told whether {bound.function} overflows here."
         for probe in (probe for probe in self.probes if probe.outcome.is_fault):
             point = point_of(probe, self.laws)
             if covers(self.point, point) and not self._has_pass_between(point):

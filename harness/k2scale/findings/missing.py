@@ -61,13 +61,21 @@ def answer_of_trace(trace: Trace, overflows: bool) -> Answer:
 
 
 def describe_left_out(record: Trace | Laws) -> str:
-    """What worked, but may stay out of a trace and so is no gap. Empty if nothing is recorded."""
+    """What may stay out of a trace, and so is no gap. Empty if nothing is recorded."""
+    sentences = []
+    if record.compared_output:
+        sentences.append(
+            "With no `check`, a wrap counts as harmless if a small run printed, wrote and returned "
+            "the same with it as without. A result that is not in that output may still be wrong."
+        )
     if any(name.startswith(("libtorch", "libc10")) for name in record.untraced):
-        return (
+        sentences.append(
             "The interpreter, the C and C++ runtime and torch were not traced; "
             "--library torch adds torch."
         )
-    return "The interpreter and the C and C++ runtime were not traced." if record.untraced else ""
+    elif record.untraced:
+        sentences.append("The interpreter and the C and C++ runtime were not traced.")
+    return " ".join(sentences)
 
 
 def missing_in_trace(conditions: Conditions, trace: Trace | str | None) -> list[Missing]:

@@ -189,7 +189,11 @@ def _describe(
     can_be_probed = known.answer is Answer.UNKNOWN and not (
         known.is_checked or (needs_check and known.finished)
     )
-    if needs_check:
+    if needs_check and workload.command:
+        unknown.append(
+            "Nothing checks the script's result. If it prints a checksum, that may help."
+        )
+    elif needs_check:
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     replayed, peak = known.prediction, known.peak

@@ -26,6 +26,7 @@ class Coverage:
         self.obstacles: set[Obstacle] = set()
         self.unarmed_failures: list[Probe] = []
         """The runs that failed with nothing changed."""
+        self.compared_output = False
         self._selection = selection
         self._libraries: set[Library] = set()
         self._runs_of_path: Counter[str] = Counter()

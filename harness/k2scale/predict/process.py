@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,8 +13,9 @@ from k2scale.errors import UnavailableError, own_errors
 from k2scale.predict.coverage import Coverage
 from k2scale.predict.exchange import Exchange, RehearsalLog, RehearsalPlan, Report, TracePoint
 from k2scale.predict.libraries import Selection
+from k2scale.predict.outputs import Output, read_output
 from k2scale.predict.toolchain import tracer_command
-from k2scale.probe.catalog import is_shipped
+from k2scale.probe.catalog import describe_to_worker, is_shipped
 from k2scale.probe.connection import Connection, WorkerHost, why_it_ended
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
@@ -37,6 +38,8 @@ _IMPORT_SECONDS = 1800.0
 # A run has hung once it has taken this long, and this many times the slowest one before it.
 _HANG_SECONDS, _HANG_FACTOR = 60, 50
 _SLEEP_SECONDS = 1
+_WARM_UP_SECONDS = 600.0
+_PLACEHOLDER_OF_ROOT = "/././."  # of tool/shadow.c
 
 
 class Runs(Protocol):
@@ -47,6 +50,8 @@ class Runs(Protocol):
     def probe(self, size: int, *, fresh: bool = False) -> Probe: ...
 
     def counts(self, size: int) -> Counts: ...
+
+    def axes_at(self, size: int) -> Collection[object]: ...
 
 
 class TracedProcess:
@@ -97,12 +102,11 @@ class TracedProcess:
         """The folders of tool/shadow.c: for a workload's fork, and for each rehearsal in that."""
         self._connection = Connection(build, [*command, f"--exchange={self.file.path}"])
         workloads = self._workloads
+        folders = [name for own in workloads for name in describe_to_worker(own)["search_path"]]
         opening = {
-            "path": "",
-            "source": "",
+            "workload": {"path": "", "source": "", "search_path": folders, "command": None},
             "device": "cpu",
             "preload": [entry for workload in workloads for entry in workload.preload],
-            "search_path": [folder for workload in workloads for folder in _search_path(workload)],
             "shared": True,
         }
         self.opening = self.exchange(opening, "ready", available_memory(), _IMPORT_SECONDS)
@@ -154,7 +158,8 @@ class TracedHost(WorkerHost):
         self._plan: RehearsalPlan | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
         self._traced_sizes: set[int] = set()
-        self._latest = Transcript()
+        self._latest, self._skews_clocks = Transcript(), False
+        self._first_pass: dict[str, Any] = {}
         self._untraced_points: list[TracePoint] = []
 
     def trace(self, prober: Runs, size: int) -> tuple[Probe, Report | None]:
@@ -178,19 +183,23 @@ class TracedHost(WorkerHost):
         return probe, report
 
     def rehearse(
-        self, prober: Runs, size: int, plan: RehearsalPlan, check: bool = True
-    ) -> tuple[Probe, RehearsalLog]:
+        self, prober: Runs, size: int, plan: RehearsalPlan, check: bool, skews_clocks: bool
+    ) -> tuple[Probe, RehearsalLog, Output | None]:
+        self._skews_clocks = skews_clocks
         self._plan, self._checking, self._is_cheap = plan, check, size in self._traced_sizes
         probe, log = prober.probe(size, fresh=True), self._process.file.read_log()
+        output = read_output(self._latest, self._process.layer)
         shutil.rmtree(self._process.layer, ignore_errors=True)
         if log.obstacle:
             self.coverage.obstacles.add(log.obstacle)
-        return probe, log
+        return probe, log, output
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
         if self._slowest:
             seconds = min(seconds, max(_HANG_SECONDS, _HANG_FACTOR * self._slowest))
         self._process.start()
+        if self._workload.command:
+            self._prepare_script(self._first_pass or fields)
         self._process.file.begin(self._plan)
         arms_set_up = self._plan and any(injection.of_set_up for injection in self._plan.injections)
         command = {
@@ -198,6 +207,7 @@ class TracedHost(WorkerHost):
             "check": self._checking,
             "count": self._counting,
             "rehearse": bool(self._plan),
+            "skews_clocks": self._skews_clocks,
             "set_up_layer": str(self._process.set_up_layer),
             "layer": str(self._process.layer),
             # A size that was traced is cheap, so its inputs can be made before the fork.
@@ -206,7 +216,19 @@ class TracedHost(WorkerHost):
         self._latest = seen = self._exchange(command, "traced", self._limits.memory_bytes, seconds)
         if self._plan and self._process.file.read_log().overdue:
             seen.kill_reason = KillReason.DEADLINE
+        if "traced" in seen.last:
+            self._first_pass = self._first_pass or fields
         return seen
+
+    def _prepare_script(self, fields: dict[str, Any]) -> None:
+        """No traced run is to import its modules, or to find the files of an earlier one."""
+        layer = self._process.set_up_layer
+        if not self._answering:
+            command = {**fields, "warm_up": True, "set_up_layer": str(layer)}
+            self._exchange(command, "traced", self._limits.memory_bytes, _WARM_UP_SECONDS)
+        if self._answering and not (layer / "root").is_symlink():
+            shutil.rmtree(layer / "root")
+            (layer / "root").symlink_to(_PLACEHOLDER_OF_ROOT)
 
     def close(self) -> None:
         if self._answering:
@@ -221,8 +243,7 @@ class TracedHost(WorkerHost):
             shutil.rmtree(self._process.set_up_layer, ignore_errors=True)
         self._answering = False
         self.opening, workload = self._process.opening, self._workload
-        source = str(workload.path), workload.source, _search_path(workload)
-        command = {**command, "task": "trace", "workload": source}
+        command = {**command, "task": "trace", "workload": describe_to_worker(workload)}
         # A rehearsal that ends one thread of a pool leaves the others waiting for ever.
         sleep = _SLEEP_SECONDS + 2 * self._slowest if command.get("rehearse") else 0
         seen = self._process.exchange(command, until, memory_bytes, seconds, sleep)
@@ -231,7 +252,3 @@ class TracedHost(WorkerHost):
         if seen.reads or not self.transcripts:
             self.transcripts.append(seen)
         return seen
-
-
-def _search_path(workload: Declaration) -> list[str]:
-    return [] if is_shipped(workload) else [str(workload.path.parent)]

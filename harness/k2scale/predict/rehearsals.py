@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
@@ -15,10 +15,21 @@ from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
 from k2scale.predict.fits import GrowingValue, TurningBranch
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap
+from k2scale.predict.outputs import Output, find_difference, shows_result
 from k2scale.predict.process import Runs, TracedHost
 from k2scale.predict.sites import ValueGroup, by_function, make_site, unblamed_sites
 from k2scale.progress import Progress
-from k2scale.records import Guard, KillReason, Outcome, Phase, Probe, Rehearsal, Site, Verdict
+from k2scale.records import (
+    Evidence,
+    Guard,
+    KillReason,
+    Outcome,
+    Phase,
+    Probe,
+    Rehearsal,
+    Site,
+    Verdict,
+)
 
 T = TypeVar("T")
 
@@ -40,6 +51,7 @@ _LATER_REPEATS = 2
 _SAMPLE = 24
 """Runs of each kind, once two have disagreed."""
 _FLAKY_TRIES = 16
+_FEWEST_OUTPUTS, _ENOUGH_OUTPUTS = 2, 5
 
 
 class _FailsUnarmedError(Exception):
@@ -130,6 +142,7 @@ class _TestRun:
     armed: ValueGroup
     probe: Probe
     log: RehearsalLog
+    output: Output | None
 
     @property
     def failed(self) -> bool:
@@ -180,6 +193,8 @@ class Rehearser:
         self._was_split = False
         """One approximation of an unsigned wrap failed, and the other passed."""
         self._unarmed_passes: Counter[tuple[int, bool]] = Counter()
+        self._outputs: dict[int, list[Output]] = defaultdict(list)
+        """By size, those of unarmed runs. Only a workload with no `check` has any."""
 
     def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
         """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
@@ -487,12 +502,41 @@ class Rehearser:
         self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
         self._spent += self._costs[test.size]
         run = self._execute(armed, test.size, plan, check)
+        if run.output is not None and not run.failed:
+            run = self._judged_by_output(run, test.size, plan)
         self.met_budget |= run.probe.kill_reason is KillReason.MEMORY
         if not run.failed:
             self._passes[test.size, False] = self._passes[test.size, run.probe.checked] = True
         elif not self._passes_unarmed(test.size, run.probe.phase is Phase.CHECK):
             raise _FailsUnarmedError
         return run
+
+    def _judged_by_output(self, run: _TestRun, size: int, plan: RehearsalPlan) -> _TestRun:
+        """Unarmed runs take the place of a check, if their output shows a result."""
+        unarmed = self._unarmed_outputs(size, _FEWEST_OUTPUTS)
+        if find_difference(run.output or {}, unarmed) and len(unarmed) < _ENOUGH_OUTPUTS:
+            # Between two unarmed runs, an armed one cannot differ by a date alone.
+            run = self._execute(run.armed, size, plan, check=True)
+            unarmed = self._unarmed_outputs(size, len(unarmed) + 1)
+        if run.output is None or run.failed:
+            return run
+        if difference := find_difference(run.output, unarmed):
+            evidence = Evidence(f"Its output differs: {difference}.", "wrong-result")
+            wrong = replace(run.probe, outcome=Outcome.WRONG, phase=Phase.CHECK, evidence=evidence)
+            return replace(run, probe=replace(wrong, checked=True))
+        other = min((traced for traced in self._costs if traced != size), default=size)
+        if not shows_result(
+            unarmed, self._unarmed_outputs(other, 1)[0], self._prober.axes_at(size)
+        ):
+            return run
+        self._host.coverage.compared_output = True
+        return replace(run, probe=replace(run.probe, checked=True))
+
+    def _unarmed_outputs(self, size: int, count: int) -> list[Output]:
+        while len(self._outputs[size]) < count:
+            if self._run_unarmed(size, check=True).output is None:
+                raise _FailsUnarmedError
+        return self._outputs[size]
 
     def _most_blocks(self, size: int) -> int:
         return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
@@ -506,7 +550,9 @@ class Rehearser:
         return self._passes[size, check]
 
     def _run_unarmed(self, size: int, check: bool) -> _TestRun:
-        run = self._execute((), size, RehearsalPlan(self._most_blocks(size)), check)
+        plan, outputs = RehearsalPlan(self._most_blocks(size)), self._outputs[size]
+        run = self._execute((), size, plan, check, skews_clocks=len(outputs) == 1)
+        outputs += [] if run.output is None else [run.output]
         self._unarmed_passes[size, check] += not run.failed
         return run
 
@@ -522,10 +568,19 @@ class Rehearser:
             raise _FlakyError
         return run
 
-    def _execute(self, armed: ValueGroup, size: int, plan: RehearsalPlan, check: bool) -> _TestRun:
+    def _execute(
+        self,
+        armed: ValueGroup,
+        size: int,
+        plan: RehearsalPlan,
+        check: bool,
+        skews_clocks: bool = False,
+    ) -> _TestRun:
         """A flaky workload fails only if it fails every time. A hang is tried only twice."""
         for tries in range(1, _FLAKY_TRIES + 1):
-            run = _TestRun(armed, *self._host.rehearse(self._prober, size, plan, check))
+            run = _TestRun(
+                armed, *self._host.rehearse(self._prober, size, plan, check, skews_clocks)
+            )
             if run.log.obstacle:
                 raise _BlockedError
             if not (run.failed and self._is_flaky) or (run.probe.outcome.is_wall and tries > 1):

@@ -37,6 +37,10 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     if not {"setup", "run"} <= set(workload.functions):
         # A file that lacks them after all is refused far sooner without valgrind.
         Prober(build, _on_cpu(experiment, workload)).close()
+    smallest = workload.smallest
+    if workload.command:
+        with Prober(build, _on_cpu(experiment, workload)) as plain:
+            smallest = plain.smallest_accepted()
     experiment.progress.doing(f"Starting {build.info.label} under the tracer")
     process.start()
     began = time.monotonic()
@@ -51,7 +55,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
             reason = "On a GPU it runs another library, of which the CPU can say nothing."
             trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
         else:
-            trace = _measure(build, prober, host, experiment.progress)
+            trace = _measure(build, prober, host, smallest, experiment.progress)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
         note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
         trace = replace(trace, summary=f"{note} {trace.summary}")
@@ -127,9 +131,11 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
     return Experiment(experiment.workload, experiment.limits, options)
 
 
-def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress) -> Trace:
+def _measure(
+    build: Build, prober: Prober, host: TracedHost, smallest: int, progress: Progress
+) -> Trace:
     series = TraceSeries(prober, host, progress)
-    series.climb()
+    series.climb(max(smallest, prober.smallest))
     runs, failure, remark, doubts = series.runs, series.failure, "", list[str]()
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
     if failure and missing_instruction(failure):
@@ -159,6 +165,7 @@ def _measure(build: Build, prober: Prober, host: TracedHost, progress: Progress)
         traced_blocks=[run.blocks for run in runs],
         libraries=host.coverage.library_names(traced=True),
         untraced=host.coverage.library_names(traced=False),
+        compared_output=host.coverage.compared_output,
         doubts=[*host.coverage.doubts(_has_failed_rehearsal(trace.sites)), *doubts],
     )
     if trace.outcome is Outcome.OK:

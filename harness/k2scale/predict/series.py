@@ -30,8 +30,8 @@ class TraceSeries:
     def _failing(self) -> float:
         return self.failure.size if self.failure else math.inf
 
-    def climb(self) -> None:
-        while size := next_size(self._prober.smallest, self.costs, self._failing):
+    def climb(self, smallest: int) -> None:
+        while size := next_size(smallest, self.costs, self._failing):
             self._run(size)
 
     def fit(self) -> tuple[list[GrowingValue], list[TurningBranch]]:

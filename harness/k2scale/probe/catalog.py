@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any, Mapping, Sequence
 
 from k2scale.errors import BadInputError, unknown
+from k2scale.probe.command import is_command, read_command
 from k2scale.probe.declaration import Declaration, read_declaration
 from k2scale.records import Options, WorkloadInfo
 from k2scale.records.codec import digest
@@ -40,8 +41,10 @@ def find_workload(reference: str) -> Declaration:
     if reference in builtin:
         return read_declaration(builtin[reference], reference)
     path = Path(reference)
-    if path.is_file():
+    if os.path.isfile(path):  # noqa: PTH113 (a command may be too long for a file's name)
         return read_declaration(path, path.name)
+    if is_command(reference):
+        return read_command(reference)
     if path.suffix == ".py" or "/" in reference:
         raise BadInputError(
             f"There is no workload file at {reference}. Give the path of a Python file, "
@@ -54,10 +57,19 @@ def is_shipped(workload: Declaration) -> bool:
     return PACKAGE_FOLDER in workload.path.resolve().parents
 
 
+def describe_to_worker(workload: Declaration) -> dict[str, Any]:
+    return {
+        "path": str(workload.path),
+        "source": workload.source,
+        "search_path": [] if is_shipped(workload) else [str(workload.path.parent)],
+        "command": workload.command and vars(workload.command),
+    }
+
+
 def check_workload(reference: str, options: Mapping[str, Any]) -> None:
     """Refuse what can be refused before a build is provisioned."""
     workload = find_workload(reference)
-    if is_shipped(workload):
+    if is_shipped(workload) or workload.command:
         convert_options(workload, options)
 
 
@@ -90,12 +102,20 @@ def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
     options, all_choices = {}, workload.choices
     for key, value in given.items():
         if key not in workload.option_names:
-            raise unknown(f"{workload.name} option", key, workload.options)
+            known = workload.option_names if workload.command else workload.options
+            raise unknown(f"{workload.name} option", key, known)
         default = workload.options.get(key)
+        if workload.command and isinstance(value, str):
+            default = 0 if _is_amount(value) else ""
         options[key] = _convert(key, value, default) if isinstance(value, str) else value
         choices = all_choices.get(key)
         if choices and options[key] not in choices:
             raise unknown(f"value of {key}", str(value), map(str, choices))
+    if workload.command:
+        for key in (
+            key for key in workload.open_options if key not in {**workload.options, **given}
+        ):
+            raise BadInputError(f"The command has {{{key}}}, so add --set {key}=VALUE.")
     return options
 
 
@@ -160,6 +180,13 @@ def _convert(key: str, text: str, default: Any) -> Any:
             f"The option {key} takes {wanted}, not {text!r}. For example: --set {key}={default}"
         )
     return value
+
+
+def _is_amount(text: str) -> bool:
+    """Other text reaches a command as it was written: 007, 1e-3 and 2.0 too."""
+    return (
+        bool(re.fullmatch(r"0|[1-9][\d_,^]*|[1-9][\d.]*[kMG]", text)) and _integer(text) is not None
+    )
 
 
 def _integer(text: str) -> int | None:

@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, Sequence
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.probe.catalog import PACKAGE_FOLDER, is_shipped
+from k2scale.probe.catalog import PACKAGE_FOLDER, describe_to_worker
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
 from k2scale.probe.machine import available_memory
@@ -184,6 +184,10 @@ class WorkerHost:
         self._device = device
         on_a_card = () if device == "cpu" else workload.constants.get("GPU_PRELOAD", ())
         self._preload = [*workload.preload, *on_a_card]
+        if workload.command:
+            # A fork has less of its libraries resident than the script's real process.
+            self._preload = []
+            self._build = replace(build, env={"PYTHONHASHSEED": "0", **build.env})
         self._connection: Connection | None = None
         self._answering = False
         self.opening = Transcript()
@@ -246,13 +250,10 @@ class WorkerHost:
             return self._connection
         self.close()
         self._connection = Connection(self._build)
-        workload = self._workload
         opening = {
-            "path": str(workload.path),
-            "source": workload.source,
+            "workload": describe_to_worker(self._workload),
             "device": self._device,
             "preload": self._preload,
-            "search_path": [] if is_shipped(workload) else [str(workload.path.parent)],
         }
         budget = max(available_memory(), _QUESTION_BYTES)
         self.opening = seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)

@@ -17,13 +17,13 @@ MAX_FILE_BYTES = 2**20
 
 # With one of these, a file can define a name that it does not spell out.
 _OPEN_ENDED = {"*", "exec", "globals", "locals", "modules", "vars", "__dict__", "__getattr__"}
-_WRAPPER = """
-    import {imports}
-    def setup(size, device):
-        return size
-    def run(size):
-        sys.argv = [os.path.join(os.path.dirname(__file__), {name!r}), str(size)]
-        runpy.run_path(sys.argv[0], run_name="__main__")"""
+
+
+@dataclass(frozen=True)
+class Command:
+    words: list[str]
+    path: list[str]
+    """The folders of the user's PYTHONPATH."""
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,8 @@ class Declaration:
     """Names that may be options too: see `_open_options`."""
     preload: list[str]
     """What to import before the fork: `module`, or `module:name` for a `from` import."""
+    command: Command | None = None
+    """Its placeholders are the options, and have no defaults."""
 
     @property
     def option_names(self) -> list[str]:
@@ -91,18 +93,15 @@ class Declaration:
     @property
     def states_its_options(self) -> bool:
         """False where they are known only once the file is loaded."""
-        return "setup" in self.functions and set(self.open_options) <= set(self.options)
+        is_stated = "setup" in self.functions and set(self.open_options) <= set(self.options)
+        return is_stated or bool(self.command)
 
     def require_functions(self, found: Container[str]) -> None:
         if "setup" not in found:
-            # Imported by the workload itself, the libraries are loaded once, and traced.
-            libraries = {module.partition(":")[0] for module in self.preload} - {"__future__"}
-            imports = ", ".join(sorted({"os", "runpy", "sys", *libraries}))
             raise BadInputError(
                 f"The workload {self.name} has no function `setup`. Add `def setup(size, device):` "
-                "and `def run(inputs):`. If it is a script that takes the size as its argument, "
-                "save these lines in a file beside it, and give that file instead:\n"
-                + _WRAPPER.format(imports=imports, name=self.name)
+                "and `def run(inputs):`. If it is a script, give its command last, with {size} "
+                f"in place of the argument that is to grow: -- python {self.name} {{size}}"
             )
         if "run" not in found:
             raise BadInputError(
@@ -120,14 +119,18 @@ class Declaration:
         )
 
 
-def read_declaration(path: Path, name: str) -> Declaration:
+def parse_file(path: Path) -> tuple[str, ast.Module]:
     if path.stat().st_size > MAX_FILE_BYTES:
         raise BadInputError(f"{path} is over 1 MiB, too large for a workload file. Is it one?")
     try:
         source = importlib.util.decode_source(path.read_bytes())
-        tree = ast.parse(source, str(path))
+        return source, ast.parse(source, str(path))
     except (RecursionError, SyntaxError, ValueError) as error:
         raise BadInputError(f"{path} is not valid Python: {error}. Correct the file.") from error
+
+
+def read_declaration(path: Path, name: str) -> Declaration:
+    source, tree = parse_file(path)
     functions = {node.name: node for node in tree.body if isinstance(node, ast.FunctionDef)}
     setup = functions.get("setup")
     constants = _literals(
@@ -146,7 +149,7 @@ def read_declaration(path: Path, name: str) -> Declaration:
         functions=list(functions),
         options=_defaults(setup.args) if setup else {},
         open_options=_open_options(setup.args, tree) if setup else [],
-        preload=[*_names(constants, "PRELOAD", name), *_imports(tree, path)],
+        preload=[*_names(constants, "PRELOAD", name), *leading_imports(tree, path)],
     )
     # Loading would tell too, but only after a build is installed and the whole script has run.
     words = set(map(_word, ast.walk(tree)))
@@ -201,7 +204,7 @@ def _strings(tree: ast.Module) -> list[str]:
     return [value for value in values if isinstance(value, str) and value.isidentifier()]
 
 
-def _imports(tree: ast.Module, path: Path) -> list[str]:
+def leading_imports(tree: ast.Module, path: Path) -> list[str]:
     """The libraries that the file opens with. Later imports may depend on the code above them."""
     modules: list[str] = []
     for node in tree.body[1 if ast.get_docstring(tree) else 0 :]:
@@ -212,5 +215,6 @@ def _imports(tree: ast.Module, path: Path) -> list[str]:
         else:
             break
     # The user's own modules may start threads, which a fork would not carry over.
-    beside = {entry.name.partition(".")[0] for entry in path.parent.glob("*.py")}
+    beside = {entry.stem for entry in path.parent.glob("*.py")}
+    beside |= {entry.parent.name for entry in path.parent.glob("*/__init__.py")}
     return [name for name in modules if name.replace(":", ".").partition(".")[0] not in beside]

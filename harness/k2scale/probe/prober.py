@@ -35,6 +35,7 @@ from k2scale.records import (
     now,
 )
 
+SMALL_VALUES = (1, 4, 8, 16, 32, 64, 128, 256)
 _REUSE_NOTE = (
     "Reusing stored probes: the modules, files and variables that they read through Python are "
     "unchanged. What compiled code or another program read is not known; --fresh measures again."
@@ -99,11 +100,20 @@ class Prober:
     def smallest(self) -> int:
         return self.workload.smallest
 
+    def smallest_accepted(self) -> int:
+        """A script declares no smallest size, so small ones are tried until one raises no error."""
+        tried = SMALL_VALUES if self.workload.command else ()
+        accepted = (size for size in tried if self.probe(size).outcome is not Outcome.ERROR)
+        return next(accepted, self.smallest)
+
     def counts(self, size: int) -> Counts:
         """The workload's exact counts at `size`, without running it."""
         if size not in self._counts:
             self._counts[size] = self._ask("counts", size=size) or {}
         return self._counts[size]
+
+    def axes_at(self, size: int) -> list[object]:
+        return [size, *self.options.values()]
 
     def with_options(self, options: Options, check: bool = False) -> Prober:
         """The same worker under further options. Its probes are neither saved nor reused."""
@@ -184,7 +194,8 @@ class Prober:
 
     def _load(self) -> None:
         try:
-            self.workload = self.workload.as_loaded(self._host.ask("describe"))
+            if not self.workload.command:
+                self.workload = self.workload.as_loaded(self._host.ask("describe"))
         except CannotRunError as error:
             self._obstacle = _cannot_load(error)
         self.options = convert_options(self.workload, self.experiment.options)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import platform
 import re
@@ -31,12 +32,19 @@ class HeadAndTail:
         self._head = b""
         self._tail = b""
         self._length = 0
+        self._hash = hashlib.sha256()
 
     def add(self, data: bytes) -> None:
         room = _KEPT_BYTES - len(self._head)
         self._head += data[:room]
         self._tail = (self._tail + data[room:])[-_KEPT_BYTES:]
         self._length += len(data)
+        self._hash.update(data)
+
+    @property
+    def digest_of_middle(self) -> str:
+        """It stands for what `text` leaves out, and is empty if that is nothing."""
+        return self._hash.hexdigest()[:12] if self._length > 2 * _KEPT_BYTES else ""
 
     def text(self) -> str:
         dropped = self._length - len(self._head) - len(self._tail)
@@ -84,7 +92,11 @@ class Transcript:
         elif kind == "baseline":
             self.baselines[Phase(event["phase"])] = event["bytes"] + self._file_bytes
         elif kind == "reading":
-            self.readings[Phase(event["phase"])] = event["reading"]
+            phase, reading = Phase(event["phase"]), event["reading"]
+            self.readings[phase] = reading
+            if reading["paused_bytes"]:  # A script's imports are no part of the operation.
+                own = reading["start_bytes"] + reading["peak_bytes"]
+                self.baselines[phase] += reading["resident_bytes"] - own
         elif kind == "step":
             self._add_step(Step(**event["step"]))
 

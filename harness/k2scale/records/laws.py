@@ -70,7 +70,8 @@ class Laws:
     time: str = field(default_factory=now)
     libraries: List[str] = field(default_factory=list)
     untraced: List[str] = field(default_factory=list)
-    """These two are as for a trace."""
+    compared_output: bool = False
+    """These three are as for a trace."""
 
     @property
     def identity(self) -> tuple[object, ...]:

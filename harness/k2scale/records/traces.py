@@ -167,6 +167,8 @@ class Trace:
     peak_formula: Optional[str] = None
     holders: List[Holder] = field(default_factory=list)
     """`trace` adds these three from a replay, which is a record of its own."""
+    compared_output: bool = False
+    """There is no `check`, so a rehearsal passed by having the output of an unarmed run."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:

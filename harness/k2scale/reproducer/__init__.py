@@ -22,12 +22,21 @@ from k2scale.probe.prober import Prober, Stage
 from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Site, Trace
 from k2scale.reproducer.whole import copy_whole
 from k2scale.units import MAX_SIZE
+from k2scale.worker.script import PLACEHOLDER
 
 # A wall is noisy, and a script's own limit leaves out the libraries: at the onset it would pass.
 _PAST_THE_WALL = 1.25
 _LARGEST_SCRIPT = 2**26
 _CHECKSUM_LINE = b"# Unedited since k2scale wrote it, so --reproducer may replace it: %08x\n"
 # A workload's functions may be missing, or imported, so the script looks them up as a probe does.
+_COMMAND = """import re, subprocess
+
+def setup(size, device, **options):
+    values = dict(dict(batch=size), **options, size=size, device=device)
+    return [re.sub({placeholder!r}, lambda name: str(values[name[1]]), word) for word in {words!r}]
+
+run = subprocess.check_call
+"""
 _CHECK = """\
 found = globals()
 verdict = check(inputs, result) if "check" in found else None
@@ -155,7 +164,11 @@ def _reproduce(
     # Where no probe has seen the failure, it may be a silent one.
     wrong = onset.outcome is Outcome.WRONG or not onset.probe_id
     check = _CHECK.format(options=case.options).splitlines() if wrong else []
-    source = copy_whole(workload.source, workload.path.parent)
+    if workload.command:
+        source = _COMMAND.format(words=workload.command.words, placeholder=PLACEHOLDER.pattern)
+        check = []
+    else:
+        source = copy_whole(workload.source, workload.path.parent)
     parts = (_header(conditions, onset), source, _main(conditions, onset, case, check, source))
     return Reproduced(conditions, onset, "\n".join(parts))
 

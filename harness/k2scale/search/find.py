@@ -97,7 +97,7 @@ def find_limit(
 
 
 def resolve_range(prober: Prober, smallest: int | None, largest: int | None) -> tuple[int, int]:
-    smallest = max(smallest or 1, prober.smallest)
+    smallest = max(smallest or prober.smallest_accepted(), prober.smallest)
     if largest is None:
         return smallest, size_with_count(prober.counts, DEFAULT_LARGEST_COUNT, smallest)
     check_largest(largest, smallest, prober.conditions.workload.name)

@@ -9,7 +9,7 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from k2scale.arguments import RunSettings, make_experiments, on_device
+from k2scale.arguments import RunSettings, make_experiments, sources_for
 from k2scale.builds.candidate import Candidate
 from k2scale.builds.sources import Sources
 from k2scale.errors import BadInputError, UnavailableError, own_errors
@@ -82,7 +82,7 @@ class Sweep:
             check_largest(largest, workload.smallest, workload.name)
         first = experiments[0]
         self.experiments, self._jobs, self._slurm = experiments, jobs, slurm
-        self._candidates = select_candidates(on_device(sources, first.device), first.progress)
+        self._candidates = select_candidates(sources_for(sources, experiments), first.progress)
         self.searches = len(self._candidates) * len(experiments)
         self.in_turn = slurm is None and min(jobs or 1, self.searches) == 1
 

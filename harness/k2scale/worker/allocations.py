@@ -37,9 +37,11 @@ _MUNMAP = {"x86_64": 11, "aarch64": 215}
 
 def record_allocations(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
     """Run at each point that is asked for, then write the blocks, and then name their stacks."""
-    folder = Path(command["folder"])
+    folder = workload.protect_files(command["options"], Path(command["folder"]))
+    assert folder
     _libc.prctl(_PR_SET_THP_DISABLE, 1, 0, 0, 0)  # A huge page would count as touched as a whole.
     workload.load()
+    workload.warm_up(command.get("size", 1), command["options"])
     reloads = True
     with capture(folder / "capture.bin"):
         while "options" in command:

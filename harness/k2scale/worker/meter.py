@@ -6,7 +6,7 @@ import contextlib
 import ctypes
 import functools
 import time
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Callable, Iterator
 
@@ -27,11 +27,10 @@ class ResourceUse:
     waited_seconds: float = 0.0
     start_bytes: int = 0
     resident_bytes: int = 0
+    peak_bytes: int = 0
+    """The most that the block added to `start_bytes`, apart from `paused_bytes`."""
+    paused_bytes: int = 0
     counts: dict[str, int] = field(default_factory=dict)
-
-    @property
-    def peak_bytes(self) -> int:
-        return max(0, self.resident_bytes - self.start_bytes)
 
 
 _open_readings: list[ResourceUse] = []
@@ -53,6 +52,8 @@ def _note_peak() -> None:
     peak = kernel_bytes(read_text(_STATUS), "VmHWM" if _kernel_keeps_peak() else "VmRSS")
     for reading in _open_readings:
         reading.resident_bytes = max(reading.resident_bytes, peak)
+        added = peak - reading.start_bytes - reading.paused_bytes
+        reading.peak_bytes = max(reading.peak_bytes, added)
 
 
 @functools.lru_cache(maxsize=None)
@@ -89,10 +90,32 @@ def measure(on_start: Callable[[int], None] | None = None) -> Iterator[ResourceU
     try:
         yield reading
     finally:
-        reading.seconds = time.perf_counter() - start
-        reading.waited_seconds = min(reading.seconds, _waited_seconds() - waited)
+        reading.seconds += time.perf_counter() - start
+        reading.waited_seconds += _waited_seconds() - waited
+        reading.waited_seconds = max(0, min(reading.seconds, reading.waited_seconds))
         _note_peak()
         _open_readings.pop()
+
+
+@contextlib.contextmanager
+def pause(unless: Callable[[], bool]) -> Iterator[None]:
+    """Leave the block out of the open readings, but for their `resident_bytes`. It may nest."""
+    if not _open_readings:
+        yield
+        return
+    start, waited, resident = time.perf_counter(), _waited_seconds(), resident_bytes()
+    _note_peak()
+    earlier = [replace(reading) for reading in _open_readings]
+    try:
+        yield
+    finally:
+        if not unless():
+            reset_peak()
+            for reading, was in zip(_open_readings, earlier):
+                reading.peak_bytes = was.peak_bytes
+                reading.paused_bytes = was.paused_bytes + resident_bytes() - resident
+                reading.waited_seconds = was.waited_seconds - (_waited_seconds() - waited)
+                reading.seconds = was.seconds - (time.perf_counter() - start)
 
 
 @contextlib.contextmanager

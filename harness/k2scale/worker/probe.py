@@ -15,6 +15,13 @@ if TYPE_CHECKING:
 
 
 def run_probe(channel: Channel, workload: Workload, command: dict[str, Any]) -> None:
+    if command["capture"]:
+        capture = Path(command["capture"])
+        command["capture"] = (
+            f"{workload.protect_files(command['options'], capture.parent)}/{capture.name}"
+        )
+    else:
+        workload.protect_files(command["options"], None)
     workload.load()
     card = None
     if command["device"] != "cpu":

@@ -113,7 +113,7 @@ class _Watcher:
     def find_spec(self, name: str, path: Sequence[str] | None, target: object = None) -> None:
         """Finds nothing, but notes where a new file of the user's would change this import."""
         for folder in map(str, sys.path if path is None else path):
-            if not _is_library(folder):
+            if not is_library(folder):
                 stem = os.path.join(folder, name.rpartition(".")[2])
                 self.note_path(FILE, f"{stem}.py")
                 self.note_path(FILE, f"{stem}/__init__.py")
@@ -131,7 +131,7 @@ class _WatchedEnviron(os._Environ):  # type: ignore[type-arg]
         return super().__getitem__(name)
 
     def __iter__(self) -> Iterator[str]:
-        if not _is_library(_reader().f_code.co_filename):
+        if not is_library(_reader().f_code.co_filename):
             _watchers[0].note(VARIABLE, EVERY_VARIABLE)
         return map(_Listed, super().__iter__())
 
@@ -148,5 +148,5 @@ def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
 
 
-def _is_library(path: str) -> bool:
+def is_library(path: str) -> bool:
     return path.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages/" in f"{path}/"

@@ -22,7 +22,7 @@ from k2scale.worker.allocations import record_allocations
 from k2scale.worker.channel import Channel
 from k2scale.worker.probe import run_probe
 from k2scale.worker.trace import run_traces
-from k2scale.worker.workload import Workload, answer_questions
+from k2scale.worker.workload import answer_questions, open_workload
 
 _ENDING_SIGNALS = {signal.SIGCHLD, signal.SIGTERM, signal.SIGHUP}
 _TASKS = {
@@ -73,10 +73,7 @@ def serve(channel: Channel) -> NoReturn:
         processes.adopt_orphans()
         faulthandler.enable()
         opening = channel.receive()
-        path = Path(opening["path"])
-        code = compile(opening["source"], str(path), "exec", dont_inherit=True, optimize=0)
-        sys.argv[:] = [str(path)]
-        sys.path[:0] = opening["search_path"]
+        workload = open_workload(opening["workload"], opening["device"])
         reads.follow(channel.send_read)
         _preload(channel, opening["preload"], opening.get("shared", False))
         if opening["device"] != "cpu" and opening["preload"]:
@@ -86,12 +83,12 @@ def serve(channel: Channel) -> NoReturn:
                 raise RuntimeError("an import has started CUDA, which no fork could then use")
         reads.note_shared_libraries()
         # Cached bytecode would hide an edit that keeps a file's size, within the same second.
-        sys.dont_write_bytecode |= bool(opening["search_path"])
+        sys.dont_write_bytecode |= bool(opening["workload"]["search_path"])
         # A collection in a child would otherwise touch, and so copy, every imported object.
         gc.freeze()
         channel.send("ready", pid=os.getpid(), resident_bytes=meter.resident_bytes())
         for command in iter(channel.receive, {}):
-            task = partial(_TASKS[command["task"]], channel, Workload(code, opening["device"]))
+            task = partial(_TASKS[command["task"]], channel, workload)
             channel.send("exited", status=processes.run_in_fork(channel, partial(task, command)))
     except BaseException as error:
         channel.send_failure(error)

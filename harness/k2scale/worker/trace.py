@@ -14,8 +14,9 @@ from typing import Any
 
 from k2scale.worker import isolation, processes, reads
 from k2scale.worker.channel import Channel
+from k2scale.worker.outputs import Clocks, describe_result
 from k2scale.worker.probe import check_result
-from k2scale.worker.workload import Workload, answer
+from k2scale.worker.workload import Workload, answer, open_workload
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
 _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
@@ -30,12 +31,11 @@ _kept: list[mmap.mmap] = []
 
 def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> None:
     """Serve the workload that the command brings. A process for each run would translate anew."""
-    path, source, search_path = command["workload"]
-    sys.argv[:], sys.path[:0] = [path], search_path
-    workload = Workload(compile(source, path, "exec", dont_inherit=True, optimize=0), "cpu")
+    workload = open_workload(command["workload"], "cpu")
+    clocks = Clocks() if command["workload"]["search_path"] else None
     # The import and the set-up count too: they might empty a file that the operation would fill.
     add_layer_once = lru_cache(maxsize=None)(_add_layer)
-    if command.get("rehearse"):
+    if command.get("rehearse") or command["workload"]["command"]:
         add_layer_once(command["set_up_layer"])
     processes.adopt_orphans()
     workload.load()
@@ -47,6 +47,9 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     while command:
         if "ask" in command:
             channel.send("answer", value=answer(workload, command))
+        elif "warm_up" in command:
+            workload.warm_up(command["size"], command["options"])
+            channel.send("traced")
         elif not command["rehearse"]:
             kept_inputs.clear()
             _trace(channel, workload, command)
@@ -56,6 +59,8 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
             point = repr((command["size"], command["options"]))
             if command["keep_inputs"] and point not in kept_inputs:
                 kept_inputs = {point: _set_up(channel, workload, command)}
+            if clocks:
+                clocks.are_skewed = command["skews_clocks"]
             rehearse = partial(_rehearse, channel, workload, command, kept_inputs.get(point))
             if not _can_fork():
                 rehearse()
@@ -112,6 +117,8 @@ def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kep
     reads.note_shared_libraries()
     channel.send("finished")
     if command["check"]:
+        if not workload.has("check"):
+            channel.send("result", parts=describe_result(result, inputs))
         check_result(channel, workload, inputs, result, workload.counts(size, command["options"]))
     else:
         channel.send("phase", name="done")

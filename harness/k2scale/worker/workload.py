@@ -6,7 +6,7 @@ import inspect
 import os
 import sys
 from pathlib import Path
-from types import CodeType, ModuleType
+from types import ModuleType
 from typing import Any, Mapping
 
 from k2scale.worker.channel import Channel
@@ -25,16 +25,24 @@ _DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.
 
 
 class Workload:
-    def __init__(self, code: CodeType, device: str) -> None:
-        self._code, self._device = code, device
+    def __init__(self, fields: Mapping[str, Any], device: str) -> None:
+        self._device, path = device, fields["path"]
+        self._code = compile(fields["source"], path, "exec", dont_inherit=True, optimize=0)
         self.module = ModuleType(_MODULE_NAME)
-        self.module.__file__ = code.co_filename
+        self.module.__file__ = path
 
     def load(self) -> None:
         """Run the file's top level. Each child does, so none sees another's state."""
         sys.modules[_MODULE_NAME] = self.module
         os.environ[_PATH_VARIABLE] = self._code.co_filename
         exec(self._code, self.module.__dict__)
+
+    def protect_files(self, options: Mapping[str, Any], kept: Path | None) -> Path | None:
+        """Only a script's runs are kept from the user's files. Returns the way to `kept`."""
+        return kept
+
+    def warm_up(self, size: int, options: Mapping[str, Any]) -> None:
+        """Import what a run would. A workload's file does that as it loads."""
 
     def has(self, function: str) -> bool:
         return callable(getattr(self.module, function, None))
@@ -92,9 +100,18 @@ class Workload:
         return [(str(name), dict(settings), int(count)) for name, settings, count in stages]
 
 
+def open_workload(fields: Mapping[str, Any], device: str) -> Workload:
+    sys.argv[:], sys.path[:0] = [fields["path"]], fields["search_path"]
+    if not fields["command"]:
+        return Workload(fields, device)
+    from k2scale.worker.script import Script  # Only now: its imports would add to every probe.
+
+    return Script(fields, device)
+
+
 def load_in_spawned_process() -> None:
     path = os.environ[_PATH_VARIABLE]
-    Workload(compile(Path(path).read_bytes(), path, "exec", dont_inherit=True), "cpu").load()
+    Workload({"path": path, "source": Path(path).read_bytes()}, "cpu").load()
 
 
 def answer_questions(channel: Channel, workload: Workload, question: dict[str, Any]) -> None:

@@ -15,7 +15,7 @@ from k2scale.predict.axes.fits import SAMPLES, Reals, values_at
 from k2scale.predict.axes.samples import AxesSampler, RehearsalLine, Samples
 from k2scale.predict.axes.space import Space
 from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, AxesValue, Quality
-from k2scale.predict.fits import TurningBranch
+from k2scale.predict.fits import HIGH, LOW, TurningBranch
 from k2scale.predict.process import TracedHost
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
@@ -28,7 +28,8 @@ def find_bounds(
     space: Space, prober: Prober, host: TracedHost, smallest: Point, progress: Progress
 ) -> list[Bound]:
     line = RehearsalLine(space, prober, smallest)
-    samples = AxesSampler(line, host, progress).run()
+    sampler = AxesSampler(line, host, progress)
+    samples = sampler.run()
     progress.doing("Fitting the laws")
     fitter = AxesFitter(samples, host.points, line)
     turns = sorted(fitter.turns(), key=lambda turn: turn[0].size)
@@ -43,7 +44,7 @@ def find_bounds(
         for site in rehearser.rehearse(values):
             if site.guard and site.guard.held:
                 bound = _refusal(site.guard.size, site.guard.function, turns)
-            elif site.fails_from:
+            elif site.fails_from and (site.rehearsal or not _is_noise(group, sampler)):
                 bound = _bound(site, by_step[site.bounds[0]], group)
             else:
                 continue
@@ -51,6 +52,23 @@ def find_bounds(
             if not _is_covered(group, bound.limit, bounds.values(), samples):
                 bounds.setdefault(bound.formula, bound)
     return list(bounds.values())
+
+
+def _is_noise(group: Sequence[AxesValue], sampler: AxesSampler) -> bool:
+    """An address or an unwritten byte may seem to grow. A count does so in a second run too."""
+
+    def grows_again(value: AxesValue) -> bool:
+        seen = np.where(value.seen > 0, value.seen, np.nan)
+        ends = [int(np.nanargmin(seen)), int(np.nanargmax(seen))]
+        rows = [
+            report and report.ranges.get(value.point.key) for report in map(sampler.repeat, ends)
+        ]
+        if not (rows[0] and rows[1]):
+            return True
+        least, most = (-row[LOW] if value.falls else row[HIGH] for row in (rows[0], rows[1]))
+        return bool(most > max(1, least) * np.sqrt(seen[ends[1]] / seen[ends[0]]))
+
+    return not any(value.law.exact or grows_again(value) for value in group)
 
 
 def leading(

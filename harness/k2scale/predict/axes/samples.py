@@ -75,6 +75,9 @@ class RehearsalLine:
     def counts(self, size: int) -> Counts:
         return {}
 
+    def axes_at(self, size: int) -> list[object]:
+        return list(self.rounded(size).values())
+
     def reaching(self, terms: Sequence[Term], limit: int) -> int | None:
         return first_reaching(
             lambda step: math.floor(evaluate(terms, self.at(step))), limit, 1, FARTHEST_STEP
@@ -151,6 +154,7 @@ class AxesSampler:
         self._line, self._host, self._progress = line, host, progress
         self._samples, self._smallest = Samples(), line.smallest
         self._failures: list[Probe] = []
+        self._repeats: dict[int, Report | None] = {}
 
     def run(self) -> Samples:
         samples, chance = self._samples, random.Random(0)
@@ -170,6 +174,13 @@ class AxesSampler:
             )
         self._trace_rays()
         return samples
+
+    def repeat(self, place: int) -> Report | None:
+        """A second run of a sample."""
+        if place not in self._repeats:
+            prober, size = self._line.prober_at(self._samples.points[place])
+            self._repeats[place] = self._host.trace(prober, size)[1]
+        return self._repeats[place]
 
     def _draw(self, chance: random.Random) -> Point:
         """A point that should be cheap, going by the runs so far.

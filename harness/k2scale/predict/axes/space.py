@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,8 +13,8 @@ from k2scale.formulas import Point
 from k2scale.probe.catalog import convert_options, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
-from k2scale.probe.prober import Prober
-from k2scale.records import Options
+from k2scale.probe.prober import SMALL_VALUES, Prober
+from k2scale.records import Options, Outcome, Probe
 
 SIZE = "size"
 # A smaller option, such as the length of a context, is more likely a power than a cap.
@@ -33,7 +34,7 @@ class Space:
     @staticmethod
     def of(workload: Declaration, options: Options, size: int) -> Space:
         settings = {**workload.options, **options}
-        axes, whole = _axes(workload, settings), _whole_numbers(workload)
+        axes, whole = _axes(workload, settings), _whole_numbers(workload, settings)
         size_name, listing = axes[0], list_axes(workload, options)
         if options.get(size_name, size) != size:
             raise BadInputError(f"--size sets {size_name}, so drop --set {size_name}. {listing}")
@@ -82,6 +83,8 @@ class Space:
 
     def find_smallest(self, prober: Prober) -> dict[str, int]:
         """The least of each that the workload accepts, while the others are as asked."""
+        if prober.workload.command:
+            return self._find_smallest_by_running(prober)
 
         def smallest(name: str) -> int:
             def is_accepted(value: int) -> bool:
@@ -92,6 +95,32 @@ class Space:
             return bisect.bisect_left(range(self.point[name]), True, lo=1, key=is_accepted)
 
         return {name: smallest(name) for name in self.varied}
+
+    def _find_smallest_by_running(self, prober: Prober) -> dict[str, int]:
+        """Each axis comes down in turn, from the first small point that a script accepts."""
+
+        @functools.cache
+        def run(*values: int) -> Probe:
+            point = {**self.point, **dict(zip(self.varied, values, strict=True))}
+            return self.prober_at(prober, point).probe(point[self.size_name])
+
+        def is_accepted(point: Point) -> bool:
+            return run(*point.values()).outcome is not Outcome.ERROR
+
+        points = [{n: min(self.point[n], most) for n in self.varied} for most in SMALL_VALUES]
+        least = next(filter(is_accepted, points), None)
+        if least is None:
+            least = {name: self.point[name] for name in self.varied}
+            small, asked = run(*points[-1].values()), run(*least.values())
+            if asked.outcome is Outcome.ERROR and asked.evidence.wording == small.evidence.wording:
+                raise BadInputError(
+                    f"The command fails at every size that was tried. {asked.evidence.summary}\n"
+                    + (asked.evidence.stderr or asked.evidence.exception or "").rstrip()
+                )
+        for name in self.varied:
+            below = (value for value in SMALL_VALUES if value < least[name])
+            least[name] = next((v for v in below if is_accepted({**least, name: v})), least[name])
+        return least
 
 
 def load_declaration(build: Build, experiment: Experiment) -> tuple[Declaration, Options]:
@@ -119,12 +148,13 @@ def list_axes(workload: Declaration, options: Options) -> str:
     return f"The axes of {workload.name} are: {', '.join([size, *others])}."
 
 
-def _whole_numbers(workload: Declaration) -> list[str]:
-    return [name for name, default in workload.options.items() if type(default) is int]
+def _whole_numbers(workload: Declaration, settings: Options) -> list[str]:
+    values = settings if workload.command else workload.options
+    return [name for name in dict.fromkeys(workload.option_names) if type(values.get(name)) is int]
 
 
 def _axes(workload: Declaration, settings: Options) -> list[str]:
-    whole = _whole_numbers(workload)
+    whole = _whole_numbers(workload, settings)
     size_name = settings["grow"] if settings.get("grow") in whole else SIZE
     usual = workload.choices.get("grow", whole) if size_name != SIZE else whole
     named = usual if workload.axes is None else workload.axes

@@ -52,6 +52,7 @@ def study_overflows(
             dependencies=read,
             libraries=host.coverage.library_names(traced=True),
             untraced=host.coverage.library_names(traced=False),
+            compared_output=host.coverage.compared_output,
             doubts=host.coverage.doubts(has_failed),
         )
     laws = replace(laws, wall_seconds=time.monotonic() - began)

@@ -177,6 +177,13 @@ def _without_size_evidence(
         summary = _quoting("The result is wrong", raised.partition("AssertionError")[2].strip(": "))
         return Outcome.WRONG, Evidence(summary, "wrong-result", raised)
     summary = _quoting("It raised an exception", raised)
+    if "ScriptExit" in ending.exception_types:
+        raised = " ".join((ending.exception or "").rpartition("ScriptExit: ")[2].split())
+        last_words = (ending.stderr.strip() or ending.stdout.strip()).rpartition("\n")[2]
+        if raised.startswith("status ") and last_words:
+            summary, raised = _quoting(f"It exited with {raised}", last_words), last_words
+        else:
+            summary = _quoting("It exited", raised)
     return Outcome.ERROR, Evidence(summary, rules.EXCEPTION.name, raised)
 
 

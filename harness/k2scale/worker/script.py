@@ -1,0 +1,212 @@
+"""A user's command as a workload. A Python script runs in this very process, as `__main__`."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+import logging
+import os
+import random
+import re
+import runpy
+import subprocess
+import sys
+import tempfile
+import threading
+from pathlib import Path
+from types import ModuleType
+from typing import Any, Callable, Iterator, Mapping, Sequence
+
+from k2scale.worker import meter
+from k2scale.worker.private_files import PrivateFiles
+from k2scale.worker.reads import is_library
+from k2scale.worker.workload import Workload
+
+PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")
+_INTERPRETER = re.compile(r"python[\d.]*")
+_SEED = 0
+
+
+class ScriptExit(Exception):
+    """Its status was not 0. What it printed last says why."""
+
+
+def is_interpreter(word: str) -> bool:
+    return bool(_INTERPRETER.fullmatch(Path(word).name))
+
+
+def python_arguments(words: Sequence[str]) -> list[str] | None:
+    """From the script, `-m` or `-c` on. None for a command that needs a process of its own."""
+    if not is_interpreter(words[0]):
+        return list(words) if words[0].endswith(".py") else None
+    rest = list(itertools.dropwhile(("-u", "-B").__contains__, words[1:]))
+    is_script = rest and not rest[0].startswith("-")
+    return rest if is_script or (len(rest) > 1 and rest[0] in ("-m", "-c")) else None
+
+
+class Script(Workload):
+    def __init__(self, fields: Mapping[str, Any], device: str) -> None:
+        super().__init__(fields, device)
+        self._words, self._later_path = fields["command"]["words"], fields["command"]["path"]
+        self._folder = Path.cwd()
+        self._files: PrivateFiles | None = None
+        self._imports: _Imports | None = None
+
+    def load(self) -> None:
+        if not self._imports:
+            self._imports = _Imports()
+            self._handlers = list(logging.root.handlers)
+            # Last, or a k2 on PYTHONPATH would replace that of the build.
+            sys.path += self._later_path
+            os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', '')}"
+            vars(self.module).update(setup=self._setup, run=self._run)
+
+    def protect_files(self, options: Mapping[str, Any], kept: Path | None) -> Path | None:
+        words = [*self._words, *map(str, options.values())]
+        anchors = [self._folder, *self._folder.glob("*"), Path.home(), Path(tempfile.gettempdir())]
+        anchors += (Path(word.rpartition("=")[2]) for word in words)
+        self._files = PrivateFiles((Path(os.path.realpath(name)) for name in anchors), kept)
+        return kept and self._files.kept
+
+    def warm_up(self, size: int, options: Mapping[str, Any]) -> None:
+        with contextlib.suppress(Exception):
+            self._run(self.call("setup", options, size, self._device))
+
+    def _setup(self, size: int, device: str, **options: Any) -> list[str]:
+        """Undo what an earlier run left, as far as that would change the next."""
+        assert self._imports
+        if self._files:
+            self._files.renew()
+        os.chdir(self._folder)
+        self._imports.forget_work()
+        logging.root.handlers[:] = self._handlers
+        random.seed(_SEED)
+        for name in _PREPARATIONS.keys() & sys.modules.keys():
+            _PREPARATIONS[name](sys.modules[name])
+        values = {"batch": size, **options, "size": size, "device": device}
+        return [PLACEHOLDER.sub(lambda name: str(values[name[1]]), word) for word in self._words]
+
+    def _run(self, words: Sequence[str]) -> ModuleType:
+        """The result holds the script's variables, since freeing them is no part of its work."""
+        main, arguments = ModuleType("__main__"), python_arguments(words)
+        own, threads = (sys.stdout, sys.stderr, sys.modules["__main__"]), {*threading.enumerate()}
+        try:
+            self._execute(main, arguments) if arguments else _run_program(words)
+        except SystemExit as stop:
+            if stop.code not in (0, None):
+                how = f"status {stop.code}" if isinstance(stop.code, int) else stop.code
+                raise ScriptExit(how) from None
+        except Exception as error:
+            if cause := self._files and self._files.explain(error):
+                raise ScriptExit(f"{cause} ({error})") from error
+            raise
+        finally:
+            sys.stdout, sys.stderr, sys.modules["__main__"] = own
+        for thread in set(threading.enumerate()) - threads:
+            # An executor's threads end only when the interpreter does.
+            if not (thread.daemon or "Executor" in f"{thread.name} {type(thread).__name__}"):
+                thread.join()
+        return main
+
+    def _execute(self, main: ModuleType, arguments: Sequence[str]) -> None:
+        assert self._imports
+        sys.modules["__main__"] = main
+        first, *rest = arguments
+        sys.argv = _Arguments([first, *rest[first in ("-m", "-c") :]], self._imports.note_work)
+        if first == "-m":
+            runpy._run_module_as_main(rest[0])  # type: ignore[attr-defined]
+        elif first == "-c":
+            exec(compile(rest[0], "<string>", "exec", dont_inherit=True), vars(main))
+        else:
+            main.__file__ = self._code.co_filename
+            exec(self._code, vars(main))
+
+
+def _run_program(words: Sequence[str]) -> None:
+    status = subprocess.run(words, check=False).returncode
+    if status < 0:
+        os.kill(os.getpid(), -status)
+    sys.exit(status)
+
+
+class _Arguments(list):  # type: ignore[type-arg]
+    def __init__(self, words: Sequence[str], on_read: Callable[[], None]) -> None:
+        super().__init__(words)
+        self._on_read = on_read
+
+    def __getitem__(self, place: Any) -> Any:
+        self._on_read()
+        return super().__getitem__(place)
+
+    def __iter__(self) -> Iterator[str]:
+        self._on_read()
+        return super().__iter__()
+
+    def __reduce__(self) -> Any:
+        return list, (self.copy(),)
+
+
+class _Imports:
+    """Leaves each import out of the measurement, wherever in the script it stands.
+
+    A module of the user's that reads the arguments while it is imported does the script's work.
+    It is measured, and imported anew in each run.
+    """
+
+    def __init__(self) -> None:
+        self._running: list[str] = []
+        self._working: set[str] = set()
+        # The interpreter looks this up for each module that is not loaded yet.
+        machinery: Any = sys.modules["_frozen_importlib"]
+        machinery._find_and_load = functools.partial(self._load, machinery._find_and_load)
+
+    def note_work(self) -> None:
+        files = (getattr(sys.modules.get(name), "__file__", None) for name in self._running)
+        if not any(file and is_library(file) for file in files):
+            self._working.update(self._running)
+
+    def forget_work(self) -> None:
+        while self._working:
+            package, _, name = (module := self._working.pop()).rpartition(".")
+            sys.modules.pop(module, None)
+            getattr(sys.modules.get(package), "__dict__", {}).pop(name, None)
+
+    def _load(self, load: Callable[..., ModuleType], name: str, *more: Any) -> ModuleType:
+        if name in sys.modules or threading.current_thread() is not threading.main_thread():
+            return load(name, *more)
+        with meter.pause(unless=lambda: name in self._working):
+            self._running.append(name)
+            try:
+                module = load(name, *more)
+            finally:
+                self._running.pop()
+            if name in _PREPARATIONS:
+                _PREPARATIONS[name](module)
+            return module
+
+
+def _prepare_numpy(module: Any) -> None:
+    module.seed(_SEED)
+    # `default_rng()` takes its seed from here.
+    module.bit_generator.randbits = random.Random(_SEED).getrandbits
+
+
+def _prepare_torch(torch: Any) -> None:
+    torch.manual_seed(_SEED)
+    # torch refuses a second call, and icefall's scripts all make one.
+    setter = getattr(torch.set_num_interop_threads, "__wrapped__", torch.set_num_interop_threads)
+    torch.set_num_interop_threads = _Tolerant(RuntimeError)(setter)
+    if torch.distributed.is_available() and torch.distributed.is_initialized():
+        torch.distributed.destroy_process_group()
+
+
+class _Tolerant(contextlib.suppress, contextlib.ContextDecorator):
+    pass
+
+
+_PREPARATIONS: dict[str, Callable[[Any], None]] = {
+    "numpy.random": _prepare_numpy,
+    "torch": _prepare_torch,
+    "multiprocessing": lambda module: module.set_start_method(None, force=True),
+}
