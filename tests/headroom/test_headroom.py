@@ -168,6 +168,14 @@ def test_each_axis_ends_where_probes_begin_to_fail(ask, folder):
     assert [probe.outcome for probe in probes] == ["ok", "wrong"]
 
 
+def test_an_axis_and_a_verdict_name_the_users_line(ask):
+    found = ask("grid", 10**6, columns=10**4)
+    call = "def run(axes): return lib.padded(*axes), lib.square(axes[1])"
+    line = f"grid.py:{(OPENING + WORKLOADS['grid']).splitlines().index(call) + 1}"
+    assert {(own.python_line, own.python_call) for own in (found, *found.axes)} == {(line, call)}
+    assert found.reason.endswith(f"{line}: {call}")
+
+
 def test_a_shared_helper_has_the_law_of_each_caller(ask):
     assert largest(ask("grid", 3))["columns"] == (23_170, "overflow")
 

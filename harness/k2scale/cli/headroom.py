@@ -95,6 +95,7 @@ def _show(found: "Headroom") -> None:
     for axis in {axis.formula: axis for axis in axes if axis.formula}.values():
         place = f" ({axis.location})" if axis.location else ""
         out.print(f"{axis.function}{place} needs {axis.formula}.")
+        show.python_lines([axis])
         out.print(f"  Past that: {axis.failure} ({axis.site_verdict}).")
     if found.peak_bytes is not None and found.peak_interval:
         low, high = map(format_bytes, found.peak_interval)

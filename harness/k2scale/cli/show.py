@@ -6,7 +6,13 @@ from rich.text import Text
 
 from k2scale.cli.output import out, outcome_text, print_table
 from k2scale.findings.sites import limiting
-from k2scale.findings.wording import describe_failure, describe_prediction, describe_sizes
+from k2scale.findings.wording import (
+    Located,
+    describe_failure,
+    describe_prediction,
+    describe_python_line,
+    describe_sizes,
+)
 from k2scale.probe.declaration import Declaration
 from k2scale.records import Basis, Conditions, Holder, Limit, Outcome, Probe, Site
 from k2scale.search.scale import Scaling
@@ -35,6 +41,7 @@ def probe(result: Probe) -> None:
     facts = {
         "cause": result.evidence.summary,
         "evidence": result.evidence.line,
+        "your code": describe_python_line(result.evidence),
         "signal": result.signal,
         "time": result.seconds is not None and f"{_seconds(result.seconds)} (measured)",
         "set-up": result.setup_seconds is not None and _seconds(result.setup_seconds),
@@ -177,4 +184,23 @@ def memory_formula(formula: str, holders: Sequence[Holder]) -> None:
         for holder in holders
     ]
     if rows:
-        print_table(("holds", "formula", "line", "function"), rows, right=("holds",))
+        print_located(("holds", "formula", "line", "function"), rows, holders, right=("holds",))
+
+
+def print_located(
+    columns: Sequence[str],
+    rows: Iterable[Sequence[str]],
+    found: Sequence[Located],
+    right: Sequence[str],
+) -> None:
+    """A table with a row for each of `found`, and with the user's lines where it has any."""
+    if any(own.python_line for own in found):
+        columns = *columns, "your code"
+        rows = [(*row, own.python_line or "") for row, own in zip(rows, found, strict=True)]
+    print_table(columns, rows, right)
+    python_lines(found)
+
+
+def python_lines(found: Iterable[Located]) -> None:
+    for line in dict.fromkeys(filter(None, map(describe_python_line, found))):
+        out.print(f"  {line}")

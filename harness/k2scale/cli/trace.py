@@ -9,7 +9,7 @@ import typer
 from k2scale import api
 from k2scale.cli import show
 from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags
-from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
+from k2scale.cli.output import ConsoleProgress, out, print_json
 from k2scale.findings.answer import Answer
 from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.sites import limiting
@@ -66,7 +66,7 @@ def _show(result: Trace, show_all: bool) -> None:
     shown = [*failing, *harmless] if show_all else failing[:_SHOWN_SITES]
     if shown:
         columns = (unit, "verdict", "failure", "law", "bits", "function")
-        print_table(columns, map(_row, shown), right=(unit, "bits"))
+        show.print_located(columns, map(_row, shown), shown, right=(unit, "bits"))
     if failing:
         _show_first(failing[0])
     unlisted = [] if show_all else failing[_SHOWN_SITES:]

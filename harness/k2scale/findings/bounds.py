@@ -33,6 +33,8 @@ def bound_of_site(site: Site, size_name: str) -> Bound:
         0 if site.failed_at else error_of(site),
         site.location,
         site.rehearsal,
+        python_line=site.python_line,
+        python_call=site.python_call,
     )
 
 

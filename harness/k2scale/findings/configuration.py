@@ -44,6 +44,8 @@ class Axis:
     at_least: int | None = None
     at_most: int | None = None
     """For an unknown axis: how far it is known to pass, and past which it is known to fail."""
+    python_line: str | None = None
+    python_call: str | None = None
 
 
 @dataclass(frozen=True)
@@ -395,7 +397,10 @@ def first_stop(
     if not reached:
         return blank
     largest, bound = min(reached, key=lambda stop: (stop[0], bool(stop[1] and stop[1].is_ceiling)))
-    blamed = replace(blank, function=bound.function, location=bound.location) if bound else blank
+    blamed = blank
+    if bound:
+        blamed = replace(blank, function=bound.function, location=bound.location)
+        blamed = replace(blamed, python_line=bound.python_line, python_call=bound.python_call)
     if bound.is_ceiling if bound else not has_memory_law(largest + 1):
         return replace(blamed, stopped_by=UNKNOWN, at_least=largest or None, at_most=at_most)
     if bound is None:

@@ -25,7 +25,7 @@ from k2scale.formulas import (
     without_choices,
 )
 from k2scale.growth import MEMORY_NOISE
-from k2scale.records import Allocation, Growth, Holder, Probe, Replay, Trace
+from k2scale.records import Allocation, Growth, Holder, Probe, PythonLine, Replay, Trace
 from k2scale.units import MIB, format_bytes
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
 
@@ -46,6 +46,7 @@ _HOLDER_SHARE, _MOST_HOLDERS = 0.01, 8
 
 Place = tuple[str, str | None]
 """A function and its line."""
+_Caller = tuple[Place, PythonLine]
 
 
 class MemoryModel:
@@ -305,8 +306,8 @@ class Prediction:
         return scaled(added(*self.terms_by_place.values()), self._correction)
 
     @cached_property
-    def terms_by_place(self) -> dict[Place, list[Term]]:
-        """The blocks behind `terms`, by function and line. A freed input counts against them."""
+    def terms_by_place(self) -> dict[_Caller, list[Term]]:
+        """The blocks behind `terms`, by who made them. A freed input counts against them."""
         return self._held(self._peak_moment, since=self._start)
 
     @property
@@ -332,18 +333,19 @@ class Prediction:
         least = max(1, _HOLDER_SHARE * self.operation_bytes)
         largest = sorted(found, key=lambda holder: -holder[0])[:_MOST_HOLDERS]
         return [
-            Holder(round(amount), describe(self._main(terms)), location, function)
-            for amount, (function, location), terms in largest
+            Holder(round(amount), describe(self._main(terms)), location, function, **vars(line))
+            for amount, ((function, location), line), terms in largest
             if amount >= least
         ]
 
-    def _held(self, moment: int, since: int = -1) -> dict[Place, list[Term]]:
-        replay, parts = self.model.replay, defaultdict[Place, list[Term]](list)
+    def _held(self, moment: int, since: int = -1) -> dict[_Caller, list[Term]]:
+        replay, parts = self.model.replay, defaultdict[_Caller, list[Term]](list)
         for allocation in replay.allocations:
-            share = _share_at(allocation, moment) - _share_at(allocation, since)
-            if share and self._typical[allocation.growth]:
-                terms = scaled(replay.growths[allocation.growth].terms, share)
-                parts[allocation.function, allocation.location] += terms
+            for number, share in _shares_by_line(allocation, moment, since).items():
+                if share and self._typical[allocation.growth]:
+                    line = PythonLine() if number is None else replay.python_lines[number]
+                    terms = scaled(replay.growths[allocation.growth].terms, share)
+                    parts[(allocation.function, allocation.location), line] += terms
         return {place: without_choices(terms, self.point) for place, terms in parts.items()}
 
     def _describe(self, terms: Sequence[Term]) -> str:
@@ -381,9 +383,13 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
     )
 
 
-def _share_at(allocation: Allocation, moment: int) -> float:
-    spans = (span for span in allocation.spans if span.start <= moment < span.end)
-    return sum(span.share * span.touched for span in spans)
+def _shares_by_line(allocation: Allocation, moment: int, since: int) -> dict[int | None, float]:
+    """How much more of its law is resident at `moment` than at `since`."""
+    shares = defaultdict[int | None, float](float)
+    for span in allocation.spans:
+        gain = (span.start <= moment < span.end) - (span.start <= since < span.end)
+        shares[span.line] += gain * span.share * span.touched
+    return shares
 
 
 def _doublings(seen: float, far: float) -> float:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Protocol
 
 from k2scale.records import BuildInfo, Evidence, Onset, Outcome, Revision, Site, Verdict
 
@@ -12,6 +13,14 @@ _SILENT_FAILURES = {
     Outcome.OOM: "it asks for far too much memory",
     Outcome.TIMEOUT: "it hangs",
 }
+
+
+class Located(Protocol):
+    @property
+    def python_line(self) -> str | None: ...
+
+    @property
+    def python_call(self) -> str | None: ...
 
 
 def clip(text: str, length: int) -> str:
@@ -63,6 +72,11 @@ def describe_ending(outcome: Outcome, evidence: Evidence, signal: str | None) ->
     if signal and not outcome.is_wall:
         return signal
     return _SILENT_FAILURES.get(outcome) or evidence.line or "an early exit"
+
+
+def describe_python_line(found: Located) -> str:
+    """Empty where no line of the user's is known."""
+    return ": ".join(filter(None, (found.python_line, found.python_call)))
 
 
 def describe_doubt(site: Site) -> str:

@@ -11,6 +11,7 @@ from k2scale.findings.batches import SYMBOLS, Batches, Shapes
 from k2scale.findings.batches import Batching as Batching
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
 from k2scale.findings.missing import describe_left_out
+from k2scale.findings.wording import Located, describe_python_line
 from k2scale.formulas import Point
 from k2scale.headroom.batching import describe_assumptions, find_shapes
 from k2scale.headroom.laws import gather
@@ -19,7 +20,7 @@ from k2scale.predict.axes.space import SIZE, Space, load_declaration
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
-from k2scale.records import Basis, BuildInfo, Holder, Options, WorkloadInfo
+from k2scale.records import Basis, BuildInfo, Holder, Options, Phase, PythonLine, WorkloadInfo
 from k2scale.units import format_bytes
 
 
@@ -81,6 +82,9 @@ class Headroom:
     """The most seconds that are known to be safe."""
     max_duration_axis: Axis | None = None
     """What stops it there."""
+    python_line: str | None = None
+    python_call: str | None = None
+    """Where the user's own code meets the failure that `reason` gives."""
 
 
 def find_headroom(
@@ -196,7 +200,7 @@ def _describe(
     elif needs_check:
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
-    replayed, peak = known.prediction, known.peak
+    replayed, peak, culprit = known.prediction, known.peak, _culprit(known)
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),
@@ -205,7 +209,9 @@ def _describe(
         verdict=known.verdict,
         answer=known.answer,
         basis=known.basis,
-        reason=_reason(known, exceeded),
+        reason=_reason(known, exceeded) + _your_line(culprit),
+        python_line=culprit.python_line,
+        python_call=culprit.python_call,
         peak_bytes=int(peak.typical) if peak else None,
         peak_interval=(int(peak.low), int(peak.high)) if peak else None,
         peak_formula=replayed.formula if replayed else None,
@@ -220,6 +226,22 @@ def _describe(
         notes=list(filter(None, [describe_left_out(known.laws), known.untraced_note])),
         next_command=_settling_command(known, build, experiment) if can_be_probed else None,
     )
+
+
+def _culprit(known: Configuration) -> Located:
+    """A wrong result shows only in the check, so there the broken law knows better."""
+    probe, replayed = known.failure, known.prediction
+    suspects: list[Located] = [*known.broken[:1]]
+    if probe:
+        suspects.insert(len(suspects) if probe.phase is Phase.CHECK else 0, probe.evidence)
+    elif not suspects and known.answer is Answer.FAIL and replayed and not replayed.setup_formula:
+        suspects += replayed.holders[:1]
+    return next((suspect for suspect in suspects if suspect.python_line), PythonLine())
+
+
+def _your_line(culprit: Located) -> str:
+    line = describe_python_line(culprit)
+    return line and f" In your code, see {line}"
 
 
 def _reason(known: Configuration, exceeded: Sequence[str]) -> str:

@@ -34,6 +34,7 @@ class Effect(IntEnum):
     WIDEN = 3
     TURN = 4
     ON_LEAVING = 5
+    LOCATE = 6
 
 
 class Obstacle(IntEnum):
@@ -131,6 +132,10 @@ class RehearsalPlan:
     arms_new_code: bool = False
     """Whether the value is also changed in code that only the change leads to."""
 
+    @property
+    def locates(self) -> bool:
+        return any(injection.effect is Effect.LOCATE for injection in self.injections)
+
     def packed(self) -> bytes:
         numbers = [self.most_blocks, self.on_leaving, self.arms_new_code, len(self.injections)]
         numbers += (number for injection in self.injections for number in injection)
@@ -146,6 +151,8 @@ class RehearsalLog:
     changed: list[int] = field(default_factory=list)
     same_tests: dict[int, int] = field(default_factory=dict)
     """For a comparison that was not turned, a turned one with the same value and limit."""
+    lines: dict[int, int] = field(default_factory=dict)
+    """For a located point, the line of its largest value, as worker/own_code.py numbers them."""
     read_as_signed: bool = False
     overdue: bool = False
     reached_new_code: bool = False
@@ -202,6 +209,8 @@ class Exchange:
                 log.changed.append(int(key))
             elif word == "same_test":
                 log.same_tests[int(key)] = int(other_key)
+            elif word == "line":
+                log.lines[int(key)] = int(other_key)
             elif word == "blocked":
                 log.obstacle = Obstacle(int(key))
             log.reached_new_code |= word == "new_code"

@@ -19,6 +19,7 @@ _LONGEST_STEP = 11
 RUN_BLOCKS = 60_000_000
 _ALL_BLOCKS = 150_000_000
 _FLAT = 1.5
+_FREE_BLOCKS = 2_000_000
 
 
 def next_size(smallest: int, costs: Mapping[int, int], failing: float = math.inf) -> int | None:
@@ -61,6 +62,12 @@ def is_cheap(size: int, costs: Mapping[int, int], most_blocks: int = RUN_BLOCKS)
     varying = costs[top] - fixed if costs[top] > _FLAT * fixed else 0
     exponent = max(1.0, growth.exponent) if growth else 1.0
     return fixed + varying * math.pow(size / top, exponent) <= most_blocks
+
+
+def size_preference(size: int, costs: Mapping[int, int]) -> int:
+    """For a rehearsal. Fewer constants lie near the values of a larger size, so it is safer."""
+    is_free = costs[size] <= max(_FREE_BLOCKS, _FLAT * min(costs.values()))
+    return size if is_free else -size
 
 
 def _rungs(smallest: int) -> list[int]:

@@ -22,7 +22,8 @@ from k2scale.probe.experiment import Build
 from k2scale.probe.machine import available_memory
 from k2scale.probe.transcript import Transcript
 from k2scale.progress import Progress
-from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe
+from k2scale.records import Budget, Conditions, Counts, KillReason, Outcome, Probe, PythonLine
+from k2scale.worker.own_code import LINE_BITS
 
 # Valgrind runs one thread at a time, and a loop that is not split up has plainer laws.
 _ENVIRONMENT = {
@@ -154,6 +155,7 @@ class TracedHost(WorkerHost):
         self.coverage = Coverage(process.selection)
         self.is_deterministic = is_shipped(workload)
         """The built-in workloads are seeded."""
+        self.has_own_code = not is_shipped(workload)
         self._process, self._counting = process, counting
         self._plan: RehearsalPlan | None = None
         self._checking, self._is_cheap, self._slowest = False, False, 0.0
@@ -205,6 +207,7 @@ class TracedHost(WorkerHost):
         command = {
             **fields,
             "check": self._checking,
+            "locate": bool(self._plan and self._plan.locates),
             "count": self._counting,
             "rehearse": bool(self._plan),
             "skews_clocks": self._skews_clocks,
@@ -229,6 +232,19 @@ class TracedHost(WorkerHost):
         if self._answering and not (layer / "root").is_symlink():
             shutil.rmtree(layer / "root")
             (layer / "root").symlink_to(_PLACEHOLDER_OF_ROOT)
+
+    def locate(self, prober: Runs, size: int, plan: RehearsalPlan) -> dict[int, PythonLine]:
+        """By key, the user's line at which each of the plan's points was largest."""
+        log = self.rehearse(prober, size, plan, check=False, skews_clocks=False)[1]
+        seen = self._latest
+        self.transcripts.append(seen)
+
+        def line_of(number: int) -> PythonLine:
+            place, line = divmod(number, 1 << LINE_BITS)
+            file = seen.last["own_files"]["files"][place - 1]
+            return seen.python_line([(file, line)], [self._workload.path.parent])
+
+        return {key: line_of(number) for key, number in log.lines.items() if number}
 
     def close(self) -> None:
         if self._answering:

@@ -14,7 +14,7 @@ from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
 from k2scale.predict.fits import GrowingValue, TurningBranch
-from k2scale.predict.ladder import RUN_BLOCKS, is_cheap
+from k2scale.predict.ladder import RUN_BLOCKS, is_cheap, size_preference
 from k2scale.predict.outputs import Output, find_difference, shows_result
 from k2scale.predict.process import Runs, TracedHost
 from k2scale.predict.sites import ValueGroup, by_function, make_site, unblamed_sites
@@ -33,8 +33,6 @@ from k2scale.records import (
 
 T = TypeVar("T")
 
-# A larger size is safer, as fewer constants lie near the armed values. This much of it is free.
-_FREE_BLOCKS = 2_000_000
 _FORK_BLOCKS, _BLOCKS_A_POINT = 1_000_000, 10_000
 """What a rehearsal costs besides its work, in blocks that take as long."""
 _SPARE_BLOCKS = 100_000_000
@@ -243,11 +241,9 @@ class Rehearser:
     def _rehearsal_sizes(self, value_group: ValueGroup) -> list[int]:
         """The traced sizes at which the group's laws hold, the best first."""
         leads = [growth for growth in value_group if growth.own] or value_group
-        free = max(_FREE_BLOCKS, 1.5 * min(self._costs.values()))
 
         def preference(size: int) -> tuple[int, int]:
-            is_free = self._costs[size] <= free
-            return sum(size in lead.peaks for lead in leads), size if is_free else -size
+            return sum(size in lead.peaks for lead in leads), size_preference(size, self._costs)
 
         # Past an earlier failure, the workload fails whatever is armed.
         sizes = {size for lead in leads for size in lead.peaks if size < self._first_failure}

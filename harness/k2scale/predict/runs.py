@@ -13,6 +13,7 @@ from k2scale.predict.coverage import missing_instruction
 from k2scale.predict.fits import TurningBranch
 from k2scale.predict.ladder import FEWEST_SIZES
 from k2scale.predict.process import TracedHost, TracedProcess
+from k2scale.predict.python_lines import with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.series import TraceSeries
 from k2scale.predict.sites import find_value_groups
@@ -26,7 +27,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 8
+METHOD = 9
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _MANY_WRAPS = 8
 
@@ -152,6 +153,7 @@ def _measure(
         largest = runs[-1].size
         sites = [site for site in sites if site.fails_from or site.size * _MANY_WRAPS > largest]
         sites = [_behind_refusal(series.failure, site) for site in sites]
+        sites = with_python_lines(sites, growths, host, prober, series.costs)
         remark = _untraced_branch(sites, turns)
         doubts += _failure_under_tracer_only(build, prober, series.failure, sites)
         met_budget, turn = (

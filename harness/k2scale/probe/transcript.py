@@ -10,11 +10,28 @@ import signal
 import time
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Iterable
 
 from k2scale.probe.diagnose.ending import Ending, diagnose
+from k2scale.probe.python_lines import (
+    FileLine,
+    frames_of_ending,
+    innermost_own,
+    name_line,
+    read_call,
+)
 from k2scale.probe.sampling import ResidentSample, is_in_memory
-from k2scale.records import Conditions, Counts, Evidence, KillReason, Outcome, Phase, Probe, Step
+from k2scale.records import (
+    Conditions,
+    Counts,
+    Evidence,
+    KillReason,
+    Outcome,
+    Phase,
+    Probe,
+    PythonLine,
+    Step,
+)
 from k2scale.worker.reads import FILE, WRITTEN
 
 _MEASURED_PHASES = (Phase.IMPORT, Phase.SETUP, Phase.RUN)
@@ -130,6 +147,14 @@ class Transcript:
     def counts(self, kind: str) -> Counts:
         return dict(self.last.get(kind, {}).get("counts", {}))
 
+    def python_line(self, frames: Iterable[FileLine], folders: list[Path]) -> PythonLine:
+        """Any edit of its file may move the line, so that file now counts as read."""
+        found = innermost_own(frames)
+        if not found:
+            return PythonLine()
+        self.reads.add((FILE, found[0]))
+        return PythonLine(name_line(*found), anonymize(read_call(*found), folders) or None)
+
     def _add_step(self, step: Step) -> None:
         """A step is announced as it begins, and replaced as it ends."""
         begun = Step(step.name)
@@ -151,6 +176,7 @@ def make_probe(
     peaks = {phase: seen.resident_peak(phase) for phase in _MEASURED_PHASES}
     ending = _ending(seen, kernel_killed, max(peaks.values()) > budget)
     outcome, evidence = _outcome(ending, "finished" in seen.last)
+    evidence = replace(evidence, **vars(seen.python_line(frames_of_ending(ending), folders)))
     baseline = seen.baselines.get(Phase.RUN)
     return Probe(
         conditions=conditions,

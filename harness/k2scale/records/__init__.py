@@ -14,7 +14,7 @@ from k2scale.records.conditions import (
 )
 from k2scale.records.laws import Bound, Laws
 from k2scale.records.outcomes import Basis, KillReason, Outcome, Phase
-from k2scale.records.probes import Evidence, Probe, Step
+from k2scale.records.probes import Evidence, Probe, PythonLine, Step
 from k2scale.records.replays import Allocation, FailedRun, Growth, Holder, Peak, Replay, Span
 from k2scale.records.searches import Bisection, BisectionStep, Limit, Onset, Revision
 from k2scale.records.traces import (

@@ -28,6 +28,8 @@ class Bound:
     """Some inputs keep the value below the law, so it may fail only later."""
     is_ceiling: bool = False
     """The value only stays below this law. With no `terms`, not even that is known."""
+    python_line: Optional[str] = None
+    python_call: Optional[str] = None
 
     @property
     def exact(self) -> bool:

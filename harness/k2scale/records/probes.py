@@ -11,6 +11,16 @@ from k2scale.records.outcomes import KillReason, Outcome, Phase
 
 
 @dataclass(frozen=True)
+class PythonLine:
+    """The innermost line of the user's own code. Other records have these two fields as well."""
+
+    python_line: Optional[str] = None
+    """`FILE:LINE`, with no folder but that of a package."""
+    python_call: Optional[str] = None
+    """The source that stands there."""
+
+
+@dataclass(frozen=True)
 class Evidence:
     """Why a probe got its outcome."""
 
@@ -25,6 +35,8 @@ class Evidence:
     exception: Optional[str] = None
     stdout: str = ""
     stderr: str = ""
+    python_line: Optional[str] = None
+    python_call: Optional[str] = None
 
     @property
     def output(self) -> str:

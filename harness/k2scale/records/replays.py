@@ -7,6 +7,7 @@ from typing import ClassVar, Dict, List, Optional
 
 from k2scale.formulas import Term
 from k2scale.records.conditions import Conditions, new_id, now
+from k2scale.records.probes import PythonLine
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Span:
     """Of the law: less than 1 while a loop is still gathering its blocks."""
     touched: float = 1.0
     """The share of those bytes that is resident."""
+    line: Optional[int] = None
+    """Its place in the replay's `python_lines`. Edits move lines, so no allocation has one."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +66,8 @@ class Holder:
     formula: str
     location: Optional[str]
     function: str
+    python_line: Optional[str] = None
+    python_call: Optional[str] = None
 
 
 @dataclass(frozen=True)
@@ -106,6 +111,7 @@ class Replay:
     wall_seconds: float = 0.0
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+    python_lines: List[PythonLine] = field(default_factory=list)
 
     @property
     def size_name(self) -> str:

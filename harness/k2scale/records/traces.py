@@ -103,6 +103,9 @@ class Site:
     """For an estimate: its value is this multiple of a count that probes read from the result."""
     moved_by: float = 1.0
     """For an estimate: passing probes put its bounds at this multiple of the traced ones."""
+    python_line: Optional[str] = None
+    python_call: Optional[str] = None
+    """Where the user's own code was when the value was largest."""
 
     @property
     def bounds(self) -> list[int]:

@@ -15,8 +15,6 @@ import sys
 from pathlib import Path
 from typing import Any, Iterator
 
-_PYTHON_FRAMES = 12
-
 
 @contextlib.contextmanager
 def capture(path: str | os.PathLike[str]) -> Iterator[None]:
@@ -67,7 +65,7 @@ def frames_of(record: Any) -> dict[str, Any]:
     """The innermost frames first: the native ones below the last Python call, and Python's."""
     import memray
 
-    python = record.stack_trace(_PYTHON_FRAMES)
+    python = record.stack_trace()
     native = itertools.takewhile(lambda frame: frame not in python, record.hybrid_stack_trace())
     allocator = memray.AllocatorType(record.allocator).name.lower()
     return {"allocator": allocator, "native": list(native), "python": python}

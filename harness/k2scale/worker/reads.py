@@ -12,9 +12,10 @@ import importlib.util
 import os
 import pathlib
 import sys
-import sysconfig
 from types import FrameType
 from typing import Any, Callable, Iterator, Sequence
+
+from k2scale.worker.own_code import is_library
 
 # Paths stay text here: pathlib would call the functions that are being watched.
 # ruff: noqa: PTH100, PTH109, PTH118
@@ -25,7 +26,6 @@ EVERY_VARIABLE = "*"
 _KERNEL_FOLDERS = ("/proc/", "/sys/", "/dev/")
 _IMPORT_SYSTEM = ("importlib", "_frozen_importlib", "pkgutil")
 _ENVIRON_PLUMBING = ("os", "collections.abc", "_collections_abc", __name__)
-_STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 
 _watchers: list[_Watcher] = []
 
@@ -146,7 +146,3 @@ def _reader() -> FrameType:
 
 def _module_of(frame: FrameType) -> str:
     return str(frame.f_globals.get("__name__"))
-
-
-def is_library(path: str) -> bool:
-    return path.startswith((_STANDARD_LIBRARY, "<frozen")) or "-packages/" in f"{path}/"

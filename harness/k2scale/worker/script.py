@@ -19,8 +19,8 @@ from types import ModuleType
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from k2scale.worker import meter
+from k2scale.worker.own_code import is_library
 from k2scale.worker.private_files import PrivateFiles
-from k2scale.worker.reads import is_library
 from k2scale.worker.workload import Workload
 
 PLACEHOLDER = re.compile(r"\{([A-Za-z_]\w*)\}")

@@ -12,7 +12,7 @@ from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
-from k2scale.worker import isolation, processes, reads
+from k2scale.worker import isolation, own_code, processes, reads
 from k2scale.worker.channel import Channel
 from k2scale.worker.outputs import Clocks, describe_result
 from k2scale.worker.probe import check_result
@@ -20,7 +20,7 @@ from k2scale.worker.workload import Workload, answer, open_workload
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
 _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
-_LAYER, _BLOCK = 0x6B32000D, 0x6B32000E
+_LAYER, _BLOCK, _LINE_CELL = range(0x6B32000D, 0x6B320010)
 _OTHER_PROCESS, _UNCOPIED_FILE = 1, 3  # the obstacles of tool.h
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
@@ -111,6 +111,10 @@ def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kep
         _order(_BLOCK, _OTHER_PROCESS)
     isolation.disconnect()
     channel.send("phase", name="run")
+    if command["locate"]:
+        own_code.follow_lines(
+            partial(_order, _LINE_CELL), lambda files: channel.send("own_files", files=files)
+        )
     _order(_ARM)
     result = workload.module.run(inputs)
     _order(_DISARM)

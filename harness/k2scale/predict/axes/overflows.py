@@ -17,6 +17,7 @@ from k2scale.predict.axes.space import Space
 from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, AxesValue, Quality
 from k2scale.predict.fits import HIGH, LOW, TurningBranch
 from k2scale.predict.process import TracedHost
+from k2scale.predict.python_lines import with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
 from k2scale.probe.prober import Prober
@@ -49,8 +50,12 @@ def find_bounds(
             else:
                 continue
             # Only the rehearsal tells that it is unsigned, and so has twice the room.
-            if not _is_covered(group, bound.limit, bounds.values(), samples):
-                bounds.setdefault(bound.formula, bound)
+            if bound.formula in bounds or _is_covered(group, bound.limit, bounds.values(), samples):
+                continue
+            (located,) = with_python_lines([site], values, host, line, costs)
+            bounds[bound.formula] = replace(
+                bound, python_line=located.python_line, python_call=located.python_call
+            )
     return list(bounds.values())
 
 

@@ -5,8 +5,9 @@ from __future__ import annotations
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -26,10 +27,20 @@ from k2scale.predict.memory.runs import AMPLE_BYTES, AMPLE_SECONDS, Runs, Sample
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
+from k2scale.probe.python_lines import FileLine, name_line
 from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
-from k2scale.records import Allocation, Conditions, FailedRun, Outcome, Peak, Replay, Span
-from k2scale.symbols import Caller, find_caller
+from k2scale.records import (
+    Allocation,
+    Conditions,
+    FailedRun,
+    Outcome,
+    Peak,
+    PythonLine,
+    Replay,
+    Span,
+)
+from k2scale.symbols import find_caller
 from k2scale.units import KIB, MAX_SIZE
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
 
@@ -59,7 +70,8 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
             runs = Sampler(recorder, space).run()
             blocks = read_blocks(recorder.read_blocks())
             progress.doing("Fitting the laws of its memory")
-            replay = _Assembly(blocks, runs, space).replay(prober.conditions, recorder)
+            name = partial(host.opening.python_line, folders=[prober.workload.path.parent])
+            replay = _Assembly(blocks, runs, space).replay(prober.conditions, recorder, name)
         progress.doing("Holding the laws of its memory against probes")
         probes = list(_calibrating_probes(prober, space, runs))
         read = Dependencies(build, prober.workload, space.fixed).record(host.opening, *host.probes)
@@ -102,13 +114,21 @@ class _Assembly:
             {source: sizes[number] for source, number in self._growth_of.items()},
         )
 
-    def replay(self, conditions: Conditions, recorder: Recorder) -> Replay:
+    def replay(
+        self,
+        conditions: Conditions,
+        recorder: Recorder,
+        name: Callable[[Iterable[FileLine]], PythonLine],
+    ) -> Replay:
         stacks = recorder.read_stacks(sorted({source.stack for source in self._growth_of}))
         places = {number: _place(stack) for number, stack in stacks.items()}
+        lines = {n: name(frame[1:] for frame in stack["python"]) for n, stack in stacks.items()}
+        distinct = list(dict.fromkeys(lines.values()))
         spans: dict[tuple[str, str | None, str, int, int | None], list[Span]] = defaultdict(list)
         for source, number in self._growth_of.items():
             key = *places[source.stack], number, self._piece_of.get(source)
-            spans[key] += self._timeline.spans(source)
+            line = distinct.index(lines[source.stack])
+            spans[key] += (replace(span, line=line) for span in self._timeline.spans(source))
         return Replay(
             conditions,
             dict(self._aim),
@@ -123,21 +143,14 @@ class _Assembly:
             ],
             runs=len(self._runs.fitted),
             method=METHOD,
+            python_lines=distinct,
         )
 
 
 def _place(stack: Mapping[str, Any]) -> tuple[str, str | None, str]:
     caller = find_caller(stack["native"], stack["python"])
-    return caller.function, caller.native_line or _python_line(caller), stack["allocator"]
-
-
-def _python_line(caller: Caller) -> str | None:
-    """With its package, since k2 and a workload may both have an `rnnt_loss.py`."""
-    if not caller.python:
-        return None
-    path, line = Path(caller.python[1]), caller.python[2]
-    package = f"{path.parent.name}/" if path.with_name("__init__.py").exists() else ""
-    return f"{package}{path.name}:{line}"
+    location = caller.native_line or (name_line(*caller.python[1:]) if caller.python else None)
+    return caller.function, location, stack["allocator"]
 
 
 def _calibrating_probes(prober: Prober, space: Space, runs: Runs) -> Iterator[Peak]:

@@ -21,6 +21,7 @@
 /* as in worker/trace.py */
 enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
 enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT, UNLOADER, LAYER, BLOCK };
+enum { LINE_CELL = BLOCK + 1 };
 
 /* The shortest sleep takes as long as this much work, so a loop that polls is soon overdue. */
 enum { BLOCKS_A_SLEEP = 5000 };
@@ -365,6 +366,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     case DISARM: disarm(); break;
     case LAYER: add_layer((HChar *)arguments[1]); break;
     case BLOCK: block_rehearsal(arguments[1]); break;
+    case LINE_CELL: note_line_cell(thread, arguments[1]); break;
     case INTEGER_TYPE: note_integer_type(arguments[1]); break;
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;

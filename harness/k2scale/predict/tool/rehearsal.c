@@ -23,6 +23,7 @@ static XArray *cells;     /* where armed values were stored since the traced cod
 static Armed *in_result;  /* the last that put its value where a result goes */
 static Armed *widened;    /* the last that was negated at a use, which may have been a widening */
 static XArray *negated;   /* the values that left with their top bit set */
+static const Long **line_cells, *first_line_cell; /* for each thread, its line of Python */
 static ULong deadline;
 static Bool is_injecting, reached_new_code;
 Bool leaving, checking;
@@ -126,6 +127,26 @@ void blank_freed_block(VexGuestAMD64State *registers) {
     VG_(memset)((void *)block, 0, size);
 }
 
+/* ---- Lines of Python ---- */
+
+void note_line_cell(ThreadId thread, Addr cell) {
+  if (!line_cells) {
+    line_cells = VG_(calloc)("lines", VG_N_THREADS, sizeof *line_cells);
+    first_line_cell = (Long *)cell;
+  }
+  line_cells[thread] = (Long *)cell;
+}
+
+/* A thread that is in no line of the user's works for the one that began the operation. */
+static void locate(Armed *armed, Long value) {
+  if (value < 0) value = -value;
+  if (!line_cells || value <= armed->largest) return;
+  const Long *own = line_cells[VG_(get_running_tid)()];
+  Long line = own && *own ? *own : *first_line_cell;
+  if (line != armed->line) log_event("line", armed->key, line, False);
+  armed->largest = value, armed->line = line;
+}
+
 /* ---- Wrapped values ---- */
 
 static Long read_value(const void *cell, Int bits) {
@@ -185,6 +206,9 @@ static void inject(Armed *armed, void *operand, Long value, Addr cell) {
   switch (armed->effect) {
     case OBSERVE:
       return;
+    case LOCATE:
+      locate(armed, value);
+      return;
     case TURN:
       turn(armed, cell);
       return;
@@ -214,7 +238,7 @@ void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
     void *operand = &armed->value.i32[lane];
     Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
     if (!in_range(armed, value) && !has_outgrown(armed, value)) continue;
-    if (!armed->seen) log_event("seen", armed->key, 0, True);
+    if (!armed->seen) log_event("seen", armed->key, 0, armed->effect != LOCATE);
     armed->seen = True;
     if (!is_digit(source)) inject(armed, operand, value, cell ? cell + 4 * lane : 0);
   }

@@ -72,6 +72,7 @@ typedef enum {
   WIDEN,   /* the same, but only its upper bits show it, so that wraps which cancel still cancel */
   TURN,    /* it passes its limit */
   ON_LEAVING, /* nothing until it leaves the traced code, which WIDEN allows too */
+  LOCATE,  /* nothing, but the line of Python at which it is largest is logged */
 } Effect;
 
 typedef struct Armed {
@@ -83,6 +84,7 @@ typedef struct Armed {
   Point *point;
   union { Char i8; Short i16; Int i32[LANES]; Long i64; double f64; } value;
   Long correction; /* to add to the value once it is widened */
+  Long largest, line; /* of a located value */
   Bool seen, changed, outgrown;
 } Armed;
 
@@ -118,6 +120,7 @@ void arm_new_point(const Point *point);
 void block_rehearsal(Obstacle obstacle);
 void limit_work(ULong blocks_so_far);
 void end_if_overdue(ULong blocks_so_far);
+void note_line_cell(ThreadId thread, Addr cell);
 void arm(Bool for_set_up);
 void disarm(void);
 void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source);
