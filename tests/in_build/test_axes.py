@@ -134,7 +134,19 @@ def test_a_joiner_prunes_tensors_of_its_own_width_and_is_checked(run_workload, m
     probe.inputs.joiner.decoded.grad[-1] = 0
     assert_caught(probe, "gradient of utterance 2")
     with pytest.raises(ValueError, match="no joiner"):
-        probe.workload.check_options(**SPEECH, loss="simple", joiner=512)
+        probe.workload.check_options(**SPEECH, loss="simple", joiner=512, prune_range=5)
+
+
+@pytest.mark.skipif(not hasattr(k2, "rnnt_loss_pruned"), reason="too old")
+@pytest.mark.parametrize("joiner", [0, 16])
+def test_prune_range_is_the_width_of_the_band(run_workload, count_workload, monkeypatch, joiner):
+    calls, logits = spy(monkeypatch, "rnnt_loss_pruned"), []
+    for prune_range in (2, 6, 50):
+        options = {**SPEECH, "joiner": joiner, "prune_range": prune_range}
+        run_workload("rnnt_loss", 3, **options)
+        logits.append(count_workload("rnnt_loss", 3, **options)["logits"])
+    assert [call[0].shape[2] for call in calls] == [2, 6, 7]
+    assert [call[0].numel() for call in calls] == logits
 
 
 @pytest.mark.skipif(not hasattr(k2, "Nbest"), reason="too old")

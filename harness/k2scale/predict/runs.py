@@ -9,6 +9,7 @@ from typing import TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.sites import judge
+from k2scale.predict.axes.space import load_declaration
 from k2scale.predict.coverage import missing_instruction
 from k2scale.predict.fits import TurningBranch
 from k2scale.predict.ladder import FEWEST_SIZES
@@ -47,7 +48,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
     began = time.monotonic()
     host = TracedHost(process, workload, experiment.limits)
     with open_traced(process, _on_cpu(experiment, workload), host) as prober:
-        options = convert_options(prober.workload, experiment.options)
+        options = {**prober.form_defaults, **convert_options(prober.workload, experiment.options)}
         asked = describe_workload(prober.workload, options)
         conditions = replace(prober.conditions, workload=asked, device=experiment.device)
         if experiment.device != "cpu" and "cuda" not in prober.workload.devices:
@@ -91,6 +92,8 @@ def reusable(kind: type[R], build: Build, experiment: Experiment) -> list[R]:
         options = convert_options(workload, experiment.options)
     except BadInputError:  # The loaded file may yet know the option.
         return []
+    if workload.form_axes(options):
+        _, options = load_declaration(build, experiment)
     asked = describe_workload(workload, options)
     dependencies = Dependencies(build, workload, options)
 

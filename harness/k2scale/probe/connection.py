@@ -195,11 +195,13 @@ class WorkerHost:
 
     def ask(self, subject: str, **fields: Any) -> Any:
         """Ask about the workload. One child answers a whole run of questions."""
+        # A built-in workload may read a user's graph that is too large for the probes.
+        is_trusted = is_shipped(self._workload)
         seen = self._exchange(
             {"task": "questions", "ask": subject, **fields},
             "answer",
-            max(self._limits.memory_bytes, _QUESTION_BYTES),
-            max(self._limits.timeout_seconds, _QUESTION_SECONDS),
+            max(self._limits.memory_bytes, available_memory() if is_trusted else _QUESTION_BYTES),
+            max(self._limits.timeout_seconds, _IMPORT_SECONDS if is_trusted else _QUESTION_SECONDS),
         )
         self._answering = "exited" not in seen.last
         if "answer" in seen.last:

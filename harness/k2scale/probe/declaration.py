@@ -8,7 +8,7 @@ import hashlib
 import importlib.util
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Container
+from typing import Any, Container, Mapping
 
 from k2scale.errors import BadInputError
 from k2scale.records import Options
@@ -89,6 +89,14 @@ class Declaration:
     @property
     def axes(self) -> tuple[str, ...] | None:
         return _names(self.constants, "AXES", self.name) if "AXES" in self.constants else None
+
+    def form_axes(self, options: Mapping[str, Any]) -> tuple[str, ...] | None:
+        """`FORMS` names the options that give a workload another form, each with that form's axes.
+
+        Only the loaded file knows such a form's defaults, which may depend on a user's file.
+        """
+        forms = self.constants.get("FORMS", {})
+        return next((tuple(forms[name]) for name in forms if options.get(name)), None)
 
     @property
     def states_its_options(self) -> bool:

@@ -199,6 +199,9 @@ class Prober:
         except CannotRunError as error:
             self._obstacle = _cannot_load(error)
         self.options = convert_options(self.workload, self.experiment.options)
+        has_form = self.workload.form_axes(self.options)
+        self.form_defaults: Options = (self._ask("form_defaults") if has_form else None) or {}
+        self.options = {**self.form_defaults, **self.options}
         if self.experiment.device.partition(":")[0] not in self.workload.devices:
             devices = " and ".join(self.workload.devices)
             self._obstacle = f"{self.workload.name} runs only on: {devices}."

@@ -11,8 +11,17 @@ from typing import Any, Mapping
 
 from k2scale.worker.channel import Channel
 
-CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES", "AXES")
-FUNCTIONS = ("setup", "run", "check", "counts", "observed", "stages", "check_options")
+CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES", "AXES", "FORMS")
+FUNCTIONS = (
+    "setup",
+    "run",
+    "check",
+    "counts",
+    "observed",
+    "stages",
+    "check_options",
+    "form_defaults",
+)
 _MODULE_NAME = "k2scale_workload"
 _PATH_VARIABLE = "_K2SCALE_WORKLOAD"
 _ARGUMENTS = {
@@ -126,6 +135,11 @@ def answer(workload: Workload, question: dict[str, Any]) -> Any:
         return workload.counts(question["size"], question["options"])
     if question["ask"] == "stages":
         return workload.stages(question["size"], question["options"])
+    if question["ask"] == "form_defaults":
+        try:
+            return workload.call("form_defaults", question["options"])
+        except ValueError:
+            return None  # `check_options` is asked next, and says why.
     if question["ask"] == "check_options":
         try:
             workload.call("check_options", question["options"])

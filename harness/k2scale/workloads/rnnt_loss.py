@@ -1,6 +1,6 @@
 """Take the RNN-T loss of a batch and its gradient, as icefall's transducers do.
 
-With `loss=pruned` the smoothed loss finds a band, in which a joiner gives the pruned loss.
+With `loss=pruned` the smoothed loss finds a band of `prune_range` symbols for the joiner.
 `joiner=512` is icefall's: it prunes tensors of that width, and only then maps them to the tokens.
 With `joiner=0` the joiner is a sum of tensors as wide as the vocabulary.
 """
@@ -15,7 +15,7 @@ import k2
 import torch
 
 from k2scale.graphs.arrays import array_module, make_scores, to_torch
-from k2scale.workloads import _adapter, _transcripts, require_at_least
+from k2scale.workloads import _adapter, _transcripts, refuse_unused, require_at_least
 from k2scale.workloads._adapter import Tensor
 from k2scale.workloads._checks import assert_close, assert_count
 from k2scale.workloads._transcripts import BLANK
@@ -30,7 +30,7 @@ CHOICES = {
 }
 
 # icefall's defaults.
-_LM_SCALE, _SIMPLE_SCALE, _PRUNE_RANGE = 0.25, 0.5, 5
+_LM_SCALE, _SIMPLE_SCALE = 0.25, 0.5
 # With these logits, all alignments but one are too unlikely to show in a float.
 _AM_BLANK, _LM_BLANK, _AM_SYMBOL = 30.0, 12.0, 44.0
 # The same for the joiner's first channel: its slope, and what it takes from the blank's logit.
@@ -60,6 +60,7 @@ class RnntLossInputs:
     boundary: Tensor
     times: Tensor
     loss: str
+    prune_range: int
 
 
 def setup(
@@ -72,6 +73,7 @@ def setup(
     loss: str = "pruned",
     grow: str = "batch",
     joiner: int = 0,
+    prune_range: int = 5,
 ) -> RnntLossInputs:
     _adapter.require(f"rnnt_loss_{loss}")
     axes = {"batch": batch, "frames": frames, "symbols": symbols, "tokens": tokens}
@@ -86,7 +88,7 @@ def setup(
     boundary = torch.tensor([0, 0, n.symbols, n.frames], device=device).repeat(n.batch, 1)
     am, lm = am.requires_grad_(), lm.requires_grad_()
     joins = _make_joiner(n, joiner, times, device) if joiner else Joiner(am, lm)
-    return RnntLossInputs(am, lm, joins, transcripts, boundary, times, loss)
+    return RnntLossInputs(am, lm, joins, transcripts, boundary, times, loss, prune_range)
 
 
 def _make_joiner(n: SimpleNamespace, width: int, times: Tensor, device: str) -> Joiner:
@@ -125,7 +127,7 @@ def run(inputs: RnntLossInputs) -> Tensor:
             lm, am, lm_only_scale=_LM_SCALE, am_only_scale=0.0, return_grad=True, **common
         )
     if inputs.loss == "pruned":
-        ranges = k2.get_rnnt_prune_ranges(*gradients, inputs.boundary, _PRUNE_RANGE)
+        ranges = k2.get_rnnt_prune_ranges(*gradients, inputs.boundary, inputs.prune_range)
         logits = joiner.logits(*k2.do_rnnt_pruning(joiner.encoded, joiner.decoded, ranges))
         losses = _SIMPLE_SCALE * losses + k2.rnnt_loss_pruned(logits, ranges=ranges, **common)
     losses.sum().backward()
@@ -174,18 +176,19 @@ def _aligned_loss(
     return _SIMPLE_SCALE * smoothed + score(joined)
 
 
-def check_options(
-    batch: int, frames: int, symbols: int, tokens: int, loss: str, joiner: int
-) -> None:
-    _transcripts.check_options(batch, frames, symbols, tokens)
-    require_at_least(0, joiner=joiner)
-    if joiner and loss != "pruned":
-        raise ValueError(f"loss={loss} has no joiner. Leave out joiner, or set loss=pruned.")
+def check_options(**options: Any) -> None:
+    n = SimpleNamespace(**options)
+    _transcripts.check_options(n.batch, n.frames, n.symbols, n.tokens)
+    require_at_least(0, joiner=n.joiner)
+    require_at_least(2, prune_range=n.prune_range)
+    if n.loss != "pruned":
+        reason = f"is unused, as loss={n.loss} has no joiner. Leave it out, or set loss=pruned."
+        refuse_unused(setup, n, ("joiner", "prune_range"), reason)
 
 
 def counts(size: int, **options: Any) -> dict[str, int]:
     n = _transcripts.dimensions(size, **options)
-    band = min(_PRUNE_RANGE, n.symbols + 1) if n.loss == "pruned" else 1
+    band = min(n.prune_range, n.symbols + 1) if n.loss == "pruned" else 1
     found = {
         "losses": n.batch,
         "logits": n.batch * n.frames * band * (n.tokens + 1),

@@ -41,7 +41,8 @@ class Space:
         for name in axes[1:]:
             if type(settings[name]) is not int or settings[name] < 0:
                 raise BadInputError(f"{name} must be a whole number from 0 up. {listing}")
-        caps = [name for name in whole if workload.axes is None and settings[name] >= _LEAST_CAP]
+        has_caps = _named_axes(workload, settings) is None
+        caps = [name for name in whole if has_caps and settings[name] >= _LEAST_CAP]
         point = {**{name: settings.get(name, size) for name in (*axes, *caps)}, size_name: size}
         return Space(size_name, axes, point, {k: v for k, v in options.items() if k not in point})
 
@@ -127,9 +128,9 @@ def load_declaration(build: Build, experiment: Experiment) -> tuple[Declaration,
     """A stored answer should need no run, so only a user's own rules for options are loaded."""
     workload = find_workload(experiment.workload)
     has_own_rules = "check_options" in workload.functions and not is_shipped(workload)
-    if has_own_rules or not workload.states_its_options:
+    if has_own_rules or workload.form_axes(experiment.options) or not workload.states_its_options:
         with Prober(build, replace(experiment, store=None)) as prober:
-            workload = prober.workload
+            return prober.workload, prober.options
     return workload, convert_options(workload, experiment.options)
 
 
@@ -153,11 +154,16 @@ def _whole_numbers(workload: Declaration, settings: Options) -> list[str]:
     return [name for name in dict.fromkeys(workload.option_names) if type(values.get(name)) is int]
 
 
+def _named_axes(workload: Declaration, settings: Options) -> tuple[str, ...] | None:
+    return workload.form_axes(settings) or workload.axes
+
+
 def _axes(workload: Declaration, settings: Options) -> list[str]:
     whole = _whole_numbers(workload, settings)
     size_name = settings["grow"] if settings.get("grow") in whole else SIZE
     usual = workload.choices.get("grow", whole) if size_name != SIZE else whole
-    named = usual if workload.axes is None else workload.axes
+    declared = _named_axes(workload, settings)
+    named = usual if declared is None else declared
     if stray := next((name for name in named if name not in (*whole, SIZE)), None):
         raise BadInputError(
             f"AXES in {workload.name} names {stray!r}, which is no option with an integer as its "
