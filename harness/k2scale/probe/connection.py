@@ -14,7 +14,7 @@ from dataclasses import replace
 from typing import Any, Sequence
 
 from k2scale.errors import BadInputError, UnavailableError
-from k2scale.probe.catalog import PACKAGE_FOLDER, describe_to_worker
+from k2scale.probe.catalog import PACKAGE_FOLDER, describe_to_worker, is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build
 from k2scale.probe.machine import available_memory
