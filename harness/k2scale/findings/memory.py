@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+import operator
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -73,9 +74,30 @@ class MemoryModel:
         return all((aim.get(name) == 1) == (value == 1) for name, value in point.items())
 
     @cached_property
-    def _calibration(self) -> list[tuple[float, int]]:
-        """The replayed and the resident bytes of the largest probes."""
-        return [(self.at(probe.point).replayed, probe.bytes) for probe in self.replay.probes[-3:]]
+    def _probed(self) -> list[tuple[Prediction, int]]:
+        """The largest probes, each with its resident bytes."""
+        return [(self.at(probe.point), probe.bytes) for probe in self.replay.probes[-3:]]
+
+    @cached_property
+    def kept_share(self) -> float:
+        """Of the blocks that left the heap before the peak, the share that stayed resident.
+
+        That grows with those blocks, and not with the peak, so it is no part of `factor`.
+        """
+        shares = []
+        for (small, resident), (large, next_resident) in itertools.pairwise(self._probed):
+            excess = next_resident - resident - (large.replayed - small.replayed)
+            freed = large.holes(LARGE_BLOCK_BYTES) - small.holes(LARGE_BLOCK_BYTES)
+            shares.append(excess / freed if min(excess, freed) > _PROBE_NOISE / 4 else 0)
+        return min([1, *shares]) if shares else 0
+
+    @cached_property
+    def _calibration(self) -> list[tuple[float, float]]:
+        """The replayed and the resident bytes of those probes, which map every larger block."""
+        return [
+            (own.replayed, resident - self.kept_share * own.holes(LARGE_BLOCK_BYTES))
+            for own, resident in self._probed
+        ]
 
     def _excesses(self, noise: float) -> list[float]:
         """From probe to probe, by what share the process outgrew the replay, less `noise`."""
@@ -163,9 +185,8 @@ class Prediction:
         least, _, most = sorted([model.factor, trend, 1])
         churn = self._freed + max(self._heap) / 4
         usual, holes = (min(share * churn, cap) for share, cap in (_USUAL_HOLES, _MOST_HOLES))
-        # One live block at its top can keep the whole heap from shrinking.
-        heap = self._in_heap(least_bytes=0)
-        kept = (high - now for high, now in zip(itertools.accumulate(heap, max), heap, strict=True))
+        kept = self._left_heap(_LARGEST_HEAP_BLOCK)
+        usual = max(usual, self._kept_bytes)
         highs = (
             total * most * doubt + max(freed, holes)
             for total, freed in zip(self.totals("high"), kept, strict=True)
@@ -176,6 +197,21 @@ class Prediction:
             model.fixed_bytes + max(highs) + MEMORY_NOISE,
         )
 
+    def holes(self, largest_block: int) -> float:
+        """What the peak would gain if the heap gave back none of its blocks up to this size."""
+        left = self._left_heap(largest_block)
+        return max(map(operator.add, self._totals, left)) - self.replayed
+
+    def _left_heap(self, largest_block: int) -> list[float]:
+        """By each moment. One live block at its top can keep the whole heap from shrinking."""
+        heap = self._in_heap(0, largest_block)
+        return list(map(operator.sub, itertools.accumulate(heap, max), heap))
+
+    @cached_property
+    def _kept_bytes(self) -> float:
+        share = self.model.kept_share
+        return share and share * self.holes(_LARGEST_HEAP_BLOCK)
+
     @property
     def has_law(self) -> bool:
         """False where the interval is too wide to be of use, as it often is for a beam search."""
@@ -183,7 +219,7 @@ class Prediction:
 
     def agrees_with(self, probe: Probe) -> bool:
         """Whether its formula tells what the operation took in a probe of this point."""
-        gap = abs((probe.peak_bytes or 0) - self.operation_bytes)
+        gap = abs((probe.peak_bytes or 0) - self.operation_bytes) - self._kept_bytes
         return gap <= _FORMULA_ERROR * self.operation_bytes + _USUAL_HOLES[1] + max(self._heap) / 2
 
     def largest(self, axis: str, smallest: int, memory_bytes: int, end: str) -> int | None:
@@ -235,14 +271,14 @@ class Prediction:
     @cached_property
     def _heap(self) -> list[float]:
         """The blocks that leave holes in the heap. Those of smaller ones are in the probes."""
-        return self._in_heap(LARGE_BLOCK_BYTES)
+        return self._in_heap(LARGE_BLOCK_BYTES, _LARGEST_HEAP_BLOCK)
 
-    def _in_heap(self, least_bytes: int) -> list[float]:
+    def _in_heap(self, least_bytes: int, most_bytes: int) -> list[float]:
         def is_in_heap(allocation: Allocation) -> bool:
             block = self._typical[
                 allocation.growth if allocation.piece is None else allocation.piece
             ]
-            return least_bytes <= block <= _LARGEST_HEAP_BLOCK
+            return least_bytes <= block <= most_bytes
 
         return self._sum(filter(is_in_heap, self.model.replay.allocations), self._typical)
 
