@@ -42,7 +42,7 @@ def gather(
     laws = dict(_laws(build, experiment, workload, spaces, libraries))
     for space in (space for space in spaces if space.held == spaces[0].held):
         for name, least in laws[repr(space.held)].smallest.items():
-            if space.point[name] < least:
+            if space.point[name] < least and not workload.command:  # Its least is a guess.
                 raise BadInputError(
                     f"{name} is {space.point[name]:,}, but {workload.name} needs at least "
                     f"{least:,}. {list_axes(workload, space.options)}"

@@ -46,6 +46,8 @@ def python_arguments(words: Sequence[str]) -> list[str] | None:
 
 
 class Script(Workload):
+    refusals = ScriptExit, AssertionError, ValueError
+
     def __init__(self, fields: Mapping[str, Any], device: str) -> None:
         super().__init__(fields, device)
         self._words, self._later_path = fields["command"]["words"], fields["command"]["path"]

@@ -22,6 +22,7 @@ _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
 _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
 _LAYER, _BLOCK, _LINE_CELL = range(0x6B32000D, 0x6B320010)
 _OTHER_PROCESS, _UNCOPIED_FILE = 1, 3  # the obstacles of tool.h
+_EXITED_WITH_1 = 256
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
 _C_TYPES = ("Long", "UnsignedLong", "LongLong", "UnsignedLongLong", "Ssize_t", "Size_t")
 _RICHCOMPARE_OFFSET = 25 * 8  # in a PyTypeObject
@@ -52,7 +53,11 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
             channel.send("traced")
         elif not command["rehearse"]:
             kept_inputs.clear()
-            _trace(channel, workload, command)
+            try:
+                _trace(channel, workload, command)
+            except workload.refusals as error:
+                channel.send_failure(error)
+                channel.send("exited", status=_EXITED_WITH_1, parent_lives=True)
         else:
             add_layer_once(command["set_up_layer"])
             # Only forks run on these inputs, so they serve every rehearsal of their size.

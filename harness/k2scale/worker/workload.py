@@ -34,6 +34,9 @@ _DEFERRING = (inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.
 
 
 class Workload:
+    refusals: tuple[type[Exception], ...] = ()
+    """Errors that leave the process sound. A new one would have to import everything again."""
+
     def __init__(self, fields: Mapping[str, Any], device: str) -> None:
         self._device, path = device, fields["path"]
         self._code = compile(fields["source"], path, "exec", dont_inherit=True, optimize=0)
