@@ -15,7 +15,6 @@ from k2scale.predict.process import TracedHost
 from k2scale.predict.runs import open_traced
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Experiment
-from k2scale.progress import Progress
 from k2scale.records import Budget
 from k2scale.units import GIB
 
@@ -57,7 +56,7 @@ def answer(plain_build, tmp_path_factory):
             with open_traced(process, experiment, host) as prober:
                 space = Space.of(prober.workload, {}, 100)
                 bounds[name] = find_bounds(
-                    space, prober, host, space.find_smallest(prober), Progress()
+                    space, prober, host, space.find_smallest(prober), experiment
                 )
 
     def by_laws(name, size, other=1):

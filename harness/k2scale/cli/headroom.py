@@ -11,6 +11,7 @@ from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, WorkloadA
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
+from k2scale.formulas import describe_point
 from k2scale.units import format_bytes
 
 if TYPE_CHECKING:
@@ -104,6 +105,9 @@ def _show(found: "Headroom") -> None:
     if found.peak_formula:
         show.memory_formula(found.peak_formula, found.holders)
         out.print(f"Its inputs take {found.input_formula} bytes.")
+    elif found.holders and found.holders_at:
+        out.print(f"No formula holds this far. With {describe_point(found.holders_at)}, it held:")
+        show.memory_holders(found.holders)
     if found.setup_formula:
         out.print(f"Making them takes the most: {found.setup_formula} bytes.")
     for sentence in (*found.notes, *found.unknown):

@@ -179,6 +179,10 @@ def _counts(counts: Mapping[str, int]) -> str:
 
 def memory_formula(formula: str, holders: Sequence[Holder]) -> None:
     out.print(f"At its peak, the operation holds {formula} bytes (predicted).")
+    memory_holders(holders)
+
+
+def memory_holders(holders: Sequence[Holder]) -> None:
     rows = [
         (format_bytes(holder.bytes), holder.formula, holder.location or "", holder.function)
         for holder in holders

@@ -279,6 +279,12 @@ class Configuration:
         is_sure = replayed and replayed.has_law and (not probe or replayed.agrees_with(probe))
         return replayed if is_sure else None
 
+    @property
+    def largest_small_run(self) -> Prediction | None:
+        """With no formula, its holders are still those to look at."""
+        model = self.memory_model
+        return None if self.prediction or isinstance(model, str) else model.at(model.replay.reached)
+
     @cached_property
     def replayed(self) -> Prediction | None:
         """None once a probe lies outside its interval. One that overflows may take any amount."""

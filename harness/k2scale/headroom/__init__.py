@@ -85,6 +85,8 @@ class Headroom:
     python_line: str | None = None
     python_call: str | None = None
     """Where the user's own code meets the failure that `reason` gives."""
+    holders_at: dict[str, int] | None = None
+    """The configuration, or the largest small run if there is no `peak_formula`."""
 
 
 def find_headroom(
@@ -201,6 +203,7 @@ def _describe(
         unknown.append("The workload has no `check`. Add one, so that a probe can test its result.")
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     replayed, peak, culprit = known.prediction, known.peak, _culprit(known)
+    held = replayed or known.largest_small_run
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),
@@ -215,7 +218,8 @@ def _describe(
         peak_bytes=int(peak.typical) if peak else None,
         peak_interval=(int(peak.low), int(peak.high)) if peak else None,
         peak_formula=replayed.formula if replayed else None,
-        holders=replayed.holders if replayed else [],
+        holders=held.holders if held else [],
+        holders_at=dict(held.point) if held else None,
         input_formula=replayed.input_formula if replayed else None,
         setup_formula=replayed.setup_formula if replayed else None,
         operation_bytes=_operation_bytes(known),

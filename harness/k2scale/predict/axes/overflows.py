@@ -20,17 +20,19 @@ from k2scale.predict.process import TracedHost
 from k2scale.predict.python_lines import with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
+from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
-from k2scale.progress import Progress
 from k2scale.records import Bound, Site, Verdict
+
+_PATIENCE_SECONDS = 1800
 
 
 def find_bounds(
-    space: Space, prober: Prober, host: TracedHost, smallest: Point, progress: Progress
+    space: Space, prober: Prober, host: TracedHost, smallest: Point, asked: Experiment
 ) -> list[Bound]:
-    line = RehearsalLine(space, prober, smallest)
+    line, progress = RehearsalLine(space, prober, smallest), asked.progress
     sampler = AxesSampler(line, host, progress)
-    samples = sampler.run()
+    samples = sampler.run(max(asked.limits.timeout_seconds, _PATIENCE_SECONDS))
     progress.doing("Fitting the laws")
     fitter = AxesFitter(samples, host.points, line)
     turns = sorted(fitter.turns(), key=lambda turn: turn[0].size)

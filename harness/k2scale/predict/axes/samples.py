@@ -25,6 +25,7 @@ from k2scale.predict.process import TracedHost
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
 from k2scale.records import Counts, Outcome, Probe
+from k2scale.units import format_seconds
 
 HELD_OUT_SPAN = 4
 """The end of each ray, down to this many times less, tests what was fitted without it."""
@@ -37,6 +38,7 @@ _SAMPLE_BLOCKS = 8_000_000
 _LOW, _SPAN, _SPIKE = (1, 2.5), (1, 6), (5, 20)
 _SPIKES = (0, 0, 1, 2, 2)
 _LONGEST_STEP = 8
+_RUNS_OF_A_STUDY = 250
 _RAY_SECONDS = 10
 """A ray may run into the very overflow that makes the operation hang."""
 _SLOPES, _UNIT = (11, 17, 7, 13, 19, 23), 2**30
@@ -156,10 +158,18 @@ class AxesSampler:
         self._failures: list[Probe] = []
         self._repeats: dict[int, Report | None] = {}
 
-    def run(self) -> Samples:
+    def run(self, seconds: float) -> Samples:
+        """It gives up at once if a study would take longer than `seconds`."""
         samples, chance = self._samples, random.Random(0)
         for step in (int(scale * _UNIT) for scale in _STAGES):
-            report = self._add(self._line.rounded(step), self._host.trace(self._line, step))
+            probe, _ = run = self._host.trace(self._line, step)
+            report = self._add(self._line.rounded(step), run)
+            needed = _RUNS_OF_A_STUDY * probe.wall_seconds
+            if report and len(samples.stages) == 1 and needed > seconds:
+                raise TooFewSamplesError(
+                    f"Its traced runs would take about {format_seconds(needed)}. "
+                    f"Make its fixed part smaller, or give --timeout {math.ceil(needed * 1.5)}."
+                )
             if report:
                 samples.stages[step] = len(samples.points) - 1
             if not report or (len(samples.stages) > 1 and report.blocks > _SAMPLE_BLOCKS):

@@ -39,7 +39,7 @@ def study_overflows(
         experiment.progress.doing(f"Starting {build.info.label} under the tracer")
         host = TracedHost(process, prober.workload, _BUDGET)
         with open_traced(process, own, host) as traced:
-            bounds = find_bounds(space, traced, host, smallest, experiment.progress)
+            bounds = find_bounds(space, traced, host, smallest, experiment)
             read = traced.dependencies.record(host.opening, *host.transcripts)
     except (TooFewSamplesError, UnavailableError) as error:
         laws = replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
