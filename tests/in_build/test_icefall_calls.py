@@ -7,7 +7,7 @@ import math
 import k2
 import pytest
 
-from k2scale.graphs.denominator import count_denominator, make_denominator
+from k2scale.graphs.mmi import count_denominator, count_numerator, make_denominator
 from k2scale.workloads import _adapter
 
 HAS_MMI = "max_arcs" in inspect.signature(k2.intersect_dense).parameters
@@ -91,6 +91,11 @@ def test_one_wrong_field_of_a_loaded_graph_is_caught(run_workload):
         column[-1] -= 1
 
 
+def test_a_second_run_on_the_same_inputs_loads_the_whole_file(run_workload):
+    probe = run_workload("load_graph", 50)
+    probe.workload.check(probe.inputs, probe.workload.run(probe.inputs))
+
+
 @needs_levenshtein
 @pytest.mark.parametrize("damaged", ["scores", "ref_labels", "hyp_labels"])
 def test_a_wrong_last_alignment_is_caught(run_workload, damaged):
@@ -136,14 +141,23 @@ def test_a_beam_that_k2_narrows_is_no_wrong_result(run_workload, monkeypatch):
     intersect = k2.intersect_dense
 
     def with_few_states(graphs, outputs, output_beam, max_arcs):
-        return intersect(graphs, outputs, output_beam, max_states=150, max_arcs=max_arcs)
+        return intersect(graphs, outputs, output_beam, max_states=100, max_arcs=max_arcs)
 
     monkeypatch.setattr(k2, "intersect_dense", with_few_states)
-    monkeypatch.setattr(load("mmi_loss"), "_MAX_STATES", 150)
+    monkeypatch.setattr(load("mmi_loss"), "_MAX_STATES", 100)
     probe = run_workload("mmi_loss", 3, **SPEECH)
     assert (probe.result < exact - 0.1).all()
     probe.result[-1] = -math.inf
     assert_caught(probe, "loss of an utterance")
+
+
+@needs_mmi
+def test_the_numerators_are_counted_exactly():
+    denominator = _adapter.to_fsa(make_denominator(9))
+    for transcript in ([3], [3, 4, 5, 3, 9]):
+        made, _ = load("mmi_loss")._compile(denominator, [transcript])
+        size = count_numerator(len(transcript))
+        assert (_adapter.num_states(made), _adapter.num_arcs(made)) == (size.states, size.arcs)
 
 
 @needs_mmi

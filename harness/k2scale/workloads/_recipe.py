@@ -38,11 +38,13 @@ def as_text_file(G: Graph) -> IO[str]:
     # The file has no name, so a probe that is killed leaves nothing behind.
     file = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives as long as the inputs)
     write_openfst_text(G, file)
-    file.seek(0)
+    file.flush()
     return file
 
 
 def load_text(file: IO[str]) -> Fsa:
+    # Forks that run on the same inputs share the position.
+    file.seek(0)
     return k2.Fsa.from_openfst(file.read(), acceptor=False)
 
 

@@ -16,7 +16,7 @@ import k2
 import torch
 
 from k2scale.graphs.arrays import array_module
-from k2scale.graphs.denominator import HISTORY_SCORE, count_denominator, make_denominator
+from k2scale.graphs.mmi import HISTORY_SCORE, count_denominator, count_numerator, make_denominator
 from k2scale.workloads import _adapter, _transcripts, require_at_least
 from k2scale.workloads._adapter import Tensor
 from k2scale.workloads._checks import assert_close, assert_count
@@ -28,13 +28,13 @@ PRELOAD = ("torch", "k2")
 CHOICES = {"grow": ("batch", "frames", "symbols", "tokens")}
 
 _BEAM, _MAX_ARCS = 6.0, 2_147_483_600
-# In each frame the right label scores 0, and two tokens that are in no transcript come close.
+# In each frame the right token scores 0, and two tokens that are in no transcript come close.
 # The beam keeps all paths through those three, and so the loss is the cross entropy of the frames.
 _RIVALS, _RIVAL_SCORE, _OTHER_SCORE = 2, -1.5, -30.0
 _FEWEST_TOKENS = _RIVALS + 2
-# k2 narrows its beam until the lattices of a batch have no more states than this.
+_STATES_A_FRAME = 2 * (_RIVALS + 1)
+# k2 narrows its beam until a batch's lattices have no more states, and those at most _MAX_ARCS.
 _MAX_STATES = 15_000_000
-_MOST_STATES_A_FRAME = 3 * _RIVALS + 4
 _CHECKED_AT_ONCE = 2**18
 
 
@@ -62,8 +62,8 @@ def setup(
     transcripts, times = _transcripts.make_transcripts(spoken, device)
     transcripts += _RIVALS
     denominator = _adapter.to_fsa(make_denominator(n.tokens, array_module(device)), device)
-    alignment = torch.full((n.batch, n.frames), _transcripts.BLANK, dtype=torch.long, device=device)
-    alignment[:, times] = transcripts
+    # A symbol lasts until the next, so that every frame of a lattice has the same states.
+    alignment = transcripts[:, torch.bincount(times, minlength=n.frames).cumsum(0) - 1]
     log_probs = torch.full((n.batch, n.frames, n.tokens + 1), _OTHER_SCORE, device=device)
     log_probs[:, :, 1 : _RIVALS + 1] = _RIVAL_SCORE
     log_probs.scatter_(2, alignment[:, :, None], 0.0)
@@ -102,7 +102,8 @@ def check(inputs: MmiLossInputs, result: Tensor) -> None:
     """Every loss and the whole gradient. With a narrower beam, only their bounds are known."""
     batch, frames, labels = inputs.log_probs.shape
     assert_count(len(result), batch, "losses")
-    is_exact = batch * (frames + 2) * _MOST_STATES_A_FRAME <= _MAX_STATES
+    states = batch * (frames + 1) * _STATES_A_FRAME
+    is_exact = states <= _MAX_STATES and states * 2 * labels <= _MAX_ARCS
     losses, highest = result.cpu(), frames * math.log(1 + _RIVALS * math.exp(_RIVAL_SCORE))
     lowest = highest if is_exact else HISTORY_SCORE * len(inputs.transcripts[0])
     assert_close(losses.numpy(), losses.clamp(lowest, highest).numpy(), "loss of an utterance")
@@ -125,11 +126,11 @@ def check_options(batch: int, frames: int, symbols: int, tokens: int) -> None:
 
 def counts(size: int, **options: Any) -> dict[str, int]:
     n = _dimensions(size, **options)
-    graph = count_denominator(n.tokens)
+    graphs = count_numerator(n.symbols), count_denominator(n.tokens)
     return {
         "losses": n.batch,
-        "input_arcs": n.batch * graph.arcs,
-        "state_scores": n.batch * (n.frames + 2) * graph.states,
+        "input_arcs": n.batch * max(graph.arcs for graph in graphs),
+        "state_scores": n.batch * (n.frames + 2) * max(graph.states for graph in graphs),
     }
 
 

@@ -26,6 +26,11 @@ def count_denominator(tokens: int) -> GraphSize:
     return GraphSize(3 * tokens + 2, (3 * tokens + 1) * (2 * tokens + 2) - 2 * tokens)
 
 
+def count_numerator(symbols: int) -> GraphSize:
+    """The denominator graph, composed with one transcript."""
+    return GraphSize(4 * symbols + 2, 14 * symbols - 1)
+
+
 def make_denominator(tokens: int, xp: ArrayModule = np) -> Graph:
     """It is arc-sorted, and puts out tokens."""
     size = count_denominator(tokens)
