@@ -36,7 +36,9 @@ def test_text_is_counted_exactly_with_no_build(cli, dense_lg, tmp_path):
     [answer] = done.json
     assert (done.status, answer["verdict"]) == (0, "fits")
     assert (stage(answer)["arcs"], stage(answer)["basis"]) == (2_510_511, "derived")
-    assert 0 < answer["mmi_batch"]["by_overflow"] <= 2**31 // 2_510_511
+    batch = answer["mmi_batch"]
+    assert (batch["frames"], batch["denominator"]["states"]) == (500, 1502)
+    assert 0 < batch["by_overflow"] <= 2**31 // batch["denominator"]["arcs"]
     assert not cache.exists()
 
 
@@ -86,7 +88,8 @@ def test_the_mmi_batch_is_printed_only_when_asked_for(cli, dense_lg):
     command = ("check", "--lg", dense_lg, "--tokens", 500, "--memory", "8GiB")
     plain, asked = cli(*command).stdout, cli(*command, "--mmi").stdout
     assert "more arcs of H∘LG would fit" in plain
-    assert ("MMI" in plain, "Largest batch with a copy" in asked) == (False, True)
+    assert ("MMI" in plain, "Largest batch for MMI" in asked) == (False, True)
+    assert "headroom mmi-loss" in asked
 
 
 def test_a_large_alphabet_overflows_h_itself_and_the_answer_says_what_to_try(cli, dense_lg):

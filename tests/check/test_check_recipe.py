@@ -113,6 +113,14 @@ def test_a_tiny_grammar_is_built_whole(cli, tiny, newest_k2):
     assert answer["headroom"]["count"] > 100 * answer["ngrams"]
 
 
+def test_only_a_grammar_in_text_is_loaded_as_a_stage(tiny, newest_k2):
+    text = read_recipe(tiny, tiny / "lm.arpa")
+    for recipe, second in ((text, "load-graph"), (replace(text, is_text=False), "arc-sort-l")):
+        prunings = Prunings(recipe, "standard")
+        check = check_recipe(prunings, 2**40, load_summary(), newest_k2, Progress())
+        assert check.stages[1].name == second
+
+
 def test_arpa_numbered_text_and_symbolic_text_give_the_same_grammar(tiny):
     symbols = ["<eps>", "a", "b", "#0"]
     rows = [line.split() for line in TINY_G.splitlines()]

@@ -224,6 +224,18 @@ def test_the_pipeline_builds_and_checks_the_users_own_files(tmp_path, silence):
         workload.check(inputs, result)
 
 
+def test_the_pipeline_loads_no_text_for_a_saved_grammar(tmp_path, monkeypatch):
+    (tmp_path / "lexicon.txt").write_text(LEXICON)
+    (tmp_path / "lm.arpa").write_text(MODEL)
+    workload, events = load("pipeline"), []
+    G = workload.setup(1, "cpu", lang=str(tmp_path), lm=str(tmp_path / "lm.arpa")).grammar
+    torch.save(_adapter.to_fsa(G).as_dict(), tmp_path / "G.pt")
+    monkeypatch.setattr(meter, "step_listeners", [events.append])
+    inputs = workload.setup(1, "cpu", lang=str(tmp_path), lm=str(tmp_path / "G.pt"))
+    workload.check(inputs, workload.run(inputs))
+    assert events[0]["name"] == "arc-sort-l"
+
+
 @pytest.mark.parametrize(("lm", "words"), [("", "needs both"), ("absent.arpa", "absent.arpa")])
 def test_the_pipeline_refuses_a_missing_model(tmp_path, lm, words):
     (tmp_path / "lexicon.txt").write_text(LEXICON)

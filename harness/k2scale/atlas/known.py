@@ -10,7 +10,6 @@ from k2scale.chronology import build_order
 from k2scale.findings.curves import ArcCost
 from k2scale.findings.results import group_by
 from k2scale.findings.stages import Ceiling
-from k2scale.formulas import Term
 from k2scale.graphs.arrays import INT32_MAX
 from k2scale.records import Basis, Bound, Counts, Options
 
@@ -115,13 +114,6 @@ class Cost(ArcCost, KnownVariant):
     pass
 
 
-@dataclass(frozen=True, kw_only=True)
-class KnownPeak(KnownVariant):
-    """What the operation adds to its inputs, by a replay that varied its axes."""
-
-    terms: list[Term]
-
-
 Known = TypeVar("Known", bound=KnownVariant)
 
 
@@ -131,7 +123,6 @@ class Summary:
     limits: list[KnownLimit] = field(default_factory=list)
     costs: list[Cost] = field(default_factory=list)
     bounds: list[KnownBound] = field(default_factory=list)
-    peaks: list[KnownPeak] = field(default_factory=list)
 
     @property
     def newest_release(self) -> str | None:

@@ -22,7 +22,6 @@ from k2scale.atlas.known import (
     KnownBug,
     KnownBuild,
     KnownLimit,
-    KnownPeak,
     KnownVariant,
     Signature,
     Summary,
@@ -30,7 +29,6 @@ from k2scale.atlas.known import (
 )
 from k2scale.findings.bugs import find_bugs
 from k2scale.findings.curves import arc_costs
-from k2scale.findings.memory import MemoryModel
 from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.diagnose.failures import find_failures
@@ -54,8 +52,7 @@ def load_summary(store: Store | None = None) -> Summary:
             limits += [replace(known, version=b.version) for b in builds[first : last + 1]]
     costs = [decode(Cost, entry) for entry in fields["costs"]]
     bounds = [decode(KnownBound, entry) for entry in fields["bounds"]]
-    peaks = [decode(KnownPeak, entry) for entry in fields["peaks"]]
-    shipped = Summary(builds, limits, costs, bounds, peaks)
+    shipped = Summary(builds, limits, costs, bounds)
     return summarise(store, shipped) if store else shipped
 
 
@@ -72,7 +69,6 @@ def write_summary(summary: Summary, path: Path) -> None:
         "limits": sorted(map(json.dumps, limits)),
         "costs": sorted(json.dumps(_brief(cost)) for cost in summary.costs),
         "bounds": [json.dumps(_brief(bound)) for bound in summary.bounds],
-        "peaks": [json.dumps(_brief(peak)) for peak in summary.peaks],
     }
     parts = (f'"{name}": [\n' + ",\n".join(lines) + "\n]" for name, lines in sections.items())
     path.write_text("{" + ",\n".join(parts) + "}\n", encoding="utf-8")
@@ -115,13 +111,11 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     for laws in records:
         if isinstance(laws, Laws) and (rehearsed := list(_known_bounds(laws))):
             bounds[rehearsed[0].key] = rehearsed
-    peaks = [*earlier.peaks, *_known_peaks(r for r in records if isinstance(r, Replay))]
     return Summary(
         _builds(results.standings, earlier),
         _brief_passes(limits),
         [*{(cost.key, cost.step): cost for cost in costs}.values()],
         [*itertools.chain(*bounds.values())],
-        [*{peak.key: peak for peak in peaks}.values()],
     )
 
 
@@ -215,16 +209,6 @@ def _known_bounds(laws: Laws) -> Iterator[KnownBound]:
     for bound in (bound for bound in laws.bounds if not bound.is_ceiling):
         signature = _signature(bound.rehearsal.evidence) if bound.rehearsal else None
         yield KnownBound(**variant, bound=replace(bound, rehearsal=None), signature=signature)
-
-
-def _known_peaks(replays: Iterable[Replay]) -> Iterator[KnownPeak]:
-    """Those that hold at other values of the axes."""
-    for replay in replays:
-        model, variant = MemoryModel(replay), _variant(replay.conditions)
-        variant["options"] = {k: v for k, v in variant["options"].items() if not replay.aim.get(k)}
-        doubled = {name: 2 * value for name, value in replay.aim.items()}
-        if replay.shapes and not model.blind_spot and model.serves(doubled):
-            yield KnownPeak(**variant, terms=model.at(replay.aim).terms)
 
 
 def _signature(evidence: Evidence) -> Signature:

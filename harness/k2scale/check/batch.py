@@ -1,4 +1,4 @@
-"""The largest batch in which each utterance is intersected with its own copy of a graph."""
+"""The largest batch of icefall's MMI training: of `mmi-loss`, with the user's tokens."""
 
 from __future__ import annotations
 
@@ -7,60 +7,64 @@ from dataclasses import dataclass
 from operator import itemgetter
 
 from k2scale.atlas.known import INT32, Summary
+from k2scale.check.calibration import PLAIN_ARC_BYTES
 from k2scale.findings.stages import Ceiling
-from k2scale.formulas import axes_of, evaluate, largest_below
+from k2scale.formulas import largest_below
 from k2scale.graphs.count import GraphSize
+from k2scale.graphs.mmi import count_denominator, count_numerator
 from k2scale.graphs.tiling import DECODING_TILE
 from k2scale.records import Basis
 
-FRAMES = 250
-"""Of each utterance: ten seconds, after the usual subsampling."""
+FRAMES = 500
+"""Of each utterance: the 20 seconds that icefall keeps, after the usual subsampling."""
+SYMBOLS = 250
+"""The phones of that much speech. Word pieces are fewer, and then their number hardly matters."""
+
+# What mmi-loss holds for an arc of a copy, while intersect_dense indexes it in both directions.
+_BYTES_PER_ARC = 80
+# For a state in a frame: two scores, an int64 count of arcs, a new number and a flag.
+_BYTES_PER_STATE_SCORE = 21
 
 
 @dataclass(frozen=True)
 class Batch:
     by_overflow: int
-    """The most utterances of `frames` frames that pass both index_fsa and intersect_dense."""
+    """The most utterances of `frames` frames and `symbols` symbols."""
     ceiling: Ceiling
-    by_memory: int | None
-    """Predicted, for the copies alone."""
+    by_memory: int
+    """Predicted, for the loss alone."""
     by_index_fsa: int
     """The most copies that index_fsa can make, whatever is done with them."""
+    denominator: GraphSize
     frames: int = FRAMES
+    symbols: int = SYMBOLS
 
 
-def largest_batch(
-    graph: GraphSize, tokens: int, free_bytes: int, summary: Summary, version: str | None
-) -> Batch:
-    axes = {"batch": 1, "states": graph.states, "arcs": graph.arcs}
-    copies = _largest("index-fsa", axes, summary, version)
-    # That workload's `arcs` are those beyond the ones that come with its states.
-    further = graph.arcs - len(DECODING_TILE) * (graph.states - 2)
-    axes = {**axes, "arcs": further, "frames": FRAMES, "tokens": tokens}
-    dense = _largest("intersect-dense", axes, summary, version)
-    by_arcs = INT32.count // max(1, graph.arcs), INT32
+def largest_batch(tokens: int, memory_bytes: int, summary: Summary, version: str | None) -> Batch:
+    """By the laws of the loss where they are on record, and always by those of its calls."""
+    denominator = count_denominator(tokens)
+    axes = {"batch": 1, "frames": FRAMES, "symbols": SYMBOLS, "tokens": tokens}
+    by_arcs = INT32.count // denominator.arcs, INT32
+    copies = _largest("index-fsa", {**axes, **vars(denominator)}, summary, version)
     copies = min(filter(None, (copies, by_arcs)), key=itemgetter(0))
-    most, ceiling = min(filter(None, (copies, dense)), key=itemgetter(0))
-    copy_bytes = _copy_bytes(graph, summary, version)
-    by_memory = min(most, int(max(0, free_bytes) / copy_bytes)) if copy_bytes else None
-    return Batch(most, ceiling, by_memory, copies[0])
+    limits = [copies, _largest("mmi-loss", axes, summary, version)]
+    for graph in (denominator, count_numerator(SYMBOLS)):
+        # That workload's `arcs` are those beyond the ones that come with its states.
+        further = max(0, graph.arcs - len(DECODING_TILE) * (graph.states - 2))
+        own = {**axes, "states": graph.states, "arcs": further}
+        limits.append(_largest("intersect-dense", own, summary, version))
+    most, ceiling = min(filter(None, limits), key=itemgetter(0))
+
+    free_bytes = memory_bytes - summary.import_bytes(version) - denominator.arcs * PLAIN_ARC_BYTES
+    by_memory = max(0, free_bytes) // utterance_bytes(tokens, FRAMES, SYMBOLS)
+    return Batch(most, ceiling, min(most, by_memory), copies[0], denominator)
 
 
-def _copy_bytes(graph: GraphSize, summary: Summary, version: str | None) -> float | None:
-    """A replay knows what the states cost too, which the probes' graphs hardly have."""
-    axes = {"states": graph.states, "arcs": graph.arcs}
-    peaks = [
-        known
-        for known in summary.peaks
-        if known.workload == "index-fsa" and set(axes_of(known.terms)) == {"batch", *axes}
-    ]
-    costs = summary.costs_of("index-fsa", version)
-    nearest = summary.nearest((known.version for known in (*peaks, *costs)), version)
-    if terms := next((known.terms for known in peaks if known.version == nearest), None):
-        one, two = (evaluate(terms, {**axes, "batch": batch}) for batch in (1, 2))
-        return float(two - one)
-    cost = min(costs, key=lambda cost: (len(cost.options), -cost.largest_arcs), default=None)
-    return max(1, graph.arcs * cost.bytes_per_arc.typical) if cost else None
+def utterance_bytes(tokens: int, frames: int, symbols: int) -> int:
+    """The two graphs are searched in turn, so only the larger one's state scores count."""
+    denominator = count_denominator(tokens)
+    state_scores = (frames + 2) * max(denominator.states, count_numerator(symbols).states)
+    return _BYTES_PER_ARC * denominator.arcs + _BYTES_PER_STATE_SCORE * state_scores
 
 
 def _largest(

@@ -13,7 +13,7 @@ from k2scale.atlas.summary import load_summary
 from k2scale.builds.env.own_python import NO_VERSION
 from k2scale.builds.select import select_candidates
 from k2scale.builds.sources import Sources
-from k2scale.check.batch import Batch, largest_batch
+from k2scale.check.batch import largest_batch
 from k2scale.check.calibration import (
     PLAIN_ARC_BYTES,
     Calibration,
@@ -180,7 +180,7 @@ def check_lg(lg: CountedLg, memory_bytes: int, summary: Summary, version: str | 
         tokens=lg.tokens,
         topo=lg.topo,
         stages=stages,
-        mmi_batch=_batch(stages[-1], lg.tokens, memory_bytes, summary, version),
+        mmi_batch=largest_batch(lg.tokens, memory_bytes, summary, version),
         headroom=headroom,
         notes=notes,
     )
@@ -215,13 +215,6 @@ def _topology_stage(
     cost = likest_cost(summary.costs_of("ctc-topo", version), topo)
     peaks = [held + rate * size.arcs for rate in astuple(cost.bytes_per_arc)]
     return _counted_stage("ctc-topo", size, overflow, peaks, cost)
-
-
-def _batch(
-    hlg: StageForecast, tokens: int, memory_bytes: int, summary: Summary, version: str | None
-) -> Batch:
-    free = memory_bytes - summary.import_bytes(version) - hlg.arcs * PLAIN_ARC_BYTES
-    return largest_batch(GraphSize(hlg.states, hlg.arcs), tokens, free, summary, version)
 
 
 def _counted_stage(
@@ -294,7 +287,7 @@ def check_recipe(
         tokens=tokens,
         topo=topo,
         stages=stages,
-        mmi_batch=_batch(stages[-1], tokens, memory_bytes, summary, version),
+        mmi_batch=largest_batch(tokens, memory_bytes, summary, version),
         ngrams=ngrams,
         prunings=[] if is_tiny else [pruning.grammar.ngrams for pruning in recipes],
         ngrams_that_fit=fitting,

@@ -86,8 +86,8 @@ def advise(check: Check, mmi: bool) -> Iterator[str]:
         yield _describe_room(check.headroom)
     if check.next_command:
         yield f"A real build would settle it: {check.next_command}"
-    if mmi and check.mmi_batch and check.verdict is not Fit.OVERFLOW:
-        yield _describe_batch(check.mmi_batch, memory)
+    if mmi and check.mmi_batch:
+        yield from _describe_batch(check.mmi_batch, check)
     if any(stage.basis is Basis.DERIVED for stage in check.stages):
         yield "Where a size is derived, it is exact, and its memory and time are predicted."
     if check.prunings:
@@ -102,22 +102,27 @@ def _describe_room(room: Room) -> str:
     return f"{line} {beyond if room.stage else 'The forecast reaches no further.'}"
 
 
-def _describe_batch(batch: Batch, memory_bytes: int) -> str:
+def _describe_batch(batch: Batch, check: Check) -> Iterator[str]:
+    graph, source = batch.denominator, batch.ceiling.source
+    yield (
+        "MMI training copies the topology composed with a bigram of tokens for each utterance: "
+        f"{graph.states:,} states and at most {graph.arcs:,} arcs (derived)."
+    )
     if not batch.by_overflow:
-        line = f"No batch of copies of this graph is safe ({batch.ceiling.source})."
-    else:
-        line = (
-            "Largest batch with a copy of this graph for each utterance: "
-            f"{batch.by_overflow:,} of {batch.frames} frames before overflow "
-            f"(predicted: {batch.ceiling.source})."
+        yield f"No batch of them is safe ({batch.ceiling.basis}: {source})."
+        return
+    yield (
+        f"Largest batch for MMI: {batch.by_overflow:,} utterances of {batch.frames} frames and "
+        f"{batch.symbols} symbols before overflow ({batch.ceiling.basis}: {source})."
+    )
+    if batch.by_memory < batch.by_overflow:
+        yield (
+            f"In {format_bytes(check.memory_bytes)} there is room for the loss of "
+            f"{batch.by_memory:,}, without the network (predicted)."
         )
-    if batch.by_memory is not None and batch.by_memory < batch.by_overflow:
-        line += (
-            f" In {format_bytes(memory_bytes)} there is room for {batch.by_memory:,} (predicted)."
-        )
-    return (
-        f"{line} index_fsa alone can make {batch.by_index_fsa:,} copies. This says nothing of "
-        "icefall's MMI recipe, which copies a smaller graph and keeps longer utterances."
+    yield (
+        f"To judge a batch of your own: k2scale headroom mmi-loss --size {max(1, batch.by_memory)} "
+        f"--set tokens={check.tokens} --set frames={batch.frames} --set symbols={batch.symbols}"
     )
 
 

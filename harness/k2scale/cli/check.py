@@ -47,7 +47,7 @@ def check(
         Path, _option("--results", "DIR", "Your own records, which overrule the shipped ones.")
     ] = DEFAULT_RESULTS,
     mmi: Annotated[
-        bool, typer.Option("--mmi", help="Also print the largest batch of copies of the graph.")
+        bool, typer.Option("--mmi", help="Also print the largest batch for MMI training.")
     ] = False,
     as_json: Json = False,
 ) -> None:
