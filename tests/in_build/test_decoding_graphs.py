@@ -176,3 +176,9 @@ def test_text_as_people_save_it_gives_the_same_lattices(run_workload, tmp_path_f
         for text in (WITH_AN_END, saved)
     )
     assert torch.equal(_adapter.arc_table(clean.result), _adapter.arc_table(other.result))
+
+
+def test_text_with_the_tokens_of_an_hlg_before_its_words_keeps_the_words(tmp_path):
+    graph = read_graph(write(tmp_path, "0 1 3 3 [ 7 8 ] -0.5\n1 1 0 0 [ ] 0\n1 2 -1 -1 [ ] 0\n2\n"))
+    assert graph.aux_labels.tolist() == [7, 8] and graph.aux_row_splits.tolist() == [0, 2, 2, 2]
+    assert graph.scores.tolist() == [-0.5, 0, 0]

@@ -71,11 +71,16 @@ class _FstText:
         arcs[:, 0] = states[is_arc]
         arcs[:, 1] = _states(fields, firsts + 1)
         arcs[:, 2] = self._labels(fields, firsts + 2)
-        is_ragged = widths[0] > 4 and fields.text(firsts[0] + 3) == b"["
+        # k2 writes other attributes, such as an HLG's `tokens`, before the brackets.
+        extras = [fields.text(firsts[0] + column) for column in range(3, widths[0] - 1)]
+        is_ragged = b"[" in extras
         if self.arcs and is_ragged != bool(self.aux_sizes):
             raise fields.error(firsts[0], "only some arcs have their aux_labels in brackets")
-        read_aux = self._add_ragged_aux if is_ragged else self._add_plain_aux
-        has_weight = read_aux(fields, firsts, widths)
+        if is_ragged:
+            skipped = np.minimum(extras.index(b"["), widths - 1)
+            has_weight = self._add_ragged_aux(fields, firsts + skipped, widths - skipped)
+        else:
+            has_weight = self._add_plain_aux(fields, firsts, widths)
         arcs[:, 3] = _weights(fields, firsts + widths - 1, has_weight).view(np.int32)
         self.arcs.append(arcs)
 
