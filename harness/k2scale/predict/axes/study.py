@@ -12,7 +12,7 @@ from k2scale.predict.axes.space import Space
 from k2scale.predict.process import TracedHost, TracedProcess
 from k2scale.predict.runs import METHOD, open_traced
 from k2scale.probe.catalog import describe_workload
-from k2scale.probe.experiment import Experiment
+from k2scale.probe.experiment import Experiment, default_memory
 from k2scale.probe.prober import Prober
 from k2scale.records import Budget, Laws, Outcome
 from k2scale.units import MIB
@@ -35,10 +35,14 @@ def study_overflows(
         held = describe_workload(prober.workload, space.held)
     conditions = replace(prober.conditions, workload=held)
     laws = Laws(conditions, space.axes, smallest, method=METHOD, added_libraries=sorted(libraries))
+    # An input that no axis shrinks, such as a user's graph, comes on top.
+    fixed_bytes = default_memory() if first.outcome is Outcome.OOM else first.resident_bytes or 0
+    memory_bytes = min(_BUDGET.memory_bytes + fixed_bytes, default_memory())
+    budget = replace(_BUDGET, memory_bytes=max(_BUDGET.memory_bytes, memory_bytes))
     try:
         experiment.progress.doing(f"Starting {build.info.label} under the tracer")
-        host = TracedHost(process, prober.workload, _BUDGET)
-        with open_traced(process, own, host) as traced:
+        host = TracedHost(process, prober.workload, budget)
+        with open_traced(process, replace(own, limits=budget), host) as traced:
             bounds = find_bounds(space, traced, host, smallest, experiment)
             read = traced.dependencies.record(host.opening, *host.transcripts)
     except (TooFewSamplesError, UnavailableError) as error:
