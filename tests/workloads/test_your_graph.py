@@ -29,7 +29,8 @@ def experiment(name, store=None, **options):
 @pytest.mark.parametrize("name", ["intersect-dense", "rnnt-decode"])
 def test_tokens_is_the_highest_label_and_the_default_graphs_axes_are_gone(newest_k2, graph, name):
     space = Space.of(*load_declaration(newest_k2, experiment(name, graph=graph)), size=2)
-    assert space.point == {"batch": 2, "frames": 250, "tokens": 7}
+    assert {"batch": 2, "frames": 250, "tokens": 7}.items() <= space.point.items()
+    assert space.point.keys().isdisjoint({"states", "arcs"})
     assert space.fixed.get("pruned") is (True if name == "intersect-dense" else None)
 
 

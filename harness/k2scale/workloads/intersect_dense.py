@@ -42,8 +42,8 @@ VERSION = 1
 PRELOAD = ("torch", "k2")
 CHOICES = {"grow": ("batch", "frames", "states", "arcs", "tokens")}
 FORMS = {
-    "graph": ("batch", "frames", "tokens"),
-    "hlg_arcs": ("batch", "frames", "tokens", "hlg_arcs"),
+    "graph": ("batch", "frames", "tokens", "max_active"),
+    "hlg_arcs": ("batch", "frames", "tokens", "max_active", "hlg_arcs"),
 }
 
 # Utterances are windows, a frame apart, on one stretch of output.
