@@ -176,7 +176,8 @@ class Batches:
         """The first point that must yet pass for a stretch of batches to pass."""
         batch = self.shapes.batch
         fewest, most = stretch[0][batch], stretch[-1][batch]
-        middle = max(1, sum(point[batch] ** 2 <= fewest * most for point in stretch))
+        cut = 2 * fewest if most > 2 * fewest else (fewest + most) / 2
+        middle = sum(point[batch] <= cut for point in stretch)
         if most <= 2 * fewest:
             cover = {**stretch[0], batch: most}
             known = self._known_at(cover)

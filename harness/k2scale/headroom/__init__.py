@@ -133,7 +133,9 @@ def _judge_batches(
     def settled(known: Configuration) -> Configuration:
         space = space_at(known.point)
         known = replace(known, probes=stored_probes(build, experiment, workload, space))
-        return settle(known, build, experiment_at(known.point), space, libraries)
+        # A trace takes a minute, and those of the two ends reach the largest batch and length.
+        is_end = known.point in shapes.ends
+        return settle(known, build, experiment_at(known.point), space, libraries, is_end)
 
     spaces = list(map(space_at, shapes.ends))
     ends = gather(build, experiment_at(shapes.ends[0]), workload, spaces, libraries)
@@ -144,6 +146,7 @@ def _judge_batches(
         batches = replace(batches, others=[*batches.others, settled(known)])
     worst, axis = batches.worst, batches.axis
     own = experiment_at(worst.point)
+    untraced = filter(None, (end.untraced_note for end in batches.ends))
     found = _describe(worst, {}, build, own, workload, dict(own.options))
     return replace(
         found,
@@ -152,7 +155,7 @@ def _judge_batches(
         basis=batches.basis,
         reason=" ".join(batches.missing) or found.reason,
         unknown=list(dict.fromkeys([*found.unknown, *batches.doubts])),
-        notes=[*describe_assumptions(shapes), *found.notes],
+        notes=list(dict.fromkeys([*describe_assumptions(shapes), *found.notes, *untraced])),
         batching=shapes.batching,
         batches=[_describe_batch(known, shapes) for known in batches.judged],
         largest_max_duration=axis.at_least if axis.stopped_by == UNKNOWN else axis.largest,

@@ -58,10 +58,11 @@ def settle(
     experiment: Experiment,
     space: Space,
     libraries: Sequence[str],
+    may_trace: bool = True,
 ) -> Configuration:
     """The configuration, with every probe that could change its verdict and fits here."""
     with contextlib.ExitStack() as stack:
-        return _Runs(known, build, experiment, space, stack).settle(libraries)
+        return _Runs(known, build, experiment, space, stack, may_trace).settle(libraries)
 
 
 class _Runs:
@@ -72,7 +73,9 @@ class _Runs:
         experiment: Experiment,
         space: Space,
         stack: contextlib.ExitStack,
+        may_trace: bool,
     ) -> None:
+        self._may_trace = may_trace
         self.known, self._build, self._experiment, self._space = known, build, experiment, space
         self._machine_bytes = default_memory()
         self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
@@ -115,7 +118,7 @@ class _Runs:
         own = replace(self._experiment, limits=Budget(self._cheap_bytes))
         trace: Trace | str | None = stored_trace(self._build, own, libraries)
         is_open = known.answer is not Answer.FAIL and not known.is_checked
-        if not trace and (is_open or len(known.point) == 1):
+        if not trace and self._may_trace and (is_open or len(known.point) == 1):
             smallest = {**known.point, size_name: known.laws.smallest[size_name]}
             first = self._probe(smallest, self._cheap_bytes, briefly=True)
             if first and first.busy_seconds <= _TRACEABLE_SECONDS:
