@@ -14,6 +14,7 @@ from k2scale.findings.cost import extend_peaks
 from k2scale.findings.deciding import Estimate, decide, decide_fit
 from k2scale.findings.memory import MemoryModel, Prediction
 from k2scale.findings.missing import gaps
+from k2scale.findings.results import group_by
 from k2scale.findings.standing import Standing
 from k2scale.formulas import Point, Term, covers, describe_point, differs_only_in, largest_below
 from k2scale.records import Basis, Bound, Laws, Outcome, Probe, Trace, Verdict
@@ -89,7 +90,11 @@ class Configuration:
     # ---- Probes ----
 
     def probes_at(self, point: Point) -> list[Probe]:
-        return [probe for probe in self.probes if point_of(probe, self.laws) == point]
+        return self._by_point.get(frozenset(point.items()), [])
+
+    @cached_property
+    def _by_point(self) -> dict[frozenset[tuple[str, int]], list[Probe]]:
+        return group_by(self.probes, lambda probe: frozenset(point_of(probe, self.laws).items()))
 
     @cached_property
     def own_probes(self) -> list[Probe]:
@@ -161,7 +166,7 @@ class Configuration:
         failed = [bound for bound in failed if bound in self.bounds] or failed[:1]
         return sorted(failed, key=lambda bound: -bound.value(self.point) / bound.limit)
 
-    @property
+    @cached_property
     def correctness(self) -> Answer:
         return decide(self.failure or self.broken, list(self._doubts_of_correctness()))
 

@@ -9,7 +9,7 @@ import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from k2scale.findings.deciding import Estimate
 from k2scale.findings.sites import limiting
@@ -44,6 +44,8 @@ _WORST_ERROR, _FORMULA_ERROR = 2, 0.1
 _SHOWN_SHARE = 0.005
 """A formula leaves out lesser terms that make up less than this."""
 _HOLDER_SHARE, _MOST_HOLDERS = 0.01, 8
+_KEPT_PREDICTIONS = 256
+"""Each question asks again about the points of all probes."""
 
 Place = tuple[str, str | None]
 """A function and its line."""
@@ -56,9 +58,10 @@ class MemoryModel:
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self.moments = 1 + max((s.end for a in replay.allocations for s in a.spans), default=0)
+        self._predict = lru_cache(_KEPT_PREDICTIONS)(lambda axes: Prediction(self, dict(axes)))
 
     def at(self, point: Point) -> Prediction:
-        return Prediction(self, {**self.replay.aim, **point})
+        return self._predict(tuple({**self.replay.aim, **point}.items()))
 
     def serves(self, point: Point) -> bool:
         """Whether runs that grow toward `point` itself could tell no more."""
