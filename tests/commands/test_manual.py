@@ -14,7 +14,7 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
-@pytest.mark.usefixtures("huge_pages")
+@pytest.mark.usefixtures("traced_results")
 def test_the_examples_of_the_readme_run(cli, tmp_path):
     (examples,) = [block for block in blocks(PAGES[0], "sh") if "\nk2scale " in block]
     script = examples.replace("source .venv/bin/activate", "").replace("/tmp/", f"{tmp_path}/")

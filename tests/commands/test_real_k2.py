@@ -66,9 +66,9 @@ def test_scale_fits_linear_memory_to_an_index(cli):
     assert scaling["fits"]["peak_bytes"]["exponent"] == pytest.approx(1, abs=0.15)
 
 
-@pytest.mark.usefixtures("huge_pages")
+@pytest.mark.usefixtures("traced_results")
 def test_the_overview_ends_in_a_table_and_a_report(cli, tmp_path):
-    done = cli("overview", "--memory", "512MiB")
+    done = cli("overview", "--memory", "384MiB")
     assert done.status == 0, done.stderr
     assert any(
         line.split()[:4] == ["index-fsa", "overflow", "at", "2,048"]

@@ -174,14 +174,19 @@ def plant(seed):
     return library, [trace, laws, library.replay(on()), *prober.probes, *searches, *probes], sizes
 
 
-def views(records, size):
-    """What each view says of one size in `MEMORY`. A view that is silent on it is left out."""
+def views(records, sizes):
+    """What each view says of each size in `MEMORY`. A view that is silent on it is left out."""
     probes = [record for record in records if isinstance(record, Probe)]
     untraced = Laws(on(), ["size"], {"size": 1}, doubts=["It could not be traced."])
     laws = next((record for record in records if isinstance(record, Laws)), untraced)
     model = next((MemoryModel(r) for r in records if isinstance(r, Replay)), "There is none.")
-    headroom = Configuration({"size": size}, MEMORY, laws, probes, memory_model=model)
     standing = next(iter(gather(records).values()), Standing(on()))
+    for size in sizes:
+        headroom = Configuration({"size": size}, MEMORY, laws, probes, memory_model=model)
+        yield size, answers_at(size, headroom, standing)
+
+
+def answers_at(size, headroom, standing):
     axis = headroom.axis("size")
     said = {"headroom": headroom.answer}
     outcome = standing.outcome_at(size)
@@ -207,8 +212,7 @@ def test_no_view_calls_safe_what_fails_or_what_another_calls_failing(seeds):
         chance = random.Random(seed)
         for share_kept in (1, 0.9, 0.6, 0.3, 0):
             kept = [record for record in records if chance.random() < share_kept]
-            for size in sizes:
-                said = views(kept, size)
+            for size, said in views(kept, sizes):
                 case = f"seed {seed}, size {size}, {share_kept:.0%} kept, {library}: {said}"
                 if Answer.PASS in said.values():
                     assert library.works(size), case

@@ -236,11 +236,12 @@ def test_a_stored_failure_outranks_the_laws_at_a_size_too_large_to_probe(ask):
     assert ask("always_wrong", 10**15).answer == "fail"
 
 
-def test_a_hang_that_no_law_foresees_is_no_pass(ask):
-    found = ask("hidden_hang", 10**7 + 1, timeout=5)
+def test_a_hang_that_no_law_foresees_is_no_pass(ask, monkeypatch):
+    monkeypatch.setattr("k2scale.predict.memory.recorder._LEAST_SECONDS", 1)
+    found = ask("hidden_hang", 10**7 + 1, timeout=2)
     assert found.verdict == "unknown"
     assert found.unknown[0].startswith("It may hang")
-    assert found.next_command.endswith("--timeout 50")
+    assert found.next_command.endswith("--timeout 20")
     assert " --results " in found.next_command
 
 
@@ -308,6 +309,7 @@ def test_with_no_check_only_laws_can_pass_it(ask):
     assert beyond.next_command is None
 
 
+@pytest.mark.usefixtures("short_replays")
 def test_a_wrap_that_probes_show_to_be_harmless_stops_nothing(ask):
     assert ask("sum_of_bytes", 220 * 10**6).verdict == "fits"
     assert largest(ask("sum_of_bytes", 1000)) == {"size": (None, None)}

@@ -98,6 +98,7 @@ def test_work_that_varies_from_run_to_run_raises_no_alarm(compare):
     assert "vary by" in found.reason
 
 
+@pytest.mark.usefixtures("short_replays")
 def test_compare_fails_a_head_that_does_more_work(workload):
     history = Releases([{"turns": LINEAR}, {"turns": "206 * n"}])
     builds = (candidate.provision(None) for candidate in history.candidates)

@@ -56,9 +56,8 @@ def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
     assert traces["host only"].outcome == "unsupported"
 
 
-def test_a_second_process_changes_no_trace(traces, newest_k2):
-    (alone,) = trace_experiments(newest_k2, [NEWEST["lattices"]])
-    beside = traces["lattices"]
+def test_a_second_process_changes_no_trace(traces, k2_traces):
+    alone, beside = k2_traces[1]["total-scores"], traces["lattices"]
     assert alone.traced_sizes == beside.traced_sizes
     assert [(each.size, each.function, each.verdict) for each in alone.sites] == [
         (each.size, each.function, each.verdict) for each in beside.sites
@@ -88,7 +87,8 @@ def test_a_16_bit_field_gives_a_wrong_result(traces, case, size):
     assert site.function.endswith("InitCompressedArcs")
 
 
-def test_the_oldest_release_fails_the_checks_that_its_users_met(oldest_k2):
+def test_the_oldest_release_fails_the_checks_that_its_users_met(oldest_k2, monkeypatch):
+    monkeypatch.setattr("k2scale.predict.has_room_for_two", lambda _: False)  # One start, not two.
     experiments = [experiment("index-skewed"), experiment("compose-hlg")]
     skewed, compose = map(first_failure, trace_experiments(oldest_k2, experiments))
     assert described(skewed) == (65_535, 16, "n + 1", "k2::GetTaskRedirect")

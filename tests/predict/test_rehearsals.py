@@ -27,7 +27,11 @@ def traces(folder):
     experiments = [k2scale.make_experiment(path, **settings) for path in paths]
     # As rehearsed: the public functions would go on to probe these cheap sites.
     found = each_trace(k2scale.get_build(python=sys.executable), experiments)
-    return {path.stem: trace for path, (_, trace) in zip(paths, found, strict=True)}
+    with pytest.MonkeyPatch.context() as patch:
+        # No kernel fails by chance, so one repeat is enough. test_isolation.py has those that do.
+        for name in ("_REPEATS", "_LATER_REPEATS", "_UNARMED_REPEATS"):
+            patch.setattr(f"k2scale.predict.rehearsals.{name}", 1)
+        return {path.stem: trace for path, (_, trace) in zip(paths, found, strict=True)}
 
 
 def first(traces, name):
