@@ -326,13 +326,13 @@ def test_the_longest_utterances_fill_the_memory_and_the_shortest_overflow(ask):
     def batches(max_duration, memory):
         return ask("speech", None, memory, batching=k2scale.Batching(max_duration, longest=20))
 
-    few = batches(1010, "200MiB")
+    few = batches(200, "1GiB")
     assert (few.verdict, few.basis) == ("fits", "measured")
     shapes = [(batch.batch, batch.frames, batch.symbols) for batch in few.batches]
-    assert (shapes[0], shapes[-1]) == ((50, 500, 100), (1010, 25, 5))
+    assert (shapes[0], shapes[-1]) == ((10, 500, 100), (200, 25, 5))
     assert few.max_duration_axis.stopped_by == "oom"
-    assert batches(few.largest_max_duration, "200MiB").verdict == "fits"
-    assert batches(few.largest_max_duration * 1.2, "200MiB").verdict == "oom"
+    # A second of the longest utterances takes 100,000 bytes.
+    assert 0.9 < (few.peak_bytes + 10**5 * (few.largest_max_duration - 200)) / 2**30 < 1
     many = batches(53_688, "1TiB")
     assert (many.verdict, many.axes[0].value) == ("overflow", 53_688)
     assert many.largest_max_duration == (2**31 - 1) // 40_000

@@ -6,6 +6,7 @@ overflow of the batch at the short end, and a term that a window caps between th
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -136,9 +137,8 @@ class Batches:
         """The next point whose verdict could change the answer, or show a worse batch."""
         if self.worst.correctness is Answer.FAIL or len(self.others) >= _MOST_JUDGED:
             return None
-        critical = next((point for point in self._critical() if not self._known_at(point)), None)
-        point = critical or self._unshown
-        return None if point is None or self._known_at(point) else point
+        points = itertools.chain(self._critical(), self._between())
+        return next((point for point in points if not self._known_at(point)), None)
 
     def nearest_end(self, point: Point) -> Configuration:
         frames = self.shapes.frames
@@ -162,15 +162,28 @@ class Batches:
             if self._most_bytes(highest := _highest(asked, self._most_bytes)) > self._memory_bytes:
                 yield highest
 
+    def _between(self) -> Iterator[Point]:
+        """Small runs miss code that serves only some lengths, so run each doubling of the batch."""
+        if not self._has_laws:
+            yield from filter(None, [self._unshown])
+        elif self.worst.answer is Answer.PASS and all(end.finished for end in self.ends):
+            batch, last = self.shapes.batch, self.shapes.asked[0]
+            for point in self.shapes.asked:
+                if point[batch] >= 2 * last[batch]:
+                    yield (last := point)
+
     @cached_property
     def _unshown(self) -> Point | None:
-        """Laws tell which batches are the worst. Without them, larger points must cover all."""
-        if self.worst.answer is not Answer.PASS:
-            return None
+        """Without laws that tell which batches are the worst, larger points must cover all."""
+        is_open = self.worst.answer is Answer.PASS and not self._has_laws
+        return self._first_open(self.shapes.asked) if is_open else None
+
+    @cached_property
+    def _has_laws(self) -> bool:
+        if self.doubts:
+            return False
         has_formula = all(own.prediction for own in self.judged)
-        if not self.doubts and (has_formula or self._peak(self.shapes.asked) <= self._memory_bytes):
-            return None
-        return self._first_open(self.shapes.asked)
+        return has_formula or self._peak(self.shapes.asked) <= self._memory_bytes
 
     def _first_open(self, stretch: Sequence[Point]) -> Point | None:
         """The first point that must yet pass for a stretch of batches to pass."""
