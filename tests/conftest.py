@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 from filelock import FileLock
+from warm_start import WarmStart
 
 from k2scale import make_experiment
 from k2scale.builds.select import select_builds
@@ -42,16 +43,27 @@ class Finished:
         return [json.loads(line) for line in self.stdout.splitlines()]
 
 
+@pytest.fixture(scope="session")
+def warm_start():
+    with WarmStart() as server:
+        yield server
+
+
 @pytest.fixture
-def cli(tmp_path):
+def cli(tmp_path, warm_start):
     """Run the real command, by default in an empty folder."""
 
     def run(*args, stdin=None, env=None, cwd=None):
+        words, cwd = list(map(str, args)), cwd or tmp_path
+        env = {**os.environ, **{name: str(value) for name, value in (env or {}).items()}}
+        if stdin is None and warm_start.serves(env):
+            status, stdout, stderr = warm_start.run(words, env, cwd)
+            return Finished(status, stdout.decode(), stderr.decode())
         done = subprocess.run(
-            [sys.executable, "-m", "k2scale", *map(str, args)],
+            [sys.executable, "-m", "k2scale", *words],
             input=stdin.encode() if isinstance(stdin, str) else stdin or b"",
-            env={**os.environ, **{name: str(value) for name, value in (env or {}).items()}},
-            cwd=cwd or tmp_path,
+            env=env,
+            cwd=cwd,
             capture_output=True,
             check=False,
         )
