@@ -1,6 +1,6 @@
 """The replay's peak for random configurations of 1 to 16 GiB, held against a probe of each.
 
-It needs 20 GiB, and takes about 40 minutes.
+It needs 20 GiB, and takes about 45 minutes.
 """
 
 from __future__ import annotations
