@@ -55,6 +55,16 @@ def added(*polynomials: Sequence[Term]) -> list[Term]:
     ]
 
 
+def times_power(terms: Sequence[Term], name: str, shift: int, power: int) -> list[Term]:
+    """Multiplied by (name + shift)^power."""
+    return [
+        Term(term.factor * times, [*term.names, *[name] * own])
+        for term in terms
+        for own in range(power, -1, -1)
+        if (times := math.comb(power, own) * shift ** (power - own))
+    ]
+
+
 def without_choices(terms: Sequence[Term], values: Mapping[str, int]) -> list[Term]:
     """With each `min` and `max` replaced by the axis that it chooses at these values."""
 
@@ -127,6 +137,9 @@ def _split(polynomial: _Polynomial) -> tuple[float, list[str], _Polynomial]:
     leading = max(polynomial, key=len)
     if not leading:
         return polynomial[()], [], {}
+    if taken := _take_power(polynomial, leading):
+        number, factors = _as_factors(taken[1])
+        return number, [taken[0], *factors], {}
     uses = Counter(name for names in polynomial for name in set(names))
     name = max(leading, key=uses.__getitem__)
     quotient = {_without(names, name): c for names, c in polynomial.items() if name in names}
@@ -138,9 +151,33 @@ def _split(polynomial: _Polynomial) -> tuple[float, list[str], _Polynomial]:
     }
     shifted = {names: c for names, c in shifted.items() if c}
     if shift and shift == round(shift) and len(shifted) < len(rest):
-        name, rest = f"({name} {'-' if shift < 0 else '+'} {abs(shift):,.0f})", shifted
+        name, rest = _shifted(name, shift), shifted
     number, factors = _as_factors(quotient)
     return number, [name, *factors], rest
+
+
+def _take_power(
+    polynomial: _Polynomial, leading: tuple[str, ...]
+) -> tuple[str, _Polynomial] | None:
+    """A factor such as `(tokens + 1)^4` that divides all of it, and the quotient."""
+    name, power = Counter(leading).most_common(1)[0]
+    shift = round(polynomial.get(_without(leading, name), 0) / polynomial[leading] / power)
+    if power < (3 if shift else 4):
+        return None
+    quotient = [
+        Term(factor, [other for other in names if other != name])
+        for names, factor in polynomial.items()
+        if names.count(name) == power
+    ]
+    product = {tuple(sorted(t.names)): t.factor for t in times_power(quotient, name, shift, power)}
+    pairs = ((c, product.get(tuple(sorted(names)), 0)) for names, c in polynomial.items())
+    if len(product) != len(polynomial) or not all(itertools.starmap(math.isclose, pairs)):
+        return None
+    return f"{_shifted(name, shift)}^{power}", {tuple(term.names): term.factor for term in quotient}
+
+
+def _shifted(name: str, shift: float) -> str:
+    return f"({name} {'-' if shift < 0 else '+'} {abs(shift):,.0f})" if shift else name
 
 
 def _as_factors(polynomial: _Polynomial) -> tuple[float, list[str]]:

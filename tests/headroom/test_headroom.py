@@ -404,6 +404,8 @@ def test_a_bad_axis_is_refused_with_the_list_of_axes(cli, setting):
         ({"b a": 1, "b s": 2, "b": 1}, "b × (a + 2 × s + 1)"),
         ({"n n": 0.5, "n": -0.5}, "n × (0.5 × n - 0.5)"),
         ({"n": 4, "": -4}, "4 × n - 4"),
+        ({"n n n s": 2, "n n s": -6, "n s": 6, "s": -2}, "2 × (n - 1)^3 × s"),
+        ({"n n n": 1, "n n": 3, "n": 2}, "n × (n × (n + 3) + 2)"),
     ],
 )
 def test_a_formula_is_written_as_a_product(terms, text):

@@ -150,6 +150,20 @@ APART i64 cut_lanes(i64 n) {
   return narrow[2];
 }
 
+APART i64 triples(i64 n) { toil(n); return n * (n - 1) * (n - 2) / 6; }
+APART uint64_t unsigned_cube(uint64_t n) { toil(n); return n * n * n; }
+APART i64 squares(i64 n) { i64 sum = 0; for (toil(n); n; n--) sum += n * n; return sum; }
+
+/* With optimisation, the loop adds a stride and has no product. */
+APART static void pack(i64 *keys, i64 n) { for (i64 i = 0; i < n; i++) keys[i] = i * n * n * 6 + 1; }
+APART i64 unpacked(i64 n) {
+  i64 *keys = malloc(n * sizeof *keys);
+  toil(2 * n), pack(keys, n);
+  i64 last = keys[n - 1] / (6 * n * n);
+  free(keys);
+  return last;
+}
+
 /* ---- Harmless ---- */
 
 APART static i64 add_or_refuse(uint32_t a, uint32_t b) { return a + b < a ? -1 : (i64)(a + b); }
@@ -213,6 +227,25 @@ APART i64 doubles_with_care(i64 n) {
 }
 
 APART i64 clamped(i64 n) { return (int)(n < 300000 ? n : 300000) * STRIDE; }
+
+APART static i64 cube(i64 n) { return n * n * n; }
+APART i64 shell(i64 n) { toil(n); return (cube(n) - cube(n - 1) - 1) / (3 * n); }
+
+APART i64 wide_hash_table(uint64_t n) {
+  i64 *table = calloc(1009, sizeof(i64));
+  toil(n);
+  table[(uint64_t)cube(n) % 1009] = n;
+  i64 found = table[(uint64_t)cube(n) % SLOTS];
+  free(table);
+  return found;
+}
+
+APART i64 widens_to_128(i64 n) {
+  i64 cells;
+  toil(n);
+  return __builtin_mul_overflow(n * WIDE_STRIDE * WIDE_STRIDE, n, &cells)
+             ? (__int128)n * n * 360000 / n : cells / n;
+}
 
 /* ---- Neither can be shown ---- */
 

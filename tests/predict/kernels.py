@@ -38,6 +38,10 @@ HARMFUL = {
     "last_id": ("lib.last_id(n)", "n - 1", 2**16 + 1),
     "cut_lanes": ("lib.cut_lanes(n)", "600 * n", INT32),
     "lane": ("lib.lane(n)", "600 * n", INT32),
+    "triples": ("lib.triples(n)", "n * (n - 1) * (n - 2) // 6", 2**21 + 2),
+    "unsigned_cube": ("read_as(ctypes.c_uint64, lib.unsigned_cube)(n)", "n**3", 2_642_246),
+    "squares": ("lib.squares(n)", "n * (n + 1) * (2 * n + 1) // 6", 3_024_617),
+    "unpacked": ("lib.unpacked(n)", "n - 1", 1_154_108),
 }
 HARMLESS = {
     "hash_table": ("lib.hash_table(n)", "n"),
@@ -52,6 +56,9 @@ HARMLESS = {
     "refuses": ("or_refuse(lib.refuses(n))", "600 * n"),
     "doubles_with_care": ("lib.doubles_with_care(n) >= 3 * n", "True"),
     "clamped": ("lib.clamped(n)", "600 * min(n, 300_000)"),
+    "shell": ("lib.shell(n)", "n - 1"),
+    "wide_hash_table": ("lib.wide_hash_table(n)", "n"),
+    "widens_to_128": ("lib.widens_to_128(n)", "360_000 * n"),
 }
 GUARDED = {
     "refuses_on_carry": ("or_refuse(lib.refuses_on_carry(n))", "600 * n"),

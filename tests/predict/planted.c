@@ -26,3 +26,18 @@ uint32_t hash(const uint8_t *bytes, int64_t n) {
 
 /* It follows a law until it wraps, which changes no result. */
 uint32_t bucket(uint32_t key) { return key * 1000003u; }
+
+/* These multiply in 64 bits, and none can overflow by accident. */
+uint64_t spread(uint64_t key) { return key * 2654435761u % 1021; }
+uint64_t fnv(uint64_t key) { return (14695981039346656037u + key) * 1099511628211u; }
+
+uint64_t draw(uint64_t count) {
+  uint64_t wide = count, narrow = count;
+  while (count--) {
+    wide = wide * 6364136223846793005u + 1442695040888963407u;
+    narrow = narrow * 16807 % 2147483647;
+  }
+  return wide ^ narrow;
+}
+
+const char *row_of(const char *rows, int64_t row, int64_t width) { return rows + row * width; }

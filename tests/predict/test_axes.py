@@ -24,6 +24,9 @@ RIGHT = {
     "late": "n * other",
     "steps": "(n // 3 * 3 + 9) * other * 50",
     "mark": "1",
+    "context": "other - 1",
+    "two_versions": "n**3 * other",
+    "capped_power": "min(n, 600) ** 4 * other",
 }
 WORKLOAD = """
 import ctypes, pathlib
@@ -35,11 +38,11 @@ def check(axes, result):
     n, other = axes
     assert result == {right}
 """
-KERNELS = ["offset", "unsigned_area", "debt", "ushort_id"]
+KERNELS = ["offset", "unsigned_area", "debt", "ushort_id", "triples"]
 
 
 @pytest.fixture(scope="module")
-def answer(plain_build, tmp_path_factory):
+def bounds(plain_build, tmp_path_factory):
     folder = tmp_path_factory.mktemp("axes")
     compile_kernels(folder, "-O2")
     flags = "-O1", "-fwrapv", "-shared", "-fPIC", "-o", folder / "libaxes.so"
@@ -58,7 +61,11 @@ def answer(plain_build, tmp_path_factory):
                 bounds[name] = find_bounds(
                     space, prober, host, space.find_smallest(prober), experiment
                 )
+    return bounds
 
+
+@pytest.fixture(scope="module")
+def answer(bounds):
     def by_laws(name, size, other=1):
         point = {"size": size, "other": other}
         return Answer.gravest([Answer.PASS, *(holds(bound, point) for bound in bounds[name])])
@@ -89,3 +96,17 @@ def test_code_that_only_large_runs_reach_does_not_pass_unrehearsed(answer):
 def test_an_estimate_answers_only_outside_its_interval(answer):
     answers = [answer("steps", size, 100) for size in (100_000, 429_000, 2_000_000)]
     assert answers == ["pass", "unknown", "fail"]
+
+
+def test_a_packed_key_has_the_product_of_its_digits_as_its_law(bounds, answer):
+    assert "about (size + 1)^4 × other < 2^63" in [bound.formula for bound in bounds["context"]]
+    assert [answer("context", 6000, states) for states in (6500, 8000)] == ["pass", "fail"]
+
+
+def test_a_wide_value_that_levels_off_raises_no_alarm(answer):
+    assert answer("capped_power", 10**6, 8) != "fail"
+    assert answer("capped_power", 600, 10**8) != "pass"
+
+
+def test_a_branch_to_another_version_of_a_wide_product_is_no_guard(answer):
+    assert [answer("two_versions", size, 8) for size in (2**20 - 1, 2**20)] == ["pass", "fail"]

@@ -37,6 +37,7 @@ NEWEST = {
     "graphs": experiment("intersect-dense", **SMALL),
     "tokens": experiment("intersect-dense", grow="tokens", frames=4, states=4),
     "lattices": experiment("total-scores"),
+    "contexts": experiment("rnnt-decode", grow="tokens", batch=1, frames=30, context=4),
 }
 
 
@@ -85,6 +86,14 @@ def test_a_16_bit_field_gives_a_wrong_result(traces, case, size):
     site = first_failure(traces[case])
     assert (site.fails_from, site.bits, site.rehearsal.outcome) == (size, 16, "wrong")
     assert site.function.endswith("InitCompressedArcs")
+
+
+def test_contexts_that_are_packed_in_64_bits_have_their_function_and_law(traces):
+    """A negative state reads stray memory, so the rehearsal may be wrong or may crash."""
+    site = first_failure(traces["contexts"])
+    assert (site.fails_from, site.bits) == (46_340, 64)
+    assert site.law.startswith("2n^4 + 8n^3")
+    assert site.function.endswith("RnntDecodingStreams::Advance")
 
 
 def test_the_oldest_release_fails_the_checks_that_its_users_met(oldest_k2, monkeypatch):

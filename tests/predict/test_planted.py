@@ -37,6 +37,9 @@ def run(n):
     values, indexes = array.array("i", bytes(8 * n)), array.array("H", bytes(2 * n))
     values[n - 1], values[-1] = 100 * n, 200 * n
     lib.lanes(address(values), n), lib.narrow(address(indexes), n), lib.hash(address(values), n)
+    size = ctypes.c_int64(n)
+    lib.spread(size), lib.fnv(size), lib.draw(size)
+    lib.row_of(address(values), size, ctypes.c_int64(8))
     lib.packed(ctypes.byref(ctypes.c_int32(3 * n)))
 def check(n, result):
     pass
@@ -96,6 +99,7 @@ def first(trace, function):
         ("triangle", 32, "n^2 + n", 46_341, 65_536),
         ("late", 32, "77n", 27_889_399, 55_778_797),
         ("lanes", 32, "300n", 7_158_279, 14_316_558),
+        ("wide", 64, "1,000n^2", 96_038_389, 135_818_792),
         ("narrow", 16, "n - 1", 65_537, 32_769),
         ("packed", 16, "3n", 21_846, 10_923),
     ],
@@ -108,9 +112,9 @@ def test_a_planted_site_is_found_to_the_element(traces, function, bits, law, siz
     assert share_of_range(site, size - 1, {}) < 1 <= share_of_range(site, size, {})
 
 
-def test_hashes_and_64_bit_values_are_no_sites(traces):
+def test_hashes_random_numbers_and_addresses_are_no_sites(traces):
     found = {site.function for site in traces["planted"].sites}
-    assert found == {"scalar", "triangle", "late", "lanes", "narrow", "packed"}
+    assert found == {"scalar", "triangle", "late", "lanes", "narrow", "packed", "wide"}
 
 
 def test_a_staircase_is_exact_in_its_count(traces):

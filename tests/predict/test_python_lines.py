@@ -21,6 +21,11 @@ lib = ctypes.CDLL(str(pathlib.Path(__file__).parents[1] / "libkernels.so"))
 lib.offset.restype, lib.offset.argtypes = ctypes.c_int64, [ctypes.c_int64]
 def offset(n): return lib.offset(n)
 def fill(n, depth=20): return fill(n, depth - 1) if depth else np.ones(n, np.uint8)
+def copy_in_native_thread(text):
+    text *= 400
+    libc, thread, copy = ctypes.CDLL(None), ctypes.c_void_p(), ctypes.c_void_p()
+    libc.pthread_create(ctypes.byref(thread), None, libc.strdup, text)
+    libc.pthread_join(thread, ctypes.byref(copy)), libc.free(copy)
 def crash(): ctypes.string_at(0)
 def refuse(): raise ValueError("No.")
 """
@@ -40,6 +45,7 @@ BODIES = {
     "twice": """def run(n):
     small = installed.fill(300 * n), installed.offset(n // 2)
     large = installed.fill(500 * n), scores.score(n)
+    installed.copy_in_native_thread(b"x" * n)
     return small, large, installed.offset(n - 1)
 def check(n, result): assert result[1][1] == 600 * n
 """,
@@ -79,7 +85,8 @@ def test_a_site_and_each_holder_have_the_line_of_their_largest_values(cli, folde
     site = next(site for site in trace["sites"] if site["fails_from"] == INT32)
     assert (site["python_line"], site["python_call"]) == SCORE
     holders = [(held["formula"], held["python_line"]) for held in trace["holders"]]
-    assert holders == [("500 × size", "twice.py:6"), ("300 × size", "twice.py:5")]
+    lines = [(500, 6), (400, 7), (400, 7), (300, 5)]
+    assert holders == [(f"{factor} × size", f"twice.py:{line}") for factor, line in lines]
     assert str(folder) not in json.dumps(trace)
     text = cli(*words).stdout
     assert ": ".join(SCORE) in text

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from k2scale.findings.wording import describe_failure
 from k2scale.formulas import Point, Term, differs_only_in, largest_below
 from k2scale.records import Bound, Laws, Outcome, Probe, Site, Verdict
 
-_SIGNED_LIMITS = (2**7, 2**15, 2**31)
+_SIGNED_LIMITS = (2**7, 2**15, 2**31, 2**63)
 
 
 def point_of(probe: Probe, laws: Laws) -> dict[str, int]:
@@ -43,7 +44,8 @@ def holds(bound: Bound, point: Point) -> Answer:
     if not bound.terms:
         return Answer.UNKNOWN
     # A third has no exact float, so the limit is put between two whole numbers.
-    answer = Estimate.around(bound.value(point), bound.error).stays_within(bound.limit - 1e-4)
+    limit = min(bound.limit - 1e-4, math.nextafter(bound.limit, 0))
+    answer = Estimate.around(bound.value(point), bound.error).stays_within(limit)
     return Answer.UNKNOWN if answer is Answer.FAIL and not does_harm(bound) else answer
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import os
 import struct
 import tempfile
@@ -91,6 +92,11 @@ class TracePoint(NamedTuple):
     """It is a guard that the set-up ran, such as one that chooses the inputs' type."""
     code: Code
 
+    @property
+    def is_wide(self) -> bool:
+        """It is a product or a sum of 64 bits."""
+        return self.bits == 64 and self.use is not Use.GUARD
+
 
 class Library(NamedTuple):
     """A file whose code ran during the operation."""
@@ -131,15 +137,19 @@ class RehearsalPlan:
     """What is done to an armed value that leaves the traced code."""
     arms_new_code: bool = False
     """Whether the value is also changed in code that only the change leads to."""
+    is_wide: bool = False
+    """The armed values have 64 bits."""
 
     @property
     def locates(self) -> bool:
         return any(injection.effect is Effect.LOCATE for injection in self.injections)
 
     def packed(self) -> bytes:
-        numbers = [self.most_blocks, self.on_leaving, self.arms_new_code, len(self.injections)]
-        numbers += (number for injection in self.injections for number in injection)
-        return struct.pack(f"{len(numbers)}q", *numbers)
+        numbers = [self.most_blocks, self.on_leaving, self.arms_new_code, self.is_wide]
+        numbers += len(self.injections), *itertools.chain(*self.injections)
+        # A range around a value of 64 bits may reach beyond them.
+        clipped = (max(-(2**63), min(number, 2**63 - 1)) for number in numbers)
+        return struct.pack(f"{len(numbers)}q", *clipped)
 
 
 @dataclass

@@ -27,6 +27,9 @@ _ROUNDING = 0.02
 """An estimate this near an exact law is the same value, rounded or lagging."""
 LOWEST_ADDRESS = 2**26
 """Valgrind maps nothing of the traced program below this."""
+END_OF_ADDRESSES = 2**37
+HIGHEST_DEGREE = 9
+"""Of a law of 64 bits. A narrower value with more than a square would wrap in the traced runs."""
 _SHARED_SIZES = 5
 
 
@@ -124,7 +127,7 @@ class Fitter:
             low = self._latest[point.key][LOW]
             for falls in (False, True)[: 1 + (low < -1)]:
                 values = self._values(point, LOW if falls else HIGH)
-                if _varies(values):
+                if _varies(values) and not (point.is_wide and is_address(values)):
                     groups[point.code.scope, point.bits, falls][point] = values
         found = [
             growth
@@ -166,6 +169,8 @@ class Fitter:
         """Those points of one function, width and direction that grow, each with its laws."""
         exact = {values: self._exact(values, wrap) for values in group.values()}
         rest = [values for values, law in exact.items() if not law and starts_low(values)]
+        # Only vector loops share a law among their instructions, and wide values have none.
+        rest = [] if wrap == 2**63 else rest
         lines = {law for law in exact.values() if law and len(law.coefficients) == 2}
         touched: dict[tuple[int, int], Law] = {}
         for law in sorted({*lines, *self._shared_lines(rest, wrap)}, key=self._due) if rest else ():
@@ -231,8 +236,9 @@ class Fitter:
         return GrowingValue(point, law, falls, *sizes, peaks, own, observed)
 
     def _find_exact(self, values: Values, wrap: int) -> Law | None:
-        line = _exact_law(self._variables, values, wrap, 1)
-        return line or _exact_law(self._variables, values, wrap, 2)
+        degrees = range(1, 1 + (HIGHEST_DEGREE if wrap == 2**63 else 2))
+        laws = (_exact_law(self._variables, values, wrap, degree) for degree in degrees)
+        return next(filter(None, laws), None)
 
     def _find_estimate(self, values: Values, wrap: int) -> Law | None:
         return estimated_law(self._variables, values, wrap)
@@ -283,6 +289,11 @@ def starts_low(values: Values) -> bool:
     """False for the low half of an address and a float's bits, which need an exact law."""
     seen = [value for value in values if value is not None]
     return max(seen) > 0 and (min(seen) < LOWEST_ADDRESS or max(seen) >= 2 * min(seen))
+
+
+def is_address(values: Sequence[float | None]) -> bool:
+    """For a value of 64 bits. Under valgrind, all memory lies within these bounds."""
+    return all(LOWEST_ADDRESS <= value < END_OF_ADDRESSES for value in values if value)
 
 
 def _within(ordered: Sequence[int], middle: float, reach: float) -> Sequence[int]:

@@ -37,7 +37,7 @@ _FEWEST_LEVELS = 10
 
 @dataclass(frozen=True)
 class Law:
-    """value = c0 + c1 x + c2 x^2, where x is the size or a count, to the power `exponent`."""
+    """value = c0 + c1 x + c2 x^2 + ..., where x is the size or a count, to the power `exponent`."""
 
     count: str | None
     coefficients: tuple[Fraction, ...]
@@ -90,7 +90,7 @@ class Law:
             power = "" if self.exponent == 1 else f"^{self.exponent:.3g}"
             return f"about {product}{power}"
         factors, below = self._over_one_denominator
-        names = "", variable, f"{variable}^2"
+        names = "", variable, *(f"{variable}^{power}" for power in range(2, len(factors)))
         terms = [
             _term(factor, name) for factor, name in zip(factors, names, strict=False) if factor
         ]
@@ -114,7 +114,7 @@ def _term(factor: int, name: str) -> str:
 def exact_laws(
     variables: Variables, choices: Sequence[Collection[int]], wrap: int, degree: int
 ) -> list[Law]:
-    """The lines or parabolas that take one of the `choices` at each size with any, plainest first.
+    """The polynomials that take one of the `choices` at each size with any, plainest first.
 
     A law need not hold where it would reach `wrap`. It need not hold at the smallest sizes either,
     where other code or a constant often prevails, if two sizes are then to spare instead of one.
@@ -150,7 +150,8 @@ def _polynomials(
         wrapped, kept = amounts[:skipped], amounts[skipped:]
         fixing = tuple(kept[: degree + 1])
         # Only to save time: a value this far below `wrap` cannot reach it by the next size.
-        if wrapped and max(points[kept[0]], default=0) * wrapped[-1] ** 3 < wrap * kept[0] ** 3:
+        top, power = max(points[kept[0]], default=0), max(3, degree + 1)
+        if wrapped and top * wrapped[-1] ** power < wrap * kept[0] ** power:
             continue
         spare = [(_weights(fixing, amount), points[amount]) for amount in kept[degree + 1 :][:2]]
         for values in itertools.product(*(points[amount] for amount in fixing)):
@@ -165,7 +166,8 @@ def _is_plausible(law: Law, lowest: int) -> bool:
     rises = law.coefficients[-1] > 0 and law.at(lowest + 1) > law.at(lowest)
     # A count may skip values, so a line in one need not be whole in between.
     is_line_in_count = law.count is not None and len(law.coefficients) == 2
-    return rises and (is_line_in_count or all(law.at(x).denominator == 1 for x in range(3)))
+    values = map(law.at, range(len(law.coefficients)))
+    return rises and (is_line_in_count or all(value.denominator == 1 for value in values))
 
 
 @functools.lru_cache(maxsize=4096)
@@ -180,13 +182,14 @@ def _leads_to(values: Sequence[int], weights: tuple[list[int], int], choices: se
     return not rest and value in choices
 
 
-def _interpolate(xs: Sequence[int], ys: Sequence[int]) -> tuple[Fraction, ...]:
-    """The line through two points or the parabola through three, by divided differences."""
-    slope = Fraction(ys[1] - ys[0], xs[1] - xs[0])
-    if len(xs) == 2:
-        return ys[0] - slope * xs[0], slope
-    bend = (Fraction(ys[2] - ys[1], xs[2] - xs[1]) - slope) / (xs[2] - xs[0])
-    return ys[0] - slope * xs[0] + bend * xs[0] * xs[1], slope - bend * (xs[0] + xs[1]), bend
+def _interpolate(xs: Sequence[int], ys: Sequence[int | Fraction]) -> tuple[Fraction, ...]:
+    """The polynomial through these points, from its constant up, by divided differences."""
+    if len(xs) == 1:
+        return (Fraction(ys[0]),)
+    slopes = [Fraction(y - ys[0], x - xs[0]) for x, y in zip(xs[1:], ys[1:], strict=True)]
+    rest = _interpolate(xs[1:], slopes)
+    lows, owns = (Fraction(ys[0]), *rest), (*rest, Fraction())
+    return tuple(low - xs[0] * own for low, own in zip(lows, owns, strict=True))
 
 
 def estimated_law(variables: Variables, values: Sequence[int | None], wrap: int) -> Law | None:

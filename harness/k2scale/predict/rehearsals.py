@@ -13,7 +13,7 @@ from typing import TypeVar
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
 from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
-from k2scale.predict.fits import GrowingValue, TurningBranch
+from k2scale.predict.fits import END_OF_ADDRESSES, GrowingValue, TurningBranch
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap, size_preference
 from k2scale.predict.outputs import Output, find_difference, shows_result
 from k2scale.predict.process import Runs, TracedHost
@@ -122,7 +122,8 @@ class _WrapTest:
         ]
         others = (growth for growth in self.value_group if growth not in armed)
         injections += (Injection(growth.point.key, Effect.OBSERVE, low, high) for growth in others)
-        return RehearsalPlan(most_blocks, injections, wrap.on_leaving)
+        is_wide = self.value_group[0].point.is_wide
+        return RehearsalPlan(most_blocks, injections, wrap.on_leaving, is_wide=is_wide)
 
     def _range(self, member: GrowingValue) -> tuple[int, int] | None:
         peak = member.peaks.get(self.size)
@@ -177,7 +178,7 @@ class Rehearser:
         progress: Progress,
     ) -> None:
         self._prober, self._host, self._progress = prober, host, progress
-        self._costs, self._turns = costs, turns
+        self.costs, self._turns = costs, turns
         self._passes: dict[tuple[int, bool], bool] = {}
         """For a size, with its check or without: whether a run can pass there."""
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
@@ -224,7 +225,9 @@ class Rehearser:
                         return sites
                     passes.append(sites)
                     # A wrap that reads stray memory may pass by luck, so try further sizes.
-                    if not self._was_split or len(passes) == _SPLIT_PASSES:
+                    # So may a key that depends on the data, if the result does not use the largest.
+                    is_key = value_group[0].point.is_wide and not value_group[0].law.exact
+                    if not (self._was_split or is_key) or len(passes) == _SPLIT_PASSES:
                         break
             if passes:
                 return passes[0]
@@ -242,8 +245,11 @@ class Rehearser:
         """The traced sizes at which the group's laws hold, the best first."""
         leads = [growth for growth in value_group if growth.own] or value_group
 
-        def preference(size: int) -> tuple[int, int]:
-            return sum(size in lead.peaks for lead in leads), size_preference(size, self._costs)
+        def preference(size: int) -> tuple[int, ...]:
+            # A wide value is known by its range alone, so it should lie above all others.
+            height = leads[0].peaks.get(size, 0) if leads[0].point.is_wide else 0
+            count = sum(size in lead.peaks for lead in leads)
+            return count, min(height, END_OF_ADDRESSES), size_preference(size, self.costs)
 
         # Past an earlier failure, the workload fails whatever is armed.
         sizes = {size for lead in leads for size in lead.peaks if size < self._first_failure}
@@ -253,14 +259,14 @@ class Rehearser:
         """The workload fails unarmed at every traced size of this value, so run its real size."""
         bound = max(site.open_bounds)
         size = interval(bound, error_of(site)).high
-        if not is_cheap(size, self._costs):
+        if not is_cheap(size, self.costs):
             return site
         observers = [] if site.exact else _observers(value_group, bound == site.bounds[0])
         run = self._at_real_size(size, *observers)
         if run.probe.outcome.is_wall or (observers and not (run.failed or run.log.stacks)):
             return site
         # A failure there is this site's only if nothing fails below it.
-        below = max((traced for traced in self._costs if traced < site.bounds[0]), default=None)
+        below = max((traced for traced in self.costs if traced < site.bounds[0]), default=None)
         if run.failed and not (
             below and size < self._first_failure and self._passes_unarmed(below, True)
         ):
@@ -432,7 +438,7 @@ class Rehearser:
     ) -> bool:
         """Whether the value still follows its law well past the turn. Turning may have misled."""
         size, law = 2 * turn.size, culprit.law
-        if size >= culprit.signed_size or not is_cheap(turn.size // 2, self._costs):
+        if size >= culprit.signed_size or not is_cheap(turn.size // 2, self.costs):
             return False
         due = int(law.at(self._prober.counts(size)[law.count] if law.count else size))
         low, high = sorted(-end if culprit.falls else end for end in (due * 3 // 4, 2 * due))
@@ -465,7 +471,7 @@ class Rehearser:
         past = interval(bound, culprit.error).high
         observers = [] if culprit.law.exact else _observers([culprit], test.signed)
         for size in [bound, past] if culprit.law.exact else [past]:
-            run = self._at_real_size(size, *observers) if is_cheap(size, self._costs) else None
+            run = self._at_real_size(size, *observers) if is_cheap(size, self.costs) else None
             if not run or run.failed or not run.probe.checked or (observers and not run.log.stacks):
                 return None
         return run
@@ -483,6 +489,10 @@ class Rehearser:
                 )
         plan = replace(plan, injections=list(injections.values()))
         run = self._run(test, armed, plan)
+        if plan.is_wide and not run.failed:
+            run = self._run(
+                test, armed, replace(plan, injections=[*map(_lowered, plan.injections)])
+            )
         # Behind a turned branch all code is new, and has laws of its own.
         if run.log.reached_new_code and not run.failed and not turns:
             run = self._run(test, armed, replace(plan, arms_new_code=True))
@@ -496,7 +506,7 @@ class Rehearser:
     ) -> _TestRun:
         self._progress.doing(f"Rehearsing {armed[0].point.code.function} at size {test.size:,}")
         self._spent += _FORK_BLOCKS + _BLOCKS_A_POINT * len(self._host.points)
-        self._spent += self._costs[test.size]
+        self._spent += self.costs[test.size]
         run = self._execute(armed, test.size, plan, check)
         if run.output is not None and not run.failed:
             run = self._judged_by_output(run, test.size, plan)
@@ -520,7 +530,7 @@ class Rehearser:
             evidence = Evidence(f"Its output differs: {difference}.", "wrong-result")
             wrong = replace(run.probe, outcome=Outcome.WRONG, phase=Phase.CHECK, evidence=evidence)
             return replace(run, probe=replace(wrong, checked=True))
-        other = min((traced for traced in self._costs if traced != size), default=size)
+        other = min((traced for traced in self.costs if traced != size), default=size)
         if not shows_result(
             unarmed, self._unarmed_outputs(other, 1)[0], self._prober.axes_at(size)
         ):
@@ -535,7 +545,7 @@ class Rehearser:
         return self._outputs[size]
 
     def _most_blocks(self, size: int) -> int:
-        return RUN_BLOCKS + _HANG_FACTOR * self._costs[size]
+        return RUN_BLOCKS + _HANG_FACTOR * self.costs[size]
 
     def _passes_unarmed(self, size: int, check: bool) -> bool:
         if (size, check) not in self._passes:
@@ -582,6 +592,14 @@ class Rehearser:
             if not (run.failed and self._is_flaky) or (run.probe.outcome.is_wall and tries > 1):
                 break
         return run
+
+
+def _lowered(injection: Injection) -> Injection:
+    """A running sum ends a whole stride past the last value that is used, so wrap lesser ones."""
+    if injection.effect is Effect.TURN:
+        return injection
+    low, high = injection.low, injection.high
+    return injection._replace(low=min(low, low * 3 // 4), high=max(high, high * 3 // 4))
 
 
 def _observers(value_group: ValueGroup, signed: bool) -> list[Injection]:

@@ -28,7 +28,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 9
+METHOD = 10
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _MANY_WRAPS = 8
 

@@ -12,6 +12,8 @@ from k2scale.progress import Progress
 from k2scale.records import Outcome, Probe
 
 _BLOCKS_BEYOND = 2 * RUN_BLOCKS
+_LONGEST_BLOCKS = 2**52
+"""A run of so many blocks takes over a month."""
 
 
 class TraceSeries:
@@ -45,7 +47,12 @@ class TraceSeries:
             kept, fitter = {growth.point.key for growth in growths}, self._fitter()
             growths += (growth for growth in fitter.growths() if growth.point.key not in kept)
             turns = [turn for turn in fitter.turns() if turn.size > turns[0].size]
-        return growths, [turn for turn in turns if turn.size > self.runs[-1].size]
+        reached = [g for g in growths if not g.point.is_wide or self._is_in_reach(g.signed_size)]
+        return reached, [turn for turn in turns if turn.size > self.runs[-1].size]
+
+    def _is_in_reach(self, size: int) -> bool:
+        """False where a wide value counts the elements that are worked on: no run gets to 2^63."""
+        return is_cheap(size, self.costs, _LONGEST_BLOCKS)
 
     def _fitter(self) -> Fitter:
         return Fitter(self.runs, self._host.points, self._prober.counts)

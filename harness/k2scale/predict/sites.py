@@ -40,7 +40,8 @@ def _urgency(value: GrowingValue) -> tuple[int, int, float]:
 
 
 def _is_same_value(value: GrowingValue, lead: GrowingValue) -> bool:
-    if value.law.exact:
+    # A wide product and the sum that is made of it differ by a lesser term.
+    if value.law.exact and not value.point.is_wide:
         return value.trails(lead) and value.law.shape == lead.law.shape
     return value.is_near(lead)
 
@@ -74,8 +75,8 @@ def make_site(lead: GrowingValue, members: ValueGroup, signed: bool | None) -> S
     """`lead` gives the law, and `members` are the points of the site's function."""
     code = next((value for value in members if value.point.made), members[0]).point.code
     sizes = [lead.signed_size, lead.unsigned_size]
-    # An int32 is most often signed, and a narrower integer is not.
-    size, other_size = sizes if lead.point.bits == 32 or not lead.unsigned_size else sizes[::-1]
+    # An int32 or int64 is most often signed, and a narrower integer is not.
+    size, other_size = sizes if lead.point.bits >= 32 or not lead.unsigned_size else sizes[::-1]
     assert size
     law, coefficients = lead.law, lead.law.coefficients
     if law.logarithmic:

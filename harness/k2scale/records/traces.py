@@ -61,7 +61,7 @@ class Site:
     """The instructions of one function whose value grows by one law, and so will overflow."""
 
     size: int
-    """The first size at which the value reaches 2^31; for fewer bits, 2^16 or 2^8."""
+    """The first size at which the value reaches 2^63 or 2^31; for fewer bits, 2^16 or 2^8."""
     bits: int
     exact: bool
     """False where the law, and so the size, is an estimate."""
@@ -71,7 +71,7 @@ class Site:
     library: str
     status: SiteStatus = SiteStatus.PREDICTED
     other_size: Optional[int] = None
-    """The same at the other signedness: 2^32, 2^15 or 2^7."""
+    """The same at the other signedness: 2^64, 2^32, 2^15 or 2^7."""
     location: Optional[str] = None
     """`file:line`, where the library has them."""
     places: List[str] = field(default_factory=list)
@@ -80,7 +80,7 @@ class Site:
     """The workload's count that the law depends on; None for the size."""
     coefficients: List[float] = field(default_factory=list)
     exponent: float = 1.0
-    """The law in numbers: c0 + c1 x + c2 x^2, where x is the size or count to this power."""
+    """The law in numbers: c0 + c1 x + c2 x^2 + ..., where x is the size or count to this power."""
     library_digest: Optional[str] = None
     """It tells a library from a rebuilt one, in which the same place holds other code."""
     failed_at: Optional[int] = None

@@ -53,8 +53,9 @@ def record_allocations(channel: Channel, workload: Workload, command: dict[str, 
             command = channel.receive()
     stacks = _write_blocks(folder)
     channel.send("blocks")
-    frames_of(stacks[-1])  # Symbols take seconds to load, and the harness is busy meanwhile.
-    frames = [frames_of(stacks[number]) for number in channel.receive()["stacks"]]
+    frames_of(stacks[-1][0])  # Symbols take seconds to load, and the harness is busy meanwhile.
+    wanted = (stacks[number] for number in channel.receive()["stacks"])
+    frames = [{**frames_of(own), "caller": caller.stack_trace()} for own, caller in wanted]
     (folder / "stacks.json").write_text(json.dumps(frames))
     channel.send("named")
 
@@ -127,8 +128,8 @@ def _touched(address: int, size: int) -> int:
     return max(0, min(size, len(pages.raw.rstrip(b"\0")) * mmap.PAGESIZE - offset))
 
 
-def _write_blocks(folder: Path) -> list[Any]:
-    """One file for each run that ended. Returns a record of each stack, by its number.
+def _write_blocks(folder: Path) -> list[tuple[Any, Any]]:
+    """One file for each run that ended. Returns a record of each stack, and one of its caller.
 
     The first block of a file is the operation. `touched` means something only in the last run.
     """
@@ -136,8 +137,9 @@ def _write_blocks(folder: Path) -> list[Any]:
 
     kinds = memray.AllocatorType
     frees = {int(kinds.FREE), int(kinds.MUNMAP)}
-    numbers: dict[tuple[int, int], int] = {}
-    stacks: list[Any] = []
+    numbers: dict[tuple[int, ...], int] = {}
+    stacks: list[tuple[Any, Any]] = []
+    caller: Any = None
     live: dict[int, int] = {}  # By a block's address, where its end is to be written.
     blocks, runs = array("q"), 0
     reader = memray.FileReader(str(folder / "capture.bin"))
@@ -159,9 +161,12 @@ def _write_blocks(folder: Path) -> list[Any]:
                 (folder / f"{runs}.blocks").write_bytes(blocks.tobytes())
                 runs += 1
             continue
-        number = numbers.setdefault((record.stack_id, record.native_stack_id), len(stacks))
+        # A library's own thread has no Python stack. It works for the line that last allocated.
+        caller = record if record.stack_id else caller or record
+        key = record.stack_id, caller.stack_id, record.native_stack_id
+        number = numbers.setdefault(key, len(stacks))
         if number == len(stacks):
-            stacks.append(record)
+            stacks.append((record, caller))
         touched = _touched(address, size) if size >= LARGE_BLOCK_BYTES else size
         blocks.extend((number, size, touched, event, 0))
         live[address] = len(blocks) - 1

@@ -36,14 +36,19 @@ def find_bounds(
     progress.doing("Fitting the laws")
     fitter = AxesFitter(samples, host.points, line)
     turns = sorted(fitter.turns(), key=lambda turn: turn[0].size)
-    costs = {step: samples.reports[place].blocks for step, place in samples.stages.items()}
-    rehearser = Rehearser(line, host, costs, [turn for turn, _ in turns], progress)
+
+    def rehearser_at(places: Mapping[int, int]) -> Rehearser:
+        costs = {step: samples.reports[place].blocks for step, place in places.items()}
+        return Rehearser(line, host, costs, [turn for turn, _ in turns], progress)
+
+    narrow, wide = map(rehearser_at, (samples.stages, {**samples.stages, **samples.detours}))
     bounds: dict[str, Bound] = {}
     for group in leading(
         find_value_groups(fitter.growths()), bounds.values(), samples, fitter.questions
     ):
         values = _as_rehearsed(group, samples)
         by_step = {value.signed_size: value for value in reversed(values)}
+        rehearser = wide if group[0].point.is_wide else narrow
         for site in rehearser.rehearse(values):
             if site.guard and site.guard.held:
                 bound = _refusal(site.guard.size, site.guard.function, turns)
@@ -54,7 +59,7 @@ def find_bounds(
             # Only the rehearsal tells that it is unsigned, and so has twice the room.
             if bound.formula in bounds or _is_covered(group, bound.limit, bounds.values(), samples):
                 continue
-            (located,) = with_python_lines([site], values, host, line, costs)
+            (located,) = with_python_lines([site], values, host, line, rehearser.costs)
             bounds[bound.formula] = replace(
                 bound, python_line=located.python_line, python_call=located.python_call
             )

@@ -58,13 +58,16 @@ class RehearsalLine:
     def __init__(self, space: Space, prober: Prober, smallest: Point) -> None:
         self._space, self._prober, self.smallest = space, prober, smallest
         self.conditions = prober.conditions
+        self.detours: dict[int, Point] = {}
+        """Steps that stand for points off the line."""
 
     def at(self, step: int) -> dict[str, float]:
         slopes = zip(self.smallest.items(), itertools.cycle(_SLOPES))
         return {name: least + slope * step / _UNIT for (name, least), slope in slopes}
 
     def rounded(self, step: int) -> Point:
-        return {name: math.ceil(value) for name, value in self.at(step).items()}
+        on_line = {name: math.ceil(value) for name, value in self.at(step).items()}
+        return self.detours.get(step, on_line)
 
     def prober_at(self, point: Point) -> tuple[Prober, int]:
         """For any point, on the line or not: a prober with its options, and its size."""
@@ -99,6 +102,12 @@ class Samples:
     """For each traced step of the line, its place among the samples."""
     rays: list[dict[float, int]] = field(default_factory=list)
     """For each axis, and then for all at once: how far out a sample lies, and its place."""
+
+    @property
+    def detours(self) -> dict[int, int]:
+        """As `stages`, for values of 64 bits. On the line they are as small as any other count."""
+        places = self.without_corners(np.arange(len(self.points), dtype=float))
+        return {int(place) + 1: int(place) for place in places[places >= 0]}
 
     def without_corners(self, column: Reals) -> Reals:
         """With all other axes at their least, constants and rounding prevail over any law."""
@@ -183,6 +192,7 @@ class AxesSampler:
                 f"Small runs end with {first.outcome}. {first.evidence.summary}"
             )
         self._trace_rays()
+        self._line.detours = {step: samples.points[at] for step, at in samples.detours.items()}
         return samples
 
     def repeat(self, place: int) -> Report | None:

@@ -18,6 +18,7 @@ from k2scale.formulas import Term, axes_of, evaluate
 from k2scale.predict import exchange
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.fits import SAMPLES, Monomial, Reals, values_at
+from k2scale.predict.axes.products import monomials_within, tightest_product
 from k2scale.predict.axes.samples import (
     FARTHEST_STEP,
     WORST_EXCESS,
@@ -33,6 +34,7 @@ from k2scale.predict.fits import (
     LOWEST_ADDRESS,
     GrowingValue,
     TurningBranch,
+    is_address,
     passable_limit,
     starts_low,
 )
@@ -46,6 +48,7 @@ _MOST_MASKS = 4
 WORST_MISS, _LEAST_TERM = 0.35, 0.2
 _LEAST_RISE, _LEAP = 8, 1000
 _QUESTIONS = 4000
+_WIDE_HALF, _LEAST_WIDE = 2**63, 2**20
 
 
 class Quality(IntEnum):
@@ -129,7 +132,7 @@ class AxesFitter:
         self._axes = fits.by_axis(samples.points)
         self.questions = fits.random_points(line.smallest, _QUESTIONS, 6, 40)
         """Configurations that a user might ask about."""
-        self._columns = {
+        columns = {
             (point, falls): column
             for key, point in points.items()
             for falls, column in (
@@ -137,6 +140,10 @@ class AxesFitter:
                 (True, -samples.column(key, LOW)),
             )
             if _varies(column) and not (falls and point.use is Use.GUARD)
+        }
+        self._columns = {key: column for key, column in columns.items() if not key[0].is_wide}
+        self._wide = {
+            key: column for key, column in columns.items() if key[0].is_wide and _may_fill(column)
         }
         self._exact = self._find_exact(list(self._columns.values()))
         shared = self._find_exact(list(self._highest_of_functions(inexact=True).values()))
@@ -151,11 +158,17 @@ class AxesFitter:
 
     def growths(self) -> list[AxesValue]:
         """In the order in which their points first ran."""
-        return [
-            self._value(point, falls, law)
+        narrow = [
+            self._value(point, falls, column, law)
             for (point, falls), column in self._columns.items()
             if point.use is not Use.GUARD and _varies(column)
             for law in self._find_laws(point, falls)
+        ]
+        laws = self._find_wide_laws()
+        return narrow + [
+            self._value(point, falls, column, law)
+            for (point, falls), column in self._wide.items()
+            if (law := laws[column.tobytes()])
         ]
 
     def turns(self) -> list[tuple[TurningBranch, list[Term]]]:
@@ -166,26 +179,38 @@ class AxesFitter:
             limits = self._samples.column(point.key, LIMIT)[:SAMPLES]
             limit = terms and passable_limit(point, limits[~np.isnan(limits)].astype(int).tolist())
             if terms and limit and limit > LAG_ELEMENTS and np.nanmax(column[:SAMPLES]) <= limit:
-                stages = self._samples.stages.items()
+                stages = {**self._samples.stages, **self._samples.detours}.items()
                 peaks = {step: int(column[place]) for step, place in stages if column[place] > 0}
                 if step := self._reaching(terms, limit + 1):
                     found.append((TurningBranch(point, step, 0, limit, peaks), terms))
         return found
 
-    def _value(self, point: exchange.TracePoint, falls: bool, law: AxesLaw) -> AxesValue:
-        half, seen = 2 ** (point.bits - 1), self._columns[point, falls]
-        due, peaks = values_at(law.terms, self._axes), {}
+    def _value(
+        self, point: exchange.TracePoint, falls: bool, seen: Reals, law: AxesLaw
+    ) -> AxesValue:
+        half = 2 ** (point.bits - 1)
+        due = values_at(law.terms, self._axes)
+        peaks = self._wide_peaks(seen, due) if point.is_wide else self._peaks(seen, due, law, half)
+        # A law that stays low on the line may still rise elsewhere.
+        signed = self._reaching(law.terms, half + falls) or FARTHEST_STEP
+        unsigned = None if falls else self._reaching(law.terms, 2 * half)
+        own = law.terms == self._exact.get(_name(seen))
+        return AxesValue(point, law, falls, signed, unsigned, peaks, own, seen=seen, due=due)
+
+    def _peaks(self, seen: Reals, due: Reals, law: AxesLaw, half: int) -> dict[int, int]:
+        peaks = {}
         for step, place in self._samples.stages.items():
             # A shared helper also sees this law's value where another prevails.
             lags = due[place] - LAG_ELEMENTS <= seen[place] < due[place]
             peak = round(due[place]) if law.exact and not lags else seen[place]
             if not np.isnan(seen[place]) and 0 < peak < half:
                 peaks[step] = int(peak)
-        # A law that stays low on the line may still rise elsewhere.
-        signed = self._reaching(law.terms, half + falls) or FARTHEST_STEP
-        unsigned = None if falls else self._reaching(law.terms, 2 * half)
-        own = law.terms == self._exact.get(_name(seen))
-        return AxesValue(point, law, falls, signed, unsigned, peaks, own, seen=seen, due=due)
+        return peaks
+
+    def _wide_peaks(self, seen: Reals, due: Reals) -> dict[int, int]:
+        """Only where the data fill its digits, as they will when it overflows."""
+        is_met = (seen > 0) & (due / 2 <= seen) & (due < _WIDE_HALF)
+        return {step: int(seen[at]) for step, at in self._samples.detours.items() if is_met[at]}
 
     def _reaching(self, terms: Sequence[Term], limit: int) -> int | None:
         if (key := (repr(terms), limit)) not in self._steps:
@@ -225,7 +250,7 @@ class AxesFitter:
             for terms in self._exact_laws_of(column, point.bits)
         }
         wrapped = [values_at(terms, self._axes) >= end for (_, end), terms in ends.items()]
-        for column in self._columns.values() if wrapped else ():
+        for column in [*self._columns.values(), *self._wide.values()] if wrapped else ():
             column[SAMPLES:][np.any(wrapped, axis=0)[SAMPLES:]] = np.nan
 
     def _highest_of_functions(self, inexact: bool) -> dict[Hashable, Reals]:
@@ -257,6 +282,27 @@ class AxesFitter:
                 law = min(law, other, key=self._height)
         yield from filter(None, [law])
 
+    def _find_wide_laws(self) -> dict[bytes, AxesLaw | None]:
+        """By its column. One with no law is left out, as it is most often part of a hash."""
+        exact = self._find_exact(list(self._wide.values()))
+        columns = {column.tobytes(): column for column in self._wide.values()}
+        return {
+            key: self._law(exact[_name(column)], Quality.EXACT)
+            if _name(column) in exact
+            else self._product_law(column) or self._extrapolate(key, _WIDE_HALF)
+            for key, column in columns.items()
+        }
+
+    def _product_law(self, column: Reals) -> AxesLaw | None:
+        terms, error = tightest_product(self._axes, column) or ([], 0)
+        if not _grows(terms):
+            return None
+        unwrapped = np.where(values_at(terms, self._axes) < _WIDE_HALF, column, np.nan)
+        exponents = zip(self._axes, self._samples.exponents(unwrapped), strict=False)
+        if any(name in axes_of(terms) and last <= EXPONENT_NOISE for name, last in exponents):
+            return self._law(terms, Quality.CEILING, error)  # It levels off.
+        return self._law(terms, Quality.ESTIMATE if error else Quality.EXACT, error)
+
     def _extrapolate(self, column: bytes, half: int) -> AxesLaw | None:
         """An estimate, or else a ceiling, if the largest samples bear it out. None if capped."""
         seen = np.frombuffer(column)
@@ -269,8 +315,11 @@ class AxesFitter:
         # It takes two spans to show more than a line.
         exponents = np.fmax(np.minimum(last, 1), self._samples.exponents(values, spans=2))
         degrees = np.ceil(exponents - EXPONENT_NOISE).astype(int).tolist()
-        basis = fits.products(dict(zip(self._axes, degrees, strict=False)))
+        most = dict(zip(self._axes, degrees, strict=False))
+        basis = list(monomials_within(most)) if half == _WIDE_HALF else fits.products(most)
         law = self._estimate(self._samples.without_corners(values), basis, half)
+        if half == _WIDE_HALF:
+            return law
         law = law or self._ceiling(values, basis, exponents, half)
         # What would have wrapped in most of the small runs is noise, as in a byte not yet written.
         is_noise = np.median(values_at(law.terms, self._axes)[:SAMPLES]) >= half
@@ -349,6 +398,15 @@ def _varies(column: Reals) -> bool:
 
 def _grows(terms: Sequence[Term]) -> bool:
     return any(term.names and term.factor for term in terms)
+
+
+def _may_fill(column: Reals) -> bool:
+    """Whether a value may grow to fill 64 bits. A hash fills them from the start."""
+    seen = column[~np.isnan(column)]
+    is_hash = np.median(seen) >= _WIDE_HALF / 8
+    # What is large in only a few runs has wrapped there, and come out on the other side of 0.
+    grows = np.median(seen) > 0 and seen.max() >= _LEAST_WIDE
+    return bool(grows and not is_hash and not is_address(seen.tolist()))
 
 
 def _is_count(column: Reals, bits: int) -> bool:

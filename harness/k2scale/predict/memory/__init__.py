@@ -19,7 +19,7 @@ from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Outcome, Replay, Trace
 
-METHOD = 2
+METHOD = 3
 """It rises whenever stored replays should be made again."""
 NO_MEMRAY = "memray cannot be installed."
 _FAR_SIZE = 3 * 2**30

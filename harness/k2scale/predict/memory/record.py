@@ -122,7 +122,7 @@ class _Assembly:
     ) -> Replay:
         stacks = recorder.read_stacks(sorted({source.stack for source in self._growth_of}))
         places = {number: _place(stack) for number, stack in stacks.items()}
-        lines = {n: name(frame[1:] for frame in stack["python"]) for n, stack in stacks.items()}
+        lines = {n: name(frame[1:] for frame in stack["caller"]) for n, stack in stacks.items()}
         distinct = list(dict.fromkeys(lines.values()))
         spans: dict[tuple[str, str | None, str, int, int | None], list[Span]] = defaultdict(list)
         for source, number in self._growth_of.items():

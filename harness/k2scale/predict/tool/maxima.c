@@ -1,5 +1,5 @@
-/* A valgrind tool that keeps the range of each narrow integer, and rehearses its overflow.
-   It can also count instructions.
+/* A valgrind tool that keeps the range of each narrow integer, and of each product and sum of 64
+   bits, and rehearses its overflow. It can also count instructions.
 
    SPDX-License-Identifier: GPL-2.0-or-later
    It links valgrind's core, hence the licence. It is a separate program, which toolchain.py
@@ -35,6 +35,7 @@ typedef struct File {
   const HChar *path;
   Role role;
   Bool worked, called_generated_code, has_other_caller; /* since the operation began */
+  Addr code; /* some of it that was translated */
 } File;
 
 static XArray *patterns[GENERATED];
@@ -81,6 +82,14 @@ Role role_at(Addr address) {
 
 static ULong offset_in_file(const NSegment *segment, Addr address) {
   return address - segment->start + segment->offset;
+}
+
+void translate_libraries_anew(void) {
+  VG_(HT_ResetIter)(files);
+  for (File *file; (file = VG_(HT_Next)(files));) {
+    const NSegment *segment = file->code ? VG_(am_find_nsegment)(file->code) : NULL;
+    if (segment) VG_(discard_translations)(segment->start, segment->end - segment->start, "anew");
+  }
 }
 
 /* ---- Points ---- */
@@ -159,7 +168,8 @@ IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
   Int first = 0;
   while (block->stmts[first]->tag != Ist_IMark) first++;
   Addr address = block->stmts[first]->Ist.IMark.addr;
-  if (!checking && !counting && role_at(address) == WATCHED) block = watch_uses(block);
+  if (!checking && !counting && role_at(address) == WATCHED)
+    block = watch_uses(block), file_at(address)->code = address;
   if (address == free_entry) block = call_first(block, address, "blank", blank_freed_block);
   return __real_do_minimal_initial_iropt_BB(watch_python(block, address));
 }
@@ -323,7 +333,7 @@ static void report(void) {
   for (Word i = 0; i < VG_(sizeXA)(points); i++) {
     Point *point = ITEM(Point *, points, i);
     gather(point);
-    if (point->high == -LONG_MAX) continue;
+    if (point->high == -LONG_MAX || point->is_exempt) continue;
     if (point->address && role_at(point->address) != WATCHED) continue; /* It was unloaded. */
     if (!point->described) describe(text, point);
     Long row[] = {point->key, point->low, high_of(point), limit_of(point)};

@@ -31,6 +31,7 @@ Bool is_digit(Addr address) {
          integer->type == integer_type;
 }
 
+/* Those with a sign and those without take turns. */
 void note_constructor(Addr function) {
   if (constructor_count < MOST_CONSTRUCTORS) constructors[constructor_count++] = function;
 }
@@ -70,6 +71,7 @@ static void compare(VexGuestAMD64State *registers) {
 
 IRSB *watch_python(IRSB *block, Addr address) {
   for (Int i = 0; constructors_followed && i < constructor_count; i++)
-    if (address == constructors[i]) return call_first(block, address, "read", read_as_integer);
+    if (address == constructors[i])
+      return call_first(block, address, "read", i % 2 ? read_as_unsigned : read_as_signed);
   return address == comparison ? call_first(block, address, "compare", compare) : block;
 }

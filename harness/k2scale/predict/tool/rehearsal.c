@@ -5,6 +5,9 @@
    A wrap does harm only where its width shows, so the value is changed at its uses. One that
    leaves the traced code, in memory or as a function's result, has no use that can be seen. It is
    changed as that code returns, when every wrap that cancels has done so.
+
+   A value of 64 bits has a point only where it is computed, as its uses are too many to watch.
+   Its rehearsal looks at every use, and knows the value by its range.
 */
 
 #include "tool.h"
@@ -16,17 +19,19 @@ typedef struct { Armed *armed; Addr address; } Cell;
 typedef struct { Armed *armed; Long value; } Negated;
 
 /* The plan is this, and then the six numbers of each armed point, from its key on. */
-static struct { Long most_blocks, on_leaving, arms_new_code, points; } plan;
+static struct { Long most_blocks, on_leaving, arms_new_code, is_wide, points; } plan;
 
 static VgHashTable *armed_points;
 static XArray *cells;     /* where armed values were stored since the traced code last returned */
 static Armed *in_result;  /* the last that put its value where a result goes */
 static Armed *widened;    /* the last that was negated at a use, which may have been a widening */
+static Armed *wide;       /* the last of 64 bits that computed a value in its range */
+static OSet *wide_values; /* all that were computed in that range */
 static XArray *negated;   /* the values that left with their top bit set */
 static const Long **line_cells, *first_line_cell; /* for each thread, its line of Python */
 static ULong deadline;
-static Bool is_injecting, reached_new_code;
-Bool leaving, checking;
+static Bool is_injecting, has_turn, reached_new_code, showed_sign;
+Bool leaving, checking, follows_wide;
 
 /* ---- The log: a word and two keys, and the code of each frame; then an empty field ---- */
 
@@ -46,6 +51,11 @@ static void log_event(const HChar *word, UWord key, UWord other_key, Bool with_s
 static void note_change(Armed *armed) {
   if (!armed->changed) log_event("changed", armed->key, 0, False);
   armed->changed = True;
+}
+
+static void note_sign(const Armed *armed) {
+  if (!showed_sign) log_event("signed", armed->key, 0, False);
+  showed_sign = True;
 }
 
 /* ---- Orders ---- */
@@ -71,20 +81,31 @@ void block_rehearsal(Obstacle obstacle) {
   for (;;) VG_(kill)(VG_(getpid)(), VKI_SIGKILL);
 }
 
+static Armed *arm_like(const Armed *model, const Point *point) {
+  Armed *armed = VG_(malloc)("armed", sizeof(Armed));
+  *armed = (Armed){NULL, point->key, model->effect, model->from, model->to};
+  VG_(HT_add_node)(armed_points, armed);
+  return armed;
+}
+
 /* A wrap may lead into code that no traced run reached, such as the body of a loop that waits.
-   There the value is wrapped as well, so a point is armed like one that has changed it. */
-void arm_new_point(const Point *point) {
-  if (!is_injecting) return;
+   There the value is wrapped as well, so a point is armed like one that has changed it.
+   And behind a turned branch, a second version of a loop may compute the same wide value. */
+void arm_other_point(const Point *point, Bool is_new) {
+  Bool may_stand_in = has_turn && follows_wide;
+  if (!is_injecting || !(is_new || may_stand_in) || find_armed(point->key)) return;
   VG_(HT_ResetIter)(armed_points);
   for (Armed *model; (model = VG_(HT_Next)(armed_points));) {
-    if (!model->changed || model->effect == TURN) continue;
+    if (!model->point || model->effect == TURN || model->effect == OBSERVE) continue;
     if (model->point->bits != point->bits || model->point->use != point->use) continue;
+    if (may_stand_in) {
+      arm_like(model, point)->model = model->model ?: model;
+      return;
+    }
+    if (!model->changed) continue;
     if (!reached_new_code) log_event("new_code", 0, 0, False);
     reached_new_code = True;
-    if (!plan.arms_new_code) return;
-    Armed *armed = VG_(malloc)("armed", sizeof(Armed));
-    *armed = (Armed){NULL, point->key, model->effect, model->from, model->to};
-    VG_(HT_add_node)(armed_points, armed);
+    if (plan.arms_new_code) arm_like(model, point);
     return;
   }
 }
@@ -95,6 +116,7 @@ void arm(Bool for_set_up) {
     armed_points = VG_(HT_construct)("armed");
     cells = VG_(newXA)(VG_(malloc), "cells", VG_(free), sizeof(Cell));
     negated = VG_(newXA)(VG_(malloc), "negated", VG_(free), sizeof(Negated));
+    wide_values = VG_(OSetWord_Create)(VG_(malloc), "wide", VG_(free));
     follow_constructors();
   }
   Int fd = open_exchange(VKI_O_RDONLY);
@@ -102,6 +124,7 @@ void arm(Bool for_set_up) {
   for (Long i = 0; i < plan.points; i++) {
     Armed *armed = VG_(calloc)("armed", 1, sizeof(Armed));
     VG_(read)(fd, &armed->key, 6 * sizeof(Long));
+    has_turn |= armed->effect == TURN;
     if (armed->of_set_up != for_set_up) continue;
     armed->key ^= for_set_up ? SET_UP_KEY : 0;
     VG_(HT_remove)(armed_points, armed->key);
@@ -112,7 +135,10 @@ void arm(Bool for_set_up) {
   }
   VG_(close)(fd);
   is_injecting = True;
-  if (!for_set_up) confine();
+  if (for_set_up) return;
+  follows_wide = plan.is_wide && plan.on_leaving != OBSERVE;
+  if (follows_wide) translate_libraries_anew();
+  confine();
 }
 
 /* Fresh memory is blank at the real size. Here it could hold an earlier run's right answer, and so
@@ -168,7 +194,7 @@ static Bool has_outgrown(Armed *armed, Long value) {
   return is_past || (armed->outgrown && armed->effect == ZERO && value < 0);
 }
 
-static Long half_range(const Armed *armed) { return 1LL << (armed->point->bits - 1); }
+static Long half_range(const Armed *armed) { return 1ULL << (armed->point->bits - 1); }
 
 /* What stands in for 2^32 lies just below the armed values, and is as round as it can be there.
    So a value keeps its low bits, which a hash relies on, and loses its remainder by other numbers. */
@@ -183,7 +209,7 @@ static void wrap(Armed *armed, Effect effect, void *cell) {
   Long value = read_value(cell, bits);
   if (effect == NEGATE) value ^= half_range(armed);
   else if (in_range(armed, value)) value -= stand_in_for_range(armed);
-  else value = (value & (2 * half_range(armed) - 1)) % stand_in_for_range(armed);
+  else value = (value & (2ULL * half_range(armed) - 1)) % stand_in_for_range(armed);
   VG_(memcpy)(cell, &value, bits / 8);
   note_change(armed);
 }
@@ -202,7 +228,15 @@ static void turn(Armed *armed, Long rival) {
   note_change(armed);
 }
 
+static Bool is_address(Long value) { return VG_(am_is_valid_for_client)(value, 1, VKI_PROT_NONE); }
+
 static void inject(Armed *armed, void *operand, Long value, Addr cell) {
+  if (armed->point->bits == 64 && (armed->effect == WIDEN || armed->effect == ON_LEAVING)) {
+    if (armed->model && (armed->point->is_exempt || is_address(value))) return;
+    if (!VG_(OSetWord_Contains)(wide_values, value)) VG_(OSetWord_Insert)(wide_values, value);
+    wide = armed->model ?: armed, leaving = True;
+    return;
+  }
   switch (armed->effect) {
     case OBSERVE:
       return;
@@ -236,12 +270,27 @@ void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source) {
   armed->correction = 0;
   for (UWord lane = 0; is_injecting && lane < lanes; lane++) {
     void *operand = &armed->value.i32[lane];
-    Long value = armed->point->is_float ? armed->value.f64 : read_value(operand, bits);
+    Long value = armed->point->is_float ? (Long)armed->value.f64 : read_value(operand, bits);
     if (!in_range(armed, value) && !has_outgrown(armed, value)) continue;
     if (!armed->seen) log_event("seen", armed->key, 0, armed->effect != LOCATE);
     armed->seen = True;
     if (!is_digit(source)) inject(armed, operand, value, cell ? cell + 4 * lane : 0);
   }
+}
+
+/* An address may lie in the same range by chance, so there only the very same value counts. */
+static Bool is_armed_wide(Long value) {
+  return is_injecting && wide && in_range(wide, value) &&
+         (!is_address(value) || VG_(OSetWord_Contains)(wide_values, value));
+}
+
+/* The value as this use is to see it. `cell` is where a store puts it. */
+Long use_wide(Long value, Use use, Addr cell) {
+  if (!is_armed_wide(value)) return value;
+  if (use == STORED) VG_(addToXA)(cells, &(Cell){wide, cell}), leaving = True;
+  else if (use == SIGNED || plan.on_leaving == ZERO) wrap(wide, plan.on_leaving, &value);
+  if (use == SIGNED) note_sign(wide);
+  return value;
 }
 
 /* ---- Values that leave ---- */
@@ -288,23 +337,30 @@ void leave_library(VexGuestAMD64State *registers) {
     }
   }
   if (widened) let_widened_result_out((Long *)&registers->guest_RAX);
+  if (is_armed_wide(registers->guest_RAX)) let_out(wide, &registers->guest_RAX);
   let_cells_out();
 }
 
 /* Python makes an integer of a value that left, and so shows at last whether it has a sign. */
-void read_as_integer(VexGuestAMD64State *registers) {
+static void read_as_integer(VexGuestAMD64State *registers, Use use) {
   Long *argument = (Long *)&registers->guest_RDI;
+  if (is_armed_wide(*argument) && role_at(*(Addr *)registers->guest_RSP) == WATCHED)
+    *argument = use_wide(*argument, use, 0);
   for (Word i = 0; i < VG_(sizeXA)(negated); i++) {
     Negated left = ITEM(Negated, negated, i);
-    Long half = half_range(left.armed);
-    Bool has_sign = *argument == left.value - half;
-    if (!has_sign && *argument != left.value + half) continue;
-    /* Without a sign it is still right. With one, it lies a whole range from the truth. */
-    *argument -= half;
-    if (has_sign) log_event("signed", left.armed->key, 0, False);
+    ULong half = half_range(left.armed);
+    if (*argument != left.value - half && *argument != left.value + half) continue;
+    Bool is_wide = left.armed->point->bits == 64;
+    Bool has_sign = is_wide ? use == SIGNED : *argument == left.value - half;
+    /* Without a sign it is still right. With one, a narrow value lies a whole range from that. */
+    if (!has_sign || !is_wide) *argument -= half;
+    if (has_sign) note_sign(left.armed);
     return;
   }
 }
+
+void read_as_signed(VexGuestAMD64State *registers) { read_as_integer(registers, SIGNED); }
+void read_as_unsigned(VexGuestAMD64State *registers) { read_as_integer(registers, UNSIGNED); }
 
 /* ---- The end of the operation ---- */
 
@@ -322,7 +378,7 @@ static void log_signed_reads(Negated left) {
   Point *point;
   for (Word i = 0; (point = point_number(i)); i++)
     if (point->use == SIGNED && high_of(point) && point->low == left.value - half_range(left.armed))
-      log_event("signed", left.armed->key, 0, False);
+      note_sign(left.armed);
 }
 
 /* The check runs on what the operation left, and its own arithmetic is not rehearsed. */

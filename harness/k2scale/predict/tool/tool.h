@@ -16,6 +16,7 @@
 #include "pub_tool_machine.h"
 #include "pub_tool_mallocfree.h"
 #include "pub_tool_options.h"
+#include "pub_tool_oset.h"
 #include "pub_tool_seqmatch.h"
 #include "pub_tool_stacktrace.h"
 #include "pub_tool_threadstate.h"
@@ -61,6 +62,7 @@ typedef struct Point {
   Bool made;     /* The instruction computes the value, and does not merely pass it on. */
   Bool returned; /* It goes to the register in which a function returns its result. */
   Bool of_set_up; /* It stands for a guard of the set-up, such as one that chooses a type. */
+  Bool is_exempt; /* It has 64 bits, and the code shows that it is meant to wrap, or cannot. */
   Bool is_float, described;
 } Point;
 
@@ -82,6 +84,7 @@ typedef struct Armed {
   Long beyond; /* what a value that turns becomes; for a wrap, whether it goes on past the range */
   Long of_set_up;
   Point *point;
+  struct Armed *model; /* For a wide value behind a turned branch, the one that it stands in for. */
   union { Char i8; Short i16; Int i32[LANES]; Long i64; double f64; } value;
   Long correction; /* to add to the value once it is widened */
   Long largest, line; /* of a located value */
@@ -107,6 +110,7 @@ void add_field(XArray *text, const HChar *field);
 void add_code(XArray *text, Addr address);
 void send(XArray *text);
 Int open_exchange(Int flags);
+void translate_libraries_anew(void);
 
 /* uses.c */
 IRSB *watch_uses(IRSB *block);
@@ -114,9 +118,9 @@ IRExpr *assign(IRSB *block, IRExpr *value);
 IRSB *call_first(IRSB *block, Addr address, const HChar *name, void *function);
 
 /* rehearsal.c */
-extern Bool leaving, checking;
+extern Bool leaving, checking, follows_wide;
 Armed *find_armed(UWord key);
-void arm_new_point(const Point *point);
+void arm_other_point(const Point *point, Bool is_new);
 void block_rehearsal(Obstacle obstacle);
 void limit_work(ULong blocks_so_far);
 void end_if_overdue(ULong blocks_so_far);
@@ -126,7 +130,9 @@ void disarm(void);
 void rehearse(Armed *armed, UWord lanes, Addr cell, Addr source);
 void blank_freed_block(VexGuestAMD64State *registers);
 void leave_library(VexGuestAMD64State *registers);
-void read_as_integer(VexGuestAMD64State *registers);
+Long use_wide(Long value, Use use, Addr cell);
+void read_as_signed(VexGuestAMD64State *registers);
+void read_as_unsigned(VexGuestAMD64State *registers);
 
 /* shadow.c */
 void add_layer(const HChar *folder);

@@ -26,6 +26,8 @@ typedef struct {
   Point *holders[16]; /* The point that saw the 32 bits which are now in this register. */
   Point **carriers;   /* The same, for each original temporary. */
   Point *flag_sources[2]; /* The same, for the operands of the flags. */
+  Point *products[16];  /* The point of the 64-bit product in this register, or of a sum with one. */
+  Point *flags_product; /* The same, for the result that set the flags. */
   IRExpr *flags[3];   /* The setter and its two operands, if the block has set them. */
 } Block;
 
@@ -173,7 +175,7 @@ static Watched watch_at(Block *block, IRExpr *value, Use use, Side side, IRExpr 
   UWord key = key_at(block->instruction, bits, use, side);
   Bool is_new = !find_point(key);
   Point *point = point_of(key, block->instruction, bits, use);
-  if (is_new) arm_new_point(point);
+  arm_other_point(point, is_new);
   point->is_float = type == Ity_F64;
   point->made |= block->computes && (use == HELD || use == STORED);
   Point *source = source_of(block, value);
@@ -202,6 +204,102 @@ static Watched watch_at(Block *block, IRExpr *value, Use use, Side side, IRExpr 
 
 static Watched watch(Block *block, IRExpr *value, Use use) {
   return watch_at(block, value, use, ALONE, NULL);
+}
+
+/* ---- Values of 64 bits ---- */
+
+/* It stands in for a large odd constant. A hash or a division multiplies by one; a unit is round. */
+static Point scrambler = {.is_exempt = True};
+
+static Point *product_in(const Block *block, IRExpr *value);
+
+static Point *hash_in(const Block *block, IRExpr *value) {
+  Point *product = product_in(block, value);
+  return product && product->is_exempt && product != &scrambler ? product : NULL;
+}
+
+/* The product that is a part of this value, if any. One that is exempt prevails. */
+static Point *product_in(const Block *block, IRExpr *value) {
+  Long constant;
+  value = origin(block, value);
+  if (type_of(block, value) != Ity_I64) return NULL;
+  if (is_constant(block, value, &constant)) {
+    if (op_of(value) == Iop_32Uto64) constant = (UInt)constant;
+    return constant & 1 && constant != (Int)constant ? &scrambler : NULL;
+  }
+  if (value->tag == Iex_Get) {
+    Int number = register_at(value->Iex.Get.offset);
+    return number < 0 ? NULL : block->products[number];
+  }
+  switch (op_of(value)) {
+    case Iop_Mul64: case Iop_Add64: case Iop_Sub64: case Iop_Shl64: case Iop_Or64: {
+      Point *left = product_in(block, value->Iex.Binop.arg1);
+      Point *right = product_in(block, value->Iex.Binop.arg2);
+      return right && (right->is_exempt || !left) ? right : left;
+    }
+    /* The steps that take a hash modulo a constant stop growing when the hash wraps. */
+    case Iop_Shr64: case Iop_Sar64:
+      return is_constant(block, value->Iex.Binop.arg2, &constant) && constant < 32
+                 ? hash_in(block, value->Iex.Binop.arg1) : NULL;
+    case Iop_128HIto64: {
+      IRExpr *whole = origin(block, value->Iex.Unop.arg);
+      if (op_of(whole) != Iop_MullU64 && op_of(whole) != Iop_MullS64) return NULL;
+      return hash_in(block, whole->Iex.Binop.arg1) ?: hash_in(block, whole->Iex.Binop.arg2);
+    }
+    default:
+      return NULL;
+  }
+}
+
+static Bool is_variable(const Block *block, IRExpr *value) {
+  return origin(block, value)->tag == Iex_Get || origin(block, value)->tag == Iex_Load;
+}
+
+/* Watches a product, and what is made of one. A compiler may turn a loop's product into a running
+   sum, so the sum of two variables is watched too. Returns the product that the value holds. */
+static Point *watch_wide(Block *block, IRExpr **value, Use use) {
+  IRExpr *whole = origin(block, *value);
+  Point *product = product_in(block, whole);
+  Bool multiplies = op_of(whole) == Iop_Mul64;
+  Bool adds = op_of(whole) == Iop_Add64 && is_variable(block, whole->Iex.Binop.arg1) &&
+              is_variable(block, whole->Iex.Binop.arg2);
+  if (!multiplies && !adds && !(product && whole->tag == Iex_Binop)) return product;
+  Watched wide = watch(block, *value, use);
+  *value = wide.value;
+  wide.point->made = True;
+  wide.point->is_exempt |= product && product->is_exempt;
+  if (!block->flags_product) block->flags_product = wide.point;
+  return multiplies || product ? wide.point : NULL;
+}
+
+/* Only a rehearsal pays for this. `cell` is as for `use_wide`. */
+static IRExpr *wide_use(Block *block, IRExpr *value, Use use, IRExpr *cell) {
+  if (!follows_wide) return value;
+  IRTemp seen = newIRTemp(block->out->tyenv, Ity_I64);
+  IRExpr **arguments = mkIRExprVec_3(value, mkIRExpr_HWord(use), cell ? cell : mkIRExpr_HWord(0));
+  addStmtToIRSB(block->out, IRStmt_Dirty(unsafeIRDirty_1_N(seen, 0, "use", use_wide, arguments)));
+  return IRExpr_RdTmp(seen);
+}
+
+/* A compiler copies wide values in pairs or in fours. */
+static void note_stored_lanes(Block *block, IRExpr *cell, IRExpr *vector) {
+  static const IROp of_two[] = {Iop_V128to64, Iop_V128HIto64};
+  static const IROp of_four[] = {Iop_V256to64_0, Iop_V256to64_1, Iop_V256to64_2, Iop_V256to64_3};
+  Int lanes = sizeofIRType(type_of(block, vector)) / 8;
+  for (Int lane = 0; lane < lanes; lane++)
+    wide_use(block, IRExpr_Unop((lanes == 2 ? of_two : of_four)[lane], vector), STORED,
+             IRExpr_Binop(Iop_Add64, cell, mkIRExpr_HWord(8 * lane)));
+}
+
+/* A division, or a product of 128 bits. A dividend got its upper half from the instruction before. */
+static void watch_double_width(Block *block, IRExpr *operation) {
+  IRExpr **left = &operation->Iex.Binop.arg1, **right = &operation->Iex.Binop.arg2;
+  IROp op = op_of(operation);
+  Use use = op == Iop_MullS64 || op == Iop_DivModS128to64 ? SIGNED : UNSIGNED;
+  Bool divides = type_of(block, *left) == Ity_I128;
+  IRExpr *low = wide_use(block, divides ? IRExpr_Unop(Iop_128to64, *left) : *left, use, NULL);
+  *left = divides ? IRExpr_Binop(Iop_64HLto128, IRExpr_Unop(Iop_128HIto64, *left), low) : low;
+  *right = wide_use(block, *right, use, NULL);
 }
 
 /* ---- Which values are points ---- */
@@ -240,6 +338,17 @@ static void watch_right_shift(Block *block, IRExpr *shift) {
   }
 }
 
+/* The upper half of a product is what divides a narrow value by a constant, and cannot overflow. */
+static void watch_wide_shift(Block *block, IRExpr *shift, Use use) {
+  IRExpr **operand = &shift->Iex.Binop.arg1;
+  Point *product = product_in(block, *operand);
+  Long amount = 0;
+  is_constant(block, shift->Iex.Binop.arg2, &amount);
+  if (product && amount >= 32 && amount < 63) product->is_exempt = True;
+  if (use == UNSIGNED && !block->shifted) watch_right_shift(block, shift);
+  if (origin(block, *operand)->tag != Iex_Unop) *operand = wide_use(block, *operand, use, NULL);
+}
+
 /* `operands` are those of the flags, as the call for a condition has them. */
 static void watch_comparison(Block *block, IRExpr **operands, Int bytes, Use use) {
   Point *points[2] = {NULL, NULL};
@@ -267,14 +376,20 @@ static IRExpr *watch_condition(Block *block, IRExpr *call) {
   Bool is_signed = condition == LESS || condition == LESS_EQUAL;
   if (setter == SUB && (is_signed || condition == BELOW || condition == BELOW_EQUAL)) {
     watch_comparison(block, operands, bytes, bytes == 8 ? GUARD : is_signed ? SIGNED : UNSIGNED);
+    for (Int i = 0; bytes == 8 && i < 2; i++)
+      operands[i] = wide_use(block, operands[i], is_signed ? SIGNED : UNSIGNED, NULL);
     return call;
   }
   Bool is_product = setter == UMUL || setter == SMUL;
   Bool keeps_result = setter == LOGIC || setter == INC || setter == DEC;
+  Bool tests_overflow = condition == OVERFLOW || (condition == BELOW && !keeps_result);
+  if (bytes == 8 && tests_overflow && block->flags_product) block->flags_product->is_exempt = True;
+  if (bytes == 8 && keeps_result && (is_signed || condition == SIGN))
+    operands[0] = wide_use(block, operands[0], SIGNED, NULL);
   if (bytes == 8 || !(is_product || keeps_result || setter <= SUB)) return call;
   IROp op = is_product ? Iop_Mul64 : setter == ADD ? Iop_Add64 : Iop_Sub64;
   IRExpr *whole = keeps_result ? operands[0] : IRExpr_Binop(op, operands[0], operands[1]);
-  if (condition == OVERFLOW || (condition == BELOW && !keeps_result)) {
+  if (tests_overflow) {
     Watched result = watch(block, cut_to(bytes, whole), GUARD);
     Bool has_sign = condition == OVERFLOW && setter != UMUL;
     result.point->limit = (1LL << (8 * bytes - has_sign)) - 1;
@@ -346,8 +461,17 @@ static IRExpr *watch_binary(Block *block, IRExpr *value) {
       *left = watch(block, *left, UNSIGNED).value;
       return value;
     case Iop_Shr64:
-      if (!block->shifted) watch_right_shift(block, value);
+      watch_wide_shift(block, value, UNSIGNED);
       block->shifted = True;
+      return value;
+    case Iop_Sar64:
+      watch_wide_shift(block, value, SIGNED);
+      return value;
+    case Iop_MullS64: case Iop_MullU64: case Iop_DivModS128to64: case Iop_DivModU128to64:
+      if (follows_wide) watch_double_width(block, value);
+      return value;
+    case Iop_I64StoF64:
+      *right = wide_use(block, *right, SIGNED, NULL);
       return value;
     case Iop_DivModS64to32: /* Its dividend was widened by the instruction before. */
     case Iop_I32StoF32x4: case Iop_I32StoF32x8:
@@ -413,6 +537,7 @@ static void watch_put(Block *block, IRStmt *statement) {
   IRExpr **value = &statement->Ist.Put.data;
   if (offset >= REGISTER(CC_OP) && offset <= REGISTER(CC_DEP2)) {
     block->flags[(offset - REGISTER(CC_OP)) / 8] = *value;
+    block->flags_product = NULL;
     if (offset != REGISTER(CC_OP))
       block->flag_sources[offset == REGISTER(CC_DEP2)] =
           op_of(*value) == Iop_32Uto64 ? source_of(block, (*value)->Iex.Unop.arg) : NULL;
@@ -421,14 +546,22 @@ static void watch_put(Block *block, IRStmt *statement) {
   }
   *value = visit(block, *value);
   Int number = register_at(offset & ~7);
-  Point *holder = NULL;
-  if (register_at(offset) >= 0) *value = watch_register(block, number, *value, &holder);
-  if (number >= 0) block->holders[number] = holder;
+  Point *holder = NULL, *product = NULL;
+  if (register_at(offset) >= 0) {
+    product = watch_wide(block, value, HELD);
+    *value = watch_register(block, number, *value, &holder);
+  }
+  if (number >= 0) block->holders[number] = holder, block->products[number] = product;
 }
 
 static IRExpr *watch_store(Block *block, IRExpr *cell, IRExpr *value) {
   value = visit(block, value);
   IRType type = type_of(block, value);
+  if (type == Ity_I64) {
+    watch_wide(block, &value, STORED);
+    return wide_use(block, value, STORED, cell);
+  }
+  if (is_vector(type) && follows_wide) note_stored_lanes(block, cell, value);
   Long constant;
   Bool has_integers = is_narrow(type) || (is_vector(type) && block->has_lanes);
   if (!has_integers || is_constant(block, value, &constant)) return value;
