@@ -1,6 +1,6 @@
 """Align each of an utterance's best paths with its transcript, as icefall's oracle search does.
 
-`symbols` is the length of a transcript. Each path lacks one of its symbols, and has a foreign one.
+`symbols` is the length of a transcript. Each path starts with a foreign symbol, and lacks another.
 """
 
 from __future__ import annotations
@@ -51,13 +51,12 @@ def setup(
     require_int32(n.batch * n.paths * (n.symbols + 1), "symbols in the paths")
     places = torch.arange(n.symbols, dtype=torch.int32, device=device)
     firsts = torch.arange(1, n.batch + 1, dtype=torch.int32, device=device)[:, None]
-    numbers = torch.arange(n.batch * n.paths, dtype=torch.int32, device=device)[:, None]
+    dropped = torch.arange(n.batch * n.paths, device=device) % n.symbols
     owners = torch.arange(n.batch, device=device).repeat_interleave(n.paths)
-    dropped, inserted = numbers % n.symbols, 3 * numbers % n.symbols
-    kept = places - (places > inserted).int()
-    spelled = (kept + (kept >= dropped).int()).masked_fill(places == inserted, n.symbols)
+    spelled = places - (places <= dropped[:, None]).int()
+    spelled[:, 0] = n.symbols
     # In one place, the two edits are one substitution.
-    distances = 1 + (dropped != inserted)[:, 0].int()
+    distances = 1 + (dropped > 0).int()
     return LevenshteinInputs(firsts + places, firsts[owners] + spelled, owners.int(), distances)
 
 
@@ -91,10 +90,10 @@ def check_options(batch: int, symbols: int, paths: int) -> None:
 
 
 def counts(size: int, **options: Any) -> dict[str, int]:
-    """k2 makes a state for each pair of places in a path and its transcript, and a final one."""
+    """k2 makes a state for each pair of places in a path and its transcript, and two more."""
     n = grown(size, **options)
     alignments = n.batch * n.paths
-    return {"alignments": alignments, "lattice_states": alignments * ((n.symbols + 1) ** 2 + 1)}
+    return {"alignments": alignments, "lattice_states": alignments * ((n.symbols + 1) ** 2 + 2)}
 
 
 def observed(result: Aligned) -> dict[str, int]:
