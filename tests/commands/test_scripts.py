@@ -130,6 +130,10 @@ os.rename("out/old", "out/moved")
 sqlite3.connect("out/scores.db").execute("create table scores (score)")
 shutil.rmtree("data")
 """
+WORK = """
+assert flags.rows <= 2 * flags.width, "a rule of the script, and no limit"
+b"1" * (flags.rows * flags.width)
+"""
 
 
 @pytest.fixture
@@ -137,7 +141,7 @@ def user_files(folder):
     for name in ("out", "data"):
         (folder / name).mkdir()
         (folder / name / "old").write_text("old ")
-    (folder / "job.py").write_text(WRITING + PARSER + "b'1' * (flags.rows * flags.width)")
+    (folder / "job.py").write_text(WRITING + PARSER + WORK)
     return files_in(folder)
 
 

@@ -104,7 +104,8 @@ def _show(found: "Headroom") -> None:
         out.print(f"Peak memory: {format_bytes(found.peak_bytes)} ({basis}).")
     if found.peak_formula:
         show.memory_formula(found.peak_formula, found.holders)
-        out.print(f"Its inputs take {found.input_formula} bytes.")
+        if found.input_formula != "0":
+            out.print(f"Its inputs take {found.input_formula} bytes.")
     elif found.holders and found.holders_at:
         out.print(f"No formula holds this far. With {describe_point(found.holders_at)}, it held:")
         show.memory_holders(found.holders)

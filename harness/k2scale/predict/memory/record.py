@@ -15,7 +15,7 @@ import numpy as np
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import K2ScaleError, UnavailableError
-from k2scale.formulas import covers, evaluate
+from k2scale.formulas import evaluate
 from k2scale.growth import MEMORY_NOISE
 from k2scale.predict.axes.fits import Reals
 from k2scale.predict.axes.space import Space
@@ -75,12 +75,13 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
         progress.doing("Holding the laws of its memory against probes")
         probes = list(_calibrating_probes(prober, space, runs))
         read = Dependencies(build, prober.workload, space.fixed).record(host.opening, *host.probes)
+    folders = [prober.workload.path.parent]
     return replace(
         replay,
         probes=probes,
         shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
         stretched=[dict(run.point) for run in runs.stretched],
-        failures=_unexplained_failures(runs, prober.workload.path.parent),
+        failures=[FailedRun(dict(point), anonymize(how, folders)) for point, how in runs.failures],
         dependencies=read,
         wall_seconds=time.monotonic() - began,
     )
@@ -186,12 +187,3 @@ def _halving_rungs(ladder: Sequence[Run]) -> Sequence[Run]:
     return (
         rungs if len(rungs) == _PROBES and grown(ladder[-1]) >= MEMORY_NOISE else ladder[-_PROBES:]
     )
-
-
-def _unexplained_failures(runs: Runs, folder: Path) -> list[FailedRun]:
-    """A failure with a pass above it in every axis is a rule of the workload, and no limit."""
-    return [
-        FailedRun(dict(point), anonymize(how, [folder]))
-        for point, how in runs.failures
-        if not any(covers(run.point, point) for run in runs.fitted)
-    ]

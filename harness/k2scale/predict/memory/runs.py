@@ -16,11 +16,12 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from k2scale.errors import UnavailableError
-from k2scale.formulas import Point, evaluate
+from k2scale.formulas import Point, covers, evaluate
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.space import Space
 from k2scale.predict.memory.recorder import Recorder, Run
 from k2scale.units import MAX_SIZE, MIB
+from k2scale.worker.script import Script
 
 # The most that a run may add to the cost of the smallest. Beside torch, that stays under 256 MiB.
 AMPLE_BYTES, AMPLE_SECONDS = 96 * MIB, 0.8
@@ -33,6 +34,7 @@ _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
 _SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
 _FEWEST_RUNGS = 3
+_RAISES = (4, 32)
 _LONGEST_AXIS = 2**15 - 1
 """Past this, a run may meet a silent overflow, and then allocate anything."""
 
@@ -47,7 +49,7 @@ class Runs:
     with_pages: Run | None = None
     """A rung again, which shows how much of each block is touched."""
     failures: list[tuple[Point, str]] = field(default_factory=list)
-    """Among the shapes near the aim, each with its cause."""
+    """Among the shapes near the aim, each with its cause. No rule of the workload explains them."""
 
     @property
     def fitted(self) -> list[Run]:
@@ -71,14 +73,25 @@ class Sampler:
             runs.other_sizes += filter(None, [self._run_near(point)])
         shaping = self._varied if len(self._varied) > 1 else []
         self._vary_shapes(_SHAPES_AN_AXIS * len(shaping))
-        runs.failures = list(recorder.failures)
+        failures = list(recorder.failures)
         for name in shaping:
             self._stretch(name)
+        runs.failures = [failure for failure in failures if not self._is_rule(*failure)]
         # No page is given back in this run, so it holds all that it ever touched.
         allowed = runs.ladder[0].touched_bytes + AMPLE_BYTES
         rung = [rung for rung in runs.ladder if rung.touched_bytes <= allowed][-1]
         runs.with_pages = recorder.run(rung.point, keep_pages=True)
         return runs
+
+    def _is_rule(self, failed: Point, cause: str) -> bool:
+        """A failure with a pass above it is a rule, such as no more symbols than frames."""
+        if any(covers(run.point, failed) for run in self._runs.fitted):
+            return True
+        if cause.partition(":")[0] not in (kind.__name__ for kind in Script.refusals):
+            return False
+        names = sorted(self._varied, key=failed.__getitem__)
+        raised = ({**failed, name: factor * failed[name]} for factor in _RAISES for name in names)
+        return any(map(self._recorder.explore, raised))
 
     def _run_near(self, point: Point) -> Run | None:
         deaths = self._recorder.deaths
