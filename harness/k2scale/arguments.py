@@ -89,7 +89,7 @@ def make_experiments(
     if not workloads:
         raise BadInputError("Name at least one workload.")
     shares = catalog.share_options(as_texts("workloads", workloads), settings.get("options") or {})
-    common: RunSettings = {**settings, "options": None}
+    common: RunSettings = {**settings, "options": next(iter(shares.values()))}
     first = make_experiment(next(iter(shares)), on_this_machine=on_this_machine, **common)
     return [replace(first, workload=name, options=own) for name, own in shares.items()]
 
