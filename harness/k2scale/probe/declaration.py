@@ -48,6 +48,12 @@ class Declaration:
         return [*self.options, *self.open_options]
 
     @property
+    def paths(self) -> list[Path]:
+        """Any word of a command may name a file."""
+        words = self.command.words if self.command else []
+        return [Path(word.rpartition("=")[2]) for word in words]
+
+    @property
     def unit(self) -> str:
         return str(self.constants.get("UNIT", "elements"))
 

@@ -65,7 +65,7 @@ class Prober:
         self._counts: dict[int, Counts] = {}
         self._given: set[str] = set()
         self._checks = True
-        named = named_paths(self.workload, experiment.options).values()
+        named = [*named_paths(self.workload, experiment.options).values(), *self.workload.paths]
         self._folders = [PACKAGE_FOLDER.parent, self.workload.path.parent]
         self._folders += (path.parent for path in named if path.is_absolute())
         try:

@@ -26,6 +26,7 @@ from k2scale.records import KillReason, Outcome, Probe
 from k2scale.records.codec import digest
 from k2scale.units import MIB
 from k2scale.worker.reads import EVERY_VARIABLE, FILE, LISTING, VARIABLE, WRITTEN
+from k2scale.worker.script import python_arguments
 
 _CONTEXT = "context"
 _LARGEST_HASHED = 4 * MIB
@@ -57,7 +58,9 @@ class Dependencies:
         self._context = digest(build.python, PACKAGE_FOLDER, workload.path.resolve(), code, native)
         # Compiled code may read a file that an option names.
         paths = named_paths(workload, {**workload.options, **options})
-        self._named = {(FILE, str(path)) for path in paths.values()}
+        self._named = {(FILE, str(path)) for path in (*paths.values(), *workload.paths)}
+        # What another program reads is not seen, not even the script that it runs.
+        self._is_unseen = workload.command and not python_arguments(workload.command.words)
         self._folder = cache_dir() / "dependencies"
         self._recorded: dict[int, str | None] = {}
         self._unchanged: dict[str, bool] = {}
@@ -77,7 +80,9 @@ class Dependencies:
         """Whether a result with these `dependencies` may be reused. It starts no process."""
         for name in set(digests) - set(self._unchanged):
             self._unchanged[name] = self._holds(name)
-        return bool(digests) and all(self._unchanged[name] for name in digests)
+        return (
+            bool(digests) and not self._is_unseen and all(self._unchanged[name] for name in digests)
+        )
 
     def _save(self, seen: Transcript) -> str | None:
         outputs = {(FILE, name) for kind, name in seen.reads if kind == WRITTEN}

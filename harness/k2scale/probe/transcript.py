@@ -254,7 +254,8 @@ def anonymize(text: str, folders: list[Path]) -> str:
         {*folders, Path.cwd(), Path.home()}, key=lambda folder: -len(folder.parts)
     ):
         if len(folder.parts) > 1:
-            text = re.sub(rf"(?<![\w.]){re.escape(str(folder))}/", "", text)
+            name = rf"(?<![\w.]){re.escape(str(folder))}"
+            text = re.sub(rf"{name}(?![\w-])", ".", re.sub(f"{name}/", "", text))
     # A short name such as "gpu" is more often an ordinary word.
     if len(platform.node()) > 4:
         text = re.sub(rf"\b{re.escape(platform.node())}\b", "HOST", text)
