@@ -23,9 +23,11 @@ def read_output(seen: Transcript, copies: Path) -> Output | None:
     output = {name: [text] for name, text in seen.last["result"]["parts"].items()}
     for name, stream in (("stdout", seen.stdout), ("stderr", seen.stderr)):
         output[name] = [*_WORD.findall(stream.text()), stream.digest_of_middle]
-    for path in copies.rglob("*"):
+    for path in sorted(copies.rglob("*")):
         if not path.is_symlink() and path.is_file():
-            output[f"file {path.relative_to(copies)}"] = _words_of_file(path.read_bytes())
+            # A log has the time in its name.
+            name = re.sub(r"\d+", "#", f"file {path.relative_to(copies)}")
+            output.setdefault(name, []).extend(_words_of_file(path.read_bytes()))
     return output
 
 
@@ -58,10 +60,13 @@ def find_difference(output: Output, unarmed: Sequence[Output]) -> str | None:
 
 def shows_result(unarmed: Sequence[Output], other_size: Output, axes: Collection[object]) -> bool:
     """Whether the output tells of the work: it changes with the size, and is more than an echo."""
+    steady = steady_words(unarmed)
+    if any(output.keys() - steady.keys() for output in unarmed):
+        return False  # The result may be in a part that could not be compared.
     known = {word for words in other_size.values() for word in words} | set(map(str, axes))
     return any(
         word and word not in known
-        for part, words in steady_words(unarmed).items()
+        for part, words in steady.items()
         if not part.startswith("inputs")
         for word in words
     )

@@ -32,6 +32,8 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "PYTHONHASHSEED": "0",
+    # Or a progress bar would print more in a slower run, and outputs could not be compared.
+    "TQDM_MININTERVAL": "1e9",
     # Or memset would use one instruction that valgrind repeats, and counts, for each byte.
     "GLIBC_TUNABLES": "glibc.cpu.hwcaps=-ERMS",
 }

@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import hashlib
+import io
 import itertools
 import re
 import time
@@ -30,6 +33,14 @@ class Clocks:
             return now + _LATER_SECONDS + _FAST * (now - start) if self.are_skewed else now
 
         return read
+
+
+def flush_files() -> None:
+    """As the interpreter would at its exit, for those that the run left open."""
+    for file in gc.get_objects():
+        if issubclass(type(file), (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)):
+            with contextlib.suppress(OSError, ValueError):
+                file.flush()
 
 
 def describe_result(result: Any, inputs: Any) -> dict[str, str]:

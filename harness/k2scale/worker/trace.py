@@ -14,7 +14,7 @@ from typing import Any
 
 from k2scale.worker import isolation, own_code, processes, reads
 from k2scale.worker.channel import Channel
-from k2scale.worker.outputs import Clocks, describe_result
+from k2scale.worker.outputs import Clocks, describe_result, flush_files
 from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer, open_workload
 
@@ -108,6 +108,7 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
 
 def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kept: Any) -> None:
     _add_layer(command["layer"])
+    gc.freeze()  # So that `flush_files` has only this run's objects to go through.
     _order(_LIMIT)
     size = command["size"]
     _order(_ARM, True)
@@ -127,6 +128,7 @@ def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kep
     channel.send("finished")
     if command["check"]:
         if not workload.has("check"):
+            flush_files()
             channel.send("result", parts=describe_result(result, inputs))
         check_result(channel, workload, inputs, result, workload.counts(size, command["options"]))
     else:
