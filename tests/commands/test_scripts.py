@@ -29,7 +29,7 @@ int64_t hinted(int32_t rows, int32_t width) {
 }
 """
 CALLING = f"""{PARSER}
-import ctypes, datetime, os, time
+import ctypes, datetime, os, sys, time
 library = ctypes.CDLL("./libarea.so")
 library.area.restype = library.hinted.restype = ctypes.c_int64
 began = time.time()
@@ -81,6 +81,33 @@ def test_imports_are_no_part_of_the_operation(probe):
 def test_a_module_that_reads_the_arguments_does_the_work(probe):
     Path("work.py").write_text(f"{PARSER}\nb'1' * flags.rows")
     assert probe("import work", 32 * MIB).peak_bytes > 30 * MIB
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        "import atexit; atexit.register(work)",
+        "import multiprocessing; multiprocessing.Process(target=work).start()",
+        "import os; work(); os._exit(0)",
+        "import io; sys.stdout = io.TextIOWrapper(sys.stdout.buffer); work()",
+    ],
+)
+def test_a_script_ends_as_its_own_process_would(probe, start):
+    found = probe(f"import sys, time\ndef work(): time.sleep(0.1); print('done')\n{start}")
+    assert (found.outcome, found.evidence.stdout) == ("ok", "done\n")
+
+
+def test_a_record_names_no_folder_that_the_script_prints(probe, tmp_path_factory):
+    command = f"python job.py {{size}} --graph={tmp_path_factory.mktemp('lang')}/HLG.pt"
+    found = probe("import os, sys; print(os.getcwd(), sys.argv[2])", command=command)
+    assert found.evidence.stdout == ". --graph=HLG.pt\n"
+
+
+def test_the_runs_of_another_program_are_not_reused(plain_build):
+    Path("run.sh").write_text("python job.py")
+    for source, outcome in (("pass", "ok"), ("1 / 0", "error")):
+        Path("job.py").write_text(source)
+        assert k2scale.run_probe("sh run.sh {size}", 1, build=plain_build).outcome == outcome
 
 
 def test_seeds_are_fixed(probe):
@@ -184,8 +211,9 @@ def test_a_search_begins_where_the_script_accepts_the_size(cli, folder):
     Path("job.py").write_text(
         f"{PARSER}\nassert flags.rows > 5\nif flags.rows >= 1000: raise OverflowError('too large')"
     )
-    flags = ("--no-trace", "--to", "2k", "--reproducer", "again.py", "--json")
-    (found,) = cli("limit", *flags, "--", sys.executable, "job.py", "--rows", "{size}").json
+    flags = ("--no-trace", "--to", "2k", "--reproducer", "again.py", "--set", "width=3", "--json")
+    command = (sys.executable, "job.py", "--rows", "{size}", "--width", "{width}")
+    (found,) = cli("limit", *flags, "--", *command).json
     assert [(onset["outcome"], onset["size"]) for onset in found["onsets"]] == [("overflow", 1000)]
     assert str(Path(sys.executable).parent) not in json.dumps(found)
     again = subprocess.run([sys.executable, "again.py"], capture_output=True, check=False)
@@ -215,6 +243,11 @@ def traced(plain_build):
             "print(clock()); open('area', 'wb').write(area().to_bytes(8, 'big', signed=True))",
             "rehearsed",
         ),
+        ("log = open(f'area-{time.time_ns()}', 'w'); log.write(str(area()))", "rehearsed"),
+        (
+            "print(flags.rows * 7); print(area(), '. ' * (os.getpid() % 999), file=sys.stderr)",
+            "undecided",
+        ),
         ("print(clock(), hinted())", None),
         ("area(); print(clock(), 'done with', flags.rows)", "undecided"),
     ],
@@ -224,6 +257,14 @@ def test_a_wrap_does_harm_if_it_changes_the_output(traced, body, verdict):
     assert first == ([(-(-(2**31) // 600), verdict)] if verdict else [])
     assert trace.compared_output or verdict
     assert not Path("area").exists()
+
+
+def test_a_helper_that_writes_as_it_is_imported_does_so_in_each_run(traced):
+    Path("local").mkdir()
+    Path("local/logs.py").write_text("import os; os.mkdir('exp')")
+    body = "sys.stdout.close(); print(area(), file=open('exp/log', 'w'))"
+    assert traced(f"import local.logs\n{CALLING}{body}")[1][0][1] == "rehearsed"
+    assert not Path("exp").exists()
 
 
 @pytest.mark.parametrize(("function", "verdicts"), [("area", ["rehearsed"]), ("hinted", [])])

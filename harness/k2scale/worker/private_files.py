@@ -37,7 +37,7 @@ class PrivateFiles:
         self.kept = Path(f"/proc/self/fd/{kept_fd}")
         self._folders: list[Path] = []
         self._covered: list[Path] = []
-        self._refusal: tuple[int, str] | None = None
+        self._refusals: dict[int, str] = {}
         if os.environ.get(IN_PLACE) == "1":
             return
         tops = {_highest_writable(anchor) for anchor in anchors}
@@ -46,16 +46,19 @@ class PrivateFiles:
         except OSError:
             _forbid_writes(kept_fd)
             cause = "This machine allows no private mounts, so the script may write no file."
-            self._refusal = errno.EACCES, cause
+            self._refusals = {errno.EACCES: cause}
             return
         mounts = dict(_list_mounts())
         for point, flags in mounts.items():
-            if not str(point).startswith(_KERNEL_FOLDERS):
+            if str(Path(*point.parts[:2])) not in _KERNEL_FOLDERS:
                 with contextlib.suppress(PermissionError, FileNotFoundError):  # out of reach
                     _mount("", point, "", _REMOUNT | _BIND | _READ_ONLY | flags)
         outermost = (top for top in tops if tops.isdisjoint(top.parents))
         self._folders = [folder for top in outermost for folder in _between(top, mounts)]
-        self._refusal = errno.EROFS, "The script gets copies only around the folders that it names."
+        self._refusals = {
+            errno.EROFS: "The script gets copies only around the folders that it names.",
+            errno.EXDEV: "Its private copies allow this move only with shutil.move.",
+        }
 
     def renew(self) -> None:
         """Forget what was written. Change to the working folder again after this."""
@@ -72,8 +75,9 @@ class PrivateFiles:
 
     def explain(self, error: BaseException) -> str | None:
         """Why a write was refused. torch passes on only the system's words for it."""
-        if self._refusal and os.strerror(self._refusal[0]) in str(error):
-            return f"{self._refusal[1]} {_ADVICE}"
+        for number, cause in self._refusals.items():
+            if os.strerror(number) in str(error):
+                return f"{cause} {_ADVICE}"
         return None
 
     def _cover(self, folder: Path, layers: Path) -> None:

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import builtins
 import contextlib
 import functools
+import io
 import itertools
 import logging
 import os
@@ -19,7 +22,7 @@ from types import ModuleType
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
 from k2scale.worker import meter
-from k2scale.worker.own_code import is_library
+from k2scale.worker.own_code import is_library, is_own
 from k2scale.worker.private_files import PrivateFiles
 from k2scale.worker.workload import Workload
 
@@ -30,6 +33,10 @@ _SEED = 0
 
 class ScriptExit(Exception):
     """Its status was not 0. What it printed last says why."""
+
+
+class _ImmediateExit(BaseException):
+    """It called `os._exit`."""
 
 
 def is_interpreter(word: str) -> bool:
@@ -84,6 +91,7 @@ class Script(Workload):
         self._imports.forget_work()
         logging.root.handlers[:] = self._handlers
         random.seed(_SEED)
+        vars(tempfile).update(_Random=functools.partial(random.Random, _SEED), _name_sequence=None)
         for name in _PREPARATIONS.keys() & sys.modules.keys():
             _PREPARATIONS[name](sys.modules[name])
         values = {"batch": size, **options, "size": size, "device": device}
@@ -92,23 +100,16 @@ class Script(Workload):
     def _run(self, words: Sequence[str]) -> ModuleType:
         """The result holds the script's variables, since freeing them is no part of its work."""
         main, arguments = ModuleType("__main__"), python_arguments(words)
-        own, threads = (sys.stdout, sys.stderr, sys.modules["__main__"]), {*threading.enumerate()}
+        vars(main)["__builtins__"], own_main = builtins, sys.modules["__main__"]
         try:
-            self._execute(main, arguments) if arguments else _run_program(words)
-        except SystemExit as stop:
-            if stop.code not in (0, None):
-                how = f"status {stop.code}" if isinstance(stop.code, int) else stop.code
-                raise ScriptExit(how) from None
+            with _own_streams(), _ending_as_a_process():
+                self._execute(main, arguments) if arguments else _run_program(words)
         except Exception as error:
             if cause := self._files and self._files.explain(error):
                 raise ScriptExit(f"{cause} ({error})") from error
             raise
         finally:
-            sys.stdout, sys.stderr, sys.modules["__main__"] = own
-        for thread in set(threading.enumerate()) - threads:
-            # An executor's threads end only when the interpreter does.
-            if not (thread.daemon or "Executor" in f"{thread.name} {type(thread).__name__}"):
-                thread.join()
+            sys.modules["__main__"] = own_main
         return main
 
     def _execute(self, main: ModuleType, arguments: Sequence[str]) -> None:
@@ -121,8 +122,74 @@ class Script(Workload):
         elif first == "-c":
             exec(compile(rest[0], "<string>", "exec", dont_inherit=True), vars(main))
         else:
-            main.__file__ = self._code.co_filename
+            main.__file__ = str(Path(first).absolute())
             exec(self._code, vars(main))
+
+
+@contextlib.contextmanager
+def _own_streams() -> Iterator[None]:
+    """A script may close or redirect its output. That must not outlast its run."""
+    streams, copies = (sys.stdout, sys.stderr), {fd: os.dup(fd) for fd in (1, 2)}
+    # Held here, since freeing one would close the buffer that a script has wrapped anew.
+    fresh = [
+        io.TextIOWrapper(io.FileIO(fd, "w", False), own.encoding, own.errors, write_through=True)
+        for fd, own in zip(copies, streams)
+    ]
+    sys.stdout, sys.stderr = fresh
+    try:
+        yield
+    finally:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(AttributeError, OSError, ValueError):
+                stream.flush()
+        sys.stdout, sys.stderr = streams
+        for fd, copy in copies.items():
+            os.dup2(copy, fd)
+            os.close(copy)
+
+
+@contextlib.contextmanager
+def _ending_as_a_process() -> Iterator[None]:
+    """Do what the interpreter does as it exits, but live on. Raises ScriptExit."""
+    pid, threads, leave, register = os.getpid(), {*threading.enumerate()}, os._exit, atexit.register
+    callbacks, status = contextlib.ExitStack(), None
+
+    def leave_run(status: int) -> None:
+        if (os.getpid(), threading.current_thread()) != (pid, threading.main_thread()):
+            leave(status)
+        raise _ImmediateExit(status)
+
+    def register_for_run(function: Any, /, *arguments: Any, **keywords: Any) -> Any:
+        add: Any = callbacks.callback if is_own(sys._getframe(1).f_code.co_filename) else register
+        return add(function, *arguments, **keywords)
+
+    vars(os)["_exit"], vars(atexit)["register"] = leave_run, register_for_run
+    try:
+        try:
+            yield
+        except SystemExit as stop:
+            status = stop.code
+        if not status:
+            _join_workers(threads)
+        callbacks.close()
+    except _ImmediateExit as stop:
+        status = stop.args[0]
+    finally:
+        os._exit, atexit.register = leave, register
+        if os.getpid() != pid:  # The script's own fork must not go on as a second worker.
+            leave(status if isinstance(status, int) else bool(status or sys.exc_info()[0]))
+    if status:
+        raise ScriptExit(f"status {status}" if isinstance(status, int) else status)
+
+
+def _join_workers(earlier: set[threading.Thread]) -> None:
+    processes: Any = getattr(sys.modules.get("multiprocessing"), "active_children", list)()
+    threads = set(threading.enumerate()) - earlier
+    # An executor's threads and processes end only when the interpreter does.
+    executors = {own for own in threads if "Executor" in f"{own.name} {type(own).__name__}"}
+    for worker in (*threads - executors, *(() if executors else processes)):
+        if not worker.daemon:
+            worker.join()
 
 
 def _run_program(words: Sequence[str]) -> None:
@@ -152,8 +219,8 @@ class _Arguments(list):  # type: ignore[type-arg]
 class _Imports:
     """Leaves each import out of the measurement, wherever in the script it stands.
 
-    A module of the user's that reads the arguments while it is imported does the script's work.
-    It is measured, and imported anew in each run.
+    A module of the user's that reads the arguments or writes a file while it is imported does the
+    script's work. It is measured, and imported anew in each run.
     """
 
     def __init__(self) -> None:
@@ -162,6 +229,11 @@ class _Imports:
         # The interpreter looks this up for each module that is not loaded yet.
         machinery: Any = sys.modules["_frozen_importlib"]
         machinery._find_and_load = functools.partial(self._load, machinery._find_and_load)
+        sys.addaudithook(self._audit)
+
+    def _audit(self, event: str, arguments: tuple[Any, ...]) -> None:
+        if event in ("os.mkdir", "os.chdir") or (event == "open" and arguments[2] & os.O_CREAT):
+            self.note_work()
 
     def note_work(self) -> None:
         files = (getattr(sys.modules.get(name), "__file__", None) for name in self._running)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
+import importlib.util
 import os
 import resource
 import select
@@ -20,6 +21,7 @@ from typing import NoReturn
 from k2scale.worker import meter, processes, reads
 from k2scale.worker.allocations import record_allocations
 from k2scale.worker.channel import Channel
+from k2scale.worker.own_code import is_own
 from k2scale.worker.probe import run_probe
 from k2scale.worker.trace import run_traces
 from k2scale.worker.workload import answer_questions, open_workload
@@ -96,12 +98,20 @@ def serve(channel: Channel) -> NoReturn:
         os._exit(0)
 
 
+def _is_own_package(name: str) -> bool:
+    spec = importlib.util.find_spec(name)
+    places = spec and ([spec.origin] if spec.has_location else spec.submodule_search_locations)
+    return any(is_own(str(place)) for place in places or ())
+
+
 def _preload(channel: Channel, entries: list[str], shared: bool) -> None:
     """In a server that workloads share, one that lacks a module meets that in its own child."""
     for entry in entries:
         module, _, name = entry.partition(":")
         try:
-            __import__(module, fromlist=[name] if name else [])
+            # The user's own module may write files, and only a child has private copies.
+            if not (shared and _is_own_package(module.partition(".")[0])):
+                __import__(module, fromlist=[name] if name else [])
         except Exception as error:
             if not shared:
                 raise
