@@ -108,7 +108,7 @@ def _show(found: "Headroom") -> None:
             out.print(f"Its inputs take {found.input_formula} bytes.")
     elif found.holders and found.holders_at:
         out.print(f"No formula holds this far. With {describe_point(found.holders_at)}, it held:")
-        show.memory_holders(found.holders)
+        show.memory_holders(found.holders, formulas=False)
     if found.setup_formula:
         out.print(f"Making them takes the most: {found.setup_formula} bytes.")
     for sentence in (*found.notes, *found.unknown):

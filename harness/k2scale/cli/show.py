@@ -182,13 +182,16 @@ def memory_formula(formula: str, holders: Sequence[Holder]) -> None:
     memory_holders(holders)
 
 
-def memory_holders(holders: Sequence[Holder]) -> None:
-    rows = [
-        (format_bytes(holder.bytes), holder.formula, holder.location or "", holder.function)
-        for holder in holders
-    ]
-    if rows:
-        print_located(("holds", "formula", "line", "function"), rows, holders, right=("holds",))
+def memory_holders(holders: Sequence[Holder], formulas: bool = True) -> None:
+    cells = {
+        "holds": [format_bytes(holder.bytes) for holder in holders],
+        "formula": [holder.formula if formulas else "" for holder in holders],
+        "line": [(own.location != own.python_line and own.location) or "" for own in holders],
+        "function": [holder.function for holder in holders],
+    }
+    if columns := {name: column for name, column in cells.items() if any(column)}:
+        rows = zip(*columns.values(), strict=True)
+        print_located(list(columns), rows, holders, right=("holds",))
 
 
 def print_located(

@@ -203,7 +203,7 @@ class Prediction:
     def holes(self, largest_block: int) -> float:
         """What the peak would gain if the heap gave back none of its blocks up to this size."""
         left = self._left_heap(largest_block)
-        return max(map(operator.add, self._totals, left)) - self.replayed
+        return float(max(map(operator.add, self._totals, left))) - self.replayed
 
     def _left_heap(self, largest_block: int) -> list[float]:
         """By each moment. One live block at its top can keep the whole heap from shrinking."""
