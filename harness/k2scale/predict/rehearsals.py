@@ -495,7 +495,10 @@ class Rehearser:
             )
         # Behind a turned branch all code is new, and has laws of its own.
         if run.log.reached_new_code and not run.failed and not turns:
-            run = self._run(test, armed, replace(plan, arms_new_code=True))
+            further = self._run(test, armed, replace(plan, arms_new_code=True))
+            # A fork that has traced nothing takes all code for new, and wraps unrelated values.
+            if self._host.points.keys().isdisjoint(set(further.log.changed) - set(injections)):
+                run = further
         same_tests = {key: of for key, of in run.log.same_tests.items() if of in self._same_tests}
         for key, of in same_tests.items():
             self._same_tests[of].append(key)
