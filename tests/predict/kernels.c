@@ -226,6 +226,21 @@ APART i64 doubles_with_care(i64 n) {
   return slots;
 }
 
+/* With a thread alive, each rehearsal is a fresh process. The index passes the hint's value. */
+APART static i64 count_to(int end) {
+  volatile int at = 0;
+  for (volatile int last = 0; at < end; last = at)
+    if ((at += 200) < last) return -1;
+  return 0;
+}
+APART static int hint(i64 n) { return (int)n * STRIDE > 5; }
+APART i64 pooled_hint(i64 n) {
+  static pthread_t pool;
+  if (!pool) pthread_create(&pool, NULL, stay, NULL);
+  toil(n), kept = hint(n);
+  return count_to(n < 40000 ? 24000000 : 0);
+}
+
 APART i64 clamped(i64 n) { return (int)(n < 300000 ? n : 300000) * STRIDE; }
 
 APART static i64 cube(i64 n) { return n * n * n; }

@@ -56,6 +56,7 @@ HARMLESS = {
     "refuses": ("or_refuse(lib.refuses(n))", "600 * n"),
     "doubles_with_care": ("lib.doubles_with_care(n) >= 3 * n", "True"),
     "clamped": ("lib.clamped(n)", "600 * min(n, 300_000)"),
+    "pooled_hint": ("lib.pooled_hint(n)", "0"),
     "shell": ("lib.shell(n)", "n - 1"),
     "wide_hash_table": ("lib.wide_hash_table(n)", "n"),
     "widens_to_128": ("lib.widens_to_128(n)", "360_000 * n"),

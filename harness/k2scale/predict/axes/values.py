@@ -177,7 +177,7 @@ class AxesFitter:
         for (point, falls), column in self._columns.items():
             terms = None if falls else self._exact.get(_name(column))
             limits = self._samples.column(point.key, LIMIT)[:SAMPLES]
-            limit = terms and passable_limit(point, limits[~np.isnan(limits)].astype(int).tolist())
+            limit = terms and passable_limit(point, [*map(int, limits[~np.isnan(limits)])])
             if terms and limit and limit > LAG_ELEMENTS and np.nanmax(column[:SAMPLES]) <= limit:
                 stages = {**self._samples.stages, **self._samples.detours}.items()
                 peaks = {step: int(column[place]) for step, place in stages if column[place] > 0}
