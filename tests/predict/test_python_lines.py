@@ -120,3 +120,13 @@ def test_a_call_is_plain_text_of_one_line(tmp_path):
     assert read_call(str(path), 1) == "show('[bold] # 1')"
     assert len(read_call(str(path), 2)) == 200
     assert read_call(str(tmp_path / "gone.py"), 1) == ""
+
+
+def test_a_script_with_a_second_placeholder_is_traced_to_its_line(cli, folder):
+    script = folder / "script.py"
+    script.write_text(OPENING + "print(installed.offset(int(sys.argv[1]) * int(sys.argv[2])))\n")
+    flags = "--python", sys.executable, "--memory", "1GiB", "--no-formula", "--json"
+    words = "python", script, "{size}", "{frames}"
+    (trace,) = cli("trace", *flags, "--set", "frames=1", "--", *words).json
+    site = next(site for site in trace["sites"] if site["fails_from"] == INT32)
+    assert site["python_line"] == "script.py:4"
