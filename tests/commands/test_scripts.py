@@ -220,6 +220,13 @@ def test_a_search_begins_where_the_script_accepts_the_size(cli, folder):
     assert b"OverflowError: too large" in again.stderr
 
 
+def test_compare_takes_further_placeholders(cli):
+    Path("job.py").write_text(PARSER)
+    flags = ("--base", sys.executable, "--head", sys.executable, "--no-trace", "--to", 4)
+    command = ("python", "job.py", "--rows", "{size}", "--width", "{width}")
+    assert cli("compare", *flags, "--set", "width=3", "--", *command).status == 0
+
+
 @pytest.fixture
 def traced(plain_build):
     compiler = ["cc", "-O1", "-shared", "-fPIC", "-o", "libarea.so", "-xc", "-"]

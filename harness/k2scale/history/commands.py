@@ -69,6 +69,7 @@ def compare(
     rules = _rules(smallest, largest, min_effect, trace, libraries, accept)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
     variants = choose_variants(names, options)
+    settings["options"] = variants[0].options
     template = make_experiment(variants[0].workload, **settings)
     file = None if summary is None else summary_file(Path(summary))
     builds = find_builds(on_device(sources, template.device), base, head, template.progress)
@@ -141,6 +142,7 @@ def watch(
     schedule = Schedule.parse(every, keep_going)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
     variants = choose_variants(names, options)
+    settings["options"] = variants[0].options
     template = make_experiment(variants[0].workload, **settings)
     experiments = [variant.applied_to(template) for variant in variants]
     sources = on_device(sources, template.device)
