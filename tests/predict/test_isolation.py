@@ -138,9 +138,9 @@ def found(plain_build, tmp_path_factory):
         experiments.append(Experiment(str(path), Budget(GIB)))
     rehearse = TracedHost.rehearse
 
-    def watched(host, prober, *arguments):
+    def watched(host, prober, *arguments, **keywords):
         folder = prober.workload.path.parent
-        before, result = snapshot(folder), rehearse(host, prober, *arguments)
+        before, result = snapshot(folder), rehearse(host, prober, *arguments, **keywords)
         if snapshot(folder) != before:
             changed.add(folder.name)
         return result
