@@ -284,3 +284,11 @@ def setup(size, device): return size
 def run(rows): return {{"cells": array.array("q", [function(rows, 600)]), "at": time.time()}}
 """
     assert [verdict for _, verdict in traced(source, "job.py")[1]] == verdicts
+
+
+def test_a_profile_leaves_the_imports_out(cli):
+    Path("table.py").write_text("rows = b'1' * 2**25")
+    Path("job.py").write_text(f"import table\n{PARSER}\nb'1' * flags.rows")
+    command = ["python", "job.py", "--rows", "{size}"]
+    (found,) = cli("profile", "--size", "2^23", "--out", "out", *OWN, "--json", "--", *command).json
+    assert found["heap_peak_bytes"] == pytest.approx(8 * MIB, abs=MIB)

@@ -8,7 +8,7 @@ from k2scale.probe.command import is_command, join_command
 # For one build, and with nothing stored yet.
 _RUNS = {
     "probe": "once",
-    "profile": "once",
+    "profile": "twice: with a size of 1 for its imports, and then with yours",
     "scale": "about 10 to 50 times, at growing sizes",
     "limit": "about 50 to 300 times: most at tiny sizes, and about 20 up to its limit",
     "trace": "about 50 to 300 times, all at small sizes",

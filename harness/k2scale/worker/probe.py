@@ -23,6 +23,8 @@ def run_probe(channel: Channel, workload: Workload, command: dict[str, Any]) -> 
     else:
         workload.protect_files(command["options"], None)
     workload.load()
+    if command["capture"]:
+        workload.warm_up(command["smallest"], command["options"])
     card = None
     if command["device"] != "cpu":
         from k2scale.worker.gpu import Card
