@@ -74,3 +74,9 @@ def test_options_that_cannot_work_are_refused_with_their_cause(newest_k2, graph,
             assert words in prober.with_options(options).objection()
     with pytest.raises(BadInputError, match=r"HLG\.pt does not exist"):
         Prober(newest_k2, experiment("rnnt-decode", graph=tmp_path / "HLG.pt"))
+
+
+def test_one_state_a_frame_is_refused_only_for_the_default_graph(newest_k2, graph):
+    with Prober(newest_k2, experiment("rnnt-decode", graph=graph, max_states=1)) as prober:
+        assert not prober.objection()
+        assert "max_states must be at least 2" in prober.with_options({"graph": ""}).objection()

@@ -28,7 +28,6 @@ from k2scale.worker.script import PLACEHOLDER
 _PAST_THE_WALL = 1.25
 _LARGEST_SCRIPT = 2**26
 _CHECKSUM_LINE = b"# Unedited since k2scale wrote it, so --reproducer may replace it: %08x\n"
-# A workload's functions may be missing, or imported, so the script looks them up as a probe does.
 _COMMAND = """import re, subprocess
 
 def setup(size, device, **options):
@@ -37,6 +36,7 @@ def setup(size, device, **options):
 
 run = subprocess.check_call
 """
+# A workload's functions may be missing, or imported, so the script looks them up as a probe does.
 _CHECK = """\
 found = globals()
 verdict = check(inputs, result) if "check" in found else None

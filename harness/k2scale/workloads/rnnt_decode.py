@@ -195,7 +195,9 @@ def check_options(**options: Any) -> None:
     _decoding_graphs.check_options(n, setup)
     require_at_least(0, arcs=n.arcs)
     require_at_least(1, batch=n.batch, tokens=n.tokens, context=n.context)
-    require_at_least(1, max_states=n.max_states, max_contexts=n.max_contexts)
+    # The default graph's final arc ties with the last blank, and may take the only place.
+    require_at_least(1 if n.graph or n.hlg_arcs else 2, max_states=n.max_states)
+    require_at_least(1, max_contexts=n.max_contexts)
     require_at_least(2, frames=n.frames, states=n.states)
 
 
