@@ -158,7 +158,7 @@ sqlite3.connect("out/scores.db").execute("create table scores (score)")
 shutil.rmtree("data")
 """
 WORK = """
-assert flags.rows <= 2 * flags.width, "a rule of the script, and no limit"
+assert flags.width <= 100 * flags.rows, "a rule of the script, and no limit"
 b"1" * (flags.rows * flags.width)
 """
 
@@ -174,7 +174,7 @@ def user_files(folder):
 
 def test_headroom_leaves_the_files_alone_and_says_how_often_it_runs(cli, folder, user_files):
     command = ["python", "job.py", "--rows", "{size}", "--width", "{width}"]
-    done = cli("headroom", "--size", 300, "--set", "width=100k", *OWN, "--json", "--", *command)
+    done = cli("headroom", "--size", "30k", "--set", "width=1000", *OWN, "--json", "--", *command)
     (found,) = done.json
     assert (found["verdict"], found["unknown"]) == ("fits", [])
     assert [axis["name"] for axis in found["axes"]] == ["size", "width"]

@@ -48,6 +48,10 @@ def check(n, result): assert result < 0
 def setup(size, device, columns=100): return size, columns
 def run(axes): return lib.padded(*axes)
 """,
+    "discarding": """
+def setup(size, device, columns=100): return size, columns
+def run(axes): lib.padded(*axes)
+""",
     "late_square": """
 def setup(size, device): return size
 def run(n): return lib.fill(n + (n // 25_000) ** 2 * 16)
@@ -303,7 +307,8 @@ def test_a_configuration_gets_its_formula_and_its_holders(ask):
 
 def test_with_no_check_only_laws_can_pass_it(ask):
     assert ask("unchecked", 1000).verdict == "fits"
-    beyond = ask("unchecked", 10**7)
+    assert ask("unchecked", 10**7).verdict == "overflow"
+    beyond = ask("discarding", 10**7)
     assert (beyond.verdict, beyond.answer) == ("unknown", "unknown")
     assert any("no `check`" in sentence for sentence in beyond.unknown)
     assert beyond.next_command is None

@@ -214,7 +214,7 @@ class Configuration:
                 yield f"It could not be told whether {bound.function} overflows here."
         for probe in (probe for probe in self.probes if probe.outcome.is_fault):
             point = point_of(probe, self.laws)
-            if covers(self.point, point) and not self._has_pass_between(point):
+            if covers(self.point, point) and not self._has_pass_between(point, probe.outcome):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
         for half, whole in itertools.pairwise([*self.ladder, self.point]):
             ended = [p.busy_seconds for p in self.probes_at(half) if _has_finished(p)]
@@ -237,8 +237,13 @@ class Configuration:
     def is_too_slow(self) -> bool:
         return bool(self._timeouts_at(self.point))
 
-    def _has_pass_between(self, failing: Point) -> bool:
-        passes = (point_of(probe, self.laws) for probe in filter(_is_checked_pass, self.probes))
+    def _has_pass_between(self, failing: Point, fault: Outcome) -> bool:
+        """That an exception did not come again needs no check."""
+        passes = (
+            point_of(probe, self.laws)
+            for probe in self.probes
+            if probe.outcome is Outcome.OK and (probe.checked or fault is Outcome.ERROR)
+        )
         return any(
             covers(self.point, point) and point != failing and covers(point, failing)
             for point in passes

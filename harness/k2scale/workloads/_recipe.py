@@ -38,7 +38,7 @@ def as_text_file(G: Graph) -> IO[str]:
     # The file has no name, so a probe that is killed leaves nothing behind.
     file = tempfile.TemporaryFile("w+")  # noqa: SIM115 (it lives as long as the inputs)
     write_openfst_text(G, file)
-    file.flush()
+    file.seek(0)
     return file
 
 

@@ -34,7 +34,7 @@ _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
 _SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
 _FEWEST_RUNGS = 3
-_RAISES = (4, 32)
+_RAISES = (4, 16, 64, 256, 1024)
 _LONGEST_AXIS = 2**15 - 1
 """Past this, a run may meet a silent overflow, and then allocate anything."""
 
