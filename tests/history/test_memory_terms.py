@@ -58,7 +58,7 @@ def run(n):
     return np.ones(4 * n), np.ones((n // 4096 + 1,) * 2, np.uint8) if "square" in TRAITS else None
 """
 SQUARE = {"beside": "(n // 4096 + 1) ** 2"}
-NOISY = {"beside": "chance.randint(n, 3 * n) + 20 * chance.randint(1, w)"}
+NOISY = {"beside": "chance.randint(n, 3 * n) + 20 * chance.randint(1, 100)"}
 
 
 @pytest.fixture(scope="module")

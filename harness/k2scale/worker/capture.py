@@ -65,7 +65,8 @@ def frames_of(record: Any) -> dict[str, Any]:
     """The innermost frames first: the native ones below the last Python call, and Python's."""
     import memray
 
-    python = record.stack_trace()
+    # With no limit, memray drops as many outer frames as there were when it was started.
+    python = record.stack_trace(sys.getrecursionlimit())
     native = itertools.takewhile(lambda frame: frame not in python, record.hybrid_stack_trace())
     allocator = memray.AllocatorType(record.allocator).name.lower()
     return {"allocator": allocator, "native": list(native), "python": python}
