@@ -17,7 +17,7 @@ from pathlib import Path
 from typing import Any
 
 from k2scale.worker import meter
-from k2scale.worker.capture import capture, frames_of
+from k2scale.worker.capture import capture, frames_of, python_frames
 from k2scale.worker.channel import Channel
 from k2scale.worker.workload import Workload, answer
 
@@ -55,7 +55,7 @@ def record_allocations(channel: Channel, workload: Workload, command: dict[str, 
     channel.send("blocks")
     frames_of(stacks[-1][0])  # Symbols take seconds to load, and the harness is busy meanwhile.
     wanted = (stacks[number] for number in channel.receive()["stacks"])
-    frames = [{**frames_of(own), "caller": caller.stack_trace()} for own, caller in wanted]
+    frames = [{**frames_of(own), "caller": python_frames(caller)} for own, caller in wanted]
     (folder / "stacks.json").write_text(json.dumps(frames))
     channel.send("named")
 

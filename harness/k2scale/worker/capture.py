@@ -61,12 +61,16 @@ def write_flame_graph(capture: str, page: str) -> bool:
     return offline
 
 
+def python_frames(record: Any) -> Any:
+    # With no limit, memray drops as many outer frames as there were when it was started.
+    return record.stack_trace(sys.getrecursionlimit())
+
+
 def frames_of(record: Any) -> dict[str, Any]:
     """The innermost frames first: the native ones below the last Python call, and Python's."""
     import memray
 
-    # With no limit, memray drops as many outer frames as there were when it was started.
-    python = record.stack_trace(sys.getrecursionlimit())
+    python = python_frames(record)
     native = itertools.takewhile(lambda frame: frame not in python, record.hybrid_stack_trace())
     allocator = memray.AllocatorType(record.allocator).name.lower()
     return {"allocator": allocator, "native": list(native), "python": python}
