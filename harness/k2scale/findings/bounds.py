@@ -43,6 +43,10 @@ def holds(bound: Bound, point: Point) -> Answer:
     """Only a law that was seen to do harm can fail, and a value with no law never passes."""
     if not bound.terms:
         return Answer.UNKNOWN
+    # The last index of 2^32 elements fits, but their count is 0, and a test for 0 is not traced.
+    is_index = any(term.factor == -1 and not term.names for term in bound.terms)
+    if is_index and bound.value(point) + 1 == bound.limit == 2**32:
+        return Answer.UNKNOWN
     # A third has no exact float, so the limit is put between two whole numbers.
     limit = min(bound.limit - 1e-4, math.nextafter(bound.limit, 0))
     answer = Estimate.around(bound.value(point), bound.error).stays_within(limit)
