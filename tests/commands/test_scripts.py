@@ -193,7 +193,7 @@ def test_headroom_leaves_the_files_alone_and_says_how_often_it_runs(cli, folder,
 def test_the_files_are_safe_without_privileges(folder, user_files, wrapper, outcome):
     if subprocess.run([*wrapper, "true"], check=False).returncode:
         pytest.skip("This machine has no user namespaces.")
-    command = [sys.executable, "-m", "k2scale", "probe", "--size", "1", *OWN, "--json"]
+    command = [sys.executable, "-m", "k2scale", "probe", "--size", "10", *OWN, "--json"]
     done = subprocess.check_output([*wrapper, *command, "python job.py --rows {size}"])
     found = json.loads(done)
     assert found["outcome"] == outcome
