@@ -36,8 +36,9 @@ NEWEST = {
     "pruned": experiment("intersect-dense", pruned=True, **SMALL),
     "graphs": experiment("intersect-dense", **SMALL),
     "tokens": experiment("intersect-dense", grow="tokens", frames=4, states=4),
-    "lattices": experiment("total-scores"),
     "contexts": experiment("rnnt-decode", grow="tokens", batch=1, frames=30, context=4),
+    # The second process begins here. A used heap changes a few of the undecided sites.
+    "lattices": experiment("total-scores"),
 }
 
 
@@ -57,8 +58,9 @@ def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
     assert traces["host only"].outcome == "unsupported"
 
 
-def test_a_second_process_changes_no_trace(traces, k2_traces):
-    alone, beside = k2_traces[1]["total-scores"], traces["lattices"]
+def test_a_second_process_changes_no_trace(traces, newest_k2):
+    (alone,) = trace_experiments(newest_k2, [NEWEST["lattices"]])
+    beside = traces["lattices"]
     assert alone.traced_sizes == beside.traced_sizes
     assert [(each.size, each.function, each.verdict) for each in alone.sites] == [
         (each.size, each.function, each.verdict) for each in beside.sites
