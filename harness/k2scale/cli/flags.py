@@ -68,13 +68,13 @@ Libraries = Annotated[
 Size = Annotated[str, typer.Option(metavar="N", help="Such as 2048, 2^31, 2e9 or 35M.")]
 
 
-def _flag(panel: str, name: str, metavar: str | None, text: str) -> Any:
+def panel_flag(panel: str, name: str, metavar: str | None, text: str) -> Any:
     return typer.Option(name, metavar=metavar, help=text, rich_help_panel=panel)
 
 
-_build_flag = functools.partial(_flag, "Build")
-_probe_flag = functools.partial(_flag, "Probes")
-_sweep_flag = functools.partial(_flag, "Sweep")
+_build_flag = functools.partial(panel_flag, "Build")
+_probe_flag = functools.partial(panel_flag, "Probes")
+_sweep_flag = functools.partial(panel_flag, "Sweep")
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,14 @@
 """`headroom`."""
 
+import functools
 from dataclasses import asdict, dataclass
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from k2scale import api
 from k2scale.cli import show
-from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, WorkloadArgument
+from k2scale.cli.flags import BuildFlags, Json, Libraries, ProbeFlags, WorkloadArgument, panel_flag
 from k2scale.cli.output import ConsoleProgress, out, print_json, print_table
 from k2scale.errors import BadInputError
 from k2scale.findings.answer import Answer
@@ -18,9 +19,7 @@ if TYPE_CHECKING:
     from k2scale.findings.configuration import Axis
     from k2scale.headroom import Batching, Headroom
 
-
-def _flag(name: str, metavar: str, text: str) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Batches")
+_flag = functools.partial(panel_flag, "Batches")
 
 
 @dataclass(frozen=True)

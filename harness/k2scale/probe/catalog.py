@@ -111,11 +111,9 @@ def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
         choices = all_choices.get(key)
         if choices and options[key] not in choices:
             raise unknown(f"value of {key}", str(value), map(str, choices))
-    if workload.command:
-        for key in (
-            key for key in workload.open_options if key not in {**workload.options, **given}
-        ):
-            raise BadInputError(f"The command has {{{key}}}, so add --set {key}=VALUE.")
+    unset = [key for key in workload.open_options if key not in {**workload.options, **given}]
+    if workload.command and unset:
+        raise BadInputError(f"The command has {{{unset[0]}}}, so add --set {unset[0]}=VALUE.")
     return options
 
 
