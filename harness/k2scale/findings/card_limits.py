@@ -1,0 +1,164 @@
+"""The limits that k2 has only on a card. Each was measured on one H100, with k2 of July 2025."""
+
+from __future__ import annotations
+
+import bisect
+import math
+import struct
+from dataclasses import dataclass
+from typing import Tuple
+
+from k2scale.records import Outcome
+
+COMMIT = "a741ae88abc6995345aa166464a239b7d270dd4c"
+"""Of k2. The lines below are those of this commit."""
+MEASURED_ON = "one H100"
+
+Window = Tuple[int, float]
+"""The first and the last count that fail."""
+
+
+@dataclass(frozen=True)
+class CardLimit:
+    name: str
+    """Records hold it, so it can never change."""
+    function: str
+    source: str
+    """The file and the line of k2 that has the cause, or that calls the library which has it."""
+    quantity: str
+    """What is counted."""
+    windows: tuple[Window, ...]
+    cause: str
+    outcome: Outcome
+    """`wrong` where it is silent, and else `overflow`."""
+    failure: str
+    fix: str | None = None
+    """Only one that was tried."""
+    is_card_only: bool = True
+
+    @property
+    def location(self) -> str:
+        return self.source.rpartition("/")[2]
+
+    @property
+    def first(self) -> int:
+        return self.windows[0][0]
+
+
+def _from(first: int) -> tuple[Window, ...]:
+    return ((first, math.inf),)
+
+
+def _as_float(value: float) -> float:
+    return float(struct.unpack("f", struct.pack("f", value))[0])
+
+
+def _lost_by_a_float() -> tuple[Window, ...]:
+    """The counts above a power of two whose logarithm, in a float, is still that of the power."""
+
+    def width(power: int) -> int:
+        logarithms = [_as_float(math.log2(_as_float(2**power + more))) for more in range(1, 2**11)]
+        return bisect.bisect_right(logarithms, power)
+
+    return tuple((2**power + 1, 2**power + width(power)) for power in range(21, 31))
+
+
+CARD_LIMITS = (
+    CardLimit(
+        "float-logarithm",
+        "k2::GetTransposeReordering",
+        "k2/csrc/ragged_ops.cu:1617",
+        "states in a batch",
+        _lost_by_a_float(),
+        "`ceilf(log2f(num_buckets))` rounds down in a float, so the radix sort drops a bit.",
+        Outcome.WRONG,
+        "silently wrong scores and paths, or an exception",
+        "Taking the logarithm in a double made total-scores, shortest-path, nbest and "
+        "intersect-dense pass at 2,097,153 states.",
+    ),
+    CardLimit(
+        "radix-scratch",
+        "k2::GetTransposeReordering",
+        "k2/csrc/ragged_ops.cu:1630",
+        "arcs in a batch",
+        _from(264_600_001),
+        "The scratch space of cub's radix sort, of about 8.1 bytes an arc, is sized in an int32.",
+        Outcome.OVERFLOW,
+        "Check failed: size >= 0",
+    ),
+    CardLimit(
+        "merge-path",
+        "mgpu::merge_path",
+        "k2/csrc/utils.cu:94",
+        "elements of RowSplitsToRowIds or Cat",
+        _from(2**30 + 1),
+        "`(begin + end) / 2` overflows in moderngpu's binary search, at cta_merge.hxx:18.",
+        Outcome.OVERFLOW,
+        "a CUDA error",
+        "Halving the difference in moderngpu's two binary searches made 2 billion row ids, "
+        "500 million arcs of serialize and 2,047 copies of index-fsa pass.",
+    ),
+    CardLimit(
+        "doubled-arcs",
+        "k2::DeviceIntersector::ForwardSortedA",
+        "k2/csrc/intersect.cu:1000",
+        "arcs of the second graph that one step tries",
+        _from(2**30),
+        "`num_b_arcs * 2` turns negative, so no kernel runs.",
+        Outcome.WRONG,
+        "arcs are silently missing",
+    ),
+    CardLimit(
+        "state-powers",
+        "k2::GetStateBatches",
+        "k2/csrc/fsa_utils.cu:841",
+        "states in a batch",
+        _from(429_496_730),
+        "`dest_states_powers` has five rows on a card, and its index is an int32.",
+        Outcome.OVERFLOW,
+        "an illegal memory access",
+    ),
+    CardLimit(
+        "segmented-sort",
+        "k2::SortSublists",
+        "k2/csrc/ragged_ops_inl.h:439",
+        "elements to sort",
+        _from(1408 * 2**20 + 1),
+        "It lies in moderngpu's merges, and is not established.",
+        Outcome.OVERFLOW,
+        "an illegal instruction",
+    ),
+    CardLimit(
+        "block-count",
+        "k2::NumBlocks",
+        "k2/csrc/eval.h:85",
+        "elements of Swoosh",
+        ((2**31 - 255, 2**31 - 1),),
+        "`size + block_size - 1` overflows.",
+        Outcome.OVERFLOW,
+        "the kernel's launch is refused",
+    ),
+    CardLimit(
+        "packed-accessor",
+        "k2::MutualInformationCuda",
+        "k2/python/csrc/torch/mutual_information_cuda.cu:716",
+        "cells of the RNN-T recursion",
+        _from(2**31),
+        "`packed_accessor32` takes no larger tensor.",
+        Outcome.OVERFLOW,
+        "an exception from torch",
+    ),
+    CardLimit(
+        "swoosh-count",
+        "k2::SwooshForward",
+        "k2/python/csrc/torch/v2/autograd/swoosh.cu:296",
+        "elements of Swoosh",
+        _from(2**31),
+        "`x.numel()` is passed as an int32, so no kernel runs.",
+        Outcome.WRONG,
+        "the output is silently unwritten",
+        # The CPU has the same cause, and fails from 2^32.
+        is_card_only=False,
+    ),
+)
+BY_NAME = {limit.name: limit for limit in CARD_LIMITS}
