@@ -18,6 +18,7 @@ from k2scale.predict.python_lines import with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.series import TraceSeries
 from k2scale.predict.sites import find_value_groups
+from k2scale.predict.stand_in import stand_in
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
@@ -127,12 +128,9 @@ def open_traced(process: TracedProcess, experiment: Experiment, host: TracedHost
 
 
 def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
-    """What really runs. k2's device algorithms are lambdas, which the CPU can run as well."""
-    options = dict(experiment.options)
-    if experiment.device != "cpu" and "device" in workload.choices.get("algorithm", ()):
-        options["algorithm"] = "device"
-    # With no store, as a traced run says nothing about an operation's time or memory.
-    return Experiment(experiment.workload, experiment.limits, options)
+    """With no store, as a traced run says nothing about an operation's time or memory."""
+    standing_in = stand_in(workload, experiment)
+    return Experiment(experiment.workload, standing_in.limits, standing_in.options)
 
 
 def _measure(

@@ -17,6 +17,7 @@ from k2scale.probe.declaration import Declaration, read_declaration
 from k2scale.records import Options, WorkloadInfo
 from k2scale.records.codec import digest
 from k2scale.units import MAX_SIZE, parse_count
+from k2scale.worker import stand_in
 
 PACKAGE_FOLDER = Path(__file__).resolve().parents[1]
 # In JSON text: an absolute path that opens a string, up to its last name.
@@ -101,6 +102,9 @@ def share_options(references: Sequence[str], given: Mapping[str, str]) -> dict[s
 def convert_options(workload: Declaration, given: Mapping[str, Any]) -> Options:
     options, all_choices = {}, workload.choices
     for key, value in given.items():
+        if key == stand_in.OPTION:
+            options[key] = _convert(key, str(value), False)
+            continue
         if key not in workload.option_names:
             known = workload.option_names if workload.command else workload.options
             raise unknown(f"{workload.name} option", key, known)

@@ -21,7 +21,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Callable, Iterator, Mapping, Sequence
 
-from k2scale.worker import meter
+from k2scale.worker import meter, stand_in
 from k2scale.worker.own_code import is_library, is_own
 from k2scale.worker.private_files import PrivateFiles
 from k2scale.worker.workload import Workload
@@ -268,6 +268,7 @@ def _prepare_numpy(module: Any) -> None:
 
 def _prepare_torch(torch: Any) -> None:
     torch.manual_seed(_SEED)
+    stand_in.redirect_imported()
     # torch refuses a second call, and icefall's scripts all make one.
     setter = getattr(torch.set_num_interop_threads, "__wrapped__", torch.set_num_interop_threads)
     torch.set_num_interop_threads = _Tolerant(RuntimeError)(setter)
@@ -282,5 +283,6 @@ class _Tolerant(contextlib.suppress, contextlib.ContextDecorator):
 _PREPARATIONS: dict[str, Callable[[Any], None]] = {
     "numpy.random": _prepare_numpy,
     "torch": _prepare_torch,
+    "k2": lambda _: stand_in.redirect_imported(),
     "multiprocessing": lambda module: module.set_start_method(None, force=True),
 }

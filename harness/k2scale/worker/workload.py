@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, Mapping
 
+from k2scale.worker import stand_in
 from k2scale.worker.channel import Channel
 
 CONSTANTS = ("UNIT", "UNITS", "VERSION", "SMALLEST", "CHOICES", "DEVICES", "AXES", "FORMS")
@@ -90,9 +91,13 @@ class Workload:
         merged.update({k: _like(merged.get(k), value) for k, value in options.items()})
         if "device" in list(parameters)[len(arguments) :]:
             merged["device"] = self._device
-        return target(
+        if merged.pop(stand_in.OPTION, False):
+            stand_in.begin()
+        result = target(
             *arguments, **{k: v for k, v in merged.items() if takes_any or k in parameters}
         )
+        stand_in.redirect_imported()
+        return result
 
     def counts(self, size: int, options: Mapping[str, Any]) -> dict[str, int]:
         return _plain(self.call("counts", options, size)) if self.has("counts") else {}
