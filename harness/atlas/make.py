@@ -28,6 +28,7 @@ from plan import LARGE, SMALL, PlannedWorkload
 from publish import publish
 
 from k2scale import api, bisect
+from k2scale.atlas import ATLAS
 from k2scale.errors import UnavailableError
 from k2scale.findings.cost import fit_memory
 from k2scale.findings.results import group_records
@@ -47,7 +48,6 @@ from k2scale.units import MIB, parse_bytes
 
 R = TypeVar("R", Limit, Probe, Trace)
 
-ATLAS = Path(__file__).parents[2] / "results" / "atlas"
 # The prediction of memory comes from another build, and from small sizes.
 HEADROOM = 1.2
 # Many failures come well before an operation's peak. Trying is slow, so only the newest build does.

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import lzma
 import re
 from collections import defaultdict
 from collections.abc import Iterator
@@ -15,27 +16,29 @@ from k2scale.findings.standing import Standing
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
 from k2scale.records.codec import to_json
-from k2scale.records.store import Store
+from k2scale.records.store import PACKED, Store
 
 _UNREHEARSED_SITES = 2
 _SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 
 
 def pack(store: Store) -> None:
-    """One file a workload, in place of all that the store holds."""
+    """One file a workload, in place of all that the store holds. A card's files stay whole."""
+    cards = store.root / "cards"
+    of_cards = {record.id for record in Store(cards).records()}
     files: dict[str, list[Record]] = defaultdict(list)
     laws = (replace(record, dependencies=[]) for record in store.read(Laws))
-    records = [*_packed(group_records(store.records())), *laws]
+    own = (record for record in store.records() if record.id not in of_cards)
+    records = [*_packed(group_records(own)), *laws]
     for record in sorted(records, key=lambda record: record.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)
-    loose = set(store.root.rglob("*.jsonl"))
+    loose = {path for path in store.root.rglob("*.jsonl*") if cards not in path.parents}
     for name, kept in files.items():
-        path = store.root / f"{name}.jsonl"
+        path = store.root / f"{name}{PACKED}"
         draft = path.with_suffix(".draft")
-        draft.write_text(
-            "".join(json.dumps(to_json(record), separators=(",", ":")) + "\n" for record in kept)
-        )
+        lines = (json.dumps(to_json(record), separators=(",", ":")) + "\n" for record in kept)
+        draft.write_bytes(lzma.compress("".join(lines).encode()))
         loose.discard(draft.replace(path))
     for path in loose:
         path.unlink()

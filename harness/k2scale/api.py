@@ -350,11 +350,17 @@ def profile_memory(
 
 
 @own_errors()
-def write_report(out: Place, *, results: Place = DEFAULT_RESULTS, png: bool = False) -> Path:
-    """`report`: write a page with its plots and exports into `out`, and return the page's path."""
+def write_report(
+    out: Place, *, results: Place | None = None, png: bool = False, atlas: bool = False
+) -> Path:
+    """`report`: write a page with its plots and exports into `out`, and return the page's path.
+
+    It shows `results`, the atlas, or both. With neither, it shows `./results`.
+    """
     from k2scale import report
 
-    return report.write_report(existing_store(results), Path(out), png=png)
+    store = None if atlas and results is None else existing_store(results or DEFAULT_RESULTS)
+    return report.write_report(store, Path(out), png=png, atlas=atlas)
 
 
 @own_errors()

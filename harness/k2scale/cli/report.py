@@ -47,15 +47,22 @@ def report(
         Path, typer.Option("--out", metavar="DIR", help="Where index.html and its exports go.")
     ],
     results: Annotated[
-        Path, typer.Option("--results", metavar="DIR", help="The store, read with its subfolders.")
-    ] = DEFAULT_RESULTS,
+        Path | None,
+        typer.Option(
+            "--results", metavar="DIR", help="The store, with its subfolders. Default: results."
+        ),
+    ] = None,
+    atlas: Annotated[
+        bool,
+        typer.Option("--atlas", help="Report k2's known limits, and --results only if given."),
+    ] = False,
     plots: Annotated[
         PlotFormat, typer.Option("--plots", help="The format of the files under DIR/plots.")
     ] = PlotFormat.SVG,
     as_json: Json = False,
 ) -> None:
     """Write a page that works offline, with plots and Markdown, CSV and JSON exports."""
-    page = api.write_report(folder, results=results, png=plots is PlotFormat.PNG)
+    page = api.write_report(folder, results=results, png=plots is PlotFormat.PNG, atlas=atlas)
     if as_json:
         print_json({"report": str(page.absolute())})
     else:

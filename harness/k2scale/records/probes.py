@@ -9,6 +9,9 @@ from typing import Any, ClassVar, Dict, List, Optional
 from k2scale.records.conditions import Conditions, Counts, new_id, now
 from k2scale.records.outcomes import KillReason, Outcome, Phase
 
+# Less than the context of one more process. An idle H100 shows about 9 MB.
+_IDLE_CARD_BYTES = 128 * 2**20
+
 
 @dataclass(frozen=True)
 class PythonLine:
@@ -110,6 +113,12 @@ class Probe:
     def contended(self) -> bool:
         """Other work held the operation up, so its time is no measure of the operation."""
         return self.waited_seconds > max(0.005, 0.1 * (self.seconds or 0))
+
+    @property
+    def shared_card(self) -> bool:
+        """Other processes used its card, so its time means nothing and is never shown."""
+        others = self.gpu.get("foreign_bytes") or 0
+        return bool(self.gpu.get("shared")) or others > _IDLE_CARD_BYTES
 
     @property
     def busy_seconds(self) -> float:

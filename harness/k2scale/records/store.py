@@ -2,6 +2,7 @@
 
 A file has one writer and one subject, which its name ends with. So a probe finds its
 predecessors by name, with no index to keep, however many other records there are.
+A packed file, `.jsonl.xz`, is only ever read.
 """
 
 from __future__ import annotations
@@ -22,6 +23,8 @@ from k2scale.records import Bisection, Conditions, Record
 from k2scale.records.codec import FORMAT, digest, from_json, to_json
 
 R = TypeVar("R", bound=Record)
+
+PACKED = ".jsonl.xz"
 
 _RECENT_FILES = 200
 _TAIL_BYTES = 2**16
@@ -66,7 +69,7 @@ class Store:
     def latest(self) -> list[Record]:
         """The last record of each recent file, oldest first. It costs the same in any store."""
         if self._latest is None:
-            ends = map(self._last_record, self._paths()[-_RECENT_FILES:])
+            ends = map(self._last_record, self._paths(".jsonl")[-_RECENT_FILES:])
             self._latest = sorted(filter(None, ends), key=attrgetter("time"))
         return self._latest
 
@@ -107,7 +110,7 @@ class Store:
                 "Free some space or choose another --results, and run the command again."
             ) from error
 
-    def _paths(self, ending: str = ".jsonl") -> list[str]:
+    def _paths(self, ending: str | tuple[str, ...] = (".jsonl", PACKED)) -> list[str]:
         """In the order of their names, which begin with the time."""
         found = [
             (name, folder)
@@ -122,17 +125,16 @@ class Store:
         own_format = b'{"format":%d,"kind":"' % FORMAT
         own_kind = own_format + kind.encode()
         for path in filter(Path.is_file, map(Path, paths)):
-            with path.open("rb") as file:
-                for number, line in enumerate(file, 1):
-                    is_whole = line.startswith(own_format) and line.endswith(b"}\n")
-                    # Any other line is read though unwanted: it may be torn, or newer.
-                    is_wanted = line.startswith(own_kind) and wanted in line
-                    if line.isspace() or (is_whole and not is_wanted):
-                        continue
-                    record = self._decode(line, path, number)
-                    if record and wanted in line and record.id not in seen:
-                        seen.add(record.id)
-                        yield record
+            for number, line in enumerate(_lines(path), 1):
+                is_whole = line.startswith(own_format) and line.endswith(b"}\n")
+                # Any other line is read though unwanted: it may be torn, or newer.
+                is_wanted = line.startswith(own_kind) and wanted in line
+                if line.isspace() or (is_whole and not is_wanted):
+                    continue
+                record = self._decode(line, path, number)
+                if record and wanted in line and record.id not in seen:
+                    seen.add(record.id)
+                    yield record
 
     def _last_record(self, name: str) -> Record | None:
         path = Path(name)
@@ -162,6 +164,24 @@ class Store:
             f"{path} has format {fields['format']}, and this k2scale reads up to format {FORMAT}. "
             "The store was left untouched. Upgrade k2scale, or choose another --results."
         )
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    if not path.name.endswith(PACKED):
+        with path.open("rb") as file:
+            yield from file
+        return
+    try:
+        # A Python that was compiled by hand may lack it, and most stores do without.
+        import lzma
+    except ImportError:
+        _log.warning("skipped %s, as this Python has no lzma module. Unpack it with unxz.", path)
+        return
+    try:
+        with lzma.open(path) as packed:
+            yield from packed
+    except (EOFError, lzma.LZMAError):
+        _log.warning("skipped the rest of %s, which is torn or damaged", path)
 
 
 def _subject(conditions: Conditions) -> str:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
+from k2scale.atlas import ATLAS
 from k2scale.atomic import write_atomically
 from k2scale.errors import BadInputError, create_folder
 from k2scale.findings.results import group_records
-from k2scale.records.store import Store
+from k2scale.records.store import Store, existing_store
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.page import choose_contents, render_html, render_markdown
 
@@ -22,11 +23,13 @@ _SCRIPT_OF = re.compile(r"^# k2scale's workload: (.*)", re.MULTILINE)
 _log = logging.getLogger(__name__)
 
 
-def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
+def write_report(store: Store | None, out: Path, *, png: bool = False, atlas: bool = False) -> Path:
     """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
-    results = group_records(store.records())
+    stores = [*filter(None, (atlas and existing_store(ATLAS), store))]
+    records = {record.id: record for source in stores for record in source.records()}
+    results = group_records(records.values())
     _prepare_folder(out)
-    contents = choose_contents(results, _read_scripts(store), png)
+    contents = choose_contents(results, _read_scripts(stores), png)
     suffix = "png" if png else "svg"
     exports = {
         **render_markdown(contents, suffix),
@@ -42,9 +45,9 @@ def write_report(store: Store, out: Path, *, png: bool = False) -> Path:
     return out / "index.html"
 
 
-def _read_scripts(store: Store) -> dict[str, str]:
+def _read_scripts(stores: Iterable[Store]) -> dict[str, str]:
     """By the workload whose failure each one shows: the first, unless it names a size."""
-    paths = sorted(store.root.glob("**/reproducers/*.py"))
+    paths = (path for store in stores for path in sorted(store.root.glob("**/reproducers/*.py")))
     texts = (path.read_text(encoding="utf-8-sig", errors="replace") for path in paths)
     return {found[1].strip(): text for text in texts if (found := _SCRIPT_OF.search(text))}
 
