@@ -84,3 +84,12 @@ def test_a_size_past_int32_is_counted_but_not_built(count_workload, name):
     assert max(count_workload(name, 2**40).values()) >= 2**40
     with pytest.raises(OverflowError, match="int32"):
         workload.setup(2**31, "cpu")
+
+
+@pytest.mark.skipif(not hasattr(k2, "RaggedTensor"), reason="too old")
+@pytest.mark.parametrize("size", [2, 1001, SAMPLED])
+def test_a_row_that_is_left_unsorted_is_caught(run_workload, size):
+    probe = run_workload("sort-ragged", size, row=7 if size == 1001 else 1000)
+    probe.result[-2:] = probe.result[-2:].flip(0)
+    with pytest.raises(AssertionError, match="values are wrong"):
+        probe.workload.check(probe.inputs, probe.result)

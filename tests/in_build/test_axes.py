@@ -95,6 +95,15 @@ def test_a_wrong_last_total_is_caught(run_workload, name, options):
     assert_caught(probe, r"total of lattice 2|loss of (an )?utterance")
 
 
+@pytest.mark.parametrize("semiring", ["log", "tropical"])
+def test_backward_totals_are_checked_and_need_no_incoming_arcs(run_workload, semiring):
+    probe = run_workload("total_scores", 3, **LATTICES, semiring=semiring, direction="backward")
+    assert "state_batches" in probe.inputs.fsas._cache
+    assert "incoming_arcs" not in probe.inputs.fsas._cache
+    probe.result[-1] += 0.2
+    assert_caught(probe, "total of lattice 2")
+
+
 @cases("total_scores", "ctc_loss", "rnnt_loss")
 def test_a_lost_gradient_is_caught(run_workload, name, options):
     probe = run_workload(name, 3, **options)

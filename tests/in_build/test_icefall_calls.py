@@ -67,6 +67,7 @@ def test_a_build_without_the_call_is_unsupported(monkeypatch, name):
 @pytest.mark.parametrize("call", ["forward", "gradient", "derivative"])
 def test_one_unwritten_element_of_swoosh_is_caught(run_workload, activation, call):
     run_workload("swoosh", 1, activation=activation, call=call)
+    assert run_workload("swoosh", 3, call=call, channels=256).counts == {"elements": 768}
     probe = run_workload("swoosh", 600_000, activation=activation, call=call)
     assert len(probe.result) == (1 if call == "forward" else 2)
     for name, tensor in probe.result.items():

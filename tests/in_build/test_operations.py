@@ -30,6 +30,7 @@ CASES = [
     ("remove_epsilon", 70, {"graph": "word-loop", "engine": "openfst"}),
     ("intersect_device", 70, {"words": 20}),
     ("intersect_device", 70, {"words": 20, "matching": "unsorted"}),
+    ("intersect_device", 70, {"words": 20, "matching": "swapped"}),
     ("intersect_dense", 5, SMALL_BATCH),
     ("intersect_dense", 5, {**SMALL_BATCH, "pruned": True}),
     ("pipeline", 400, {"tokens": 40}),
@@ -149,6 +150,30 @@ def test_device_intersection_agrees_with_the_hosts(matching):
     inputs = workload.setup(203, "cpu", words=20, matching=matching)
     on_host = k2.intersect(inputs.model, inputs.sentences, treat_epsilons_specially=False)
     assert torch.equal(_adapter.arc_table(workload.run(inputs)), _adapter.arc_table(on_host))
+
+
+def test_a_swapped_intersection_that_lost_arcs_is_caught(count_workload):
+    workload, options = load("intersect_device"), {"words": 20, "matching": "swapped"}
+    inputs = workload.setup(70, "cpu", **options)
+    model, lattice = _adapter.to_graph(inputs.model), _adapter.to_graph(inputs.sentences)
+    tried = np.bincount(model.sources)[model.destinations[lattice.labels[:70] - 1]].sum()
+    assert count_workload("intersect_device", 70, **options)["tried_arcs"] == tried
+    with pytest.raises(AssertionError, match="138 arcs, not 140"):
+        workload.check(inputs, workload.run(workload.setup(69, "cpu", **options)))
+
+
+def test_the_counts_of_states_are_those_of_the_inputs(count_workload):
+    most = 0
+    for size in range(1, 70):
+        most = max(most, _adapter.num_states(load("connect").setup(size, "cpu")))
+        assert count_workload("connect", size)["most_states"] == most
+    for arcs in (0, 3):
+        graphs = load("intersect_dense").setup(5, "cpu", arcs=arcs, **SMALL_BATCH).graphs
+        counts = count_workload("intersect_dense", 5, arcs=arcs, **SMALL_BATCH)
+        assert counts["input_states"] == _adapter.num_states(graphs)
+    if hasattr(k2, "ctc_graph"):
+        graphs = k2.ctc_graph(load("ctc_loss").setup(5, "cpu").transcripts)
+        assert count_workload("ctc_loss", 5)["input_states"] == _adapter.num_states(graphs)
 
 
 def test_device_epsilon_removal_agrees_with_the_hosts():

@@ -44,7 +44,17 @@ def check(inputs: _adapter.Fsa, result: _adapter.Fsa) -> None:
 
 
 def counts(size: int) -> dict[str, int]:
-    return {"input_arcs": size, "arcs": 1 + Tiling.of_size(size, _PATTERN).copies * len(_USEFUL)}
+    """A new copy has fewer states than the chain that it replaces, and no count may fall.
+
+    So `most_states` is of the inputs up to this size. It is the input's own wherever it rises.
+    """
+    tiling, states = Tiling.of_size(size, _PATTERN), _UNREACHABLE + 1
+    before = Tiling(tiling.copies - 1, lead=len(_PATTERN)).count(states) if tiling.copies else 0
+    return {
+        "input_arcs": size,
+        "arcs": 1 + tiling.copies * len(_USEFUL),
+        "most_states": 1 + max(before, tiling.count(states)),
+    }
 
 
 def observed(result: _adapter.Fsa) -> dict[str, int]:

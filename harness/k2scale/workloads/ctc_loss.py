@@ -91,6 +91,7 @@ def counts(size: int, **options: Any) -> dict[str, int]:
         "losses": n.batch,
         "scores": n.batch * (n.frames + 1) * (n.tokens + 2),
         "state_scores": n.batch * (n.frames + 2) * (2 * n.symbols + 2),
+        "input_states": n.batch * (2 * n.symbols + 2),
     }
 
 

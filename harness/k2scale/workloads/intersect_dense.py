@@ -227,6 +227,7 @@ def counts(size: int, **options: Any) -> dict[str, int]:
     elif not (n.graph or n.hlg_arcs):
         found["state_scores"] = n.batch * (n.frames + 2) * n.states
         found["shape_elements"] = n.batch * count_shape_elements(n.states, n.graph_arcs)
+        found["input_states"] = n.batch * n.states
     if n.arcs or n.grow == "states":
         found["input_arcs"] = n.batch * n.graph_arcs
     return found

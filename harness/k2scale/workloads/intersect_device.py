@@ -1,4 +1,8 @@
-"""Score a batch of sentences with one language model, as n-best rescoring does."""
+"""Score a batch of sentences with one language model, as n-best rescoring does.
+
+`matching=swapped` makes the model the second graph, all of whose arcs k2 tries. The first is then
+one lattice, whose sentences have a word each.
+"""
 
 from __future__ import annotations
 
@@ -8,19 +12,28 @@ import k2
 import numpy as np
 import torch
 
-from k2scale.graphs.arrays import array_module, chunks, random_below, require_int32, to_torch
+from k2scale.graphs.arrays import (
+    ArrayModule,
+    array_module,
+    chunks,
+    random_below,
+    require_int32,
+    to_torch,
+)
 from k2scale.graphs.graph import FINAL_LABEL, Graph
+from k2scale.graphs.lattice import LatticeShape, make_lattice
 from k2scale.graphs.tiling import Link, Tiling, final_link, tile
 from k2scale.workloads import _adapter, require_at_least
 from k2scale.workloads._checks import assert_close, assert_count, assert_same, sample
 
 UNIT = "arcs"
+UNITS = {"matching=swapped": "sentences"}
 VERSION = 2
 PRELOAD = ("torch", "k2")
 WARM_UP_SIZE = 1000
 # k2 cannot index the scores of a graph with one arc.
 SMALLEST = 2
-CHOICES = {"matching": ("sorted", "unsorted")}
+CHOICES = {"matching": ("sorted", "unsorted", "swapped")}
 
 _LENGTH = 8
 """The arcs of a sentence, its final arc included. The last sentence may be shorter."""
@@ -31,17 +44,25 @@ _HISTORIES = 7
 class IntersectDeviceInputs:
     model: _adapter.Fsa
     sentences: _adapter.Fsa
-    model_of_sentence: _adapter.Tensor
-    sorted_matching: bool
+    first_of_second: _adapter.Tensor
+    """For each of the second graphs, the first graph that it meets."""
+    matching: str
 
 
 def setup(
     size: int, device: str, words: int = 1000, matching: str = "sorted"
 ) -> IntersectDeviceInputs:
-    count = -(-size // _LENGTH)
-    require_int32(size + count, "states")
     xp = array_module(device)
     model = Graph(tile(_model_links(words), Tiling(copies=1, lead=0), xp).arcs)
+    make = _make_lattice if matching == "swapped" else _make_sentences
+    sentences = make(size, words, xp, device)
+    firsts = torch.zeros(sentences.shape[0], dtype=torch.int32, device=device)
+    return IntersectDeviceInputs(_adapter.to_fsa_vec(model, device), sentences, firsts, matching)
+
+
+def _make_sentences(size: int, words: int, xp: ArrayModule, device: str) -> _adapter.Fsa:
+    count = -(-size // _LENGTH)
+    require_int32(size + count, "states")
     labels = xp.empty(size - count, dtype="int32")
     for rows in chunks(len(labels), xp):
         places = xp.arange(rows.start, rows.stop)
@@ -49,13 +70,14 @@ def setup(
         labels[rows] = 1 + random_below(choices, places, seed=0)
     splits = xp.arange(count + 1, dtype="int32") * (_LENGTH - 1)
     splits[-1] = len(labels)
-    sentences = _adapter.make_ragged(to_torch(labels, device), to_torch(splits, device))
-    return IntersectDeviceInputs(
-        _adapter.to_fsa_vec(model, device),
-        k2.linear_fsa(sentences),
-        torch.zeros(count, dtype=torch.int32, device=device),
-        matching == "sorted",
-    )
+    return k2.linear_fsa(_adapter.make_ragged(to_torch(labels, device), to_torch(splits, device)))
+
+
+def _make_lattice(size: int, words: int, xp: ArrayModule, device: str) -> _adapter.Fsa:
+    lattice = Graph(make_lattice(LatticeShape(frames=1, states=size, arcs=1), xp).arcs)
+    for rows in chunks(size, xp):
+        lattice.labels[rows] = 1 + xp.arange(rows.start, rows.stop) * words // size
+    return _adapter.to_fsa_vec(lattice, device)
 
 
 def _common(words: int) -> int:
@@ -73,26 +95,25 @@ def _model_links(words: int) -> list[Link]:
 
 
 def run(inputs: IntersectDeviceInputs) -> _adapter.Fsa:
-    return k2.intersect_device(
-        inputs.model,
-        inputs.sentences,
-        inputs.model_of_sentence,
-        sorted_match_a=inputs.sorted_matching,
-    )
+    first, second = inputs.model, inputs.sentences
+    if inputs.matching == "swapped":
+        first, second = second, first
+    is_sorted = inputs.matching != "unsorted"
+    return k2.intersect_device(first, second, inputs.first_of_second, sorted_match_a=is_sorted)
 
 
 def check(inputs: IntersectDeviceInputs, result: _adapter.Fsa) -> None:
     """The model is deterministic, so each sentence comes back as it was, with scores."""
-    count = len(inputs.model_of_sentence)
-    assert_count(result.shape[0], count, "graphs")
+    assert_count(result.shape[0], inputs.sentences.shape[0], "graphs")
     table = _adapter.arc_table(result)
     assert_same(table[:, :3], _adapter.arc_table(inputs.sentences)[:, :3], "arcs")
     model, found = _adapter.to_graph(inputs.model), Graph(table.cpu().numpy())
     starts = np.searchsorted(model.sources, np.arange(_HISTORIES + 2))
+    to_previous = found.num_arcs // 2 if inputs.matching == "swapped" else 1
     for rows in sample(found.num_arcs):
         arcs = np.arange(rows.start, rows.stop, rows.step)
         labels = found.labels[arcs]
-        states = np.where(arcs % _LENGTH, 1 + found.labels[arcs - 1] % _HISTORIES, 0)
+        states = np.where(found.sources[arcs], 1 + found.labels[arcs - to_previous] % _HISTORIES, 0)
         taken = np.where(labels == FINAL_LABEL, starts[states + 1], starts[states] + labels) - 1
         assert_close(found.scores[arcs], model.scores[taken], "score of an arc")
 
@@ -103,6 +124,8 @@ def check_options(words: int = 1000, matching: str = "sorted") -> None:
 
 def counts(size: int, words: int = 1000, matching: str = "sorted") -> dict[str, int]:
     """k2 advances all sentences an arc at a time, with room for every state that it may reach."""
+    if matching == "swapped":
+        return {"arcs": 2 * size, "tried_arcs": max(1 + words, size * (1 + _common(words)))}
     states = keys = 0
     for position in range(_LENGTH):
         active = (size - position + _LENGTH - 1) // _LENGTH

@@ -131,6 +131,7 @@ def counts(size: int, **options: Any) -> dict[str, int]:
         "losses": n.batch,
         "input_arcs": n.batch * max(graph.arcs for graph in graphs),
         "state_scores": n.batch * (n.frames + 2) * max(graph.states for graph in graphs),
+        "input_states": n.batch * max(graph.states for graph in graphs),
     }
 
 

@@ -11,14 +11,16 @@ from dataclasses import dataclass
 import k2
 import torch
 
-from k2scale.workloads import _adapter
+from k2scale.workloads import _adapter, require_at_least
 from k2scale.workloads._adapter import Tensor
 from k2scale.workloads._checks import assert_count
 
 UNIT = "elements"
+UNITS = {"channels": "frames"}
 VERSION = 1
 PRELOAD = ("torch", "k2")
 WARM_UP_SIZE = 1000
+AXES = ()
 CHOICES = {"activation": ("l", "r"), "call": ("forward", "gradient", "derivative")}
 
 _SUFFIXES = {"forward": "_forward", "gradient": "", "derivative": "_forward_and_deriv"}
@@ -39,10 +41,13 @@ class SwooshInputs:
     function: str
 
 
-def setup(size: int, device: str, activation: str = "l", call: str = "forward") -> SwooshInputs:
+def setup(
+    size: int, device: str, activation: str = "l", call: str = "forward", channels: int = 1
+) -> SwooshInputs:
     function = f"swoosh_{activation}{_SUFFIXES[call]}"
     _adapter.require(function)
-    values = torch.linspace(-6, 10, _PERIOD, device=device).repeat(-(-size // _PERIOD))[:size]
+    count = size * channels
+    values = torch.linspace(-6, 10, _PERIOD, device=device).repeat(-(-count // _PERIOD))[:count]
     return SwooshInputs(values.requires_grad_(call == "gradient"), activation, call, function)
 
 
@@ -75,8 +80,12 @@ def check(inputs: SwooshInputs, result: dict[str, Tensor]) -> None:
             )
 
 
-def counts(size: int) -> dict[str, int]:
-    return {"elements": size}
+def check_options(channels: int) -> None:
+    require_at_least(1, channels=channels)
+
+
+def counts(size: int, channels: int) -> dict[str, int]:
+    return {"elements": size * channels}
 
 
 def observed(result: dict[str, Tensor]) -> dict[str, int]:

@@ -1,4 +1,7 @@
-"""Sum the paths of each lattice in a batch and take the gradient, as MMI training does."""
+"""Sum the paths of each lattice in a batch and take the gradient, as MMI training does.
+
+`direction=backward` sums from the final states, with no gradient. It needs no incoming arcs.
+"""
 
 from __future__ import annotations
 
@@ -14,7 +17,11 @@ UNIT = "lattices"
 UNITS = {"grow=frames": "frames", "grow=states": "states a frame", "grow=arcs": "arcs a state"}
 VERSION = 1
 PRELOAD = ("torch", "k2")
-CHOICES = {"grow": ("batch", "frames", "states", "arcs"), "semiring": ("log", "tropical")}
+CHOICES = {
+    "grow": ("batch", "frames", "states", "arcs"),
+    "semiring": ("log", "tropical"),
+    "direction": ("forward", "backward"),
+}
 
 check_options = _lattices.check_options
 
@@ -29,16 +36,20 @@ def setup(
     longest: int = 0,
     semiring: str = "log",
     grow: str = "batch",
+    direction: str = "forward",
 ) -> _lattices.Lattices:
     axes = {"batch": batch, "frames": frames, "states": states, "arcs": arcs}
-    n = grown(size, grow, longest=longest, semiring=semiring, **axes)
+    n = grown(size, grow, longest=longest, semiring=semiring, direction=direction, **axes)
     lattices = _lattices.make_lattices(n, device)
-    lattices.fsas.requires_grad_(True)
+    lattices.fsas.requires_grad_(direction == "forward")
     return lattices
 
 
 def run(inputs: _lattices.Lattices) -> _adapter.Tensor:
     log_semiring = inputs.n.semiring == "log"
+    if inputs.n.direction == "backward":
+        scores = inputs.fsas.get_backward_scores(use_double_scores=True, log_semiring=log_semiring)
+        return scores[inputs.fsas.arcs.row_splits(1)[:-1].long()]
     totals = inputs.fsas.get_tot_scores(use_double_scores=True, log_semiring=log_semiring)
     totals.sum().backward()
     return totals.detach()
@@ -53,6 +64,8 @@ def check(inputs: _lattices.Lattices, result: _adapter.Tensor) -> None:
         endings = score_endings(shape, scores, add)
         total = add.reduce(endings)
         assert_close(float(result[number]), total, f"total of lattice {number:,}")
+        if inputs.n.direction == "backward":
+            continue
         gradient, what = inputs.part(inputs.fsas.grad, number), f"gradient of lattice {number:,}"
         inner, finals = shape.by_frame(gradient)
         assert_close(inner.sum(axis=(1, 2), dtype="float64"), 1, what)
