@@ -25,6 +25,7 @@ from k2scale.search.plan import (
     Goal,
     PeakAt,
     Plan,
+    find_card_windows,
     find_crossings,
     size_with_count,
 )
@@ -149,6 +150,7 @@ class _LimitSearch:
     def run(self, prober: Prober, smallest: int, largest: int) -> Limit:
         trace = self.trace if isinstance(self.trace, Trace) else None
         is_traced = bool(trace and _covers(trace))
+        on_a_card = prober.conditions.device != "cpu"
         plan = Plan(
             smallest,
             largest,
@@ -163,6 +165,7 @@ class _LimitSearch:
             # Python is not traced, and a user's file may do anything at a size.
             is_traced and is_shipped(prober.workload) and self.shortcuts.may_spare,
             lru_cache(self.shortcuts.replay),
+            find_card_windows(prober.counts, smallest, largest) if on_a_card else {},
         )
         subject = _ProbedWorkload(prober)
         found, probes = search_onsets(plan, subject), subject.probes

@@ -5,11 +5,12 @@ Most are crossings: the sizes at which a workload's counts pass the ends of inte
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 from typing import Callable, Mapping, Sequence
 
+from k2scale.findings.card_limits import BY_NAME
 from k2scale.findings.sites import limiting, testing_sizes
 from k2scale.growth import first_reaching
 from k2scale.records import Basis, Budget, Onset, Outcome, Site
@@ -33,6 +34,13 @@ DEFAULT_LARGEST_COUNT = 2**33
 # byte offset of 4-byte elements, then the unsigned ends.
 _LIKELIEST = (2**31, 2**29, 2**32, 2**30)
 _SAME_CROSSING = 1.001
+# The counts just above a power of two, whose logarithm a float rounds down to that power.
+_NARROW_WINDOWS = (
+    *BY_NAME["float-logarithm"].windows,
+    *((2**power + 1, 2**power + 1) for power in range(31, 63)),
+)
+# The sum of two positions overflows above 2^30, but a kernel may first need a whole tile there.
+_PAST_HALF_AN_INT32 = (2**30 + 1, 2**30 + 2**12)
 
 
 class Goal(Enum):
@@ -66,6 +74,8 @@ class Plan:
     """Nothing else is likely to fail either, so costly sizes below a wall may be left out."""
     replay: Callable[[], PeakAt | None] = lambda: None
     """It takes seconds when it is first called."""
+    windows: Mapping[int, int] = field(default_factory=dict)
+    """Ranges so narrow that only aim can hit them: the first size of each, and the one past it."""
 
     @cached_property
     def expected(self) -> set[int]:
@@ -73,6 +83,7 @@ class Plan:
         exact = [site for site in limiting(self.sites) if site.exact]
         sizes = {size for site in exact for size in site.open_bounds}
         sizes |= {site.guard.size for site in exact if site.guard}
+        sizes |= {*self.windows, *self.windows.values()}
         return {*sizes, *self._hinted, *(hint.until + 1 for hint in self.hints if hint.until)}
 
     @cached_property
@@ -83,9 +94,14 @@ class Plan:
         return [size for size in dict.fromkeys(sizes) if self.smallest < size <= self.largest]
 
     @cached_property
+    def ladder(self) -> list[int]:
+        """The sizes to probe on the way up. Behind a failure, a window is worth no probe."""
+        return sorted({*self.survey, *self.windows})
+
+    @cached_property
     def dispensable(self) -> set[int]:
         """The survey's sizes that only guess at a wrap, where the trace has seen none."""
-        needed = {*self._hinted, *self._tests, self.largest}
+        needed = {*self._hinted, *self._tests, *self.windows, self.largest}
         return set(self.survey) - needed if self.may_spare else set()
 
     def suspects_above(self, size: int) -> set[int]:
@@ -117,16 +133,33 @@ def size_with_count(counts_at: CountsAt, count: int, smallest: int) -> int:
 
 def find_crossings(counts_at: CountsAt, smallest: int, largest: int) -> dict[int, int]:
     """Map the first size past each threshold to that threshold, for every count."""
-    counters: list[Callable[[int], int]] = [lambda size: size]
-    counters += [_counter(counts_at, name) for name in counts_at(smallest)]
     crossings: dict[int, int] = {}
     for threshold in THRESHOLDS:
-        for counter in counters:
+        for counter in _counters(counts_at, smallest):
             size = first_reaching(counter, threshold + 1, smallest, largest)
             if size is not None and size > smallest:
                 # Where a size passes several at once, the end of an int32 says the most.
                 crossings[size] = 2**31 if crossings.get(size) == 2**31 else threshold
     return crossings
+
+
+def find_card_windows(counts_at: CountsAt, smallest: int, largest: int) -> dict[int, int]:
+    """The `windows` of a search on a card, for every count. They are only sizes to try."""
+    windows: dict[int, int] = {}
+    for counter in _counters(counts_at, smallest):
+        for count in _PAST_HALF_AN_INT32:
+            if size := first_reaching(counter, count, smallest, largest):
+                windows.setdefault(size, size + 1)
+        for first, last in _NARROW_WINDOWS:
+            size = first_reaching(counter, first, smallest, largest)
+            if size and counter(size) <= last:
+                past = first_reaching(counter, int(last) + 1, size, largest) or largest + 1
+                windows[size] = max(past, windows.get(size, 0))
+    return {size: past for size, past in windows.items() if size > smallest}
+
+
+def _counters(counts_at: CountsAt, smallest: int) -> list[Callable[[int], int]]:
+    return [lambda size: size, *(_counter(counts_at, name) for name in counts_at(smallest))]
 
 
 def _counter(counts_at: CountsAt, name: str) -> Callable[[int], int]:

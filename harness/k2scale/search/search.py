@@ -126,9 +126,16 @@ class _Search:
 
     def _climb(self) -> None:
         """Afterwards, every survey size has been probed or spared, or lies behind a failure."""
-        while size := next(filter(self._is_due, sorted(self.plan.survey)), None):
+        while size := next(filter(self._is_due, self.plan.ladder), None):
             if not self._aim_short_of(size):
                 self._probe(size)
+            if size in self.plan.windows and size in self.seen:
+                self._step_over(self.seen[size])
+
+    def _step_over(self, first: Observation) -> None:
+        """A failure in a window may be the window's alone, so no patience is spent on its end."""
+        if not (first.passed or first.noisy):
+            self._probe_one_of([self.plan.windows[first.size]])
 
     def _is_due(self, size: int) -> bool:
         return (
@@ -320,9 +327,12 @@ class _Search:
 
     def _boundaries(self) -> list[Boundary]:
         wanted: list[Boundary] = []
-        for boundary in itertools.islice(find_boundaries(list(self.seen)), _MOST_BOUNDARIES):
+        found = itertools.islice(find_boundaries(list(self.seen)), _MOST_BOUNDARIES)
+        for boundary in found:
             if self.plan.goal.is_met_by(boundary.high):
-                return [*wanted, boundary]
+                past = self.plan.windows.get(boundary.high.size, 0)
+                ends = (end for end in found if end.high.passed and end.high.size <= past)
+                return [*wanted, boundary, *itertools.islice(ends, 1)]
             if self.plan.goal is not Goal.FIRST_OVERFLOW:
                 wanted.append(boundary)
         return wanted
