@@ -50,6 +50,8 @@ class Experiment:
     progress: Progress = field(default_factory=Progress)
     stop_at: float = math.inf
     """A reading of `time.monotonic` at which probing ends with OutOfTimeError."""
+    beside_others: bool = False
+    """Other probes run meanwhile, so its probes have no time, and no wall of their own."""
     noted: set[str] = field(default_factory=set, repr=False, compare=False)
     """Copies made by `replace` share it, and so do all the experiments of one command."""
 

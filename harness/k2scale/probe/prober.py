@@ -19,9 +19,16 @@ from k2scale.probe.catalog import (
     named_paths,
 )
 from k2scale.probe.connection import CannotRunError, WorkerHost, asks_for_huge_pages
+from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import await_job_end, oom_kills, this_machine
-from k2scale.probe.reuse import Dependencies, may_be_transient, not_replaced, was_disturbed
+from k2scale.probe.reuse import (
+    Dependencies,
+    may_be_crowded_out,
+    may_be_transient,
+    not_replaced,
+    was_disturbed,
+)
 from k2scale.probe.transcript import Transcript, anonymize, make_probe
 from k2scale.records import (
     Conditions,
@@ -58,7 +65,7 @@ class Prober:
         self.probes_run = 0
         self.probes_reused = 0
         self._began = now()
-        machine = this_machine(experiment.device)
+        this_machine(experiment.device)  # A missing card is reported before anything starts.
         self.workload = find_workload(experiment.workload)
         self._host = host or WorkerHost(build, self.workload, experiment.device, experiment.limits)
         self._obstacle: str | None = None
@@ -73,16 +80,9 @@ class Prober:
                 experiment.store.prepare()
             experiment.progress.doing(f"Loading {self.workload.name} in {build.info.label}")
             self._load()
-            self.conditions = Conditions(
-                build.info,
-                describe_workload(self.workload, self.options),
-                experiment.device,
-                experiment.limits,
-                machine,
-                asks_for_huge_pages(build),
-            )
+            self.conditions = _conditions(build, experiment, self.workload, self.options)
             self.dependencies = Dependencies(build, self.workload, self.options)
-            self._history = self._stored_probes()
+            self._history = _reusable(experiment, self.conditions, self.dependencies)
         except BaseException:
             self.close()
             raise
@@ -129,7 +129,7 @@ class Prober:
         other.experiment = self.experiment
         workload = describe_workload(self.workload, other.options)
         other.conditions = replace(self.conditions, workload=workload)
-        other._history = other._stored_probes()
+        other._history = _reusable(self.experiment, other.conditions, self.dependencies)
         return other
 
     def objection(self) -> str | None:
@@ -176,7 +176,7 @@ class Prober:
             await_job_end()
         self.probes_run += 1
         self._given.add(probe.id)
-        if save:
+        if save and not may_be_crowded_out(probe):
             if self.experiment.store:
                 self.experiment.store.append(probe)
             if _is_repeatable(probe):
@@ -217,20 +217,6 @@ class Prober:
             self._obstacle = _cannot_load(error)
             return None
 
-    def _stored_probes(self) -> dict[int, list[Probe]]:
-        store = self.experiment.store
-        history: dict[int, list[Probe]] = {}
-        if store and not self.experiment.fresh:
-            for probe in not_replaced(
-                probe
-                for probe in store.about(Probe, self.conditions)
-                if same_experiment(probe.conditions, self.conditions)
-                and _is_repeatable(probe)
-                and self.dependencies.unchanged(probe.dependencies)
-            ):
-                history.setdefault(probe.size, []).append(probe)
-        return history
-
     def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
         left = self.experiment.stop_at - time.monotonic()
         if left <= 0:
@@ -268,10 +254,49 @@ class Prober:
         on_cpu = experiment.device == "cpu"
         return replace(
             probe,
+            gpu={**probe.gpu, "shared": True} if experiment.beside_others else probe.gpu,
             import_bytes=opening.last["ready"]["resident_bytes"] if on_cpu else None,
             dependencies=self.dependencies.record(opening, seen) if reusable else [],
             replaces_before=self._began if experiment.fresh else None,
         )
+
+
+def stored_probes(build: Build, experiment: Experiment) -> dict[int, list[Probe]]:
+    """What a `Prober` would reuse, by size, as far as that is known with no library loaded."""
+    workload = find_workload(experiment.workload)
+    options = convert_options(workload, experiment.options)
+    conditions = _conditions(build, experiment, workload, options)
+    return _reusable(experiment, conditions, Dependencies(build, workload, options))
+
+
+def _conditions(
+    build: Build, experiment: Experiment, workload: Declaration, options: Options
+) -> Conditions:
+    return Conditions(
+        build.info,
+        describe_workload(workload, options),
+        experiment.device,
+        experiment.limits,
+        this_machine(experiment.device),
+        asks_for_huge_pages(build),
+    )
+
+
+def _reusable(
+    experiment: Experiment, conditions: Conditions, dependencies: Dependencies
+) -> dict[int, list[Probe]]:
+    history: dict[int, list[Probe]] = {}
+    if experiment.store and not experiment.fresh:
+        for probe in not_replaced(
+            probe
+            for probe in experiment.store.about(Probe, conditions)
+            if same_experiment(probe.conditions, conditions)
+            and _is_repeatable(probe)
+            and (experiment.beside_others or not probe.gpu.get("shared"))
+            and dependencies.unchanged(probe.dependencies)
+        ):
+            history.setdefault(probe.size, []).append(probe)
+    return history
 
 
 def same_experiment(first: Conditions, second: Conditions) -> bool:

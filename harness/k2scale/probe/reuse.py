@@ -149,6 +149,13 @@ def was_disturbed(probe: Probe) -> bool:
     return probe.signal in _OUTSIDE_SIGNALS and not ours
 
 
+def may_be_crowded_out(probe: Probe) -> bool:
+    """It ran beside others, and ended in a way that their memory or their work could explain."""
+    is_own = probe.outcome in (Outcome.OK, Outcome.WRONG, Outcome.OVERFLOW, Outcome.CRASH)
+    is_whole = probe.operation_ran and not (probe.unchecked or was_disturbed(probe))
+    return bool(probe.gpu.get("shared")) and not (is_own and is_whole)
+
+
 def may_be_transient(probe: Probe, seen: Transcript) -> bool:
     """An error outside the operation, or from the system, whose cause no list of reads may show."""
     from_system = "OSError" in seen.last.get("failed", {}).get("types", ())
