@@ -20,6 +20,7 @@ _PLUMBING = re.compile(
     r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch(?!::autograd::generated)|caffe2|memray)::"
     r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)|operator new|<"
 )
+_ARRAY_MAKER = re.compile(r"at::_ops::\w+|k2::Array[12]::\w+")
 _ARRAY_LIBRARIES = {"numpy", "torch", "cupy"}
 # What belongs to the name is written in look-alikes while the brackets around it are removed.
 _SYNTAX, _LOOK_ALIKES = "<>()[], ", "‹›⦅⦆⟦⟧‚·"
@@ -81,3 +82,12 @@ def find_caller(native: Sequence[Frame], python: Sequence[Frame]) -> Caller:
     function, file, _ = frame = next(outside, python[0])
     module = re.sub(r"^<frozen |>$|\.py$", "", PurePath(file).name)
     return Caller(name or f"{module}.{function}", native_line, frame)
+
+
+def find_array_maker(native: Sequence[Frame]) -> str:
+    """`numpy`, or the operator of torch or method of k2's arrays that was called. Else empty."""
+    names = [short_name(name) for name, _, _ in native]
+    if any(name.startswith(("PyDataMem_", "PyArray_")) for name in names):
+        return "numpy"
+    makers = (found[0] for found in map(_ARRAY_MAKER.match, reversed(names)) if found)
+    return next(makers, "")

@@ -38,7 +38,7 @@ _LARGEST_HEAP_BLOCK = 32 * MIB
 # Freed blocks leave holes in the heap: a share of the bytes that pass through it, up to so many.
 _USUAL_HOLES, _MOST_HOLES = (0.25, 48 * MIB), (4, 256 * MIB)
 _MOST_FACTOR = 2
-_UNBOUNDED, _MOST_DOUBLINGS = 2**63, 40
+UNBOUNDED, _MOST_DOUBLINGS = 2**63, 40
 _SMALL_SHARE = 0.05
 _WORST_ERROR, _FORMULA_ERROR = 2, 0.1
 _SHOWN_SHARE = 0.005
@@ -58,7 +58,10 @@ class MemoryModel:
     def __init__(self, replay: Replay) -> None:
         self.replay = replay
         self.moments = 1 + max((s.end for a in replay.allocations for s in a.spans), default=0)
-        self._predict = lru_cache(_KEPT_PREDICTIONS)(lambda axes: Prediction(self, dict(axes)))
+        self._predict = lru_cache(_KEPT_PREDICTIONS)(lambda axes: self._predict_at(dict(axes)))
+
+    def _predict_at(self, point: Point) -> Prediction:
+        return Prediction(self, point)
 
     def at(self, point: Point) -> Prediction:
         return self._predict(tuple({**self.replay.aim, **point}.items()))
@@ -134,7 +137,7 @@ class MemoryModel:
 
     @cached_property
     def reached_bytes(self) -> float:
-        return max(1, self.at(self.replay.reached).replayed)
+        return max(1, Prediction(self, self.replay.reached).replayed)
 
     @property
     def probed_bytes(self) -> float:
@@ -178,11 +181,10 @@ class Prediction:
     def peak(self) -> Estimate:
         """The whole process's resident bytes, over the set-up and the operation."""
         model = self.model
-        if any(self.point[name] != model.replay.reached[name] for name in model.replay.unvaried):
-            return Estimate(model.fixed_bytes, model.fixed_bytes + self.replayed, _UNBOUNDED)
+        if self._has_unvaried_axis:
+            return Estimate(model.fixed_bytes, model.fixed_bytes + self.replayed, UNBOUNDED)
         doublings = _doublings(model.probed_bytes, self.replayed)
-        shape_error = 0 if self._is_in_line else model.shape_error
-        doubt = (1 + _LEAST_ERROR) * _compounded(shape_error, doublings)
+        doubt = self._doubt(model.probed_bytes)
         # Beyond a step that the probes did not bear out, the gap may go on widening.
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
         least, _, most = sorted([model.factor, trend, 1])
@@ -199,6 +201,16 @@ class Prediction:
             model.fixed_bytes + self.replayed * model.factor + usual,
             model.fixed_bytes + max(highs) + MEMORY_NOISE,
         )
+
+    @property
+    def _has_unvaried_axis(self) -> bool:
+        replay = self.model.replay
+        return any(self.point[name] != replay.reached[name] for name in replay.unvaried)
+
+    def _doubt(self, seen_bytes: float) -> float:
+        """The factor by which the sum may be off, beyond the intervals of its blocks."""
+        shape_error = 0 if self._is_in_line else self.model.shape_error
+        return (1 + _LEAST_ERROR) * _compounded(shape_error, _doublings(seen_bytes, self.replayed))
 
     def holes(self, largest_block: int) -> float:
         """What the peak would gain if the heap gave back none of its blocks up to this size."""

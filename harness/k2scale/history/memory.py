@@ -80,7 +80,8 @@ def stored_like(model: MemoryModel, build_key: str, experiment: Experiment) -> M
         was = replay.conditions
         wanted = build_key, like.conditions.workload.key, like.method
         has_same_axes = differs_only_in(like.size_name, replay.aim, like.aim)
-        if (was.build.key, was.workload.key, replay.method) == wanted and has_same_axes:
+        is_like = (was.build.key, was.workload.key, replay.method) == wanted
+        if is_like and has_same_axes and not replay.along:
             stored = MemoryModel(replay)
             return stored.blind_spot or stored
     return "The store has none of the earlier build."

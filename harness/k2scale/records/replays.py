@@ -56,6 +56,8 @@ class Allocation:
     spans: List[Span]
     piece: Optional[int] = None
     """For a loop, the place of the law of its largest block."""
+    through: str = ""
+    """What the function called for it: `numpy`, torch's operator, or a method of k2's arrays."""
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ class Replay:
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
     python_lines: List[PythonLine] = field(default_factory=list)
+    along: Optional[str] = None
+    """Set where the runs were large parts of the aim, cut along this axis."""
 
     @property
     def size_name(self) -> str:

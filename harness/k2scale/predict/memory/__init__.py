@@ -7,11 +7,15 @@ and fitted (growth.py), and `findings/memory.py` replays the largest run at anot
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from k2scale.errors import UnavailableError
+from k2scale.findings.card_memory import CardModel
 from k2scale.findings.memory import MemoryModel, describe_memory
 from k2scale.formulas import differs_only_in
 from k2scale.predict.axes.space import Space, load_declaration
-from k2scale.probe.catalog import describe_workload
+from k2scale.predict.stand_in import stand_in
+from k2scale.probe.catalog import convert_options, describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import this_machine
@@ -19,7 +23,7 @@ from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Outcome, Replay, Trace
 
-METHOD = 3
+METHOD = 4
 """It rises whenever stored replays should be made again."""
 NO_MEMRAY = "memray cannot be installed."
 _FAR_SIZE = 3 * 2**30
@@ -44,17 +48,51 @@ def model_space(
     """The stored model if one serves the space's point, and else a new one."""
     if experiment.device != "cpu":
         return "It is not predicted for a GPU."
-    model = _stored(build, experiment, workload, space)
+    model = _model(build, experiment, workload, space)
+    return model if isinstance(model, str) else model.blind_spot or model
+
+
+def model_card(
+    build: Build, experiment: Experiment, workload: Declaration, space: Space
+) -> CardModel | str:
+    """What the experiment's card must hold, from runs on the CPU. Or why that is not known."""
+    if isinstance(workload.constants.get("LIBRARY"), dict):
+        return "On a GPU it runs another library, of which the CPU can say nothing."
+    on_cpu = stand_in(workload, replace(experiment, options=space.fixed))
+    space = replace(space, fixed=convert_options(workload, on_cpu.options))
+    small = _model(build, on_cpu, workload, space)
+    if isinstance(small, str):
+        return small
+    model = CardModel(small.replay)
+    if not (model.blind_spot or model.is_tight(space.point)):
+        # Small runs show little of a beam search. Parts along the size are most like the whole.
+        longest = max(space.axes, key=space.point.__getitem__)
+        for axis in dict.fromkeys([space.size_name, longest]):
+            parts = _model(build, on_cpu, workload, space, axis)
+            if not isinstance(parts, str):
+                model = CardModel(small.replay, CardModel(parts.replay))
+                break
+    return model.blind_spot or model
+
+
+def _model(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    space: Space,
+    along: str | None = None,
+) -> MemoryModel | str:
+    model = _stored(build, experiment, workload, space, along)
     if model is None:
         from k2scale.predict.memory.record import record_replay  # Only now, as it imports scipy.
 
         try:
-            model = MemoryModel(record_replay(build, experiment, space))
+            model = MemoryModel(record_replay(build, experiment, space, along))
         except UnavailableError as error:
             return " ".join(anonymize(str(error), [workload.path.parent]).split())
         if experiment.store:
             experiment.store.append(model.replay)
-    return model.blind_spot or model
+    return model
 
 
 def with_formula(trace: Trace, build: Build, experiment: Experiment) -> Trace:
@@ -65,7 +103,7 @@ def with_formula(trace: Trace, build: Build, experiment: Experiment) -> Trace:
 
 
 def _stored(
-    build: Build, experiment: Experiment, workload: Declaration, space: Space
+    build: Build, experiment: Experiment, workload: Declaration, space: Space, along: str | None
 ) -> MemoryModel | None:
     if experiment.fresh or not experiment.store:
         return None
@@ -77,7 +115,7 @@ def _stored(
         asked = describe_workload(workload, {k: v for k, v in options.items() if v is not None})
         if (
             (was.build.key, was.machine.id) == (build.info.key, this_machine().id)
-            and (replay.method, was.workload.key) == (METHOD, asked.key)
+            and (replay.method, replay.along, was.workload.key) == (METHOD, along, asked.key)
             and list(varied) == space.varied
             and inputs.unchanged(replay.dependencies)
         ):

@@ -15,7 +15,7 @@ import numpy as np
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import K2ScaleError, UnavailableError
-from k2scale.formulas import evaluate
+from k2scale.formulas import Point, evaluate
 from k2scale.growth import MEMORY_NOISE
 from k2scale.predict.axes.fits import Reals
 from k2scale.predict.axes.space import Space
@@ -23,7 +23,7 @@ from k2scale.predict.memory import METHOD, NO_MEMRAY
 from k2scale.predict.memory.blocks import Blocks, Timeline, match_blocks, read_blocks
 from k2scale.predict.memory.growth import fit_growths
 from k2scale.predict.memory.recorder import Recorder, RecordingHost, Run
-from k2scale.predict.memory.runs import AMPLE_BYTES, AMPLE_SECONDS, Runs, Sampler
+from k2scale.predict.memory.runs import AMPLE_BYTES, AMPLE_SECONDS, Runs, Sampler, run_parts
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
@@ -40,7 +40,7 @@ from k2scale.records import (
     Replay,
     Span,
 )
-from k2scale.symbols import find_caller
+from k2scale.symbols import find_array_maker, find_caller
 from k2scale.units import KIB, MAX_SIZE
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
 
@@ -53,8 +53,13 @@ _LEAST_FIXED_BLOCK = 64 * KIB
 _PROBES = _FEWEST_VALUES = 3
 
 
-def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
-    """Raises UnavailableError where memray cannot be had, or the small runs fail."""
+def record_replay(
+    build: Build, experiment: Experiment, space: Space, along: str | None = None
+) -> Replay:
+    """From small runs, or from large parts of the space's point that are cut `along` one axis.
+
+    Raises UnavailableError where memray cannot be had, or the runs fail.
+    """
     began, progress = time.monotonic(), experiment.progress
     try:
         tooled = with_tools(build, ["memray"], progress)
@@ -67,17 +72,19 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
     with Prober(tooled, quiet, host) as prober:
         with tempfile.TemporaryDirectory(prefix="k2scale-") as folder:
             recorder = Recorder(prober, host, space, Path(folder), progress)
-            runs = Sampler(recorder, space).run()
+            runs = run_parts(recorder, space, along) if along else Sampler(recorder, space).run()
             blocks = read_blocks(recorder.read_blocks())
             progress.doing("Fitting the laws of its memory")
             name = partial(host.opening.python_line, folders=[prober.workload.path.parent])
-            replay = _Assembly(blocks, runs, space).replay(prober.conditions, recorder, name)
+            assembly = _Assembly(blocks, runs, space.point, [along] if along else space.varied)
+            replay = assembly.replay(prober.conditions, recorder, name)
         progress.doing("Holding the laws of its memory against probes")
         probes = list(_calibrating_probes(prober, space, runs))
         read = Dependencies(build, prober.workload, space.fixed).record(host.opening, *host.probes)
     folders = [prober.workload.path.parent]
     return replace(
         replay,
+        along=along,
         probes=probes,
         shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
         stretched=[dict(run.point) for run in runs.stretched],
@@ -88,8 +95,10 @@ def record_replay(build: Build, experiment: Experiment, space: Space) -> Replay:
 
 
 class _Assembly:
-    def __init__(self, blocks: Sequence[Blocks], runs: Runs, space: Space) -> None:
-        self._runs, self._aim = runs, space.point
+    def __init__(
+        self, blocks: Sequence[Blocks], runs: Runs, aim: Point, varied: Sequence[str]
+    ) -> None:
+        self._runs, self._aim = runs, aim
         fitted = [blocks[run.number] for run in runs.fitted]
         columns: dict[bytes, int] = {}
 
@@ -107,8 +116,8 @@ class _Assembly:
             for source in self._growth_of
             if source.place is None
         }
-        self._growths = fit_growths([*map(np.frombuffer, columns)], runs, space.varied)
-        sizes = [max(0, evaluate(growth.terms, space.point)) for growth in self._growths]
+        self._growths = fit_growths([*map(np.frombuffer, columns)], runs, varied)
+        sizes = [max(0, evaluate(growth.terms, aim)) for growth in self._growths]
         self._timeline = Timeline(
             blocks[runs.ladder[-1].number],
             blocks[runs.with_pages.number] if runs.with_pages else None,
@@ -125,9 +134,12 @@ class _Assembly:
         places = {number: _place(stack) for number, stack in stacks.items()}
         lines = {n: name(frame[1:] for frame in stack["caller"]) for n, stack in stacks.items()}
         distinct = list(dict.fromkeys(lines.values()))
-        spans: dict[tuple[str, str | None, str, int, int | None], list[Span]] = defaultdict(list)
+        makers = {number: find_array_maker(stack["native"]) for number, stack in stacks.items()}
+        spans: dict[tuple[str, str | None, str, int, int | None, str], list[Span]] = defaultdict(
+            list
+        )
         for source, number in self._growth_of.items():
-            key = *places[source.stack], number, self._piece_of.get(source)
+            key = *places[source.stack], number, self._piece_of.get(source), makers[source.stack]
             line = distinct.index(lines[source.stack])
             spans[key] += (replace(span, line=line) for span in self._timeline.spans(source))
         return Replay(
@@ -135,7 +147,7 @@ class _Assembly:
             dict(self._aim),
             dict(self._runs.ladder[-1].point),
             self._growths,
-            [Allocation(*key[:4], own, key[4]) for key, own in spans.items() if own],
+            [Allocation(*key[:4], own, *key[4:]) for key, own in spans.items() if own],
             self._timeline.operation_start,
             unvaried=[
                 name

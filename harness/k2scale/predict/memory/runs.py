@@ -20,11 +20,13 @@ from k2scale.formulas import Point, covers, evaluate
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.space import Space
 from k2scale.predict.memory.recorder import Recorder, Run
-from k2scale.units import MAX_SIZE, MIB
+from k2scale.units import GIB, MAX_SIZE, MIB
 from k2scale.worker.script import Script
 
 # The most that a run may add to the cost of the smallest. Beside torch, that stays under 256 MiB.
 AMPLE_BYTES, AMPLE_SECONDS = 96 * MIB, 0.8
+PART_BYTES, PART_SECONDS = GIB, 6
+"""The most that a large part of a configuration may take."""
 _SHAPE_LOAD = 1 / 16
 """The share of that which the axes may take before the size grows, and a run of another shape."""
 _LEAST_VALUE = 6
@@ -54,6 +56,28 @@ class Runs:
     @property
     def fitted(self) -> list[Run]:
         return [*self.ladder, *self.other_sizes, *self.other_shapes, *self.stretched]
+
+
+def run_parts(recorder: Recorder, space: Space, along: str) -> Runs:
+    """Halves, quarters and so on of one axis, up to the configuration itself if that is cheap.
+
+    What a beam keeps depends on all the other axes, so those stay as they are.
+    """
+    whole, runs = space.point[along], Runs()
+    values = sorted({math.ceil(whole / 2**count) for count in range(whole.bit_length() + 1)})
+    for value in values:
+        point = {**space.point, along: value}
+        if not runs.ladder and not recorder.explore(point):  # It warms the libraries up.
+            if recorder.deaths:
+                break
+            continue
+        run = recorder.explore(point)
+        runs.ladder += filter(None, [run])
+        if not run or 2 * run.peak_bytes > PART_BYTES or 2 * run.seconds > PART_SECONDS:
+            break
+    if len(runs.ladder) < _FEWEST_RUNGS and space.point not in (run.point for run in runs.ladder):
+        raise UnavailableError(f"Its parts along {along} are too costly.")
+    return runs
 
 
 class Sampler:
