@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import bisect
+import math
 from dataclasses import dataclass
 from typing import Iterable, Iterator, Protocol, Sequence
 
@@ -146,9 +147,13 @@ class Boundary:
             return tolerance * _ROUGHER_FOR_TIME
         return tolerance if self.noisy else 0
 
-    def is_settled(self, tolerance: float) -> bool:
+    def bisections(self, tolerance: float) -> int:
+        """How many would settle it."""
         gap = self.high.size - self.low.size
-        return gap <= max(1, self.allowed_width(tolerance) * self.low.size)
+        return math.ceil(math.log2(gap / max(1, self.allowed_width(tolerance) * self.low.size)))
+
+    def is_settled(self, tolerance: float) -> bool:
+        return self.bisections(tolerance) <= 0
 
 
 def patchy_passes(row: Sequence[Observation]) -> Iterator[int]:

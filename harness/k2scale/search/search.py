@@ -41,6 +41,7 @@ _FOOTHOLD_SHARE, _SPARED_SHARE = 1 / 8, 1 / 5
 _GLANCE_SHARE = 1 / 120
 """Of the patience, for a size behind a memory wall at which no failure is expected."""
 _FULL_GUESSES = 2
+_WITHOUT_CAUSE = {Outcome.WRONG, Outcome.ERROR, Outcome.CRASH}
 _MOST_BOUNDARIES = 32  # a count that keeps wrapping has no end of them
 
 
@@ -196,10 +197,10 @@ class _Search:
                 continue
             elif below.outcome is Outcome.OOM:
                 self._look_behind_memory(size, below)
-            elif below.outcome is not Outcome.TIMEOUT and below.seconds <= self.plan.patience:
+            elif below.outcome is not Outcome.TIMEOUT and below.seconds <= self.patience:
                 self._probe_patiently(size)
             elif len(self.tried_briefly) < _BRIEF_PROBES:
-                self._probe_briefly(size, BRIEF_SECONDS)
+                self._probe_briefly(size, min(BRIEF_SECONDS, self.patience))
 
     def _look_behind_memory(self, size: int, failure: Observation) -> None:
         """Only a failure that strikes before memory fills can show here, so most get a glance."""
@@ -257,7 +258,7 @@ class _Search:
         low, high = boundary.low, boundary.high
         if boundary.is_settled(self.plan.tolerance):
             return False
-        if boundary.shadowed and not high.is_cheap and self.patience <= 0:
+        if boundary.shadowed and self._alternates(boundary):
             return False
         size = None
         if not boundary.noisy:
@@ -267,8 +268,24 @@ class _Search:
             width = 1 + boundary.allowed_width(self.plan.tolerance)
             size = guesses.at_the_wall(wall, low.size, high.size, width)
             self.aims[high.outcome] += size != guesses.middle(low.size, high.size)
-        probe = self._probe_patiently if boundary.shadowed else self._probe
-        return bool(probe(size or guesses.middle(low.size, high.size)))
+        if not boundary.shadowed:
+            return bool(self._probe(size or guesses.middle(low.size, high.size)))
+        # A guess may settle it at once. A bisection that is cut short shows nothing.
+        probes = 1 if size else boundary.bisections(self.plan.tolerance)
+        is_cheap = low.is_cheap and high.is_cheap
+        if not is_cheap and probes * max(low.seconds, high.seconds) > self.patience:
+            return False
+        return bool(self._probe_patiently(size or guesses.middle(low.size, high.size)))
+
+    def _alternates(self, boundary: Boundary) -> bool:
+        """The lower outcome comes back above it, and neither has a cause.
+
+        Behind a failure, corrupt data gives a wrong result, an error or a crash as it happens.
+        """
+        low, high = boundary.low, boundary.high
+        above = (probe for probe in self.seen if probe.size > high.size)
+        later = {probe.regime for probe in itertools.takewhile(lambda p: not p.passed, above)}
+        return {low.regime, high.regime} <= _WITHOUT_CAUSE and low.regime in later
 
     def _test_sides(self, boundary: Boundary) -> bool:
         """A settled boundary rests on two probes, and either may have been a fluke."""
@@ -276,7 +293,9 @@ class _Search:
         if not boundary.is_settled(self.plan.tolerance):
             return False
         needs_low_side = low.passed and not boundary.noisy and low.size > self.plan.smallest
-        return self.repeater.confirm([high, low] if needs_low_side else [high], high.passed)
+        repeated = self.repeater.confirm([high, low] if needs_low_side else [high], high.passed)
+        self.patience -= high.seconds if repeated and boundary.shadowed else 0
+        return repeated
 
     def _test_end(self, boundary: Boundary) -> bool:
         """A window has no end where only some of the sizes above it pass."""
