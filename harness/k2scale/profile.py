@@ -1,15 +1,18 @@
-"""One probe under memray: its capture, its flame graph, and who holds the memory at the peak."""
+"""One probe under memray, or on a card with torch's snapshot: who holds the memory at the peak."""
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
+import pickle
 import re
 import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from k2scale.builds.env.provision import with_tools
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
@@ -22,6 +25,7 @@ from k2scale.symbols import Frame, find_caller
 
 _READER = PACKAGE_FOLDER / "worker" / "capture.py"
 _METER = "k2scale/worker/meter.py"
+_PYTHON_FILE = re.compile(r".*\.py|<.*>")
 
 
 @dataclass(frozen=True)
@@ -62,6 +66,9 @@ class Profile:
     flame_graph: Path
     cuda_snapshot: Path | None
     sites: list[AllocationSite]
+    """On a card, those of torch's blocks. The host's heap is then mostly the driver's mappings."""
+    unknown: str | None = None
+    """Why there are no sites."""
 
     @property
     def heap_peak_bytes(self) -> int:
@@ -83,8 +90,12 @@ def profile_probe(
         probe = prober.probe(size, capture=capture)
     if not capture.exists():
         raise _nothing_captured(probe)
-    sites = find_sites(_read(build, capture, page, experiment.progress))
-    return Profile(probe, capture, page, snapshot if snapshot.exists() else None, sites)
+    stacks, unknown = _read(build, capture, page, experiment.progress), None
+    if experiment.device != "cpu":
+        stacks = read_snapshot(snapshot)
+        unknown = None if stacks else _why_no_holders(probe, snapshot)
+    saved = snapshot if snapshot.exists() else None
+    return Profile(probe, capture, page, saved, find_sites(stacks), unknown)
 
 
 def _capture_path(out: Path, conditions: Conditions, size: int, taken: Collection[Path]) -> Path:
@@ -123,6 +134,44 @@ def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[A
     if not found["offline"]:
         progress.note("This build's memray is old, so its flame graph needs the network.")
     return [AllocationStack(**stack) for stack in found["stacks"]]
+
+
+def read_snapshot(path: Path) -> list[AllocationStack]:
+    """The blocks that are in use when torch's history is at its peak."""
+    snapshot = pickle.loads(path.read_bytes()) if path.exists() else None
+    # torch 1.13 gives a list of segments, and 2.0 a history without stacks.
+    traces = snapshot.get("device_traces", ()) if isinstance(snapshot, dict) else ()
+    blocks: dict[int, dict[str, Any]] = {}
+    at_peak: list[dict[str, Any]] = []
+    held = most = 0
+    for event in itertools.chain.from_iterable(traces):
+        if event["action"] == "alloc" and event.get("frames"):
+            blocks[event["addr"]] = event
+            held += event["size"]
+        elif event["action"] == "free_requested" and event["addr"] in blocks:
+            if held > most:
+                most, at_peak = held, list(blocks.values())
+            held -= blocks.pop(event["addr"])["size"]
+    return list(map(_stack_of, blocks.values() if held > most else at_peak))
+
+
+def _stack_of(block: dict[str, Any]) -> AllocationStack:
+    """torch puts each Python frame among the native ones, where the interpreter ran it."""
+    frames = [(frame["name"], frame["filename"], frame["line"]) for frame in block["frames"]]
+    python = [frame for frame in frames if _PYTHON_FILE.fullmatch(frame[1])]
+    native = list(itertools.takewhile(lambda frame: frame not in python, frames))
+    return AllocationStack(block["size"], 1, native, python)
+
+
+def _why_no_holders(probe: Probe, snapshot: Path) -> str:
+    if probe.signal and not snapshot.exists():
+        return "Not known: the probe died before torch's snapshot was saved. Try a smaller --size."
+    torch = probe.conditions.build.torch
+    own = f" (this build has {torch})" if torch else ""
+    return (
+        "Not known: no allocation on the card was recorded. torch records them from version 2.1"
+        f"{own}, and CuPy does not. Use a build with a newer torch, or --device cpu."
+    )
 
 
 def find_sites(stacks: Iterable[AllocationStack]) -> list[AllocationSite]:

@@ -1,6 +1,7 @@
 """As much of torch's and CuPy's CUDA interface as `Card` uses, over pools that only count."""
 
 import os
+import traceback
 from types import SimpleNamespace
 
 MIB = 2**20
@@ -36,6 +37,47 @@ class Pool:
         hold((held - self.held) // MIB)
         self.held = held
         self.most_used, self.most_held = max(self.most_used, self.used), max(self.most_held, held)
+
+
+class History:
+    """torch.cuda.memory from torch 2.1 on, whose stacks have Python's frames among the native."""
+
+    ALLOCATOR = (
+        "torch::unwind::unwind()",
+        "torch::CapturedTraceback::gather(bool, bool, bool)",
+        "gather_with_cpp()",
+        "c10::cuda::CUDACachingAllocator::Native::NativeCachingAllocator::allocate(unsigned long)",
+    )
+    _dump_snapshot = None
+
+    def __init__(self):
+        self.events = None
+
+    def _record_memory_history(self, enabled="all", context="all", stacks="all"):
+        self.events = [] if enabled else None
+
+    def _snapshot(self):
+        return {"segments": [], "device_traces": [self.events, []]}
+
+    def allocate(self, address, mib, *callers):
+        def native(*names):
+            return [{"name": name, "filename": "??", "line": 0} for name in names]
+
+        frames = native(*self.ALLOCATOR, *callers, "??", "cfunction_call")
+        for frame in reversed(traceback.extract_stack()[:-1]):
+            frames.append({"name": frame.name, "filename": frame.filename, "line": frame.lineno})
+            frames += native("_PyEval_EvalFrameDefault")
+        self._add("segment_alloc", address, 4 * mib, frames)
+        self._add("alloc", address, mib, frames)
+
+    def free(self, address, mib):
+        self._add("free_requested", address, mib, [])
+        self._add("free_completed", address, mib, [])
+
+    def _add(self, action, address, mib, frames):
+        if self.events is not None:
+            event = {"action": action, "addr": address, "size": mib * MIB, "stream": 0}
+            self.events.append({**event, "frames": frames})
 
 
 class Stream:

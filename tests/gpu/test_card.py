@@ -259,3 +259,40 @@ def test_bisect_compares_the_cards_memory(driver, driver_env, tmp_path, monkeypa
     releases = Releases([{"mib": 100}, {"mib": 200}])
     found = bisect_history(releases, plan, BisectRequest("0", "1", Metric.MEMORY, size=100))
     assert (found.change, found.bad.version) == ("regression", "1")
+
+
+PROFILED = """
+memory = torch.cuda.memory = fake_libraries.History()
+REGION = "k2::PytorchCudaContext::Allocate(unsigned long, void**)", "k2::NewRegion(unsigned long)"
+
+def run(size):
+    mapping = __import__("mmap").mmap(-1, 2**30)
+    memory.free(99, 500)
+    memory.allocate(1, 30, *REGION, "k2::Array1<int>::Init(int)", "k2::ArcSort(k2::Fsa&)")
+    memory.free(1, 30)
+    memory.allocate(1, 20, *REGION, "k2::DeviceIntersector::Forward()")
+    memory.allocate(2, 20, *REGION, "k2::DeviceIntersector::Forward()")
+    memory.allocate(3, 5, "at::detail::empty_cuda(long)")
+    memory.free(2, 20)
+"""
+
+
+def test_profile_gives_the_holders_at_the_cards_peak(cli, driver_env, tmp_path):
+    (tmp_path / "fill.py").write_text(FILL + PROFILED)
+    flags = ["--size", 2, "--python", sys.executable, "--device", "cuda", "--out", "out"]
+    (profile,) = cli("profile", "fill.py", *flags, "--json", env=driver_env).json
+    holders = [(site["function"], site["bytes"], site["allocations"]) for site in profile["sites"]]
+    assert holders == [("k2::DeviceIntersector::Forward", 20 * MIB, 1)] * 2 + [
+        ("fill.run", 5 * MIB, 1)
+    ]
+    assert all(site["caller"].startswith("fill.py:") for site in profile["sites"])
+    assert profile["heap_peak_bytes"] == 45 * MIB
+
+
+def test_profile_names_no_holder_where_torch_records_none(cli, driver_env, tmp_path):
+    old = "torch.cuda.memory._record_memory_history = bool\ntorch.cuda.memory._snapshot = list\n"
+    (tmp_path / "fill.py").write_text(FILL + old)
+    flags = ["--size", 2, "--python", sys.executable, "--device", "cuda", "--out", "out"]
+    text = " ".join(cli("profile", "fill.py", *flags, env=driver_env).stdout.split())
+    assert "version 2.1" in text
+    assert "heap peak" not in text

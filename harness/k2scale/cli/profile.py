@@ -41,6 +41,8 @@ def profile(
         workload, size, folder, builds.sources(), **flags.settings(progress)
     )
     for result in progress.each(profiles):
+        # Against a build whose holders are unknown, every function would seem to have changed.
+        before = None if result.unknown or (before and before.unknown) else before
         if as_json:
             print_json(_as_json(result, before, top))
         else:
@@ -55,11 +57,12 @@ def _as_json(result: Profile, before: Profile | None, top: int) -> dict[str, Any
     return {
         **to_json(result.probe),
         "kind": "profile",
-        "heap_peak_bytes": result.heap_peak_bytes,
+        "heap_peak_bytes": None if result.unknown else result.heap_peak_bytes,
         "capture": str(result.capture.absolute()),
         "flame_graph": str(result.flame_graph.absolute()),
         "cuda_snapshot": result.cuda_snapshot and str(result.cuda_snapshot.absolute()),
         "sites": [asdict(site) for site in result.sites[:top]],
+        "unknown": result.unknown,
         "compared_with": before and asdict(before.probe.conditions.build),
         "changes": [asdict(change) for change in changes[:top]],
     }
@@ -70,7 +73,8 @@ def _print_profile(result: Profile, top: int) -> None:
     show.probe(replace(result.probe, seconds=None, setup_seconds=None))
     peak = result.heap_peak_bytes
     until = " until the probe ended" if _cut_short(result) else ""
-    out.print(f"  {'heap peak:':<13}{format_bytes(peak)} allocated{until} (measured)\n")
+    total = f"{format_bytes(peak)} allocated{until} (measured)"
+    out.print(f"  {_peak_name(result) + ':':<13}{result.unknown or total}\n")
     rows = [
         (
             format_bytes(site.bytes),
@@ -90,12 +94,14 @@ def _print_profile(result: Profile, top: int) -> None:
     out.print(f"\nFlame graph: {result.flame_graph}\nCapture:     {result.capture}")
     if result.cuda_snapshot:
         out.print(f"GPU memory:  {result.cuda_snapshot}")
+    if result.probe.conditions.device != "cpu":
+        out.print("The flame graph and the capture are the host's, with the driver's mappings.")
     out.print()
 
 
 def _print_changes(before: Profile, after: Profile, top: int) -> None:
     old, new = (result.probe.conditions.build.label for result in (before, after))
-    total = SiteChange("heap peak", before.heap_peak_bytes, after.heap_peak_bytes)
+    total = SiteChange(_peak_name(after), before.heap_peak_bytes, after.heap_peak_bytes)
     least = max(total.before_bytes, total.after_bytes) * _LEAST_SHARE
     changes = [
         change for change in compare_sites(before.sites, after.sites) if abs(change.growth) > least
@@ -116,6 +122,10 @@ def _print_changes(before: Profile, after: Profile, top: int) -> None:
         out.print(
             "A probe that failed stopped early, so its figures cover only a part of the work."
         )
+
+
+def _peak_name(result: Profile) -> str:
+    return "heap peak" if result.probe.conditions.device == "cpu" else "card peak"
 
 
 def _was_refused(result: Profile) -> bool:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import pickle
+import platform
 import sys
 from contextlib import nullcontext
 from pathlib import Path
@@ -65,15 +67,21 @@ class TorchAllocator:
         if not hasattr(memory, "_record_memory_history"):
             yield
             return
-        # The release that added _dump_snapshot also made the switch a word.
-        memory._record_memory_history("all" if hasattr(memory, "_dump_snapshot") else True)
+        if hasattr(memory, "_dump_snapshot"):
+            # From torch 2.1. It would name C++ frames with addr2line, which may be missing and
+            # takes minutes. On other processors, asking for those frames fails each allocation.
+            os.environ.setdefault("TORCH_DISABLE_ADDR2LINE", "1")
+            stacks = "all" if platform.machine() == "x86_64" else "python"
+            memory._record_memory_history("all", context="alloc", stacks=stacks)
+        else:
+            memory._record_memory_history(True)
         try:
             yield
         finally:
             # A snapshot helps most after a failure, and must not hide that failure.
-            with contextlib.suppress(RuntimeError):
+            with contextlib.suppress(Exception):
                 path.write_bytes(pickle.dumps(memory._snapshot()))
-                memory._record_memory_history(False)
+                memory._record_memory_history(None if hasattr(memory, "_dump_snapshot") else False)
 
 
 class CupyAllocator:
