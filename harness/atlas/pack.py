@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import lzma
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -19,7 +18,6 @@ from k2scale.records.codec import to_json
 from k2scale.records.store import PACKED, Store
 
 _UNREHEARSED_SITES = 2
-_SYSTEM_FOLDER = re.compile(r"(?:/usr)?/lib/[\w-]+/")
 
 
 def pack(store: Store) -> None:
@@ -70,7 +68,7 @@ def _packed_evidence(full: Evidence, with_output: bool) -> Evidence:
     """Output is most of the bytes."""
 
     def kept(text: str | None, wanted: bool = with_output) -> str:
-        return _SYSTEM_FOLDER.sub("", anonymize(text or "", [])) if wanted else ""
+        return anonymize(text or "", []) if wanted else ""
 
     return replace(
         full,

@@ -14,6 +14,12 @@ _OPERATOR = re.compile(r"(?<=\boperator)(\(\)|\[\]|<<?=?|>>?=?|->)")
 _INNERMOST_BRACKETS = re.compile(r"<[^<>()]*>|\([^<>()]*\)|\[[^\[\]]*\]")
 # nvcc names a lambda's parent as `__nv_dl_tag<TYPE, &PARENT, NUMBER>`.
 _NVCC_PARENT = re.compile(r"__nv_dl_tag<.*?, &\(?(.*)")
+# `[F] FILE:LINE:SIGNATURE [with TYPES] Check failed`. Older builds put the line last.
+_CHECKED_IN = re.compile(
+    r"\[F\] \S+?\.(?:h|cuh?|cc):(?:\d+:)?(.*?\))(?: ?const)?(?: ?\[with|:\d| ?Check)"
+)
+# In a signature, gcc writes that parent without its namespace, and a function without the `&`.
+_NVCC_TAG = re.compile(r"__nv_dl_\w*tag<(.*)")
 _LONGEST_TEMPLATE = 24
 # Frames that allocate on behalf of their caller.
 _PLUMBING = re.compile(
@@ -33,8 +39,7 @@ def short_name(symbol: str, *, templates: bool = False) -> str:
     A lambda, and a wrapper that it was compiled into, get the name of the function that holds it.
     With `templates`, short template arguments stay: `k2::Index<int>`.
     """
-    symbol = symbol.replace("(anonymous namespace)::", "")
-    symbol = _OPERATOR.sub(lambda match: match[0].translate(_HIDE), symbol)
+    symbol = _hide_operators(symbol.replace("(anonymous namespace)::", ""))
     if "::{lambda" in symbol:
         before = _without_brackets(symbol.partition("::{lambda")[0], templates)
         declaration = re.split("[<(,]", before)[-1]
@@ -46,6 +51,26 @@ def short_name(symbol: str, *, templates: bool = False) -> str:
     name = next((word for word in reversed(words) if word not in ("const", "&", "&&")), "")
     # A compiler's copies of a function end in `.part.0`, `.cold` and the like.
     return name.partition(".")[0].translate(_SHOW)
+
+
+def function_of_check(line: str) -> str:
+    """Where a check of k2 stands, or for a kernel's launch, the function that holds its lambda.
+
+    Empty where that is a container's method, which says nothing of who failed.
+    """
+    checked, tag = _CHECKED_IN.search(line), _NVCC_TAG.search(line)
+    if not checked:
+        return ""
+    name = short_name(checked[1])
+    if tag:
+        arguments = _without_brackets(_hide_operators(tag[1]), templates=False).split(",")
+        name = short_name("".join(arguments[1:2]).strip(" &()"))
+        name = name and f"k2::{re.sub('^k2::', '', name)}"
+    return name if "::" in name and not _PLUMBING.match(name) else ""
+
+
+def _hide_operators(text: str) -> str:
+    return _OPERATOR.sub(lambda match: match[0].translate(_HIDE), text)
 
 
 def _without_brackets(text: str, templates: bool) -> str:

@@ -591,7 +591,7 @@ BY_RULE = {
         "illegal-access",
     ),
     "a name that no rule knows": (
-        "sync gave cudaErrorECCUncorrectable\n",
+        "sync gave cudaErrorStreamCaptureMerge\n",
         "unknown",
         "gpu-failure",
     ),

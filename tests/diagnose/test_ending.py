@@ -96,7 +96,7 @@ def test_kills_signals_and_exits_are_told_apart(ending, expected):
         (raising("RuntimeError: CUDA error: an illegal memory access"), "crash illegal-access"),
         (raising("RuntimeError: CUDA error: device-side assert triggered"), "crash device-assert"),
         (raising(logs.cuda_error("invalid configuration argument", "")), "overflow launch-refused"),
-        (raising(logs.cuda_error("invalid argument", "")), "error exception"),
+        (raising(logs.cuda_error("invalid argument", "")), "crash gpu-failure"),
         (raising(logs.cuda_error("out of memory", "")), "oom gpu-out-of-memory"),
         (
             raising("FloatingPointError: overflow encountered in scalar multiply"),

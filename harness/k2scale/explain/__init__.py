@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.atlas.known import Summary
 from k2scale.atlas.summary import load_summary
 from k2scale.explain.advice import advise
+from k2scale.explain.card import is_on_a_card, with_card_limit
 from k2scale.explain.log import LogFinding, read_log
 from k2scale.probe.diagnose.rules import Cause
 
@@ -30,6 +31,7 @@ class Explanation:
     line: str | None
     line_number: int | None
     messages: int
+    function: str | None = None
 
 
 def explain_log(
@@ -38,17 +40,19 @@ def explain_log(
     """One for each failure, and at least one. `summary` stands in for the shipped records."""
     findings = read_log(Path(log) if isinstance(log, str | os.PathLike) else log)
     summary = summary or load_summary()
-    return [_explain(finding, summary) for finding in findings]
+    return [_explain(with_card_limit(finding), summary) for finding in findings]
 
 
 def _explain(finding: LogFinding, summary: Summary) -> Explanation:
     diagnosis, operation = finding.diagnosis, finding.stack.operation
+    if not is_on_a_card(finding):
+        summary = replace(summary, limits=[own for own in summary.limits if own.device == "cpu"])
     return Explanation(
         cause=diagnosis.cause,
         size=diagnosis.size,
         limit=diagnosis.limit,
         overshoot=diagnosis.overshoot,
-        probable=diagnosis.rule.probable,
+        probable=diagnosis.rule.probable or diagnosis.is_at_limit,
         rule=diagnosis.rule.name,
         operation=operation,
         summary=diagnosis.summary,
@@ -56,4 +60,5 @@ def _explain(finding: LogFinding, summary: Summary) -> Explanation:
         line=finding.line,
         line_number=finding.first_line or None,
         messages=finding.messages,
+        function=finding.stack.checked_in or None,
     )

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from enum import Enum
 
 from k2scale.atlas.known import Summary
+from k2scale.explain.card import advise_on_card
 from k2scale.explain.known import (
     advise_on_axes,
     advise_on_limit,
@@ -42,6 +43,7 @@ _ON_BATCHES = (
 _SEARCHES = ("intersect_dense_pruned", "intersect_device", "shortest_path", "rnnt_decode")
 _HALVE_THE_INPUT = "Run it on half the input: a failure that goes away points to size."
 _FIND_THE_KERNEL = "Run it with CUDA_LAUNCH_BLOCKING=1 and K2_SYNC_KERNELS=1, or on the CPU."
+_TRY_THE_MACHINE = "Look for `Xid` lines in `dmesg`, run `k2scale doctor`, and try another card."
 _MATCH_THE_BUILD = "Install a build that matches your torch and CUDA; see `k2scale doctor`."
 _ENDLESS = (
     "determinize never ends on a graph that cannot be determinized, as when L lacks the "
@@ -74,6 +76,7 @@ _BY_RULE = {
     rules.UNKNOWN_FAILURE: [_HALVE_THE_INPUT],
     rules.UNREAD_CHECK: ["k2 prints the check to stdout: capture both streams, with `2>&1`."],
     rules.ILLEGAL_ACCESS: [_FIND_THE_KERNEL, _HALVE_THE_INPUT],
+    rules.ILLEGAL_INSTRUCTION: [_FIND_THE_KERNEL, _HALVE_THE_INPUT],
     rules.DEVICE_ASSERT: [_FIND_THE_KERNEL],
     rules.LAUNCH_REFUSED: [
         "Look for a batch or another axis above 65,535, for a tensor of about 2^31 elements, and "
@@ -86,6 +89,8 @@ _BY_RULE = {
         "one at a time, through files, to see which fails first."
     ],
     rules.GPU_FAILURE: [_FIND_THE_KERNEL],
+    rules.UNCLEAR_GPU_FAILURE: [_TRY_THE_MACHINE],
+    rules.CARD_FAULT: [_TRY_THE_MACHINE],
     rules.MEMORY_FAULT: [_HALVE_THE_INPUT],
     rules.DIED: ["Capture both stdout and stderr of the process that failed first."],
     rules.NO_FAILURE: [
@@ -103,6 +108,7 @@ def advise(finding: LogFinding, summary: Summary) -> Iterator[str]:
     ):
         yield _WHILE_IMPORTING
         return
+    yield from advise_on_card(finding)
     limits = list(advise_on_operation(finding, summary))
     yield from limits
     yield from _BY_RULE.get(diagnosis.rule, ())
@@ -146,6 +152,11 @@ def _about_memory(diagnosis: Diagnosis, work: _Work) -> Iterator[str]:
             "torch 2.1."
         )
         return
+    if diagnosis.free_of_cap_bytes is not None:
+        yield (
+            "A cap on the process refused the request, so the card may have had room. Look for "
+            "torch.cuda.set_per_process_memory_fraction, or for a limit on CuPy's pool."
+        )
     if diagnosis.had_room:
         yield (
             "The request is smaller than what was free, so the card was not full. Look for a cap "

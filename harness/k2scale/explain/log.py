@@ -35,7 +35,13 @@ MOST_FINDINGS = 100
 # A message may begin this many lines before the block that shows it to be new.
 _MARGIN = 20
 _KILLERS = (rules.KERNEL_OOM, rules.JOB_OOM, rules.TIME_LIMIT, rules.STOPPED, rules.COMPILER)
-_GPU_FAULTS = (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT, rules.GPU_FAILURE)
+_GPU_FAULTS = (
+    rules.ILLEGAL_ACCESS,
+    rules.ILLEGAL_INSTRUCTION,
+    rules.DEVICE_ASSERT,
+    rules.GPU_FAILURE,
+    rules.UNCLEAR_GPU_FAILURE,
+)
 _REASONS_FOR_GPU_FAILURE = (
     *_GPU_FAULTS,
     rules.GPU_MEMORY,
@@ -43,6 +49,7 @@ _REASONS_FOR_GPU_FAILURE = (
     rules.UNNAMED_MEMORY,
     rules.LAUNCH_REFUSED,
     rules.NO_KERNELS,
+    rules.CARD_FAULT,
 )
 _TOLD_APART_BY_TEXT = (rules.EXCEPTION, rules.FAILED_CHECK, rules.IMPORT_FAILED)
 
@@ -274,7 +281,7 @@ def _explains(cause: LogFinding, effect: LogFinding) -> bool:
         return from_check or first in (*_GPU_FAULTS, rules.LAUNCH_REFUSED)
     if then in _GPU_FAULTS:
         on_device = "block:" in (cause.line or "") and first is not rules.UNREAD_CHECK
-        gives_reason = then is rules.GPU_FAILURE and first in _REASONS_FOR_GPU_FAILURE
+        gives_reason = then.name == rules.GPU_FAILURE.name and first in _REASONS_FOR_GPU_FAILURE
         return overflowed or on_device or gives_reason
     # The shell reports how a command died only when the whole pipe has ended.
     if then is rules.EMPTY_PIPE:

@@ -13,6 +13,7 @@ from functools import cached_property
 from operator import attrgetter
 from typing import Callable, Hashable, Iterable, Iterator, Sequence
 
+from k2scale.findings.crossings import outcome_of_onset
 from k2scale.findings.failure import Failure, allowance
 from k2scale.findings.margins import beyond_noise, noise_of
 from k2scale.findings.missing import gaps
@@ -29,6 +30,7 @@ from k2scale.findings.sites import (
 )
 from k2scale.findings.wording import describe_failure
 from k2scale.probe.catalog import find_workload, is_shipped
+from k2scale.probe.diagnose.ending import diagnose_again
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.reuse import Dependencies
 from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Record, Site, Trace
@@ -70,11 +72,24 @@ class Standing:
 
     def add(self, record: Probe | Limit | Trace) -> None:
         if isinstance(record, Probe):
-            self.probes.append(record)
+            self.probes.append(diagnose_again(record))
         elif isinstance(record, Trace):
             self.traces.append(record)
         else:
-            self.searches.append(record)
+            self.searches.append(self._as_probed(record))
+
+    def _as_probed(self, search: Limit) -> Limit:
+        """With each measured onset's outcome that of its probe. `_blamed` then judges it anew."""
+        if search.conditions.device == "cpu":
+            return search
+        outcomes = {probe.id: probe.outcome for probe in self.probes}
+        onsets = [
+            replace(onset, outcome=outcomes.get(onset.probe_id or "", onset.outcome))
+            if onset.basis is Basis.MEASURED
+            else onset
+            for onset in search.onsets
+        ]
+        return replace(search, onsets=onsets)
 
     def with_probes(self, probes: Iterable[Probe]) -> Standing:
         return replace(self, probes=[*self.probes, *probes])
@@ -241,9 +256,10 @@ class Standing:
         """The end of the range of sizes that are known to fail in the same way."""
         others = [*self.passes, *(other.size for other in self.onsets if other.measured)]
         ceiling = min((size for size in others if size > failure.size), default=math.inf)
-        failed = [probe.size for probe in self.probes if probe.outcome is failure.outcome]
+        alike = {failure.outcome, (failure.probe or failure).outcome}
+        failed = [probe.size for probe in self.probes if probe.outcome in alike]
         for search in self.searches:
-            failed += [last for _, last, ending in _stretches(search) if ending is failure.outcome]
+            failed += [last for _, last, ending in _stretches(search) if ending in alike]
         return max([failure.size, *(size for size in failed if size < ceiling)])
 
     def outcome_at(self, size: int) -> Outcome | None:
@@ -276,10 +292,12 @@ class Standing:
         return [(o.size, self.last_size(o), o.outcome) for o in self.onsets if o.measured]
 
     def _blamed(self, failure: Failure) -> Failure:
-        """With its probe and its site."""
-        failure = replace(
-            failure, probe=self.failed_probe(failure.size) if failure.measured else None
-        )
+        """With its probe, the outcome that follows from where that lies, and its site."""
+        probe = self.failed_probe(failure.size) if failure.measured else None
+        failure = replace(failure, probe=probe)
+        if probe and probe.outcome is failure.outcome:
+            outcome = outcome_of_onset(probe, self.by_size.newest.get(failure.size - 1))
+            failure = replace(failure, onset=replace(failure.onset, outcome=outcome))
         if not self.sites:
             return failure
         confirmed = [site for sibling in self.siblings for site in sibling.confirmed]

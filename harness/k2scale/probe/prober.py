@@ -20,6 +20,7 @@ from k2scale.probe.catalog import (
 )
 from k2scale.probe.connection import CannotRunError, WorkerHost, asks_for_huge_pages
 from k2scale.probe.declaration import Declaration
+from k2scale.probe.diagnose.ending import is_cuda_error
 from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import await_job_end, oom_kills, this_machine
 from k2scale.probe.reuse import (
@@ -170,6 +171,28 @@ class Prober:
         probe = self._run(size, seconds)
         return None if probe.kill_reason is KillReason.DEADLINE else self._keep(probe, save=True)
 
+    def synchronized(self, probe: Probe) -> Probe:
+        """For a CUDA error, a run that waits for each kernel, and so fails where it was launched.
+
+        The first outcome stands: a run that ends otherwise is not kept, and `probe` is returned.
+        """
+        if self.experiment.device == "cpu" or not is_cuda_error(probe):
+            return probe
+        for earlier in self.history(probe.size):
+            if earlier.synchronized and earlier.outcome is probe.outcome:
+                return earlier
+        try:
+            again = self._run(probe.size, self.experiment.limits.timeout_seconds, synchronize=True)
+        except OutOfTimeError:
+            return probe
+        if again.outcome is probe.outcome and is_cuda_error(again):
+            return self._keep(again, save=True)
+        self.experiment.progress.note(
+            f"Size {probe.size:,} gave {again.outcome} when each kernel was waited for, so the "
+            "function that launched the failing kernel is not known."
+        )
+        return probe
+
     def _keep(self, probe: Probe, save: bool) -> Probe:
         if was_disturbed(probe):
             # A probe that died with its job says nothing about its size, so it is not saved.
@@ -217,7 +240,9 @@ class Prober:
             self._obstacle = _cannot_load(error)
             return None
 
-    def _run(self, size: int, seconds: float, capture: Path | None = None) -> Probe:
+    def _run(
+        self, size: int, seconds: float, capture: Path | None = None, synchronize: bool = False
+    ) -> Probe:
         left = self.experiment.stop_at - time.monotonic()
         if left <= 0:
             raise self._out_of_time()
@@ -233,6 +258,7 @@ class Prober:
                     device=self.experiment.device,
                     options=self.options,
                     check=self._checks,
+                    synchronize=synchronize,
                     capture=capture and str(capture.absolute()),
                 )
                 if left < seconds and seen.kill_reason is KillReason.DEADLINE:
@@ -316,4 +342,4 @@ def _cannot_load(error: CannotRunError) -> str:
 
 def probe_once(build: Build, experiment: Experiment, size: int) -> Probe:
     with Prober(build, experiment) as prober:
-        return prober.probe(size)
+        return prober.synchronized(prober.probe(size))

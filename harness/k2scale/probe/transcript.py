@@ -40,6 +40,13 @@ _STORED_CHARACTERS = 1200
 _LIBRARY_FOLDER = re.compile(
     r"(?<![\w.])/[^\s\"'():]*(?:/site-packages/|/lib/python3\.\d+/|/(?=k2/(?:csrc|python)/))"
 )
+# The folder in a frame of glibc's backtrace, and in one of Python's. Either may have spaces.
+_NATIVE_FRAME_FOLDER = re.compile(r"(?m)^/[^(\n]*/(?=.*\[0x[0-9a-f]+\]$)")
+_PYTHON_FRAME_FOLDER = re.compile(r'(?<=File ")/[^"\n]*/')
+# That of a program, a shared library or a line of source, wherever it is named.
+_CODE_FOLDER = re.compile(
+    r"(?<![\w.:/])/(?:[^\s\"'():/]+/)+(?:(?<=/bin/)|(?=[\w+.-]+(?:\.so\b|\.\w+:\d)))"
+)
 
 
 class HeadAndTail:
@@ -175,6 +182,7 @@ def make_probe(
     budget = conditions.limits.memory_bytes
     peaks = {phase: seen.resident_peak(phase) for phase in _MEASURED_PHASES}
     ending = _ending(seen, kernel_killed, max(peaks.values()) > budget)
+    ending = replace(ending, gpu_budget_bytes=conditions.limits.gpu_memory_bytes)
     outcome, evidence = _outcome(ending, "finished" in seen.last)
     evidence = replace(evidence, **vars(seen.python_line(frames_of_ending(ending), folders)))
     baseline = seen.baselines.get(Phase.RUN)
@@ -200,6 +208,7 @@ def make_probe(
         gpu=dict(ending.gpu),
         evidence=_with_output(evidence, ending, folders),
         peak_sampled=any(map(seen.is_sampled, _MEASURED_PHASES)),
+        synchronized=ending.synchronized,
     )
 
 
@@ -223,6 +232,7 @@ def _ending(seen: Transcript, kernel_killed: bool, over_budget: bool) -> Ending:
         stderr=seen.stderr.text(),
         over_budget=over_budget or bool(gpu.get("over_budget")),
         gpu=gpu,
+        synchronized="synchronized" in seen.last,
     )
 
 
@@ -249,13 +259,14 @@ def _with_output(evidence: Evidence, ending: Ending, folders: list[Path]) -> Evi
 
 def anonymize(text: str, folders: list[Path]) -> str:
     """Shorten `text`, and drop what names this machine or its user, as records get shared."""
-    text = _LIBRARY_FOLDER.sub("", text)
+    text = _CODE_FOLDER.sub("", _NATIVE_FRAME_FOLDER.sub("", _LIBRARY_FOLDER.sub("", text)))
     for folder in sorted(
         {*folders, Path.cwd(), Path.home()}, key=lambda folder: -len(folder.parts)
     ):
         if len(folder.parts) > 1:
             name = rf"(?<![\w.]){re.escape(str(folder))}"
             text = re.sub(rf"{name}(?![\w-])", ".", re.sub(f"{name}/", "", text))
+    text = _PYTHON_FRAME_FOLDER.sub("", text)
     # A short name such as "gpu" is more often an ordinary word.
     if len(platform.node()) > 4:
         text = re.sub(rf"\b{re.escape(platform.node())}\b", "HOST", text)

@@ -40,6 +40,8 @@ class Evidence:
     stderr: str = ""
     python_line: Optional[str] = None
     python_call: Optional[str] = None
+    launched_by: Optional[str] = None
+    """In a synchronized probe, the function of k2 in which its CUDA error showed."""
 
     @property
     def output(self) -> str:
@@ -108,6 +110,8 @@ class Probe:
     """Under --fresh, the time at which the command began."""
     id: str = field(default_factory=new_id)
     time: str = field(default_factory=now)
+    synchronized: bool = False
+    """It repeats a probe that ended in a CUDA error, and waits for each kernel."""
 
     @property
     def contended(self) -> bool:

@@ -9,6 +9,7 @@ from operator import attrgetter
 from typing import Callable, Iterable, Iterator, Mapping, Sequence
 
 from k2scale.errors import BadInputError
+from k2scale.findings.crossings import outcome_of_onset
 from k2scale.findings.missing import gaps
 from k2scale.findings.sites import ProbesBySize, blame, limiting, sites_at
 from k2scale.findings.standing import Standing, derive, gather
@@ -286,17 +287,24 @@ def _explained(
     onset: Onset, prober: Prober, probes: Mapping[str | None, Probe], sites: Sequence[Site]
 ) -> Onset:
     """The onset with its counts, its cause and the function of the site that it confirms."""
-    counts, note = prober.counts(onset.size), onset.note
-    if onset.basis is Basis.MEASURED:
-        note = probes[onset.probe_id].evidence.summary
-        if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
-            boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
-            note = f"{note} {boundary}".strip()
-    blamed = (
-        [] if onset.outcome.is_wall else blame(onset.size, sites, ProbesBySize(probes.values()))
-    )
+    counts, by_size = prober.counts(onset.size), ProbesBySize(probes.values())
+    blamed = [] if onset.outcome.is_wall else blame(onset.size, sites, by_size)
     function = onset.function or next((site.function for site in blamed), None)
-    return replace(onset, counts=counts, note=note, function=function)
+    if onset.basis is not Basis.MEASURED:
+        return replace(onset, counts=counts, function=function)
+    probe = prober.synchronized(probes[onset.probe_id])
+    note = probe.evidence.summary
+    if onset.outcome in (Outcome.CRASH, Outcome.ERROR):
+        boundary = describe_boundary(onset.size, prober.counts(onset.size - 1), counts)
+        note = f"{note} {boundary}".strip()
+    return replace(
+        onset,
+        outcome=outcome_of_onset(probe, by_size.newest.get(onset.size - 1)),
+        counts=counts,
+        note=note,
+        probe_id=probe.id,
+        function=function or probe.evidence.launched_by,
+    )
 
 
 def _untested(sites: Sequence[Site], onsets: Sequence[Onset], largest: int) -> list[Site]:

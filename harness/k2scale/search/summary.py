@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Iterable, Iterator, Mapping
 
+from k2scale.findings.crossings import describe_crossing
 from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.wording import (
     describe_doubt,
@@ -14,8 +15,6 @@ from k2scale.findings.wording import (
 from k2scale.records import Counts, Limit, Outcome, Probe, Trace
 from k2scale.search.search import SearchResult
 
-# Smaller powers of two are the end of no integer type.
-_SMALLEST_TYPE_BITS = 7
 _MOST_LISTED = 20
 
 
@@ -46,7 +45,7 @@ def summarize(
     if found.setup_failure:
         size, probe_id = found.setup_failure.size, found.setup_failure.probe_id
         sentences.append(f"The inputs cannot be made at {size:,}: {cause(probe_id)}")
-    located = {Outcome.OK, None, *(onset.outcome for onset in limit.onsets)}
+    located = {Outcome.OK, None, *(onset.outcome for onset in (*limit.onsets, *found.onsets))}
     for seen in found.observations:
         if seen.regime not in located and not any(map(seen.continues, found.observations)):
             located.add(seen.regime)
@@ -77,17 +76,7 @@ def summarize(
 def describe_boundary(size: int, before: Counts, after: Counts) -> str:
     """For a failure whose own message says nothing of size. The counts are those of both sides."""
     text = "It begins at this very size on every run, which is the sign of a size limit."
-    sides = [(f"the count of {name}", before.get(name, 0), after[name]) for name in after]
-    crossed = [
-        (power, name)
-        for name, low, high in [("the size", size - 1, size), *sides]
-        for power in range(_SMALLEST_TYPE_BITS, 65)
-        if low <= 2**power <= high and low < high
-    ]
-    if not crossed:
-        return text
-    power, name = max(crossed, key=lambda crossing: crossing[0])
-    return f"{text} There {name} crosses 2^{power}."
+    return f"{text} {describe_crossing(size, before, after)}".strip()
 
 
 def _about_sites(limit: Limit) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,10 @@ def run_probe(channel: Channel, workload: Workload, command: dict[str, Any]) -> 
         )
     else:
         workload.protect_files(command["options"], None)
+    if command.get("synchronize"):
+        # CUDA and k2 read these when they first use the card, which no fork has done yet.
+        os.environ.update(CUDA_LAUNCH_BLOCKING="1", K2_SYNC_KERNELS="1")
+        channel.send("synchronized")
     workload.load()
     if command["capture"]:
         workload.warm_up(command["smallest"], command["options"])

@@ -32,6 +32,7 @@ _TOO_LARGE = phrases(r"Problem size (?:is )?too large|Grid too large|Too many (?
 _OVER_MAXIMUM = phrases(r"<=? (?:INT(?:32)?_MAX|(?:std::)?numeric_limits<\w*int)", r"overflow")
 _BAD_SHAPE = phrases(r"Ragged shape|validating row-splits|checking row_ids|row_splits\.Back")
 _MERGE_MAP = phrases(r"t == oarc_idx1")
+_MERGE_MAP_INTERLEAVED = re.compile(r"failed:t+=+oarc_idx1")
 _MERGING = {"intersect_dense_pruned", "rnnt_decode"}
 _ONLY_T = "t" * 8
 
@@ -75,7 +76,8 @@ def _read_interleaved(text: str, stack: Stack) -> Diagnosis:
         int(number) for number in re.findall(r"-\d{1,10}", statement) if looks_wrapped(int(number))
     ]
     # The rest of a long check is often lost, and these files have one that compares a bare `t`.
-    if stack.operations & _MERGING and _ONLY_T in statement:
+    is_cut_short = stack.operations & _MERGING and _ONLY_T in statement
+    if is_cut_short or _MERGE_MAP_INTERLEAVED.search(statement):
         return Diagnosis(rules.MERGE_MAP)
     if wrapped and not _NOT_A_COUNT.search(statement):
         return went_negative(rules.NEGATIVE_SIZE, wrapped[0])

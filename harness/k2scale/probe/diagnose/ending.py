@@ -12,7 +12,7 @@ from k2scale.probe.diagnose.lines import plain_lines
 from k2scale.probe.diagnose.messages import Form
 from k2scale.probe.diagnose.rules import Diagnosis, phrases, went_negative
 from k2scale.probe.diagnose.stack import read_frame
-from k2scale.records import Evidence, KillReason, Outcome, Phase
+from k2scale.records import Evidence, KillReason, Outcome, Phase, Probe
 from k2scale.units import format_bytes
 
 _KILLS = {
@@ -49,6 +49,9 @@ class Ending:
     stderr: str = ""
     over_budget: bool = False
     gpu: dict[str, Any] = field(default_factory=dict)
+    """Empty where the process died before it could read the card."""
+    gpu_budget_bytes: int | None = None
+    synchronized: bool = False
 
 
 def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
@@ -59,7 +62,7 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
 
     overflows = _with_outcome(failures, Outcome.OVERFLOW)
     if overflows:
-        return _outcome_of(overflows[0])
+        return _with_launcher(overflows[0], ending)
     if ending.kill_reason and not (
         ending.over_budget and ending.kill_reason is KillReason.DEADLINE
     ):
@@ -68,12 +71,12 @@ def diagnose(ending: Ending) -> tuple[Outcome, Evidence]:
     if ending.over_budget:
         return Outcome.OOM, Evidence("Its peak passed the memory budget.", "over-budget")
     for failure in _with_outcome(failures, Outcome.OOM):
-        return _outcome_of(_blame_other_processes(failure, ending.gpu))
+        return _outcome_of(_name_the_budget(_blame_other_processes(failure, ending.gpu), ending))
     for failure in _with_outcome(failures, Outcome.UNSUPPORTED):
         return _outcome_of(failure, quoted=True)
     for failure in failures:
-        if failure.diagnosis.rule in (rules.ILLEGAL_ACCESS, rules.DEVICE_ASSERT):
-            return _outcome_of(failure)
+        if failure.diagnosis.rule in (*rules.CUDA_ERRORS, rules.UNCLEAR_GPU_FAILURE):
+            return _with_launcher(failure, ending)
     return _without_size_evidence(ending, failures, raised[-1].line if raised else None, wrong)
 
 
@@ -151,12 +154,63 @@ def _blame_other_processes(failure: LoggedFailure, gpu: dict[str, Any]) -> Logge
     return replace(failure, diagnosis=Diagnosis(rules.CARD_TAKEN, detail))
 
 
+def _name_the_budget(failure: LoggedFailure, ending: Ending) -> LoggedFailure:
+    """The library knows only its own cap: the budget less the context and the other pools."""
+    diagnosis, budget = failure.diagnosis, ending.gpu_budget_bytes
+    if diagnosis.rule is not rules.GPU_MEMORY or not budget:
+        return failure
+    free, asked = diagnosis.free_of_cap_bytes, diagnosis.requested_bytes
+    if free is None:
+        held = ending.gpu.get("process_bytes") or ending.gpu.get("held_bytes")
+        if held is None or (asked or 0) <= budget - held:
+            return failure
+        free = max(0, budget - held)
+    detail = f"it asked for {format_bytes(asked)}, with" if asked else "there was"
+    detail += f" {format_bytes(free)} free of the budget of {format_bytes(budget)}"
+    return replace(failure, diagnosis=replace(diagnosis, detail=detail))
+
+
 def _outcome_of(failure: LoggedFailure, quoted: bool = False) -> tuple[Outcome, Evidence]:
     diagnosis = failure.diagnosis
     outcome = diagnosis.rule.outcome
     summary = _quoting(diagnosis.summary[:-1], failure.line) if quoted else diagnosis.summary
     overshoot = diagnosis.overshoot if outcome is Outcome.OVERFLOW else None
     return outcome, Evidence(summary, diagnosis.rule.name, failure.line, diagnosis.size, overshoot)
+
+
+def _with_launcher(failure: LoggedFailure, ending: Ending) -> tuple[Outcome, Evidence]:
+    """Unless each kernel is waited for, its error surfaces in any later call."""
+    is_unlisted = failure.diagnosis == Diagnosis(rules.GPU_FAILURE)
+    outcome, evidence = _outcome_of(failure, quoted=is_unlisted)
+    function = failure.stack.checked_in
+    if not ending.synchronized or not function:
+        return outcome, evidence
+    summary = f"{evidence.summary} With each kernel waited for, it fails in {function}."
+    return outcome, replace(evidence, summary=summary, launched_by=function)
+
+
+def is_cuda_error(probe: Probe) -> bool:
+    """Whether the operation ended in a CUDA error that is its own doing."""
+    outcomes = {rule.name: rule.outcome for rule in rules.CUDA_ERRORS}
+    return probe.operation_ran and outcomes.get(probe.evidence.rule or "") is probe.outcome
+
+
+def diagnose_again(probe: Probe) -> Probe:
+    """A stored failure on a card, by today's rules. Those of 04cf377 misread most CUDA errors."""
+    evidence = probe.evidence
+    is_unexplained = probe.outcome in (Outcome.ERROR, Outcome.CRASH) and not probe.synchronized
+    if probe.conditions.device == "cpu" or not (
+        is_unexplained and evidence.exception and evidence.line
+    ):
+        return probe
+    # The stored output is shortened, and only that line is sure to be whole.
+    raised = Ending(phase=probe.phase, exception=evidence.line, exception_types=("RuntimeError",))
+    unknown = rules.EXCEPTION.name, rules.FAILED_CHECK.name, rules.UNREAD_CHECK.name
+    if diagnose(raised)[1].rule in unknown:
+        return probe
+    outcome, read = diagnose(replace(raised, stdout=evidence.stdout))
+    evidence = replace(evidence, summary=read.summary, rule=read.rule, line=read.line)
+    return replace(probe, outcome=outcome, evidence=evidence)
 
 
 def _without_size_evidence(

@@ -1,4 +1,4 @@
-"""The errors of torch, CUDA, CuPy, scipy, numpy, Python and C++, refused allocations included."""
+"""The errors of torch, CuPy, scipy, numpy, Python and C++, refused allocations included."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import re
 from fractions import Fraction
 
 from k2scale.probe.diagnose import rules
+from k2scale.probe.diagnose.cuda import read_cuda_error
 from k2scale.probe.diagnose.mistakes import BAD_INDEX, LARGE_TENSOR
 from k2scale.probe.diagnose.rules import (
     INT32_LIMIT,
@@ -26,7 +27,10 @@ _REQUEST = phrases(
 _NEGATIVE_BYTES = phrases(r"called with negative number:? (-?\d{1,20})?")
 _CAPACITY = phrases(rf"{_AMOUNT} total capacity", rf"total capaci?ty of {_AMOUNT}")
 _FREE = phrases(rf"{_AMOUNT} (?:is )?free")
-_ALLOCATED = phrases(rf"{_AMOUNT} (?:already allocated|is allocated by PyTorch)")
+_CAP = phrases(rf"{_AMOUNT} allowed", rf"limit set to: {_AMOUNT}")
+_ALLOCATED = phrases(
+    rf"{_AMOUNT} (?:already allocated|is allocated by PyTorch)", rf"allocated so far: {_AMOUNT}"
+)
 _RESERVED = phrases(rf"{_AMOUNT} reserved in total")
 _UNUSED = phrases(rf"{_AMOUNT} (?:is reserved by PyTorch but unallocated|cached)")
 _HELD_BY_THIS_PROCESS = phrases(rf"this process has {_AMOUNT}")
@@ -70,34 +74,6 @@ _STDIN = r"(?:standard input|(?:/dev/)?stdin)"
 # The first that matches decides.
 _PLAIN_RULES = (
     (
-        rules.NO_KERNELS,
-        phrases(
-            r"no kernel image|NoKernelImage|NO_BINARY_FOR_GPU|invalid device function",
-            r"InvalidDeviceFunction|unsupported toolchain|UNSUPPORTED_PTX|STATUS_ARCH_MISMATCH",
-        ),
-    ),
-    (
-        rules.NO_CUDA,
-        phrases(
-            r"without CUDA support|not compiled with CUDA|no NVIDIA driver|InsufficientDriver",
-            r"no CUDA(?:-capable device| GPUs)|driver version is insufficient|driver .{,20}too old",
-        ),
-    ),
-    (rules.CARD_TAKEN, phrases(r"busy or unavailable|DevicesUnavailable")),
-    (
-        rules.ILLEGAL_ACCESS,
-        phrases(
-            r"illegal memory access|(?:Illegal|misaligned)_? Address|launch failure|LAUNCH_FAILED",
-            r"global/shared address space|Invalid_?Address_?Space|Memory access fault by GPU",
-        ),
-    ),
-    # torch ends every CUDA error with a hint about "device-side assertions".
-    (rules.DEVICE_ASSERT, phrases(r"device-side assert trig|(?:cuda|hip)_?Error_?Assert")),
-    (
-        rules.LAUNCH_REFUSED,
-        phrases(r"invalid configuration arg|ErrorInvalidConfiguration|cudaSuccess \(9 vs"),
-    ),
-    (
         rules.NEGATIVE_ALLOCATION,
         phrases(
             r"larger than max_size|std::length_error|bad_array_new_length|_M_default_append",
@@ -123,13 +99,6 @@ _PLAIN_RULES = (
             r"File position at start is -1",
         ),
     ),
-    (
-        rules.GPU_FAILURE,
-        phrases(
-            r"CUDA(?:Runtime|Driver|_)? (?:error|failure)|cudaSuccess|CU[A-Z]{3,6}_STATUS_",
-            r"(?-i:hipError|HIP error)",
-        ),
-    ),
 )
 
 _BOUND = (
@@ -147,7 +116,7 @@ _EXCESS = (
 _TOO_LARGE = phrases(
     r"(?:needs?|requires?) (?:an? )?(?:64(?:-| )bit|ILP64) (?:LAPACK|BLAS)",
     r"(?:size|index|count|offset|numel)(?: calculation)? overflow",
-    r"canUse32BitIndexMath|can_use_32bit_indexing|larger than 4 GiB",
+    r"canUse32BitIndexMath|can_use_32bit_indexing|larger than 4 GiB|use packed_accessor64",
     r"nnz of the result is too large|could not convert integer scalar|array is too big",
     r"Maximum allowed (?:dimension|size) exceeded|capacity overflow|array size exceeds",
 )
@@ -226,10 +195,19 @@ def _on_card(text: str, requested: int | None, detail: str) -> Diagnosis:
     capacity = _bytes(_CAPACITY.findall(text))
     free = _bytes(_FREE.findall(text))
     allocated = _bytes(_ALLOCATED.findall(text))
-    if not requested or not capacity or free is None or allocated is None:
+    if not requested or allocated is None:
         return Diagnosis(rules.GPU_MEMORY, detail, requested_bytes=requested)
     reserved = _bytes(_RESERVED.findall(text)) or allocated + (_bytes(_UNUSED.findall(text)) or 0)
     unused = max(reserved - allocated, 0)
+    cap = _bytes(_CAP.findall(text))
+    if cap is not None and (free is None or cap - reserved <= free):
+        left = max(cap - reserved, 0)
+        detail += f", with {format_bytes(left)} free of the {format_bytes(cap)} that it is allowed"
+        return Diagnosis(
+            rules.GPU_MEMORY, detail, requested_bytes=requested, free_of_cap_bytes=left
+        )
+    if not capacity or free is None:
+        return Diagnosis(rules.GPU_MEMORY, detail, requested_bytes=requested)
     # In a container torch does not know its own process, and lists it by number with any others.
     listed = _HELD_BY_A_PROCESS.findall(text)
     own = _HELD_BY_THIS_PROCESS.findall(text) or (listed if len(listed) == 1 else [])
@@ -262,7 +240,7 @@ def _bytes(matches: list[tuple[str, ...]]) -> int | None:
 
 def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
     diagnosis = read_runtime_message(text)
-    if diagnosis and diagnosis.rule is not rules.GPU_FAILURE:
+    if diagnosis and diagnosis.rule.name != rules.GPU_FAILURE.name:
         return diagnosis
     return _read_numbers(text, stack) or diagnosis
 
@@ -270,7 +248,7 @@ def read_library_message(text: str, stack: Stack) -> Diagnosis | None:
 def read_runtime_message(text: str) -> Diagnosis | None:
     """Read the fixed words of an allocator, of CUDA, of OpenFst or of the C++ library."""
     plain = (Diagnosis(rule) for rule, pattern in _PLAIN_RULES if pattern.search(text))
-    return read_allocation(text) or next(plain, None)
+    return read_allocation(text) or next(plain, None) or read_cuda_error(text)
 
 
 def _read_numbers(text: str, stack: Stack) -> Diagnosis | None:

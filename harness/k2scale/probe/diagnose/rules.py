@@ -3,8 +3,8 @@
 To add a rule for logs:
 1. Define it below.
 2. Give its words to the reader of that kind of message: `_PLAIN_RULES` in libraries.py for a
-   library's error, `_PATTERNS` in system.py for a line from the shell, the kernel or a scheduler,
-   or `read_check` in checks.py for a `Check failed`.
+   library's error, the tables in cuda.py for CUDA's, `_PATTERNS` in system.py for a line from the
+   shell, the kernel or a scheduler, or `read_check` in checks.py for a `Check failed`.
 3. Give its advice in `_BY_RULE` of explain/advice.py, and a log in tests/diagnose/crash_logs.py.
 """
 
@@ -96,6 +96,7 @@ NO_KERNELS = _not_size(
     "no-kernel-image", "This build has no kernels for the card.", Outcome.UNSUPPORTED
 )
 CARD_TAKEN = _not_size("card-taken", "Another process has taken the card.", Outcome.UNSUPPORTED)
+CARD_FAULT = _not_size("card-fault", "The card or its driver failed.", Outcome.UNSUPPORTED)
 IMPORT_FAILED = _not_size("import-failed", "A library could not be loaded.", Outcome.UNSUPPORTED)
 WRONG_NUMPY = _not_size(
     "wrong-numpy",
@@ -118,13 +119,21 @@ UNREAD_CHECK = _unknown(
     "unread-check", "A k2 check failed, but the line that says which is missing.", Outcome.ERROR
 )
 ILLEGAL_ACCESS = _unknown("illegal-access", "A GPU kernel touched memory outside its arrays.")
+ILLEGAL_INSTRUCTION = _unknown(
+    "illegal-instruction",
+    "A GPU kernel ran an illegal instruction, as after a wrong index or a corrupt stack.",
+)
 DEVICE_ASSERT = _unknown("device-assert", "An assertion failed inside a GPU kernel.")
 LAUNCH_REFUSED = _unknown(
     "launch-refused",
     "CUDA refused to launch a kernel, perhaps at a grid's limit of 65,535 blocks.",
     Outcome.OVERFLOW,
 )
-GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed.", Outcome.ERROR)
+GPU_FAILURE = _unknown("gpu-failure", "A CUDA call failed.")
+UNCLEAR_GPU_FAILURE = _unknown(GPU_FAILURE.name, GPU_FAILURE.summary, Outcome.ERROR)
+"""The machine is as likely to be behind it as the program."""
+CUDA_ERRORS = (ILLEGAL_ACCESS, ILLEGAL_INSTRUCTION, DEVICE_ASSERT, LAUNCH_REFUSED, GPU_FAILURE)
+"""Those that are the program's own doing."""
 EMPTY_PIPE = _unknown(
     "empty-pipe", "An earlier command of the pipe died, perhaps for lack of memory.", Outcome.ERROR
 )
@@ -154,17 +163,23 @@ class Diagnosis:
     overshoot: float | None = None
     """The failing quantity over its limit, if it wrapped only once."""
     requested_bytes: int | None = None
+    free_of_cap_bytes: int | None = None
+    """What the process had left of its cap, where that and not the card refused the request."""
     held_by_others: bool = False
     """Most of the card was held by other processes."""
     fragmented: bool = False
     """The request would have fitted in what this process had reserved but was not using."""
     had_room: bool = False
     """More of the card was free than the request that it refused."""
+    is_at_limit: bool = False
+    """The message shows no cause, but its function is known to fail in this way from `limit`."""
     other_cause: str | None = None
     """What an error is about, where its words show that it is not about size."""
 
     @property
     def cause(self) -> Cause:
+        if self.is_at_limit:
+            return Cause.OVERFLOW
         return Cause.NOT_SIZE if self.other_cause else self.rule.cause
 
     @property

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import Sequence
 
 from k2scale.probe.diagnose.rules import phrases
+from k2scale.symbols import function_of_check
 
 # Callers come before the operations that they use, so the first match is what the user asked for.
 _OPERATIONS = (
@@ -39,6 +40,8 @@ _OTHER_NAMES = {
     **dict.fromkeys(["as_dict", "from_dict", "fsa_to_tensor", "fsa_vec_to_tensor"], "serialize"),
     **dict.fromkeys(["from_lattice", "random_paths"], "nbest"),
     "ctc_graph": "ctc_loss",
+    "multi_graph_dense_intersect_pruned": "intersect_dense_pruned",
+    "multi_graph_dense_intersect": "intersect_dense",
     "mutual_information": "rnnt_loss",
     "rnnt_decoding": "rnnt_decode",
 }
@@ -95,11 +98,14 @@ class Stack:
     """k2's C++ functions, without class or arguments, innermost first."""
     source: str = ""
     """The line of code in the innermost frame."""
+    checked_in: str = ""
+    """The function that holds the failed check, or that launched its kernel."""
 
     def __or__(self, other: Stack) -> Stack:
         functions = tuple(dict.fromkeys(self.functions + other.functions))[:_MOST_FUNCTIONS]
         operations, hints = self.operations | other.operations, self.hints | other.hints
-        return Stack(operations, hints, functions, other.source or self.source)
+        source, checked_in = other.source or self.source, self.checked_in or other.checked_in
+        return Stack(operations, hints, functions, source, checked_in)
 
     @property
     def operation(self) -> str | None:
@@ -114,10 +120,12 @@ class Stack:
 
 @lru_cache(maxsize=512)
 def read_frame(text: str) -> Stack:
-    calls = _CALL.findall(text) + _MODULE.findall(text) + _KERNEL_FILE.findall(text)
+    checked_in = function_of_check(text)
+    calls = _CALL.findall(f"{text} {checked_in}") + _MODULE.findall(text)
+    calls += _KERNEL_FILE.findall(text)
     names = frozenset(_NAMES[call.replace("_", "").lower()] for call in calls)
     functions = tuple(name for name in _FUNCTION.findall(text) if name not in _COMMON_HELPERS)
-    return Stack(names, _hints(text), functions)
+    return Stack(names, _hints(text), functions, checked_in=checked_in)
 
 
 def read_progress(lines: Sequence[str]) -> Stack:
