@@ -65,7 +65,9 @@ def function_of_check(line: str) -> str:
     if tag:
         arguments = _without_brackets(_hide_operators(tag[1]), templates=False).split(",")
         name = short_name("".join(arguments[1:2]).strip(" &()"))
-        name = name and f"k2::{re.sub('^k2::', '', name)}"
+    if name and (tag or "k2::" in name):
+        # A wrapped log may have lost the space after the return type.
+        name = f"k2::{name.rpartition('k2::')[2]}"
     return name if "::" in name and not _PLUMBING.match(name) else ""
 
 
