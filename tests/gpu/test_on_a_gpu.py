@@ -84,7 +84,7 @@ def test_a_smaller_card_runs_out_of_memory(probe, workload, size):
 def test_a_device_side_assert_is_a_failure_of_the_operation_alone(probe, tmp_path):
     (tmp_path / "faults.py").write_text(FAULTS)
     record = probe("faults.py", 8)
-    assert record["outcome"] not in ("ok", "oom")
+    assert (record["outcome"], record["synchronized"]) == ("crash", True)
     assert record["phase"] == "run"
     assert probe("faults.py", 7)["outcome"] == "ok"
 
