@@ -12,6 +12,7 @@ from k2scale.findings.wording import (
     describe_prediction,
     describe_python_line,
     describe_sizes,
+    describe_value,
 )
 from k2scale.probe.declaration import Declaration
 from k2scale.records import Basis, Conditions, Holder, Limit, Outcome, Probe, Site
@@ -151,7 +152,7 @@ def _limit_rows(result: Limit, predictions: int = _PREDICTIONS_SHOWN) -> list[Se
         rows.append((onset.size, (outcome_text(onset.outcome), *cells)))
     for site in result.predicted[:predictions]:
         cause = f"{site.verdict.capitalize()}: {describe_failure(site)}. "
-        cause += f"The value is {site.law}, in {site.bits} bits."
+        cause += describe_value(site)
         cells = describe_prediction(site), "predicted", site.function, cause
         rows.append((site.fails_from or 0, (outcome_text(Outcome.OVERFLOW), *cells)))
     return [row for _, row in sorted(rows, key=lambda row: row[0])]

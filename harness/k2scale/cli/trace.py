@@ -13,7 +13,7 @@ from k2scale.cli.output import ConsoleProgress, out, print_json
 from k2scale.findings.answer import Answer
 from k2scale.findings.missing import describe_left_out, gaps
 from k2scale.findings.sites import limiting
-from k2scale.findings.wording import describe_doubt, describe_failure
+from k2scale.findings.wording import describe_card_limit, describe_doubt, describe_failure
 from k2scale.records import Outcome, Site, Trace
 from k2scale.records.codec import to_json
 
@@ -95,12 +95,17 @@ def _row(site: Site) -> tuple[str, ...]:
     size = site.fails_from or site.bound or site.size
     is_exact = site.exact or site.failed_at
     figure = f"{size:,}" if is_exact else f"about {float(f'{size:.3g}'):,.0f}"
+    if site.until:
+        figure = f"only {figure}" if site.until == size else f"{figure} to {site.until:,}"
     function = _located(site.function, site.location)
     return figure, str(site.verdict), describe_failure(site), site.law, str(site.bits), function
 
 
 def _show_first(site: Site) -> None:
     """What a maintainer needs to fix it."""
+    if site.card_limit:
+        out.print(f"The first is a limit of the card. {describe_card_limit(site)}")
+        return
     out.print(
         f"The first is computed in {_located(site.function, site.location)}, in {site.library}."
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from k2scale.findings.card_limits import BY_NAME
 from k2scale.findings.margins import likely_error, noise_of
 from k2scale.records import Basis, Conditions, Limit, Onset, Outcome, Probe, Site
 
@@ -66,6 +67,8 @@ class Failure:
     @property
     def expected_outcome(self) -> Outcome:
         """How a run would end: as the probe did, or else as the rehearsal did."""
+        if self.site and self.site.card_limit and not self.measured:
+            return BY_NAME[self.site.card_limit].outcome
         rehearsal = self.site.failed_rehearsal if self.site else None
         return rehearsal.outcome if rehearsal and not self.measured else self.outcome
 

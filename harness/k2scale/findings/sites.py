@@ -54,6 +54,8 @@ def _verdict(site: Site) -> Verdict:
         return Verdict.CONFIRMED
     if not site.open_bounds or (site.guard and site.guard.held):
         return Verdict.HARMLESS
+    if site.card_limit:
+        return Verdict.KNOWN
     if rehearsal and rehearsal.outcome is Outcome.OK:
         return Verdict.HARMLESS if rehearsal.checked else Verdict.UNDECIDED
     return Verdict.REHEARSED if rehearsal and not site.guard else Verdict.UNDECIDED
@@ -73,6 +75,8 @@ def best_trace(traces: Sequence[Trace]) -> Trace | None:
 
 def _refuting_sizes(site: Site, bound: int, error: float = 0) -> range:
     """Where a pass speaks against a failure at `bound`. Further up the value may wrap back."""
+    if site.until:
+        return range(bound, site.until + 1)
     first = interval(bound, error).high
     end = next((size for size in site.bounds if size > first), int(bound * _SURELY_WRAPPED))
     return range(first, max(end, first + 1))
@@ -126,7 +130,8 @@ def _suspicion(site: Site, bound: int, size: int) -> tuple[int, ...] | None:
     error = error_of(site) if site.failed_rehearsal else likely_error(site)
     if not interval(due, error).holds(size) or (unexpected and not site.exact):
         return None
-    return unexpected, not site.exact, not site.failed_rehearsal, abs(size - due)
+    is_harmful = site.failed_rehearsal or site.card_limit
+    return unexpected, not site.exact, not is_harmful, abs(size - due)
 
 
 def judge_sites(
@@ -223,6 +228,7 @@ def blame(size: int, sites: Sequence[Site], probes: ProbesBySize) -> list[Site]:
         for site in sites_at(size, sites, output)
         if not earlier
         or site.failed_rehearsal
+        or site.card_limit
         or _depth(site, output) < _depth(site, before) == math.inf
     ]
     return blamed or sites_at(size, [site for site in sites if site.failed_at], output)

@@ -208,7 +208,7 @@ class Standing:
                 found.append(self._blamed(Failure(onset, self.conditions, from_trace=True)))
             else:
                 predicted = Onset(Outcome.OVERFLOW, site.fails_from or 0, Basis.PREDICTED)
-                onset = derive(site, self.siblings) or predicted
+                onset = replace(derive(site, self.siblings) or predicted, until=site.until)
                 found.append(Failure(onset, self.conditions, site=site, from_trace=True))
         return sorted(found, key=lambda failure: (failure.size, list(Basis).index(failure.basis)))
 

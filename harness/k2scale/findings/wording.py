@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from typing import Protocol
 
-from k2scale.records import BuildInfo, Evidence, Onset, Outcome, Revision, Site, Verdict
+from k2scale.findings.card_limits import BY_NAME, MEASURED_ON
+from k2scale.records import Bound, BuildInfo, Evidence, Onset, Outcome, Revision, Site, Verdict
 
 _FAILED_CHECK = re.compile(r"Check failed:? (.+?)(?:\(\s*\S+ vs\.|$)")
 _SILENT_FAILURES = {
@@ -48,7 +49,8 @@ def describe_sizes(onset: Onset) -> str:
 
 
 def describe_prediction(site: Site) -> str:
-    return f"at {'' if site.exact else 'about '}{site.fails_from:,}"
+    until = f", until {site.until:,}" if site.until else ""
+    return f"at {'' if site.exact else 'about '}{site.fails_from:,}{until}"
 
 
 def describe_failure(site: Site) -> str:
@@ -58,11 +60,28 @@ def describe_failure(site: Site) -> str:
         return f"none, as inputs are refused from {site.guard.size:,}"
     if site.verdict is Verdict.HARMLESS:
         return "none"
+    if site.card_limit:
+        return BY_NAME[site.card_limit].failure
     if site.failed_with and not (rehearsal and rehearsal.outcome is site.failed_with):
         return _SILENT_FAILURES.get(site.failed_with, str(site.failed_with))
     if rehearsal is None:
         return "not rehearsed" if site.rehearsal is None else "unknown, as no check saw the result"
     return describe_ending(rehearsal.outcome, rehearsal.evidence, rehearsal.signal)
+
+
+def describe_value(site: Site) -> str:
+    if site.card_limit:
+        return f"The count is {site.law}. {describe_card_limit(site)}"
+    return f"The value is {site.law}, in {site.bits} bits."
+
+
+def describe_card_limit(found: Site | Bound) -> str:
+    limit = BY_NAME[found.card_limit or ""]
+    amount = f"with {found.limit:,}" if found.until else f"from {found.limit:,}"
+    return (
+        f"On {MEASURED_ON}, {found.function} ({found.location}) fails {amount} "
+        f"{limit.quantity}. {limit.cause}"
+    )
 
 
 def describe_ending(outcome: Outcome, evidence: Evidence, signal: str | None) -> str:

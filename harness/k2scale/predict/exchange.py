@@ -26,6 +26,7 @@ class Use(IntEnum):
     SIGNED = 2
     UNSIGNED = 3
     GUARD = 4
+    COUNTED = 5
 
 
 class Effect(IntEnum):
@@ -91,6 +92,12 @@ class TracePoint(NamedTuple):
     of_set_up: bool
     """It is a guard that the set-up ran, such as one that chooses the inputs' type."""
     code: Code
+    counted: str = ""
+    """The name of a count that tool/card.c reads. Such a point has no code."""
+
+    @property
+    def scope(self) -> tuple[str, str]:
+        return ("", self.counted) if self.counted else self.code.scope
 
     @property
     def is_wide(self) -> bool:
@@ -198,9 +205,11 @@ class Exchange:
             for path in iter(fields.__next__, "")
         ]
         points = [
-            TracePoint(int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code))
-            for key, bits, use, made, early, *code in zip(
-                *[fields] * (5 + _CODE_FIELDS), strict=False
+            TracePoint(
+                int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code), count
+            )
+            for key, bits, use, made, early, *code, count in zip(
+                *[fields] * (6 + _CODE_FIELDS), strict=False
             )
         ]
         return Report(blocks, ranges, points, instructions, libraries)

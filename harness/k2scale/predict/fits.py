@@ -128,7 +128,7 @@ class Fitter:
             for falls in (False, True)[: 1 + (low < -1)]:
                 values = self._values(point, LOW if falls else HIGH)
                 if _varies(values) and not (point.is_wide and is_address(values)):
-                    groups[point.code.scope, point.bits, falls][point] = values
+                    groups[point.scope, point.bits, falls][point] = values
         found = [
             growth
             for (_, bits, falls), group in groups.items()
@@ -282,7 +282,8 @@ def _varies(values: Values) -> bool:
 def passable_limit(point: TracePoint, limits: Sequence[int]) -> int | None:
     """The constant that a point's value was compared with in every run, if it can get past that."""
     end = 2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62
-    return limits[0] if len(set(limits)) == 1 and 0 < limits[0] < end else None
+    is_constant = len(set(limits)) == 1 and not point.counted
+    return limits[0] if is_constant and 0 < limits[0] < end else None
 
 
 def starts_low(values: Values) -> bool:

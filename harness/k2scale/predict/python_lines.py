@@ -8,12 +8,15 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import TypeVar
 
 from k2scale.predict.exchange import Effect, Injection, RehearsalPlan
 from k2scale.predict.fits import GrowingValue
 from k2scale.predict.ladder import RUN_BLOCKS, size_preference
 from k2scale.predict.process import Runs, TracedHost
-from k2scale.records import Site
+from k2scale.records import Bound, Site
+
+Limit = TypeVar("Limit", Site, Bound)
 
 _SLOWDOWN = 100
 
@@ -25,9 +28,20 @@ def with_python_lines(
     runs: Runs,
     costs: Mapping[int, int],
 ) -> list[Site]:
-    """`values` are those that the sites were made of. One run usually serves them all."""
-    found = list(sites)
-    left = _values_of(sites, values) if host.has_own_code else {}
+    """`values` are those that the sites were made of."""
+    return locate(sites, _values_of(sites, values), host, runs, costs)
+
+
+def locate(
+    limits: Sequence[Limit],
+    values: Mapping[int, GrowingValue],
+    host: TracedHost,
+    runs: Runs,
+    costs: Mapping[int, int],
+) -> list[Limit]:
+    """`values` has that of each limit, by its number. One run usually serves them all."""
+    found = list(limits)
+    left = {number: value for number, value in values.items() if value.peaks and host.has_own_code}
     while left:
         served = Counter(size for value in left.values() for size in value.peaks)
         size = max(served, key=lambda size: (served[size], size_preference(size, costs)))
@@ -38,7 +52,7 @@ def with_python_lines(
         lines = host.locate(runs, size, plan)
         for number in [n for n, value in left.items() if value in armed.values()]:
             if line := lines.get(left.pop(number).point.key):
-                found[number] = replace(sites[number], **vars(line))
+                found[number] = replace(limits[number], **vars(line))
     return found
 
 

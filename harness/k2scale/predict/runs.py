@@ -8,13 +8,15 @@ from dataclasses import replace
 from typing import TypeVar
 
 from k2scale.errors import BadInputError, UnavailableError
+from k2scale.findings.card_limits import PREDICTED_NOTE
 from k2scale.findings.sites import judge
 from k2scale.predict.axes.space import load_declaration
+from k2scale.predict.card import find_card_sites
 from k2scale.predict.coverage import missing_instruction
-from k2scale.predict.fits import TurningBranch
+from k2scale.predict.fits import GrowingValue, TurningBranch
 from k2scale.predict.ladder import FEWEST_SIZES
 from k2scale.predict.process import TracedHost, TracedProcess
-from k2scale.predict.python_lines import with_python_lines
+from k2scale.predict.python_lines import locate, with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.series import TraceSeries
 from k2scale.predict.sites import find_value_groups
@@ -29,7 +31,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 10
+METHOD = 11
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _MANY_WRAPS = 8
 
@@ -58,10 +60,9 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
             reason = "On a GPU it runs another library, of which the CPU can say nothing."
             trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
         else:
-            trace = _measure(build, prober, host, smallest, experiment.progress)
+            trace = _measure(build, prober, host, smallest, experiment)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
-        note = "Predicted for the GPU from runs on the CPU; nothing was measured on a card."
-        trace = replace(trace, summary=f"{note} {trace.summary}")
+        trace = replace(trace, summary=f"{PREDICTED_NOTE} {trace.summary}")
     trace = replace(
         trace,
         conditions=conditions,
@@ -134,9 +135,9 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
 
 
 def _measure(
-    build: Build, prober: Prober, host: TracedHost, smallest: int, progress: Progress
+    build: Build, prober: Prober, host: TracedHost, smallest: int, asked: Experiment
 ) -> Trace:
-    series = TraceSeries(prober, host, progress)
+    series = TraceSeries(prober, host, asked.progress)
     series.climb(max(smallest, prober.smallest))
     runs, failure, remark, doubts = series.runs, series.failure, "", list[str]()
     trace = Trace(prober.conditions, [], [], met_budget=bool(failure and failure.outcome.is_wall))
@@ -148,7 +149,7 @@ def _measure(
             return trace
     else:
         growths, turns = series.fit()
-        rehearser = Rehearser(prober, host, series.costs, turns, progress)
+        rehearser = Rehearser(prober, host, series.costs, turns, asked.progress)
         sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
         # Leave out a harmless value that has wrapped many times within the traced sizes.
         largest = runs[-1].size
@@ -161,6 +162,8 @@ def _measure(
             trace.met_budget or rehearser.met_budget,
             turns[0].size if remark else None,
         )
+        if asked.device != "cpu":
+            sites, remark = _with_card_sites(sites, remark, growths, series, prober, host)
         trace = replace(trace, sites=sites, met_budget=met_budget, untraced_from=turn)
     trace = replace(
         trace,
@@ -178,6 +181,20 @@ def _measure(
         return trace
     read = prober.dependencies.record(host.opening, *host.transcripts)
     return replace(trace, dependencies=read)
+
+
+def _with_card_sites(
+    sites: Sequence[Site],
+    remark: str,
+    growths: Sequence[GrowingValue],
+    series: TraceSeries,
+    prober: Prober,
+    host: TracedHost,
+) -> tuple[list[Site], str]:
+    found, chances = find_card_sites(growths, [run.ranges for run in series.runs], prober.counts)
+    values = dict(enumerate(value for value, _ in found))
+    own = locate([site for _, site in found], values, host, prober, series.costs)
+    return sorted([*sites, *own], key=lambda site: site.size), " ".join([*chances, remark]).strip()
 
 
 def _behind_refusal(failure: Probe | None, site: Site) -> Site:

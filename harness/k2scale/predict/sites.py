@@ -24,7 +24,7 @@ Value = TypeVar("Value", bound=GrowingValue)
 def find_value_groups(values: Iterable[Value]) -> list[list[Value]]:
     """For laws in one axis or in several. The first to wrap comes first."""
     groups: dict[Hashable, list[list[Value]]] = defaultdict(list)
-    for value in sorted(values, key=_urgency):
+    for value in sorted((value for value in values if not value.point.counted), key=_urgency):
         alike = groups[value.point.bits, value.falls]
         if group := next((group for group in alike if _is_same_value(value, group[0])), None):
             group.append(value)

@@ -30,6 +30,10 @@ class Bound:
     """The value only stays below this law. With no `terms`, not even that is known."""
     python_line: Optional[str] = None
     python_call: Optional[str] = None
+    card_limit: Optional[str] = None
+    """As for a site."""
+    until: Optional[int] = None
+    """Where the values that fail are a window, its last."""
 
     @property
     def exact(self) -> bool:
@@ -42,6 +46,9 @@ class Bound:
     @property
     def formula(self) -> str:
         inequality = f"{describe(self.terms)} < {describe_limit(self.limit)}"
+        if self.until:
+            more = f" to {self.until:,}" if self.until > self.limit else ""
+            inequality = f"{describe(self.terms)} ≠ {self.limit:,}{more}"
         return inequality if self.exact else f"about {inequality}"
 
     def value(self, axes: Mapping[str, int]) -> float:
@@ -74,6 +81,8 @@ class Laws:
     untraced: List[str] = field(default_factory=list)
     compared_output: bool = False
     """These three are as for a trace."""
+    card_bounds: List[Bound] = field(default_factory=list)
+    """Those that only a card has, each with its first window."""
 
     @property
     def identity(self) -> tuple[object, ...]:

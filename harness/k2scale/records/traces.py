@@ -22,6 +22,8 @@ class Verdict(Word):
 
     CONFIRMED = "confirmed"
     REHEARSED = "rehearsed"
+    KNOWN = "known"
+    """It is a limit that was measured on another card."""
     UNDECIDED = "undecided"
     HARMLESS = "harmless"
 
@@ -106,6 +108,11 @@ class Site:
     python_line: Optional[str] = None
     python_call: Optional[str] = None
     """Where the user's own code was when the value was largest."""
+    card_limit: Optional[str] = None
+    """The name of a limit that only a card has. The value is then a count that k2 is given."""
+    failing_count: Optional[int] = None
+    until: Optional[int] = None
+    """For such a limit: the count at `size`, at least, and the last size of a window."""
 
     @property
     def bounds(self) -> list[int]:
@@ -126,6 +133,8 @@ class Site:
     @property
     def limit(self) -> int:
         """The value at which it fails: a power of two, with the sign that its failure implies."""
+        if self.failing_count:
+            return self.failing_count
         failing = self.fails_from / self.moved_by if self.fails_from else self.size
         nearest = min(self.bounds, key=lambda bound: abs(bound - failing))
         is_signed = nearest == self.bounds[0]

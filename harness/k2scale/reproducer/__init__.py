@@ -15,7 +15,7 @@ from pathlib import Path
 from k2scale.errors import BadInputError
 from k2scale.findings.margins import interval, likely_error
 from k2scale.findings.sites import limiting
-from k2scale.findings.wording import describe_failure, describe_onset
+from k2scale.findings.wording import describe_failure, describe_onset, describe_value
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober, Stage
@@ -148,7 +148,7 @@ def _expected(site: Site) -> Onset:
         Outcome.OVERFLOW,
         size if site.exact or site.failed_at else interval(size, likely_error(site)).high,
         Basis.MEASURED if site.failed_at else Basis.PREDICTED,
-        note=f"The value is {site.law}, in {site.bits} bits. The site is {site.verdict}: "
+        note=f"{describe_value(site)} The site is {site.verdict}: "
         f"{describe_failure(site)}. This size may need more memory than the machine has.",
         function=site.function,
     )

@@ -14,13 +14,14 @@ from typing import Any
 
 from k2scale.worker import isolation, own_code, processes, reads
 from k2scale.worker.channel import Channel
+from k2scale.worker.counted import watch_counts
 from k2scale.worker.outputs import Clocks, describe_result, flush_files
 from k2scale.worker.probe import check_result
 from k2scale.worker.workload import Workload, answer, open_workload
 
 _SET_UP, _RUN, _REPORT, _LIMIT, _ARM, _DISARM = range(0x6B320001, 0x6B320007)
 _INTEGER_TYPE, _CONSTRUCTOR, _SIGN_BITS, _FREE, _COUNT, _UNLOADER = range(0x6B320007, 0x6B32000D)
-_LAYER, _BLOCK, _LINE_CELL = range(0x6B32000D, 0x6B320010)
+_LAYER, _BLOCK, _LINE_CELL, _NOTE_COUNT = range(0x6B32000D, 0x6B320011)
 _OTHER_PROCESS, _UNCOPIED_FILE = 1, 3  # the obstacles of tool.h
 _EXITED_WITH_1 = 256
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 2**17
@@ -39,6 +40,8 @@ def run_traces(channel: Channel, _opened: Workload, command: dict[str, Any]) -> 
     if command.get("rehearse") or command["workload"]["command"]:
         add_layer_once(command["set_up_layer"])
     processes.adopt_orphans()
+    if not command.get("count"):
+        watch_counts(_note_count)  # The file may import a function by its name.
     workload.load()
     reads.note_shared_libraries()
     _kept.append(_name_integer_functions())
@@ -92,6 +95,8 @@ def _trace(channel: Channel, workload: Workload, command: dict[str, Any]) -> Non
     channel.send("phase", name="run")
     if command["count"]:
         gc.collect()  # Or the operation might pay for the set-up's garbage.
+    else:
+        watch_counts(_note_count)
     activity = processes.activity_of_others()
     _order(_RUN)
     result = workload.module.run(inputs)
@@ -133,6 +138,11 @@ def _rehearse(channel: Channel, workload: Workload, command: dict[str, Any], kep
         check_result(channel, workload, inputs, result, workload.counts(size, command["options"]))
     else:
         channel.send("phase", name="done")
+
+
+def _note_count(name: str, count: int) -> None:
+    message = ctypes.create_string_buffer(bytes(ctypes.c_int64(count)) + name.encode())
+    _order(_NOTE_COUNT, ctypes.addressof(message))
 
 
 def _add_layer(folder: str) -> None:

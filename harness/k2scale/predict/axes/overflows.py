@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from k2scale.findings.card_limits import CardLimit
 from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR
 from k2scale.findings.wording import describe_failure
 from k2scale.formulas import Point, Term
@@ -15,9 +17,10 @@ from k2scale.predict.axes.fits import SAMPLES, Reals, values_at
 from k2scale.predict.axes.samples import AxesSampler, RehearsalLine, Samples
 from k2scale.predict.axes.space import Space
 from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, AxesValue, Quality
+from k2scale.predict.card import limited_counts
 from k2scale.predict.fits import HIGH, LOW, TurningBranch
 from k2scale.predict.process import TracedHost
-from k2scale.predict.python_lines import with_python_lines
+from k2scale.predict.python_lines import locate, with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.sites import find_value_groups
 from k2scale.probe.experiment import Experiment
@@ -29,7 +32,8 @@ _PATIENCE_SECONDS = 1800
 
 def find_bounds(
     space: Space, prober: Prober, host: TracedHost, smallest: Point, asked: Experiment
-) -> list[Bound]:
+) -> tuple[list[Bound], list[Bound]]:
+    """Those of any device, and those that only a card has."""
     line, progress = RehearsalLine(space, prober, smallest), asked.progress
     sampler = AxesSampler(line, host, progress)
     samples = sampler.run(max(asked.limits.timeout_seconds, _PATIENCE_SECONDS))
@@ -43,9 +47,8 @@ def find_bounds(
 
     narrow, wide = map(rehearser_at, (samples.stages, {**samples.stages, **samples.detours}))
     bounds: dict[str, Bound] = {}
-    for group in leading(
-        find_value_groups(fitter.growths()), bounds.values(), samples, fitter.questions
-    ):
+    growths = fitter.growths()
+    for group in leading(find_value_groups(growths), bounds.values(), samples, fitter.questions):
         values = _as_rehearsed(group, samples)
         by_step = {value.signed_size: value for value in reversed(values)}
         rehearser = wide if group[0].point.is_wide else narrow
@@ -63,7 +66,57 @@ def find_bounds(
             bounds[bound.formula] = replace(
                 bound, python_line=located.python_line, python_call=located.python_call
             )
-    return list(bounds.values())
+    counted = _card_bounds(growths, bounds.values(), samples, fitter.questions)
+    values_of_card = dict(enumerate(value for value, _ in counted))
+    of_card = locate([bound for _, bound in counted], values_of_card, host, line, narrow.costs)
+    return list(bounds.values()), of_card
+
+
+def _card_bounds(
+    values: Sequence[AxesValue],
+    others: Collection[Bound],
+    samples: Samples,
+    questions: Mapping[str, Reals],
+) -> list[tuple[AxesValue, Bound]]:
+    """Each count that may meet a window, and each that may be the first to pass an open end."""
+    counted = limited_counts(values, [report.ranges for report in samples.reports])
+    pairs = [(value, _card_bound(value, limit)) for value, limit in counted]
+    sampled, found = fits.by_axis(samples.points), dict[str, tuple[AxesValue, Bound]]()
+
+    def order(pair: tuple[AxesValue, Bound]) -> tuple[int, float]:
+        shares = values_at(pair[0].law.terms, questions) / pair[1].limit
+        return pair[0].law.quality, -float(np.log1p(abs(shares)).sum())
+
+    for value, bound in sorted(pairs, key=order):
+        ends = [own for _, own in found.values() if not own.until and own.exact]
+        if bound.until:
+            is_covered = False
+        elif value.law.exact:
+            shares = values_at(bound.terms, questions) / bound.limit
+            is_covered = not any(shares > np.maximum(_envelope(ends, questions), 2**-8))
+        else:
+            envelope = _envelope([*ends, *others], sampled, least=2**28) * bound.limit
+            is_covered = _stays_below(value, envelope, samples)
+        if not is_covered:
+            found.setdefault(f"{bound.card_limit} {bound.formula}", (value, bound))
+    return list(found.values())
+
+
+def _card_bound(value: AxesValue, limit: CardLimit) -> Bound:
+    law, (first, last) = value.law, limit.windows[0]
+    return Bound(
+        [] if law.quality is Quality.NONE else list(law.terms),
+        first,
+        limit.function,
+        Verdict.KNOWN,
+        limit.failure,
+        law.error,
+        limit.location,
+        falls_short=bool((value.seen < value.due - 0.5)[:SAMPLES].any()),
+        is_ceiling=law.quality >= Quality.CEILING,
+        card_limit=limit.name,
+        until=None if last == math.inf else int(last),
+    )
 
 
 def _is_noise(group: Sequence[AxesValue], sampler: AxesSampler) -> bool:

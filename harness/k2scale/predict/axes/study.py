@@ -43,7 +43,7 @@ def study_overflows(
         experiment.progress.doing(f"Starting {build.info.label} under the tracer")
         host = TracedHost(process, prober.workload, budget)
         with open_traced(process, replace(own, limits=budget), host) as traced:
-            bounds = find_bounds(space, traced, host, smallest, experiment)
+            bounds, card_bounds = find_bounds(space, traced, host, smallest, experiment)
             read = traced.dependencies.record(host.opening, *host.transcripts)
     except (TooFewSamplesError, UnavailableError) as error:
         laws = replace(laws, doubts=[f"Its overflows could not be traced. {error}"])
@@ -53,6 +53,7 @@ def study_overflows(
         laws = replace(
             laws,
             bounds=bounds,
+            card_bounds=card_bounds,
             dependencies=read,
             libraries=host.coverage.library_names(traced=True),
             untraced=host.coverage.library_names(traced=False),

@@ -261,7 +261,7 @@ class AxesFitter:
                 inexact and _name(column) in self._exact
             )
             if is_wanted and _varies(column) and _is_count(column, point.bits):
-                functions[point.code.scope, point.bits, falls].append(column)
+                functions[point.scope, point.bits, falls].append(column)
         return {key: np.fmax.reduce(columns) for key, columns in functions.items()}
 
     def _find_laws(self, point: exchange.TracePoint, falls: bool) -> Iterator[AxesLaw]:
@@ -276,7 +276,7 @@ class AxesFitter:
         law = self._extrapolated(seen.tobytes(), half)
         if law and law.quality >= Quality.CEILING:
             # What runs only at times is hard to fit, but it stays below its function's highest.
-            highest = self._highest[point.code.scope, point.bits, falls]
+            highest = self._highest[point.scope, point.bits, falls]
             if other := self._extrapolated(highest.tobytes(), half):
                 other = replace(other, quality=max(other.quality, Quality.CEILING))
                 law = min(law, other, key=self._height)

@@ -21,7 +21,7 @@
 /* as in worker/trace.py */
 enum { SET_UP = 0x6b320001, RUN, REPORT, LIMIT, ARM, DISARM };
 enum { INTEGER_TYPE = DISARM + 1, CONSTRUCTOR, SIGN_BITS, FREE, COUNT, UNLOADER, LAYER, BLOCK };
-enum { LINE_CELL = BLOCK + 1 };
+enum { LINE_CELL = BLOCK + 1, NOTE_COUNT };
 
 /* The shortest sleep takes as long as this much work, so a loop that polls is soon overdue. */
 enum { BLOCKS_A_SLEEP = 5000 };
@@ -48,7 +48,7 @@ static Bool counting;
 
 /* ---- Which file some code belongs to ---- */
 
-static UWord mix(UWord a, UWord b) {
+UWord mix(UWord a, UWord b) {
   UWord product = (a ^ a >> 29) * 0x9e3779b97f4a7c15ULL;
   return (product ^ product >> 32) + b;
 }
@@ -169,7 +169,7 @@ IRSB *__wrap_do_minimal_initial_iropt_BB(IRSB *block) {
   while (block->stmts[first]->tag != Ist_IMark) first++;
   Addr address = block->stmts[first]->Ist.IMark.addr;
   if (!checking && !counting && role_at(address) == WATCHED)
-    block = watch_uses(block), file_at(address)->code = address;
+    block = watch_counts(watch_uses(block), address), file_at(address)->code = address;
   if (address == free_entry) block = call_first(block, address, "blank", blank_freed_block);
   return __real_do_minimal_initial_iropt_BB(watch_python(block, address));
 }
@@ -307,6 +307,7 @@ static void describe(XArray *text, Point *point) {
   add_number(text, point->made);
   add_number(text, point->of_set_up);
   add_code(text, point->address);
+  add_field(text, point->name ?: "");
   point->described = True;
 }
 
@@ -377,6 +378,7 @@ static void before_syscall(ThreadId thread, UInt number, UWord *arguments, UInt 
     case LAYER: add_layer((HChar *)arguments[1]); break;
     case BLOCK: block_rehearsal(arguments[1]); break;
     case LINE_CELL: note_line_cell(thread, arguments[1]); break;
+    case NOTE_COUNT: note_count((HChar *)arguments[1] + 8, *(Long *)arguments[1], 0, True); break;
     case INTEGER_TYPE: note_integer_type(arguments[1]); break;
     case CONSTRUCTOR: note_constructor(arguments[1]); break;
     case SIGN_BITS: note_sign_bits(arguments[1]); break;

@@ -43,6 +43,7 @@ typedef enum {
   SIGNED,   /* widened, compared, divided or converted, with its sign */
   UNSIGNED, /* compared, divided or shifted right, without one */
   GUARD,    /* only tested against a limit: it is wide, or the test is for an overflow */
+  COUNTED,  /* an argument that card.c reads, and no instruction's value */
 } Use;
 
 typedef enum { ALONE, LEFT, RIGHT } Side;
@@ -53,10 +54,11 @@ typedef struct Point {
   UWord key;          /* It is the same in every process that loads the file. */
   Long low, high;     /* Signed, so that a -1 hides nothing. */
   Int lane_lows[LANES], lane_highs[LANES];
-  Long limit;          /* The constant that it is compared with, or 0. */
+  Long limit;          /* The constant that it is compared with, or 0. For a count, its rows. */
   struct Point *rival; /* The variable that it is compared with. */
   struct Point *source; /* An earlier one in straight-line code, whose range it shares. */
-  Addr address;        /* 0 for a comparison in Python */
+  Addr address;        /* 0 for a comparison in Python, and for a count */
+  const HChar *name;   /* of a count */
   Int bits;
   Use use;
   Bool made;     /* The instruction computes the value, and does not merely pass it on. */
@@ -98,6 +100,7 @@ typedef enum { WATCHED, UNUSED, LOADER, SKIPPED, BACKEND, GENERATED /* in no fil
 typedef enum { OTHER_PROCESS = 1, SOCKET, UNCOPIED_FILE } Obstacle;
 
 /* maxima.c */
+UWord mix(UWord a, UWord b);
 Role role_at(Addr address);
 UWord key_at(Addr address, Int bits, Use use, Side side);
 Point *find_point(UWord key);
@@ -133,6 +136,10 @@ void leave_library(VexGuestAMD64State *registers);
 Long use_wide(Long value, Use use, Addr cell);
 void read_as_signed(VexGuestAMD64State *registers);
 void read_as_unsigned(VexGuestAMD64State *registers);
+
+/* card.c */
+void note_count(const HChar *name, Long value, Long rows, Bool each_call);
+IRSB *watch_counts(IRSB *block, Addr address);
 
 /* shadow.c */
 void add_layer(const HChar *folder);
