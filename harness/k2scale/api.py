@@ -508,8 +508,6 @@ def _headroom_question(
     from k2scale.headroom.batching import check_batching
     from k2scale.predict.axes.space import check_axes
 
-    if parse_device(settings.get("device") or "cpu") != "cpu":
-        raise BadInputError("headroom measures on the CPU alone. Drop --device.")
     if size is None and batching is None:
         raise BadInputError("Give --size N, or --max-duration and --longest.")
     count = None if size is None else parse_size(size)

@@ -84,8 +84,11 @@ def headroom(
 
 
 def _show(found: "Headroom") -> None:
-    budget = format_bytes(found.memory_bytes)
-    out.print(f"{found.workload.label} on {found.build.label} ({budget} of memory)", style="bold")
+    budget = f"{format_bytes(found.memory_bytes)} of memory"
+    if found.device != "cpu":
+        size = found.gpu_memory_bytes
+        budget = f"a card of {format_bytes(size)}" if size else "a card"
+    out.print(f"{found.workload.label} on {found.build.label} ({budget})", style="bold")
     if found.batches:
         _show_batches(found)
     rows = [(_name(axis, found), f"{axis.value:,}", *_limit(axis)) for axis in found.axes]
@@ -97,10 +100,13 @@ def _show(found: "Headroom") -> None:
         out.print(f"{axis.function}{place} needs {axis.formula}.")
         show.python_lines([axis])
         out.print(f"  Past that: {axis.failure} ({axis.site_verdict}).")
+        if axis.card_limit and axis.card_limit not in found.reason:
+            out.print(f"  {axis.card_limit}")
     if found.peak_bytes is not None and found.peak_interval:
         low, high = map(format_bytes, found.peak_interval)
         basis = f"predicted, from {low} to {high}" if found.peak_error else "measured"
-        out.print(f"Peak memory: {format_bytes(found.peak_bytes)} ({basis}).")
+        name = "Peak memory" if found.device == "cpu" else "The card must hold"
+        out.print(f"{name}: {format_bytes(found.peak_bytes)} ({basis}).")
     if found.peak_formula:
         show.memory_formula(found.peak_formula, found.holders)
         if found.input_formula != "0":
@@ -110,7 +116,8 @@ def _show(found: "Headroom") -> None:
         show.memory_holders(found.holders, formulas=False)
     if found.setup_formula:
         out.print(f"Making them takes the most: {found.setup_formula} bytes.")
-    for sentence in (*found.notes, *found.unknown):
+    chances = (own.summary for own in found.chances)
+    for sentence in dict.fromkeys([*found.notes, *chances, *found.unknown]):
         out.print(sentence)
     basis = "" if found.answer is Answer.UNKNOWN else f" ({found.basis})"
     out.print(f"Verdict: {found.verdict}{basis}. {found.reason}")

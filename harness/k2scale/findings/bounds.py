@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from k2scale.findings.answer import Answer
+from k2scale.findings.card_limits import BY_NAME
 from k2scale.findings.deciding import Estimate
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import passes_to_clear
@@ -43,6 +44,8 @@ def holds(bound: Bound, point: Point) -> Answer:
     """Only a law that was seen to do harm can fail, and a value with no law never passes."""
     if not bound.terms:
         return Answer.UNKNOWN
+    if bound.until and not is_past(bound, point):
+        return Answer.PASS
     # The last index of 2^32 elements fits, but their count is 0, and a test for 0 is not traced.
     is_index = any(term.factor == -1 and not term.names for term in bound.terms)
     if is_index and bound.value(point) + 1 == bound.limit == 2**32:
@@ -53,12 +56,21 @@ def holds(bound: Bound, point: Point) -> Answer:
     return Answer.UNKNOWN if answer is Answer.FAIL and not does_harm(bound) else answer
 
 
+def is_past(bound: Bound, point: Point) -> bool:
+    return bound.limit <= round(bound.value(point), 4) <= (bound.until or math.inf)
+
+
 def does_harm(bound: Bound) -> bool:
     return bound.verdict is not Verdict.UNDECIDED and not bound.is_ceiling
 
 
 def is_silent(bound: Bound) -> bool:
-    return bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
+    is_rehearsed = bound.rehearsal is not None and bound.rehearsal.outcome is Outcome.WRONG
+    return is_rehearsed or is_silent_on_a_card(bound)
+
+
+def is_silent_on_a_card(bound: Bound) -> bool:
+    return bound.card_limit is not None and BY_NAME[bound.card_limit].outcome is Outcome.WRONG
 
 
 def would_show(bound: Bound) -> bool:
@@ -70,7 +82,12 @@ def would_show(bound: Bound) -> bool:
 def largest_safe(bound: Bound, laws: Laws, point: Point, axis: str) -> int | None:
     """The most of one axis at which the bound holds: 0 if it never does, None if it always does."""
     limit = bound.limit / (1 + bound.error)
-    return largest_below(bound.value, limit, point, axis, laws.smallest[axis])
+    largest = largest_below(bound.value, limit, point, axis, laws.smallest[axis])
+    if largest is None or not bound.until:
+        return largest
+    # A window stops an axis only if it lies ahead, and the axis does not step over it.
+    first = max(largest + 1, point[axis])
+    return largest if is_past(bound, {**point, axis: first}) else None
 
 
 def testing_size(bound: Bound, laws: Laws, point: Point) -> int | None:
@@ -90,7 +107,7 @@ def after_probes(bound: Bound, laws: Laws, point: Point, probes: Sequence[Probe]
     """
     if not bound.terms or bound.is_ceiling:
         return bound
-    beyond = [probe for probe in probes if bound.value(point_of(probe, laws)) >= bound.limit]
+    beyond = [probe for probe in probes if is_past(bound, point_of(probe, laws))]
     if any(probe.outcome.is_fault and probe.operation_ran for probe in beyond):
         return bound
     passes = [p for p in beyond if p.outcome is Outcome.OK and (p.checked or not is_silent(bound))]

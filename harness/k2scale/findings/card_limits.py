@@ -54,6 +54,9 @@ class CardLimit:
     def first(self) -> int:
         return self.windows[0][0]
 
+    def windows_within(self, low: float, high: float) -> list[Window]:
+        return [(first, last) for first, last in self.windows if first <= high and low <= last]
+
     def for_call(self, count: str, rows: float) -> CardLimit:
         windows = _from(self.first + int(self.spare - rows)) if rows < self.spare else self.windows
         function = count if len(self.counts) > 1 else self.function
@@ -193,16 +196,15 @@ BY_NAME = {limit.name: limit for limit in CARD_LIMITS}
 
 def chance_in_windows(limit: CardLimit, low: float, high: float) -> float:
     """That a count which may be any from `low` to `high` is one that fails."""
-    failing = (min(last, high) - max(first, low) + 1 for first, last in limit.windows)
-    return sum(max(0, width) for width in failing) / (high - low + 1)
+    windows = limit.windows_within(low, high)
+    return sum(min(last, high) - max(first, low) + 1 for first, last in windows) / (high - low + 1)
 
 
 def describe_chance(limit: CardLimit, low: float, high: float) -> str:
     """For a count that depends on the data, and may lie in a window."""
     windows = (
         f"{first:,}" if first == last else f"{first:,} to {last:,}"
-        for first, last in limit.windows
-        if first <= high and low <= last
+        for first, last in limit.windows_within(low, high)
     )
     odds = float(f"{1 / chance_in_windows(limit, low, high):.1g}")
     return (

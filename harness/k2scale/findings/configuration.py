@@ -16,6 +16,7 @@ from k2scale.findings.memory import MemoryModel, Prediction
 from k2scale.findings.missing import gaps
 from k2scale.findings.results import group_by
 from k2scale.findings.standing import Standing
+from k2scale.findings.wording import describe_card_limit
 from k2scale.formulas import Point, Term, covers, describe_point, differs_only_in, largest_below
 from k2scale.records import Basis, Bound, Laws, Outcome, Probe, Trace, Verdict
 from k2scale.units import format_bytes
@@ -47,6 +48,8 @@ class Axis:
     """For an unknown axis: how far it is known to pass, and past which it is known to fail."""
     python_line: str | None = None
     python_call: str | None = None
+    card_limit: str | None = None
+    """Where only a card has that limit, what it is and where it was measured."""
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,10 @@ class Configuration:
     memory_model: MemoryModel | str = "Its allocations were not recorded."
     """Or why there is none."""
 
+    def at(self, point: Point) -> Configuration:
+        """Another point of the same laws, of which no run is known yet."""
+        return replace(self, point=point, probes=(), trace=None, why_untraced=None)
+
     @property
     def answer(self) -> Answer:
         return Answer.gravest([self.correctness, self.memory])
@@ -82,7 +89,7 @@ class Configuration:
         if self.correctness is Answer.FAIL:
             is_measured = self.failure in self.own_probes
         elif self.memory is Answer.FAIL:
-            is_measured = _least_needed(self.own_probes) > self.memory_bytes
+            is_measured = self._least_needed(self.own_probes) > self.memory_bytes
         else:
             is_measured = self.is_checked
         return Basis.MEASURED if is_measured else Basis.PREDICTED
@@ -107,7 +114,7 @@ class Configuration:
     @property
     def finished(self) -> Probe | None:
         """The probe that took the most, of those in which the operation ended."""
-        ended = (probe for probe in self.own_probes if _has_finished(probe))
+        ended = (probe for probe in self.own_probes if has_finished(probe))
         return max(ended, key=lambda probe: probe.resident_bytes or 0, default=None)
 
     @cached_property
@@ -163,7 +170,9 @@ class Configuration:
     def broken(self) -> list[Bound]:
         """The worst is first. A checked pass leaves none."""
         failed = [] if self.is_checked else self._bounds_that(Answer.FAIL)
-        failed = [bound for bound in failed if bound in self.bounds] or failed[:1]
+        return self._worst_first([bound for bound in failed if bound in self.bounds] or failed[:1])
+
+    def _worst_first(self, failed: Sequence[Bound]) -> list[Bound]:
         return sorted(failed, key=lambda bound: -bound.value(self.point) / bound.limit)
 
     @cached_property
@@ -212,15 +221,19 @@ class Configuration:
         for bound in self._bounds_that(Answer.UNKNOWN):
             if not (self.finished and bounds.would_show(bound)):
                 yield f"It could not be told whether {bound.function} overflows here."
-        for probe in (probe for probe in self.probes if probe.outcome.is_fault):
+        for probe in self._faults:
             point = point_of(probe, self.laws)
             if covers(self.point, point) and not self._has_pass_between(point, probe.outcome):
                 yield f"It gives {probe.outcome} with {describe_point(point)}."
         for half, whole in itertools.pairwise([*self.ladder, self.point]):
-            ended = [p.busy_seconds for p in self.probes_at(half) if _has_finished(p)]
+            ended = [p.busy_seconds for p in self.probes_at(half) if has_finished(p)]
             waited = [p.conditions.limits.timeout_seconds for p in self._timeouts_at(whole)]
             if ended and waited and max(ended) * _STEEPEST_TIME < max(waited):
                 yield f"It may hang with {describe_point(whole)}, as half of that ends far sooner."
+
+    @property
+    def _faults(self) -> list[Probe]:
+        return [probe for probe in self.probes if probe.outcome.is_fault]
 
     def _has_just_wrapped(self, bound: Bound) -> bool:
         """A smaller size is wrong past this bound, and the value has not come round again."""
@@ -231,7 +244,7 @@ class Configuration:
     def _timeouts_at(self, point: Point) -> list[Probe]:
         probes = self.probes_at(point)
         timeouts = [probe for probe in probes if probe.outcome is Outcome.TIMEOUT]
-        return [] if any(map(_has_finished, probes)) else timeouts
+        return [] if any(map(has_finished, probes)) else timeouts
 
     @property
     def is_too_slow(self) -> bool:
@@ -274,11 +287,27 @@ class Configuration:
     @property
     def least_bytes(self) -> float:
         """What it needs for all that is known."""
-        return max(_least_needed(self._line), self.peak.low if self.peak else 0)
+        return max(self._least_needed(self._line), self.peak.low if self.peak else 0)
+
+    def _least_needed(self, probes: Sequence[Probe]) -> int:
+        return max(map(self._needed, probes), default=0)
+
+    @staticmethod
+    def _needed(probe: Probe) -> int:
+        """A refused allocation shows no more than that its machine was too small."""
+        if probe.outcome is not Outcome.OOM:
+            return (probe.resident_bytes or 0) if has_finished(probe) else 0
+        budget = probe.conditions.limits.memory_bytes
+        return min(budget, probe.conditions.machine.memory_bytes or budget) + 1
+
+    @property
+    def operation_bytes(self) -> int | None:
+        predicted = int(self.prediction.operation_bytes) if self.prediction else None
+        return self.finished.peak_bytes if self.finished else predicted
 
     @property
     def memory(self) -> Answer:
-        if not self.finished and _least_needed(self._line) > self.memory_bytes:
+        if not self.finished and self._least_needed(self._line) > self.memory_bytes:
             return Answer.FAIL
         return self.peak.stays_within(self.memory_bytes) if self.peak else Answer.UNKNOWN
 
@@ -303,8 +332,8 @@ class Configuration:
             return None
         for probe in self.probes:
             point = point_of(probe, self.laws)
-            peak, needed = model.at(point).peak, _least_needed([probe])
-            is_less = _has_finished(probe) and model.is_alike(point) and needed < peak.low
+            peak, needed = model.at(point).peak, self._least_needed([probe])
+            is_less = has_finished(probe) and model.is_alike(point) and needed < peak.low
             if (is_less or needed > peak.high) and self._is_within_bounds(point):
                 return None
         return model.at(self.point)
@@ -321,7 +350,7 @@ class Configuration:
             (point, probe.resident_bytes or 0)
             for point in self.ladder
             if differs_only_in(size_name, point, self.point)
-            for probe in list(filter(_has_finished, self.probes_at(point)))[-1:]
+            for probe in list(filter(has_finished, self.probes_at(point)))[-1:]
         ]
         if len(rungs) < _CURVE_POINTS:
             return None
@@ -332,7 +361,7 @@ class Configuration:
             scales = [point[size_name] for point in points]
         *scales, far = scales
         peak = extend_peaks([(at, rung[1]) for at, rung in zip(scales, rungs, strict=True)], far)
-        return peak if _least_needed(self._line) <= peak.high else None
+        return peak if self._least_needed(self._line) <= peak.high else None
 
     # ---- In words ----
 
@@ -391,6 +420,7 @@ class Configuration:
         ends = [
             largest_below(bound.value, bound.limit * (1 + bound.error), *along)
             for bound in filter(bounds.does_harm, own)
+            if not bound.until
         ]
         at_most = min((end for end in ends if end is not None), default=None)
         if self.doubts_of_axes:
@@ -425,6 +455,7 @@ def first_stop(
         blamed,
         largest=largest,
         stopped_by=Outcome.OVERFLOW.value,
+        card_limit=bound.card_limit and describe_card_limit(bound),
         formula=bound.formula,
         failure=bound.failure,
         exact=bound.exact,
@@ -454,21 +485,9 @@ def _is_checked_pass(probe: Probe) -> bool:
     return probe.outcome is Outcome.OK and probe.checked
 
 
-def _has_finished(probe: Probe) -> bool:
+def has_finished(probe: Probe) -> bool:
     return probe.outcome in (Outcome.OK, Outcome.WRONG)
 
 
 def _is_of_size(probe: Probe) -> bool:
     return probe.operation_ran and probe.outcome is not Outcome.ERROR
-
-
-def _least_needed(probes: Sequence[Probe]) -> int:
-    """A refused allocation shows no more than that its machine was too small."""
-
-    def needed(probe: Probe) -> int:
-        if probe.outcome is not Outcome.OOM:
-            return (probe.resident_bytes or 0) if _has_finished(probe) else 0
-        budget = probe.conditions.limits.memory_bytes
-        return min(budget, probe.conditions.machine.memory_bytes or budget) + 1
-
-    return max(map(needed, probes), default=0)

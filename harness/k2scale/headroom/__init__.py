@@ -6,17 +6,22 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from k2scale.arguments import results_flags
+from k2scale.errors import UnavailableError
 from k2scale.findings.answer import Answer
 from k2scale.findings.batches import SYMBOLS, Batches, Shapes
 from k2scale.findings.batches import Batching as Batching
+from k2scale.findings.card import ANY_CARD, CardConfiguration, Chance
+from k2scale.findings.card_limits import PREDICTED_NOTE
 from k2scale.findings.configuration import UNKNOWN, Axis, Configuration
 from k2scale.findings.missing import describe_left_out
-from k2scale.findings.wording import Located, describe_python_line
+from k2scale.findings.wording import Located, describe_card_limit, describe_python_line
 from k2scale.formulas import Point
 from k2scale.headroom.batching import describe_assumptions, find_shapes
+from k2scale.headroom.card import settle_card
 from k2scale.headroom.laws import gather
 from k2scale.headroom.runs import settle, stored_probes
 from k2scale.predict.axes.space import SIZE, Space, load_declaration
+from k2scale.predict.stand_in import why_no_stand_in
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
@@ -87,6 +92,11 @@ class Headroom:
     """Where the user's own code meets the failure that `reason` gives."""
     holders_at: dict[str, int] | None = None
     """The configuration, or the largest small run if there is no `peak_formula`."""
+    device: str = "cpu"
+    gpu_memory_bytes: int | None = None
+    """For a card, the figures of memory above are those on it, and are held against this."""
+    chances: list[Chance] = field(default_factory=list)
+    """The card's windows that a count may fall in, as it depends on the data."""
 
 
 def find_headroom(
@@ -96,7 +106,9 @@ def find_headroom(
     libraries: tuple[str, ...] = (),
     batching: Batching | None = None,
 ) -> Headroom:
-    workload, options = load_declaration(build, experiment)
+    workload, options = load_declaration(build, replace(experiment, device="cpu"))
+    if obstacle := experiment.device != "cpu" and why_no_stand_in(workload):
+        raise UnavailableError(f"Nothing can be predicted of {workload.name}. {obstacle}")
     if batching:
         shapes = find_shapes(batching, workload, options, size)
         return _judge_batches(build, experiment, workload, options, libraries, shapes)
@@ -105,9 +117,23 @@ def find_headroom(
     # Above 0, an axis that is now at 0 has other laws.
     raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
     first, *others = gather(build, experiment, workload, [space, *raised.values()], libraries)
-    known = settle(first, build, experiment, space, libraries)
+    known = _settle(first, build, experiment, workload, space, libraries)
     above_zero = dict(zip(raised, others, strict=True))
     return _describe(known, above_zero, build, experiment, workload, options)
+
+
+def _settle(
+    known: Configuration,
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    space: Space,
+    libraries: tuple[str, ...],
+    may_trace: bool = True,
+) -> Configuration:
+    if isinstance(known, CardConfiguration):
+        return settle_card(known, build, experiment, workload, space, libraries, may_trace)
+    return settle(known, build, experiment, space, libraries, may_trace)
 
 
 def _judge_batches(
@@ -135,19 +161,21 @@ def _judge_batches(
         known = replace(known, probes=stored_probes(build, experiment, workload, space))
         # A trace takes a minute, and those of the two ends reach the largest batch and length.
         is_end = known.point in shapes.ends
-        return settle(known, build, experiment_at(known.point), space, libraries, is_end)
+        if isinstance(known, CardConfiguration):
+            known = replace(known, has_varied_lengths=True)
+        return _settle(known, build, experiment_at(known.point), workload, space, libraries, is_end)
 
     spaces = list(map(space_at, shapes.ends))
     ends = gather(build, experiment_at(shapes.ends[0]), workload, spaces, libraries)
     batches = Batches(shapes, list(map(settled, ends)))
     while point := batches.wanted:
-        like = batches.nearest_end(point)
-        known = Configuration(point, like.memory_bytes, like.laws, memory_model=like.memory_model)
+        known = batches.nearest_end(point).at(point)
         batches = replace(batches, others=[*batches.others, settled(known)])
     worst, axis = batches.worst, batches.axis
     own = experiment_at(worst.point)
     untraced = filter(None, (end.untraced_note for end in batches.ends))
     found = _describe(worst, {}, build, own, workload, dict(own.options))
+    chances = max(map(_chances, batches.judged), key=lambda own: sum(c.chance for c in own))
     return replace(
         found,
         verdict=batches.verdict,
@@ -156,6 +184,7 @@ def _judge_batches(
         reason=" ".join(batches.missing) or found.reason,
         unknown=list(dict.fromkeys([*found.unknown, *batches.doubts])),
         notes=list(dict.fromkeys([*describe_assumptions(shapes), *found.notes, *untraced])),
+        chances=chances,
         batching=shapes.batching,
         batches=[_describe_batch(known, shapes) for known in batches.judged],
         largest_max_duration=axis.at_least if axis.stopped_by == UNKNOWN else axis.largest,
@@ -207,11 +236,18 @@ def _describe(
     exceeded = [f"{b.function} needs {b.formula} ({b.verdict})" for b in known.broken]
     replayed, peak, culprit = known.prediction, known.peak, _culprit(known)
     held = replayed or known.largest_small_run
+    is_card = isinstance(known, CardConfiguration)
+    notes = [describe_left_out(known.laws), known.untraced_note]
+    if is_card and known.basis is Basis.PREDICTED:
+        notes.append(f"{PREDICTED_NOTE} The host's memory was not judged.")
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),
         size_name=names[0],
-        memory_bytes=known.memory_bytes,
+        memory_bytes=experiment.limits.memory_bytes,
+        device=experiment.device,
+        gpu_memory_bytes=known.memory_bytes if is_card and known.memory_bytes != ANY_CARD else None,
+        chances=_chances(known),
         verdict=known.verdict,
         answer=known.answer,
         basis=known.basis,
@@ -225,14 +261,18 @@ def _describe(
         holders_at=dict(held.point) if held else None,
         input_formula=replayed.input_formula if replayed else None,
         setup_formula=replayed.setup_formula if replayed else None,
-        operation_bytes=_operation_bytes(known),
+        operation_bytes=known.operation_bytes,
         peak_error=round(peak.error, 2) if peak else None,
         axes=[replace(axes[0], name=SIZE), *axes[1:]],
         exceeded=exceeded,
         unknown=list(dict.fromkeys(unknown)),
-        notes=list(filter(None, [describe_left_out(known.laws), known.untraced_note])),
+        notes=list(filter(None, notes)),
         next_command=_settling_command(known, build, experiment) if can_be_probed else None,
     )
+
+
+def _chances(known: Configuration) -> list[Chance]:
+    return known.chances if isinstance(known, CardConfiguration) else []
 
 
 def _culprit(known: Configuration) -> Located:
@@ -253,9 +293,11 @@ def _your_line(culprit: Located) -> str:
 
 def _reason(known: Configuration, exceeded: Sequence[str]) -> str:
     if probe := known.failure:
-        return f"A probe of size {probe.size:,} failed. {probe.evidence.summary}".strip()
+        where = "" if probe in known.probes else " on the CPU"
+        return f"A probe of size {probe.size:,} failed{where}. {probe.evidence.summary}".strip()
     if exceeded:
-        return f"{exceeded[0]}."
+        worst = known.broken[0]
+        return f"{exceeded[0]}. {describe_card_limit(worst) if worst.card_limit else ''}".strip()
     if known.answer is Answer.FAIL:
         return f"It needs more than {format_bytes(known.memory_bytes)}."
     if known.is_checked and known.answer is Answer.PASS:
@@ -264,17 +306,11 @@ def _reason(known: Configuration, exceeded: Sequence[str]) -> str:
         run = "A probe finished" + ("." if known.is_checked else ", but its result is unchecked.")
     elif known.is_too_slow:
         run = "A probe did not end within --timeout."
+    elif isinstance(known, CardConfiguration):
+        run = "No card ran it."
     else:
         run = "It is too large for a probe on this machine."
     return f"Its laws hold with their whole error. {run}" if known.answer is Answer.PASS else run
-
-
-def _operation_bytes(known: Configuration) -> int | None:
-    if known.finished:
-        return known.finished.peak_bytes
-    if known.prediction:
-        return int(known.prediction.operation_bytes)
-    return None
 
 
 def _settling_command(known: Configuration, build: Build, experiment: Experiment) -> str:

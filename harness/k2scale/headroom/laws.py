@@ -8,11 +8,12 @@ from dataclasses import replace
 from k2scale.errors import BadInputError
 from k2scale.findings.configuration import Configuration
 from k2scale.findings.memory import MemoryModel
+from k2scale.headroom.card import for_card, on_host
 from k2scale.headroom.runs import stored_probes
 from k2scale.predict import open_tracer
 from k2scale.predict.axes.space import Space, list_axes
 from k2scale.predict.background import beside
-from k2scale.predict.memory import model_space
+from k2scale.predict.memory import model_card, model_space
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
@@ -35,29 +36,34 @@ def gather(
     """All that is known of each space's point, before it is run."""
 
     def model_all(own: Experiment) -> list[MemoryModel | str]:
-        return [model_space(build, own, workload, space) for space in spaces]
+        model = model_card if for_a_card else model_space
+        return [model(build, own, workload, space) for space in spaces]
 
+    for_a_card = experiment.device != "cpu"
     small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
     await_models = beside(model_all, replace(experiment, limits=small))
-    laws = dict(_laws(build, experiment, workload, spaces, libraries))
+    on_cpu = [on_host(workload, experiment, space) for space in spaces]
+    found = dict(_laws(build, on_cpu[0][0], workload, [space for _, space in on_cpu], libraries))
+    laws = [found[repr(space.held)] for _, space in on_cpu]
     for space in (space for space in spaces if space.held == spaces[0].held):
-        for name, least in laws[repr(space.held)].smallest.items():
+        for name, least in laws[0].smallest.items():
             if space.point[name] < least and not workload.command:  # Its least is a guess.
                 raise BadInputError(
                     f"{name} is {space.point[name]:,}, but {workload.name} needs at least "
                     f"{least:,}. {list_axes(workload, space.options)}"
                 )
     experiment.progress.doing("Recording its allocations")
-    return [
+    known = [
         Configuration(
             space.point,
             experiment.limits.memory_bytes,
-            laws[repr(space.held)],
+            own,
             stored_probes(build, experiment, workload, space),
             memory_model=model,
         )
-        for space, model in zip(spaces, await_models(), strict=True)
+        for space, own, model in zip(spaces, laws, await_models(), strict=True)
     ]
+    return [for_card(own, experiment) if for_a_card else own for own in known]
 
 
 def _laws(

@@ -65,6 +65,19 @@ def settle(
         return _Runs(known, build, experiment, space, stack, may_trace).settle(libraries)
 
 
+def settle_overflows(
+    known: Configuration,
+    build: Build,
+    experiment: Experiment,
+    space: Space,
+    libraries: Sequence[str],
+    may_trace: bool,
+) -> Configuration:
+    """As `settle`, where its memory is not asked about."""
+    with contextlib.ExitStack() as stack:
+        return _Runs(known, build, experiment, space, stack, may_trace).settle_overflows(libraries)
+
+
 class _Runs:
     def __init__(
         self,
@@ -99,6 +112,14 @@ class _Runs:
             and self.known.memory is Answer.PASS
         ):
             self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
+        return self.known
+
+    def settle_overflows(self, libraries: Sequence[str]) -> Configuration:
+        self._probe_whole(self._cheap_bytes)
+        self._trace(libraries)
+        self._test_bounds()
+        if self.known.correctness is Answer.UNKNOWN and self._may_trace:
+            self._probe_whole_if_it_fits()
         return self.known
 
     def _probe_whole_if_it_fits(self) -> None:

@@ -20,7 +20,7 @@ from k2scale.predict.python_lines import locate, with_python_lines
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.series import TraceSeries
 from k2scale.predict.sites import find_value_groups
-from k2scale.predict.stand_in import stand_in
+from k2scale.predict.stand_in import stand_in, why_no_stand_in
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
@@ -54,11 +54,8 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
         options = {**prober.form_defaults, **convert_options(prober.workload, experiment.options)}
         asked = describe_workload(prober.workload, options)
         conditions = replace(prober.conditions, workload=asked, device=experiment.device)
-        if experiment.device != "cpu" and "cuda" not in prober.workload.devices:
-            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, "It does not run on a GPU.")
-        elif experiment.device != "cpu" and isinstance(workload.constants.get("LIBRARY"), dict):
-            reason = "On a GPU it runs another library, of which the CPU can say nothing."
-            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, reason)
+        if obstacle := experiment.device != "cpu" and why_no_stand_in(prober.workload):
+            trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, obstacle)
         else:
             trace = _measure(build, prober, host, smallest, experiment)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:

@@ -13,6 +13,14 @@ from k2scale.worker.stand_in import OPTION
 _CHOOSES_BY_DEVICE = re.compile(r"treat_epsilons_specially|remove_epsilon")
 
 
+def why_no_stand_in(workload: Declaration) -> str | None:
+    if "cuda" not in workload.devices:
+        return "It does not run on a GPU."
+    if isinstance(workload.constants.get("LIBRARY"), dict):
+        return "On a GPU it runs another library, of which the CPU can say nothing."
+    return None
+
+
 def stand_in(workload: Declaration, experiment: Experiment) -> Experiment:
     """The experiment on the CPU that runs the algorithms which a card would run."""
     if experiment.device == "cpu":

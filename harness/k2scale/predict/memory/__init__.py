@@ -14,7 +14,7 @@ from k2scale.findings.card_memory import CardModel
 from k2scale.findings.memory import MemoryModel, describe_memory
 from k2scale.formulas import differs_only_in
 from k2scale.predict.axes.space import Space, load_declaration
-from k2scale.predict.stand_in import stand_in
+from k2scale.predict.stand_in import stand_in, why_no_stand_in
 from k2scale.probe.catalog import convert_options, describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
@@ -56,8 +56,8 @@ def model_card(
     build: Build, experiment: Experiment, workload: Declaration, space: Space
 ) -> CardModel | str:
     """What the experiment's card must hold, from runs on the CPU. Or why that is not known."""
-    if isinstance(workload.constants.get("LIBRARY"), dict):
-        return "On a GPU it runs another library, of which the CPU can say nothing."
+    if obstacle := why_no_stand_in(workload):
+        return obstacle
     on_cpu = stand_in(workload, replace(experiment, options=space.fixed))
     space = replace(space, fixed=convert_options(workload, on_cpu.options))
     small = _model(build, on_cpu, workload, space)
