@@ -50,10 +50,10 @@ def main() -> None:
             continue
         for size, right in list_cases(probes):
             began = time.monotonic()
-            found = k2scale.headroom(
+            found = k2scale.find_headroom(
                 workload.name,
                 size,
-                build,
+                build=build,
                 options=workload.changed_options,
                 device="cuda",
                 gpu_memory="80GiB",
