@@ -8,6 +8,7 @@ The steps, in order:
   changes     probe both sides wherever a first failure moves
   bisections  find the builds that changed the memory of some entries
   laws        find the laws in all axes, on the newest published build, for `check` and `explain`
+  cards       trace for a card what failed on one, if the newest build is of its commit
   pack        make the records small
   publish     regenerate the summary that ships in the package, and what the manual shows
 """
@@ -30,6 +31,7 @@ from publish import publish
 from k2scale import api, bisect
 from k2scale.atlas import ATLAS
 from k2scale.errors import UnavailableError
+from k2scale.findings.cards import card_probes
 from k2scale.findings.cost import fit_memory
 from k2scale.findings.results import group_records
 from k2scale.findings.sites import testing_sizes
@@ -58,10 +60,15 @@ ENOUGH_GROWTH, LARGEST_CLIMBED, LONGEST_CLIMBED = 200 * MIB, 2**30, 2.0
 @dataclass
 class Atlas:
     store: Store
-    entries: list[PlannedWorkload]
+    wanted_entries: str
     wanted_builds: str
     wheel: Path | None
     largest: Budget
+
+    @property
+    def entries(self) -> list[PlannedWorkload]:
+        entries = (*plan.ENTRIES, *plan.YARDSTICKS)
+        return [entry for entry in entries if re.search(self.wanted_entries, entry.label)]
 
     def trace_landmarks(self) -> None:
         for build in self._builds(self._landmarks):
@@ -123,6 +130,13 @@ class Atlas:
                     settings = api.RunSettings(options=entry.options, results=self.store)
                     found = api.find_headroom(entry.workload, 1, build=build, **settings)
                     print(f"{entry.label} on {build.info.label}: {len(found.axes)} axes")
+
+    def trace_for_cards(self) -> None:
+        commits = {probe.conditions.build.commit for probe in card_probes(self.store.records())}
+        entries = [entry for entry in plan.FOR_CARDS if re.search(self.wanted_entries, entry.label)]
+        for build in self._builds(self._newest[:1]):
+            if build.info.commit in commits:
+                self._trace(build, entries, "cuda:0")
 
     def confirm_changes(self) -> None:
         """Until none is left untried, as a site that passes uncovers the next."""
@@ -192,8 +206,11 @@ class Atlas:
             results=self.store,
         )
 
-    def _experiment(self, entry: PlannedWorkload, budget: Budget) -> Experiment:
-        return api.make_experiment(entry.workload, **self._settings(entry, budget))
+    def _experiment(
+        self, entry: PlannedWorkload, budget: Budget, device: str = "cpu"
+    ) -> Experiment:
+        settings: api.RunSettings = {**self._settings(entry, budget), "device": device}
+        return api.make_experiment(entry.reference, on_this_machine=device == "cpu", **settings)
 
     def _recorded(
         self, kind: type[R], entry: PlannedWorkload, build: Build | None = None
@@ -202,16 +219,17 @@ class Atlas:
             record
             for record in self.store.read(kind, f'"name":"{entry.workload}"')
             if entry.is_of(record.conditions.workload)
+            and record.conditions.device == "cpu"
             and (build is None or record.conditions.build.key == build.info.key)
         ]
 
-    def _trace(self, build: Build, entries: Sequence[PlannedWorkload]) -> None:
-        traces = (
-            trace for trace in self.store.read(Trace, build.info.key) if trace.method == METHOD
+    def _trace(self, build: Build, entries: Sequence[PlannedWorkload], device: str = "cpu") -> None:
+        traced = (
+            t.conditions for t in self.store.read(Trace, build.info.key) if t.method == METHOD
         )
-        done = [trace.conditions.workload for trace in traces]
+        done = [where.workload for where in traced if where.device == device]
         missing = [entry for entry in entries if not any(map(entry.is_of, done))]
-        experiments = [self._experiment(entry, plan.TRACING) for entry in missing]
+        experiments = [self._experiment(entry, plan.TRACING, device) for entry in missing]
         for trace in api.trace_experiments(build, experiments):
             say(trace, f"{trace.wall_seconds:.1f} s. {trace.summary}")
 
@@ -324,6 +342,7 @@ STEPS: dict[str, Callable[[Atlas], None]] = {
     "changes": Atlas.confirm_changes,
     "bisections": Atlas.bisect_memory,
     "laws": Atlas.find_laws,
+    "cards": Atlas.trace_for_cards,
     "pack": lambda atlas: pack(atlas.store),
     "publish": lambda atlas: publish(atlas.store),
 }
@@ -347,11 +366,8 @@ def main() -> None:
     flags = parser.parse_args()
     if flags.wheel and not (flags.wheel.is_file() and flags.wheel.match("k2-*-*.whl")):
         parser.error(f"--wheel {flags.wheel} is not a wheel of k2.")
-    entries = [
-        entry for entry in (*plan.ENTRIES, *plan.YARDSTICKS) if re.search(flags.only, entry.label)
-    ]
     largest = Budget(flags.memory, LARGE.timeout_seconds)
-    atlas = Atlas(Store(flags.results), entries, flags.builds, flags.wheel, largest)
+    atlas = Atlas(Store(flags.results), flags.only, flags.builds, flags.wheel, largest)
     for name in flags.step or STEPS:
         STEPS[name](atlas)
 

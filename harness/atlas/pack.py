@@ -86,12 +86,12 @@ def _packed_search(search: Limit) -> Limit:
 
 
 def _packed_trace(trace: Trace, standing: Standing) -> Trace:
-    """The sites that probes or rehearsals spoke of, and the first few others."""
+    """The sites that probes, rehearsals or a card spoke of, and the first few others."""
     unrehearsed = [site for site in standing.limiting if not site.rehearsal][:_UNREHEARSED_SITES]
     kept = [
         _packed_site(site)
         for site in standing.sites
-        if site.rehearsal or site.passed or site.failed_at or site in unrehearsed
+        if site.rehearsal or site.passed or site.failed_at or site.card_limit or site in unrehearsed
     ]
     return replace(trace, sites=kept, dependencies=[])
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from k2scale.atlas import ATLAS
 from k2scale.probe.experiment import parse_settings
 from k2scale.records import Budget, WorkloadInfo
 from k2scale.units import GIB
@@ -34,6 +35,12 @@ class PlannedWorkload:
     @property
     def workload(self) -> str:
         return self.label.split()[0]
+
+    @property
+    def reference(self) -> str:
+        """What a command takes. A workload's file lies among the reproducers."""
+        name = self.workload
+        return str(ATLAS / "reproducers" / name) if name.endswith(".py") else name
 
     @property
     def options(self) -> dict[str, str]:
@@ -161,6 +168,32 @@ ENTRIES = (
 YARDSTICKS = tuple(
     PlannedWorkload(label, timed=True)
     for label in ("torch-index", "cupy-spgemm", "compose-hlg engine=openfst")
+)
+
+# A card failed in these for a cause of its own, which their traces for a card name.
+FOR_CARDS = tuple(
+    map(
+        PlannedWorkload,
+        (
+            "total-scores frames=77 states=5",
+            "total-scores frames=77 states=5 semiring=tropical",
+            "shortest-path frames=77 states=5",
+            "nbest frames=77 states=5 paths=3",
+            "intersect-dense frames=10 states=387 tokens=4",
+            "connect",
+            "shortest-path",
+            "index-fsa",
+            "index-fsa arcs=900000 states=300001",
+            "serialize",
+            "k2_card_cases.py case=swoosh",
+            "k2_card_cases.py case=swoosh-grad",
+            "k2_card_cases.py case=mutual-information",
+            "k2_card_cases.py case=row-ids",
+            "k2_card_cases.py case=sort",
+            "k2_card_cases.py case=intersect-pairs",
+            "k2_card_cases.py case=state-batches",
+        ),
+    )
 )
 
 # `check` and `explain` read their costs, so they are timed on the landmarks too.

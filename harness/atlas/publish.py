@@ -47,7 +47,8 @@ def publish(store: Store) -> None:
 
 def _table(results: Results) -> Iterator[str]:
     builds: dict[tuple[str, _TableRow], int] = defaultdict(int)
-    for history in sorted(results.histories, key=lambda history: history.label):
+    on_cpu = (history for history in results.histories if history.platform.device == "cpu")
+    for history in sorted(on_cpu, key=lambda history: history.label):
         for standing in history.standings.values():
             for finding in dict.fromkeys(_findings(standing)):
                 builds[history.label, finding] += 1

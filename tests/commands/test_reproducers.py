@@ -45,7 +45,9 @@ def run(build, source):
     return status, output
 
 
-@pytest.mark.parametrize("name", sorted(path.stem for path in FOLDER.glob("*.py")))
+@pytest.mark.parametrize(
+    "name", sorted({path.stem for path in FOLDER.glob("*.py")} - {"k2_card_cases"})
+)
 def test_a_short_script_shows_the_bug(name, newest_k2, oldest_k2):
     source, (ending, passes_below) = (FOLDER / f"{name}.py").read_text(), ENDINGS[name]
     build = oldest_k2 if name == "skewed_index" else newest_k2

@@ -40,18 +40,17 @@ class Signature:
 
 @dataclass(frozen=True)
 class KnownVariant:
-    """A workload with some options, on one version of k2."""
+    """A workload with some options, on the CPU and one version of k2."""
 
     workload: str
     options: Options
     """Those that differ from their defaults."""
     version: str
-    device: str = "cpu"
 
     @property
     def label(self) -> str:
         settings = [f"{key}={value}" for key, value in sorted(self.options.items())]
-        return " ".join([self.workload, *settings]) + ("" if self.device == "cpu" else " on a GPU")
+        return " ".join([self.workload, *settings])
 
     @property
     def key(self) -> tuple[str, str]:
@@ -59,9 +58,9 @@ class KnownVariant:
 
     @property
     def is_icefalls(self) -> bool:
-        """Whether it ran k2 on the CPU, with the algorithm that icefall's HLG build takes."""
-        own = self.options.get("engine", "k2") == "k2" and self.options.get("algorithm") != "device"
-        return own and self.device == "cpu"
+        """Whether it ran k2, with the algorithm that icefall's HLG build takes."""
+        is_k2 = self.options.get("engine", "k2") == "k2"
+        return is_k2 and self.options.get("algorithm") != "device"
 
 
 @dataclass(frozen=True)

@@ -28,13 +28,24 @@ from k2scale.atlas.known import (
     without_flavour,
 )
 from k2scale.findings.bugs import find_bugs
+from k2scale.findings.cards import card_probes
 from k2scale.findings.curves import arc_costs
 from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.diagnose.failures import find_failures
 from k2scale.probe.diagnose.lines import plain_lines
 from k2scale.probe.diagnose.stack import Stack, read_frame
-from k2scale.records import Basis, Bisection, Conditions, Evidence, Laws, Outcome, Record, Replay
+from k2scale.records import (
+    Basis,
+    Bisection,
+    Conditions,
+    Evidence,
+    Laws,
+    Outcome,
+    Probe,
+    Record,
+    Replay,
+)
 from k2scale.records.codec import decode
 from k2scale.records.store import Store
 
@@ -75,9 +86,15 @@ def write_summary(summary: Summary, path: Path) -> None:
 
 
 def _brief(entry: Any) -> dict[str, Any]:
-    """Its fields, less those at their defaults."""
-    defaults = {field.name: field.default for field in dataclasses.fields(entry)}
-    return {k: v for k, v in dataclasses.asdict(entry).items() if v != defaults[k]}
+    """Its fields, less those at their defaults. So a new field of a record changes nothing."""
+    fields = dataclasses.asdict(entry)
+    for field in dataclasses.fields(entry):
+        value = getattr(entry, field.name)
+        if value == field.default:
+            del fields[field.name]
+        elif dataclasses.is_dataclass(value):
+            fields[field.name] = _brief(value)
+    return fields
 
 
 def _ranges(numbers: set[int]) -> list[tuple[int, int]]:
@@ -91,32 +108,39 @@ def summarise(store: Store, earlier: Summary | None = None) -> Summary:
     earlier = earlier or Summary()
     records = sorted(filter(_is_general, store.records()), key=lambda record: record.time)
     results = group_records(record for record in records if not isinstance(record, Replay))
-    standings = group_by(
-        results.standings, lambda own: KnownVariant(**_variant(own.conditions)).key
-    )
+    # A card's own limits are in findings/card_limits.py.
+    on_cpu = [own for own in results.standings if own.conditions.device == "cpu"]
+    standings = group_by(on_cpu, lambda own: KnownVariant(**_variant(own.conditions)).key)
 
     limits = [
         known
         for known in earlier.limits
         if not any(own.contradicts(known.size, known.basis) for own in standings.get(known.key, ()))
     ]
-    limits += _observed(results)
-    limits += _predicted(limits, results.standings)
+    limits += _observed(results, on_cpu)
+    limits += _predicted(limits, on_cpu)
+    for_cards = {probe.conditions.build.key for probe in card_probes(records)}
     costs = [*earlier.costs] + [
         Cost(**_variant(alike[0].conditions), **vars(cost))
         for alike in standings.values()
-        for cost in arc_costs(probe for standing in alike for probe in standing.probes)
+        for cost in arc_costs(_cost_probes(alike, for_cards))
     ]
     bounds = group_by(earlier.bounds, lambda known: known.key)
-    for laws in records:
-        if isinstance(laws, Laws) and (rehearsed := list(_known_bounds(laws))):
+    for laws in (r for r in records if isinstance(r, Laws) and r.conditions.device == "cpu"):
+        if rehearsed := list(_known_bounds(laws)):
             bounds[rehearsed[0].key] = rehearsed
     return Summary(
-        _builds(results.standings, earlier),
+        _builds(on_cpu, earlier),
         _brief_passes(limits),
         [*{(cost.key, cost.step): cost for cost in costs}.values()],
         [*itertools.chain(*bounds.values())],
     )
+
+
+def _cost_probes(standings: Sequence[Standing], for_cards: set[str]) -> list[Probe]:
+    """A build for a card speaks for the CPU only where no other build of its version does."""
+    probes = [probe for standing in standings for probe in standing.probes]
+    return [probe for probe in probes if probe.conditions.build.key not in for_cards] or probes
 
 
 def _is_general(record: Record) -> bool:
@@ -132,7 +156,6 @@ def _variant(conditions: Conditions) -> dict[str, Any]:
         "workload": workload.name,
         "options": workload.changed_options,
         "version": without_flavour(conditions.build.version),
-        "device": conditions.device,
     }
 
 
@@ -152,15 +175,15 @@ def _builds(standings: Iterable[Standing], earlier: Summary) -> list[KnownBuild]
     return [builds[version] for version in Summary([*builds.values()]).oldest_first(builds)]
 
 
-def _observed(results: Results) -> Iterator[KnownLimit]:
+def _observed(results: Results, standings: Iterable[Standing]) -> Iterator[KnownLimit]:
     """Of each workload and build, the onsets, and then the largest pass."""
     bugs = {}
     for bug in find_bugs(results):
         first, last = (without_flavour(bug.builds[end].info.version) for end in (0, -1))
         counts = {str(basis): count for basis, count in bug.builds_by_basis.items()}
-        known = KnownBug(bug.named.failure.function, first, last, counts, bug.is_current)
+        known = KnownBug(bug.facts.function, first, last, counts, bug.is_current)
         bugs.update({case.failure: known for case in bug.occurrences})
-    for standing in results.standings:
+    for standing in standings:
         blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)
         for failure in (failure for failure in standing.onsets if failure.is_size_limit):
             probe = results.failed_probes.get(failure.onset.probe_id)

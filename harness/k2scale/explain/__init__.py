@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import os
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO
 
 from k2scale.atlas.known import Summary
 from k2scale.atlas.summary import load_summary
 from k2scale.explain.advice import advise
-from k2scale.explain.card import is_on_a_card, with_card_limit
+from k2scale.explain.card import with_card_limit
 from k2scale.explain.log import LogFinding, read_log
 from k2scale.probe.diagnose.rules import Cause
 
@@ -45,8 +45,6 @@ def explain_log(
 
 def _explain(finding: LogFinding, summary: Summary) -> Explanation:
     diagnosis, operation = finding.diagnosis, finding.stack.operation
-    if not is_on_a_card(finding):
-        summary = replace(summary, limits=[own for own in summary.limits if own.device == "cpu"])
     return Explanation(
         cause=diagnosis.cause,
         size=diagnosis.size,

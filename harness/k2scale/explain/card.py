@@ -51,10 +51,6 @@ def shown_limit(finding: LogFinding) -> CardLimit | None:
     return None
 
 
-def is_on_a_card(finding: LogFinding) -> bool:
-    return finding.diagnosis.rule in rules.CUDA_ERRORS or shown_limit(finding) is not None
-
-
 def with_card_limit(finding: LogFinding) -> LogFinding:
     """A CUDA error has no numbers, so the function in which it shows must give its cause."""
     limit, diagnosis = shown_limit(finding), finding.diagnosis

@@ -223,8 +223,8 @@ def _remedies(failing: Sequence[KnownLimit], summary: Summary) -> Iterator[str]:
             others = [
                 limit
                 for limit in summary.limits
-                if (limit.workload, limit.device, limit.version, limit.options)
-                == (known.workload, known.device, known.version, options)
+                if (limit.workload, limit.version, limit.options)
+                == (known.workload, known.version, options)
             ]
             size = known.size or 0
             fails_too = any(0 < (limit.size or 0) <= size * _SAME for limit in others)

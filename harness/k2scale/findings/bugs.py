@@ -8,11 +8,14 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+from k2scale.findings.bug_facts import BugFacts, find_facts
+from k2scale.findings.card_limits import BY_NAME, CardLimit
+from k2scale.findings.cards import CardStanding, device_kind, source_key
 from k2scale.findings.curves import curve_with_law
 from k2scale.findings.failure import Failure
 from k2scale.findings.memory_use import MemoryUse
 from k2scale.findings.regressions import EXACT_MARGIN
-from k2scale.findings.results import NamedBuild, Results, WorkloadHistory
+from k2scale.findings.results import NamedBuild, Results, WorkloadHistory, group_by
 from k2scale.findings.standing import Standing
 from k2scale.records import Basis, Outcome, Site, Verdict
 from k2scale.symbols import short_name
@@ -37,6 +40,23 @@ class Occurrence:
     def site(self) -> Site | None:
         return self.failure.site
 
+    @property
+    def device(self) -> str:
+        return device_kind(self.standing.conditions)
+
+    @property
+    def source(self) -> Hashable:
+        return source_key(self.standing.conditions)
+
+    @property
+    def line(self) -> str | None:
+        """k2's build for the CPU compiles copies of its `.cu` files, named `.cc`."""
+        return self.location and self.location.replace(".cc:", ".cu:")
+
+    @property
+    def card_limit(self) -> CardLimit | None:
+        return BY_NAME.get(self.site.card_limit or "") if self.site else None
+
     @cached_property
     def function(self) -> str:
         return short_name(self.failure.function or "")
@@ -60,12 +80,14 @@ class Occurrence:
         failure, site, standing = self.failure, self.site, self.standing
         if not site:
             return not standing.is_behind_failure(failure.size)
+        if self.card_limit:
+            return failure.measured or site.exact
         if failure is standing.first_overflow:
             return failure.measured or site.exact or (self.is_newest and site.rehearsal is not None)
         if any(map(self._repeats, standing.overflows)):
             return failure.measured and not standing.is_behind_failure(failure.size)
-        # In the newest build, a later site is what a fix would uncover.
-        is_next = (self.is_first or self.is_newest) and site.exact
+        # In the newest build, a later site is what a fix would uncover. A card runs other code.
+        is_next = (self.is_first or (self.is_newest and self.device == "cpu")) and site.exact
         return failure.measured or (is_next and site.verdict is Verdict.REHEARSED)
 
     def _repeats(self, other: Failure) -> bool:
@@ -86,12 +108,31 @@ class Bug:
     @cached_property
     def workloads(self) -> list[Occurrence]:
         """The best example in each workload. Of those that it ends, silent ones lead."""
-        best: dict[Hashable, Occurrence] = {}
-        for case in sorted(self._established, key=_best_example):
-            best.setdefault(case.history.workload.key, case)
-        return sorted(
-            best.values(), key=lambda c: (not c.is_newest, not c.is_first, not c.is_silent)
-        )
+        best = [own[0] for own in self._by_workload.values()]
+        return sorted(best, key=lambda c: (not c.is_newest, not c.is_first, not c.is_silent))
+
+    def on_each_device(self, case: Occurrence) -> list[Occurrence]:
+        """The best examples in the workload of `case`."""
+        own = self._by_workload[case.history.workload.key]
+        return [alike[0] for alike in group_by(own, lambda other: other.device).values()]
+
+    @property
+    def devices(self) -> list[str]:
+        """Where it was seen or predicted."""
+        return sorted({case.device for case in self._shown})
+
+    @cached_property
+    def card_limit(self) -> CardLimit | None:
+        return next(filter(None, (case.card_limit for case in self._established)), None)
+
+    @cached_property
+    def facts(self) -> BugFacts:
+        """Its function and its line are those of the records, unless it is a known limit."""
+        if self.card_limit:
+            return BugFacts.of_card(self.card_limit)
+        examples = {(case.history.workload.label, case.failure.size) for case in self._established}
+        known = find_facts(self.named.function, examples)
+        return replace(known, function=self.named.failure.function, location=self.named.location)
 
     @property
     def lead(self) -> Occurrence:
@@ -140,10 +181,19 @@ class Bug:
         best = {c.build.info.key: c.failure.basis for c in sorted(self._shown, key=_basis)[::-1]}
         return {basis: [*best.values()].count(basis) for basis in Basis if basis in best.values()}
 
+    @cached_property
+    def _by_workload(self) -> dict[Hashable, list[Occurrence]]:
+        cases = sorted(self._established, key=_best_example)
+        return group_by(cases, lambda case: case.history.workload.key)
+
     @property
     def _shown(self) -> list[Occurrence]:
-        cases = self.occurrences
-        return [c for c in cases if c.is_established or (c.site and c.site.failed_rehearsal)]
+        return [
+            case
+            for case in self.occurrences
+            if case.is_established
+            or (case.site and case.site.failed_rehearsal and case.device == "cpu")
+        ]
 
     @property
     def _established(self) -> list[Occurrence]:
@@ -170,11 +220,20 @@ def _occurrences(history: WorkloadHistory) -> Iterator[Occurrence]:
     for build, standing in history.standings.items():
         use = MemoryUse(history, build, curve)
         for failure in standing.overflows:
-            if failure.size < end and (failure.site or not standing.lacks_feature(failure)):
+            if failure.size < end and (failure.site or _may_be_new(failure, standing)):
                 needed = use.to_reach(failure)
                 memory = needed.peak.typical if needed else None
                 location = failure.site.location if failure.site else None
                 yield Occurrence(history, build, failure, memory, location)
+
+
+def _may_be_new(failure: Failure, standing: Standing) -> bool:
+    """Whether a failure that no site explains may be a size limit of its own."""
+    if standing.lacks_feature(failure) or failure.size <= 1:
+        return False
+    # Its onset was not searched, and other causes are due before it.
+    is_late = isinstance(standing, CardStanding) and standing.expected_before(failure)
+    return failure.follows_pass or not is_late
 
 
 def _at_known_lines(cases: Sequence[Occurrence]) -> Iterator[Occurrence]:
@@ -195,9 +254,12 @@ def _by_cause(cases: Sequence[Occurrence]) -> list[Bug]:
     known: dict[Hashable, dict[Bug, None]] = defaultdict(dict)
     # Those with the most evidence start the bugs, and the others join them.
     located = {case.function for case in cases if case.location}
-    for case in sorted(
-        cases, key=lambda c: (not c.is_established, not c.location, c.function not in located)
-    ):
+
+    def weakness(case: Occurrence) -> tuple[bool, ...]:
+        on_card = case.device != "cpu"
+        return not case.is_established, not case.location, case.function not in located, on_card
+
+    for case in sorted(cases, key=weakness):
         keys = _cause_keys(case, case.site.law if case.site else None)
         bug = next((bug for key in keys for bug in known[key] if _may_join(case, bug)), None)
         if bug is None:
@@ -212,18 +274,31 @@ def _by_cause(cases: Sequence[Occurrence]) -> list[Bug]:
 def _cause_keys(case: Occurrence, law: str | None) -> list[Hashable]:
     """What it may share with another occurrence of its bug, the strongest sign first."""
     workload = case.history.workload.key
-    keys = [
-        case.location and (case.build.info.key, case.location),
-        case.is_established and (workload, case.failure.size, law),
-        case.function and (workload, case.function),
-        case.function,
-    ]
-    return [(case.history.library, case.history.platform.device, key) for key in keys if key]
+    line = case.line and (case.source, case.line)
+    onset = case.is_established and (workload, case.failure.size, law)
+    keys: list[Hashable]
+    if limit := case.card_limit:
+        keys = [limit, not limit.is_card_only and limit.function]
+    elif case.device != "cpu" and not case.site:
+        # Its function only launched the kernel that failed, which says nothing of the CPU.
+        keys = [onset, case.function and (case.device, case.function)]
+    else:
+        # A card's instructions are not the CPU's, so they cannot tell a line's variables apart.
+        keys = [line, onset] if case.device == "cpu" else [onset, line]
+        keys += [case.function and (workload, case.function), case.function]
+    return [(case.history.library, key) for key in keys if key]
 
 
 def _may_join(case: Occurrence, bug: Bug) -> bool:
     """One build's own lines, instructions and names can tell two causes apart."""
-    own = [other for other in bug.occurrences if other.build.info.key == case.build.info.key]
+    if case.card_limit:
+        return True
+    own = [
+        other
+        for other in bug.occurrences
+        if other.build.info.key == case.build.info.key
+        or (other.source == case.source and other.device != case.device)
+    ]
     if not case.location:
         sizes = {other.failure.size for other in bug.occurrences if other.history is case.history}
         # This build has the bug's failure too, and the case is another one beside it.
@@ -232,14 +307,17 @@ def _may_join(case: Occurrence, bug: Bug) -> bool:
         return all(
             other.function == case.function for other in own if other.history is case.history
         )
-    if any(other.location not in (None, case.location) for other in own):
+    if any(other.line not in (None, case.line) for other in own):
         return False
     # The whole body of a macro has one line, and may hold several variables.
-    places = set(case.site.places if case.site else ())
     beside = [other.site for other in own if other.failure.function == case.failure.function]
-    return not beside or any(
-        not site or not site.places or places & set(site.places) for site in beside
-    )
+    return not beside or any(_may_be_same_code(case.site, site) for site in beside)
+
+
+def _may_be_same_code(one: Site | None, other: Site | None) -> bool:
+    if not (one and other and other.places) or one.library_digest != other.library_digest:
+        return True
+    return not set(one.places).isdisjoint(other.places)
 
 
 def _basis(case: Occurrence) -> int:
@@ -254,6 +332,8 @@ def _best_example(case: Occurrence) -> tuple[object, ...]:
         _basis(case),
         bool(case.site and not case.site.exact),
         bool(case.history.workload.changed),
+        # Anyone can run the CPU's.
+        case.device != "cpu",
         -case.build.age,
         case.memory_bytes or math.inf,
     )

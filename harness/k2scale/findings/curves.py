@@ -76,7 +76,7 @@ class Curve:
 
     @property
     def timed(self) -> list[CurvePoint]:
-        """Never empty."""
+        """Empty where every probe shared its card."""
         return [point for point in self.points if point.seconds]
 
     @property
@@ -88,7 +88,8 @@ class Curve:
 def make_curve(history: WorkloadHistory, build: NamedBuild) -> Curve | None:
     series: dict[bool, dict[int, list[Probe]]] = {False: {}, True: {}}
     for probe in history.standings[build].probes:
-        if probe.outcome is Outcome.OK and probe.size > 0 and _is_positive(probe.seconds):
+        has_cost = _is_positive(probe.seconds) or probe.shared_card
+        if probe.outcome is Outcome.OK and probe.size > 0 and has_cost:
             series[probe.conditions.huge_pages].setdefault(probe.size, []).append(probe)
     # Huge pages move both time and memory, so they serve only where the others are too few.
     huge_pages = len(series[False]) < min(_FEWEST_SIZES, len(series[True]))
@@ -99,7 +100,8 @@ def make_curve(history: WorkloadHistory, build: NamedBuild) -> Curve | None:
     # A tiny probe is always quiet, and says nothing about the operation.
     quiet = {p.size for p in probes if not p.contended and (p.seconds or 0) >= FLOOR_SECONDS}
     contended = len(quiet) < 2 and any(p.contended and p.size not in quiet for p in probes)
-    chosen = [repeats[size] for size in _thinned(repeats, quiet)]
+    timed = {probe.size for probe in probes if probe.seconds}
+    chosen = [repeats[size] for size in _thinned(repeats, quiet, timed)]
     by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
     points = [
         CurvePoint(
@@ -128,9 +130,9 @@ def curve_with_law(history: WorkloadHistory) -> Curve | None:
     return next((curve for curve in curves if curve and curve.law), None)
 
 
-def _thinned(sizes: Iterable[int], preferred: set[int]) -> list[int]:
+def _thinned(sizes: Iterable[int], quiet: set[int], timed: set[int]) -> list[int]:
     """A search crowds its probes at the onset, where they would outweigh all others."""
-    last_wins = sorted(sizes, key=lambda size: (size in preferred, size))
+    last_wins = sorted(sizes, key=lambda size: (size in quiet, size in timed, size))
     steps = {round(math.log2(size) * _POINTS_PER_OCTAVE): size for size in last_wins}
     return sorted(steps.values())
 

@@ -43,9 +43,12 @@ class MemoryUse:
     def to_reach(self, failure: Failure) -> Figure | None:
         """What it takes to get as far as a failure: measured if possible."""
         size = failure.size
-        below = self.history.standings[self.build].by_size.newest.get(size - 1)
-        if below and below.outcome is Outcome.OK and (held := below.device_held_bytes):
-            return Figure(below.size, Estimate(held, held, held), "probe")
+        probes = self.history.standings[self.build].by_size.newest
+        # A wrong result, too, comes from an operation that ran to its end.
+        for near, outcome in ((size - 1, Outcome.OK), (size, Outcome.WRONG)):
+            probe = probes.get(near)
+            if probe and probe.outcome is outcome and (held := probe.device_held_bytes):
+                return Figure(near, Estimate(held, held, held), "probe")
         return self._better(self._by_curve(size), self._by_replay(size))
 
     def wall(self, memory_bytes: int) -> Figure | None:

@@ -7,10 +7,11 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from itertools import compress
-from operator import attrgetter
+from operator import attrgetter, ne
 from typing import Any, TypeVar
 
 from k2scale.chronology import build_order
+from k2scale.findings.cards import beside_cpu, with_traces_on_cards, without_shared_times
 from k2scale.findings.standing import Standing, gather
 from k2scale.findings.wording import clip
 from k2scale.probe.catalog import builtin_workloads
@@ -136,14 +137,17 @@ class Results:
         return {probe.id: probe for probe in self.probes if probe.outcome is not Outcome.OK}
 
 
-def group_records(records: Iterable[Record]) -> Results:
-    records = sorted(records, key=attrgetter("time"))
-    on_any_machine = gather(records)
+def group_records(records: Iterable[Record], known: Sequence[Record] = ()) -> Results:
+    """`known` are another store's. They only serve to name the causes of a card's failures."""
+    records = without_shared_times(sorted(records, key=attrgetter("time")))
+    judged = [*with_traces_on_cards([*filter(_tells_of_library, records)], known)]
+    on_any_machine = gather(judged)
     siblings = group_by(
         on_any_machine.values(), attrgetter("conditions.build.key", "conditions.device")
     )
     by_platform: dict[Hashable, list[Standing]] = defaultdict(list)
-    for standing in gather(records, attrgetter("subject", "machine.id")).values():
+    standings = gather(judged, attrgetter("subject", "machine.id")).values()
+    for standing in beside_cpu(standings, group_records(known).standings if known else ()):
         where = standing.conditions
         probes = on_any_machine[where.subject].probes
         standing.probes_elsewhere = [
@@ -180,6 +184,12 @@ def group_by(items: Iterable[_Item], key: Callable[[_Item], _Key]) -> dict[_Key,
 
 def name_machine(machine: Machine) -> str:
     return clip(machine.gpu or machine.cpu or "another machine", _NAME_LENGTH)
+
+
+def _tells_of_library(record: Record) -> bool:
+    """A deadline that passed on a shared card tells only of the load."""
+    is_late = isinstance(record, Probe) and record.shared_card and record.outcome is Outcome.TIMEOUT
+    return not is_late
 
 
 def _platform_key(where: Conditions) -> Hashable:
@@ -247,13 +257,11 @@ def _name_platforms(platforms: Sequence[Platform]) -> None:
     known = {platform.machine.id: name_machine(platform.machine) for platform in platforms}
     machines = dict(zip(known, _distinct(list(known.values())), strict=True))
     parts = [(p.package[:_NAME_LENGTH], p.device[:16], machines[p.machine.id]) for p in platforms]
-    varies = [len(set(values)) > 1 for values in zip(*parts, strict=True)]
-    names = [", ".join(compress(own, varies)) for own in parts]
+    # The main platform goes without saying, and so does the CPU. Each other says how it differs.
+    usual = (parts[0][0], "cpu", parts[0][2]) if parts else ()
+    names = [", ".join(compress(own, map(ne, own, usual))) for own in parts]
     for platform, name in zip(platforms, _distinct(names), strict=True):
         platform.name = name
-    # Where only the machine differs, the main one goes without saying.
-    if platforms and not any(varies[:2]):
-        platforms[0].name = ""
 
 
 def _distinct(names: Sequence[str], *details: Sequence[str]) -> list[str]:

@@ -11,8 +11,11 @@ from pathlib import Path
 from k2scale.atlas import ATLAS
 from k2scale.atomic import write_atomically
 from k2scale.errors import BadInputError, create_folder
+from k2scale.findings.cards import card_probes
 from k2scale.findings.results import group_records
+from k2scale.records import Record
 from k2scale.records.store import Store, existing_store
+from k2scale.report.bugs import WORKLOAD_FILE
 from k2scale.report.exports import export_json, export_tables
 from k2scale.report.page import choose_contents, render_html, render_markdown
 
@@ -25,9 +28,9 @@ _log = logging.getLogger(__name__)
 
 def write_report(store: Store | None, out: Path, *, png: bool = False, atlas: bool = False) -> Path:
     """Write `out/index.html` with its exports and plots, SVG unless `png`, and return its path."""
-    stores = [*filter(None, (atlas and existing_store(ATLAS), store))]
+    stores = [*filter(None, (existing_store(ATLAS) if atlas else None, store))]
     records = {record.id: record for source in stores for record in source.records()}
-    results = group_records(records.values())
+    results = group_records(records.values(), [] if atlas else _known_of(records.values()))
     _prepare_folder(out)
     contents = choose_contents(results, _read_scripts(stores), png)
     suffix = "png" if png else "svg"
@@ -45,11 +48,21 @@ def write_report(store: Store | None, out: Path, *, png: bool = False, atlas: bo
     return out / "index.html"
 
 
+def _known_of(records: Iterable[Record]) -> list[Record]:
+    """What the atlas has on each commit that failed on a card."""
+    failed = (probe for probe in card_probes(records) if probe.outcome.is_fault)
+    commits = sorted(filter(None, {probe.conditions.build.commit for probe in failed}))
+    return [record for commit in commits for record in Store(ATLAS).records(commit)]
+
+
 def _read_scripts(stores: Iterable[Store]) -> dict[str, str]:
-    """By the workload whose failure each one shows: the first, unless it names a size."""
-    paths = (path for store in stores for path in sorted(store.root.glob("**/reproducers/*.py")))
-    texts = (path.read_text(encoding="utf-8-sig", errors="replace") for path in paths)
-    return {found[1].strip(): text for text in texts if (found := _SCRIPT_OF.search(text))}
+    """By the workload whose failure each one shows. A file that names none may be a workload."""
+    scripts = {}
+    for path in (p for store in stores for p in sorted(store.root.glob("**/reproducers/*.py"))):
+        text = path.read_text(encoding="utf-8-sig", errors="replace")
+        found = _SCRIPT_OF.search(text)
+        scripts[found[1].strip() if found else f"{WORKLOAD_FILE}{path.name}"] = text
+    return scripts
 
 
 def _prepare_folder(out: Path) -> None:

@@ -2,21 +2,60 @@
 
 from __future__ import annotations
 
+import math
+import shlex
 from collections.abc import Iterator, Mapping
-from itertools import zip_longest
+from itertools import chain, zip_longest
 
 from k2scale.findings.bugs import Bug, Occurrence
+from k2scale.findings.failure import Failure
+from k2scale.findings.results import WorkloadHistory
 from k2scale.findings.wording import clip, describe_ending, describe_failure
 from k2scale.formulas import describe_limit
+from k2scale.probe.diagnose.ending import is_cuda_error
 from k2scale.probe.experiment import command_line
+from k2scale.records import Probe
 from k2scale.report import words
 from k2scale.units import counted
 
+WORKLOAD_FILE = "the file "
+"""Among the scripts, this and its name stand for the file of a workload."""
+
+_DEVICE_NAMES = {"cpu": "CPU", "cuda": "GPU"}
+
 
 def ending(case: Occurrence) -> str:
+    if case.card_limit:
+        return case.card_limit.failure
     if probe := case.failure.probe:
-        return clip(describe_ending(probe.outcome, probe.evidence, probe.signal), 120)
+        return _ending_of(probe)
     return clip(describe_failure(case.site) if case.site else words.noun(case.failure), 120)
+
+
+def _ending_of(probe: Probe) -> str:
+    if is_cuda_error(probe):
+        # The check that noticed it is the same for all of them.
+        return clip(probe.evidence.summary, 200)
+    return clip(describe_ending(probe.outcome, probe.evidence, probe.signal), 120)
+
+
+def device(name: str) -> str:
+    return _DEVICE_NAMES.get(name) or clip(name, 16)
+
+
+def devices(bug: Bug) -> str:
+    return " and ".join(map(device, bug.devices))
+
+
+def why_no_bug(history: WorkloadHistory, failure: Failure) -> str:
+    """For a failure that a probe met, and that belongs to no bug."""
+    how = f": {_ending_of(failure.probe).rstrip('.')}" if failure.probe else ""
+    seen = f"It fails at size {failure.size:,} (measured){how}."
+    if failure.size <= 1:
+        return f"{seen} No size is smaller, so that is no size limit."
+    passed = history.standings[history.newest].pass_below(failure.size)
+    below = f"{passed:,} passed" if passed else "No smaller size passed"
+    return f"{seen} {below}, and its cause is not known."
 
 
 def stack(case: Occurrence) -> list[str]:
@@ -37,6 +76,13 @@ def reach(bug: Bug) -> str:
 
 def formula(bug: Bug) -> str | None:
     """What must hold for the operation to pass."""
+    if limit := bug.card_limit:
+        first, last = limit.windows[0]
+        if last == math.inf:
+            return f"{limit.quantity} < {describe_limit(first)}"
+        window = f"{first:,}" if first == last else f"{first:,} to {last:,}"
+        more = ", nor just above a larger power of two" if limit.windows[1:] else ""
+        return f"{limit.quantity} ≠ {window}{more}"
     site = bug.lead_site
     if not site:
         return None
@@ -51,14 +97,22 @@ def scope(bug: Bug) -> str:
 
 
 def commands(bug: Bug) -> list[str]:
-    """Of the best example whose build anyone can get."""
-    return next(filter(None, (words.runnable(_commands(case)) for case in bug.examples)), [])
+    """Of the best example whose build anyone can get. For a card, users compile their own."""
+    published = (words.runnable(_commands(case)) for case in bug.examples)
+    on_cards = (words.runnable(_commands_for_card(case)) for case in bug.examples)
+    return next(filter(None, chain(published, on_cards)), [])
 
 
 def script(bug: Bug, scripts: Mapping[str, str]) -> str:
     """`scripts` are named for a workload, with the size or the build if it is not the obvious."""
     names = (name for case in bug.occurrences for name in _script_names(case))
     return next(filter(None, map(scripts.get, names)), "")
+
+
+def workload_files(bug: Bug, scripts: Mapping[str, str]) -> dict[str, str]:
+    """The text of those of its workloads that lie among the scripts, by their names."""
+    names = (case.history.workload.name for case in bug.workloads)
+    return {name: text for name in names if (text := scripts.get(WORKLOAD_FILE + name))}
 
 
 def _commands(case: Occurrence) -> Iterator[str]:
@@ -69,8 +123,16 @@ def _commands(case: Occurrence) -> Iterator[str]:
         yield command_line("probe", probe.conditions, "--size", str(probe.size))
 
 
+def _commands_for_card(case: Occurrence) -> Iterator[str]:
+    workload = case.history.workload
+    if case.device != "cpu" and case.failure.probe and not workload.files:
+        options = (word for setting in workload.settings for word in ("--set", setting))
+        size = "--size", str(case.failure.size)
+        yield shlex.join(["k2scale", "probe", workload.name, *options, *size, "--device", "cuda"])
+
+
 def _script_names(case: Occurrence) -> list[str]:
-    label = case.history.label
+    label = case.history.label + ("" if case.device == "cpu" else f" on {case.device}")
     if not case.is_first:
         return [f"{label} at {case.failure.size:,}"]
     versioned = f"{label} on {case.build.info.version}"

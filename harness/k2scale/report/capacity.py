@@ -67,7 +67,7 @@ class Capacity:
 
     @property
     def seconds_per_element(self) -> float | None:
-        if not self.curve or not self.law:
+        if not (self.curve and self.curve.timed and self.law):
             return None
         last = self.curve.timed[-1]
         return (last.seconds or 0) / float(last.size**self.law.exponent)

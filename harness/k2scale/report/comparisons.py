@@ -1,4 +1,4 @@
-"""Two variants of a workload side by side: k2 and OpenFst, or two topologies."""
+"""Two variants of a workload side by side: k2 and OpenFst, two topologies, or two devices."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from k2scale.findings.cards import source_key
 from k2scale.findings.curves import Curve, make_curve
-from k2scale.findings.results import Platform, WorkloadHistory
+from k2scale.findings.results import Platform, Results, WorkloadHistory, group_by, name_machine
 from k2scale.report import words
+
+_FEWEST_TIMES = 3
 
 
 @dataclass(frozen=True)
@@ -30,7 +33,7 @@ _CHOICES = (
 
 @dataclass(frozen=True)
 class Comparison:
-    """Two histories that differ in one option alone, on the newest build that ran both."""
+    """Two histories that differ in one option or in their device, on builds of one source."""
 
     usual: Curve
     alternative: Curve
@@ -39,8 +42,18 @@ class Comparison:
     option: str
 
     @property
+    def of_devices(self) -> bool:
+        return self.usual.history.platform is not self.alternative.history.platform
+
+    @property
+    def subject(self) -> str:
+        return self.usual.history.label if self.of_devices else self.usual.history.title
+
+    @property
     def title(self) -> str:
-        return f"{self.usual.history.title} with {self.alternative_name}"
+        if self.of_devices:
+            return f"{self.subject} on {self.alternative_name} and on {self.usual_name}"
+        return f"{self.subject} with {self.alternative_name}"
 
     @property
     def size(self) -> int | None:
@@ -93,6 +106,30 @@ def find_comparisons(platform: Platform) -> Iterator[Comparison]:
                 yield Comparison(*curves, choice.usual_name, choice.alternative_name, choice.option)
 
 
+def compare_devices(results: Results) -> Iterator[Comparison]:
+    """Each workload that was timed on a card, beside a CPU, and best its own."""
+    on_cpu = group_by(
+        (history for history in results.histories if history.platform.device == "cpu"),
+        lambda history: history.workload.key,
+    )
+    for history in (history for history in results.histories if history.platform.device != "cpu"):
+        card = make_curve(history, history.newest)
+        if not card or len(card.timed) < _FEWEST_TIMES:
+            continue
+        where = card.standing.conditions
+        curves = [
+            curve
+            for other in on_cpu.get(history.workload.key, ())
+            for build, standing in other.standings.items()
+            if source_key(standing.conditions) == source_key(where)
+            and (curve := make_curve(other, build))
+            and len(curve.timed) >= _FEWEST_TIMES
+        ]
+        curves.sort(key=lambda curve: (curve.build.info.key == where.build.key, curve.quality))
+        for cpu in curves[-1:]:
+            yield Comparison(cpu, card, "the CPU", f"the {name_machine(where.machine)}", "device")
+
+
 def _apart_from(history: WorkloadHistory, option: str) -> Hashable:
     options = {key: value for key, value in history.workload.options.items() if key != option}
     return dataclasses.replace(history.workload, options=options).key
@@ -108,6 +145,8 @@ def _newest_pair(
         and (first := make_curve(usual, build))
         and (second := make_curve(alternative, build))
         and first.huge_pages == second.huge_pages
+        and first.timed
+        and second.timed
     ]
     return max(pairs, key=lambda pair: min(curve.quality for curve in pair), default=None)
 

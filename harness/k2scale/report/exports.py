@@ -44,6 +44,15 @@ def export_json(contents: Contents) -> dict[str, bytes]:
     results, sections = contents.results, contents.sections.values()
     report = {
         "bugs": [_bug(bug, contents) for bug in contents.all_bugs],
+        "unexplained": [
+            {
+                **_workload(history),
+                **_build(history.newest),
+                **_attributes(failure, "size", "outcome"),
+                "statement": bugs.why_no_bug(history, failure),
+            }
+            for history, failure in contents.unexplained
+        ],
         "findings": [
             {"kind": takeaway.tag, "subject": takeaway.subject, "statement": takeaway.statement}
             for takeaway in gather_takeaways(contents)
@@ -166,10 +175,11 @@ def _attributes(source: object, *names: str) -> _Fields:
 
 
 def _bug(bug: Bug, contents: Contents) -> _Fields:
-    lead, named = bug.lead, bug.named
+    lead, files = bug.lead, bugs.workload_files(bug, contents.scripts)
+    elsewhere = [other for case in bug.workloads for other in bug.on_each_device(case)[1:]]
     return {
-        "function": named.failure.function,
-        "location": named.location,
+        **_attributes(bug.facts, "function", "location", "cause", "fix"),
+        "devices": bug.devices,
         "formula": bugs.formula(bug),
         "outcome": lead.failure.expected_outcome,
         "basis": lead.failure.basis,
@@ -188,10 +198,10 @@ def _bug(bug: Bug, contents: Contents) -> _Fields:
                 "first": case.is_first,
                 "memory_bytes": case.memory_bytes,
             }
-            for case in bug.workloads
+            for case in (*bug.workloads, *elsewhere)
         ],
         "commands": bugs.commands(bug),
-        "reproducer": bugs.script(bug, contents.scripts) or None,
+        "reproducer": bugs.script(bug, contents.scripts) or next(iter(files.values()), None),
     }
 
 

@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from operator import attrgetter
 
 import jinja2
@@ -16,6 +17,7 @@ from markupsafe import Markup
 from k2scale import __version__
 from k2scale.findings.bugs import Bug, find_bugs
 from k2scale.findings.curves import Curve, make_curve
+from k2scale.findings.failure import Failure
 from k2scale.findings.results import NamedBuild, Platform, Results, WorkloadHistory
 from k2scale.findings.transitions import Transition, find_transitions, group_transitions
 from k2scale.findings.wording import clip, describe_failure
@@ -23,7 +25,7 @@ from k2scale.records import Site
 from k2scale.report import bugs, words
 from k2scale.report.capacity import MEMORIES, Capacity
 from k2scale.report.changes import ChangeText, describe_transition, tag
-from k2scale.report.comparisons import Comparison, find_comparisons
+from k2scale.report.comparisons import Comparison, compare_devices, find_comparisons
 from k2scale.report.failures import EvidenceBlock, gather_evidence
 from k2scale.report.grid import Band, choose_columns, make_bands
 from k2scale.report.plots import (
@@ -135,20 +137,29 @@ class Contents:
     def changes(self) -> list[list[Transition]]:
         return group_transitions(self.transitions[:_MOST_CHANGES])
 
+    @cached_property
+    def unexplained(self) -> list[tuple[WorkloadHistory, Failure]]:
+        """The first failures that probes met, and that belong to no bug."""
+        faults = ((h, h.standings[h.newest].fault) for h in self.results.histories)
+        return [(h, f) for h, f in faults if f and f.measured and f not in self._listed]
+
     @property
-    def open_questions(self) -> list[tuple[WorkloadHistory, str]]:
-        """Why a workload may have a bug that is not listed."""
-        listed = {case.failure for bug in self.all_bugs for case in bug.occurrences}
-        questions = []
+    def open_questions(self) -> dict[str, list[WorkloadHistory]]:
+        """The workloads that may have a bug that is not listed, by the reasons."""
+        questions: dict[str, list[WorkloadHistory]] = defaultdict(list)
         for history in self.sections:
             standing = history.standings[history.newest]
             reasons, first = standing.trace_doubts, standing.first_overflow
-            if first and first not in listed:
+            if first and first not in self._listed and (history, first) not in self.unexplained:
                 size = f"{words.figure(first)} {history.unit}{words.caveat(first)}"
                 reasons = [f"It may fail from {size}.", *reasons]
             if reasons:
-                questions.append((history, clip(" ".join(reasons), 400)))
+                questions[clip(" ".join(reasons), 400)].append(history)
         return questions
+
+    @cached_property
+    def _listed(self) -> set[Failure]:
+        return {case.failure for bug in self.all_bugs for case in bug.occurrences}
 
     @property
     def leading_plots(self) -> list[Section]:
@@ -194,6 +205,8 @@ def choose_contents(results: Results, scripts: Mapping[str, str], png: bool) -> 
     pairs = (pair for panel in contents.panels for pair in find_comparisons(panel.platform))
     with plot_style():
         _draw(contents, png)
+        devices = itertools.islice(compare_devices(results), _MOST_COMPARISONS)
+        _draw_comparisons(contents, devices, png)
         _draw_comparisons(contents, itertools.islice(pairs, _MOST_COMPARISONS), png)
     return contents
 
@@ -201,7 +214,7 @@ def choose_contents(results: Results, scripts: Mapping[str, str], png: bool) -> 
 def _choose_histories(results: Results, changed: set[WorkloadHistory]) -> set[WorkloadHistory]:
     def interest(history: WorkloadHistory) -> tuple[bool, bool, int, int]:
         standings = history.standings.values()
-        searched = any(standing.searches or standing.traces for standing in standings)
+        searched = any(s.searches or s.traces or s.fault for s in standings)
         return history in changed, searched, len(standings), sum(len(s.probes) for s in standings)
 
     # The platforms take turns, so that a small one is not lost behind a large one.
@@ -280,7 +293,7 @@ def _draw_comparisons(contents: Contents, pairs: Iterable[Comparison], png: bool
     for pair in pairs:
         usual = pair.usual
         series = [Series(pair.usual_name, usual), Series(pair.alternative_name, pair.alternative)]
-        subject = f"{usual.history.title} on {usual.build.label}"
+        subject = f"{pair.subject} on {usual.build.label}"
         stems.add(stem := _free_name(f"{usual.history.label} {pair.option}", stems))
         plots = [
             plot
@@ -301,14 +314,14 @@ class _Markdown(str):
 def render_html(contents: Contents, downloads: Sequence[str], plot_suffix: str) -> bytes:
     environment = _environment(autoescape=True)
     environment.finalize = lambda value: words.printable(value) if type(value) is str else value
-    environment.filters["breakable"] = _breakable
+    environment.filters.update(breakable=_breakable, with_code=_with_code)
     return _render(environment, "index.html.jinja", contents, downloads, plot_suffix)
 
 
 def render_markdown(contents: Contents, plot_suffix: str) -> dict[str, bytes]:
     environment = _environment(autoescape=False)
     environment.finalize = _escape_markdown
-    environment.filters["fenced"] = _fenced
+    environment.filters.update(fenced=_fenced, with_code=_Markdown)
     names = "report.md", "details.md"
     return {
         name: _render(environment, f"{name}.jinja", contents, (), plot_suffix) for name in names
@@ -358,6 +371,7 @@ def _render(
         title=f"Size limits of {library}" if library else "Size limits",
         totals=", ".join(counted(*count) for count in counts if count[0]),
         last_day=max(times, default="")[:10],
+        unexplained=contents.unexplained[:_MOST_BUGS],
         rows_left_out=len(results.histories) - len(contents.sections),
         unchanged=[found for found in results.bisections if found.change is None][-10:],
         downloads=downloads,
@@ -370,6 +384,11 @@ def _render(
 def _breakable(name: str) -> Markup:
     """Lets a long function wrap in a narrow column."""
     return Markup("<wbr>").join(re.split(r"(?<=::)|(?=[<(])", words.printable(name)))
+
+
+def _with_code(sentence: str) -> Markup:
+    """For k2scale's own sentences, which have code in backticks."""
+    return Markup(re.sub(r"`(.+?)`", r"<code>\1</code>", str(Markup.escape(sentence))))
 
 
 def _escape_markdown(value: object) -> str:

@@ -335,7 +335,8 @@ def plot_scaling(
     if not drawn:
         return None
     first = drawn[0][0].curve
-    memory = "memory" if first.history.platform.device == "cpu" else "GPU memory"
+    on_cpu = any(line.curve.history.platform.device == "cpu" for line, _ in drawn)
+    memory = "memory" if on_cpu else "GPU memory"
     title = quantity.title.format(element=words.element(first), memory=memory)
     figure, axes = _panel(title, subject, first.history.unit, legend_lines=len(series) + 1)
     entries = [_draw_series(axes, line, quantity, colour) for line, colour in drawn]

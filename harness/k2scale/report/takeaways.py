@@ -53,7 +53,7 @@ def gather_takeaways(contents: Contents) -> list[Takeaway]:
         for rank, kind, statement in _of_workload(sections[history])
     )
     found += (
-        Takeaway(Rank.COMPARISON, "comparison", pair.usual.history.title, pair.statement)
+        Takeaway(Rank.COMPARISON, "comparison", pair.subject, pair.statement)
         for pair, _ in contents.comparisons
         if pair.size
     )

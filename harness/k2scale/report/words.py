@@ -68,7 +68,8 @@ def about(number: float) -> str:
 
 
 def builds(several: Iterable[NamedBuild]) -> str:
-    names = [build.name for build in sorted(several, key=lambda build: build.age)]
+    """A card's build and the CPU's of one version count once."""
+    names = [*dict.fromkeys(build.name for build in sorted(several, key=lambda build: build.age))]
     if len(names) <= 2:
         return " and ".join(names)
     return f"{len(names)} builds, {names[0]} to {names[-1]}"
@@ -181,9 +182,13 @@ def element(curve: Curve) -> str:
 
 def unit_cost(curve: Curve) -> str:
     """Without the inputs, at the largest size with each figure: fixed costs matter least."""
-    timed, last = curve.timed[-1], curve.points[-1]
+    last = curve.points[-1]
+    timed = next(reversed(curve.timed), last)
     costs = ((duration, timed.seconds, timed), (amount, last.peak_bytes, last))
     shown = " and ".join(show(cost / point.elements) for show, cost, point in costs if cost)
+    if not curve.timed:
+        memory = f"{shown} per {element(curve)} besides the inputs, and " if shown else ""
+        return f"{memory}no time, as the card was shared"
     busy = " (timed on a busy machine)" if curve.contended else ""
     return f"{shown} per {element(curve)} besides the inputs{busy}"
 
