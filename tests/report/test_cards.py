@@ -156,6 +156,13 @@ def test_a_shared_card_gives_memory_and_no_time(report):
     assert {row["seconds"] for row in rows if row["device"] != "cpu"} == {""}
 
 
+def test_a_wait_on_a_shared_card_does_not_mark_the_other_times_as_busy(report):
+    waited = [replace(probe, gpu=SHARED, waited_seconds=1) for probe in ladder(CARD)]
+    summary, _ = report(*waited, passed(CARD, 2**21, gpu=ALONE))
+    (curve,) = summary["scaling"]
+    assert not curve["contended"] and curve["points"][-1]["seconds"]
+
+
 def test_the_last_of_several_probes_shared_the_card_though_it_saw_no_other():
     def ending(size, second, gpu):
         return passed(CARD, size, gpu=gpu, wall_seconds=5, time=f"2027-01-02T07:00:{second}+00:00")

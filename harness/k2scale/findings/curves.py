@@ -96,11 +96,11 @@ def make_curve(history: WorkloadHistory, build: NamedBuild) -> Curve | None:
     repeats = series[huge_pages]
     if not repeats:
         return None
-    probes = [probe for alike in repeats.values() for probe in alike]
+    probes = [probe for alike in repeats.values() for probe in alike if probe.seconds]
     # A tiny probe is always quiet, and says nothing about the operation.
     quiet = {p.size for p in probes if not p.contended and (p.seconds or 0) >= FLOOR_SECONDS}
     contended = len(quiet) < 2 and any(p.contended and p.size not in quiet for p in probes)
-    timed = {probe.size for probe in probes if probe.seconds}
+    timed = {probe.size for probe in probes}
     chosen = [repeats[size] for size in _thinned(repeats, quiet, timed)]
     by_arcs = all(_arcs(probes[-1]) > 0 for probes in chosen)
     points = [

@@ -257,9 +257,13 @@ def _name_platforms(platforms: Sequence[Platform]) -> None:
     known = {platform.machine.id: name_machine(platform.machine) for platform in platforms}
     machines = dict(zip(known, _distinct(list(known.values())), strict=True))
     parts = [(p.package[:_NAME_LENGTH], p.device[:16], machines[p.machine.id]) for p in platforms]
-    # The main platform goes without saying, and so does the CPU. Each other says how it differs.
-    usual = (parts[0][0], "cpu", parts[0][2]) if parts else ()
-    names = [", ".join(compress(own, map(ne, own, usual))) for own in parts]
+    # The main library goes without saying. So do the CPU, and each device's main machine.
+    alike = group_by(parts, lambda own: own[:2])
+    usual = [(parts[0][0], "cpu", alike[own[:2]][0][2]) for own in parts]
+    names = [
+        ", ".join(compress(own, map(ne, own, plain)))
+        for own, plain in zip(parts, usual, strict=True)
+    ]
     for platform, name in zip(platforms, _distinct(names), strict=True):
         platform.name = name
 

@@ -126,8 +126,9 @@ def compare_devices(results: Results) -> Iterator[Comparison]:
             and len(curve.timed) >= _FEWEST_TIMES
         ]
         curves.sort(key=lambda curve: (curve.build.info.key == where.build.key, curve.quality))
-        for cpu in curves[-1:]:
-            yield Comparison(cpu, card, "the CPU", f"the {name_machine(where.machine)}", "device")
+        name = f"the {name_machine(where.machine)}"
+        pairs = (Comparison(cpu, card, "the CPU", name, "device") for cpu in curves)
+        yield from [pair for pair in pairs if pair.size][-1:]
 
 
 def _apart_from(history: WorkloadHistory, option: str) -> Hashable:
