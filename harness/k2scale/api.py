@@ -322,7 +322,7 @@ def measure_machine(
     largest: Amount | None = None,
     **settings: Unpack[RunSettings],
 ) -> first_run.FirstRun:
-    """`bare.py first-run`: checks, then `scale` and `limit` of all that this Python can run."""
+    """`bare.py first-run`: all that this Python can run, breadth first."""
     from k2scale.builds.env.own_python import this_build
 
     chosen = first_run.choose_workloads(list(as_texts("workloads", workloads)))

@@ -4,7 +4,7 @@ import pytest
 from made_up_library import Library, memory_hungry
 
 from k2scale.findings.card_limits import BY_NAME
-from k2scale.records import Outcome
+from k2scale.records import Outcome, Site
 from k2scale.search.observations import Observation
 from k2scale.search.plan import Goal, find_card_windows
 
@@ -47,6 +47,22 @@ def test_a_search_for_the_first_failure_says_where_its_window_ends():
 def test_every_window_is_found_to_the_element():
     onsets, _ = search(rounding(1), 1, 2**31, patience=0)
     assert onsets == [(WRONG, first, last) for first, last in FLOAT]
+
+
+def test_a_traced_window_in_a_count_that_the_workload_does_not_declare_is_stepped_over():
+    site = Site(
+        5419,
+        32,
+        True,
+        "387 n",
+        "k2::GetTransposeReordering",
+        "",
+        card_limit="float-logarithm",
+        until=5419,
+    )
+    windows = find_card_windows(lambda size: {}, 1, 10**5, [site])
+    found = Library(rounding(387)).search(10**5, windows=windows, sites=[site], patience=0)
+    assert [(onset.size, onset.until) for onset in found.onsets] == [(5419, 5419)]
 
 
 def test_a_library_without_the_fault_gets_no_onset_from_the_known_sizes():

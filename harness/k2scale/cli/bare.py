@@ -7,14 +7,16 @@ import json
 import logging
 import sys
 from dataclasses import asdict
-from typing import Any, Sequence
+from typing import Any, Iterator, Sequence
 
 from k2scale import api
 from k2scale.arguments import DEFAULT_RESULTS
 from k2scale.builds.env.own_python import this_build
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
-from k2scale.first_run import FirstRun, WorkloadRun
+from k2scale.findings.answer import Answer
+from k2scale.first_run import FirstRun, PredictionTest, WorkloadRun
 from k2scale.probe.experiment import parse_settings
+from k2scale.probe.reuse import may_be_crowded_out
 from k2scale.progress import Progress
 from k2scale.records import Budget, Probe
 from k2scale.records.codec import to_json
@@ -26,11 +28,14 @@ _FIRST_RUN_TIMEOUT = 120.0
 
 class _PlainProgress(Progress):
     def probed(self, probe: Probe, reused: bool) -> None:
-        name = probe.conditions.workload.name
-        self.note(f"{name} {probe.size:>15,} {probe.outcome}{' (stored)' if reused else ''}")
+        remark = " (stored)" if reused else ""
+        if may_be_crowded_out(probe):
+            remark = " beside others, which does not count"
+        self.note(f"{probe.conditions.workload.label} {probe.size:>15,} {probe.outcome}{remark}")
 
     def note(self, text: str) -> None:
-        print(text, file=sys.stderr)
+        # In one piece, as several threads report.
+        sys.stderr.write(f"{text}\n")
 
 
 def run() -> int:
@@ -88,7 +93,8 @@ def _first_run(arguments: Sequence[str]) -> int:
     parser = _shared_flags()
     parser.prog = "bare.py first-run"
     parser.description = (
-        "Check the GPU, then run scale and limit for each workload that can run here. "
+        "Run each workload once, test the known limits and the predicted memory, and then run "
+        "scale and limit. It ends with the predictions that were contradicted. "
         "The same command resumes."
     )
     parser.add_argument("workloads", nargs="*", help="default: all the built-in ones")
@@ -118,8 +124,13 @@ def _to_json(result: FirstRun) -> dict[str, Any]:
                 "scaling": run.scaling and run.scaling.to_json(),
                 "largest_point": run.largest_point and to_json(run.largest_point),
                 "limit": run.limit and to_json(run.limit),
+                "first_probe": run.first_probe and to_json(run.first_probe),
             }
             for run in result.workloads
+        ],
+        "predictions": [
+            {**vars(test.expected), "verdict": test.verdict, "detail": test.detail}
+            for test in result.predictions
         ],
     }
 
@@ -133,13 +144,37 @@ def _to_text(result: FirstRun) -> str:
     ]
     if any(run.pending for run in result.workloads):
         parts.append("The time ran out. The same command goes on from the saved probes.")
+    if result.predictions:
+        parts += _about_predictions(result.predictions)
     return "\n\n".join(parts)
+
+
+def _about_predictions(tests: Sequence[PredictionTest]) -> Iterator[str]:
+    held, untested, contradicted = (
+        [test for test in tests if test.verdict is verdict]
+        for verdict in (Answer.PASS, Answer.UNKNOWN, Answer.FAIL)
+    )
+    if untested:
+        rows = [(test.expected.label, test.expected.statement, test.detail) for test in untested]
+        yield _table([("not tested", "prediction", "why"), *rows])
+    yield (
+        f"Predictions: {len(held)} held, {len(untested)} not tested, "
+        f"{len(contradicted)} contradicted."
+    )
+    for test in contradicted:
+        expected = test.expected
+        yield (
+            f"Contradicted: {expected.label} {expected.statement}, {expected.source}.\n"
+            f"  Measured here: {test.detail}"
+        )
 
 
 def _row(run: WorkloadRun) -> tuple[str, str, str]:
     if run.obstacle:
         return run.workload, "not run", run.obstacle
     curve = "none"
+    if first := run.first_probe:
+        curve = f"{first.size:,}: {first.outcome}, not timed"
     if last := run.largest_point:
         cost = f"{format_seconds(last.seconds or 0)}, {format_bytes(last.device_peak_bytes or 0)}"
         curve = f"{last.size:,}: {cost}"

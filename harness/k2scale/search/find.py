@@ -151,6 +151,7 @@ class _LimitSearch:
     def run(self, prober: Prober, smallest: int, largest: int) -> Limit:
         trace = self.trace if isinstance(self.trace, Trace) else None
         is_traced = bool(trace and _covers(trace))
+        sites = trace.sites if trace else []
         on_a_card = prober.conditions.device != "cpu"
         plan = Plan(
             smallest,
@@ -161,16 +162,15 @@ class _LimitSearch:
             self.effort.tolerance,
             self.effort.patience,
             self.hints,
-            trace.sites if trace else (),
+            sites,
             is_traced,
             # Python is not traced, and a user's file may do anything at a size.
             is_traced and is_shipped(prober.workload) and self.shortcuts.may_spare,
             lru_cache(self.shortcuts.replay),
-            find_card_windows(prober.counts, smallest, largest) if on_a_card else {},
+            find_card_windows(prober.counts, smallest, largest, sites) if on_a_card else {},
         )
         subject = _ProbedWorkload(prober)
         found, probes = search_onsets(plan, subject), subject.probes
-        sites = []
         if trace:
             own = [probes[seen.probe_id] for seen in found.observations]
             standing = Standing.of_trace(trace, self.build, prober.experiment).with_probes(own)

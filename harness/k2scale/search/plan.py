@@ -143,9 +143,11 @@ def find_crossings(counts_at: CountsAt, smallest: int, largest: int) -> dict[int
     return crossings
 
 
-def find_card_windows(counts_at: CountsAt, smallest: int, largest: int) -> dict[int, int]:
-    """The `windows` of a search on a card, for every count. They are only sizes to try."""
-    windows: dict[int, int] = {}
+def find_card_windows(
+    counts_at: CountsAt, smallest: int, largest: int, sites: Sequence[Site] = ()
+) -> dict[int, int]:
+    """The `windows` of a search on a card, for every count and site. They are only sizes to try."""
+    windows = {site.size: site.until + 1 for site in sites if site.until}
     for counter in _counters(counts_at, smallest):
         for count in _PAST_HALF_AN_INT32:
             if size := first_reaching(counter, count, smallest, largest):
@@ -155,7 +157,7 @@ def find_card_windows(counts_at: CountsAt, smallest: int, largest: int) -> dict[
             if size and counter(size) <= last:
                 past = first_reaching(counter, int(last) + 1, size, largest) or largest + 1
                 windows[size] = max(past, windows.get(size, 0))
-    return {size: past for size, past in windows.items() if size > smallest}
+    return {size: past for size, past in windows.items() if smallest < size <= largest}
 
 
 def _counters(counts_at: CountsAt, smallest: int) -> list[Callable[[int], int]]:
