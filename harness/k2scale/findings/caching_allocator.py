@@ -6,7 +6,9 @@ card is full, and only if none of it is in use. So a card runs out before its bl
 
 from __future__ import annotations
 
+import itertools
 import math
+import random
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -16,7 +18,8 @@ from k2scale.units import MIB
 SMALL_BYTES = MIB
 """Blocks up to this size have a pool of their own, where they waste little."""
 _SHARED_SEGMENT, _LEAST_OWN_SEGMENT, _SEGMENT_GRAIN = 20 * MIB, 10 * MIB, 2 * MIB
-_CAPS = 8
+_LEAST_STEP = 1.005
+_TRIES, _SHAKE = 8, 0.01
 
 
 class Block(NamedTuple):
@@ -67,18 +70,33 @@ def reserved_peak(blocks: Sequence[Block], emptied_at: int, cap: float = math.in
     return peak
 
 
-def least_caps(blocks: Sequence[Block], emptied_at: int) -> tuple[float, float]:
-    """The least cap under which it passes, and the least from which all that were tried pass.
+def least_cap(blocks: Sequence[Block], emptied_at: int, floor: float = 0) -> float:
+    """The first cap from `floor` up under which it does not run out."""
+    # At one moment, blocks are freed first.
+    steps = sorted(s for b in blocks for s in ((b.start, b.bytes), (b.end, -b.bytes)))
+    cap = max(floor, *itertools.accumulate((change for _, change in steps), initial=0))
+    while (needed := reserved_peak(blocks, emptied_at, cap)) > cap:
+        cap = max(needed, cap * _LEAST_STEP)
+    return cap
 
-    They differ, as a larger cap keeps cached segments in which a lasting block may then settle.
+
+def unlucky_cap(blocks: Sequence[Block], emptied_at: int) -> float:
+    """The most that it needs with blocks of slightly other sizes.
+
+    Whether a block just fits a freed one may decide where all the later ones go.
     """
-    first = 0.0
-    while (needed := reserved_peak(blocks, emptied_at, first)) > first:
-        first = needed
-    step = (reserved_peak(blocks, emptied_at) - first) / _CAPS
-    caps = (first + step * count for count in range(_CAPS - 1, 0, -1))
-    failing = next((cap for cap in caps if reserved_peak(blocks, emptied_at, cap) > cap), None)
-    return first, first if failing is None else failing + step
+    chance, sizes, cap = random.Random(0), sorted({block.bytes for block in blocks}), 0.0
+    for _ in range(_TRIES):
+        shaken = {size: size * chance.uniform(1 - _SHAKE, 1 + _SHAKE) for size in sizes}
+        others = [block._replace(bytes=shaken[block.bytes]) for block in blocks]
+        cap = least_cap(others, emptied_at, cap)
+    return cap
+
+
+def packed_bytes(amount: float) -> float:
+    """What each of many blocks of this size takes. Three of 6 MiB share a segment, but two of 7."""
+    segment = _segment_bytes(amount)
+    return segment / (segment // amount)
 
 
 def _best_fit(segments: Sequence[list[_Piece]], block: Block) -> tuple[list[_Piece], int] | None:

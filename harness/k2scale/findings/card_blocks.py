@@ -12,6 +12,7 @@ from k2scale.units import GIB
 
 TORCH, NUMPY = "posix_memalign", "numpy"
 """The allocator of torch's blocks, and what numpy's come through."""
+_GRAIN = 512
 
 
 @dataclass(frozen=True)
@@ -46,11 +47,24 @@ def on_a_card(replay: Replay) -> Replay:
         spans = [replace(span, share=span.share * rows, touched=1) for span in allocation.spans]
         if allocation.allocator == TORCH:
             allocations.append(replace(allocation, spans=spans))
+            allocations += _padding(allocations[-1], replay)
             allocations += _scratch(allocation, replay, growths)
         elif allocation.through == NUMPY:
             inputs = [span for span in spans if span.start < replay.operation_start < span.end]
             allocations.append(replace(allocation, spans=inputs))
     return replace(replay, growths=growths, allocations=[a for a in allocations if a.spans])
+
+
+def _padding(allocation: Allocation, replay: Replay) -> Iterator[Allocation]:
+    """torch rounds each block up, which may be most of what a loop of tiny ones holds."""
+    if allocation.count is not None:
+        amount, count = (
+            max(1, evaluate(replay.growths[law].terms, replay.aim))
+            for law in (allocation.growth, allocation.count)
+        )
+        added = max(_GRAIN / 2, _GRAIN - amount / count)
+        spans = [replace(span, share=span.share * added) for span in allocation.spans]
+        yield replace(allocation, growth=allocation.count, spans=spans)
 
 
 def _scratch(allocation: Allocation, replay: Replay, growths: list[Growth]) -> Iterator[Allocation]:

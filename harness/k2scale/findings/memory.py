@@ -70,6 +70,8 @@ class MemoryModel:
         """Whether runs that grow toward `point` itself could tell no more."""
         if self.replay.aim == point:
             return True
+        if self.at(point).has_unvaried_axis:
+            return False
         blocks = self.at(point).totals
         is_tight = max(blocks("high")) <= max(blocks("low")) * (1 + 2 * _LEAST_ERROR)
         return is_tight and self.is_alike(point) and self.shape_error <= _LEAST_ERROR
@@ -181,10 +183,10 @@ class Prediction:
     def peak(self) -> Estimate:
         """The whole process's resident bytes, over the set-up and the operation."""
         model = self.model
-        if self._has_unvaried_axis:
+        if self.has_unvaried_axis:
             return Estimate(model.fixed_bytes, model.fixed_bytes + self.replayed, UNBOUNDED)
         doublings = _doublings(model.probed_bytes, self.replayed)
-        doubt = self._doubt(model.probed_bytes)
+        doubt = (1 + _LEAST_ERROR) * self._shape_doubt(model.probed_bytes)
         # Beyond a step that the probes did not bear out, the gap may go on widening.
         trend = model.factor * _compounded(model.last_factor / model.factor - 1, doublings / 2)
         least, _, most = sorted([model.factor, trend, 1])
@@ -203,14 +205,14 @@ class Prediction:
         )
 
     @property
-    def _has_unvaried_axis(self) -> bool:
+    def has_unvaried_axis(self) -> bool:
         replay = self.model.replay
         return any(self.point[name] != replay.reached[name] for name in replay.unvaried)
 
-    def _doubt(self, seen_bytes: float) -> float:
-        """The factor by which the sum may be off, beyond the intervals of its blocks."""
+    def _shape_doubt(self, seen_bytes: float) -> float:
+        """The factor by which the sum may be off at a shape that was not run."""
         shape_error = 0 if self._is_in_line else self.model.shape_error
-        return (1 + _LEAST_ERROR) * _compounded(shape_error, _doublings(seen_bytes, self.replayed))
+        return _compounded(shape_error, _doublings(seen_bytes, self.replayed))
 
     def holes(self, largest_block: int) -> float:
         """What the peak would gain if the heap gave back none of its blocks up to this size."""

@@ -10,7 +10,7 @@ from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Experiment
 from k2scale.worker.stand_in import OPTION
 
-_CHOOSES_BY_DEVICE = re.compile(r"treat_epsilons_specially|remove_epsilon")
+_CHOOSES_BY_DEVICE = re.compile(r"treat_epsilons_specially|remove_epsilon|\.sort_\(")
 
 
 def why_no_stand_in(workload: Declaration) -> str | None:

@@ -58,6 +58,8 @@ class Allocation:
     """For a loop, the place of the law of its largest block."""
     through: str = ""
     """What the function called for it: `numpy`, torch's operator, or a method of k2's arrays."""
+    count: Optional[int] = None
+    """For a loop that holds many blocks at once, the place of the law of their number."""
 
 
 @dataclass(frozen=True)

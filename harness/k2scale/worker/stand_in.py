@@ -7,7 +7,7 @@ They are lambdas, which the CPU can run as well. k2 chooses by the device in two
 from __future__ import annotations
 
 import sys
-from functools import partial
+from functools import partial, partialmethod
 from typing import Any, Callable
 
 OPTION = "as_on_a_card"
@@ -49,6 +49,8 @@ def _redirect_k2(k2: Any) -> None:
     k2.Fsa.is_cpu = lambda _: sys._getframe(1).f_locals.get("treat_epsilons_specially", True)
     for name in {"remove_epsilon", "remove_epsilon_and_add_self_loops"} & set(vars(native)):
         setattr(native, name, partial(_remove_epsilon, getattr(native, name)))
+    if hasattr(getattr(k2, "RaggedTensor", None), "sort_"):
+        k2.RaggedTensor.sort_ = partialmethod(_sort, k2.RaggedTensor.sort_)
 
 
 def _intersect(
@@ -78,3 +80,11 @@ def _remove_epsilon(remove: Callable[..., Any], arcs: Any, *properties: int) -> 
     """k2 takes the host's algorithm only for a graph that it knows to have no cycle."""
     acyclic = sys.modules["k2"].fsa_properties.TOPSORTED_AND_ACYCLIC
     return remove(arcs, *(known & ~acyclic for known in properties))
+
+
+def _sort(ragged: Any, sort: Callable[..., Any], *arguments: Any, **keywords: Any) -> Any:
+    """A card merges between two copies. The CPU has no block from which to derive their size."""
+    torch, order = sys.modules["torch"], sort(ragged, *arguments, **keywords)
+    copies = [torch.empty(ragged.numel(), dtype=ragged.dtype)]
+    copies += [] if order is None else [torch.empty_like(order)]
+    return order

@@ -7,6 +7,7 @@ and fitted (growth.py), and `findings/memory.py` replays the largest run at anot
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
@@ -15,7 +16,7 @@ from k2scale.findings.memory import MemoryModel, describe_memory
 from k2scale.formulas import differs_only_in
 from k2scale.predict.axes.space import Space, load_declaration
 from k2scale.predict.stand_in import stand_in, why_no_stand_in
-from k2scale.probe.catalog import convert_options, describe_workload
+from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.machine import this_machine
@@ -26,6 +27,8 @@ from k2scale.records import Outcome, Replay, Trace
 METHOD = 4
 """It rises whenever stored replays should be made again."""
 NO_MEMRAY = "memray cannot be installed."
+_LARGEST_PART = 16
+"""As a multiple of the largest small run."""
 _FAR_SIZE = 3 * 2**30
 """The aim where no size is asked about. At a power of two, a vector is just about to double."""
 
@@ -59,20 +62,26 @@ def model_card(
     if obstacle := why_no_stand_in(workload):
         return obstacle
     on_cpu = stand_in(workload, replace(experiment, options=space.fixed))
-    space = replace(space, fixed=convert_options(workload, on_cpu.options))
+    space = replace(space, fixed=dict(on_cpu.options))
     small = _model(build, on_cpu, workload, space)
     if isinstance(small, str):
         return small
     model = CardModel(small.replay)
     if not (model.blind_spot or model.is_tight(space.point)):
-        # Small runs show little of a beam search. Parts along the size are most like the whole.
-        longest = max(space.axes, key=space.point.__getitem__)
-        for axis in dict.fromkeys([space.size_name, longest]):
+        for axis in _axes_to_cut(small.replay, space):
             parts = _model(build, on_cpu, workload, space, axis)
             if not isinstance(parts, str):
                 model = CardModel(small.replay, CardModel(parts.replay))
                 break
     return model.blind_spot or model
+
+
+def _axes_to_cut(small: Replay, space: Space) -> list[str]:
+    """Parts along the size are most like the whole, unless even the least is far too large."""
+    shortfalls = {name: space.point[name] / small.reached[name] for name in space.varied}
+    size_name, farthest = small.size_name, max(shortfalls, key=shortfalls.__getitem__)
+    least_part = math.prod(shortfalls.values()) / space.point[size_name]
+    return list(dict.fromkeys([size_name, farthest] if least_part < _LARGEST_PART else [farthest]))
 
 
 def _model(

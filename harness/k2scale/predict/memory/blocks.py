@@ -22,7 +22,6 @@ from k2scale.worker.allocations import BLOCK_FIELDS
 _STACK, _BYTES, _START, _END = map(BLOCK_FIELDS.index, ("stack", "bytes", "start", "end"))
 _MOST_COUNTS = 3
 """A branch gives a stack a few different numbers of blocks, and a loop gives it many."""
-_MOST_BLOCKS = 1024
 _CHUNK_HEADER, _CHUNK_GRAIN, _LEAST_CHUNK = 8, 16, 32  # of glibc's malloc
 
 
@@ -68,10 +67,17 @@ class Blocks:
 
     @cached_property
     def most_held(self) -> dict[int, int]:
+        return self._most(self.chunks)
+
+    @cached_property
+    def most_blocks(self) -> dict[int, int]:
+        return self._most(np.ones_like(self.bytes))
+
+    def _most(self, amounts: Integers) -> dict[int, int]:
         """By stack. Every block ends, so one running sum starts again from 0 at each stack."""
         stacks = np.concatenate([self.stack, self.stack])
         order = np.lexsort((np.concatenate([self.start, self.end]), stacks))
-        totals = np.cumsum(np.concatenate([self.chunks, -self.chunks])[order])
+        totals = np.cumsum(np.concatenate([amounts, -amounts])[order])
         highest = np.maximum.reduceat(totals, [2 * rows.start for rows in self.of_stack.values()])
         return dict(zip(self.of_stack, highest.tolist(), strict=True))
 
@@ -102,16 +108,18 @@ def _doublings(table: Integers) -> Integers:
     return np.array([table[old[again], _STACK], table[new[again], _STACK]])
 
 
-def match_blocks(runs: Sequence[Blocks], ladder: int) -> Iterator[tuple[Source, Reals]]:
+def match_blocks(
+    runs: Sequence[Blocks], ladder: int, most_blocks: int
+) -> Iterator[tuple[Source, Reals]]:
     """Each source of the largest run, with its bytes in every run. NaN is where it had no match.
 
-    The first `ladder` runs are the rungs.
+    The first `ladder` runs are the rungs. A stack with more than `most_blocks` counts as a loop.
     """
     largest, below = runs[ladder - 1], runs[max(0, ladder - 2)]
     for stack in largest.of_stack:
         counts, own = [run.count(stack) for run in runs], largest.count(stack)
         is_loop = len(set(counts) - {0}) > _MOST_COUNTS or below.count(stack) not in (0, own)
-        if is_loop or own > _MOST_BLOCKS:
+        if is_loop or own > most_blocks:
             yield (
                 Source(stack, None),
                 np.array([r.most_held.get(stack, np.nan) for r in runs], float),

@@ -93,7 +93,7 @@ def _estimate(
 ) -> Growth:
     """The fit gives the form. The last rungs give the slope, as they are most like the aim."""
     rungs, near = len(runs.ladder), len(column) - len(runs.stretched)
-    fit = _choose_fit(points, column, near, namings, _idle_axes(runs, column))
+    fit = _choose_fit(points, column, near, namings, _idle_axes(runs, column), runs.are_parts)
     terms, is_lawful = fit.simplest, fit.is_lawful
     fitted, seen = values_at(terms, points), int(column[rungs - 1])
     low, middle, high, drift = _slopes(fitted[:rungs], column[:rungs])
@@ -166,27 +166,30 @@ def _choose_fit(
     near: int,
     namings: Sequence[list[str]],
     idle: set[str],
+    is_line: bool,
 ) -> _Fit:
     """By the first `near` runs, unless those that stretch an axis show a power that they hide."""
     known = ~np.isnan(column)
     own = known & (np.arange(len(column)) < near)
     active = [[name for name in names if name not in idle] for names in namings]
-    fit = _fit(_only(points, own), column[own], active)
+    fit = _fit(_only(points, own), column[own], active, 1 if is_line else _HIGHEST_POWER)
     if (column > (1 + _CLOSE_MISFIT) * values_at(fit.simplest, points))[near:].any():
-        wide = _fit(_only(points, known), column[known], namings)
+        wide = _fit(_only(points, known), column[known], namings, _HIGHEST_POWER)
         is_higher = any(d > fit.degrees.get(name, 1) for name, d in wide.degrees.items())
         if wide.is_lawful and wide.misfit <= _CLOSE_MISFIT and (is_higher or not fit.is_lawful):
             return wide
     return fit
 
 
-def _fit(points: Mapping[str, Reals], column: Reals, namings: Sequence[list[str]]) -> _Fit:
+def _fit(
+    points: Mapping[str, Reals], column: Reals, namings: Sequence[list[str]], highest: int
+) -> _Fit:
     """The simplest law that no other beats clearly."""
     linear = (_Fit(points, column, dict.fromkeys(names, 1)) for names in namings)
     best = min(linear, key=attrgetter("misfit"))
     while best.misfit > 1 / max(1, column.max()):
         degrees = best.degrees
-        raised = [{**degrees, n: d + 1} for n, d in degrees.items() if d < _HIGHEST_POWER]
+        raised = [{**degrees, n: d + 1} for n, d in degrees.items() if d < highest]
         tries = (_Fit(points, column, own) for own in raised)
         higher = min(tries, key=attrgetter("misfit"), default=best)
         if higher.misfit * _CLEARLY_BETTER >= best.misfit:

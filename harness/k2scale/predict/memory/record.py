@@ -23,7 +23,14 @@ from k2scale.predict.memory import METHOD, NO_MEMRAY
 from k2scale.predict.memory.blocks import Blocks, Timeline, match_blocks, read_blocks
 from k2scale.predict.memory.growth import fit_growths
 from k2scale.predict.memory.recorder import Recorder, RecordingHost, Run
-from k2scale.predict.memory.runs import AMPLE_BYTES, AMPLE_SECONDS, Runs, Sampler, run_parts
+from k2scale.predict.memory.runs import (
+    AMPLE_BYTES,
+    AMPLE_SECONDS,
+    PART_SECONDS,
+    Runs,
+    Sampler,
+    run_parts,
+)
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
@@ -50,7 +57,11 @@ _ENVIRONMENT = {
     "OMP_WAIT_POLICY": "passive",
 }
 _LEAST_FIXED_BLOCK = 64 * KIB
+_MANY_BLOCKS, _MOST_BLOCKS = 32, 1024
 _PROBES = _FEWEST_VALUES = 3
+# The fields of an allocation, before and after its spans.
+_Site = tuple[str, str | None, str, int]
+_Details = tuple[int | None, str, int | None]
 
 
 def record_replay(
@@ -67,7 +78,10 @@ def record_replay(
         raise UnavailableError(f"{NO_MEMRAY} {error}") from error
     tooled = replace(tooled, env={**tooled.env, **_ENVIRONMENT})
     options = space.options
-    quiet = Experiment(experiment.workload, experiment.limits, options)
+    limits = experiment.limits
+    if along:  # Nothing tells how long even the least part takes.
+        limits = replace(limits, timeout_seconds=min(limits.timeout_seconds, 5 * PART_SECONDS))
+    quiet = Experiment(experiment.workload, limits, options)
     host = RecordingHost(tooled, find_workload(quiet.workload), quiet.limits)
     with Prober(tooled, quiet, host) as prober:
         with tempfile.TemporaryDirectory(prefix="k2scale-") as folder:
@@ -105,9 +119,10 @@ class _Assembly:
         def number_of(column: Reals) -> int:
             return columns.setdefault(column.tobytes(), len(columns))
 
+        most_blocks = _MANY_BLOCKS if runs.are_parts else _MOST_BLOCKS
         self._growth_of = {
             source: number_of(column)
-            for source, column in match_blocks(fitted, len(runs.ladder))
+            for source, column in match_blocks(fitted, len(runs.ladder), most_blocks)
             # Small blocks that never grow are part of the fixed cost.
             if np.nanmax(column) > np.nanmin(column) or np.nanmax(column) >= _LEAST_FIXED_BLOCK
         }
@@ -116,10 +131,18 @@ class _Assembly:
             for source in self._growth_of
             if source.place is None
         }
+        top = blocks[runs.ladder[-1].number]
+        self._count_of = {
+            source: number_of(
+                np.array([r.most_blocks.get(source.stack, np.nan) for r in fitted], float)
+            )
+            for source in self._piece_of
+            if top.most_blocks[source.stack] > _MANY_BLOCKS
+        }
         self._growths = fit_growths([*map(np.frombuffer, columns)], runs, varied)
         sizes = [max(0, evaluate(growth.terms, aim)) for growth in self._growths]
         self._timeline = Timeline(
-            blocks[runs.ladder[-1].number],
+            top,
             blocks[runs.with_pages.number] if runs.with_pages else None,
             {source: sizes[number] for source, number in self._growth_of.items()},
         )
@@ -135,11 +158,10 @@ class _Assembly:
         lines = {n: name(frame[1:] for frame in stack["caller"]) for n, stack in stacks.items()}
         distinct = list(dict.fromkeys(lines.values()))
         makers = {number: find_array_maker(stack["native"]) for number, stack in stacks.items()}
-        spans: dict[tuple[str, str | None, str, int, int | None, str], list[Span]] = defaultdict(
-            list
-        )
+        spans: dict[tuple[_Site, _Details], list[Span]] = defaultdict(list)
         for source, number in self._growth_of.items():
-            key = *places[source.stack], number, self._piece_of.get(source), makers[source.stack]
+            details = self._piece_of.get(source), makers[source.stack], self._count_of.get(source)
+            key = (*places[source.stack], number), details
             line = distinct.index(lines[source.stack])
             spans[key] += (replace(span, line=line) for span in self._timeline.spans(source))
         return Replay(
@@ -147,7 +169,7 @@ class _Assembly:
             dict(self._aim),
             dict(self._runs.ladder[-1].point),
             self._growths,
-            [Allocation(*key[:4], own, *key[4:]) for key, own in spans.items() if own],
+            [Allocation(*site, own, *details) for (site, details), own in spans.items() if own],
             self._timeline.operation_start,
             unvaried=[
                 name

@@ -35,7 +35,7 @@ _GRAINS = (1, 2, 4, 8, 16)
 _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
 _SHAPES_AN_AXIS, _SHAPES_SECONDS = 7, 30
-_FEWEST_RUNGS = 3
+_FEWEST_RUNGS, _FITTED_PARTS = 3, 4
 _RAISES = (4, 16, 64, 256, 1024)
 _LONGEST_AXIS = 2**15 - 1
 """Past this, a run may meet a silent overflow, and then allocate anything."""
@@ -52,6 +52,8 @@ class Runs:
     """A rung again, which shows how much of each block is touched."""
     failures: list[tuple[Point, str]] = field(default_factory=list)
     """Among the shapes near the aim, each with its cause. No rule of the workload explains them."""
+    are_parts: bool = False
+    """They are few, and their blocks may depend on the data, so a finer law would fit noise."""
 
     @property
     def fitted(self) -> list[Run]:
@@ -63,7 +65,7 @@ def run_parts(recorder: Recorder, space: Space, along: str) -> Runs:
 
     What a beam keeps depends on all the other axes, so those stay as they are.
     """
-    whole, runs = space.point[along], Runs()
+    whole, runs = space.point[along], Runs(are_parts=True)
     values = sorted({math.ceil(whole / 2**count) for count in range(whole.bit_length() + 1)})
     for value in values:
         point = {**space.point, along: value}
@@ -77,6 +79,12 @@ def run_parts(recorder: Recorder, space: Space, along: str) -> Runs:
             break
     if len(runs.ladder) < _FEWEST_RUNGS and space.point not in (run.point for run in runs.ladder):
         raise UnavailableError(f"Its parts along {along} are too costly.")
+    # The least parts are mostly fixed costs, such as the smallest size of a table.
+    runs.ladder = runs.ladder[-_FITTED_PARTS:]
+    top = runs.ladder[-1].point
+    for share in _OTHER_SIZES:
+        run = recorder.explore({**top, along: math.ceil(top[along] * share)})
+        runs.other_sizes += filter(None, [run])
     return runs
 
 
