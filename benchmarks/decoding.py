@@ -75,10 +75,49 @@ class intersect_device(Operation):
 
     `model` has 1,000 words, and `sentences` have `size` arcs in all.
 
-    >>> k2.intersect_device(model, sentences, model_of_sentence, sorted_match_a=True)
+    >>> k2.intersect_device(model, sentences, first_of_second, sorted_match_a=True)
     """
 
     workload = "intersect-device"
     sizes = (10**3, 10**4, 10**5)
     largest = 10**6
     real_size = 10**6  # A batch's 100-best lists.
+
+
+class rescore_lattice(Operation):
+    """Rescoring whole lattices with a 4-gram model.
+
+    `lattices` is `size` lattices, with 250 frames of 5 states. `G` has 100,000 n-grams.
+
+    >>> lattices.scores = lattices.scores - lattices.lm_scores
+    >>> del lattices.lm_scores
+    >>> by_words = k2.invert(lattices)
+    >>> models = torch.zeros(lattices.shape[0], dtype=torch.int32, device=lattices.device)
+    >>> matched = k2.intersect_device(G, by_words, models, sorted_match_a=True)
+    >>> rescored = k2.invert(k2.top_sort(k2.connect(matched)))
+    >>> acoustic_scores = rescored.scores - rescored.lm_scores
+    >>> rescored.scores = acoustic_scores / 0.5 + rescored.lm_scores
+    >>> Rescored(rescored, k2.shortest_path(rescored, use_double_scores=True))
+    """
+
+    workload = "rescore-lattice"
+    sizes = (1, 2, 8)
+    largest = 64
+    real_size = 256
+
+
+class levenshtein(Operation):
+    """The search for the oracle path, which has the fewest errors.
+
+    There are `size` transcripts of 25 symbols, with 100 paths each.
+
+    >>> hyps = k2.levenshtein_graph(_as_ragged(paths))
+    >>> refs = k2.levenshtein_graph(_as_ragged(transcripts))
+    >>> alignments = k2.levenshtein_alignment(refs, hyps, owners, sorted_match_ref=True)
+    >>> Aligned(alignments, alignments.get_tot_scores(use_double_scores=False, log_semiring=False))
+    """
+
+    workload = "levenshtein"
+    sizes = (1, 2, 8)
+    largest = 32
+    real_size = 256

@@ -114,6 +114,20 @@ class serialize(Operation):
     real_size = 10**8
 
 
+class load_graph(Operation):
+    """Reading an n-gram model from OpenFst's text.
+
+    `text` is the file of a 3-gram model with `size` arcs.
+
+    >>> k2.Fsa.from_openfst(text.read(), acceptor=False)
+    """
+
+    workload = "load-graph"
+    sizes = (10**3, 10**4, 10**5)
+    largest = 10**6
+    real_size = 10**7
+
+
 class pipeline(Operation):
     """The whole build.
 

@@ -1,4 +1,4 @@
-"""Picking rows of ragged tensors, and graphs of an FsaVec."""
+"""Picking and sorting rows of ragged tensors, and picking graphs of an FsaVec."""
 
 from k2scale.asv_plugin.suite import Operation
 
@@ -58,6 +58,21 @@ class index_fsa(Operation):
     sizes = (1, 4, 8)
     largest = 2**12
     real_size = 256  # A large batch.
+
+
+class sort_ragged(Operation):
+    """Sorting each row in place, as arc_sort does with the arcs of each state.
+
+    `ragged` has `size` integers, in descending rows of 1,000.
+
+    >>> ragged.sort_()
+    >>> ragged.values
+    """
+
+    workload = "sort-ragged"
+    sizes = (10**4, 10**5, 10**6)
+    largest = 10**7
+    real_size = 10**8
 
 
 class torch_index(Operation):

@@ -71,3 +71,39 @@ class rnnt_loss(Operation):
     sizes = (2, 4, 8)
     largest = 200
     real_size = 256
+
+
+class mmi_loss(Operation):
+    """The MMI loss, and its gradient.
+
+    There are `size` utterances of 500 frames and 40 phones, with 100 symbols each. `_compile`
+    makes the numerator graphs, and copies the denominator graph.
+
+    >>> outputs = k2.DenseFsaVec(log_probs, segments)
+    >>> numerators, denominators = _compile(denominator, transcripts)
+    >>> right = k2.intersect_dense(numerators, outputs, output_beam=6.0, max_arcs=2_147_483_600)
+    >>> every = k2.intersect_dense(denominators, outputs, output_beam=6.0, max_arcs=2_147_483_600)
+    >>> losses = -right.get_tot_scores(log_semiring=True, use_double_scores=True)
+    >>> losses = losses + every.get_tot_scores(log_semiring=True, use_double_scores=True)
+    >>> losses.sum().backward()
+    >>> losses.detach()
+    """
+
+    workload = "mmi-loss"
+    sizes = (1, 2, 8)
+    largest = 64
+    real_size = 256
+
+
+class swoosh(Operation):
+    """Zipformer's activation.
+
+    `values` is `size` floats.
+
+    >>> {"outputs": k2.swoosh_l_forward(values)}
+    """
+
+    workload = "swoosh"
+    sizes = (10**4, 10**5, 10**6)
+    largest = 10**7
+    real_size = 365 * 10**6  # Zipformer's widest tensor, for 1,000 seconds of audio.

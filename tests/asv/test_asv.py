@@ -2,20 +2,16 @@
 
 import json
 import math
-import os
 import shutil
-import subprocess
-import sys
-from pathlib import Path
 
 import pytest
+from asv_process import CHECKOUT, Asv
 from toy_repo import BUILD_COMMAND, ToyRepo, make_wheel
 from toy_workloads import write_workload
 
 from k2scale.builds.cache import cache_dir
 from k2scale.growth import MEMORY_NOISE
 
-CHECKOUT = Path(__file__).resolve().parents[2]
 WORKLOAD = """
 import toylib
 
@@ -26,46 +22,6 @@ def run(size):
 """
 TOY = {"workloads": [{"workload": "toy.py", "sizes": [10], "to": 128}]}
 PROBED = "cpu.*(time|memory|heap|limit)"
-
-
-class Asv:
-    def __init__(self, folder, cache, **changes):
-        self.folder = folder
-        # A home of its own has no machine file, so asv would ask for one.
-        self.env = {**os.environ, "HOME": str(folder), "K2SCALE_CACHE": str(cache)}
-        self.conf = json.loads((CHECKOUT / "asv.conf.json").read_text())
-        self.configure(benchmark_dir=str(CHECKOUT / "benchmarks"), **changes)
-        for name in (".config", ".cache", ".pip"):
-            (folder / name).symlink_to(Path.home() / name)
-
-    def configure(self, **changes):
-        self.conf.update(changes)
-        (self.folder / "asv.conf.json").write_text(json.dumps(self.conf))
-
-    def __call__(self, *args, status=0):
-        done = subprocess.run(
-            [sys.executable, "-m", "asv", *args],
-            cwd=self.folder,
-            env=self.env,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            check=False,
-        )
-        assert (done.returncode, done.stderr) == (status, ""), done.stdout
-        return done.stdout
-
-    def benchmarks(self, folder="results/asv"):
-        found = json.loads((self.folder / folder / "benchmarks.json").read_text())
-        return {name: result for name, result in found.items() if name != "version"}
-
-    def site(self):
-        self("publish")
-        return json.loads((self.folder / ".asv/html/index.json").read_text())["benchmarks"]
-
-    def results(self, commit):
-        (path,) = self.folder.glob(f"results/asv/*/{commit[:8]}*-*.json")
-        return {name: row[0] for name, row in json.loads(path.read_text())["results"].items()}
 
 
 @pytest.fixture
@@ -177,7 +133,9 @@ def test_the_committed_history_lists_the_3_axis_regression_and_no_noise(tmp_path
 
     listed = json.loads((tmp_path / ".asv/html/regressions.json").read_text())["regressions"]
     rises = {name: last - best for name, *_, last, best, _jumps in listed}
-    assert "cpu.index_ragged_axes_3.track_overflow" in rises
+    [(before, after, *_)] = next(row[-1] for row in listed if "axes_3.track_overflow" in row[0])
+    tags = json.loads((tmp_path / ".asv/html/index.json").read_text())["tags"]
+    assert (before, after) == (None, tags["0.3.3.dev20210425"]), "a step at that one release"
     assert all(rise > MEMORY_NOISE for name, rise in rises.items() if "peak_memory" in name)
 
 

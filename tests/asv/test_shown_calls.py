@@ -8,8 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-
-CHECKOUT = Path(__file__).parents[2]
+from asv_process import CHECKOUT
 
 
 def read_case(node):
@@ -60,6 +59,12 @@ def calls(newest_k2, plain_build):
 @pytest.mark.parametrize("name", CASES)
 def test_a_class_shows_the_calls_that_its_workload_makes(calls, name):
     assert calls[name]["shown"] == calls[name]["made"]
+
+
+def test_every_built_in_workload_has_a_class():
+    files = (CHECKOUT / "harness/k2scale/workloads").glob("[a-z]*.py")
+    workloads = {file.stem.replace("_", "-") for file in files}
+    assert workloads == {case["workload"] for case in CASES.values()}
 
 
 @pytest.mark.parametrize("name", UNTRUE)

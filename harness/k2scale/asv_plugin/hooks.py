@@ -8,25 +8,31 @@ import os
 import re
 from argparse import Namespace
 from collections.abc import Callable, Iterator
-from functools import partialmethod
+from dataclasses import replace
+from functools import partial, partialmethod
 from pathlib import Path
 from typing import Any
 
-from asv import runner, util
+from asv import environment, runner, util
 from asv.benchmarks import Benchmarks
 from asv.commands import Command, asv_profiling, find, publish, run
+from asv.commands.check import Check
 from asv.commands.compare import Compare
+from asv.commands.setup import Setup
+from asv.commands.show import Show
 from asv.console import log
 from asv.machine import Machine, MachineCollection
 from asv.plugins.regressions import _GraphDataFilter
 from asv.repo import NoSuchNameError
-from asv.results import iter_results
+from asv.results import iter_results, iter_results_for_machine_and_hash
 
+from k2scale.asv_plugin.compare import across_environments
 from k2scale.asv_plugin.environment import BuildEnvironment
+from k2scale.asv_plugin.existing import ExistingEnvironment, existing_python, find_installed
 from k2scale.asv_plugin.plan import BenchmarkCase
-from k2scale.asv_plugin.repos import Commits, Releases
+from k2scale.asv_plugin.repos import EXISTING, choose_history, existing_commits, is_existing
 from k2scale.asv_plugin.settings import read_settings
-from k2scale.errors import K2ScaleError
+from k2scale.errors import BadInputError, K2ScaleError
 from k2scale.findings.answer import Answer
 from k2scale.growth import MEMORY_NOISE
 
@@ -34,6 +40,7 @@ REFERENCE = "reference"
 """The machine name of the results that the checkout comes with."""
 
 _SAME_ON_ANY_PROCESSOR = re.compile(r"(cpu|cuda)\.\w+\.track_")
+_VIEWS = (publish.Publish, Show, Compare)
 _Entry = Callable[[Any, Namespace], Any]
 # asv writes each version's label along the top of a graph, where long ones run into each other.
 _SLANTED_LABELS = """
@@ -56,6 +63,9 @@ def install_hooks() -> None:
         command.run_from_conf_args = staticmethod(_configured(command, command.run_from_conf_args))
     for module in (run, find, asv_profiling):
         module.run_benchmarks = _run_benchmarks
+    # asv finds an environment's class by this name, and saves no results of its own class.
+    environment.ExistingEnvironment.tool_name = None
+    Compare.print_table = staticmethod(partial(across_environments, Compare.print_table))
     run.skip_benchmarks = _skip_but_keep_results
     run.get_existing_hashes = _own_hashes
     publish.Benchmarks = _WithResults
@@ -78,7 +88,7 @@ def _fill_in_message(record: logging.LogRecord) -> bool:
 def _configured(command: type, entry: _Entry) -> _Entry:
     def run_command(conf: Any, args: Namespace) -> Any:
         try:
-            _configure(conf)
+            _configure(conf, command, args)
             _describe_machine(Machine.get_unique_machine_name())
             if command is Compare:
                 args.machine = args.machine or _only_own_machine(conf.results_dir)
@@ -107,13 +117,49 @@ def _with_unknown(status: Any) -> Any:
     return status or Answer.UNKNOWN.exit_status
 
 
-def _configure(conf: Any) -> None:
+def _configure(conf: Any, command: type, args: Namespace) -> None:
     settings = read_settings(conf)
-    conf.dvcs = (Commits if settings.sources.repo else Releases).dvcs
+    specs = getattr(args, "env_spec", [])
+    pythons = list(map(existing_python, specs))
+    args.env_spec = [
+        f"{EXISTING}:{python}" if python else spec
+        for spec, python in zip(specs, pythons, strict=True)
+    ]
+    python = next(filter(None, pythons), "")
+    if command in _VIEWS:
+        # Results of an existing environment may be on a machine that has no network.
+        settings = replace(settings, offline=bool(python or existing_commits(settings)))
+    elif python:
+        _check_existing(command, args)
+        settings = replace(settings, offline=True)
+        installed = find_installed(python, settings, getattr(args, "set_commit_hash", None))
+        settings = replace(settings, installed=installed)
+        args.range, args.set_commit_hash = [installed.commit], None
+    conf.dvcs = choose_history(settings).dvcs
     # This value is all that asv hands to a repository's class.
     conf.repo = settings
     conf.environment_type = BuildEnvironment.tool_name
     conf.pythons = [settings.sources.python_version or "auto"]
+    # For the --skip-existing flags: one kind of environment does not stand for the other.
+    own = ExistingEnvironment(conf, python, {}, {}).name if settings.installed else None
+    run.iter_results_for_machine_and_hash = partial(_results_of, own)
+
+
+def _check_existing(command: type, args: Namespace) -> None:
+    if command not in (run.Run, Check, Setup) or getattr(args, "range", None):
+        raise BadInputError(
+            "An existing environment has only the commit that is installed in it. Do `asv run` "
+            "there with no range, and then `asv compare`."
+        )
+    if len(args.env_spec) > 1:
+        raise BadInputError("An existing environment runs alone. Do one `asv run` for each.")
+
+
+def _results_of(existing: str | None, *place: str) -> Iterator[Any]:
+    """Those of the existing environment with this name or, with None, those of no existing one."""
+    for results in iter_results_for_machine_and_hash(*place):
+        if existing == (results.env_name if is_existing(results) else None):
+            yield results
 
 
 def _describe_machine(name: str) -> None:
@@ -132,7 +178,7 @@ def _only_own_machine(results: str) -> str | None:
 def _own_hashes(results: str) -> list[str]:
     """For NEW and EXISTING, which are about what the user has measured."""
     own = (result for result in iter_results(results) if result.params["machine"] != REFERENCE)
-    return list({result.commit_hash for result in own})
+    return list({result.commit_hash for result in own if not is_existing(result)})
 
 
 def _run_benchmarks(benchmarks: Any, env: BuildEnvironment, *args: Any, **kwargs: Any) -> Any:
@@ -143,6 +189,7 @@ def _run_benchmarks(benchmarks: Any, env: BuildEnvironment, *args: Any, **kwargs
 
     _unknown.extend(env.trace(cases("traced_case"), cases("counted_case")))
     results = runner.run_benchmarks(benchmarks, env, *args, **kwargs)
+    results._requirements = {**results._requirements, **env.versions}
     for name in (name for name, benchmark in benchmarks.items() if benchmark.get("is_noisy")):
         _add_error_bars(results, name)
     return results

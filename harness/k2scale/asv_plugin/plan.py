@@ -85,6 +85,6 @@ class SuitePlan:
         if _VARIABLE not in os.environ:
             raise RuntimeError(
                 "These benchmarks run in k2scale's environments only. Keep the plugin in "
-                "asv.conf.json, and give asv no --python or --environment."
+                "asv.conf.json, and give --environment nothing but existing:PATH."
             )
         return decode(SuitePlan, json.loads(os.environ[_VARIABLE]))

@@ -1,27 +1,38 @@
-"""asv's two kinds of history: a package's releases, and a repository's commits."""
+"""asv's histories: a repository's commits, a package's releases, or what has been measured."""
 
 from __future__ import annotations
 
 import functools
 import hashlib
 import re
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Iterator
 from dataclasses import replace
+from datetime import datetime, timezone
 from pathlib import Path
+from typing import Any
 
 from asv.console import log
 from asv.plugins.git import Git
 from asv.repo import NoSuchNameError, Repo
-from asv.results import iter_existing_hashes
+from asv.results import iter_results
 from asv.util import UserError
 
 from k2scale.asv_plugin.settings import Settings
 from k2scale.builds.candidate import Candidate, History
+from k2scale.builds.env.own_python import NO_VERSION
+from k2scale.builds.index.files import CACHE_ONLY
+from k2scale.builds.index.releases import Catalog
+from k2scale.builds.k2_quirks import published_commits
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
-from k2scale.chronology import parse_date
+from k2scale.chronology import build_order, parse_date
 from k2scale.errors import unknown
 from k2scale.progress import Progress
+from k2scale.records import Revision
+
+EXISTING = "existing"
+"""asv's word for an environment of the user's own. The names of those start with it."""
 
 _TIP = "HEAD"
 _TIP_NAMES = (_TIP, "main", "master")
@@ -42,6 +53,28 @@ class LogProgress(Progress):
 
     def note(self, text: str) -> None:
         log.warning(text)
+
+
+def is_existing(results: Any) -> bool:
+    return bool(results.env_name.startswith(EXISTING))
+
+
+def existing_commits(settings: Settings) -> set[str]:
+    """Those that have results from an existing environment."""
+    every = iter_results(str(settings.results_dir))
+    return {results.commit_hash for results in every if is_existing(results)}
+
+
+def choose_history(settings: Settings) -> type[Commits | Releases | Measured]:
+    if not settings.offline:
+        return Commits if settings.sources.repo else Releases
+    if not settings.sources.repo or not Commits.is_at_hand(settings):
+        return Measured
+    wanted = existing_commits(settings)
+    if settings.installed:
+        wanted.add(str(settings.installed.commit))
+    found = Commits(settings, settings.sources.package).get_revisions(wanted)
+    return Commits if wanted <= found.keys() else Measured
 
 
 @functools.cache
@@ -65,12 +98,23 @@ class Commits(Git):  # type: ignore[misc]
     dvcs = "k2scale-commits"
 
     def __init__(self, settings: Settings, _project: str) -> None:
-        self._history = _history(settings.sources)
+        if not settings.offline:
+            self._history = _history(settings.sources)
+        super().__init__(*self._source_and_mirror(settings))
+        self._default_branch = _TIP
+        self._pulled: bool = self._pulled or settings.offline
+
+    @staticmethod
+    def _source_and_mirror(settings: Settings) -> tuple[str, str]:
         url = str(settings.sources.repo)
         local = Path(url).expanduser()
-        mirror = settings.env_dir / f"mirror-{_stand_in_hash(url)[:12]}"
-        super().__init__(str(local) if local.exists() else url, str(mirror))
-        self._default_branch = _TIP
+        mirror = settings.env_dir / f"mirror-{_hash_of(url)[:12]}"
+        return str(local) if local.exists() else url, str(mirror)
+
+    @classmethod
+    def is_at_hand(cls, settings: Settings) -> bool:
+        has_clone = any(map(cls.is_local_repo, cls._source_and_mirror(settings)))
+        return has_clone and shutil.which("git") is not None
 
     @classmethod
     def url_match(cls, url: str) -> bool:
@@ -80,35 +124,25 @@ class Commits(Git):  # type: ignore[misc]
         return self._history.find(commit)
 
 
-class Releases(Repo):  # type: ignore[misc]
-    """The installable releases as one branch, each tagged with its version."""
+class _Branch(Repo):  # type: ignore[misc]
+    """Builds as one branch, each tagged with its version."""
 
-    dvcs = "k2scale-releases"
+    dvcs: str | None = None
     _default_branch = _TIP
 
-    def __init__(self, settings: Settings, _project: str) -> None:
-        measured = set(iter_existing_hashes(str(settings.results_dir)))
-        self._by_hash: dict[str, Candidate] = {}
-        for candidate in _runnable(settings.sources):
-            commit = candidate.revision.commit
-            stand_in = _stand_in_hash(f"{candidate.package}=={candidate.revision.version}")
-            # A release that was measured before its commit was known keeps its results.
-            usable = commit and commit not in self._by_hash and stand_in not in measured
-            self._by_hash[commit if commit and usable else stand_in] = candidate
-        if not self._by_hash:
-            raise UserError(f"No release of {settings.sources.package} installs on this machine.")
-        self._hashes = list(self._by_hash)
-        self._tags = {build.revision.version: commit for commit, build in self._by_hash.items()}
+    def __init__(self, by_hash: dict[str, Revision]) -> None:
+        self._by_hash = by_hash
+        self._hashes = list(by_hash)
+        self._tags = {
+            name: commit for commit in by_hash if (name := self.get_name_from_hash(commit))
+        }
 
     @classmethod
     def url_match(cls, url: str) -> bool:
         return False
 
     def pull(self) -> None:
-        """The releases were listed on opening."""
-
-    def candidate(self, commit: str) -> Candidate:
-        return self._by_hash[self.get_hash_from_name(commit)]
+        """The builds were listed on opening."""
 
     def get_hash_from_name(self, name: str | None) -> str:
         position = self._position(name or _TIP)
@@ -120,7 +154,8 @@ class Releases(Repo):  # type: ignore[misc]
         return self.get_hash_from_name(f"{name}^")
 
     def get_name_from_hash(self, commit: str) -> str | None:
-        return self._by_hash[commit].revision.version if commit in self._by_hash else None
+        version = self._by_hash[commit].version if commit in self._by_hash else NO_VERSION
+        return None if version == NO_VERSION else version
 
     def get_hashes_from_range(self, range_spec: str) -> list[str]:
         """`A^!`, `A..B` or `A` as in git, newest first. Several of them add up."""
@@ -148,7 +183,7 @@ class Releases(Repo):  # type: ignore[misc]
 
     def get_date(self, commit: str) -> int:
         """In milliseconds. A wheel from a folder may have no date."""
-        date = parse_date(self.candidate(commit).revision.date or "1970-01-01")
+        date = parse_date(self._by_hash[self.get_hash_from_name(commit)].date or "1970-01-01")
         return int(date.timestamp() * 1000)
 
     get_date_from_name = get_date
@@ -169,19 +204,100 @@ class Releases(Repo):  # type: ignore[misc]
         return self._hashes.index(self._resolve(base)) - back
 
     def _resolve(self, name: str) -> str:
-        if name in _TIP_NAMES:
+        if name in _TIP_NAMES and self._hashes:
             return self._hashes[-1]
         if tagged := self._tags.get(name.removeprefix("v")):
             return tagged
         matching = [
             commit
-            for commit, candidate in self._by_hash.items()
-            if commit.startswith(name) or (candidate.revision.commit or "").startswith(name)
+            for commit, revision in self._by_hash.items()
+            if commit.startswith(name) or (revision.commit or "").startswith(name)
         ]
         if len(name) < _SHORTEST_HASH or not matching:
             raise NoSuchNameError(name)
         return matching[0]
 
 
-def _stand_in_hash(text: str) -> str:
+class Releases(_Branch):
+    """The installable releases."""
+
+    dvcs = "k2scale-releases"
+
+    def __init__(self, settings: Settings, _project: str) -> None:
+        every = iter_results(str(settings.results_dir))
+        measured = {results.commit_hash for results in every if not is_existing(results)}
+        self._candidates: dict[str, Candidate] = {}
+        for candidate in _runnable(settings.sources):
+            commit = candidate.revision.commit
+            stand_in = stand_in_hash(candidate.package, candidate.revision.version)
+            # A release that was measured before its commit was known keeps its results.
+            usable = commit and commit not in self._candidates and stand_in not in measured
+            self._candidates[commit if commit and usable else stand_in] = candidate
+        if not self._candidates:
+            raise UserError(f"No release of {settings.sources.package} installs on this machine.")
+        super().__init__({commit: build.revision for commit, build in self._candidates.items()})
+
+    def candidate(self, commit: str) -> Candidate:
+        return self._candidates[self.get_hash_from_name(commit)]
+
+
+class Measured(_Branch):
+    """The builds that have results, and the installed one. It needs no index and no clone."""
+
+    dvcs = "k2scale-measured"
+
+    def __init__(self, settings: Settings, _project: str) -> None:
+        by_hash: dict[str, Revision] = {}
+        for revision in _measured(settings):
+            # The first to have a version keeps it as its tag. A release comes first.
+            is_taken = any(other.version == revision.version for other in by_hash.values())
+            own = replace(revision, version=NO_VERSION) if is_taken else revision
+            by_hash.setdefault(str(revision.commit), own)
+        line = _oldest_first(settings.sources.package, by_hash.values())
+        super().__init__({str(revision.commit): revision for revision in line})
+
+    def get_range_spec(self, commit_a: str, commit_b: str) -> str:
+        """With both ends. The website blames a range of one commit, but others may lie between."""
+        return f"{commit_a}^..{commit_b}"
+
+
+def _measured(settings: Settings) -> Iterator[Revision]:
+    sources = settings.sources
+    published = {} if sources.repo else _published_versions(sources)
+    for results in sorted(iter_results(str(settings.results_dir)), key=is_existing):
+        commit = results.commit_hash
+        version = results._requirements.get(sources.package) or published.get(commit, NO_VERSION)
+        date = datetime.fromtimestamp(results.date / 1000, timezone.utc)
+        yield Revision(version, commit, date.isoformat())
+    if settings.installed:
+        yield settings.installed
+
+
+def _published_versions(sources: Sources) -> dict[str, str]:
+    """By hash, for results that do not hold their version."""
+    cached = Catalog.read(sources, sources.package, CACHE_ONLY).releases
+    commits = {str(release.version): release.commit for release in cached}
+    if sources.package == "k2":
+        commits |= published_commits()
+    versions = {stand_in_hash(sources.package, version): version for version in commits}
+    return versions | {commit: version for version, commit in reversed(commits.items()) if commit}
+
+
+def _oldest_first(package: str, revisions: Collection[Revision]) -> list[Revision]:
+    """In the order of releases. One with no version follows the last that is not dated later."""
+    line = [revision for revision in revisions if revision.version != NO_VERSION]
+    line.sort(key=lambda revision: build_order(package, revision.version, revision.date))
+    for revision in (revision for revision in revisions if revision.version == NO_VERSION):
+        date = parse_date(revision.date)
+        places = (place for place, other in enumerate(line, 1) if parse_date(other.date) <= date)
+        line.insert(max(places, default=0), revision)
+    return line
+
+
+def stand_in_hash(package: str, version: str) -> str:
+    """For a build whose commit is not known."""
+    return _hash_of(f"{package}=={version}")
+
+
+def _hash_of(text: str) -> str:
     return hashlib.sha1(text.encode(), usedforsecurity=False).hexdigest()

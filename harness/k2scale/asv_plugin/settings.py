@@ -14,6 +14,7 @@ from k2scale.errors import BadInputError, UnavailableError, unknown
 from k2scale.probe.catalog import check_workload, find_workload, is_shipped
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.machine import require_device
+from k2scale.records import Revision
 from k2scale.units import parse_bytes, parse_size
 
 RELEASES = "releases"
@@ -56,13 +57,19 @@ _BUILTIN = {
     "index-skewed": ([10**3, 10**4, 5 * 10**4], 2**22),
     "intersect-dense": ([1, 2, 4], 16),
     "intersect-device": ([10**3, 10**4, 10**5], 10**6),
+    "levenshtein": ([1, 2, 8], 32),
+    "load-graph": ([10**3, 10**4, 10**5], 10**6),
+    "mmi-loss": ([1, 2, 8], 64),
     "nbest": ([8, 32, 64], 500),
     "pipeline": ([10**2, 10**3, 10**4], 10**5),
     "remove-epsilon": ([10**3, 10**4, 10**5], 10**6),
+    "rescore-lattice": ([1, 2, 8], 64),
     "rnnt-decode": ([1, 2, 8], 64),
     "rnnt-loss": ([2, 4, 8], 200),
     "serialize": ([10**4, 10**5, 10**6], 10**7),
     "shortest-path": ([16, 64, 256], 2000),
+    "sort-ragged": ([10**4, 10**5, 10**6], 10**7),
+    "swoosh": ([10**4, 10**5, 10**6], 10**7),
     "torch-index": ([10**5, 10**6, 10**7], 2**27),
     "total-scores": ([16, 64, 256], 2000),
 }
@@ -75,6 +82,10 @@ class Settings:
     suite: Suite
     env_dir: Path
     results_dir: Path
+    offline: bool = False
+    """No index and no remote may be asked."""
+    installed: Revision | None = None
+    """What the existing environment holds, if the command runs in one."""
 
 
 def read_settings(conf: Any) -> Settings:

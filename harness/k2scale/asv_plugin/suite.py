@@ -112,7 +112,9 @@ class _Measures:
 
     def track_heap_peak(self, size: int) -> int:
         if not importlib.util.find_spec("memray"):
-            raise SkipNotImplemented("memray is not in this build; `needs` adds it")
+            raise SkipNotImplemented(
+                "memray is not in this build; add it to `needs`, or install it"
+            )
         with tempfile.TemporaryDirectory() as folder:
             capture = Path(folder, "capture.bin")
             self._probe(size, capture)

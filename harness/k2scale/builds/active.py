@@ -80,14 +80,21 @@ def _require_import(build: Build, progress: Progress) -> None:
     if recall("import", build.info.key):
         return
     progress.doing("Importing the k2 of the active environment")
-    done = _run(build.python, "import k2")
-    if done.returncode:
-        lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
-        errors = [line for line in lines if re.match(r"\w*Error\b", line)]
-        raise UnavailableError(f"`import k2` fails with {(errors or lines)[-1]}")
+    if failure := why_k2_fails(build.python):
+        raise UnavailableError(failure)
     if build.info.package != "k2":
         raise UnavailableError("its package k2 lacks the compiled module _k2.")
     remember("import", build.info.key, True)
+
+
+def why_k2_fails(python: Path) -> str | None:
+    """None if it imports k2, with this process's variables."""
+    done = _run(python, "import k2")
+    if not done.returncode:
+        return None
+    lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
+    errors = [line for line in lines if re.match(r"\w*Error\b", line)]
+    return f"`import k2` fails with {(errors or lines)[-1]}"
 
 
 def _run(python: Path, code: str) -> subprocess.CompletedProcess[str]:

@@ -8,7 +8,7 @@ import shutil
 from pathlib import Path
 
 from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
-from k2scale.builds.env.runtimes import conda_package
+from k2scale.builds.env.runtimes import conda_entry, conda_package
 from k2scale.builds.process import run_logged
 from k2scale.errors import UnavailableError
 from k2scale.predict.libraries import BACKENDS, LOADER, Selection
@@ -71,9 +71,19 @@ def tracer_command(selection: Selection, progress: Progress) -> list[str]:
     return [*launcher, f"--tool={_NAME}", *_OPTIONS.split(), *libraries]
 
 
-def _build_tool(valgrind: CacheEntry, progress: Progress) -> CacheEntry:
+def tracer_needs_network() -> bool:
+    valgrind = conda_entry("valgrind", _VALGRIND, alone=True)
+    can_compile = _own_compiler() or conda_entry(*_COMPILER).use()
+    return not (valgrind.use() and (can_compile or _tool_entry(valgrind).use()))
+
+
+def _tool_entry(valgrind: CacheEntry) -> CacheEntry:
     texts = (path.read_text() for path in _SOURCES)
-    entry = CacheEntry.named(CacheSection.RUNTIME, "tracer", valgrind.id, *texts, _COMPILE, _LINK)
+    return CacheEntry.named(CacheSection.RUNTIME, "tracer", valgrind.id, *texts, _COMPILE, _LINK)
+
+
+def _build_tool(valgrind: CacheEntry, progress: Progress) -> CacheEntry:
+    entry = _tool_entry(valgrind)
 
     def make() -> Manifest:
         compiler = _find_compiler(progress)
@@ -90,7 +100,11 @@ def _build_tool(valgrind: CacheEntry, progress: Progress) -> CacheEntry:
     return entry
 
 
+def _own_compiler() -> str | None:
+    return shutil.which("gcc") or shutil.which("cc")
+
+
 def _find_compiler(progress: Progress) -> str:
     """The machine's own where it has one, as conda-forge's takes a gigabyte."""
-    own = shutil.which("gcc") or shutil.which("cc")
+    own = _own_compiler()
     return own or str(conda_package(*_COMPILER, progress).path / "bin/x86_64-conda-linux-gnu-gcc")

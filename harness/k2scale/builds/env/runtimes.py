@@ -26,11 +26,16 @@ _SPLIT_TOOLKIT = Version("12")
 """From here on there is no `cudatoolkit`, and torch's own dependencies bring every library."""
 
 
+def conda_entry(name: str, version: str, *, alone: bool = False) -> CacheEntry:
+    """Where `conda_package` puts it."""
+    return CacheEntry.named(CacheSection.RUNTIME, f"{name}-{version}", name, version, alone)
+
+
 def conda_package(
     name: str, version: str, progress: Progress, *, alone: bool = False
 ) -> CacheEntry:
     """A prefix that holds the package and, unless `alone`, its dependencies."""
-    entry = CacheEntry.named(CacheSection.RUNTIME, f"{name}-{version}", name, version, alone)
+    entry = conda_entry(name, version, alone=alone)
 
     def make() -> Manifest:
         progress.doing(f"Installing {name} {version}")
