@@ -23,7 +23,6 @@ from k2scale.builds.candidate import Candidate, History
 from k2scale.builds.env.own_python import NO_VERSION
 from k2scale.builds.index.files import CACHE_ONLY
 from k2scale.builds.index.releases import Catalog
-from k2scale.builds.k2_quirks import published_commits
 from k2scale.builds.select import open_history
 from k2scale.builds.sources import Sources
 from k2scale.chronology import build_order, parse_date
@@ -274,11 +273,9 @@ def _measured(settings: Settings) -> Iterator[Revision]:
 
 
 def _published_versions(sources: Sources) -> dict[str, str]:
-    """By hash, for results that do not hold their version."""
+    """By hash, from the cache, for older results that do not hold their version."""
     cached = Catalog.read(sources, sources.package, CACHE_ONLY).releases
     commits = {str(release.version): release.commit for release in cached}
-    if sources.package == "k2":
-        commits |= published_commits()
     versions = {stand_in_hash(sources.package, version): version for version in commits}
     return versions | {commit: version for version, commit in reversed(commits.items()) if commit}
 

@@ -42,11 +42,6 @@ def known_origin(identity: str) -> Origin | None:
     return Origin(**{k: v for k, v in fields.items() if k != "file"}) if fields else None
 
 
-def published_commits() -> dict[str, str | None]:
-    """By version, for the wheels that k2scale ships a note on."""
-    return {str(note["file"]).split("-")[1]: note["commit"] for note in _shipped().values()}
-
-
 def learn_origin(identity: str, origin: Origin) -> None:
     remember("origin", identity, asdict(origin))
 
