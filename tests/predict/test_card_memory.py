@@ -3,10 +3,12 @@
 import pytest
 
 from k2scale.atlas import ATLAS
+from k2scale.findings.card_memory import CardModel
+from k2scale.formulas import Term
 from k2scale.predict.axes.space import Space, load_declaration
 from k2scale.predict.memory import model_card
 from k2scale.probe.experiment import Experiment
-from k2scale.records import Budget, Outcome, Probe
+from k2scale.records import Allocation, Budget, Growth, Outcome, Probe, Replay, Span
 from k2scale.records.store import Store
 from k2scale.units import GIB, MIB
 
@@ -55,6 +57,15 @@ def test_parts_are_recorded_where_small_runs_tell_too_little(newest_k2, tmp_path
 def test_a_sort_in_place_takes_a_second_copy_on_a_card(newest_k2, short_replays):
     predicted = predict(newest_k2, "sort-ragged", 10**9)
     assert predicted.operation_bytes == pytest.approx(4 * 10**9, rel=0.02)
+
+
+def test_the_scratch_of_a_histogram_stops_at_its_cap_whatever_the_runs_aimed_at():
+    counts = Allocation("k2::GetCounts", None, "posix_memalign", 0, [Span(1, 2)])
+    aim = {"size": 1000}
+    replay = Replay(None, aim, aim, [Growth([Term(4, ["size"])])], [counts], operation_start=0)
+    for size, scratch in ((10**6, 396 * 4 * 10**6), (10**8, 8 * GIB)):
+        point = {"size": size}
+        assert CardModel(replay, point).at(point).operation_bytes == 4 * size + scratch
 
 
 def test_a_workload_of_another_library_has_no_prediction(newest_k2):

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from k2scale.formulas import Term, evaluate
+from k2scale.formulas import Point, Term, evaluate
 from k2scale.records import Allocation, Growth, Replay, Span
 from k2scale.units import GIB
 
@@ -35,10 +35,11 @@ _SCRATCH = (
 _TABLES_OF_POWERS, _ROWS_ON_A_CARD = ("k2::GetStateBatches", "k2::ShortestPath"), 5
 
 
-def on_a_card(replay: Replay) -> Replay:
+def on_a_card(replay: Replay, asked: Point) -> Replay:
     """A card has no untouched pages, so a vector's spare room counts too.
 
     Of numpy's blocks, the inputs stay: they are made with CuPy there, or copied to the card.
+    What is no polynomial, such as a cap, is taken as it is at the point that was `asked` about.
     """
     allocations, growths = list[Allocation](), list(replay.growths)
     for allocation in replay.allocations:
@@ -47,19 +48,19 @@ def on_a_card(replay: Replay) -> Replay:
         spans = [replace(span, share=span.share * rows, touched=1) for span in allocation.spans]
         if allocation.allocator == TORCH:
             allocations.append(replace(allocation, spans=spans))
-            allocations += _padding(allocations[-1], replay)
-            allocations += _scratch(allocation, replay, growths)
+            allocations += _padding(allocations[-1], growths, asked)
+            allocations += _scratch(allocation, growths, asked)
         elif allocation.through == NUMPY:
             inputs = [span for span in spans if span.start < replay.operation_start < span.end]
             allocations.append(replace(allocation, spans=inputs))
     return replace(replay, growths=growths, allocations=[a for a in allocations if a.spans])
 
 
-def _padding(allocation: Allocation, replay: Replay) -> Iterator[Allocation]:
+def _padding(allocation: Allocation, growths: list[Growth], asked: Point) -> Iterator[Allocation]:
     """torch rounds each block up, which may be most of what a loop of tiny ones holds."""
     if allocation.count is not None:
         amount, count = (
-            max(1, evaluate(replay.growths[law].terms, replay.aim))
+            max(1, evaluate(growths[law].terms, asked))
             for law in (allocation.growth, allocation.count)
         )
         added = max(_GRAIN / 2, _GRAIN - amount / count)
@@ -67,16 +68,16 @@ def _padding(allocation: Allocation, replay: Replay) -> Iterator[Allocation]:
         yield replace(allocation, growth=allocation.count, spans=spans)
 
 
-def _scratch(allocation: Allocation, replay: Replay, growths: list[Growth]) -> Iterator[Allocation]:
+def _scratch(allocation: Allocation, growths: list[Growth], asked: Point) -> Iterator[Allocation]:
     """It lives for the moment at which the block is made. A new law is added to `growths`."""
     for scratch in _SCRATCH:
         if not re.fullmatch(scratch.function, allocation.function):
             continue
         for factor in scratch.factors:
             law = allocation.growth if allocation.piece is None else allocation.piece
-            at_aim = factor * evaluate(growths[law].terms, replay.aim)
+            amount = factor * evaluate(growths[law].terms, asked)
             share = factor
-            if scratch.most_bytes and at_aim > scratch.most_bytes:
+            if scratch.most_bytes and amount > scratch.most_bytes:
                 growths.append(Growth([Term(scratch.most_bytes, [])]))
                 law, share = len(growths) - 1, 1
             spans = [

@@ -40,9 +40,9 @@ _TIGHT_ERROR, _FORMULA_ERROR = 0.08, 0.15
 class CardModel(MemoryModel):
     """Probes on the CPU say nothing of a card, so none corrects it."""
 
-    def __init__(self, replay: Replay, parts: CardModel | None = None) -> None:
+    def __init__(self, replay: Replay, asked: Point, parts: CardModel | None = None) -> None:
         """`parts` is the replay of larger runs along one axis, and takes over where it is surer."""
-        super().__init__(on_a_card(replay))
+        super().__init__(on_a_card(replay, asked))
         self.parts = parts
         self.host = MemoryModel(replay)
         self.moments = self.host.moments

@@ -66,12 +66,12 @@ def model_card(
     small = _model(build, on_cpu, workload, space)
     if isinstance(small, str):
         return small
-    model = CardModel(small.replay)
+    model = CardModel(small.replay, space.point)
     if not (model.blind_spot or model.is_tight(space.point)):
         for axis in _axes_to_cut(small.replay, space):
             parts = _model(build, on_cpu, workload, space, axis)
             if not isinstance(parts, str):
-                model = CardModel(small.replay, CardModel(parts.replay))
+                model = CardModel(small.replay, space.point, CardModel(parts.replay, space.point))
                 break
     return model.blind_spot or model
 
