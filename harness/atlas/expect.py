@@ -57,6 +57,7 @@ MEMORY = {
         "index-ragged axes=3": 50_000_000,
         "intersect-device matching=swapped words=10230": 100_000,
         "total-scores direction=backward frames=30 states=1 arcs=1": 600_000,
+        "sort-ragged": 200_000_000,
         "swoosh call=gradient": 200_000_000,
         "rnnt-loss loss=simple frames=1023 symbols=255 tokens=4": 200,
         "mmi-loss": 64,
