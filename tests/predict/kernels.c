@@ -31,6 +31,17 @@ APART i64 large_path(i64 n) { return n > 150000 ? (int)n * STRIDE : n * WIDE_STR
 APART i64 late_path(i64 n) { return n > 5000000 ? (int)n * STRIDE : n * WIDE_STRIDE; }
 APART i64 late_guard(i64 n) { toil(n); return n > 9000000 ? n * WIDE_STRIDE : (int)n * STRIDE; }
 
+APART static int bits_of(i64 value) { return 64 - __builtin_clzl(value); }
+APART static i64 narrow_key(i64 n) { return (int)n * STRIDE; }
+APART i64 widens_by_bits(i64 n) {
+  toil(n);
+  return bits_of(n * WIDE_STRIDE) > 31 ? n * WIDE_STRIDE : narrow_key(n);
+}
+APART i64 widens_a_bit_late(i64 n) {
+  toil(n);
+  return bits_of(n * WIDE_STRIDE) > 32 ? n * WIDE_STRIDE : narrow_key(n);
+}
+
 struct header { int length; };
 APART static void scramble(uint32_t n) { kept = n * STRIDE % 977; }
 APART static void set_length(struct header *header, i64 n) { header->length = n * WIDE_STRIDE; }

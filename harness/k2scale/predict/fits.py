@@ -6,7 +6,7 @@ import bisect
 import functools
 import math
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from k2scale.findings.margins import LAG_ELEMENTS, LEAST_ERROR, interval
@@ -19,6 +19,8 @@ from k2scale.records import Counts
 Values = tuple[int | None, ...]
 """How far a point's value got from 0, at each traced size; None where it did not run."""
 
+Ranges = Mapping[int, Sequence[int]]
+"""As in a `Report`."""
 LOW, HIGH, LIMIT = range(3)
 """The fields of a range in a `Report`."""
 
@@ -31,6 +33,7 @@ END_OF_ADDRESSES = 2**37
 HIGHEST_DEGREE = 9
 """Of a law of 64 bits. A narrower value with more than a square would wrap in the traced runs."""
 _SHARED_SIZES = 5
+_FEWEST_WIDTHS = 3
 
 
 @dataclass(frozen=True)
@@ -38,8 +41,7 @@ class TracedRun:
     size: int
     counts: Counts
     blocks: int
-    ranges: Mapping[int, Sequence[int]]
-    """As in a `Report`."""
+    ranges: Ranges
     observed: Counts = field(default_factory=dict)
 
 
@@ -284,6 +286,24 @@ def passable_limit(point: TracePoint, limits: Sequence[int]) -> int | None:
     end = 2 ** (point.bits - 1) - 1 if point.use is Use.SIGNED else 2**62
     is_constant = len(set(limits)) == 1 and not point.counted
     return limits[0] if is_constant and 0 < limits[0] < end else None
+
+
+def turns_by_bits(
+    value: GrowingValue, size: int, points: Iterable[TracePoint], runs: Mapping[int, Ranges]
+) -> Iterator[TurningBranch]:
+    """The tests of how many bits a value has, which turn by the `size` at which it wraps."""
+    bits = {at: peak.bit_length() for at, peak in value.peaks.items() if at in runs}
+    wrapped = value.point.bits + (size != value.signed_size)
+    for point in points:
+        rows = {at: runs[at][point.key] for at in bits if point.key in runs[at]}
+        limit = passable_limit(point, [row[LIMIT] for row in rows.values()])
+        if not limit or limit > value.point.bits or len(rows) < len(bits):
+            continue
+        peaks = {at: row[HIGH] for at, row in rows.items()}
+        leads = [peaks[at] - bits[at] for at in bits]
+        follows = max(leads) - min(leads) <= 1 and len(set(peaks.values())) >= _FEWEST_WIDTHS
+        if follows and max(peaks.values()) <= limit < wrapped + min(leads):
+            yield TurningBranch(point, size, value.error, limit, peaks)
 
 
 def starts_low(values: Values) -> bool:

@@ -12,8 +12,14 @@ from typing import TypeVar
 
 from k2scale.findings.margins import error_of, interval
 from k2scale.findings.sites import judge
-from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Use
-from k2scale.predict.fits import END_OF_ADDRESSES, GrowingValue, TurningBranch
+from k2scale.predict.exchange import Effect, Injection, RehearsalLog, RehearsalPlan, Report, Use
+from k2scale.predict.fits import (
+    END_OF_ADDRESSES,
+    GrowingValue,
+    TracedRun,
+    TurningBranch,
+    turns_by_bits,
+)
 from k2scale.predict.ladder import RUN_BLOCKS, is_cheap, size_preference
 from k2scale.predict.outputs import Output, find_difference, shows_result
 from k2scale.predict.process import Runs, TracedHost
@@ -173,16 +179,17 @@ class Rehearser:
         self,
         prober: Runs,
         host: TracedHost,
-        costs: Mapping[int, int],
+        runs: Mapping[int, Report | TracedRun],
         turns: Sequence[TurningBranch],
         progress: Progress,
     ) -> None:
         self._prober, self._host, self._progress = prober, host, progress
-        self.costs, self._turns = costs, turns
+        self.costs, self._turns = {size: run.blocks for size, run in runs.items()}, turns
+        self._ranges = {size: run.ranges for size, run in runs.items()}
         self._passes: dict[tuple[int, bool], bool] = {}
         """For a size, with its check or without: whether a run can pass there."""
         self._at_real_size = functools.lru_cache(maxsize=None)(self._run_at_real_size)
-        self._same_tests: dict[int, list[int]] = {turn.point.key: [] for turn in turns}
+        self._same_tests: dict[int, list[int]] = {}
         """For each turn, the other comparisons of its value with its limit."""
         self._first_failure, self._spent = math.inf, 0
         self._harmless: list[ValueGroup] = []
@@ -402,7 +409,14 @@ class Rehearser:
     ) -> Site:
         """Rehearse it again, with the branches turned that will have turned by its real size."""
         reach = interval(test.bound(culprit), culprit.error).high
-        turns = [turn for turn in self._turns if turn.size <= reach and test.size in turn.peaks]
+        by_bits = turns_by_bits(
+            culprit, test.bound(culprit), self._host.points.values(), self._ranges
+        )
+        turns = [
+            turn
+            for turn in (*self._turns, *by_bits)
+            if turn.size <= reach and test.size in turn.peaks
+        ]
 
         def attempt(turned: Sequence[TurningBranch]) -> _TestRun:
             return self._attempt(test, run.armed, turned)
@@ -426,7 +440,7 @@ class Rehearser:
         turn, refusal = turns[count], again.probe.evidence
         # A cap on memory is a wall like any other, and a set-up that refuses guards no operation.
         is_moot = again.probe.outcome is Outcome.OOM or not again.probe.operation_ran
-        if is_moot or self._is_reached_beyond(turn, test, culprit):
+        if turn in self._turns and (is_moot or self._is_reached_beyond(turn, test, culprit)):
             self._turns = [other for other in self._turns if other is not turn]
             return self._behind_guards(test, run, culprit, site)
         guard = Guard(turn.size, turn.point.code.function, refusal.exception and refusal.wording)
@@ -483,7 +497,7 @@ class Rehearser:
         injections = {injection.key: injection for injection in plan.injections}
         for turn in turns:
             peak = turn.peaks[test.size]
-            for key in (turn.point.key, *self._same_tests[turn.point.key]):
+            for key in (turn.point.key, *self._same_tests.setdefault(turn.point.key, [])):
                 injections[key] = Injection(
                     key, Effect.TURN, peak, peak, turn.limit + 1, turn.point.of_set_up
                 )

@@ -31,7 +31,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 11
+METHOD = 12
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _MANY_WRAPS = 8
 
@@ -146,7 +146,7 @@ def _measure(
             return trace
     else:
         growths, turns = series.fit()
-        rehearser = Rehearser(prober, host, series.costs, turns, asked.progress)
+        rehearser = Rehearser(prober, host, {run.size: run for run in runs}, turns, asked.progress)
         sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
         # Leave out a harmless value that has wrapped many times within the traced sizes.
         largest = runs[-1].size
