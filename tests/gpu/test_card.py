@@ -1,5 +1,6 @@
 """The card's accounting, over stand-ins for the driver, torch and CuPy."""
 
+import json
 import pickle
 import sys
 from dataclasses import replace
@@ -296,3 +297,27 @@ def test_profile_names_no_holder_where_torch_records_none(cli, driver_env, tmp_p
     text = " ".join(cli("profile", "fill.py", *flags, env=driver_env).stdout.split())
     assert "version 2.1" in text
     assert "heap peak" not in text
+
+
+def test_headroom_probes_the_card_that_is_here(cli, driver_env, short_replays, tmp_path):
+    (tmp_path / "fill.py").write_text(
+        f"import sys\nsys.path.insert(0, {str(Path(__file__).parent)!r})\n"
+        "from fake_libraries import make_torch\n"
+        "def setup(size, device):\n"
+        "    if device != 'cpu':\n"
+        "        return size, sys.modules.setdefault('torch', make_torch()).pool\n"
+        "def run(inputs):\n"
+        "    if inputs:\n"
+        "        inputs[1].allocate(inputs[0])\n"
+        "def check(inputs, result): return True\n"
+    )
+    flags = ["--python", sys.executable, "--device", "cuda", "--gpu-memory", "2GiB", "--json"]
+    answers = [
+        json.loads(cli("headroom", "fill.py", "--size", mib, *flags, env=driver_env).stdout)
+        for mib in (500, 3000)
+    ]
+    assert [(one["verdict"], one["basis"]) for one in answers] == [
+        ("fits", "measured"),
+        ("oom", "measured"),
+    ]
+    assert answers[0]["operation_bytes"] == 500 * MIB

@@ -1,5 +1,7 @@
 """Traces of published k2 builds. The expected sizes are k2's real limits."""
 
+from pathlib import Path
+
 import pytest
 
 from k2scale import trace_experiments
@@ -32,6 +34,7 @@ NEWEST = {
     "three axes": experiment("index-ragged", axes=3),
     "copies": experiment("index-fsa", arcs=1000),
     "on a card": experiment("compose-hlg", "cuda:0", tokens=20),
+    "counts": experiment(str(Path(__file__).with_name("card_counts.py")), "cuda:0"),
     "host only": experiment("determinize", "cuda:0"),
     "pruned": experiment("intersect-dense", pruned=True, **SMALL),
     "graphs": experiment("intersect-dense", **SMALL),
@@ -56,6 +59,24 @@ def test_the_limits_of_the_newest_release_are_predicted_to_the_element(traces):
     assert (copies.fails_from, copies.function) == (2_136_800, "k2::RaggedShapeFromTotSizes")
     assert any("DeviceIntersector" in site.function for site in traces["on a card"].sites)
     assert traces["host only"].outcome == "unsupported"
+
+
+def test_each_limit_of_a_card_is_placed_by_the_count_that_k2_is_given(traces):
+    sites = [site for site in limiting(traces["counts"].sites) if site.card_limit]
+    assert {(site.verdict, site.exact) for site in sites} == {("known", True)}
+    assert {(site.card_limit, site.law, site.fails_from, site.until) for site in sites} == {
+        ("float-logarithm", "3n", 699_051, 699_051),
+        ("float-logarithm", "5n", 838_861, 838_861),  # It steps over the first window.
+        ("radix-scratch", "4n", 66_150_001, None),
+        ("state-powers", "5n", 85_899_346, None),
+        ("merge-path", "18n + 4", 59_652_345, None),
+        ("doubled-arcs", "2n", 2**29, None),
+        ("segmented-sort", "7n", 210_913_573, None),
+        ("block-count", "64n", 2**25 - 3, 2**25 - 1),
+        ("swoosh-count", "64n", 2**25, None),
+        ("packed-accessor", "12n", 178_956_971, None),
+    }
+    assert "get_incoming_arcs" in sites[0].python_call
 
 
 def test_a_second_process_changes_no_trace(traces, newest_k2):

@@ -219,7 +219,7 @@ class Batches:
         found = [
             (bound, {} if bound in own.bounds else {**own.point, own.laws.axes[0]: 0})
             for own in self.judged
-            for bound in own.size_bounds
+            for bound in (*own.bounds, *own.size_bounds)
             if bound.terms
         ]
         return [pair for place, pair in enumerate(found) if pair not in found[:place]]

@@ -37,7 +37,17 @@ def bound_of_site(site: Site, size_name: str) -> Bound:
         site.rehearsal,
         python_line=site.python_line,
         python_call=site.python_call,
+        card_limit=site.card_limit,
+        failing_count=site.failing_count,
+        until=site.until,
     )
+
+
+def is_law_of(site: Site, bound: Bound) -> bool:
+    """Whether the two speak of the same values."""
+    if site.card_limit or bound.card_limit:
+        return site.card_limit == bound.card_limit
+    return site.function == bound.function and bound.limit.bit_length() - site.bits in (0, 1)
 
 
 def holds(bound: Bound, point: Point) -> Answer:

@@ -82,7 +82,10 @@ class CardConfiguration(Configuration):
         found = [bound for bound in self._card_laws if not bound.until]
         for bound in (bound for bound in self._card_laws if bound.until and bound.exact):
             windows = BY_NAME[bound.card_limit or ""].windows
-            found += (replace(bound, limit=first, until=int(last)) for first, last in windows)
+            found += (
+                replace(bound, limit=first, failing_count=first, until=int(last))
+                for first, last in windows
+            )
         return found
 
     def _after_probes(self, found: Sequence[Bound]) -> list[Bound]:
@@ -95,7 +98,14 @@ class CardConfiguration(Configuration):
 
     @cached_property
     def size_bounds(self) -> list[Bound]:
-        return self._after_probes([*self.host.size_bounds, *self._own_bounds])
+        sites = self.trace.sites if self.trace else []
+        traced = [
+            bounds.bound_of_site(site, self.laws.axes[0])
+            for site in sites
+            if site.card_limit and not (site.until and self.has_varied_lengths)
+        ]
+        kept = (bound for bound in self._own_bounds if not self._is_traced_better(bound))
+        return self._after_probes([*self.host.size_bounds, *kept, *traced])
 
     def _bounds_that(self, answer: Answer) -> list[Bound]:
         """The others are the host's to judge, as its probes can settle them."""

@@ -158,13 +158,24 @@ class Configuration:
         if not self.trace:
             return self.bounds
         size_name, alike = self.laws.axes[0], self._probes_of_this_shape
-        sites = Standing(self.trace.conditions, alike, traces=[self.trace]).limiting
+        standing = Standing(self.trace.conditions, alike, traces=[self.trace])
+        sites = [site for site in standing.limiting if not site.card_limit]
         traced = [bounds.bound_of_site(site, size_name) for site in sites]
         if turn := self.trace.untraced_from:
             unseen = [Term(1, [size_name])], turn, "untraced code", Verdict.UNDECIDED, ""
             traced.append(Bound(*unseen, is_ceiling=True))
         judged = (bounds.after_probes(bound, self.laws, self.point, alike) for bound in traced)
-        return [*self.bounds, *filter(None, judged)]
+        kept = (bound for bound in self.bounds if not self._is_traced_better(bound))
+        return [*kept, *filter(None, judged)]
+
+    def _is_traced_better(self, bound: Bound) -> bool:
+        """A rough law in all axes gives way to its function's sites, which are of this shape."""
+        if not self.trace or gaps(self.trace) or not (bound.error and bound.terms):
+            return False
+        largest = {**self.point, self.laws.axes[0]: self.trace.traced_sizes[-1]}
+        return bound.value(largest) * (1 + bound.error) < bound.limit and any(
+            bounds.is_law_of(site, bound) for site in self.trace.sites
+        )
 
     @cached_property
     def broken(self) -> list[Bound]:

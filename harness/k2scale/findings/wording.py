@@ -77,7 +77,7 @@ def describe_value(site: Site) -> str:
 
 def describe_card_limit(found: Site | Bound) -> str:
     limit = BY_NAME[found.card_limit or ""]
-    amount = f"with {found.limit:,}" if found.until else f"from {found.limit:,}"
+    amount = f"{'with' if found.until else 'from'} {found.failing_count:,}"
     return (
         f"On {MEASURED_ON}, {found.function} ({found.location}) fails {amount} "
         f"{limit.quantity}. {limit.cause}"

@@ -58,11 +58,11 @@ def settle_card(
     # No run on the CPU could clear a limit of the card.
     if known.basis is Basis.MEASURED or any(bound.card_limit for bound in known.broken):
         return known
-    is_hopeless = known.memory is Answer.FAIL
+    may_trace = may_trace and known.memory is not Answer.FAIL
     host = settle_overflows(
-        host, build, host_experiment, host_space, libraries, may_trace and not is_hopeless
+        host, build, host_experiment, host_space, libraries, experiment, may_trace
     )
-    return replace(known, host=host, why_untraced=host.why_untraced)
+    return replace(known, host=host, trace=host.trace, why_untraced=host.why_untraced)
 
 
 def _bytes_of_own_card(experiment: Experiment) -> int:

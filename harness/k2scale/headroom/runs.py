@@ -71,11 +71,13 @@ def settle_overflows(
     experiment: Experiment,
     space: Space,
     libraries: Sequence[str],
+    traced: Experiment,
     may_trace: bool,
 ) -> Configuration:
-    """As `settle`, where its memory is not asked about."""
+    """As `settle`, where the runs stand in for `traced`, and their memory is not asked about."""
     with contextlib.ExitStack() as stack:
-        return _Runs(known, build, experiment, space, stack, may_trace).settle_overflows(libraries)
+        runs = _Runs(known, build, experiment, space, stack, may_trace)
+        return runs.settle_overflows(libraries, traced)
 
 
 class _Runs:
@@ -114,9 +116,9 @@ class _Runs:
             self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
         return self.known
 
-    def settle_overflows(self, libraries: Sequence[str]) -> Configuration:
+    def settle_overflows(self, libraries: Sequence[str], traced: Experiment) -> Configuration:
         self._probe_whole(self._cheap_bytes)
-        self._trace(libraries)
+        self._trace(libraries, traced)
         self._test_bounds()
         if self.known.correctness is Answer.UNKNOWN and self._may_trace:
             self._probe_whole_if_it_fits()
@@ -133,12 +135,12 @@ class _Runs:
             # A broken law may mean a hang, which no wait would settle.
             self._probe(known.point, memory_bytes, briefly=known.correctness is Answer.FAIL)
 
-    def _trace(self, libraries: Sequence[str]) -> None:
+    def _trace(self, libraries: Sequence[str], traced: Experiment | None = None) -> None:
         """A new trace is worth its time if a pass would rest on it, or it serves all questions."""
         known, size_name = self.known, self._space.size_name
-        own = replace(self._experiment, limits=Budget(self._cheap_bytes))
+        own = replace(traced or self._experiment, limits=Budget(self._cheap_bytes))
         trace: Trace | str | None = stored_trace(self._build, own, libraries)
-        is_open = known.answer is not Answer.FAIL and not known.is_checked
+        is_open = known.answer is not Answer.FAIL and (traced or not known.is_checked)
         if not trace and self._may_trace and (is_open or len(known.point) == 1):
             smallest = {**known.point, size_name: known.laws.smallest[size_name]}
             first = self._probe(smallest, self._cheap_bytes, briefly=True)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -11,13 +11,12 @@ from k2scale.findings.card_limits import CARD_LIMITS, CardLimit, Window, describ
 from k2scale.findings.margins import interval
 from k2scale.findings.sites import judge
 from k2scale.growth import first_reaching
-from k2scale.predict.fits import LIMIT, GrowingValue
+from k2scale.predict.fits import LIMIT, GrowingValue, Ranges
 from k2scale.predict.sites import make_site
 from k2scale.records import Counts, Site
 from k2scale.units import MAX_SIZE
 
 Value = TypeVar("Value", bound=GrowingValue)
-Ranges = Mapping[int, Sequence[int]]
 
 
 def limited_counts(
@@ -35,28 +34,46 @@ def find_card_sites(
     values: Iterable[GrowingValue], runs: Sequence[Ranges], counts_at: Callable[[int], Counts]
 ) -> tuple[list[tuple[GrowingValue, Site]], list[str]]:
     """Where each limit is first met, and a sentence for each window that only chance would meet."""
-    first: dict[tuple[str, int | None], tuple[GrowingValue, Site]] = {}
+    found: list[tuple[GrowingValue, Site]] = []
     chances: dict[str, tuple[int, str]] = {}
     for value, limit in limited_counts(values, runs):
-        for window in limit.windows:
-            if not (site := _site(value, limit, window, counts_at)):
-                continue
-            if window[1] < math.inf and not site.exact:
-                sentence = describe_chance(limit, *interval(window[0], site.error or 0))
-                chance = site.size, f"Around size {site.size:,}, {sentence}"
-                chances[limit.name] = min(chance, chances.get(limit.name, chance))
-                break
-            # Each call has windows of its own, but of an open end only the first matters.
-            key = limit.name, site.until and site.size
-            if key not in first or _urgency(site) < _urgency(first[key][1]):
-                first[key] = value, site
-            break
+        sites = (_site(value, limit, window, counts_at) for window in limit.windows)
+        if not (site := next(filter(None, sites), None)):
+            continue
+        if site.until is None or site.exact:
+            found.append((value, site))
+        else:
+            sentence = describe_chance(limit, *interval(site.limit, site.error or 0))
+            chance = site.size, f"Around size {site.size:,}, {sentence}"
+            chances[limit.name] = min(chance, chances.get(limit.name, chance))
+    found = [(value, _not_before_others(value, site, found)) for value, site in found]
+    # Each call has windows of its own, but of an open end only the first matters.
+    first: dict[tuple[object, ...], tuple[GrowingValue, Site]] = {}
+    for value, site in sorted(found, key=lambda pair: (_earliest(pair[1]), not pair[1].exact)):
+        key = site.card_limit, site.until and site.size
+        if (*key, True) not in first:
+            first.setdefault((*key, site.exact), (value, site))
     return list(first.values()), [sentence for _, sentence in chances.values()]
 
 
-def _urgency(site: Site) -> tuple[float, bool]:
-    """An estimate leads only where it is clearly the sooner."""
-    return site.size * (1 + (site.error or 0)), not site.exact
+def _not_before_others(
+    value: GrowingValue, site: Site, others: Sequence[tuple[GrowingValue, Site]]
+) -> Site:
+    """However rough an estimate is, an exact count that was always nearer its limit comes first."""
+    errors = [
+        site.size / own.size - 1
+        for other, own in others
+        if own.exact and own.size < site.size and not own.until
+        if all(
+            other.peaks.get(size, 0) / own.limit >= peak / site.limit
+            for size, peak in value.peaks.items()
+        )
+    ]
+    return replace(site, error=min([site.error, *errors])) if site.error else site
+
+
+def _earliest(site: Site) -> int:
+    return round(site.size / (1 + (site.error or 0)))
 
 
 def _site(

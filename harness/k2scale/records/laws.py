@@ -31,7 +31,8 @@ class Bound:
     python_line: Optional[str] = None
     python_call: Optional[str] = None
     card_limit: Optional[str] = None
-    """As for a site."""
+    failing_count: Optional[int] = None
+    """These two are as for a site."""
     until: Optional[int] = None
     """Where the values that fail are a window, its last."""
 

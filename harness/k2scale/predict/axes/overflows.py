@@ -42,8 +42,8 @@ def find_bounds(
     turns = sorted(fitter.turns(), key=lambda turn: turn[0].size)
 
     def rehearser_at(places: Mapping[int, int]) -> Rehearser:
-        costs = {step: samples.reports[place].blocks for step, place in places.items()}
-        return Rehearser(line, host, costs, [turn for turn, _ in turns], progress)
+        runs = {step: samples.reports[place] for step, place in places.items()}
+        return Rehearser(line, host, runs, [turn for turn, _ in turns], progress)
 
     narrow, wide = map(rehearser_at, (samples.stages, {**samples.stages, **samples.detours}))
     bounds: dict[str, Bound] = {}
@@ -81,6 +81,7 @@ def _card_bounds(
     """Each count that may meet a window, and each that may be the first to pass an open end."""
     counted = limited_counts(values, [report.ranges for report in samples.reports])
     pairs = [(value, _card_bound(value, limit)) for value, limit in counted]
+    exact = [bound for bound in others if bound.exact]
     sampled, found = fits.by_axis(samples.points), dict[str, tuple[AxesValue, Bound]]()
 
     def order(pair: tuple[AxesValue, Bound]) -> tuple[int, float]:
@@ -95,7 +96,7 @@ def _card_bounds(
             shares = values_at(bound.terms, questions) / bound.limit
             is_covered = not any(shares > np.maximum(_envelope(ends, questions), 2**-8))
         else:
-            envelope = _envelope([*ends, *others], sampled, least=2**28) * bound.limit
+            envelope = _envelope([*ends, *exact], sampled, least=2**28) * bound.limit
             is_covered = _stays_below(value, envelope, samples)
         if not is_covered:
             found.setdefault(f"{bound.card_limit} {bound.formula}", (value, bound))
@@ -115,6 +116,7 @@ def _card_bound(value: AxesValue, limit: CardLimit) -> Bound:
         falls_short=bool((value.seen < value.due - 0.5)[:SAMPLES].any()),
         is_ceiling=law.quality >= Quality.CEILING,
         card_limit=limit.name,
+        failing_count=first,
         until=None if last == math.inf else int(last),
     )
 

@@ -1,0 +1,109 @@
+"""`headroom --device cuda`: on real k2, and on made-up laws where a case is too costly to have."""
+
+import json
+from dataclasses import replace
+
+import pytest
+from report.made_up import failed, on, passed
+
+from k2scale.findings.card import ANY_CARD, CardConfiguration
+from k2scale.findings.card_limits import BY_NAME
+from k2scale.findings.configuration import Configuration
+from k2scale.formulas import Term
+from k2scale.records import Bound, Laws, Outcome, Verdict
+from k2scale.units import GIB
+
+CARD = on(device="cuda:0")
+WINDOW = 5419  # times 387 is 2^21 + 1
+
+
+def law(name, factor, **fields):
+    limit = BY_NAME[name]
+    until = limit.windows[0][1] if len(limit.windows) > 1 else None
+    known = {"card_limit": name, "failing_count": limit.first, "until": until, **fields}
+    return Bound([Term(factor, ["size"])], limit.first, limit.function, Verdict.KNOWN, "", **known)
+
+
+def ask(size, *card_bounds, probes=(), on_cpu=(), memory=ANY_CARD):
+    laws = Laws(on(), ["size"], {"size": 1}, card_bounds=list(card_bounds))
+    host = Configuration({"size": size}, ANY_CARD, laws, on_cpu)
+    return CardConfiguration({"size": size}, memory, laws, probes, host=host)
+
+
+def on_card(size, gib=1, reserved_gib=0):
+    gpu = {"held_bytes": gib * GIB, "torch_reserved_bytes": reserved_gib * GIB}
+    return passed(CARD, size, gpu=gpu)
+
+
+def test_a_window_fails_only_the_sizes_that_land_in_it():
+    states = law("float-logarithm", 387)
+    answers = [ask(WINDOW + step, states).correctness for step in (-1, 0, 1)]
+    assert answers == ["pass", "fail", "pass"]
+    assert ask(WINDOW, states).verdict == "wrong"
+    one_each = law("float-logarithm", 1)
+    failing = [more for more in range(8) if ask(2**23 + more, one_each).broken]
+    assert failing == [1, 2, 3, 4, 5]
+
+
+def test_a_loud_limit_beside_a_silent_one_is_an_overflow():
+    laws = law("doubled-arcs", 2**15), law("merge-path", 2**15)
+    assert [ask(size, *laws).verdict for size in (2**15, 2**15 + 1)] == ["wrong", "overflow"]
+
+
+def test_a_count_that_depends_on_the_data_gets_its_windows_and_their_chance():
+    states = law("float-logarithm", 387, error=0.25)
+    assert ask(1000, states).chances == []
+    known = ask(WINDOW, states)
+    (found,) = known.chances
+    assert (known.correctness, found.windows) == ("pass", [(2**21 + 1, 2**21 + 1)])
+    assert found.chance == pytest.approx(1 / (2**21 * (1.25 - 0.8)), rel=0.01)
+    assert "2,097,153" in found.summary
+    real_batches = replace(ask(WINDOW, law("float-logarithm", 387)), has_varied_lengths=True)
+    assert (real_batches.correctness, len(real_batches.chances)) == ("pass", 1)
+
+
+def test_a_pass_on_the_cpu_clears_no_limit_of_the_card_but_a_failure_there_counts():
+    known = ask(WINDOW, law("float-logarithm", 387), on_cpu=[passed(on(), WINDOW)])
+    assert (known.verdict, known.basis) == ("wrong", "predicted")
+    known = ask(100, on_cpu=[failed(on(), 100, Outcome.CRASH)])
+    assert (known.verdict, known.basis) == ("crash", "predicted")
+
+
+def test_a_probe_on_the_card_outranks_the_h100():
+    states = law("float-logarithm", 387)
+    known = ask(WINDOW, states, probes=[on_card(WINDOW)], memory=2 * GIB)
+    assert (known.verdict, known.basis) == ("fits", "measured")
+    wrong = [failed(CARD, WINDOW, Outcome.WRONG)]
+    assert ask(WINDOW, states, probes=wrong).basis == "measured"
+    assert ask(WINDOW + 1, states, probes=wrong).correctness == "pass"
+    assert ask(WINDOW + 1, probes=wrong).correctness == "fail"
+
+
+def test_what_torch_only_cached_is_no_measured_lack_of_memory():
+    roomy = [on_card(100, gib=10, reserved_gib=4)]
+    verdicts = [ask(100, probes=roomy, memory=gib * GIB).verdict for gib in (5, 8, 11)]
+    assert verdicts == ["oom", "unknown", "fits"]
+
+
+def test_real_k2_is_judged_for_a_card_that_is_not_here(cli, newest_k2, short_replays):
+    def headroom(size, *flags):
+        words = ["serialize", "--size", size, "--device", "cuda", "--k2", "1.23.4", *flags]
+        done = cli("headroom", *words, "--json", env={"CUDA_VISIBLE_DEVICES": ""})
+        return done.status, json.loads(done.stdout)
+
+    status, found = headroom(268_435_550, "--gpu-memory", "80GiB")
+    assert (status, found["verdict"], found["basis"]) == (1, "overflow", "predicted")
+    assert "one H100" in found["reason"]
+    assert (found["axes"][0]["largest"], found["axes"][0]["function"]) == (268_435_549, "k2::Cat")
+    # The H100 ran out of 6 GiB from 122,094,858 arcs on.
+    assert headroom(150_000_000, "--gpu-memory", "6GiB")[1]["verdict"] == "oom"
+    status, found = headroom(1000, "--gpu-memory", "6GiB")
+    assert (status, found["basis"], found["gpu_memory_bytes"]) == (0, "predicted", 6 * GIB)
+    status, found = headroom(1000)
+    assert status == 3
+    assert "--gpu-memory" in found["unknown"][0]
+
+
+def test_a_workload_that_no_card_runs_is_refused(cli, newest_k2):
+    done = cli("headroom", "determinize", "--size", 10, "--device", "cuda", "--k2", "1.23.4")
+    assert (done.status, "does not run on a GPU" in done.stderr) == (3, True)
