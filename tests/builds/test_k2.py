@@ -99,3 +99,8 @@ def test_a_k2_that_lacks_a_file_and_refuses_its_torch_is_mended(index, select, e
     assert evaluate(build, "k2", "k2.torch.version.cuda") == "10.1"
     assert any("torch.version.cuda" in note for note in build.info.notes)
     assert open_history(Sources(), Progress()).find("1.19").revision.commit == commit
+
+
+def test_a_commit_that_the_compiler_cut_up_is_asked_of_k2(newest_k2):
+    asked = installed.with_commit(installed.Origin(), newest_k2.python, newest_k2.env)
+    assert (asked.commit, asked.commit_date) == (newest_k2.info.commit, "2023-01-30")

@@ -1,11 +1,13 @@
-"""Reading what is installed in an environment, without running it."""
+"""Reading what is installed in an environment."""
 
 from __future__ import annotations
 
 import mmap
+import os
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+import subprocess
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -95,6 +97,19 @@ def read_origin(extension: Path) -> Origin:
         torch=torch[1].decode() if torch else None,
         cuda=f"{int(torch[2])}.{int(torch[3])}" if torch and torch[2] else None,
     )
+
+
+def with_commit(origin: Origin, python: Path, env: Mapping[str, str]) -> Origin:
+    """A newer compiler cuts the commit and its date into pieces, so that only k2 can tell them."""
+    if origin.commit:
+        return origin
+    code = "import torch, _k2; print('', _k2.version.git_sha1, _k2.version.git_date, '', sep='\\0')"
+    env = {**os.environ, **env}
+    printed = subprocess.run([python, "-c", code], env=env, capture_output=True, check=False).stdout
+    commit, date = _COMMIT.search(printed), _DATE.search(printed)
+    if not (commit and date):
+        return origin
+    return replace(origin, commit=commit[1].decode(), commit_date=_iso(date[1].decode()))
 
 
 def _iso(git_date: str) -> str:

@@ -135,6 +135,7 @@ def _inspect(
     if description.k2_extension and Path(description.k2_extension).suffix == ".so":
         loose.append(description.k2_extension)
         origin = installed.read_origin(Path(description.k2_extension))
+        origin = installed.with_commit(origin, python, _import_path())
     watched = [python, python.parent.parent / "pyvenv.cfg", *folders]
     watched += [record for folder in folders for record in folder.glob("*.dist-info/RECORD")]
 

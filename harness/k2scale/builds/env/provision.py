@@ -122,6 +122,7 @@ class _Assembly:
             self._link_libraries(extension, origin, interpreter.path)
             self.notes += k2_quirks.repair(self.sites, origin)
             self._check_import()
+            origin = installed.with_commit(origin, python_of(root), _environment(self.libraries))
 
         info = self._describe(sha256_of(wheel), interpreter.version, origin)
         return Manifest(
