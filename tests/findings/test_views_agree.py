@@ -136,6 +136,9 @@ class PlantedProber:
 
     probe_again = probe_within = probe
 
+    def synchronized(self, probe):
+        return probe
+
     def counts(self, size):
         return {}
 

@@ -169,13 +169,19 @@ class Configuration:
         return [*kept, *filter(None, judged)]
 
     def _is_traced_better(self, bound: Bound) -> bool:
-        """A rough law in all axes gives way to its function's sites, which are of this shape."""
+        """A rough law in all axes gives way to its function's sites, which are of this shape.
+
+        A ceiling predicts no failure, so it gives way to a trace that has no such site too. But a
+        trace may miss a value that has wrapped before its runs, unless a check showed no harm.
+        """
         if not self.trace or gaps(self.trace) or not (bound.error and bound.terms):
             return False
         largest = {**self.point, self.laws.axes[0]: self.trace.traced_sizes[-1]}
-        return bound.value(largest) * (1 + bound.error) < bound.limit and any(
-            bounds.is_law_of(site, bound) for site in self.trace.sites
-        )
+        is_unwrapped = bound.value(largest) * (1 + bound.error) < bound.limit
+        if not bound.is_ceiling:
+            return is_unwrapped and any(bounds.is_law_of(site, bound) for site in self.trace.sites)
+        passes = (point_of(own, self.laws) for own in self._line if _is_checked_pass(own))
+        return is_unwrapped or any(bounds.is_past(bound, point) for point in passes)
 
     @cached_property
     def broken(self) -> list[Bound]:
