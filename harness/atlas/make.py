@@ -24,7 +24,7 @@ from pathlib import Path
 from typing import TypeVar
 
 import plan
-from pack import pack
+from pack import Filing, pack
 from plan import LARGE, SMALL, PlannedWorkload
 from publish import publish
 
@@ -124,7 +124,8 @@ class Atlas:
 
     def find_laws(self) -> None:
         for build in self._builds(self._newest[-1:]):
-            known = [laws.conditions.workload for laws in self.store.read(Laws, build.info.key)]
+            stored = self.store.read(Laws, build.info.key)
+            known = [laws.conditions.workload for laws in stored if laws.method == METHOD]
             for entry in self._named(plan.WITH_LAWS):
                 if not any(map(entry.is_of, known)):
                     settings = api.RunSettings(options=entry.options, results=self.store)
@@ -192,11 +193,16 @@ class Atlas:
         for version in filter(re.compile(self.wanted_builds).search, versions):
             own = self.wheel and version == self._versions[-1]
             try:
-                yield api.get_build(
-                    version, find_links=[self.wheel.parent] if self.wheel and own else []
-                )
+                links = [self.wheel.parent] if self.wheel and own else []
+                build = api.get_build(version, find_links=links)
             except UnavailableError as error:
                 print(f"Skipped: {error}")
+            else:
+                yield replace(build, info=self._filing.build(build.info))
+
+    @cached_property
+    def _filing(self) -> Filing:
+        return Filing(self.store.records())
 
     def _settings(self, entry: PlannedWorkload, budget: Budget) -> api.RunSettings:
         return api.RunSettings(

@@ -5,19 +5,58 @@ from __future__ import annotations
 import json
 import lzma
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from plan import TRACING
 
-from k2scale.findings.results import Results, group_records
+from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
 from k2scale.probe.transcript import anonymize
-from k2scale.records import Bisection, Evidence, Laws, Limit, Probe, Record, Site, Trace
+from k2scale.records import (
+    Bisection,
+    BuildInfo,
+    Evidence,
+    Laws,
+    Limit,
+    Machine,
+    Probe,
+    Record,
+    Site,
+    Trace,
+)
 from k2scale.records.codec import to_json
 from k2scale.records.store import PACKED, Store
+from k2scale.units import GIB
 
 _UNREHEARSED_SITES = 2
+
+
+class Filing:
+    """A renewal has a new virtual machine and a newly compiled wheel. Its records are filed with
+    those of the first machine of that kind, and of the first build of that version."""
+
+    def __init__(self, records: Iterable[Record]) -> None:
+        self._machines: dict[Hashable, Machine] = {}
+        self._builds: dict[str, BuildInfo] = {}
+        for record in sorted(records, key=lambda record: record.time):
+            if not isinstance(record, Bisection):
+                self.record(record)
+
+    def build(self, build: BuildInfo) -> BuildInfo:
+        first = self._builds.setdefault(build.version, build)
+        return replace(build, key=first.key, commit=first.commit, date=first.date)
+
+    def record(self, record: Record) -> Record:
+        if isinstance(record, Bisection):
+            return replace(record, machine=self._machine(record.machine))
+        where = record.conditions
+        filed = replace(where, build=self.build(where.build), machine=self._machine(where.machine))
+        return replace(record, conditions=filed)
+
+    def _machine(self, machine: Machine) -> Machine:
+        kind = machine.cpu, machine.cores, round(machine.memory_bytes / GIB), machine.gpu
+        return self._machines.setdefault(kind, machine)
 
 
 def pack(store: Store) -> None:
@@ -25,9 +64,10 @@ def pack(store: Store) -> None:
     cards = store.root / "cards"
     of_cards = {record.id for record in Store(cards).records()}
     files: dict[str, list[Record]] = defaultdict(list)
-    laws = (replace(record, dependencies=[]) for record in store.read(Laws))
-    own = (record for record in store.records() if record.id not in of_cards)
-    records = [*_packed(group_records(own)), *laws]
+    own = [record for record in store.records() if record.id not in of_cards]
+    own = sorted(map(Filing(own).record, own), key=lambda record: record.time)
+    laws = {(r.conditions.subject, *r.axes): r for r in own if isinstance(r, Laws)}
+    records = [*_packed(group_records(own)), *(replace(r, dependencies=[]) for r in laws.values())]
     for record in sorted(records, key=lambda record: record.time):
         conditions = record if isinstance(record, Bisection) else record.conditions
         files[conditions.workload.name].append(record)
@@ -52,8 +92,21 @@ def _packed(results: Results) -> Iterator[Record]:
         at_onsets |= {failure.probe.id for failure in standing.overflows if failure.probe}
         yield from (_packed_probe(probe, probe.id in at_onsets) for probe in standing.probes)
         yield from map(_packed_search, standing.searches)
-        traces = [standing.trace] if standing.trace else standing.traces[-1:]
-        yield from (_packed_trace(trace, standing) for trace in traces)
+    for history in results.histories:
+        line = list(history.standings.values())
+        for place, standing in enumerate(line):
+            yield from _packed_traces(standing, line[max(place - 1, 0) : place + 2])
+
+
+def _packed_traces(standing: Standing, neighbours: Iterable[Standing]) -> Iterator[Trace]:
+    """Its best one, and an older one if a neighbouring build can be compared only with that."""
+    if not standing.trace:
+        yield from (_packed_trace(trace, standing) for trace in standing.traces[-1:])
+    wanted = {other.trace.tracer_settings for other in neighbours if other.trace}
+    for settings, traces in group_by(standing.traces, lambda trace: trace.tracer_settings).items():
+        alike = replace(standing, traces=traces)
+        if alike.trace and settings in wanted:
+            yield _packed_trace(alike.trace, alike)
 
 
 def _packed_probe(probe: Probe, at_onset: bool) -> Probe:

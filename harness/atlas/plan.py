@@ -78,7 +78,9 @@ ENTRIES = (
     PlannedWorkload("compose-hlg topo=modified", timed=True),
     *_family("ctc-topo"),
     PlannedWorkload("ctc-topo topo=modified", probed_at=50_000),
+    *_family("sort-ragged"),
     *_family("serialize"),
+    *_family("load-graph"),
     *_family("arc-sort"),
     *_family("connect"),
     *_family("compose-lg"),
@@ -87,6 +89,7 @@ ENTRIES = (
     PlannedWorkload("remove-epsilon graph=word-loop", probed_at=139_022),
     PlannedWorkload("intersect-device", timed=True, probed_at=4_286_393),
     PlannedWorkload("intersect-device matching=unsorted"),
+    PlannedWorkload("intersect-device matching=swapped"),
     *_family("pipeline"),
     *_family(
         "intersect-dense",
@@ -137,8 +140,7 @@ ENTRIES = (
         "grow=arcs batch=1 frames=100 tokens=4 states=3",
     ),
     PlannedWorkload("rnnt-decode grow=tokens batch=1 frames=30", probed_at=50_000),
-    # Its value has 64 bits.
-    PlannedWorkload("rnnt-decode grow=tokens batch=1 frames=30 context=4", searched_to=50_000),
+    PlannedWorkload("rnnt-decode grow=tokens batch=1 frames=30 context=4"),
     *_family(
         "shortest-path",
         "frames=1 states=1 arcs=1 longest=65534",
@@ -154,6 +156,7 @@ ENTRIES = (
         "grow=arcs batch=1 frames=4 states=2",
     ),
     PlannedWorkload("total-scores semiring=tropical", timed=True),
+    PlannedWorkload("total-scores direction=backward"),
     *_family(
         "nbest",
         "intersect=true",
@@ -162,6 +165,10 @@ ENTRIES = (
         "grow=states batch=1 frames=4 arcs=2",
         "grow=arcs batch=1 frames=4 states=2",
     ),
+    *_family("rescore-lattice", "grow=frames batch=1", "grow=ngrams batch=1 frames=4"),
+    *_family("mmi-loss", "grow=tokens batch=1 frames=8 symbols=2"),
+    *_family("levenshtein", "grow=symbols batch=1 paths=1", "grow=paths batch=1 symbols=4"),
+    *_family("swoosh", "call=gradient", "call=derivative"),
 )
 
 # These run in other libraries, so one build of k2 is enough.
