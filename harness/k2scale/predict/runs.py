@@ -31,7 +31,7 @@ from k2scale.records import Guard, InstructionCount, Outcome, Probe, Site, Trace
 
 R = TypeVar("R", Trace, InstructionCount)
 
-METHOD = 12
+METHOD = 13
 """Raise it when the tool, the sizes or the fits change, so that stored traces are made anew."""
 _MANY_WRAPS = 8
 

@@ -15,7 +15,7 @@ typedef struct { Int length; UWord offset, region[2]; } Array;
 typedef struct { const Array *first_layer, *end, *capacity; Array values; } Ragged;
 
 typedef VexGuestAMD64State Registers;
-typedef struct { const HChar *name, *arguments; void (*read)(const Registers *); } Reader;
+typedef struct { const HChar *name; void (*read)(const Registers *); } Reader;
 
 /* Garbage that a rehearsal made must not end the tool. */
 static Bool can_read(const void *address, SizeT bytes) {
@@ -62,17 +62,15 @@ static void read_tried_arcs(const Registers *registers) {
     note_count("tried_arcs", length_of((Array *)registers->guest_RSI), 0, False);
 }
 
-static void read_cat(const Registers *registers, Bool has_pointers) {
-  Int count = registers->guest_RDX;
-  const Array *arrays = (Array *)registers->guest_RCX, **pointers = (void *)arrays;
-  if (count < 0 || !can_read(pointers, count * sizeof *pointers)) return;
-  Long elements = 0;
-  for (Int i = 0; i < count; i++) elements += length_of(has_pointers ? pointers[i] : arrays + i);
-  note_count("k2::Cat", elements, count, False);
+/* Cat's one caller on a card, into which a compiler may inline it. It joins a header, two arrays
+   of row splits and the arcs, unless the arcs lie behind those three already. */
+static void read_serialization(const Registers *registers) {
+  const Ragged *fsas = (Ragged *)registers->guest_RSI;
+  if (!can_read(fsas, sizeof *fsas)) return;
+  Long before_arcs = 2 + 2 * length_of(fsas->first_layer);
+  if (fsas->values.offset != before_arcs * sizeof(Int))
+    note_count("k2::Cat", before_arcs + 4 * length_of(&fsas->values), 4, False);
 }
-
-static void read_cat_of_pointers(const Registers *registers) { read_cat(registers, True); }
-static void read_cat_of_arrays(const Registers *registers) { read_cat(registers, False); }
 
 /* The second of a batch's two layers begins with a row split for each state, and one more. */
 static void read_state_batches(const Registers *registers) {
@@ -86,15 +84,13 @@ static void read_sort(const Registers *registers) {
   note_count("sorted_elements", length_of(&((Ragged *)registers->guest_RDI)->values), 0, False);
 }
 
-/* The first that matches is taken. */
 static const Reader readers[] = {
-    {"k2::GetTransposeReordering(*", "", read_transposition},
-    {"k2::RowSplitsToRowIds(std::shared_ptr*", "", read_row_ids},
-    {"k2::RowSplitsToRowIds(k2::Array1*", "", read_tried_arcs},
-    {"k2::Array1<*> k2::Cat<*>(std::shared_ptr*", "const**)", read_cat_of_pointers},
-    {"k2::Array1<*> k2::Cat<*>(std::shared_ptr*", "const*)", read_cat_of_arrays},
-    {"k2::GetStateBatches(*", "", read_state_batches},
-    {"void k2::SortSublists<*", "", read_sort},
+    {"k2::GetTransposeReordering(*", read_transposition},
+    {"k2::RowSplitsToRowIds(std::shared_ptr*", read_row_ids},
+    {"k2::RowSplitsToRowIds(k2::Array1*", read_tried_arcs},
+    {"k2::FsaVecToTensor(*", read_serialization},
+    {"k2::GetStateBatches(*", read_state_batches},
+    {"void k2::SortSublists<*", read_sort},
 };
 
 IRSB *watch_counts(IRSB *block, Addr address) {
@@ -103,7 +99,7 @@ IRSB *watch_counts(IRSB *block, Addr address) {
   /* A lambda or a cold part carries the name of its function, and more behind it. */
   if (VG_(strstr)(function, "{lambda") || VG_(strstr)(function, "[clone")) return block;
   for (Int i = 0; i < LENGTH(readers); i++)
-    if (VG_(string_match)(readers[i].name, function) && VG_(strstr)(function, readers[i].arguments))
+    if (VG_(string_match)(readers[i].name, function))
       return call_first(block, address, "count", readers[i].read);
   return block;
 }
