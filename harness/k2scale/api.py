@@ -222,11 +222,9 @@ def find_headroom(
     **settings: Unpack[RunSettings],
 ) -> Headroom:
     """`headroom`: whether a configuration fits, and how far each of its axes can grow."""
-    from k2scale.builds.active import with_active_k2
-
     judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
-    if build is None:
-        sources = with_active_k2(sources_for(DEFAULT_SOURCES, [experiment]), experiment.progress)
+    if build is None or isinstance(build, str):
+        sources = _headroom_sources(Sources(k2=as_texts("build", build)), experiment)
         build = only_build(sources, experiment.progress)
     return judge(as_build(build, experiment), experiment)
 
@@ -241,11 +239,11 @@ def sweep_headroom(
     **settings: Unpack[RunSettings],
 ) -> Iterator[Headroom]:
     """`headroom` on each build."""
-    from k2scale.builds.active import with_active_k2
-
     judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
-    sources = with_active_k2(sources_for(sources, [experiment]), experiment.progress)
-    yield from _on_each_build(sources, judge, experiment)
+    for build in get_builds(_headroom_sources(sources, experiment), experiment.progress):
+        with own_errors():
+            found = judge(build, experiment)
+        yield found
 
 
 def sweep_probes(
@@ -494,6 +492,16 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
     """A trace runs on the CPU whatever its device, so that need not be here."""
     on_cpu = parse_device(settings.get("device") or "cpu") == "cpu"
     return make_experiments(workloads, settings, on_this_machine=on_cpu)
+
+
+def _headroom_sources(sources: Sources, experiment: Experiment) -> Sources:
+    """Without the card all runs are on the CPU, so the build needs neither CUDA nor CuPy."""
+    from k2scale.builds.active import with_active_k2
+    from k2scale.headroom.card import bytes_of_own_card
+
+    if experiment.device != "cpu" and not bytes_of_own_card(experiment):
+        experiment = replace(experiment, device="cpu")
+    return with_active_k2(sources_for(sources, [experiment]), experiment.progress)
 
 
 def _headroom_question(

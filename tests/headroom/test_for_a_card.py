@@ -94,6 +94,7 @@ def test_real_k2_is_judged_for_a_card_that_is_not_here(cli, newest_k2, short_rep
     status, found = headroom(268_435_550, "--gpu-memory", "80GiB")
     assert (status, found["verdict"], found["basis"]) == (1, "overflow", "predicted")
     assert "one H100" in found["reason"]
+    assert found["build"]["key"] == newest_k2.info.key  # A card's build has CuPy as well.
     assert (found["axes"][0]["largest"], found["axes"][0]["function"]) == (268_435_549, "k2::Cat")
     # The H100 ran out of 6 GiB from 122,094,858 arcs on.
     assert headroom(150_000_000, "--gpu-memory", "6GiB")[1]["verdict"] == "oom"

@@ -35,7 +35,7 @@ def for_card(known: Configuration, experiment: Experiment) -> CardConfiguration:
     host_model = model.host if isinstance(model, CardModel) else model
     return CardConfiguration(
         known.point,
-        experiment.limits.gpu_memory_bytes or _bytes_of_own_card(experiment) or ANY_CARD,
+        experiment.limits.gpu_memory_bytes or bytes_of_own_card(experiment) or ANY_CARD,
         known.laws,
         known.probes,
         memory_model=model,
@@ -65,7 +65,7 @@ def settle_card(
     return replace(known, host=host, trace=host.trace, why_untraced=host.why_untraced)
 
 
-def _bytes_of_own_card(experiment: Experiment) -> int:
+def bytes_of_own_card(experiment: Experiment) -> int:
     try:
         return find_gpu(experiment.device).total_bytes
     except UnavailableError:
@@ -75,7 +75,7 @@ def _bytes_of_own_card(experiment: Experiment) -> int:
 def _probed_on_card(
     known: CardConfiguration, build: Build, experiment: Experiment
 ) -> CardConfiguration:
-    card_bytes = _bytes_of_own_card(experiment)
+    card_bytes = bytes_of_own_card(experiment)
     if not card_bytes or known.least_bytes > card_bytes or known.basis is Basis.MEASURED:
         return known
     limits = replace(experiment.limits, memory_bytes=default_memory())
