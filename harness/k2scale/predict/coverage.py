@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import time
 from collections import Counter
@@ -10,10 +11,13 @@ from pathlib import Path, PurePath
 
 from k2scale.predict.exchange import Library, Obstacle, Report
 from k2scale.predict.libraries import BACKENDS, Selection, matches
-from k2scale.probe.transcript import Transcript
+from k2scale.probe.transcript import Transcript, anonymize
 from k2scale.records import Probe
 
 _UNKNOWN_INSTRUCTION = re.compile(r"unhandled instruction bytes: (0x\w+)")
+_SYSTEM_HEADERS = ("/usr/include/", "/usr/lib/")
+_KEPT_PARTS = 3
+"""Of a source's path. They tell the files of a project apart, and do not name its machine."""
 _OBSTACLES = {
     Obstacle.OTHER_PROCESS: "starts another program or keeps a process running",
     Obstacle.SOCKET: "opens a socket",
@@ -29,6 +33,7 @@ class Coverage:
         self.compared_output = False
         self._selection = selection
         self._libraries: set[Library] = set()
+        self._sources: set[tuple[str, str]] = set()
         self._runs_of_path: Counter[str] = Counter()
         self._runs = 0
         self._worked_in_subprocess = False
@@ -48,6 +53,7 @@ class Coverage:
             self._files_of_runs |= seen.files_of_run
             self._runs += 1
             self._libraries.update(report.libraries)
+            self._sources.update(report.sources)
             self._runs_of_path.update(found.path for found in report.libraries if found.traced)
 
     def _is_older_data(self, name: str) -> bool:
@@ -66,6 +72,12 @@ class Coverage:
         """Those that worked during the operation, in any run."""
         paths = self._runs_of_path if traced else self.untraced_paths
         return sorted({PurePath(path).name for path in paths})
+
+    def source_names(self) -> list[str]:
+        """The source files whose code ran during the operation, by the ends of their paths."""
+        paths = {os.path.normpath(PurePath(folder, name)) for name, folder in self._sources}
+        own = (anonymize(path, []) for path in paths if not path.startswith(_SYSTEM_HEADERS))
+        return sorted({"/".join(path.strip("/").split("/")[-_KEPT_PARTS:]) for path in own})
 
     def doubts(self, has_failed_rehearsal: bool) -> list[str]:
         """Each says what is missing, and what would settle it."""

@@ -122,6 +122,8 @@ class Report(NamedTuple):
     instructions: int
     """Those of the run alone, in a process that counts them."""
     libraries: list[Library]
+    sources: Sequence[tuple[str, str]] = ()
+    """The name and the folder of each source file whose code ran, where there are line numbers."""
 
 
 class Injection(NamedTuple):
@@ -204,6 +206,7 @@ class Exchange:
             Library(path, next(fields) == "1", next(fields) == "1")
             for path in iter(fields.__next__, "")
         ]
+        sources = [(name, next(fields)) for name in iter(fields.__next__, "")]
         points = [
             TracePoint(
                 int(key), int(bits), Use(int(use)), made == "1", early == "1", Code(*code), count
@@ -212,7 +215,7 @@ class Exchange:
                 *[fields] * (6 + _CODE_FIELDS), strict=False
             )
         ]
-        return Report(blocks, ranges, points, instructions, libraries)
+        return Report(blocks, ranges, points, instructions, libraries, sources)
 
     def read_log(self) -> RehearsalLog:
         log, fields = RehearsalLog(), _fields(self._answer())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shutil
 import tempfile
+import threading
 from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -69,6 +70,8 @@ class TracedProcess:
     ) -> None:
         self.build, self.selection = build, selection
         self.opening = Transcript()
+        self.turn = threading.RLock()
+        """Where threads share it, each holds this for as long as its workload's fork lives."""
         self._workloads, self._progress = workloads, progress
         self._connection: Connection | None = None
         self._obstacle: UnavailableError | None = None

@@ -6,7 +6,7 @@ import contextlib
 import functools
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -195,21 +195,27 @@ class Rehearser:
         self._harmless: list[ValueGroup] = []
         self._refusal: Guard | None = None
         self.met_budget = False
-        self._is_flaky = False
+        self._is_flaky = self._is_wanted = False
         self._was_split = False
         """One approximation of an unsigned wrap failed, and the other passed."""
         self._unarmed_passes: Counter[tuple[int, bool]] = Counter()
         self._outputs: dict[int, list[Output]] = defaultdict(list)
         """By size, those of unarmed runs. Only a workload with no `check` has any."""
 
-    def settle(self, value_groups: Sequence[ValueGroup]) -> Iterator[Site]:
-        """The sites, rehearsed up to the first that fails, and beyond it while that is cheap."""
+    def settle(
+        self, value_groups: Sequence[ValueGroup], wanted: Collection[int] = ()
+    ) -> Iterator[Site]:
+        """The sites, rehearsed up to the first that fails, and beyond it while that is cheap.
+
+        So are those whose signed bound is `wanted`, however far behind they lie.
+        """
         for value_group in value_groups:
             if self._refusal and self._refusal.size <= value_group[0].signed_size:
                 yield from (
                     judge(site, guard=self._refusal) for site in unblamed_sites(value_group)
                 )
                 continue
+            self._is_wanted = any(value.signed_size in wanted for value in value_group)
             may_rehearse = self._may_rehearse(value_group[0].signed_size)
             for site in self.rehearse(value_group) if may_rehearse else unblamed_sites(value_group):
                 if site.guard and site.guard.held:
@@ -219,7 +225,8 @@ class Rehearser:
                 yield judge(site)
 
     def _may_rehearse(self, size: int) -> bool:
-        return self._spent < (_MOST_BLOCKS if size < self._first_failure else _SPARE_BLOCKS)
+        is_needed = self._is_wanted or size < self._first_failure
+        return self._spent < (_MOST_BLOCKS if is_needed else _SPARE_BLOCKS)
 
     def rehearse(self, value_group: ValueGroup) -> list[Site]:
         try:

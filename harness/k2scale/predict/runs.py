@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
@@ -36,8 +36,13 @@ METHOD = 13
 _MANY_WRAPS = 8
 
 
-def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequence[str]) -> Trace:
-    """Trace one workload, and save the record."""
+def run_trace(
+    process: TracedProcess,
+    experiment: Experiment,
+    libraries: Sequence[str],
+    wanted: Collection[int] = (),
+) -> Trace:
+    """Trace one workload, and save the record. Sites at the `wanted` sizes are always rehearsed."""
     build, workload = process.build, find_workload(experiment.workload)
     if not {"setup", "run"} <= set(workload.functions):
         # A file that lacks them after all is refused far sooner without valgrind.
@@ -57,7 +62,7 @@ def run_trace(process: TracedProcess, experiment: Experiment, libraries: Sequenc
         if obstacle := experiment.device != "cpu" and why_no_stand_in(prober.workload):
             trace = Trace(conditions, [], [], Outcome.UNSUPPORTED, obstacle)
         else:
-            trace = _measure(build, prober, host, smallest, experiment)
+            trace = _measure(build, prober, host, smallest, experiment, wanted)
     if experiment.device != "cpu" and trace.outcome is Outcome.OK:
         trace = replace(trace, summary=f"{PREDICTED_NOTE} {trace.summary}")
     trace = replace(
@@ -132,7 +137,12 @@ def _on_cpu(experiment: Experiment, workload: Declaration) -> Experiment:
 
 
 def _measure(
-    build: Build, prober: Prober, host: TracedHost, smallest: int, asked: Experiment
+    build: Build,
+    prober: Prober,
+    host: TracedHost,
+    smallest: int,
+    asked: Experiment,
+    wanted: Collection[int],
 ) -> Trace:
     series = TraceSeries(prober, host, asked.progress)
     series.climb(max(smallest, prober.smallest))
@@ -147,7 +157,8 @@ def _measure(
     else:
         growths, turns = series.fit()
         rehearser = Rehearser(prober, host, {run.size: run for run in runs}, turns, asked.progress)
-        sites = sorted(rehearser.settle(find_value_groups(growths)), key=lambda site: site.size)
+        settled = rehearser.settle(find_value_groups(growths), wanted)
+        sites = sorted(settled, key=lambda site: site.size)
         # Leave out a harmless value that has wrapped many times within the traced sizes.
         largest = runs[-1].size
         sites = [site for site in sites if site.fails_from or site.size * _MANY_WRAPS > largest]
@@ -168,6 +179,7 @@ def _measure(
         traced_blocks=[run.blocks for run in runs],
         libraries=host.coverage.library_names(traced=True),
         untraced=host.coverage.library_names(traced=False),
+        sources=host.coverage.source_names(),
         compared_output=host.coverage.compared_output,
         doubts=[*host.coverage.doubts(_has_failed_rehearsal(trace.sites)), *doubts],
     )

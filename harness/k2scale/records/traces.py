@@ -181,6 +181,8 @@ class Trace:
     """`trace` adds these three from a replay, which is a record of its own."""
     compared_output: bool = False
     """There is no `check`, so a rehearsal passed by having the output of an unarmed run."""
+    sources: List[str] = field(default_factory=list)
+    """The source files whose code ran during `run`, where the libraries have line numbers."""
 
     @property
     def tracer_settings(self) -> tuple[int, tuple[str, ...]]:

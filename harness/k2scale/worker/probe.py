@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -69,6 +70,8 @@ def _run_phases(
     with contextlib.ExitStack() as stack:
         if command["capture"]:
             _capture(stack, Path(command["capture"]), card)
+        if command.get("lists_python"):
+            _list_python_files(stack, channel)
         reading = _measure(stack, channel, "run")
         if card:
             stack.enter_context(card.measure())
@@ -115,6 +118,14 @@ def _measure(stack: contextlib.ExitStack, channel: Channel, phase: str) -> meter
     )
     ending.callback(channel.send, "reading", phase=phase, reading=vars(reading))
     return reading
+
+
+def _list_python_files(stack: contextlib.ExitStack, channel: Channel) -> None:
+    """Report the files whose functions are called until `stack` closes."""
+    files: set[str] = set()
+    stack.callback(lambda: channel.send("python_files", files=sorted(files)))
+    stack.callback(sys.setprofile, None)
+    sys.setprofile(lambda frame, *_: files.add(frame.f_code.co_filename))
 
 
 def _capture(stack: contextlib.ExitStack, path: Path, card: Card | None) -> None:

@@ -38,9 +38,17 @@ typedef struct File {
   Addr code; /* some of it that was translated */
 } File;
 
+/* A source file of traced code that has line numbers. */
+typedef struct Source {
+  struct Source *next;
+  UWord identity;
+  const HChar *folder, *name;
+  Bool ran; /* since the operation began */
+} Source;
+
 static XArray *patterns[GENERATED];
 static const HChar *exchange_path;
-static VgHashTable *files, *points_by_key;
+static VgHashTable *files, *sources, *points_by_key;
 static XArray *points; /* in the order in which they first ran */
 static Addr free_entry, unloader_entry;
 static ULong blocks_run, blocks_uncounted, sleeps, instructions_run;
@@ -223,7 +231,40 @@ static IRSB *with_note_of_work(IRSB *block, Addr address) {
   return block;
 }
 
+static Source *source_at(Addr address) {
+  const HChar *name, *folder;
+  UInt line;
+  if (!VG_(get_filename_linenum)(VG_(current_DiEpoch)(), address, &name, &folder, &line))
+    return NULL;
+  UWord identity = mix((UWord)folder, (UWord)name); /* A library keeps each text once. */
+  Source *source = VG_(HT_lookup)(sources, identity);
+  if (!source) {
+    source = VG_(malloc)("source", sizeof(Source));
+    *source = (Source){NULL, identity, VG_(strdup)("folder", folder), VG_(strdup)("name", name)};
+    VG_(HT_add_node)(sources, source);
+  }
+  return source;
+}
+
+/* Inlining puts the lines of several files into one block. */
+static IRSB *with_note_of_sources(IRSB *original) {
+  IRSB *block = deepCopyIRSBExceptStmts(original);
+  Source *last = NULL;
+  for (Int i = 0; i < original->stmts_used; i++) {
+    IRStmt *statement = original->stmts[i];
+    addStmtToIRSB(block, statement);
+    Source *source = statement->tag == Ist_IMark ? source_at(statement->Ist.IMark.addr) : NULL;
+    if (!source || source == last) continue;
+    IRExpr *cell = mkIRExpr_HWord((HWord)&source->ran);
+    addStmtToIRSB(block, IRStmt_Store(Iend_LE, cell, IRExpr_Const(IRConst_U8(True))));
+    last = source;
+  }
+  return block;
+}
+
 static void forget_work(void) {
+  VG_(HT_ResetIter)(sources);
+  for (Source *source; (source = VG_(HT_Next)(sources));) source->ran = False;
   VG_(HT_ResetIter)(files);
   for (File *file; (file = VG_(HT_Next)(files));)
     file->worked = file->called_generated_code = file->has_other_caller = False;
@@ -257,7 +298,9 @@ static IRSB *instrument(VgCallbackClosure *closure, IRSB *block, const VexGuestL
                         const VexGuestExtents *extents, const VexArchInfo *host,
                         IRType guest_word, IRType host_word) {
   if (is_spared(closure)) return just_return(block);
-  return counting ? with_count(block) : with_note_of_work(block, closure->readdr);
+  if (counting) return with_count(block);
+  if (role_at(closure->readdr) == WATCHED) block = with_note_of_sources(block);
+  return with_note_of_work(block, closure->readdr);
 }
 
 /* From here on this process keeps no ranges, so all its code is translated again. */
@@ -311,7 +354,7 @@ static void describe(XArray *text, Point *point) {
   point->described = True;
 }
 
-/* Three fields for each file that worked, and then an empty one. */
+/* Three fields for each file that worked, and two for each source. An empty one ends each list. */
 static void describe_work(XArray *text) {
   VG_(HT_ResetIter)(files);
   for (File *file; (file = VG_(HT_Next)(files));) {
@@ -320,6 +363,10 @@ static void describe_work(XArray *text) {
     add_number(text, file->role == WATCHED || file->has_other_caller);
     add_number(text, file->called_generated_code);
   }
+  add_field(text, "");
+  VG_(HT_ResetIter)(sources);
+  for (Source *source; (source = VG_(HT_Next)(sources));)
+    if (source->ran && *source->name) add_field(text, source->name), add_field(text, source->folder);
   add_field(text, "");
 }
 
@@ -429,6 +476,7 @@ static void register_tool(void) {
   points = VG_(newXA)(VG_(malloc), "points", VG_(free), sizeof(Point *));
   points_by_key = VG_(HT_construct)("points");
   files = VG_(HT_construct)("files");
+  sources = VG_(HT_construct)("sources");
 }
 
 VG_DETERMINE_INTERFACE_VERSION(register_tool)
