@@ -9,6 +9,7 @@ from report.made_up import failed, on, passed
 from k2scale.findings.card import ANY_CARD, CardConfiguration
 from k2scale.findings.card_limits import BY_NAME
 from k2scale.findings.configuration import Configuration
+from k2scale.findings.wording import describe_card_limit
 from k2scale.formulas import Term
 from k2scale.records import Bound, Laws, Outcome, Verdict
 from k2scale.units import GIB
@@ -43,6 +44,16 @@ def test_a_window_fails_only_the_sizes_that_land_in_it():
     one_each = law("float-logarithm", 1)
     failing = [more for more in range(8) if ask(2**23 + more, one_each).broken]
     assert failing == [1, 2, 3, 4, 5]
+
+
+def test_only_the_first_window_is_said_to_be_measured():
+    first, second = (
+        describe_card_limit(ask(size, law("float-logarithm", 1)).broken[0])
+        for size in (2**21 + 1, 2**22 + 1)
+    )
+    assert "derived" not in first
+    assert second.startswith(first)
+    assert "4,194,305 too, which no card has run (derived)" in second
 
 
 def test_a_loud_limit_beside_a_silent_one_is_an_overflow():

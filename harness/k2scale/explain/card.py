@@ -85,7 +85,7 @@ def _functions(limit: CardLimit) -> tuple[str, ...]:
 
 
 def _describe(limit: CardLimit) -> str:
-    sizes = f"from {limit.first:,} {limit.quantity}"
-    if len(limit.windows) > 1:
-        sizes = f"at {limit.first:,} {limit.quantity}, and just above each larger power of two"
-    return f"{limit.function} fails {sizes} ({limit.failure}; measured on {MEASURED_ON})."
+    first = f"{limit.first:,} {limit.quantity} ({limit.failure}; measured on {MEASURED_ON})"
+    if len(limit.windows) == 1:
+        return f"{limit.function} fails from {first}."
+    return f"{limit.function} fails at {first}, and just above each larger power of two (derived)."

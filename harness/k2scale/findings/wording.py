@@ -77,11 +77,12 @@ def describe_value(site: Site) -> str:
 
 def describe_card_limit(found: Site | Bound) -> str:
     limit = BY_NAME[found.card_limit or ""]
-    amount = f"{'with' if found.until else 'from'} {found.failing_count:,}"
-    return (
-        f"On {MEASURED_ON}, {found.function} ({found.location}) fails {amount} "
-        f"{limit.quantity}. {limit.cause}"
-    )
+    fails = f"On {MEASURED_ON}, {found.function} ({found.location}) fails"
+    if not found.until:
+        return f"{fails} from {found.failing_count:,} {limit.quantity}. {limit.cause}"
+    sentence = f"{fails} with {limit.first:,} {limit.quantity}. {limit.cause}"
+    later = f" So it should fail with {found.failing_count:,} too, which no card has run (derived)."
+    return sentence if found.failing_count == limit.first else sentence + later
 
 
 def describe_ending(outcome: Outcome, evidence: Evidence, signal: str | None) -> str:
