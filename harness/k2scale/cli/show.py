@@ -163,7 +163,10 @@ def heading(conditions: Conditions) -> None:
 
 
 def _place(conditions: Conditions) -> str:
-    return f"{conditions.device}, {format_bytes(conditions.limits.memory_bytes)} budget"
+    budget, card_bytes = conditions.limits.memory_bytes, conditions.limits.gpu_memory_bytes
+    card = f" with {format_bytes(card_bytes)}" if card_bytes else ""
+    host = "" if conditions.device == "cpu" else " on the host"
+    return f"{conditions.device}{card}, {format_bytes(budget)} budget{host}"
 
 
 def _seconds(value: float | None) -> str:
