@@ -33,7 +33,7 @@ from k2scale.builds.sources import Sources, as_texts
 from k2scale.errors import BadInputError, create_folder, own_errors
 from k2scale.probe import catalog
 from k2scale.probe.experiment import Build, Experiment
-from k2scale.probe.machine import parse_device, require_device
+from k2scale.probe.machine import bytes_of_card, parse_device, require_device
 from k2scale.probe.prober import probe_once
 from k2scale.progress import Progress
 from k2scale.records import Limit, Onset, Probe, Trace
@@ -240,10 +240,7 @@ def sweep_headroom(
 ) -> Iterator[Headroom]:
     """`headroom` on each build."""
     judge, experiment = _headroom_question(workload, size, batching, libraries, settings)
-    for build in get_builds(_headroom_sources(sources, experiment), experiment.progress):
-        with own_errors():
-            found = judge(build, experiment)
-        yield found
+    yield from _on_each_build(_headroom_sources(sources, experiment), judge, experiment)
 
 
 def sweep_probes(
@@ -251,7 +248,7 @@ def sweep_probes(
 ) -> Iterator[Probe]:
     """`probe` on each build."""
     count, experiment = parse_size(size), make_experiment(workload, **settings)
-    yield from _on_each_build(sources, probe_once, experiment, count)
+    yield from _on_each_build(sources_for(sources, [experiment]), probe_once, experiment, count)
 
 
 def sweep_limits(
@@ -341,6 +338,7 @@ def profile_memory(
 
     count, experiment = parse_size(size), make_experiment(workload, **settings)
     create_folder(Path(out), "--out")
+    sources = sources_for(sources, [experiment])
     done: list[Profile] = []
     for profile in _on_each_build(sources, profile_probe, experiment, count, Path(out), done):
         done.append(profile)
@@ -468,7 +466,7 @@ def prune_cache(
 def _on_each_build(
     sources: Sources, work: Callable[..., T], experiment: Experiment, *arguments: object
 ) -> Iterator[T]:
-    for build in get_builds(sources_for(sources, [experiment]), experiment.progress):
+    for build in get_builds(sources, experiment.progress):
         with own_errors():
             result = work(build, experiment, *arguments)
         yield result
@@ -497,9 +495,8 @@ def _experiments_to_trace(workloads: Sequence[Place], settings: RunSettings) -> 
 def _headroom_sources(sources: Sources, experiment: Experiment) -> Sources:
     """Without the card all runs are on the CPU, so the build needs neither CUDA nor CuPy."""
     from k2scale.builds.active import with_active_k2
-    from k2scale.headroom.card import bytes_of_own_card
 
-    if experiment.device != "cpu" and not bytes_of_own_card(experiment):
+    if experiment.device != "cpu" and not bytes_of_card(experiment.device):
         experiment = replace(experiment, device="cpu")
     return with_active_k2(sources_for(sources, [experiment]), experiment.progress)
 

@@ -321,3 +321,9 @@ def test_headroom_probes_the_card_that_is_here(cli, driver_env, short_replays, t
         ("oom", "measured"),
     ]
     assert answers[0]["operation_bytes"] == 500 * MIB
+
+    # A probe beside others may have taken their memory for its own context.
+    for path in (tmp_path / "results").rglob("*.jsonl"):
+        path.write_text(path.read_text().replace('"gpu":{"name"', '"gpu":{"shared":true,"name"'))
+    again = cli("headroom", "fill.py", "--size", 500, *flags, env=driver_env)
+    assert "500 ok" in again.stderr

@@ -17,13 +17,11 @@ from k2scale.findings.missing import describe_left_out
 from k2scale.findings.wording import Located, describe_card_limit, describe_python_line
 from k2scale.formulas import Point
 from k2scale.headroom.batching import describe_assumptions, find_shapes
-from k2scale.headroom.card import settle_card
 from k2scale.headroom.laws import gather
-from k2scale.headroom.runs import settle, stored_probes
+from k2scale.headroom.runs import Question, settle
 from k2scale.predict.axes.space import SIZE, Space, load_declaration
 from k2scale.predict.stand_in import why_no_stand_in
 from k2scale.probe.catalog import describe_workload
-from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import Basis, BuildInfo, Holder, Options, Phase, PythonLine, WorkloadInfo
 from k2scale.units import format_bytes
@@ -109,72 +107,47 @@ def find_headroom(
     workload, options = load_declaration(build, replace(experiment, device="cpu"))
     if obstacle := experiment.device != "cpu" and why_no_stand_in(workload):
         raise UnavailableError(f"Nothing can be predicted of {workload.name}. {obstacle}")
+    question = Question(build, experiment, workload, libraries)
     if batching:
-        shapes = find_shapes(batching, workload, options, size)
-        return _judge_batches(build, experiment, workload, options, libraries, shapes)
+        return _judge_batches(question, options, find_shapes(batching, workload, options, size))
     assert size
     space = Space.of(workload, options, size)
     # Above 0, an axis that is now at 0 has other laws.
     raised = {name: space.moved(name, 1) for name in space.axes if not space.point[name]}
-    first, *others = gather(build, experiment, workload, [space, *raised.values()], libraries)
-    known = _settle(first, build, experiment, workload, space, libraries)
+    first, *others = gather(question, [space, *raised.values()])
     above_zero = dict(zip(raised, others, strict=True))
-    return _describe(known, above_zero, build, experiment, workload, options)
+    return _describe(settle(first, question, space), above_zero, question, options)
 
 
-def _settle(
-    known: Configuration,
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
-    space: Space,
-    libraries: tuple[str, ...],
-    may_trace: bool = True,
-) -> Configuration:
-    if isinstance(known, CardConfiguration):
-        return settle_card(known, build, experiment, workload, space, libraries, may_trace)
-    return settle(known, build, experiment, space, libraries, may_trace)
-
-
-def _judge_batches(
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
-    options: Options,
-    libraries: tuple[str, ...],
-    shapes: Shapes,
-) -> Headroom:
+def _judge_batches(question: Question, options: Options, shapes: Shapes) -> Headroom:
     size_name = next(iter(shapes.others))
 
     def space_at(point: Point) -> Space:
-        return Space.of(workload, options_at(point), point[size_name])
+        return Space.of(question.workload, options_at(point), point[size_name])
 
     def options_at(point: Point) -> Options:
         own = {**options, **{name: point[name] for name in shapes.axes}}
         return {name: value for name, value in own.items() if name != size_name}
 
-    def experiment_at(point: Point) -> Experiment:
-        return replace(experiment, options=options_at(point))
+    def question_at(point: Point) -> Question:
+        return replace(question, experiment=replace(question.experiment, options=options_at(point)))
 
     def settled(known: Configuration) -> Configuration:
         space = space_at(known.point)
-        known = replace(known, probes=stored_probes(build, experiment, workload, space))
-        # A trace takes a minute, and those of the two ends reach the largest batch and length.
-        is_end = known.point in shapes.ends
+        known = replace(known, probes=question.stored_probes(space))
         if isinstance(known, CardConfiguration):
             known = replace(known, has_varied_lengths=True)
-        return _settle(known, build, experiment_at(known.point), workload, space, libraries, is_end)
+        # A trace takes a minute, and those of the two ends reach the largest batch and length.
+        return settle(known, question_at(known.point), space, may_trace=known.point in shapes.ends)
 
-    spaces = list(map(space_at, shapes.ends))
-    ends = gather(build, experiment_at(shapes.ends[0]), workload, spaces, libraries)
+    ends = gather(question_at(shapes.ends[0]), list(map(space_at, shapes.ends)))
     batches = Batches(shapes, list(map(settled, ends)))
     while point := batches.wanted:
         known = batches.nearest_end(point).at(point)
         batches = replace(batches, others=[*batches.others, settled(known)])
     worst, axis = batches.worst, batches.axis
-    own = experiment_at(worst.point)
     untraced = filter(None, (end.untraced_note for end in batches.ends))
-    found = _describe(worst, {}, build, own, workload, dict(own.options))
+    found = _describe(worst, {}, question_at(worst.point), options_at(worst.point))
     chances = max(map(_chances, batches.judged), key=lambda own: sum(c.chance for c in own))
     return replace(
         found,
@@ -208,11 +181,10 @@ def _describe_batch(known: Configuration, shapes: Shapes) -> Batch:
 def _describe(
     known: Configuration,
     above_zero: Mapping[str, Configuration],
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
+    question: Question,
     options: Options,
 ) -> Headroom:
+    build, experiment, workload = question.build, question.experiment, question.workload
     names = [name for name in known.laws.axes if known.point[name] or name in above_zero]
     axes = [known.axis(name, above_zero.get(name)) for name in names]
     unknown = [*known.missing]

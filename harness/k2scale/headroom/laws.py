@@ -6,19 +6,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from k2scale.errors import BadInputError
+from k2scale.findings.card import ANY_CARD, CardConfiguration
+from k2scale.findings.card_memory import CardModel
 from k2scale.findings.configuration import Configuration
 from k2scale.findings.memory import MemoryModel
-from k2scale.headroom.card import for_card, on_host
-from k2scale.headroom.runs import stored_probes
+from k2scale.headroom.runs import Question
 from k2scale.predict import open_tracer
 from k2scale.predict.axes.space import Space, list_axes
 from k2scale.predict.background import beside
 from k2scale.predict.memory import model_card, model_space
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import describe_workload
-from k2scale.probe.declaration import Declaration
-from k2scale.probe.experiment import Build, Experiment, default_memory
-from k2scale.probe.machine import this_machine
+from k2scale.probe.experiment import Experiment, default_memory
+from k2scale.probe.machine import bytes_of_card, this_machine
 from k2scale.probe.reuse import Dependencies
 from k2scale.records import Budget, Laws
 from k2scale.units import GIB
@@ -26,24 +26,19 @@ from k2scale.units import GIB
 _REPLAY_BYTES = 4 * GIB
 
 
-def gather(
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
-    spaces: Sequence[Space],
-    libraries: tuple[str, ...],
-) -> list[Configuration]:
+def gather(question: Question, spaces: Sequence[Space]) -> list[Configuration]:
     """All that is known of each space's point, before it is run."""
+    experiment, workload = question.experiment, question.workload
 
     def model_all(own: Experiment) -> list[MemoryModel | str]:
         model = model_card if for_a_card else model_space
-        return [model(build, own, workload, space) for space in spaces]
+        return [model(question.build, own, workload, space) for space in spaces]
 
     for_a_card = experiment.device != "cpu"
     small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
     await_models = beside(model_all, replace(experiment, limits=small))
-    on_cpu = [on_host(workload, experiment, space) for space in spaces]
-    found = dict(_laws(build, on_cpu[0][0], workload, [space for _, space in on_cpu], libraries))
+    on_cpu = list(map(question.on_host, spaces))
+    found = dict(_laws(on_cpu[0][0], [space for _, space in on_cpu]))
     laws = [found[repr(space.held)] for _, space in on_cpu]
     for space in (space for space in spaces if space.held == spaces[0].held):
         for name, least in laws[0].smallest.items():
@@ -58,29 +53,36 @@ def gather(
             space.point,
             experiment.limits.memory_bytes,
             own,
-            stored_probes(build, experiment, workload, space),
+            question.stored_probes(space),
             memory_model=model,
         )
         for space, own, model in zip(spaces, laws, await_models(), strict=True)
     ]
-    return [for_card(own, experiment) if for_a_card else own for own in known]
+    return [_for_card(own, experiment) if for_a_card else own for own in known]
 
 
-def _laws(
-    build: Build,
-    experiment: Experiment,
-    workload: Declaration,
-    spaces: Sequence[Space],
-    libraries: tuple[str, ...],
-) -> Iterator[tuple[str, Laws]]:
+def _for_card(known: Configuration, experiment: Experiment) -> CardConfiguration:
+    """`known` has the card's memory model, and the laws that the CPU showed."""
+    model = known.memory_model
+    host_model = model.host if isinstance(model, CardModel) else model
+    return CardConfiguration(
+        known.point,
+        experiment.limits.gpu_memory_bytes or bytes_of_card(experiment.device) or ANY_CARD,
+        known.laws,
+        known.probes,
+        memory_model=model,
+        host=Configuration(known.point, ANY_CARD, known.laws, memory_model=host_model),
+    )
+
+
+def _laws(question: Question, spaces: Sequence[Space]) -> Iterator[tuple[str, Laws]]:
+    build, experiment, libraries = question.build, question.experiment, question.libraries
+    inputs = Dependencies(build, question.workload, {})
     store = None if experiment.fresh else experiment.store
     stored = store.read(Laws, containing=build.info.key) if store else []
     with open_tracer(build, [experiment], libraries) as process:
         for key, space in {repr(own.held): own for own in reversed(spaces)}.items():
-            held, inputs = (
-                describe_workload(workload, space.held),
-                Dependencies(build, workload, {}),
-            )
+            held = describe_workload(question.workload, space.held)
             wanted = build.info.key, held.key, this_machine().id, METHOD, sorted(libraries)
             alike = (
                 laws

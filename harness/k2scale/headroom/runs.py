@@ -1,21 +1,23 @@
-"""The probes that settle a configuration, within this machine's own budget."""
+"""The probes that settle a configuration: on the CPU, and on its card if that is here."""
 
 from __future__ import annotations
 
 import contextlib
 from collections import defaultdict
-from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from k2scale.errors import UnavailableError
 from k2scale.findings.answer import Answer
+from k2scale.findings.card import CardConfiguration
 from k2scale.findings.configuration import Configuration
 from k2scale.formulas import Point
 from k2scale.predict import stored_trace, try_tracing
 from k2scale.predict.axes.space import Space
+from k2scale.predict.stand_in import stand_in
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
 from k2scale.probe.experiment import Build, Experiment, default_memory
+from k2scale.probe.machine import bytes_of_card
 from k2scale.probe.prober import Prober
 from k2scale.probe.reuse import Dependencies, not_replaced, was_disturbed
 from k2scale.records import Basis, Budget, Outcome, Probe, Trace, WorkloadInfo
@@ -27,86 +29,101 @@ _TRACEABLE_SECONDS = 0.1
 """A trace takes about a thousand times as long as a probe of the smallest size."""
 
 
-def stored_probes(
-    build: Build, experiment: Experiment, workload: Declaration, space: Space
-) -> list[Probe]:
-    """Those that `probe` would reuse, at any point that the space's laws hold for."""
-    if experiment.fresh or not experiment.store:
-        return []
+@dataclass(frozen=True)
+class Question:
+    """What all the configurations of one command share."""
 
-    def apart_from_axes(known: WorkloadInfo) -> object:
-        options = {k: bool(v) if k in space.varied else v for k, v in known.options.items()}
-        return known.name, known.version, known.files, {**options, space.size_name: None}
+    build: Build
+    experiment: Experiment
+    workload: Declaration
+    libraries: tuple[str, ...]
 
-    asked = describe_workload(workload, space.options)
-    inputs, by_options = Dependencies(build, workload, {}), defaultdict(list)
-    for probe in experiment.store.read(Probe, containing=build.info.key):
-        was = probe.conditions
-        if (
-            (was.build.key, was.device) == (build.info.key, experiment.device)
-            and apart_from_axes(was.workload) == apart_from_axes(asked)
-            and not was_disturbed(probe)
-            and inputs.unchanged(probe.dependencies)
-        ):
-            by_options[was.workload.key].append(probe)
-    return [probe for alike in by_options.values() for probe in not_replaced(alike)]
+    def on_host(self, space: Space) -> tuple[Question, Space]:
+        """What the CPU runs in place of a card."""
+        fixed = stand_in(self.workload, replace(self.experiment, options=space.fixed)).options
+        experiment = stand_in(self.workload, self.experiment)
+        return replace(self, experiment=experiment), replace(space, fixed=dict(fixed))
+
+    def stored_probes(self, space: Space) -> list[Probe]:
+        """Those that `probe` would reuse, at any point that the space's laws hold for."""
+        store, key = self.experiment.store, self.build.info.key
+        if self.experiment.fresh or not store:
+            return []
+
+        def apart_from_axes(known: WorkloadInfo) -> object:
+            options = {k: bool(v) if k in space.varied else v for k, v in known.options.items()}
+            return known.name, known.version, known.files, {**options, space.size_name: None}
+
+        asked = describe_workload(self.workload, space.options)
+        inputs, by_options = Dependencies(self.build, self.workload, {}), defaultdict(list)
+        for probe in store.read(Probe, containing=key):
+            was = probe.conditions
+            if (
+                (was.build.key, was.device) == (key, self.experiment.device)
+                and apart_from_axes(was.workload) == apart_from_axes(asked)
+                and inputs.allow_reuse(probe)
+            ):
+                by_options[was.workload.key].append(probe)
+        return [probe for alike in by_options.values() for probe in not_replaced(alike)]
 
 
 def settle(
-    known: Configuration,
-    build: Build,
-    experiment: Experiment,
-    space: Space,
-    libraries: Sequence[str],
-    may_trace: bool = True,
+    known: Configuration, question: Question, space: Space, may_trace: bool = True
 ) -> Configuration:
     """The configuration, with every probe that could change its verdict and fits here."""
-    with contextlib.ExitStack() as stack:
-        return _Runs(known, build, experiment, space, stack, may_trace).settle(libraries)
+    if not isinstance(known, CardConfiguration):
+        with _Runs(known, question, space, may_trace) as runs:
+            return runs.settle()
+    on_host, host_space = question.on_host(space)
+    host = replace(known.host, probes=on_host.stored_probes(host_space))
+    known = _probed_on_card(replace(known, host=host), question.build, question.experiment)
+    # No run on the CPU could clear a limit of the card.
+    if known.basis is Basis.MEASURED or any(bound.card_limit for bound in known.broken):
+        return known
+    with _Runs(host, on_host, host_space, may_trace and known.memory is not Answer.FAIL) as runs:
+        host = runs.settle_overflows(question.experiment)
+    return replace(known, host=host, trace=host.trace, why_untraced=host.why_untraced)
 
 
-def settle_overflows(
-    known: Configuration,
-    build: Build,
-    experiment: Experiment,
-    space: Space,
-    libraries: Sequence[str],
-    traced: Experiment,
-    may_trace: bool,
-) -> Configuration:
-    """As `settle`, where the runs stand in for `traced`, and their memory is not asked about."""
-    with contextlib.ExitStack() as stack:
-        runs = _Runs(known, build, experiment, space, stack, may_trace)
-        return runs.settle_overflows(libraries, traced)
+def _probed_on_card(
+    known: CardConfiguration, build: Build, experiment: Experiment
+) -> CardConfiguration:
+    card_bytes = bytes_of_card(experiment.device)
+    if not card_bytes or known.least_bytes > card_bytes or known.basis is Basis.MEASURED:
+        return known
+    limits = replace(experiment.limits, memory_bytes=default_memory())
+    with Prober(build, replace(experiment, limits=limits)) as prober:
+        probe = prober.probe(known.point[known.laws.axes[0]])
+    if not probe.workload_loaded or was_disturbed(probe):
+        experiment.progress.note(f"The card here could not probe it. {probe.evidence.summary}")
+        return known
+    return replace(known, probes=[*known.probes, probe])
 
 
-class _Runs:
+class _Runs(contextlib.ExitStack):
+    """Leaving it ends the workers."""
+
     def __init__(
-        self,
-        known: Configuration,
-        build: Build,
-        experiment: Experiment,
-        space: Space,
-        stack: contextlib.ExitStack,
-        may_trace: bool,
+        self, known: Configuration, question: Question, space: Space, may_trace: bool
     ) -> None:
-        self._may_trace = may_trace
-        self.known, self._build, self._experiment, self._space = known, build, experiment, space
+        super().__init__()
+        self.known, self._space, self._may_trace = known, space, may_trace
+        self._build, self._experiment = question.build, question.experiment
+        self._libraries, self._probers = question.libraries, dict[Budget, Prober]()
         self._machine_bytes = default_memory()
         self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
-        self._stack, self._probers = stack, dict[Budget, Prober]()
 
-    def settle(self, libraries: Sequence[str]) -> Configuration:
+    def settle(self) -> Configuration:
         # An overflow often strikes before memory fills, so a small budget is tried first.
         self._probe_whole(min(self.known.memory_bytes, self._cheap_bytes))
         self._probe_whole_if_it_fits()
-        self._trace(libraries)
+        self._trace()
         self._test_bounds()
         was_ruled_out = self.known.answer is Answer.FAIL
         self._climb()
         self._probe_whole_if_it_fits()  # The climb may have shown that it does.
         if was_ruled_out and self.known.answer is not Answer.FAIL:
-            self._trace(libraries)
+            self._trace()
             self._test_bounds()
         if (
             self.known.finished
@@ -116,9 +133,10 @@ class _Runs:
             self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
         return self.known
 
-    def settle_overflows(self, libraries: Sequence[str], traced: Experiment) -> Configuration:
+    def settle_overflows(self, traced: Experiment) -> Configuration:
+        """Where the runs stand in for `traced`, and their memory is not asked about."""
         self._probe_whole(self._cheap_bytes)
-        self._trace(libraries, traced)
+        self._trace(traced)
         self._test_bounds()
         if self.known.correctness is Answer.UNKNOWN and self._may_trace:
             self._probe_whole_if_it_fits()
@@ -135,17 +153,17 @@ class _Runs:
             # A broken law may mean a hang, which no wait would settle.
             self._probe(known.point, memory_bytes, briefly=known.correctness is Answer.FAIL)
 
-    def _trace(self, libraries: Sequence[str], traced: Experiment | None = None) -> None:
+    def _trace(self, traced: Experiment | None = None) -> None:
         """A new trace is worth its time if a pass would rest on it, or it serves all questions."""
         known, size_name = self.known, self._space.size_name
         own = replace(traced or self._experiment, limits=Budget(self._cheap_bytes))
-        trace: Trace | str | None = stored_trace(self._build, own, libraries)
+        trace: Trace | str | None = stored_trace(self._build, own, self._libraries)
         is_open = known.answer is not Answer.FAIL and (traced or not known.is_checked)
         if not trace and self._may_trace and (is_open or len(known.point) == 1):
             smallest = {**known.point, size_name: known.laws.smallest[size_name]}
             first = self._probe(smallest, self._cheap_bytes, briefly=True)
             if first and first.busy_seconds <= _TRACEABLE_SECONDS:
-                (trace,) = try_tracing(self._build, [own], libraries)
+                (trace,) = try_tracing(self._build, [own], self._libraries)
             else:
                 trace = f"Even with {size_name}={smallest[size_name]:,}, it is too costly to trace."
         if isinstance(trace, Trace) and trace.outcome is Outcome.OK:
@@ -204,7 +222,7 @@ class _Runs:
     def _prober(self, budget: Budget) -> Prober:
         if budget not in self._probers:
             prober = Prober(self._build, replace(self._experiment, limits=budget))
-            self._probers[budget] = self._stack.enter_context(prober)
+            self._probers[budget] = self.enter_context(prober)
         return self._probers[budget]
 
 

@@ -147,6 +147,14 @@ def find_gpu(device: str) -> Gpu:
     raise UnavailableError(f"There is no GPU {device}{_restriction()}. Choose from: {choices}.")
 
 
+def bytes_of_card(device: str) -> int:
+    """0 if this machine has no such card."""
+    try:
+        return find_gpu(device).total_bytes
+    except UnavailableError:
+        return 0
+
+
 def require_gpus() -> list[Gpu]:
     """Every usable card, at least one. Raises DriverError with the reason for having none."""
     gpus = visible_gpus()

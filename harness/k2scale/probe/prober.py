@@ -25,6 +25,7 @@ from k2scale.probe.experiment import Build, Experiment, OutOfTimeError
 from k2scale.probe.machine import await_job_end, oom_kills, this_machine
 from k2scale.probe.reuse import (
     Dependencies,
+    is_repeatable,
     may_be_crowded_out,
     may_be_transient,
     not_replaced,
@@ -202,7 +203,7 @@ class Prober:
         if save and not may_be_crowded_out(probe):
             if self.experiment.store:
                 self.experiment.store.append(probe)
-            if _is_repeatable(probe):
+            if is_repeatable(probe):
                 self._history.setdefault(probe.size, []).append(probe)
         self.experiment.progress.probed(probe, reused=False)
         return probe
@@ -317,9 +318,7 @@ def _reusable(
             probe
             for probe in experiment.store.about(Probe, conditions)
             if same_experiment(probe.conditions, conditions)
-            and _is_repeatable(probe)
-            and (experiment.beside_others or not probe.gpu.get("shared"))
-            and dependencies.unchanged(probe.dependencies)
+            and dependencies.allow_reuse(probe, experiment.beside_others)
         ):
             history.setdefault(probe.size, []).append(probe)
     return history
@@ -328,10 +327,6 @@ def _reusable(
 def same_experiment(first: Conditions, second: Conditions) -> bool:
     identity = attrgetter("build.key", "workload", "device", "limits", "machine.id", "huge_pages")
     return bool(identity(first) == identity(second))
-
-
-def _is_repeatable(probe: Probe) -> bool:
-    return not was_disturbed(probe) and probe.outcome is not Outcome.UNSUPPORTED
 
 
 def _cannot_load(error: CannotRunError) -> str:

@@ -84,6 +84,11 @@ class Dependencies:
             bool(digests) and not self._is_unseen and all(self._unchanged[name] for name in digests)
         )
 
+    def allow_reuse(self, probe: Probe, beside_others: bool = False) -> bool:
+        """Beside others, a probe has no time of its own, and may count their memory as its own."""
+        is_alike = beside_others or not probe.gpu.get("shared")
+        return is_repeatable(probe) and is_alike and self.unchanged(probe.dependencies)
+
     def _save(self, seen: Transcript) -> str | None:
         outputs = {(FILE, name) for kind, name in seen.reads if kind == WRITTEN}
         named = self._named - outputs if "ready" not in seen.last else set()
@@ -147,6 +152,10 @@ def was_disturbed(probe: Probe) -> bool:
     """The machine's state at the time, and not the size, may have decided."""
     ours = probe.kill_reason in (KillReason.MEMORY, KillReason.DEADLINE)
     return probe.signal in _OUTSIDE_SIGNALS and not ours
+
+
+def is_repeatable(probe: Probe) -> bool:
+    return not was_disturbed(probe) and probe.outcome is not Outcome.UNSUPPORTED
 
 
 def may_be_crowded_out(probe: Probe) -> bool:
