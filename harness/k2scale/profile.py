@@ -4,10 +4,8 @@ from __future__ import annotations
 
 import itertools
 import json
-import os
 import pickle
 import re
-import subprocess
 from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -15,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from k2scale.builds.env.provision import with_tools
+from k2scale.builds.process import run_quietly
 from k2scale.errors import BadInputError, K2ScaleError, UnavailableError
 from k2scale.probe.catalog import PACKAGE_FOLDER
 from k2scale.probe.experiment import Build, Experiment
@@ -117,15 +116,10 @@ def _nothing_captured(probe: Probe) -> K2ScaleError:
 
 def _read(build: Build, capture: Path, page: Path, progress: Progress) -> list[AllocationStack]:
     progress.doing("Reading the capture")
-    done = subprocess.run(
-        [build.python, "-E", "-B", _READER, capture.absolute(), page.absolute()],
-        env={**os.environ, **build.env},
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        check=False,
-    )
+    command = build.python, "-E", "-B", _READER, capture.absolute(), page.absolute()
+    done = run_quietly(command, build.env)
     if done.returncode:
-        last_words = done.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        last_words = done.stderr.strip().rpartition("\n")[2]
         raise UnavailableError(
             f"memray could not read {capture}: {last_words or f'status {done.returncode}'}. "
             "The capture is kept. Try a smaller --size."

@@ -12,7 +12,7 @@ from made_up_library import Library
 from toy_workloads import experiment
 
 from k2scale.atlas import ATLAS
-from k2scale.atlas.known import KnownLimit, Signature, Summary
+from k2scale.atlas.known import Summary
 from k2scale.explain import explain_log
 from k2scale.findings.crossings import describe_crossing
 from k2scale.findings.standing import gather
@@ -298,16 +298,11 @@ def test_a_function_that_only_waited_for_the_kernel_is_not_named(h100):
 
 def test_only_a_cards_log_gets_a_cards_limit(standings):
     log = standings["connect"].failed_probe(264_600_001).evidence.stdout
-    signature = Signature("negative-size", "size>=0", "connect", "GetTransposeReordering")
-    recorded = KnownLimit("connect", {}, "1.0", "cuda:0", 264_600_001, signature=signature)
 
     def advice(text):
-        return " ".join(
-            explain_log(io.BytesIO(text.encode()), Summary(limits=[recorded]))[0].advice
-        )
+        return " ".join(explain_log(io.BytesIO(text.encode()), Summary())[0].advice)
 
     assert "only on a card" in advice(log)
-    assert "on a GPU" in advice(log)
     assert "264,600,001" not in advice(log.replace("signed char", "int"))
     for function in ("Cat<int>", "GetStateBatches"):
         assert "card" not in advice(

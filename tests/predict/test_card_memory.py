@@ -54,6 +54,19 @@ def test_parts_are_recorded_where_small_runs_tell_too_little(newest_k2, tmp_path
     assert predicted.operation_bytes == pytest.approx(1000 * (5 * 10**6 + 40 * 512), rel=0.002)
 
 
+def test_what_an_import_made_lies_on_the_card_too(newest_k2, tmp_path, short_replays):
+    """Each run finds it there, as it does the graph of `graph=FILE`."""
+    (tmp_path / "net.py").write_text("import torch\nweights = torch.empty(2**30)")
+    (tmp_path / "step.py").write_text(
+        "import torch, net\n"
+        "def setup(size, device): return size\n"
+        "def run(size): return torch.ones(size)"
+    )
+    predicted = predict(newest_k2, tmp_path / "step.py", 2**28)
+    assert predicted.peak.low < 2 * GIB < 5 * GIB < predicted.peak.typical < 6 * GIB
+    assert predicted.largest("size", 1, 4 * GIB, "high") == 0
+
+
 def test_a_sort_in_place_takes_a_second_copy_on_a_card(newest_k2, short_replays):
     predicted = predict(newest_k2, "sort-ragged", 10**9)
     assert predicted.operation_bytes == pytest.approx(4 * 10**9, rel=0.02)

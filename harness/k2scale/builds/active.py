@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 import shutil
-import subprocess
 import sys
 from dataclasses import replace
 from pathlib import Path
@@ -13,15 +12,13 @@ from pathlib import Path
 from k2scale.builds.cache import recall, remember
 from k2scale.builds.env import installed
 from k2scale.builds.env.own_python import NO_VERSION, own_build
+from k2scale.builds.process import run_python
 from k2scale.builds.sources import Sources
 from k2scale.errors import K2ScaleError, UnavailableError
 from k2scale.probe.experiment import Build
 from k2scale.progress import Progress
 from k2scale.worker.script import is_interpreter
 
-_WAIT_SECONDS = 300
-# The working folder is no part of the environment, and a folder named k2 may be a mere checkout.
-_OPENING = "import sys; sys.path[:] = filter(None, sys.path)\n"
 _FIND_K2 = """
 from importlib.util import find_spec
 print(any(spec and spec.origin for spec in map(find_spec, ["k2", "_k2"])))
@@ -60,7 +57,7 @@ def python_with_k2(program: str = "python") -> Path | None:
     python = Path(shutil.which(program) or program).absolute()
     if not is_interpreter(python.name) or not os.path.lexists(python):
         return None
-    done = _run(python, _FIND_K2)
+    done = run_python(python, _FIND_K2)
     if done.returncode == 0:
         return python if done.stdout.split()[-1:] == ["True"] else None
     # An environment outlives the interpreter that it links to.
@@ -89,24 +86,9 @@ def _require_import(build: Build, progress: Progress) -> None:
 
 def why_k2_fails(python: Path) -> str | None:
     """None if it imports k2, with this process's variables."""
-    done = _run(python, "import k2")
+    done = run_python(python, "import k2")
     if not done.returncode:
         return None
     lines = done.stderr.strip().splitlines() or [f"exit status {done.returncode}"]
     errors = [line for line in lines if re.match(r"\w*Error\b", line)]
     return f"`import k2` fails with {(errors or lines)[-1]}"
-
-
-def _run(python: Path, code: str) -> subprocess.CompletedProcess[str]:
-    command = [str(python), "-B", "-c", _OPENING + code]
-    try:
-        return subprocess.run(
-            command,
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            errors="replace",
-            timeout=_WAIT_SECONDS,
-            check=False,
-        )
-    except (OSError, subprocess.TimeoutExpired) as error:
-        return subprocess.CompletedProcess(command, 1, "", str(error))

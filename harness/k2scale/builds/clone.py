@@ -5,11 +5,10 @@ from __future__ import annotations
 import logging
 import re
 import shutil
-import subprocess
 from pathlib import Path
 
 from k2scale.builds.cache import CacheEntry, CacheSection, Manifest
-from k2scale.builds.process import outside_git, redact, run_logged
+from k2scale.builds.process import redact, run_logged, run_quietly
 from k2scale.errors import BadInputError, UnavailableError, unknown
 from k2scale.progress import Progress
 
@@ -23,15 +22,8 @@ class GitError(UnavailableError):
 
 
 def _git(folder: Path, *arguments: str) -> str:
-    done = subprocess.run(
-        ["git", "-C", folder, "-c", "gc.auto=0", "-c", "maintenance.auto=false", *arguments],
-        env=outside_git(),
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        text=True,
-        errors="replace",
-        check=False,
-    )
+    settings = "-c", "gc.auto=0", "-c", "maintenance.auto=false"
+    done = run_quietly(["git", "-C", folder, *settings, *arguments])
     if done.returncode:
         lines = done.stderr.strip().splitlines() or [f"git {arguments[0]} failed"]
         raise GitError(redact(next((line for line in lines if "fatal:" in line), lines[-1])))

@@ -1,4 +1,4 @@
-"""Running installers and build commands: logged, and never outliving this process."""
+"""Running other programs. Installers and builds are logged, and never outlive this process."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ _NO_ROOM_BYTES = 2**20
 _TAIL_BYTES = 4096
 _EXCERPT_LINES = 6
 _LINE_LENGTH = 300
-_REPORT_SECONDS = 2.0
+_REPORT_SECONDS, _IMPORT_SECONDS = 2.0, 300
 # The tools that compile and link, and failing those a build script's exception.
 _ERRORS = (
     re.compile(
@@ -43,6 +43,34 @@ class CommandError(UnavailableError):
     def __init__(self, message: str, output: str) -> None:
         super().__init__(message)
         self.output = output
+
+
+def run_quietly(
+    command: Sequence[str | Path],
+    env: Mapping[str, str] | None = None,
+    seconds: float | None = None,
+) -> subprocess.CompletedProcess[str]:
+    """With its output as text. One that cannot start, or outlasts `seconds`, has failed too."""
+    try:
+        return subprocess.run(
+            command,
+            env={**outside_git(), **(env or {})},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            errors="replace",
+            timeout=seconds,
+            check=False,
+        )
+    except (OSError, subprocess.TimeoutExpired) as error:
+        return subprocess.CompletedProcess(command, 1, "", str(error))
+
+
+def run_python(
+    python: Path, code: str, env: Mapping[str, str] | None = None
+) -> subprocess.CompletedProcess[str]:
+    """It leaves no bytecode behind. A folder named k2 in the working folder is not imported."""
+    opening = "import sys; sys.path[:] = filter(None, sys.path)"
+    return run_quietly([python, "-B", "-c", f"{opening}\n{code}"], env, _IMPORT_SECONDS)
 
 
 def run_logged(

@@ -13,10 +13,10 @@ from typer.core import TyperOption
 
 from k2scale import __version__
 from k2scale.cli import builds, check, explain, headroom, history, measure, profile, report, trace
-from k2scale.cli.command import with_joined_command
 from k2scale.cli.flags import expand_groups
-from k2scale.cli.output import print_error
+from k2scale.cli.output import ConsoleProgress, print_error
 from k2scale.errors import K2ScaleError, own_errors
+from k2scale.probe.command import is_command, join_command
 
 # In the order of --help.
 _COMMANDS = (
@@ -36,6 +36,18 @@ _COMMANDS = (
     check.check,
     builds.versions,
 )
+# How often a command after `--` runs: for one build, and with nothing stored yet.
+_RUNS = {
+    "probe": "once",
+    "profile": "twice: with a size of 1 for its imports, and then with yours",
+    "scale": "about 10 to 50 times, at growing sizes",
+    "limit": "about 50 to 300 times: most at tiny sizes, and about 20 up to its limit",
+    "trace": "about 50 to 300 times, all at small sizes",
+    "headroom": "about 100 to 500 times: most with tiny values, and a few with yours",
+    **dict.fromkeys(
+        ("compare", "bisect", "watch"), "up to about 300 times on each build, at growing sizes"
+    ),
+}
 
 
 def _print_version(asked: bool) -> None:
@@ -77,6 +89,19 @@ def _hide_types_of_switches() -> None:
         )
 
 
+def _with_joined_command(arguments: list[str]) -> list[str]:
+    """The functions take a command as one text, as hyperfine does."""
+    verb, end = "".join(arguments[:1]), [*arguments, "--"].index("--") + 1
+    words = arguments[end:]
+    if verb not in _RUNS or not is_command(" ".join(words)):
+        return arguments
+    ConsoleProgress("--json" in arguments[:end]).announce(
+        f"The command will run {_RUNS[verb]}. "
+        "Its seeds are fixed, and what it writes is thrown away."
+    )
+    return [*arguments[:end], words[0] if len(words) == 1 else join_command(words)]
+
+
 def _terminate(number: int, _frame: object) -> NoReturn:
     # Unwinding ends the probe and releases the locks, as it does for Ctrl-C.
     raise SystemExit(128 + number)
@@ -90,7 +115,7 @@ def run() -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with own_errors():
-            make_app()(with_joined_command(sys.argv[1:]), prog_name="k2scale")
+            make_app()(_with_joined_command(sys.argv[1:]), prog_name="k2scale")
     except K2ScaleError as error:
         print_error(str(error))
         return error.exit_status

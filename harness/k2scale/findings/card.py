@@ -16,9 +16,12 @@ from k2scale.findings.margins import LEAST_ERROR
 from k2scale.formulas import Point
 from k2scale.probe.diagnose.rules import GPU_MEMORY
 from k2scale.records import Bound, Outcome, Probe
+from k2scale.units import MIB, format_bytes
 
 ANY_CARD = 2**62
 """Stands for the memory of a card whose size was not given."""
+_LIBRARY_BYTES = 32 * MIB
+"""Importing torch and k2 leaves less than this in large blocks."""
 _WORST_CHANCE = 1e-3
 """A window is at most a millionth of its counts, so only a very narrow interval comes to this."""
 
@@ -168,6 +171,17 @@ class CardConfiguration(Configuration):
     def operation_bytes(self) -> int | None:
         replayed = int(self.replayed.operation_bytes) if self.replayed else None
         return self.finished.device_peak_bytes if self.finished else replayed
+
+    @property
+    def preloaded_note(self) -> str | None:
+        """The formulas leave those bytes out."""
+        held = self.replayed.model.replay.preloaded_bytes if self.replayed else 0
+        if held <= _LIBRARY_BYTES:
+            return None
+        return (
+            f"It loads {format_bytes(held)} before it runs, such as a graph or a model. That is "
+            "taken to lie on the card too, except at the low end."
+        )
 
     @property
     def missing(self) -> list[str]:

@@ -77,15 +77,19 @@ class CardPrediction(Prediction):
     @cached_property
     def peak(self) -> Estimate:
         """The context, torch's segments and CuPy's pool, over the set-up and the operation."""
-        context, blocks = self.model.context_bytes, self.blocks
+        least, fixed, blocks = self._fixed_bytes("low"), self._fixed_bytes("high"), self.blocks
         if self.has_unvaried_axis:
-            return Estimate(context, context + blocks.typical, blocks.high)
+            return Estimate(least, fixed + blocks.typical, blocks.high)
         inputs = self._sum(self._of(NUMPY), self._typical)[self._start]
         typical = inputs + self._reserved(least_cap, swelling=1)
         unlucky = self._reserved(unlucky_cap, swelling=blocks.high / blocks.typical)
         most = max(typical, inputs + unlucky + self._other_arrays)
         high = most * blocks.high / max(1, blocks.typical) * (1 + _MISPLACED_SHARE)
-        return Estimate(context + blocks.low, context + typical, context + high + _MISPLACED_BYTES)
+        return Estimate(least + blocks.low, fixed + typical, fixed + high + _MISPLACED_BYTES)
+
+    def _fixed_bytes(self, end: str) -> int:
+        """What was loaded before the run is likely a model or a graph, but may stay on the host."""
+        return self.model.context_bytes + (0 if end == "low" else self.model.replay.preloaded_bytes)
 
     @cached_property
     def blocks(self) -> Estimate:
@@ -106,11 +110,11 @@ class CardPrediction(Prediction):
         def blocks_at(point: Point) -> float:
             return float(getattr(self.model.at(point).blocks, end))
 
-        context = self.model.context_bytes
-        room = whole = float(memory_bytes - context)
+        fixed = self._fixed_bytes(end)
+        room = whole = float(memory_bytes - fixed)
         while found := room > 0 and largest_below(blocks_at, room, self.point, axis, smallest):
             there = self.model.at({**self.point, axis: found})
-            needed = getattr(there.peak, end) - context
+            needed = getattr(there.peak, end) - fixed
             if needed <= whole:
                 return found
             room = blocks_at(there.point) * min(whole / needed, _LEAST_RETREAT)

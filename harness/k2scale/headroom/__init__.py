@@ -210,8 +210,8 @@ def _describe(
     held = replayed or known.largest_small_run
     is_card = isinstance(known, CardConfiguration)
     notes = [describe_left_out(known.laws), known.untraced_note]
-    if is_card and known.basis is Basis.PREDICTED:
-        notes.append(f"{PREDICTED_NOTE} The host's memory was not judged.")
+    if isinstance(known, CardConfiguration) and known.basis is Basis.PREDICTED:
+        notes += known.preloaded_note, f"{PREDICTED_NOTE} The host's memory was not judged."
     return Headroom(
         build=build.info,
         workload=describe_workload(workload, options),

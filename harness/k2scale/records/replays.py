@@ -118,6 +118,8 @@ class Replay:
     python_lines: List[PythonLine] = field(default_factory=list)
     along: Optional[str] = None
     """Set where the runs were large parts of the aim, cut along this axis."""
+    preloaded_bytes: int = 0
+    """In large blocks that a run finds there: what an import made, or a graph that is read once."""
 
     @property
     def size_name(self) -> str:

@@ -31,6 +31,7 @@ _START = BLOCK_FIELDS.index("start")
 _SET_UP, _RUN, _END = 3001, 3003, 3005
 _QUICK_LOAD_SECONDS = 0.2
 _libc = ctypes.CDLL(None)
+_HAS_MALLINFO2, _HBLKHD = hasattr(_libc, "mallinfo2"), 4
 _PR_SET_SECCOMP, _PR_SET_NO_NEW_PRIVS, _PR_SET_THP_DISABLE, _SECCOMP_MODE_FILTER = 22, 38, 41, 2
 _MUNMAP = {"x86_64": 11, "aarch64": 215}
 
@@ -72,6 +73,7 @@ def _load_again(workload: Workload) -> bool:
 
 def _run(workload: Workload, command: dict[str, Any]) -> dict[str, Any]:
     gc.collect()
+    preloaded = _large_blocks_bytes()
     if command["keep_pages"]:
         _keep_freed_pages()
     error, faults = None, _page_faults()
@@ -90,8 +92,22 @@ def _run(workload: Workload, command: dict[str, Any]) -> dict[str, Any]:
         "seconds": reading.seconds - reading.waited_seconds,
         "peak_bytes": reading.peak_bytes,
         "resident_bytes": reading.resident_bytes,
+        "preloaded_bytes": preloaded,
         "touched_bytes": (_page_faults() - faults) * mmap.PAGESIZE,
     }
+
+
+class _Mallinfo(ctypes.Structure):
+    _fields_ = (("counts", (ctypes.c_size_t if _HAS_MALLINFO2 else ctypes.c_uint) * 10),)
+
+
+def _large_blocks_bytes() -> int:
+    """Of all that glibc's malloc has mapped on their own."""
+    mallinfo = getattr(_libc, "mallinfo2" if _HAS_MALLINFO2 else "mallinfo", None)
+    if mallinfo is None:
+        return 0
+    mallinfo.restype = _Mallinfo
+    return int(mallinfo().counts[_HBLKHD])
 
 
 def _mark(phase: int) -> None:

@@ -70,6 +70,7 @@ class Script(Workload):
             sys.path += self._later_path
             os.environ["PATH"] = f"{Path(sys.executable).parent}:{os.environ.get('PATH', '')}"
             vars(self.module).update(setup=self._setup, run=self._run)
+        self._imports.forget_work()
 
     def protect_files(self, options: Mapping[str, Any], kept: Path | None) -> Path | None:
         words = [*self._words, *map(str, options.values())]

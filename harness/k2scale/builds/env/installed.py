@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import mmap
-import os
 import re
-import subprocess
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+from k2scale.builds.process import run_python
 
 if TYPE_CHECKING:
     from importlib.metadata import Distribution
@@ -104,8 +104,7 @@ def with_commit(origin: Origin, python: Path, env: Mapping[str, str]) -> Origin:
     if origin.commit:
         return origin
     code = "import torch, _k2; print('', _k2.version.git_sha1, _k2.version.git_date, '', sep='\\0')"
-    env = {**os.environ, **env}
-    printed = subprocess.run([python, "-c", code], env=env, capture_output=True, check=False).stdout
+    printed = run_python(python, code, env).stdout.encode()
     commit, date = _COMMIT.search(printed), _DATE.search(printed)
     if not (commit and date):
         return origin

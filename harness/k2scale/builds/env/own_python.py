@@ -10,7 +10,6 @@ import itertools
 import json
 import os
 import shutil
-import subprocess
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -20,7 +19,7 @@ from urllib.parse import unquote, urlsplit
 
 from k2scale.builds.cache import recall, remember, stamp
 from k2scale.builds.env import installed
-from k2scale.builds.process import ISOLATED
+from k2scale.builds.process import ISOLATED, run_quietly
 from k2scale.errors import BadInputError, UnavailableError
 from k2scale.probe.experiment import Build
 from k2scale.records import BuildInfo
@@ -35,6 +34,7 @@ NO_VERSION = "unknown"
 """The version of a k2 that no wheel installed."""
 
 _DESCRIBE = Path(__file__).parents[1] / "scripts" / "describe_python.py"
+_ADVICE = "Give an environment's interpreter, such as .venv/bin/python."
 _START_SECONDS = 60
 _CODE = (".py", ".so", ".pth")
 _MOST_LOOSE_FILES = 20_000
@@ -50,20 +50,12 @@ class Description:
 
 
 def describe(python: Path, env: Mapping[str, str] = ISOLATED) -> Description:
-    advice = "Give an environment's interpreter, such as .venv/bin/python."
+    output = run_quietly([python, "-B", _DESCRIBE], env, _START_SECONDS).stdout
     try:
-        output = subprocess.run(
-            [python, "-B", _DESCRIBE],
-            env={**os.environ, **env},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            timeout=_START_SECONDS,
-            check=True,
-        ).stdout
-        found = next(line for line in reversed(output.splitlines()) if line.startswith(b"{"))
+        found = next(line for line in reversed(output.splitlines()) if line.startswith("{"))
         description = Description(**json.loads(found))
-    except (OSError, subprocess.SubprocessError, StopIteration, ValueError, TypeError) as error:
-        raise BadInputError(f"{python} does not run as Python 3. {advice}") from error
+    except (StopIteration, ValueError, TypeError) as error:
+        raise BadInputError(f"{python} does not run as Python 3. {_ADVICE}") from error
     if int(description.version.split(".")[1]) < OLDEST_MINOR:
         raise UnavailableError(
             f"{python} is Python {description.version}. Probes need 3.{OLDEST_MINOR} or newer."
@@ -105,10 +97,7 @@ def _locate(text: str) -> Path:
     elif not path.exists() and (found := shutil.which(text)):
         path = Path(found)
     if not path.is_file():
-        raise BadInputError(
-            f"--python {text!r} was not found. "
-            "Give an environment's interpreter, such as .venv/bin/python."
-        )
+        raise BadInputError(f"--python {text!r} was not found. {_ADVICE}")
     return path.absolute()
 
 

@@ -99,6 +99,7 @@ def record_replay(
     return replace(
         replay,
         along=along,
+        preloaded_bytes=runs.ladder[-1].preloaded_bytes,
         probes=probes,
         shapes=[Peak(dict(run.point), blocks[run.number].peak) for run in runs.other_shapes],
         stretched=[dict(run.point) for run in runs.stretched],

@@ -38,6 +38,7 @@ class Run:
     peak_bytes: int
     touched_bytes: int
     """All the pages that it wrote, freed or not."""
+    preloaded_bytes: int
 
 
 class RecordingHost(WorkerHost):
@@ -90,7 +91,7 @@ class Recorder:
         elif ran["error"]:
             self.failures.append((point, ran["error"]))
         else:
-            costs = ran["seconds"], ran["peak_bytes"], ran["touched_bytes"]
+            costs = ran["seconds"], ran["peak_bytes"], ran["touched_bytes"], ran["preloaded_bytes"]
             self._done.append(Run(point, len(self._done), *costs))
             memory_bytes = min(self._limits.memory_bytes, ran["resident_bytes"] + _SPARE_BYTES)
             slowest = max(run.seconds for run in self._done)
