@@ -11,7 +11,8 @@ from k2scale.findings.missing import Undecided, missing_in_probes
 from k2scale.findings.regressions import find_earlier_site, find_regressions, missing_in_sites
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing
-from k2scale.history.pair import Side, compare_limits
+from k2scale.history.pair import compare_limits
+from k2scale.history.searcher import Side
 from k2scale.records import Basis, Limit, Onset, Outcome, Probe, Rehearsal, Site, Trace
 from k2scale.units import GIB, MIB
 

@@ -7,7 +7,7 @@ from toy_repo import BUILD_COMMAND, make_wheel
 from toy_workloads import write_workload
 
 import k2scale
-from k2scale.history.gate import choose_variants
+from k2scale.history.variants import choose_variants
 
 COSTLY = """
 import time

@@ -9,8 +9,9 @@ from toy_workloads import experiment
 from k2scale.history import Metric
 from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
-from k2scale.history.gate import GateWorkload, compare_builds
-from k2scale.history.pair import Rules
+from k2scale.history.gate import compare_builds
+from k2scale.history.searcher import Rules
+from k2scale.history.variants import GateWorkload
 from k2scale.records import Outcome
 from k2scale.records.store import Store
 

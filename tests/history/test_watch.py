@@ -9,7 +9,7 @@ from toy_workloads import experiment
 
 from k2scale.builds.sources import Sources
 from k2scale.errors import UnavailableError
-from k2scale.history.pair import Rules
+from k2scale.history.searcher import Rules
 from k2scale.history.summary import round_markdown
 from k2scale.history.watch import watch_round
 from k2scale.probe.machine import this_machine

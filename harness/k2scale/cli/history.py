@@ -25,7 +25,7 @@ from k2scale.records.codec import to_json
 
 _Workloads = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[WORKLOAD]...", help="Default: compose and index, in their variants."),
+    typer.Argument(metavar="[WORKLOAD]...", help="Default: compose, index, decoding and training."),
 ]
 _MinEffect = Annotated[
     float,
@@ -253,7 +253,8 @@ def _show_step(step: BisectionStep, is_fix: bool) -> None:
 
 
 def _answer_json(found: Changes) -> dict[str, Any]:
-    return {name: getattr(found, name) for name in ("verdict", "unknown", "untraced", "notes")}
+    names = "verdict", "unknown", "untraced", "unexecuted", "notes"
+    return {name: getattr(found, name) for name in names}
 
 
 def _comparison_json(found: BuildComparison) -> dict[str, Any]:

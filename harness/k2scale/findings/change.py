@@ -103,6 +103,8 @@ class Changes:
     """`missing` in words, with the commands that would settle it."""
     untraced: list[str] = field(default_factory=list)
     """Those sentences that are about traces."""
+    unexecuted: list[str] = field(default_factory=list)
+    """With a repository, the changed source files that no workload's operation executed."""
 
     @property
     def verdict(self) -> Answer:
@@ -118,6 +120,7 @@ class Changes:
         self.accepted += other.accepted
         self.notes += (note for note in other.notes if note not in self.notes)
         self.missing += other.missing
+        self.unexecuted = sorted({*self.unexecuted, *other.unexecuted})
 
     def add_cost(self, workload: str, cost: CostFinding, is_needed: bool = True) -> None:
         """An undecided cost leaves the answer unknown, unless another stands in for it."""

@@ -7,7 +7,8 @@ count. What got better is what it finds with the two builds swapped.
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 
 from k2scale.findings.change import Change, Kind
 from k2scale.findings.failure import Failure
@@ -16,7 +17,17 @@ from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_failure, describe_sizes
 from k2scale.growth import MEMORY_NOISE
-from k2scale.records import Basis, BuildInfo, Limit, Onset, Outcome, Probe, Site, Verdict
+from k2scale.records import (
+    Basis,
+    BuildInfo,
+    Limit,
+    Onset,
+    Outcome,
+    Probe,
+    Site,
+    Verdict,
+    WorkloadInfo,
+)
 from k2scale.symbols import short_name
 from k2scale.units import MIB
 
@@ -27,6 +38,7 @@ Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
 EXACT_MARGIN = 1.01
 # A crash loses the process and says nothing. A wrong result is not even noticed.
 _SEVERITY = {Outcome.OK: 0, Outcome.CRASH: 2, Outcome.WRONG: 3}
+_HARMFUL = {Verdict.CONFIRMED, Verdict.REHEARSED}
 
 
 def find_regressions(old: Standing, new: Standing, probing: Probing | None = None) -> list[Change]:
@@ -45,9 +57,9 @@ def find_earlier_site(
 ) -> Change | None:
     """The first predicted overflow of `new`, if it comes sooner than that of `old`.
 
-    Only a build's first failure limits its users, so the sites behind it may move freely. Sites are
-    matched by size and not by name, so a renamed or inlined function changes nothing. A harmless
-    site does not count, nor an `accepted` function's, nor one at or behind a measured failure.
+    Sites are matched by size and not by name, so a renamed or inlined function changes nothing. A
+    harmless site does not count, nor an `accepted` function's, nor one at or behind a measured
+    failure. For the sites behind the first, see `find_moved_sites`.
     """
     old, new = old.traced_like(new), new.traced_like(old)
     if not (old.traced and new.traced):
@@ -61,18 +73,88 @@ def find_earlier_site(
     measured = (o for o in faults if o.measured and not is_accepted(o.onset.function, accepted))
     if any(o.size <= size <= (o.onset.until or size) for o in measured):
         return None
-    workload = new.conditions.workload
+    return _site_change(new.conditions.workload, later, after[0])
+
+
+@dataclass(frozen=True)
+class MovedSite:
+    """A site behind the first failure, which the other build has only later, or not at all."""
+
+    site: Site
+    was: Site | None
+    """The other build's, in the same function."""
+
+    @property
+    def is_harmful(self) -> bool:
+        return self.site.verdict in _HARMFUL
+
+    def as_change(self, workload: WorkloadInfo) -> Change:
+        change = _site_change(workload, self.was, self.site)
+        return replace(change, after=f"{change.after}, behind the first failure")
+
+
+def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
+    """The sites behind the first failure of `new` that are new, or come sooner than in `old`.
+
+    Most are undecided, and need a rehearsal. An estimate there may be an address, which varies with
+    the heap, so it counts only if it has moved and does harm in both builds.
+    """
+    old, new = old.traced_like(new), new.traced_like(old)
+    failures = [failure.size for failure in new.onsets if not failure.outcome.is_wall]
+    failures += (predicted_size(site) for site in new.limiting if site.verdict in _HARMFUL)
+    if not (old.traced and new.traced and failures):
+        return []
+    shared = set(map(_function, old.sites)) & set(map(_function, new.sites))
+
+    def unmatched(own: Standing, other: Standing) -> Iterator[tuple[str, Site]]:
+        """Functions that only one build has go by one name, as they may have been renamed."""
+        for site in own.limiting:
+            name = _function(site) if _function(site) in shared else ""
+            if not any(_stands_for(twin, site, name) for twin in other.sites):
+                yield name, site
+
+    gone, moved = list(unmatched(old, new)), []
+    for name, site in unmatched(new, old):
+        was = next((other for own, other in gone if own == name), None)
+        if was:
+            gone.remove((name, was))
+        is_steady = site.exact or (name and was and {site.verdict, was.verdict} <= _HARMFUL)
+        is_behind = predicted_size(site) > min(failures)
+        if is_steady and is_behind and (was is None or _is_sooner(site, was)):
+            moved.append(MovedSite(site, was if name else None))
+    return moved
+
+
+def sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
+    """The signed bounds of one build's unrehearsed sites, where `moved` ones lie."""
+    twins = (twin for found in moved for twin in _twins(found.site, standing))
+    return {twin.bounds[0] for twin in twins if twin.fails_from and not twin.rehearsal}
+
+
+def _function(site: Site) -> str:
+    return short_name(site.function)
+
+
+def _stands_for(twin: Site, site: Site, function: str) -> bool:
+    """A count that many functions share is blamed on one of them, once its rehearsal has failed."""
+    margin, size = _margin(site, twin), predicted_size(site)
+    bounds = [twin.fails_from] if twin.fails_from else twin.bounds
+    is_near = any(1 / margin <= size / bound <= margin for bound in bounds)
+    return is_near and (function in ("", _function(twin)) or twin.verdict in _HARMFUL)
+
+
+def _site_change(workload: WorkloadInfo, was: Site | None, site: Site) -> Change:
     return Change(
         workload.label,
         workload.unit,
-        size,
+        predicted_size(site),
         Kind.PREDICTED_LIMIT,
-        describe_site(later, workload.unit),
-        describe_site(after[0], workload.unit),
+        describe_site(was, workload.unit),
+        describe_site(site, workload.unit),
         Outcome.OVERFLOW,
-        after[0].function,
-        onset=_predicted_onset(after[0]),
-        counterpart=_predicted_onset(later) if later else None,
+        site.function,
+        onset=_predicted_onset(site),
+        counterpart=_predicted_onset(was) if was else None,
     )
 
 
@@ -183,8 +265,8 @@ def _shows_harm_of(tested: Site, site: Site) -> bool:
     """Whether another build's site has shown the harm of one that was not put to the test."""
     return (
         not site.rehearsal
-        and tested.verdict in (Verdict.CONFIRMED, Verdict.REHEARSED)
-        and short_name(tested.function) == short_name(site.function)
+        and tested.verdict in _HARMFUL
+        and _function(tested) == _function(site)
         and not _is_sooner(site, tested)
     )
 

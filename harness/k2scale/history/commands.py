@@ -23,10 +23,11 @@ from k2scale.findings.change import BuildComparison, Changes, Round
 from k2scale.history import DEFAULT_MIN_EFFECT, Metric
 from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
-from k2scale.history.gate import choose_variants, compare_builds, find_builds
-from k2scale.history.pair import Rules
+from k2scale.history.gate import compare_builds, find_builds
 from k2scale.history.rerun import CommandLine, flag_words, source_flags
+from k2scale.history.searcher import Rules
 from k2scale.history.summary import summarize_comparison, summary_file
+from k2scale.history.variants import Costs, choose_variants
 from k2scale.history.watch import Schedule, watch_rounds
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.records import Bisection
@@ -73,7 +74,7 @@ def compare(
     template = make_experiment(variants[0].workload, **settings)
     file = None if summary is None else summary_file(Path(summary))
     builds = find_builds(on_device(sources, template.device), base, head, template.progress)
-    found = compare_builds(builds, variants, template, rules)
+    found = compare_builds(builds, variants, template, rules, sources.repo)
     sides = [side.python if isinstance(side, Build) else side for side in (base, head)]
     flags = {"--base": sides[0], "--head": sides[1], **_rule_flags(rules)}
     command = _command_line("compare", names, flags, sources, replace(template, options=options))
@@ -145,6 +146,9 @@ def watch(
     settings["options"] = variants[0].options
     template = make_experiment(variants[0].workload, **settings)
     experiments = [variant.applied_to(template) for variant in variants]
+    # Nobody waits for it, so it also finds the walls of the variants that are like real work.
+    whole = [own if own.costs is Costs.NONE else replace(own, largest=None) for own in variants]
+    rules = replace(rules, variants=whole)
     sources = on_device(sources, template.device)
     file = None if summary is None else Path(summary)
     command = _command_line(

@@ -47,17 +47,21 @@ def measure_costs(
     largest: int,
     min_effect: float,
     memory_up_to: int | None,
+    is_counted: bool,
 ) -> tuple[CostFinding, CostFinding]:
     """The memory and the time of the second build, beside those of the first.
 
     Without `memory_up_to`, memory is read from the probes that find the size to time. They show
     what a replay leaves out, such as a buffer that only the first call makes.
+
+    Where the work `is_counted`, times only have to show what a count cannot, such as a wait. A few
+    pairs of runs then decide whether it is sampled at all.
     """
     with openers[0]() as base, openers[1]() as head:
         size = _find_ample_size(base, head, TIME, smallest, largest)
         ample = memory_up_to and _find_ample_size(base, head, MEMORY, smallest, memory_up_to)
         memory = _measure_memory(base, head, ample or size, min_effect)
-        time = _measure_time(base, head, size, min_effect)
+        time = _measure_time(base, head, size, min_effect, glances=is_counted)
     if not isinstance(time, Change):
         return memory, time
     # One process can be slower than its twin, so the change must show in new ones too.
@@ -82,7 +86,9 @@ def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) ->
     return MEMORY.change(head.conditions.workload, size, median(old), median(new) / median(old))
 
 
-def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> CostFinding:
+def _measure_time(
+    base: Prober, head: Prober, size: int, min_effect: float, glances: bool = False
+) -> CostFinding:
     seconds: list[float] = []
 
     def sample_base() -> float:
@@ -93,9 +99,11 @@ def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> C
         return Undecided("it is too quick to be timed at the sizes that pass.", is_excused=True)
     try:
         sample_head = partial(_sample, head, TIME, size)
-        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES)
+        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES, glances)
     except FailedSampleError as failure:
         return failure.undecided
+    if ratio is None:
+        return None
     if ratio.shows_change(min_effect):
         return TIME.change(head.conditions.workload, size, median(seconds), ratio.estimate)
     if ratio.rules_out_increase(min_effect):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import partial
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from k2scale.builds.candidate import Candidate
@@ -15,58 +14,15 @@ from k2scale.errors import BadInputError, UnavailableError
 from k2scale.findings.change import BuildComparison
 from k2scale.findings.missing import Missing
 from k2scale.findings.regressions import describe_other_changes
-from k2scale.history.pair import Rules, Searcher, compare_sides
+from k2scale.history.pair import compare_sides
+from k2scale.history.searcher import Rules, Searcher, Side
 from k2scale.history.span import UnsupportedError
-from k2scale.probe.catalog import share_options
+from k2scale.history.unexecuted import find_unexecuted
+from k2scale.history.variants import GateWorkload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.progress import Progress
-from k2scale.search.find import Effort
 
 Named = Build | str | os.PathLike[str]
-
-
-@dataclass(frozen=True)
-class GateWorkload:
-    """A workload with its options."""
-
-    workload: str
-    options: Mapping[str, str] = field(default_factory=dict)
-    largest: int | None = None
-    """Where `compare` stops probing, unless told otherwise. Traces look beyond it."""
-    effort: Effort | None = None
-    is_default: bool = False
-    """The user named no workload."""
-
-    def applied_to(self, template: Experiment) -> Experiment:
-        return replace(template, workload=self.workload, options=self.options)
-
-
-DEFAULT_VARIANTS = (
-    GateWorkload("compose-hlg", largest=2**18),
-    GateWorkload("compose-hlg", {"topo": "modified"}, largest=2**18),
-    GateWorkload("compose-hlg", {"algorithm": "device"}, largest=2**18),
-    GateWorkload("compose-lg", largest=2**20),
-    # Each probe behind its wall fills the memory, and its trace says what lies there.
-    GateWorkload("index-fsa", effort=Effort(tolerance=0.1, patience=0)),
-    GateWorkload("index-ragged", largest=2**24),
-    GateWorkload("index-ragged", {"axes": "3"}, largest=2**24),
-    GateWorkload("index-skewed", largest=2**22),
-)
-
-
-def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[GateWorkload]:
-    """Each workload with those of `options` that it has. With none named, compose and index."""
-    names = workloads or [variant.workload for variant in DEFAULT_VARIANTS]
-    shares = share_options(names, options)
-    if workloads:
-        return [GateWorkload(name, own) for name, own in shares.items()]
-    chosen: dict[object, GateWorkload] = {}
-    for variant in DEFAULT_VARIANTS:
-        own = {**variant.options, **shares[variant.workload]}
-        chosen[variant.workload, repr(sorted(own.items()))] = replace(
-            variant, options=own, is_default=True
-        )
-    return list(chosen.values())
 
 
 def find_builds(sources: Sources, base: Named, head: Named, progress: Progress) -> list[Candidate]:
@@ -85,51 +41,49 @@ def compare_builds(
     variants: Sequence[GateWorkload],
     template: Experiment,
     rules: Rules,
+    repo: str | None = None,
 ) -> BuildComparison:
     """`candidates` are the base and the head. `template` has the conditions of every probe."""
     base, head = (candidate.provision(template.progress) for candidate in candidates)
     experiments = [variant.applied_to(template) for variant in variants]
     found = BuildComparison(base.info, head.info)
-    searcher = Searcher(experiments, rules, upcoming=head)
     found.notes += filter(None, [describe_other_changes(base.info, head.info)])
-    with searcher.replaying_ahead(base, head):
-        for variant, experiment in zip(variants, experiments, strict=True):
-            _compare_variant(base, head, variant, experiment, searcher, found)
+    with Searcher(experiments, replace(rules, variants=variants)) as searcher:
+        searcher.expect(base, head)
+        sides = [_compare_variant(base, head, own, searcher, found) for own in experiments]
+    if repo:
+        old, new = (candidate.revision for candidate in candidates)
+        found.extend(find_unexecuted(repo, old, new, list(filter(None, sides))))
     if not found.searches:
         found.missing.append(Missing("No workload ran on both builds, so nothing was compared."))
     return found
 
 
 def _compare_variant(
-    base: Build,
-    head: Build,
-    variant: GateWorkload,
-    experiment: Experiment,
-    searcher: Searcher,
-    found: BuildComparison,
-) -> None:
-    search = partial(
-        searcher.search, experiment=experiment, largest=variant.largest, effort=variant.effort
-    )
+    base: Build, head: Build, experiment: Experiment, searcher: Searcher, found: BuildComparison
+) -> Side | None:
+    """Returns the head's side, if it can run the workload."""
     old = None
     try:
-        old = search(base, hints=())
+        old = searcher.search(base, experiment, hints=())
     except UnavailableError as error:
         found.notes.append(f"Not compared, as {base.info.label} cannot run it: {error}")
     try:
-        new = search(head, hints=old.limit.onsets if old else ())
+        new = searcher.search(head, experiment, hints=old.limit.onsets if old else ())
     except UnavailableError as error:
         # A default variant may be for a function that is newer than both builds.
-        if old or not (variant.is_default and isinstance(error, UnsupportedError)):
+        is_too_new = searcher.variant(experiment).is_default and isinstance(error, UnsupportedError)
+        if old or not is_too_new:
             reason = f"The head ({head.info.label}) cannot run a workload: {error}"
             found.missing.append(Missing(reason))
-        return
+        return None
     if old:
         found.missing += old.trace_gaps
         found.extend(compare_sides(old, new, searcher))
         found.searches.append((old.limit, new.limit))
     else:
         found.missing += new.missing()
+    return new
 
 
 def _as_given(sources: Sources, side: Named, progress: Progress) -> Candidate | None:

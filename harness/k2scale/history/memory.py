@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
-import threading
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from k2scale import predict
-from k2scale.errors import K2ScaleError, UnavailableError
+from k2scale.errors import UnavailableError
 from k2scale.findings.change import Change, Changes
 from k2scale.findings.memory import MemoryModel
 from k2scale.findings.missing import Missing, Remedy
@@ -20,57 +18,12 @@ from k2scale.history.bisector import Blame
 from k2scale.history.boundary import Bracket
 from k2scale.history.costs import FailedSampleError, SampledMemoryBisector
 from k2scale.history.span import try_out
-from k2scale.predict.background import without_progress
 from k2scale.predict.memory import model_memory
-from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Replay, Trace
 from k2scale.search.find import resolve_range
 from k2scale.search.plan import DEFAULT_LARGEST_COUNT
-
-
-class Replays:
-    """Each build's replay of each workload is made once, by the thread that asks first."""
-
-    def __init__(self, experiments: Sequence[Experiment]) -> None:
-        self._experiments = experiments
-        self._models: dict[tuple[str, int], MemoryModel | str] = {}
-        self._locks: dict[tuple[str, int], threading.Lock] = {}
-        self.core_is_free = threading.Event()
-
-    def of(self, build: Build, experiment: Experiment) -> MemoryModel | str:
-        """Or why there is none."""
-        return self._model(build, self._experiments.index(experiment), experiment)
-
-    @contextlib.contextmanager
-    def made_ahead(self, builds: Sequence[Build]) -> Iterator[None]:
-        """Once another core is free, in the order in which they will be needed."""
-        ended = threading.Event()
-
-        def work() -> None:
-            self.core_is_free.wait()
-            for place, experiment in enumerate(without_progress(self._experiments)):
-                for build in builds:
-                    # The thread that needs this replay meets the error again, and reports it.
-                    with contextlib.suppress(K2ScaleError):
-                        if not ended.is_set():
-                            self._model(build, place, experiment)
-
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        try:
-            yield
-        finally:
-            ended.set()
-            self.core_is_free.set()
-        thread.join()
-
-    def _model(self, build: Build, place: int, experiment: Experiment) -> MemoryModel | str:
-        key = build.info.key, place
-        with self._locks.setdefault(key, threading.Lock()):
-            if key not in self._models:
-                self._models[key] = model_memory(build, experiment)
-            return self._models[key]
 
 
 def stored_like(model: MemoryModel, build_key: str, experiment: Experiment) -> MemoryModel | str:
@@ -121,7 +74,8 @@ class MemoryBisector(SampledMemoryBisector):
 
     def compare_ends(self) -> Blame | None:
         span = self.span
-        self._replays, self._rise = Replays([span.experiment]), None
+        self._models: dict[int, MemoryModel | str] = {}
+        self._rise = None
         try:
             pair = self._pair(span.good_end, span.bad_end, self.request.min_effect)
         except UnavailableError as error:
@@ -196,7 +150,9 @@ class MemoryBisector(SampledMemoryBisector):
     def _model(self, position: int) -> MemoryModel:
         build, experiment = self.span.provision(position), self.span.experiment
         try_out(build, experiment)
-        model = self._replays.of(build, experiment)
+        if position not in self._models:
+            self._models[position] = model_memory(build, experiment)
+        model = self._models[position]
         if isinstance(model, str):
             raise UnavailableError(f"{build.info.label} has no replay. {model}")
         return model

@@ -69,6 +69,7 @@ def summarize_comparison(found: BuildComparison) -> GateSummary:
         _change_table("Regressions", found.regressions),
         _change_table("Accepted", found.accepted),
         _change_table("Improvements", found.improvements),
+        _unexecuted_table(found),
         Table(f"Probed within {format_bytes(budget)}", ("workload", "base", "head"), probed),
     ]
     return GateSummary(headline, [table for table in every if table.rows], found)
@@ -80,6 +81,7 @@ def summarize_round(found: Round) -> GateSummary:
     every = [
         _regression_table("Regressions", found.regressions),
         _regression_table("Accepted", found.accepted),
+        _unexecuted_table(found),
         Table("Measured", ("build", "workload", "largest ok", "onsets"), measured),
         Table("Skipped", ("build", "why"), skipped),
     ]
@@ -108,6 +110,11 @@ def _round_headline(found: Round) -> str:
 def _change_table(title: str, changes: list[Change]) -> Table:
     rows = [(c.workload, c.kind.value, c.before, c.after, c.function or "") for c in changes]
     return Table(title, ("workload", "kind", "base", "head", "function"), rows)
+
+
+def _unexecuted_table(found: Changes) -> Table:
+    rows = [(path,) for path in found.unexecuted]
+    return Table("Changed, but executed by no workload", ("file",), rows)
 
 
 def _regression_table(title: str, regressions: list[Change]) -> Table:

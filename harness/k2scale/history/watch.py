@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 import time
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
@@ -21,10 +22,12 @@ from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.regressions import describe_other_changes
 from k2scale.findings.standing import gather
 from k2scale.history.baselines import Baseline, State, StateFile, environment_of, watch_folder
-from k2scale.history.pair import Rules, Searcher, Side, compare_limits, compare_sides
+from k2scale.history.pair import compare_limits, compare_sides
 from k2scale.history.rerun import CommandLine
-from k2scale.history.span import try_out
+from k2scale.history.searcher import Rules, Searcher, Side
+from k2scale.history.span import UnsupportedError, try_out
 from k2scale.history.summary import round_markdown, summary_file
+from k2scale.history.unexecuted import find_unexecuted
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import same_experiment
 from k2scale.progress import Progress
@@ -37,6 +40,9 @@ _BASELINE_TRIES = 8
 # A failure may be the network's, but old broken builds must not be tried anew in every round.
 _ATTEMPTS = 2
 _REMEMBERED_REGRESSIONS = 20
+
+_Compared = dict[tuple[Revision, Revision], list[Side]]
+"""For a baseline and the build after it, that build's side of each workload."""
 
 
 class Builds:
@@ -79,7 +85,6 @@ def watch_round(
     progress = experiments[0].progress
     store.prepare()
     experiments = [replace(experiment, store=store) for experiment in experiments]
-    searcher = Searcher(experiments, rules)
     watched = [(StateFile(store, sources, experiment), experiment) for experiment in experiments]
     files = {file.path: file for file, _ in watched}
     found = Round()
@@ -92,8 +97,12 @@ def watch_round(
         for last in history.candidates[-1:]:
             if last.problem:
                 found.notes.append(f"{last.revision.version} is left out, as it {last.problem}.")
-        for file, experiment in watched:
-            _Series(builds, file, store, experiment, searcher, found).catch_up()
+        compared: _Compared = defaultdict(list)
+        with Searcher(experiments, rules) as searcher:
+            for file, experiment in watched:
+                _Series(builds, file, store, experiment, searcher, found, compared).catch_up()
+        for (old, new), sides in compared.items() if sources.repo else ():
+            found.extend(find_unexecuted(str(sources.repo), old, new, sides))
         states = {file: file.load() for file in files.values()}
         for state in states.values():
             found.regressions += state.unreported
@@ -170,12 +179,13 @@ class _Series:
     experiment: Experiment
     searcher: Searcher
     found: Round
+    compared: _Compared
 
     def catch_up(self) -> None:
         """Only what the newest build lacks leaves the round unknown, and it does so every time."""
         state = self.file.load()
         if state.baseline is None:
-            self.found.missing += self._start()
+            self.found.missing += [] if self._is_too_new() else self._start()
             return
         revisions = self.builds.after(state.baseline.revision)
         missing = [] if revisions else self._review(state.baseline)
@@ -189,6 +199,20 @@ class _Series:
             if not (given_up or self._is_baseline(revision)):
                 self.file.save(replace(now, failed=[*now.failed, attempt]))
         self.found.missing += missing
+
+    def _is_too_new(self) -> bool:
+        """A default variant may be for a function that even the newest build lacks."""
+        if not (self.searcher.variant(self.experiment).is_default and self.builds.revisions):
+            return False
+        newest = self.builds.revisions[-1]
+        try:
+            try_out(self.builds.provision(newest), self.experiment)
+        except UnsupportedError as error:
+            self.found.notes.append(f"Not watched, as {newest.version} cannot run it: {error}")
+            return True
+        except UnavailableError:
+            pass  # `_start` meets it again, and reports it.
+        return False
 
     def _start(self) -> list[Missing]:
         """Take the newest build that runs as the baseline. Returns what the very newest lacks."""
@@ -255,6 +279,7 @@ class _Series:
     ) -> tuple[Changes, bool]:
         """What changed, and whether a limit has moved either way since the anchor."""
         seen = compare_sides(old, new, self.searcher)
+        self.compared[baseline.revision, bad].append(new)
         changes = *seen.regressions, *seen.improvements, *seen.accepted
         moved = any(change.kind.is_limit for change in changes)
         between = partial(_placed, good=baseline.revision, old=old, bad=bad, new=new)
@@ -296,7 +321,7 @@ class _Series:
     def _search(self, revision: Revision, like: Side | None) -> Side:
         build, hints = self.builds.provision(revision), like.limit.onsets if like else ()
         side = self.searcher.search(build, self.experiment, hints)
-        self.searcher.replays.of(build, self.experiment)  # For a day when the build is gone.
+        self.searcher.replay(build, self.experiment)  # For a day when the build is gone.
         return side
 
     def _stored(self, baseline: Baseline) -> Side | None:
