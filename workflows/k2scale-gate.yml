@@ -17,7 +17,7 @@ env:
   K2SCALE_REF: ""
   # Only changes to these paths are measured. With "", all are.
   WATCHED_PATHS: k2/csrc k2/python cmake CMakeLists.txt setup.py
-  # Built-in names, or files such as library/bench/op.py. With "", compose and index are measured.
+  # Built-in names, or files such as library/bench/op.py. With "", the default variants are measured.
   WORKLOADS: ""
   # Further flags for `k2scale compare`.
   K2SCALE_FLAGS: --memory 4GiB

@@ -127,3 +127,15 @@ def test_an_option_narrows_the_default_variants():
         return [v.options for v in choose_variants((), options) if v.workload == "index-ragged"]
 
     assert (ragged(), ragged(axes="3")) == ([{}, {"axes": "3"}], [{"axes": "3"}])
+
+
+def test_a_changed_module_is_listed_unless_the_operation_calls_it(repo, tmp_path):
+    sources = k2scale.Sources(repo=str(repo.path), build_command=BUILD_COMMAND)
+    commits = repo.commit("def work(): pass", LIMIT=1), repo.commit(LIMIT=2)
+
+    def unexecuted(statement):
+        workload = write_workload(tmp_path, f"import toylib\ndef run(size): {statement}")
+        settings = {"largest": 2, "trace": False, "memory": "128MiB", "results": None}
+        return k2scale.compare(*commits, [workload], sources, **settings).unexecuted
+
+    assert (unexecuted("toylib.work()"), unexecuted("pass")) == ([], ["toylib.py"])

@@ -8,6 +8,7 @@ import pytest
 from toy_repo import BUILD_COMMAND
 
 import k2scale
+from k2scale.history.unexecuted import files_behind
 
 ROW_START = 71_582_789
 MODULE = """
@@ -51,6 +52,7 @@ HISTORY = [
     "-DSHARD -O1",
     "-DSQUARE",
     "-DNEAR_START -DSQUARE",
+    "-g",
 ]
 
 
@@ -171,6 +173,34 @@ def test_with_no_tracer_only_a_measured_regression_is_an_answer(repo, workload, 
             k2scale.watch([workload], sources, **settings)
     repo.commit(LIMIT=4)
     assert k2scale.watch([workload], sources, **settings).verdict == "fail"
+
+
+@pytest.mark.parametrize(
+    ("flags", "listed"), [("-g", ["src/other.c", "src/tool.py"]), ("", ["src/tool.py"])]
+)
+def test_the_summary_names_the_changed_files_that_did_not_run(repo, folder, wheels, flags, listed):
+    (repo.path / "src").mkdir()
+    base = repo.commit()
+    for name in ("gate.c", "other.c", "tool.py", "notes.txt"):
+        (repo.path / "src" / name).write_text("changed")
+    sources = k2scale.Sources(
+        repo=str(repo.path), build_command=f"cp {wheels[flags]} {{wheel_dir}}"
+    )
+    summary = repo.path.parent / "summary.md"
+    settings = {"largest": 2, "min_effect": 1, "memory": "128MiB", "results": folder / "results"}
+    found = k2scale.compare(
+        base, repo.commit(), [folder / "op.py"], sources, summary=summary, **settings
+    )
+
+    assert (found.verdict, found.unexecuted) == ("pass", listed)
+    assert "| src/tool.py |" in summary.read_text()
+    assert any("no line numbers" in note for note in found.notes) is (flags == "")
+
+
+def test_an_executed_file_is_told_from_its_namesakes():
+    repository = ["k2/csrc/fsa.cu", "k2/csrc/host/fsa.cc", "k2/csrc/fsa.h", "k2/csrc/utils.h"]
+    executed = ["k2/csrc/fsa.cc", "torch/detail/utils.h"]
+    assert files_behind(executed, repository) == {"k2/csrc/fsa.cu"}
 
 
 def test_a_wrong_library_is_refused_before_any_verdict(compare):

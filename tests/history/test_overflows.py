@@ -11,13 +11,14 @@ from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
 from k2scale.history.gate import compare_builds
 from k2scale.history.searcher import Rules
-from k2scale.history.variants import GateWorkload
+from k2scale.history.variants import Costs, GateWorkload
 from k2scale.records import Outcome
 from k2scale.records.store import Store
 
 LIBRARY = """
 int offset(int n, int stride) { return n * stride; }
 unsigned bucket(unsigned n) { return n * 30000u; }
+int cell(int n, int width, int step) { return n * width * step; }
 """
 WORKLOAD = """
 import ctypes, json, os, pathlib
@@ -41,6 +42,26 @@ def check(inputs, result):
 """
 PLAIN, HASHING, HALVED = range(3)
 HISTORY = Releases([{"stride": 4}, {"stride": 4, "hashes": True}, {"stride": 8, "hashes": True}])
+# `offset` fails first at the default width, and `cell` does in a wide table.
+TABLE = """
+import ctypes, json, os, pathlib
+
+STEP = json.loads(os.environ["TRAITS"])["step"]
+lib = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libtoy.so")))
+
+def setup(size, device, width=4):
+    return size, width
+
+def run(inputs):
+    size, width = inputs
+    held = b"x" * (size * 1000)
+    return lib.offset(size, 600), lib.cell(size, width, STEP)
+
+def check(inputs, result):
+    size, width = inputs
+    assert result == (size * 600, size * width * STEP)
+"""
+STEPS = Releases([{"step": 16}, {"step": 32}])
 
 
 @pytest.fixture(scope="module")
@@ -48,11 +69,15 @@ def make_experiment(tmp_path_factory):
     folder = tmp_path_factory.mktemp("overflows")
     (folder / "toy.c").write_text(LIBRARY)
     (folder / "op.py").write_text(WORKLOAD)
+    (folder / "table.py").write_text(TABLE)
+    (folder / "column.py").write_text(
+        TABLE.replace(", width=4", "").replace("return size, width", "return size, 4")
+    )
     subprocess.run(
         ["cc", "-O1", "-shared", "-fPIC", "-o", "libtoy.so", "toy.c"], cwd=folder, check=True
     )
     store = Store(folder / "results")
-    return lambda **options: experiment(folder / "op.py", store=store, options=options)
+    return lambda name="op.py", **options: experiment(folder / name, store=store, options=options)
 
 
 @pytest.mark.parametrize(
@@ -67,6 +92,31 @@ def test_a_harmless_site_raises_no_alarm_and_hides_none(make_experiment, base, h
     assert [(d.kind, d.size, d.function) for d in found.regressions] == [
         ("predicted-limit", size, "offset") for size in sizes
     ]
+
+
+def compare_steps(template, is_default=False, **rules):
+    variant = GateWorkload(template.workload, costs=Costs.NONE, is_default=is_default)
+    return compare_builds(STEPS.candidates, [variant], template, Rules(largest=4, **rules))
+
+
+def test_a_second_limit_counts_where_another_configuration_meets_it_first(make_experiment):
+    (change,) = compare_steps(make_experiment("table.py")).regressions
+    assert (change.function, change.size, change.counterpart.size) == ("cell", 2**20, 2**21)
+    assert change.workload.endswith("width=64")
+
+    found = compare_steps(make_experiment("table.py"), accept=["cell"])
+    assert (found.verdict, found.accepted) == ("pass", [change])
+
+
+def test_a_second_limit_that_nothing_meets_first_is_only_noted(make_experiment):
+    found = compare_steps(make_experiment("column.py"))
+    assert found.verdict == "pass"
+    assert any("cell" in note and "16,777,216" in note for note in found.notes)
+
+
+def test_in_a_default_variant_any_harmful_limit_that_moved_counts(make_experiment):
+    (change,) = compare_steps(make_experiment("column.py"), is_default=True).regressions
+    assert (change.function, change.size, change.counterpart.size) == ("cell", 2**24, 2**25)
 
 
 @pytest.mark.parametrize(

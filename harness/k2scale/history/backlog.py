@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -40,7 +41,7 @@ class Backlog:
         """While the second thread holds it up, the caller does other tasks."""
         while not task.future.done():
             if not self._do_one(self._progress, task):
-                threading.Event().wait(_LOOK_AGAIN_SECONDS)
+                time.sleep(_LOOK_AGAIN_SECONDS)
         return task.future.result()
 
     @contextlib.contextmanager

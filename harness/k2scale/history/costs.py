@@ -47,21 +47,18 @@ def measure_costs(
     largest: int,
     min_effect: float,
     memory_up_to: int | None,
-    is_counted: bool,
+    is_brief: bool,
 ) -> tuple[CostFinding, CostFinding]:
     """The memory and the time of the second build, beside those of the first.
 
     Without `memory_up_to`, memory is read from the probes that find the size to time. They show
     what a replay leaves out, such as a buffer that only the first call makes.
-
-    Where the work `is_counted`, times only have to show what a count cannot, such as a wait. A few
-    pairs of runs then decide whether it is sampled at all.
     """
     with openers[0]() as base, openers[1]() as head:
         size = _find_ample_size(base, head, TIME, smallest, largest)
         ample = memory_up_to and _find_ample_size(base, head, MEMORY, smallest, memory_up_to)
         memory = _measure_memory(base, head, ample or size, min_effect)
-        time = _measure_time(base, head, size, min_effect, glances=is_counted)
+        time = _measure_time(base, head, size, min_effect, is_brief)
     if not isinstance(time, Change):
         return memory, time
     # One process can be slower than its twin, so the change must show in new ones too.
@@ -87,7 +84,7 @@ def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) ->
 
 
 def _measure_time(
-    base: Prober, head: Prober, size: int, min_effect: float, glances: bool = False
+    base: Prober, head: Prober, size: int, min_effect: float, is_brief: bool = False
 ) -> CostFinding:
     seconds: list[float] = []
 
@@ -99,7 +96,7 @@ def _measure_time(
         return Undecided("it is too quick to be timed at the sizes that pass.", is_excused=True)
     try:
         sample_head = partial(_sample, head, TIME, size)
-        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES, glances)
+        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES, is_brief)
     except FailedSampleError as failure:
         return failure.undecided
     if ratio is None:

@@ -110,7 +110,7 @@ def _spread(counter: InstructionCounter, counts: Counts) -> float:
 
 def _count_alone(counter: InstructionCounter, size: int) -> InstructionCount:
     """It leaves the traced process free for another workload."""
-    with counter.process.turn, counter:
+    with counter:
         return counter.count(size)
 
 

@@ -49,7 +49,7 @@ def compare_limits(base: Side, head: Side, accept: Collection[str] = ()) -> Chan
 
 def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
     """Limits, instructions, memory and time. What only the base lacks is left to the caller."""
-    rules = searcher.rules
+    rules, variant = searcher.rules, searcher.variant(head.experiment)
     found = compare_limits(base, head, rules.accept)
     if not found.regressions:
         found.extend(compare_later_sites(base, head, searcher))
@@ -59,7 +59,7 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
         found.notes += filter(None, [describe_left_out(head.trace)])
     if not rules.trace:
         found.notes.append("Predicted limits and instructions were not compared, for --no-trace.")
-    if searcher.variant(head.experiment).costs is Costs.NONE:
+    if variant.costs is Costs.NONE:
         return found
     label = head.limit.conditions.workload.label
     largest = min(base.limit.largest_ok or 0, head.limit.largest_ok or 0)
@@ -78,8 +78,9 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
     head.experiment.progress.doing(f"Comparing the memory and time of {label}")
     openers = base.open_sampler, head.open_sampler
     sizes = head.limit.smallest, largest
-    is_counted = not isinstance(instructions, Undecided)
-    memory, time = measure_costs(openers, *sizes, rules.min_effect, memory_up_to, is_counted)
+    # Beside a count, a time only has to show what that cannot, such as a wait.
+    is_brief = variant.is_default and not isinstance(instructions, Undecided)
+    memory, time = measure_costs(openers, *sizes, rules.min_effect, memory_up_to, is_brief)
     is_fall = isinstance(memory, Change) and not memory.is_rise
     if not (replayed.improvements if is_fall else replayed.regressions):
         found.add_cost(label, memory)

@@ -22,7 +22,7 @@ ERROR_RATE = 0.001
 LOOKS = (7, 11, 17, 26, 40, 60, 90)
 """The samples per build at which a decision is tried. Seven is the fewest that can give one."""
 
-_GLANCES = (3, 4, 5, 6)
+_EARLY_LOOKS = (3, 4, 5, 6)
 _CRITICAL_Z = statistics.NormalDist().inv_cdf(1 - ERROR_RATE)
 
 
@@ -77,17 +77,17 @@ def measure_ratio(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
 
 
 def measure_change(
-    base: Sampler, other: Sampler, min_effect: float, most_samples: int, glances: bool = False
+    base: Sampler, other: Sampler, min_effect: float, most_samples: int, is_brief: bool = False
 ) -> Ratio | None:
     """Sample until a change either way is shown or an increase is ruled out, if that is soon.
 
-    If it `glances`, it gives None as soon as the least samples are alike. Load only adds to a time,
-    so a slower build hardly ever matches the other's best.
+    If it `is_brief`, it gives None as soon as the best samples are alike. Load only adds to a time,
+    so a much slower build hardly ever matches the other's best.
     """
-    looks = (*_GLANCES, *LOOKS) if glances else LOOKS
+    looks = (*_EARLY_LOOKS, *LOOKS) if is_brief else LOOKS
     for base_samples, other_samples in _interleave(base, other, looks=looks):
         best = min(other_samples) / min(base_samples)
-        if glances and 1 / (1 + min_effect) < best < 1 + min_effect / 2:
+        if is_brief and 1 / (1 + min_effect) < best < 1 + min_effect / 2:
             return None
         ratio = estimate_ratio(base_samples, other_samples)
         level = ratio.rules_out_increase(min_effect) and ratio.inverse.estimate < 1 + min_effect

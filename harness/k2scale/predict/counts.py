@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections import defaultdict
 
 from k2scale.errors import BadInputError, UnavailableError
@@ -26,15 +27,15 @@ class InstructionCounter:
             if stored.method == _METHOD:
                 self._known[stored.size].append(stored)
         self._fork: tuple[TracedHost, Prober] | None = None
+        self._held = contextlib.ExitStack()
 
     def __enter__(self) -> InstructionCounter:
         return self
 
     def __exit__(self, *_: object) -> None:
         """Leave the process free for another workload."""
-        fork, self._fork = self._fork, None
-        if fork:
-            fork[1].close()
+        self._fork = None
+        self._held.close()
 
     def count(self, size: int, repeat: int = 0) -> InstructionCount:
         """Each `repeat` is a run of its own. Raises UnavailableError where there is no tracer."""
@@ -69,13 +70,14 @@ class InstructionCounter:
         asked = self._experiment
         asked.progress.doing(f"Starting {self.process.build.info.label} under the tracer")
         host = TracedHost(self.process, find_workload(asked.workload), asked.limits, counting=True)
+        self._held.enter_context(self.process.turn)
         try:
             prober = open_traced(
                 self.process, Experiment(asked.workload, asked.limits, asked.options), host
             )
         except BadInputError as error:
             raise UnavailableError(str(error)) from error
-        self._fork = host, prober
+        self._fork = host, self._held.enter_context(prober)
         # A first run also binds symbols and fills caches.
         host.trace(prober, prober.smallest)
         return self._fork
