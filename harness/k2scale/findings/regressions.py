@@ -82,11 +82,13 @@ class MovedSite:
 
     site: Site
     was: Site | None
-    """The other build's, in the same function."""
+    """The other build's in the same function: the one that is gone, or the next to an exact one."""
 
     @property
     def is_harmful(self) -> bool:
-        return self.site.verdict in _HARMFUL
+        """An estimate may be an address, which varies with the heap, so both must do harm."""
+        is_steady = self.site.exact or (self.was is not None and self.was.verdict in _HARMFUL)
+        return is_steady and self.site.verdict in _HARMFUL
 
     def as_change(self, workload: WorkloadInfo) -> Change:
         change = _site_change(workload, self.was, self.site)
@@ -96,8 +98,7 @@ class MovedSite:
 def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
     """The sites behind the first failure of `new` that are new, or come sooner than in `old`.
 
-    Most are undecided, and need a rehearsal. An estimate there may be an address, which varies with
-    the heap, so it counts only if it has moved and does harm in both builds.
+    Most are undecided, and need a rehearsal.
     """
     old, new = old.traced_like(new), new.traced_like(old)
     failures = [failure.size for failure in new.onsets if not failure.outcome.is_wall]
@@ -115,19 +116,20 @@ def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
 
     gone, moved = list(unmatched(old, new)), []
     for name, site in unmatched(new, old):
-        was = next((other for own, other in gone if own == name), None)
+        was = next((other for function, other in gone if function == name), None)
         if was:
             gone.remove((name, was))
-        is_steady = site.exact or (name and was and {site.verdict, was.verdict} <= _HARMFUL)
-        is_behind = predicted_size(site) > min(failures)
-        if is_steady and is_behind and (was is None or _is_sooner(site, was)):
+        if predicted_size(site) > min(failures) and (was is None or _is_sooner(site, was)):
+            own = (other for other in old.limiting if site.exact and _function(other) == name)
+            was = was or next((other for other in own if _is_sooner(site, other)), None)
             moved.append(MovedSite(site, was if name else None))
-    return moved
+    return [found for found in moved if found.site.exact or found.was]
 
 
 def sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
     """The signed bounds of one build's unrehearsed sites, where `moved` ones lie."""
-    twins = (twin for found in moved for twin in _twins(found.site, standing))
+    twins = [twin for found in moved for twin in _twins(found.site, standing)]
+    twins += (found.was for found in moved if found.was and found.was in standing.sites)
     return {twin.bounds[0] for twin in twins if twin.fails_from and not twin.rehearsal}
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from k2scale.errors import UnavailableError
 from k2scale.findings.change import Change, Changes
+from k2scale.findings.missing import Missing, Remedy
 from k2scale.findings.regressions import (
     MovedSite,
     find_earlier_site,
@@ -29,19 +30,19 @@ def compare_later_sites(base: Side, head: Side, searcher: Searcher) -> Changes:
     try:
         head = searcher.rehearsed(head, sizes_to_rehearse(head.standing, moved))
         moved = find_moved_sites(base.standing, head.standing)
-        base = searcher.rehearsed(base, sizes_to_rehearse(base.standing, moved))
-        moved = find_moved_sites(base.standing, head.standing)
-        changes = _find_regressions(base, head, moved, searcher)
+        failed = [own for own in moved if own.site.failed_rehearsal]
+        base = searcher.rehearsed(base, sizes_to_rehearse(base.standing, failed))
+        harmful = [own for own in find_moved_sites(base.standing, head.standing) if own.is_harmful]
+        changes = _find_regressions(base, head, harmful, searcher)
     except UnavailableError as error:
-        changes = []
-        found.notes.append(f"The sites behind the first failure were not all tested. {error}")
+        label = head.limit.conditions.workload.label
+        reason = f"{label}: a site has moved behind the first failure, and was not tested. {error}"
+        return Changes(missing=[Missing(reason, Remedy.COMPARE)])
     for change in changes:
         is_excused = is_accepted(change.function, searcher.rules.accept)
         (found.accepted if is_excused else found.regressions).append(change)
-    if moved and not changes:
-        change = max(moved, key=lambda own: own.is_harmful).as_change(
-            head.limit.conditions.workload
-        )
+    if harmful and not changes:
+        change = harmful[0].as_change(head.limit.conditions.workload)
         found.notes.append(
             f"{change.workload}: {change.function} has an {change.after}, where the base has "
             f"{change.before}. No configuration was found to meet it first."
@@ -50,9 +51,8 @@ def compare_later_sites(base: Side, head: Side, searcher: Searcher) -> Changes:
 
 
 def _find_regressions(
-    base: Side, head: Side, moved: Sequence[MovedSite], searcher: Searcher
+    base: Side, head: Side, harmful: Sequence[MovedSite], searcher: Searcher
 ) -> list[Change]:
-    harmful = [own for own in moved if own.is_harmful]
     # The default variants stand for all of k2, whose other operations call the same functions.
     if searcher.variant(head.experiment).is_default and any(own.was for own in harmful):
         firsts = {own.site.function: own for own in reversed(harmful) if own.was}

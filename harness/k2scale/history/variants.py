@@ -72,6 +72,7 @@ DEFAULT_VARIANTS = (
     _variant("nbest grow=paths batch=1 frames=50 states=2 arcs=2", 16),
     _variant("total-scores frames=1 states=1 arcs=1 longest=200", 16),
     _variant("remove-epsilon graph=word-loop", 16),
+    _variant("swoosh", 16),
 )
 
 
