@@ -54,8 +54,7 @@ def test_brief_sampling_ends_early_for_like_builds_and_still_finds_a_wait():
     samples = iter([1.0] * 6)
     assert measure_change(samples.__next__, samples.__next__, 0.1, 26, is_brief=True) is None
     for rng in map(random.Random, range(100)):
-        ratio = measure_change(noisy(1, rng), noisy(2, rng), 0.1, 26, is_brief=True)
-        assert ratio.shows_increase(0.1)
+        assert measure_change(noisy(1, rng), noisy(2, rng), 0.1, 26, is_brief=True).estimate > 1.1
 
 
 def test_a_sure_but_small_increase_is_below_the_minimum_effect():

@@ -30,10 +30,10 @@ def find_unexecuted(repo: str, base: Revision, head: Revision, sides: Sequence[S
     clone = Clone(repo, sides[0].experiment.progress)
     try:
         every = clone.git("ls-tree", "-rz", "--name-only", head.commit).split("\0")
-        differing = "diff-tree", "-rz", "--name-only", "--diff-filter=d", base.commit, head.commit
-        changed = clone.git(*differing).split("\0")
-    except GitError:
-        return Changes()
+        differing = "diff-tree", "-r", "-z", "--name-only", "--diff-filter=d"
+        changed = clone.git(*differing, base.commit, head.commit).split("\0")
+    except GitError as error:
+        return Changes(notes=[f"It is not known which source files changed: {error}"])
     python = {path for path in changed if path.endswith(_PYTHON)}
     for side in sides:
         python -= files_behind(_python_files(side), every) if python else set()
