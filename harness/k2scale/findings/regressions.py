@@ -82,7 +82,7 @@ class MovedSite:
 
     site: Site
     was: Site | None
-    """The other build's in the same function: the one that is gone, or the next to an exact one."""
+    """The other build's in the same function: the next after an exact site, else one that is gone."""
 
     @property
     def is_harmful(self) -> bool:
@@ -121,7 +121,7 @@ def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
             gone.remove((name, was))
         if predicted_size(site) > min(failures) and (was is None or _is_sooner(site, was)):
             own = (other for other in old.limiting if site.exact and _function(other) == name)
-            was = was or next((other for other in own if _is_sooner(site, other)), None)
+            was = next((other for other in own if _is_sooner(site, other)), was)
             moved.append(MovedSite(site, was if name else None))
     return [found for found in moved if found.site.exact or found.was]
 
