@@ -8,7 +8,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from k2scale.findings.bug_facts import BugFacts, find_facts
+from k2scale.findings.bug_facts import BugFacts, Distance, find_facts
 from k2scale.findings.card_limits import BY_NAME, CardLimit
 from k2scale.findings.cards import CardStanding, device_kind, source_key
 from k2scale.findings.curves import curve_with_law
@@ -56,6 +56,10 @@ class Occurrence:
     @property
     def card_limit(self) -> CardLimit | None:
         return BY_NAME.get(self.site.card_limit or "") if self.site else None
+
+    @cached_property
+    def facts(self) -> BugFacts | None:
+        return find_facts(self.failure, self.line) if self.history.library == "k2" else None
 
     @cached_property
     def function(self) -> str:
@@ -126,13 +130,30 @@ class Bug:
         return next(filter(None, (case.card_limit for case in self._established)), None)
 
     @cached_property
-    def facts(self) -> BugFacts:
-        """Its function and its line are those of the records, unless it is a known limit."""
-        if self.card_limit:
-            return BugFacts.of_card(self.card_limit)
-        examples = {(case.history.workload.label, case.failure.size) for case in self._established}
-        known = find_facts(self.named.function, examples)
-        return replace(known, function=self.named.failure.function, location=self.named.location)
+    def facts(self) -> BugFacts | None:
+        return next(filter(None, (case.facts for case in self._established)), None)
+
+    @property
+    def function(self) -> str | None:
+        """As the records spell it, unless the source shows that the compiler inlined another."""
+        is_inlined = self.facts and self.facts.function != self.named.function
+        return self.facts.function if self.facts and is_inlined else self.named.failure.function
+
+    @property
+    def is_as_read(self) -> bool:
+        """A build of the very commit whose source was read has it."""
+        commits = {case.build.info.commit for case in self.occurrences}
+        return bool(self.facts and self.facts.commit in commits)
+
+    @property
+    def location(self) -> str | None:
+        """A line that was read holds only for its own commit."""
+        is_known = self.facts and self.is_as_read
+        return self.facts.sources[0].location if self.facts and is_known else self.named.location
+
+    @property
+    def distance(self) -> Distance | None:
+        return self.facts.distance if self.facts else None
 
     @property
     def lead(self) -> Occurrence:
@@ -248,8 +269,8 @@ def _at_known_lines(cases: Sequence[Occurrence]) -> Iterator[Occurrence]:
 
 
 def _by_cause(cases: Sequence[Occurrence]) -> list[Bug]:
-    """Within a build, a line is a cause. Other builds have other lines, or none, so their cases
-    join by the workload, the size and the law, and failing that by the function."""
+    """Where the source was not read, a line of one build is a cause. Other builds have other lines,
+    or none, so their cases join by the workload, the size and the law, or else by the function."""
     bugs: list[Bug] = []
     known: dict[Hashable, dict[Bug, None]] = defaultdict(dict)
     # Those with the most evidence start the bugs, and the others join them.
@@ -257,7 +278,8 @@ def _by_cause(cases: Sequence[Occurrence]) -> list[Bug]:
 
     def weakness(case: Occurrence) -> tuple[bool, ...]:
         on_card = case.device != "cpu"
-        return not case.is_established, not case.location, case.function not in located, on_card
+        is_unlocated = not case.location, case.function not in located
+        return not case.is_established, not case.facts, *is_unlocated, on_card
 
     for case in sorted(cases, key=weakness):
         keys = _cause_keys(case, case.site.law if case.site else None)
@@ -277,8 +299,8 @@ def _cause_keys(case: Occurrence, law: str | None) -> list[Hashable]:
     line = case.line and (case.source, case.line)
     onset = case.is_established and (workload, case.failure.size, law)
     keys: list[Hashable]
-    if limit := case.card_limit:
-        keys = [limit, not limit.is_card_only and limit.function]
+    if case.card_limit:
+        keys = []
     elif case.device != "cpu" and not case.site:
         # Its function only launched the kernel that failed, which says nothing of the CPU.
         keys = [onset, case.function and (case.device, case.function)]
@@ -286,13 +308,13 @@ def _cause_keys(case: Occurrence, law: str | None) -> list[Hashable]:
         # A card's instructions are not the CPU's, so they cannot tell a line's variables apart.
         keys = [line, onset] if case.device == "cpu" else [onset, line]
         keys += [case.function and (workload, case.function), case.function]
-    return [(case.history.library, key) for key in keys if key]
+    return [(case.history.library, key) for key in (case.facts, *keys) if key]
 
 
 def _may_join(case: Occurrence, bug: Bug) -> bool:
     """One build's own lines, instructions and names can tell two causes apart."""
-    if case.card_limit:
-        return True
+    if case.facts and (known := bug.occurrences[0].facts):
+        return case.facts is known
     own = [
         other
         for other in bug.occurrences
@@ -343,4 +365,5 @@ def _urgency(bug: Bug) -> tuple[object, ...]:
     # Default options are shaped like a real job's.
     real_jobs = sum(not case.history.workload.changed for case in bug.ended)
     memory = min(case.memory_bytes or math.inf for case in bug.ended or bug.workloads)
-    return not bug.is_current, not bug.lead.is_silent, not bug.ended, -real_jobs, memory
+    factor = bug.distance.factor if bug.distance else math.inf
+    return not bug.is_current, factor, not bug.lead.is_silent, not bug.ended, -real_jobs, memory

@@ -40,7 +40,6 @@ class CardLimit:
     failure: str
     fix: str | None = None
     """Only one that was tried."""
-    is_card_only: bool = True
     library_line: str | None = None
     """Where the cause lies in a library that k2 calls."""
     spare: int = 0
@@ -151,7 +150,8 @@ CARD_LIMITS = (
         "elements to sort",
         ("sorted_elements",),
         _from(1408 * 2**20 + 1),
-        "It lies in moderngpu's merges, and is not established.",
+        "It lies in moderngpu's merges, and is not established. The end of a merge's frame would "
+        "overflow at that count with tiles of 1,408 elements, but the source gives this sort 1,920.",
         Outcome.OVERFLOW,
         "an illegal instruction",
     ),
@@ -184,11 +184,10 @@ CARD_LIMITS = (
         "elements of Swoosh",
         ("swoosh",),
         _from(2**31),
-        "`x.numel()` is passed as an int32, so no kernel runs.",
+        "Each Swoosh function passes `x.numel()` as an int32, so from 2^31 no kernel runs. The CPU "
+        "fails from 2^32, where its loop covers only the remainder.",
         Outcome.WRONG,
         "the output is silently unwritten",
-        # The CPU has the same cause, and fails from 2^32.
-        is_card_only=False,
     ),
 )
 BY_NAME = {limit.name: limit for limit in CARD_LIMITS}

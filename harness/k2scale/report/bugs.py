@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-import math
 import shlex
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from itertools import chain, zip_longest
 
+from k2scale.atlas import ATLAS
+from k2scale.findings.bug_facts import Distance, Job
 from k2scale.findings.bugs import Bug, Occurrence
 from k2scale.findings.failure import Failure
 from k2scale.findings.results import WorkloadHistory
@@ -21,7 +23,25 @@ from k2scale.units import counted
 WORKLOAD_FILE = "the file "
 """Among the scripts, this and its name stand for the file of a workload."""
 
+ABOUT_JOBS = (
+    "These are icefall's LibriSpeech recipes of June 2026, with the max-duration of its published "
+    "results. Each batch is filled with utterances of 20 seconds, the longest that training keeps, "
+    "at 25 frames and an assumed five tokens a second. A factor is derived from the bug's formula, "
+    "for the one size that needs to grow least. Memory or another bug may stop a job sooner."
+)
+
 _DEVICE_NAMES = {"cpu": "CPU", "cuda": "GPU"}
+
+
+@dataclass(frozen=True)
+class Script:
+    name: str
+    text: str
+    arguments: str = ""
+
+    @property
+    def command(self) -> str:
+        return f"python {self.name} {self.arguments}".strip()
 
 
 def ending(case: Occurrence) -> str:
@@ -58,6 +78,19 @@ def why_no_bug(history: WorkloadHistory, failure: Failure) -> str:
     return f"{seen} {below}, and its cause is not known."
 
 
+def factor(distance: Distance) -> str:
+    return f"{words.rounded(distance.factor)}×"
+
+
+def growth(distance: Distance) -> str:
+    start = distance.job.axes[distance.axis]
+    return f"{distance.axis} from {start:,} to {distance.onset:,}"
+
+
+def job_axes(job: Job) -> str:
+    return ", ".join(f"{name}={value:,}" for name, value in job.axes.items())
+
+
 def stack(case: Occurrence) -> list[str]:
     """The use that did the harm in its rehearsal, and then the callers."""
     rehearsal = case.site and case.site.failed_rehearsal
@@ -76,13 +109,8 @@ def reach(bug: Bug) -> str:
 
 def formula(bug: Bug) -> str | None:
     """What must hold for the operation to pass."""
-    if limit := bug.card_limit:
-        first, last = limit.windows[0]
-        if last == math.inf:
-            return f"{limit.quantity} < {describe_limit(first)}"
-        window = f"{first:,}" if first == last else f"{first:,} to {last:,}"
-        more = ", nor just above a larger power of two" if limit.windows[1:] else ""
-        return f"{limit.quantity} ≠ {window}{more}"
+    if bug.facts:
+        return bug.facts.formula
     site = bug.lead_site
     if not site:
         return None
@@ -103,16 +131,22 @@ def commands(bug: Bug) -> list[str]:
     return next(filter(None, chain(published, on_cards)), [])
 
 
-def script(bug: Bug, scripts: Mapping[str, str]) -> str:
-    """`scripts` are named for a workload, with the size or the build if it is not the obvious."""
+def script(bug: Bug, scripts: Mapping[str, str]) -> Script | None:
+    """`scripts` are the store's. Each is named for a workload's failure, or is a workload."""
     names = (name for case in bug.occurrences for name in _script_names(case))
-    return next(filter(None, map(scripts.get, names)), "")
+    if text := next(filter(None, map(scripts.get, names)), None):
+        return Script("bug.py", text)
+    if bug.facts:
+        name, _, arguments = (bug.facts.script or f"{bug.facts.name}.py").partition(" ")
+        return Script(name, (ATLAS / "reproducers" / name).read_text(encoding="utf-8"), arguments)
+    return None
 
 
 def workload_files(bug: Bug, scripts: Mapping[str, str]) -> dict[str, str]:
     """The text of those of its workloads that lie among the scripts, by their names."""
-    names = (case.history.workload.name for case in bug.workloads)
-    return {name: text for name in names if (text := scripts.get(WORKLOAD_FILE + name))}
+    shown = script(bug, scripts)
+    names = {case.history.workload.name for case in bug.workloads} - {shown and shown.name}
+    return {name: text for name in sorted(names) if (text := scripts.get(WORKLOAD_FILE + name))}
 
 
 def _commands(case: Occurrence) -> Iterator[str]:

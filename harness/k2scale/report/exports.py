@@ -9,6 +9,7 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from k2scale.findings.bug_facts import BugFacts
 from k2scale.findings.bugs import Bug
 from k2scale.findings.curves import Curve
 from k2scale.findings.failure import Failure
@@ -16,7 +17,7 @@ from k2scale.findings.results import NamedBuild, Results, WorkloadHistory
 from k2scale.findings.standing import Standing
 from k2scale.findings.transitions import Transition
 from k2scale.frames import COLUMNS
-from k2scale.records import Probe, Site
+from k2scale.records import Basis, Probe, Site
 from k2scale.report import bugs, words
 from k2scale.report.capacity import Capacity
 from k2scale.report.page import Contents
@@ -30,6 +31,7 @@ _SUBJECT = (
     *("workload", "options", "workload_version", "unit", "device", "machine", "package"),
     *("version", "commit", "build_key"),
 )
+_FACTS = ("variable", "cause", "fix", "way_around", "issue")
 _LIMIT = (
     *("largest_ok", "outcome", "size", "basis", "until", "budget_bytes", "gpu_budget_bytes"),
     *("timeout_seconds", "function", "unchecked_from", "library"),
@@ -44,6 +46,7 @@ def export_json(contents: Contents) -> dict[str, bytes]:
     results, sections = contents.results, contents.sections.values()
     report = {
         "bugs": [_bug(bug, contents) for bug in contents.all_bugs],
+        "jobs": list(map(vars, contents.jobs)),
         "unexplained": [
             {
                 **_workload(history),
@@ -176,9 +179,11 @@ def _attributes(source: object, *names: str) -> _Fields:
 
 def _bug(bug: Bug, contents: Contents) -> _Fields:
     lead, files = bug.lead, bugs.workload_files(bug, contents.scripts)
+    script = bugs.script(bug, contents.scripts)
     elsewhere = [other for case in bug.workloads for other in bug.on_each_device(case)[1:]]
     return {
-        **_attributes(bug.facts, "function", "location", "cause", "fix"),
+        **_attributes(bug, "function", "location"),
+        **_facts(bug.facts),
         "devices": bug.devices,
         "formula": bugs.formula(bug),
         "outcome": lead.failure.expected_outcome,
@@ -201,7 +206,27 @@ def _bug(bug: Bug, contents: Contents) -> _Fields:
             for case in (*bug.workloads, *elsewhere)
         ],
         "commands": bugs.commands(bug),
-        "reproducer": bugs.script(bug, contents.scripts) or next(iter(files.values()), None),
+        "reproducer": script.text if script else next(iter(files.values()), None),
+        "reproducer_command": script and script.command,
+    }
+
+
+def _facts(facts: BugFacts | None) -> _Fields:
+    lines = (
+        [_attributes(line, "location", "commit", "url") for line in facts.sources] if facts else []
+    )
+    distance = facts.distance if facts else None
+    return {
+        **{name: facts and getattr(facts, name) for name in _FACTS},
+        "url": facts and facts.sources[0].url,
+        "lines": lines,
+        "terms": facts.explained_terms if facts else {},
+        "distance": distance
+        and {
+            **_attributes(distance, "factor", "axis", "onset"),
+            "job": distance.job.name,
+            "basis": Basis.DERIVED,
+        },
     }
 
 

@@ -15,9 +15,11 @@ import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
+from k2scale.findings.bug_facts import JOBS, Job
 from k2scale.findings.bugs import Bug, find_bugs
 from k2scale.findings.curves import Curve, make_curve
 from k2scale.findings.failure import Failure
+from k2scale.findings.links import SourceLine
 from k2scale.findings.results import NamedBuild, Platform, Results, WorkloadHistory
 from k2scale.findings.transitions import Transition, find_transitions, group_transitions
 from k2scale.findings.wording import clip, describe_failure
@@ -132,6 +134,21 @@ class Contents:
     @property
     def bugs(self) -> list[Bug]:
         return self.all_bugs[:_MOST_BUGS]
+
+    @property
+    def jobs(self) -> list[Job]:
+        """Those by which the bugs are ranked."""
+        nearest = {bug.distance.job.name for bug in self.all_bugs if bug.distance}
+        return [job for name, job in JOBS.items() if name in nearest]
+
+    @property
+    def tally(self) -> str:
+        """The findings, each with a cause of its own, and their parts."""
+        places = Counter(bugs.devices(bug) for bug in self.all_bugs)
+        parts = ", ".join(f"{count} on the {place}" for place, count in places.most_common())
+        mended = sum(not bug.is_current for bug in self.all_bugs)
+        later = f" Later builds have mended {mended} of the bugs." if mended else ""
+        return f"{counted(len(self.all_bugs), 'bug')} ({parts}).{later}"
 
     @property
     def changes(self) -> list[list[Transition]]:
@@ -321,7 +338,7 @@ def render_html(contents: Contents, downloads: Sequence[str], plot_suffix: str) 
 def render_markdown(contents: Contents, plot_suffix: str) -> dict[str, bytes]:
     environment = _environment(autoescape=False)
     environment.finalize = _escape_markdown
-    environment.filters.update(fenced=_fenced, with_code=_Markdown)
+    environment.filters.update(fenced=_fenced, with_code=_Markdown, link=_link)
     names = "report.md", "details.md"
     return {
         name: _render(environment, f"{name}.jinja", contents, (), plot_suffix) for name in names
@@ -393,6 +410,10 @@ def _with_code(sentence: str) -> Markup:
 
 def _escape_markdown(value: object) -> str:
     return value if isinstance(value, _Markdown) else escape_markdown(words.printable(str(value)))
+
+
+def _link(line: SourceLine) -> _Markdown:
+    return _Markdown(f"[{line.location}]({line.url})")
 
 
 def _fenced(code: str, language: str = "sh") -> _Markdown:

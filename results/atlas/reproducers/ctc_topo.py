@@ -1,4 +1,3 @@
-# k2scale's workload: ctc-topo
 # The topology has (n + 1)(n + 2) arcs, a count that overflows from n = 46,340 tokens on.
 import k2
 

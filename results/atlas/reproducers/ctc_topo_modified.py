@@ -1,4 +1,3 @@
-# k2scale's workload: ctc-topo topo=modified
 # The modified topology has 4n + 2 arcs, a count that overflows from n = 536,870,912 tokens on.
 import k2
 

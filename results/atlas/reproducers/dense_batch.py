@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense frames=4 states=4 tokens=4
 # Each of n utterances has one path, which scores -20. From n = 65,537 on, the last one loses it.
 import k2
 import torch

@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense grow=frames states=4 tokens=4
 # The only path loops for n frames and scores 0. From n = 65,535 on, the lattice lacks it.
 import k2
 import torch

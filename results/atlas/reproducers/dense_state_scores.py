@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense batch=64 grow=frames states=1000 tokens=4
 # k2 refuses a batch once its states times its frames reach 2^31: here from n = 33,553 frames on.
 import k2
 import torch

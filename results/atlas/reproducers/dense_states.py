@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense frames=20 grow=states tokens=4
 # The graph is a chain of n states. At n = 65,536, k2 divides by zero.
 import k2
 import torch

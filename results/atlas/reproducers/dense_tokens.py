@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense frames=4 grow=tokens states=4
 # The only path reads token n and scores 0. From n = 65,535 on, the lattice lacks it.
 import k2
 import torch

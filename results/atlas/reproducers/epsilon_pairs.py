@@ -1,4 +1,3 @@
-# k2scale's workload: remove-epsilon graph=word-loop at 139,022
 # Each word's end reaches each word's start by two epsilon arcs, and k2 counts all those pairs.
 import k2
 

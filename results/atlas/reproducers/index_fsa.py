@@ -1,4 +1,3 @@
-# k2scale's workload: index-fsa
 # All row splits and row ids share one array, whose size overflows from n = 2,048 copies on.
 import k2
 import torch

@@ -1,4 +1,3 @@
-# k2scale's workload: total-scores arcs=1 frames=1 longest=65534 states=1 at 32,768
 # k2 pads each lattice to the states of the longest. That overflows from n = 32,768 lattices on.
 import k2
 

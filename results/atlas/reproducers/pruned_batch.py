@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense frames=4 pruned=True states=4 tokens=4
 # k2 asks for 4 * max_active hash buckets an utterance, which overflows from n = 53,688 on.
 import k2
 import torch

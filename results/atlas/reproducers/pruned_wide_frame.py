@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-dense arcs=100000 grow=frames pruned=True states=3 tokens=4
 # One frame has 100,000 arcs. This is k2's issue 1317: version 1.23.4 fails from 21,473 frames on,
 # and its fix moved that to 42,948.
 import k2

@@ -1,4 +1,3 @@
-# k2scale's workload: nbest arcs=2 batch=1 frames=1000 grow=paths states=2 at 2,143,198
 # k2 keeps a slot for each state of each path. Their count overflows from n = 2,143,198 paths on.
 import k2
 

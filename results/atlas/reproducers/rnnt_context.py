@@ -1,4 +1,3 @@
-# k2scale's workload: rnnt-decode batch=1 context=4 frames=30 grow=tokens
 # A context of four tokens and a state share 64 bits. From n = 46,340 on, contexts come back wrong.
 import k2
 import torch

@@ -1,4 +1,3 @@
-# k2scale's workload: index-skewed on 0.3.3.dev20210421
 # One index picks a long row. Until April 2021, k2 failed from n = 65,535 indexes on.
 import k2
 import torch

@@ -1,4 +1,3 @@
-# k2scale's workload: intersect-device matching=unsorted
 # k2 asks for 4 hash buckets for each pair of arcs that could match, although only n of them do.
 import k2
 import torch
