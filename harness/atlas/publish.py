@@ -1,23 +1,30 @@
-"""Regenerates what is made from the atlas: the package's summary, a figure and a table."""
+"""Regenerates what is made from the atlas: the package's summary, and parts of the manual."""
 
 from __future__ import annotations
 
 import shutil
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from k2scale import api
 from k2scale.atlas import summary
+from k2scale.findings.bug_facts import COMMON_TERMS, JOBS
+from k2scale.findings.bugs import Bug, Occurrence, find_bugs
 from k2scale.findings.results import Results, group_records
 from k2scale.findings.standing import Standing
 from k2scale.findings.wording import describe_ending
 from k2scale.records import Outcome, Probe, Site
 from k2scale.records.store import Store
+from k2scale.report import bugs as bug_words
+from k2scale.report import words
 from k2scale.symbols import short_name
 
 DOCS = Path(__file__).parents[2] / "docs"
+MANUAL = DOCS / "k2-limits.md"
+_BEGIN = "<!-- From here on, harness/atlas/publish.py writes this page. -->\n"
+_END = "<!-- Its part ends here. -->\n"
 _PREFACE = """\
 # Rehearsals against probes
 
@@ -41,8 +48,75 @@ def publish(store: Store) -> None:
     with tempfile.TemporaryDirectory() as folder:
         page = api.write_report(folder, results=store.root)
         shutil.copy(page.parent / "plots" / "limits.svg", DOCS / "limits.svg")
-    rows = _table(group_records(store.records()))
-    (store.root / "rehearsals.md").write_text(_PREFACE + "".join(f"{row}\n" for row in rows))
+    results = group_records(store.records())
+    (store.root / "rehearsals.md").write_text(_PREFACE + "\n".join(_table(results)) + "\n")
+    MANUAL.write_text(renewed_manual(find_bugs(results)), encoding="utf-8")
+
+
+def renewed_manual(bugs: Sequence[Bug]) -> str:
+    before, _, rest = MANUAL.read_text(encoding="utf-8").partition(_BEGIN)
+    return before + _BEGIN + "\n".join(_bug_list(bugs)) + "\n\n" + rest[rest.index(_END) :]
+
+
+def _bug_list(bugs: Sequence[Bug]) -> Iterator[str]:
+    yield "\n## The bugs, nearest first\n"
+    yield "| bug | distance (derived) | variable | function | devices | what happens |"
+    yield "|--:|---|---|---|---|---|"
+    for number, bug in enumerate(bugs, 1):
+        distance = bug.distance and f"{bug_words.factor(bug.distance)} {bug.distance.job.name}"
+        ending = bug_words.ending(bug.lead).replace("|", r"\|")
+        cells = (
+            f"[{number}](#bug-{number})",
+            (distance or "") if bug.is_current else "mended",
+            f"`{bug.facts.variable}`" if bug.facts else "",
+            " in ".join(f"`{short_name(f)}`" for f in (bug.function, bug.card_function) if f),
+            bug_words.devices(bug),
+            f"`{ending}`" if ending.startswith(("Check failed", "RuntimeError")) else ending,
+        )
+        yield f"| {' | '.join(cells)} |"
+    yield f"\n### The ordinary jobs\n\n{bug_words.ABOUT_JOBS}\n"
+    yield "| job | recipe | sizes | note |\n|---|---|---|---|"
+    for job in JOBS.values():
+        yield f"| {job.name} | `{job.recipe}` | `{bug_words.job_axes(job)}` | {job.note} |"
+    yield "\n## Each bug\n\nThe formulas have these terms, unless a bug explains one itself:\n"
+    yield from (f"- *{term}*: {meaning}" for term, meaning in COMMON_TERMS.items())
+    for number, bug in enumerate(bugs, 1):
+        yield f"\n### Bug {number}\n"
+        yield from _entry(bug)
+
+
+def _entry(bug: Bug) -> Iterator[str]:
+    if facts := bug.facts:
+        first, *others = (f"[{line.location}]({line.url})" for line in facts.sources)
+        see = f" See also {' and '.join(others)}." if others else ""
+        issue = f" This is k2's issue {facts.issue}." if facts.issue else ""
+        yield f"`{facts.variable}` is at {first}. {facts.cause}{issue}{see}\n"
+    else:
+        yield f"A trace places it at {bug.location or 'no line'}. Its source was not read.\n"
+    yield f"- Must hold: {bug_words.scope(bug)}"
+    if facts:
+        yield from (f"  - *{term}*: {meaning}" for term, meaning in facts.terms.items())
+    if bug.distance:
+        yield f"- Distance: {bug.distance.job.name} must grow {bug_words.growth(bug.distance)}."
+    usual = (case for case in bug.ended if not case.history.workload.changed)
+    yield f"- Fails from: {'; '.join(map(_example, dict.fromkeys((bug.lead, *usual))))}."
+    if not bug.is_current:
+        yield f"- Builds: {words.builds(bug.builds)}."
+    if facts and facts.fix:
+        yield f"- Fix tried: {facts.fix}"
+    if facts and facts.way_around:
+        yield f"- Way around: {facts.way_around}"
+    if script := bug_words.script(bug, {}):
+        command = f"{script.name} {script.arguments}".strip()
+        yield f"- Script: [`{command}`](../results/atlas/reproducers/{script.name})"
+
+
+def _example(case: Occurrence) -> str:
+    failure, label = case.failure, case.history.label
+    dagger = "†" if failure.measured and not failure.follows_pass else ""
+    where = " on the card" if case.device != "cpu" else ""
+    size = f"{words.figure(failure)} {case.history.unit}"
+    return f"{size} in `{label}` ({failure.basis}{where}){dagger}"
 
 
 def _table(results: Results) -> Iterator[str]:

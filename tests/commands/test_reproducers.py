@@ -11,24 +11,34 @@ from k2scale.units import GIB, KIB
 FOLDER = Path(__file__).parents[2] / "results" / "atlas" / "reproducers"
 # What each one says as it fails, and whether one less is known to pass within the budget.
 ENDINGS = {
-    "ctc_loss_batch": ("has the loss inf", True),
     "ctc_topo": ("Check failed: size >= 0", False),
     "ctc_topo_modified": ("Check failed: size >= 0", False),
     "dense_batch": ("The last best path scores|bad things", True),
     # The wrapped index reads outside its array, so what follows depends on the heap.
     "dense_frames": ("The best path scores -inf|signal 11", True),
+    "dense_scores": ("signal 11", True),
     "dense_state_scores": ("Problem size is too large", False),
     "dense_states": ("signal 8", True),
     "dense_tokens": ("The best path scores -inf", True),
     "epsilon_pairs": ("size >= 0(?s:.*)ComputeEpsilonClosureOneIter", False),
     "index_fsa": ("Check failed: size >= 0", False),
+    "merged_elements": ("size >= 0(?s:.*)MergeRaggedLayer", False),
     "padded_batch": ("size >= 0(?s:.*)MakeTransposable", False),
     "pruned_batch": ("Check failed: n >= 0", True),
     "pruned_wide_frame": ("Check failed: t == oarc_idx1", False),
     "random_paths": ("size >= 0(?s:.*)RandomPaths", False),
     "rnnt_context": (r"The context is \[\[-", True),
+    "rnnt_expanded_arcs": ("size >= 0(?s:.*)RnntDecodingStreams", False),
+    "rnnt_wide_frame": ("Check failed: t == oarc_idx1", True),
     "skewed_index": ("Check failed: .*uint16_t", True),
+    "strided_index": ("signal 11|The last score is", True),
     "unsorted_matching": ("Check failed: min_num_buckets >= 0", False),
+    "wide_table": ("signal 11", True),
+}
+# These need a card, over 2 GiB, or a build that the other tests do not install.
+BY_HAND = {
+    *("card_sort_scratch", "card_state_bits", "k2_card_cases", "index_rows", "many_states"),
+    *("serialize", "old_column", "old_serialize", "old_tensor", "swoosh"),
 }
 MEASURED = """
 import resource, subprocess, sys
@@ -45,9 +55,7 @@ def run(build, source):
     return status, output
 
 
-@pytest.mark.parametrize(
-    "name", sorted({path.stem for path in FOLDER.glob("*.py")} - {"k2_card_cases"})
-)
+@pytest.mark.parametrize("name", sorted({path.stem for path in FOLDER.glob("*.py")} - BY_HAND))
 def test_a_short_script_shows_the_bug(name, newest_k2, oldest_k2):
     source, (ending, passes_below) = (FOLDER / f"{name}.py").read_text(), ENDINGS[name]
     build = oldest_k2 if name == "skewed_index" else newest_k2

@@ -178,7 +178,7 @@ def test_a_line_is_silent_if_it_is_so_in_any_workload():
 def test_a_script_goes_with_the_bug_of_its_own_build():
     records = trace(on("1.0"), site("Old", 50)), trace(on("2.0"), site("Row", 500))
     found, scripts = find_bugs(group_records(records)), {"index on 1.0": "old", "index": "new"}
-    assert [(bug.named.function, script(bug, scripts), bug.is_current) for bug in found] == [
+    assert [(bug.named.function, script(bug, scripts).text, bug.is_current) for bug in found] == [
         ("Row", "new", True),
         ("Old", "old", False),
     ]
@@ -187,7 +187,8 @@ def test_a_script_goes_with_the_bug_of_its_own_build():
 def test_a_script_of_a_later_failure_names_its_size():
     records = [trace(on(), site("Row", 500), site("Next", 7000))]
     found = find_bugs(group_records(records))
-    assert [script(bug, {"index at 7,000": "later"}) for bug in found] == ["", "later"]
+    first, later = (script(bug, {"index at 7,000": "later"}) for bug in found)
+    assert (first, later.text) == (None, "later")
 
 
 def test_silent_bugs_lead_then_those_that_end_most_jobs_and_mended_ones_come_last():
@@ -220,6 +221,9 @@ def test_the_export_gives_the_probes_outcome_and_only_commands_that_run_anywhere
         **bug,
         "function": "Row",
         "location": "ops.cu:7",
+        "variable": None,
+        "url": None,
+        "distance": None,
         "formula": "4n < 2^31, for n arcs",
         "outcome": "wrong",
         "basis": "measured",

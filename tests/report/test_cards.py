@@ -47,7 +47,7 @@ def onset(where, size, outcome=Outcome.OVERFLOW):
 
 def bugs(*records):
     found = find_bugs(group_records(records))
-    return [(bug.facts.function, bug.devices, str(bug.lead.failure.basis)) for bug in found]
+    return [(bug.function, bug.devices, str(bug.lead.failure.basis)) for bug in found]
 
 
 ROW = trace(CPU, site("Row", 500, 7))
@@ -103,7 +103,7 @@ def test_a_limit_of_the_card_is_one_bug_by_any_function_and_has_its_fix():
         ]
     )
     (bug,) = find_bugs(results)
-    assert (bug.facts.function, bug.devices) == ("mgpu::merge_path", ["cuda"])
+    assert (bug.function, bug.devices) == ("mgpu::merge_path", ["cuda"])
     assert bug.facts.fix and len(bug.workloads) == 2
     assert [platform.machine.id for platform in results.platforms] == ["node"]
 

@@ -1,4 +1,4 @@
-"""The facts of k2_bugs.toml: which failures they explain, and how far an ordinary job is from each."""
+"""The facts of k2_bugs.toml: which failures they explain, and how far a job is from each."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ else:
     import tomli as tomllib
 
 _DATA = tomllib.loads(Path(__file__).with_name("k2_bugs.toml").read_text(encoding="utf-8"))
+COMMON_TERMS: Mapping[str, str] = _DATA["terms"]
 # k2 of July 2025 pins this commit.
 _MODERNGPU = "8ec9ac0de8672de7217d014917eedec5317f75f3", "moderngpu/moderngpu"
 
@@ -98,7 +99,7 @@ class BugFacts:
 
     @property
     def explained_terms(self) -> dict[str, str]:
-        meanings = {**_DATA["terms"], **self.terms}
+        meanings = {**COMMON_TERMS, **self.terms}
         return {term: meanings[term] for term in Inequality(self.formula).terms}
 
     @cached_property
@@ -153,7 +154,8 @@ def find_facts(failure: Failure, line: str | None) -> BugFacts | None:
     )
 
     def only(found: Sequence[BugFacts]) -> BugFacts | None:
-        found = [facts for facts in found if facts.harms_in in stack] or found
+        harmed = [facts for facts in found if facts.harms_in in stack]
+        found = harmed or [facts for facts in found if not facts.harms_in] or found
         return found[0] if len(found) == 1 else None
 
     possible = [

@@ -140,6 +140,12 @@ class Bug:
         return self.facts.function if self.facts and is_inlined else self.named.failure.function
 
     @property
+    def card_function(self) -> str | None:
+        """The one in which a card meets it, if that is only a caller of `function`."""
+        own = self.card_limit and self.card_limit.function
+        return own if own != short_name(self.function or "") else None
+
+    @property
     def is_as_read(self) -> bool:
         """A build of the very commit whose source was read has it."""
         commits = {case.build.info.commit for case in self.occurrences}

@@ -59,6 +59,11 @@ def _ending_of(probe: Probe) -> str:
     return clip(describe_ending(probe.outcome, probe.evidence, probe.signal), 120)
 
 
+def function(bug: Bug) -> str:
+    own = clip(bug.function or "No function is known", 120)
+    return f"{own}, on a card in {bug.card_function}" if bug.card_function else own
+
+
 def device(name: str) -> str:
     return _DEVICE_NAMES.get(name) or clip(name, 16)
 

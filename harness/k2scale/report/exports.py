@@ -182,7 +182,7 @@ def _bug(bug: Bug, contents: Contents) -> _Fields:
     script = bugs.script(bug, contents.scripts)
     elsewhere = [other for case in bug.workloads for other in bug.on_each_device(case)[1:]]
     return {
-        **_attributes(bug, "function", "location"),
+        **_attributes(bug, "function", "location", "card_function"),
         **_facts(bug.facts),
         "devices": bug.devices,
         "formula": bugs.formula(bug),

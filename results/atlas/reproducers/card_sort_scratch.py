@@ -1,5 +1,5 @@
 # On a card, a batch of over 264,600,000 arcs should fail a check: here n = 253 graphs of 2^20.
-# The workload shortest-path showed that at this count. This script has run only on the CPU.
+# The workload shortest-path showed that at this count. This script has not run on a card.
 import k2
 import torch
 

@@ -1,5 +1,5 @@
 # On a card, a batch of exactly 2^21 + 1 states should get wrong scores: here n = 5,419 chains.
-# The workload total-scores showed that at this count. This script has run only on the CPU.
+# The workload total-scores showed that at this count. This script has not run on a card.
 import k2
 import torch
 
