@@ -98,7 +98,8 @@ def _entry(bug: Bug) -> Iterator[str]:
         yield from (f"  - *{term}*: {meaning}" for term, meaning in facts.terms.items())
     if bug.distance:
         yield f"- Distance: {bug.distance.job.name} must grow {bug_words.growth(bug.distance)}."
-    usual = (case for case in bug.ended if not case.history.workload.changed)
+    alike = (case for case in bug.ended if case.source == bug.lead.source)
+    usual = (case for case in alike if not case.history.workload.changed)
     yield f"- Fails from: {'; '.join(map(_example, dict.fromkeys((bug.lead, *usual))))}."
     if not bug.is_current:
         yield f"- Builds: {words.builds(bug.builds)}."

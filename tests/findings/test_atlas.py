@@ -53,8 +53,8 @@ def test_each_formula_gives_the_sizes_on_record(bugs):
         facts, spare = bug.facts, bug.card_limit.spare if bug.card_limit else 0
         for case in bug.occurrences:
             onset = facts.onset_in(case.history.workload)
-            is_exact = case.site.exact if case.site else case.failure.follows_pass
-            is_read = case.build.info.commit == facts.commit
+            is_exact = case.failure.exact and (case.site or case.failure.follows_pass)
+            is_read = case.build.info.commit == facts.commit or not bug.is_current
             if onset and is_exact and is_read and case.is_established:
                 sizes = case.failure.size, *(case.site.bounds if case.site else ())
                 assert any(0 <= size - onset <= spare for size in sizes), case.history.label
@@ -113,6 +113,6 @@ def test_explain_gives_a_bug_the_builds_that_the_report_does(bugs):
     assert "Later builds still fail at about that size, in k2::Array2<int>::Row" in text
 
 
-def test_explain_says_that_a_size_with_no_formula_is_that_of_one_graph():
+def test_explain_gives_the_formula_beside_the_size_of_one_graph():
     text = advice(k2_failure(NEGATIVE_SIZE, "rnnt_decode"))
-    assert "46,340 tokens" in text and "with another graph or shape it may come sooner" in text
+    assert "46,340 tokens" in text and "it needs (tokens + 1)^context × states ≤ 2^63" in text

@@ -53,7 +53,9 @@ def test_the_formula_tells_two_bugs_of_one_function_apart_in_a_build_without_lin
     "record",
     [
         trace("k2::CtcTopo", 1000, commit="other", **TOPOLOGY),
-        trace("k2::RandomPaths", 1000, commit="other", name="nbest", grow="paths", batch=1, frames=9),
+        trace(
+            "k2::RandomPaths", 1000, commit="other", name="nbest", grow="paths", batch=1, frames=9
+        ),
         trace("k2::RandomPaths", 1000, "fsa_utils.cu:5"),
         trace("k2::Other", 1000, "fsa_algo.cu:793", commit="other"),
         trace("k2::CtcTopo", 46_340, package="fork", **TOPOLOGY),

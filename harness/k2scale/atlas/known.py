@@ -74,6 +74,8 @@ class KnownBug:
     builds: Counts
     """How many have it, by the basis."""
     current: bool
+    formula: Optional[str] = None
+    """What must hold, in all axes."""
 
 
 @dataclass(frozen=True)

@@ -181,7 +181,8 @@ def _observed(results: Results, standings: Iterable[Standing]) -> Iterator[Known
     for bug in find_bugs(results):
         first, last = (without_flavour(bug.builds[end].info.version) for end in (0, -1))
         counts = {str(basis): count for basis, count in bug.builds_by_basis.items()}
-        known = KnownBug(bug.function, first, last, counts, bug.is_current)
+        formula = bug.facts.formula if bug.facts else None
+        known = KnownBug(bug.function, first, last, counts, bug.is_current, formula)
         bugs.update({case.failure: known for case in bug.occurrences})
     for standing in standings:
         blank = KnownLimit(**_variant(standing.conditions), unit=standing.conditions.workload.unit)

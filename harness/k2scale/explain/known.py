@@ -60,7 +60,8 @@ def advise_on_operation(finding: LogFinding, summary: Summary) -> Iterator[str]:
         known = min(alike, key=lambda limit: (limit.basis is not Basis.MEASURED, limit.size))
         effect = _silent_effect(known)
         if effect or is_open:
-            caveat = "" if known.cause else _NO_FORMULA
+            formula = known.bug and known.bug.formula
+            caveat = f" With any input, it needs {formula}." if formula else _NO_FORMULA
             yield (
                 f"{operation} has a limit of {known.size:,} {known.unit}: from there "
                 f"`{known.label}` {effect or 'fails'} ({known.basis} on k2 {known.version})."

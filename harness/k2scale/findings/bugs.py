@@ -142,7 +142,7 @@ class Bug:
     @property
     def card_function(self) -> str | None:
         """The one in which a card meets it, if that is only a caller of `function`."""
-        own = self.card_limit and self.card_limit.function
+        own = self.card_limit.function if self.card_limit else None
         return own if own != short_name(self.function or "") else None
 
     @property

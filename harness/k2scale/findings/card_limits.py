@@ -112,7 +112,7 @@ CARD_LIMITS = (
         "elements of RowSplitsToRowIds or Cat",
         ("k2::RowSplitsToRowIds", "k2::Cat"),
         _from(2**30 + 1),
-        "`(begin + end) / 2` overflows in moderngpu's binary search, at cta_merge.hxx:18.",
+        "`(begin + end) / 2` overflows in moderngpu's binary search.",
         Outcome.OVERFLOW,
         "a CUDA error in moderngpu's merge_path",
         "Halving the difference in moderngpu's two binary searches made 2 billion row ids, "
@@ -150,8 +150,9 @@ CARD_LIMITS = (
         "elements to sort",
         ("sorted_elements",),
         _from(1408 * 2**20 + 1),
-        "It lies in moderngpu's merges, and is not established. The end of a merge's frame would "
-        "overflow at that count with tiles of 1,408 elements, but the source gives this sort 1,920.",
+        "It lies in moderngpu's merges, and is not established. The end of a merge's range would "
+        "overflow at that count with tiles of 1,408 elements. But moderngpu gives this sort tiles "
+        "of 1,920 on newer cards.",
         Outcome.OVERFLOW,
         "an illegal instruction",
     ),
@@ -162,7 +163,7 @@ CARD_LIMITS = (
         "elements of Swoosh",
         ("swoosh",),
         ((2**31 - 255, 2**31 - 1),),
-        "`size + block_size - 1` overflows.",
+        "Rounding a count up to whole blocks of 256 threads overflows an int32.",
         Outcome.OVERFLOW,
         "the kernel's launch is refused",
     ),
