@@ -8,6 +8,7 @@ The steps, in order:
   changes     probe both sides wherever a first failure moves
   bisections  find the builds that changed the memory of some entries
   laws        find the laws in all axes, on the newest published build, for `check` and `explain`
+  replays     record the allocations of icefall's main calls on the landmarks, for their memory
   cards       trace for a card what failed on one, if the newest build is of its commit
   pack        make the records small
   publish     regenerate the summary that ships in the package, and what the manual shows
@@ -27,6 +28,7 @@ import plan
 from pack import Filing, pack
 from plan import LARGE, SMALL, PlannedWorkload
 from publish import publish
+from replays import record_replays
 
 from k2scale import api, bisect
 from k2scale.atlas import ATLAS
@@ -131,6 +133,10 @@ class Atlas:
                     settings = api.RunSettings(options=entry.options, results=self.store)
                     found = api.find_headroom(entry.workload, 1, build=build, **settings)
                     print(f"{entry.label} on {build.info.label}: {len(found.axes)} axes")
+
+    def record_replays(self) -> None:
+        for build in self._builds(self._landmarks):
+            record_replays(build, self.store, self.wanted_entries)
 
     def trace_for_cards(self) -> None:
         commits = {probe.conditions.build.commit for probe in card_probes(self.store.records())}
@@ -348,6 +354,7 @@ STEPS: dict[str, Callable[[Atlas], None]] = {
     "changes": Atlas.confirm_changes,
     "bisections": Atlas.bisect_memory,
     "laws": Atlas.find_laws,
+    "replays": Atlas.record_replays,
     "cards": Atlas.trace_for_cards,
     "pack": lambda atlas: pack(atlas.store),
     "publish": lambda atlas: publish(atlas.store),

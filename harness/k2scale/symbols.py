@@ -23,7 +23,8 @@ _NVCC_TAG = re.compile(r"__nv_dl_\w*tag<(.*)")
 _LONGEST_TEMPLATE = 24
 # Frames that allocate on behalf of their caller.
 _PLUMBING = re.compile(
-    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|torch(?!::autograd::generated)|caffe2|memray)::"
+    r"(std|__gnu_cxx|__cxxabiv1|pybind11|c10|at|caffe2|memray)::"
+    r"|torch::(?!autograd::(generated::(?!details::)|CopySlices|InputBuffer))"
     r"|k2::(NewRegion|Region|\w*Context|Array[12]|Tensor)(::|$)|operator new|<"
 )
 _ARRAY_MAKER = re.compile(r"at::_ops::\w+|k2::Array[12]::\w+")
@@ -101,7 +102,7 @@ def find_caller(native: Sequence[Frame], python: Sequence[Frame]) -> Caller:
     called = list(itertools.takewhile(lambda frame: not frame[0].startswith("ffi_"), frames))
     own = called if len(called) < len(frames) else [frame for frame in frames if "::" in frame[0]]
     name, file, line = next((f for f in own if f[0] and not _PLUMBING.match(f[0])), ("", "", 0))
-    name = re.sub(r"torch::autograd::generated::(\w+).*", r"\1", name)
+    name = re.sub(r"torch::autograd::(?:generated::)?(\w+).*", r"\1", name)
     native_line = f"{PurePath(file).name}:{line}" if line else ""
     if not python:
         return Caller(name or "(no Python frame)", native_line)

@@ -24,3 +24,9 @@ class SourceLine:
     def url(self) -> str:
         path, _, line = self.place.rpartition(":")
         return f"https://github.com/{self.repository}/blob/{self.commit}/{path}#L{line}"
+
+
+def source_location(function: str, location: str | None) -> str | None:
+    """k2's build for the CPU compiles copies of its `.cu` files, named `.cc`. Those of the
+    namespace `k2host` have that ending anyway."""
+    return location.replace(".cc:", ".cu:") if location and function.startswith("k2::") else location

@@ -66,6 +66,13 @@ class MemoryModel:
     def at(self, point: Point) -> Prediction:
         return self._predict(tuple({**self.replay.aim, **point}.items()))
 
+    def largest_size(self, memory_bytes: int, overflows: Iterable[int]) -> int:
+        """That should run: within the memory, and below the sizes at which overflows begin."""
+        size_name = self.replay.size_name
+        small = self.replay.reached[size_name]
+        wall = self.at({size_name: small}).largest(size_name, 1, memory_bytes, "typical")
+        return max(1, min([wall or small, *(first - 1 for first in overflows)]))
+
     def serves(self, point: Point) -> bool:
         """Whether runs that grow toward `point` itself could tell no more."""
         if self.replay.aim == point:
@@ -365,17 +372,17 @@ class Prediction:
 
     @property
     def formula(self) -> str:
-        return self._describe(self.terms)
+        return self.formula_of(self.terms)
 
     @property
     def input_formula(self) -> str:
-        return self._describe(added(*self._held(self._start).values()))
+        return self.formula_of(added(*self._held(self._start).values()))
 
     @property
     def setup_formula(self) -> str | None:
         """That of the set-up's own peak, where it is higher than the operation's."""
         moment = self._totals.index(self.replayed)
-        return self._describe(added(*self._held(moment).values())) if self._peaks_in_setup else None
+        return self.formula_of(added(*self._held(moment).values())) if self._peaks_in_setup else None
 
     @property
     def holders(self) -> list[Holder]:
@@ -401,7 +408,7 @@ class Prediction:
                     parts[(allocation.function, allocation.location), line] += terms
         return {place: without_choices(terms, self.point) for place, terms in parts.items()}
 
-    def _describe(self, terms: Sequence[Term]) -> str:
+    def formula_of(self, terms: Sequence[Term]) -> str:
         """As a sum with its largest term first, which shows the axes to shrink."""
         text = " + ".join(describe([term]) for term in self._main(terms))
         return text.replace("+ - ", "- ") or "0"
@@ -417,12 +424,8 @@ def describe_memory(trace: Trace, model: MemoryModel | str, memory_bytes: int) -
     """The trace with its formula, at the size where memory runs out or an overflow begins."""
     if isinstance(model, str):
         return replace(trace, memory_summary=f"Its memory has no formula. {model}")
-    size_name = model.replay.size_name
-    small = model.replay.reached[size_name]
-    wall = model.at({size_name: small}).largest(size_name, 1, memory_bytes, "typical")
     overflows = (site.fails_from or 1 for site in limiting(trace.sites))
-    size = max(1, min([wall or small, *(first - 1 for first in overflows)]))
-    there = model.at({size_name: size})
+    there = model.at({model.replay.size_name: model.largest_size(memory_bytes, overflows)})
     if not there.has_law:
         return replace(
             trace, memory_summary="Its memory follows no law that small runs could find."

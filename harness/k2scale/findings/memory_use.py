@@ -13,6 +13,7 @@ from k2scale.findings.deciding import Estimate
 from k2scale.findings.failure import Failure
 from k2scale.findings.memory import MemoryModel, Prediction
 from k2scale.findings.results import NamedBuild, WorkloadHistory
+from k2scale.findings.standing import Standing
 from k2scale.formulas import Point
 from k2scale.growth import PowerLaw
 from k2scale.records import Basis, Conditions, Outcome, Replay
@@ -100,19 +101,24 @@ class MemoryUse:
         """Of those that the largest probe bears out, the newest. Any that was aimed at these
         options goes first."""
         standing = self.history.standings[self.build]
-        largest = standing.by_size.newest.get(standing.largest_ok or 0)
         replays = [r for r in self.history.platform.replays if _is_of(r, standing.conditions)]
         replays.sort(key=lambda replay: replay.conditions.subject == standing.conditions.subject)
         for replay in reversed(replays):
             model, aimed_size = MemoryModel(replay), next(iter(replay.aim.values()))
-            if model.blind_spot or not model.is_alike(self._point(model, aimed_size)):
-                continue
-            if not (largest and largest.resident_bytes):
-                return model
-            peak = model.at(self._point(model, largest.size)).peak
-            if peak.low <= largest.resident_bytes <= peak.high:
+            point = self._point(model, aimed_size)
+            is_usable = not model.blind_spot and model.is_alike(point)
+            if is_usable and is_borne_out(model, standing, point):
                 return model
         return None
+
+
+def is_borne_out(model: MemoryModel, standing: Standing, point: Point) -> bool:
+    """Unless the largest passing probe lies outside its interval. `point` has its other axes."""
+    largest = standing.by_size.newest.get(standing.largest_ok or 0)
+    if not (largest and largest.resident_bytes):
+        return True
+    peak = model.at({**point, model.replay.size_name: largest.size}).peak
+    return peak.low <= largest.resident_bytes <= peak.high
 
 
 def _is_of(replay: Replay, conditions: Conditions) -> bool:

@@ -9,6 +9,9 @@ from k2scale.formulas import Term
 from k2scale.records.conditions import Conditions, new_id, now
 from k2scale.records.probes import PythonLine
 
+FAR_SIZE = 3 * 2**30
+"""The aim where no size is asked about. At a power of two, a vector is just about to double."""
+
 
 @dataclass(frozen=True)
 class Growth:

@@ -18,7 +18,7 @@ from k2scale.findings.standing import Standing
 from k2scale.findings.transitions import Transition
 from k2scale.frames import COLUMNS
 from k2scale.records import Basis, Probe, Site
-from k2scale.report import bugs, words
+from k2scale.report import bugs, memory, words
 from k2scale.report.capacity import Capacity
 from k2scale.report.page import Contents
 from k2scale.report.takeaways import gather_takeaways
@@ -70,6 +70,8 @@ def export_json(contents: Contents) -> dict[str, bytes]:
             for history in results.histories
         ],
         "capacity": [_capacity(section.capacity) for section in sections],
+        "memory": list(map(memory.export_footprints, contents.all_footprints)),
+        "avoidable": list(map(memory.export_avoidable, contents.avoidable)),
         "scaling": [_curve(curve) for section in sections for curve in section.curves],
         "machines": list({p.machine.id: vars(p.machine) for p in results.platforms}.values()),
     }

@@ -15,16 +15,18 @@ import jinja2
 from markupsafe import Markup
 
 from k2scale import __version__
+from k2scale.findings.avoidable import Avoidable, find_avoidable
 from k2scale.findings.bug_facts import JOBS, Job
 from k2scale.findings.bugs import Bug, find_bugs
 from k2scale.findings.curves import Curve, make_curve
 from k2scale.findings.failure import Failure
+from k2scale.findings.footprints import FootprintHistory, find_footprints
 from k2scale.findings.links import SourceLine
 from k2scale.findings.results import NamedBuild, Platform, Results, WorkloadHistory
 from k2scale.findings.transitions import Transition, find_transitions, group_transitions
 from k2scale.findings.wording import clip, describe_failure
 from k2scale.records import Site
-from k2scale.report import bugs, words
+from k2scale.report import bugs, memory, words
 from k2scale.report.capacity import MEMORIES, Capacity
 from k2scale.report.changes import ChangeText, describe_transition, tag
 from k2scale.report.comparisons import Comparison, compare_devices, find_comparisons
@@ -153,6 +155,18 @@ class Contents:
     @property
     def changes(self) -> list[list[Transition]]:
         return group_transitions(self.transitions[:_MOST_CHANGES])
+
+    @cached_property
+    def all_footprints(self) -> list[FootprintHistory]:
+        return find_footprints(self.results)
+
+    @property
+    def footprints(self) -> list[FootprintHistory]:
+        return self.all_footprints[:_MOST_ROWS]
+
+    @cached_property
+    def avoidable(self) -> list[Avoidable]:
+        return find_avoidable(self.all_footprints)
 
     @cached_property
     def unexplained(self) -> list[tuple[WorkloadHistory, Failure]]:
@@ -355,7 +369,7 @@ def _environment(autoescape: bool) -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(_WORDS, tag=tag, exact="{:,}".format)
-    environment.globals.update(bugs=bugs)
+    environment.globals.update(bugs=bugs, memory_text=memory)
     return environment
 
 

@@ -23,14 +23,13 @@ from k2scale.probe.machine import this_machine
 from k2scale.probe.reuse import Dependencies
 from k2scale.probe.transcript import anonymize
 from k2scale.records import Outcome, Replay, Trace
+from k2scale.records.replays import FAR_SIZE
 
 METHOD = 4
 """It rises whenever stored replays should be made again."""
 NO_MEMRAY = "memray cannot be installed."
 _LARGEST_PART = 16
 """As a multiple of the largest small run."""
-_FAR_SIZE = 3 * 2**30
-"""The aim where no size is asked about. At a power of two, a vector is just about to double."""
 
 
 def model_memory(
@@ -41,7 +40,7 @@ def model_memory(
     Without `every_axis` it is quicker, and holds only for those values.
     """
     workload, options = load_declaration(build, experiment)
-    space = Space.along_size(workload, options, _FAR_SIZE, every_axis)
+    space = Space.along_size(workload, options, FAR_SIZE, every_axis)
     return model_space(build, experiment, workload, space)
 
 
@@ -129,7 +128,7 @@ def _stored(
             and inputs.unchanged(replay.dependencies)
         ):
             point = {**replay.aim, **space.point}
-            has_no_aim = point[size_name] == _FAR_SIZE
+            has_no_aim = point[size_name] == FAR_SIZE
             if differs_only_in(size_name, point, replay.aim) if has_no_aim else model.serves(point):
                 return model
     return None
