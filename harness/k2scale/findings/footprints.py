@@ -47,7 +47,9 @@ class Footprint:
     def share(self, held_bytes: float) -> float:
         """Of all the blocks at the peak. Unlike `bytes`, they are not corrected by probes."""
         held = self.prediction.terms_by_place.values()
-        return held_bytes / max(1, sum(max(0, evaluate(own, self.prediction.point)) for own in held))
+        return held_bytes / max(
+            1, sum(max(0, evaluate(own, self.prediction.point)) for own in held)
+        )
 
     def held_by(self, names: Collection[str]) -> list[Term]:
         """The bytes at the peak of some functions, or of some lines."""

@@ -29,4 +29,6 @@ class SourceLine:
 def source_location(function: str, location: str | None) -> str | None:
     """k2's build for the CPU compiles copies of its `.cu` files, named `.cc`. Those of the
     namespace `k2host` have that ending anyway."""
-    return location.replace(".cc:", ".cu:") if location and function.startswith("k2::") else location
+    return (
+        location.replace(".cc:", ".cu:") if location and function.startswith("k2::") else location
+    )

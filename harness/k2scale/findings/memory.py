@@ -382,7 +382,9 @@ class Prediction:
     def setup_formula(self) -> str | None:
         """That of the set-up's own peak, where it is higher than the operation's."""
         moment = self._totals.index(self.replayed)
-        return self.formula_of(added(*self._held(moment).values())) if self._peaks_in_setup else None
+        return (
+            self.formula_of(added(*self._held(moment).values())) if self._peaks_in_setup else None
+        )
 
     @property
     def holders(self) -> list[Holder]:

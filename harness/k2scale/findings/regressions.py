@@ -82,7 +82,7 @@ class MovedSite:
 
     site: Site
     was: Site | None
-    """The other build's in the same function: the next after an exact site, else one that is gone."""
+    """The other build's in that function: the next after an exact site, else one that is gone."""
 
     @property
     def is_harmful(self) -> bool:
