@@ -2,15 +2,18 @@
 
 import math
 import random
+from dataclasses import replace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from k2scale.findings.margins import interval
 from k2scale.predict import fits, laws
 from k2scale.predict.exchange import Code, TracePoint, Use
 from k2scale.predict.ladder import is_cheap, next_size, sizes_beyond
-from k2scale.predict.sites import find_value_groups, unblamed_sites
+from k2scale.predict.sites import find_value_groups, not_before_others, unblamed_sites
+from k2scale.records import Outcome, Rehearsal
 from k2scale.symbols import short_name
 
 
@@ -93,6 +96,23 @@ def test_a_bend_goes_on_at_its_last_slope_and_a_root_stays_a_root():
     assert [site.law for site in sites(bend.get, sizes=list(bend))] == ["about 57.2n"]
     (root,) = sites(lambda n: 20_000 * math.sqrt(n))
     assert root.size == pytest.approx((2**31 / 20_000) ** 2, rel=0.05)
+
+
+@pytest.mark.parametrize(("exponent", "is_behind"), [(1, True), (1.6, False)])
+def test_a_rough_estimate_lies_behind_an_exact_failure_unless_it_gains_on_that(exponent, is_behind):
+    noise = dict(zip(SIZES[-4:], (1.1, 1.03, 0.82, 1), strict=True))
+
+    def rough(n):
+        return 0.4 * SIZES[-1] * (n / SIZES[-1]) ** exponent * noise.get(n, 1)
+
+    values = fitter([lambda n: 16 * n, rough]).growths()
+    exact, estimate = (site for value in values for site in unblamed_sites([value]))
+    failing = replace(exact, rehearsal=Rehearsal(10, Outcome.CRASH))
+    numbered = dict(enumerate(values))
+    assert interval(estimate.size, estimate.error).low < exact.size / 2
+    assert not_before_others([exact, estimate], numbered)[1] == estimate
+    _, narrowed = not_before_others([failing, estimate], numbered)
+    assert (interval(narrowed.size, narrowed.error).low > 0.999 * exact.size) is is_behind
 
 
 def test_noise_that_happens_to_rise_at_the_last_sizes_is_dropped():

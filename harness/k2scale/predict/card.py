@@ -12,7 +12,7 @@ from k2scale.findings.margins import interval
 from k2scale.findings.sites import judge
 from k2scale.growth import first_reaching
 from k2scale.predict.fits import LIMIT, GrowingValue, Ranges
-from k2scale.predict.sites import make_site
+from k2scale.predict.sites import make_site, not_before_others
 from k2scale.records import Counts, Site
 from k2scale.units import MAX_SIZE
 
@@ -46,7 +46,9 @@ def find_card_sites(
             sentence = describe_chance(limit, *interval(site.limit, site.error or 0))
             chance = site.size, f"Around size {site.size:,}, {sentence}"
             chances[limit.name] = min(chance, chances.get(limit.name, chance))
-    found = [(value, _not_before_others(value, site, found)) for value, site in found]
+    counted = dict(enumerate(value for value, _ in found))
+    narrowed = not_before_others([site for _, site in found], counted)
+    found = list(zip(counted.values(), narrowed, strict=True))
     # Each call has windows of its own, but of an open end only the first matters.
     first: dict[tuple[object, ...], tuple[GrowingValue, Site]] = {}
     for value, site in sorted(found, key=lambda pair: (_earliest(pair[1]), not pair[1].exact)):
@@ -54,22 +56,6 @@ def find_card_sites(
         if (*key, True) not in first:
             first.setdefault((*key, site.exact), (value, site))
     return list(first.values()), [sentence for _, sentence in chances.values()]
-
-
-def _not_before_others(
-    value: GrowingValue, site: Site, others: Sequence[tuple[GrowingValue, Site]]
-) -> Site:
-    """However rough an estimate is, an exact count that was always nearer its limit comes first."""
-    errors = [
-        site.size / own.size - 1
-        for other, own in others
-        if own.exact and own.size < site.size and not own.until
-        if all(
-            other.peaks.get(size, 0) / own.limit >= peak / site.limit
-            for size, peak in value.peaks.items()
-        )
-    ]
-    return replace(site, error=min([site.error, *errors])) if site.error else site
 
 
 def _earliest(site: Site) -> int:

@@ -5,7 +5,7 @@ Following Python's lines is slow, so it has runs of its own, which change no val
 
 from __future__ import annotations
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TypeVar
@@ -19,17 +19,6 @@ from k2scale.records import Bound, Site
 Limit = TypeVar("Limit", Site, Bound)
 
 _SLOWDOWN = 100
-
-
-def with_python_lines(
-    sites: Sequence[Site],
-    values: Sequence[GrowingValue],
-    host: TracedHost,
-    runs: Runs,
-    costs: Mapping[int, int],
-) -> list[Site]:
-    """`values` are those that the sites were made of."""
-    return locate(sites, _values_of(sites, values), host, runs, costs)
 
 
 def locate(
@@ -54,20 +43,6 @@ def locate(
             if line := lines.get(left.pop(number).point.key):
                 found[number] = replace(limits[number], **vars(line))
     return found
-
-
-def _values_of(sites: Sequence[Site], values: Sequence[GrowingValue]) -> dict[int, GrowingValue]:
-    """By the site's number, a value with its law, and if possible one that is computed there."""
-    by_place = defaultdict[tuple[str, int], list[GrowingValue]](list)
-    for value in (value for value in values if value.peaks):
-        by_place[value.point.code.place, value.point.bits].append(value)
-    return {
-        number: min(
-            own, key=lambda value: (not value.point.made, abs(value.signed_size - site.bounds[0]))
-        )
-        for number, site in enumerate(sites)
-        if (own := [value for place in site.places for value in by_place[place, site.bits]])
-    }
 
 
 def _injection(value: GrowingValue, size: int) -> Injection:

@@ -16,10 +16,10 @@ from k2scale.predict.coverage import missing_instruction
 from k2scale.predict.fits import GrowingValue, TurningBranch
 from k2scale.predict.ladder import FEWEST_SIZES
 from k2scale.predict.process import TracedHost, TracedProcess
-from k2scale.predict.python_lines import locate, with_python_lines
+from k2scale.predict.python_lines import locate
 from k2scale.predict.rehearsals import Rehearser
 from k2scale.predict.series import TraceSeries
-from k2scale.predict.sites import find_value_groups
+from k2scale.predict.sites import find_value_groups, not_before_others, values_of
 from k2scale.predict.stand_in import stand_in, why_no_stand_in
 from k2scale.probe.catalog import convert_options, describe_workload, find_workload
 from k2scale.probe.declaration import Declaration
@@ -163,7 +163,8 @@ def _measure(
         largest = runs[-1].size
         sites = [site for site in sites if site.fails_from or site.size * _MANY_WRAPS > largest]
         sites = [_behind_refusal(series.failure, site) for site in sites]
-        sites = with_python_lines(sites, growths, host, prober, series.costs)
+        values = values_of(sites, growths)
+        sites = locate(not_before_others(sites, values), values, host, prober, series.costs)
         remark = _untraced_branch(sites, turns)
         doubts += _failure_under_tracer_only(build, prober, series.failure, sites)
         met_budget, turn = (

@@ -5,11 +5,14 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
+from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
 from typing import TypeVar
 
+from k2scale.findings.margins import LEAST_ERROR
 from k2scale.findings.sites import judge
+from k2scale.growth import fit_power_law
 from k2scale.predict.exchange import Use
 from k2scale.predict.fits import GrowingValue
 from k2scale.probe.reuse import content_hash
@@ -101,6 +104,53 @@ def make_site(lead: GrowingValue, members: ValueGroup, signed: bool | None) -> S
         bound=None if signed is None else sizes[not signed],
     )
     return judge(site)
+
+
+def values_of(sites: Sequence[Site], values: Sequence[GrowingValue]) -> dict[int, GrowingValue]:
+    """By the site's number, a value with its law, and if possible one that is computed there."""
+    by_place = defaultdict[tuple[str, int], list[GrowingValue]](list)
+    for value in (value for value in values if value.peaks):
+        by_place[value.point.code.place, value.point.bits].append(value)
+    return {
+        number: min(
+            own, key=lambda value: (not value.point.made, abs(value.signed_size - site.bounds[0]))
+        )
+        for number, site in enumerate(sites)
+        if (own := [value for place in site.places for value in by_place[place, site.bits]])
+    }
+
+
+def not_before_others(sites: Sequence[Site], values: Mapping[int, GrowingValue]) -> list[Site]:
+    """However rough an estimate is, an exact failure that stays nearer its limit comes first."""
+    failures = [
+        (values[number], site)
+        for number, site in enumerate(sites)
+        if number in values and site.exact and not site.until
+        if site.failed_rehearsal or site.card_limit
+    ]
+    found = list(sites)
+    for number, value in values.items():
+        site = sites[number]
+        errors = [
+            max(LEAST_ERROR, round(site.bounds[0] / own.fails_from - 1, 4))
+            for other, own in failures
+            if site.error and own.fails_from and own.fails_from < site.bounds[0]
+            if _stays_behind(value, site, other, own)
+        ]
+        if site.error and errors:
+            found[number] = replace(site, error=min(site.error, *errors))
+    return found
+
+
+def _stays_behind(value: GrowingValue, site: Site, other: GrowingValue, failure: Site) -> bool:
+    """In the runs that the estimate rests on, and by their trend until the other value fails."""
+    sizes = [size for size, peak in value.peaks.items() if peak >= value.law.fitted[0]]
+    if not all(other.peaks.get(size, 0) > 0 for size in sizes):
+        return False
+    limit = site.failing_count or value.half_range
+    shares = [value.peaks[size] / limit / (other.peaks[size] / failure.limit) for size in sizes]
+    trend = fit_power_law(sizes, shares)
+    return trend is not None and max(*shares, trend.at(failure.fails_from or 0)) <= 1
 
 
 def share_of_range(site: Site, size: int, counts: Mapping[str, int]) -> float:

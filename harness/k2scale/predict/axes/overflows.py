@@ -20,9 +20,9 @@ from k2scale.predict.axes.values import EXPONENT_NOISE, WORST_MISS, AxesFitter, 
 from k2scale.predict.card import limited_counts
 from k2scale.predict.fits import HIGH, LOW, TurningBranch
 from k2scale.predict.process import TracedHost
-from k2scale.predict.python_lines import locate, with_python_lines
+from k2scale.predict.python_lines import locate
 from k2scale.predict.rehearsals import Rehearser
-from k2scale.predict.sites import find_value_groups
+from k2scale.predict.sites import find_value_groups, values_of
 from k2scale.probe.experiment import Experiment
 from k2scale.probe.prober import Prober
 from k2scale.records import Bound, Site, Verdict
@@ -62,7 +62,7 @@ def find_bounds(
             # Only the rehearsal tells that it is unsigned, and so has twice the room.
             if bound.formula in bounds or _is_covered(group, bound.limit, bounds.values(), samples):
                 continue
-            (located,) = with_python_lines([site], values, host, line, rehearser.costs)
+            (located,) = locate([site], values_of([site], values), host, line, rehearser.costs)
             bounds[bound.formula] = replace(
                 bound, python_line=located.python_line, python_call=located.python_call
             )
