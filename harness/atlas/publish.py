@@ -19,10 +19,11 @@ from k2scale.records import Outcome, Probe, Site
 from k2scale.records.store import Store
 from k2scale.report import bugs as bug_words
 from k2scale.report import words
+from k2scale.report.page import Contents, render_markdown
 from k2scale.symbols import short_name
 
 DOCS = Path(__file__).parents[2] / "docs"
-MANUAL = DOCS / "k2-limits.md"
+MANUAL, MEMORY_MANUAL = DOCS / "k2-limits.md", DOCS / "k2-memory.md"
 _BEGIN = "<!-- From here on, harness/atlas/publish.py writes this page. -->\n"
 _END = "<!-- Its part ends here. -->\n"
 _PREFACE = """\
@@ -51,6 +52,13 @@ def publish(store: Store) -> None:
     results = group_records(store.records())
     (store.root / "rehearsals.md").write_text(_PREFACE + "\n".join(_table(results)) + "\n")
     MANUAL.write_text(renewed_manual(find_bugs(results)), encoding="utf-8")
+    MEMORY_MANUAL.write_text(renewed_memory_manual(results), encoding="utf-8")
+
+
+def renewed_memory_manual(results: Results) -> str:
+    before, _, _ = MEMORY_MANUAL.read_text(encoding="utf-8").partition(_BEGIN)
+    (part,) = render_markdown(Contents(results, {}, [], []), "", ["memory.md"]).values()
+    return before + _BEGIN + part.decode()
 
 
 def renewed_manual(bugs: Sequence[Bug]) -> str:

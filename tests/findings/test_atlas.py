@@ -4,12 +4,13 @@ import io
 import json
 
 import pytest
-from atlas.publish import MANUAL, renewed_manual
+from atlas.publish import MANUAL, MEMORY_MANUAL, renewed_manual, renewed_memory_manual
 from diagnose.crash_logs import NEGATIVE_SIZE, k2_failure
 
 from k2scale import atlas, write_report
 from k2scale.atlas.summary import SHIPPED, load_summary, summarise, write_summary
 from k2scale.explain import explain_log
+from k2scale.findings.avoidable import KNOWN_AVOIDABLE
 from k2scale.findings.bug_facts import KNOWN_BUGS
 from k2scale.findings.bugs import find_bugs
 from k2scale.findings.card_limits import CARD_LIMITS
@@ -22,8 +23,13 @@ ATLAS = Store(atlas.ATLAS)
 
 
 @pytest.fixture(scope="module")
-def bugs():
-    return find_bugs(group_records(ATLAS.records()))
+def results():
+    return group_records(ATLAS.records())
+
+
+@pytest.fixture(scope="module")
+def bugs(results):
+    return find_bugs(results)
 
 
 def advice(log):
@@ -96,6 +102,13 @@ def test_the_cards_records_alone_get_their_causes_from_the_atlas(bugs, tmp_path,
 
 def test_the_manual_lists_the_bugs_of_the_atlas(bugs):
     is_same = renewed_manual(bugs) == MANUAL.read_text(encoding="utf-8")
+    assert is_same, "Renew it: harness/atlas/make.py --step publish"
+
+
+def test_the_manual_lists_every_avoidable_allocation_of_the_atlas(results):
+    page = renewed_memory_manual(results)
+    assert all(facts.source.url in page for facts in KNOWN_AVOIDABLE)
+    is_same = page == MEMORY_MANUAL.read_text(encoding="utf-8")
     assert is_same, "Renew it: harness/atlas/make.py --step publish"
 
 

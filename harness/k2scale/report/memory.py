@@ -60,6 +60,10 @@ def saving(facts: AvoidableFacts) -> str:
     return f"from {before} to {after} in {facts.workloads[0]} at size {facts.size:,}"
 
 
+def statement(facts: AvoidableFacts) -> str:
+    return f"{facts.cause} {facts.fix} That took the memory {saving(facts)} (measured)."
+
+
 def export_footprints(history: FootprintHistory) -> dict[str, Any]:
     workload = history.newest.conditions.workload
     return {

@@ -150,7 +150,12 @@ class Contents:
         parts = ", ".join(f"{count} on the {place}" for place, count in places.most_common())
         mended = sum(not bug.is_current for bug in self.all_bugs)
         later = f" Later builds have mended {mended} of the bugs." if mended else ""
-        return f"{counted(len(self.all_bugs), 'bug')} ({parts}).{later}"
+        found = f"{counted(len(self.all_bugs), 'bug')} ({parts})"
+        if self.avoidable:
+            total = len(self.all_bugs) + len(self.avoidable)
+            avoidable = counted(len(self.avoidable), "avoidable allocation")
+            found = f"{total} findings: {found}, and {avoidable}"
+        return f"{found}.{later}"
 
     @property
     def changes(self) -> list[list[Transition]]:
@@ -349,11 +354,12 @@ def render_html(contents: Contents, downloads: Sequence[str], plot_suffix: str) 
     return _render(environment, "index.html.jinja", contents, downloads, plot_suffix)
 
 
-def render_markdown(contents: Contents, plot_suffix: str) -> dict[str, bytes]:
+def render_markdown(
+    contents: Contents, plot_suffix: str, names: Sequence[str] = ("report.md", "details.md")
+) -> dict[str, bytes]:
     environment = _environment(autoescape=False)
     environment.finalize = _escape_markdown
     environment.filters.update(fenced=_fenced, with_code=_Markdown, link=_link)
-    names = "report.md", "details.md"
     return {
         name: _render(environment, f"{name}.jinja", contents, (), plot_suffix) for name in names
     }

@@ -11,7 +11,7 @@ from k2scale.findings.results import WorkloadHistory
 from k2scale.findings.transitions import REGRESSION, Transition
 from k2scale.findings.wording import clip, describe_failure
 from k2scale.records import Basis, Outcome
-from k2scale.report import words
+from k2scale.report import memory, words
 from k2scale.report.changes import ChangeText, tag
 from k2scale.report.page import Contents, Section
 
@@ -22,6 +22,7 @@ class Rank(IntEnum):
     FAULT = auto()
     UNKNOWN = auto()
     PREDICTION = auto()
+    MEMORY = auto()
     FIX = auto()
     COMPARISON = auto()
     PREDICTED_CHANGE = auto()
@@ -51,6 +52,10 @@ def gather_takeaways(contents: Contents) -> list[Takeaway]:
         Takeaway(rank, kind, history.title, statement)
         for history in listed
         for rank, kind, statement in _of_workload(sections[history])
+    )
+    found += (
+        Takeaway(Rank.MEMORY, "memory", own.facts.function, memory.statement(own.facts))
+        for own in contents.avoidable
     )
     found += (
         Takeaway(Rank.COMPARISON, "comparison", pair.subject, pair.statement)
