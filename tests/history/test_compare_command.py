@@ -7,7 +7,7 @@ from toy_repo import BUILD_COMMAND, make_wheel
 from toy_workloads import write_workload
 
 import k2scale
-from k2scale.history.variants import choose_variants
+from k2scale.history.variants import DEFAULT_VARIANTS, choose_variants
 
 COSTLY = """
 import time
@@ -127,6 +127,13 @@ def test_an_option_narrows_the_default_variants():
         return [v.options for v in choose_variants((), options) if v.workload == "index-ragged"]
 
     assert (ragged(), ragged(axes="3")) == ([{}, {"axes": "3"}], [{"axes": "3"}])
+
+
+def test_an_option_leaves_the_variants_of_decoding_and_training_their_shapes():
+    changed = set(map(repr, choose_variants((), {"grow": "arcs"}))) - set(
+        map(repr, DEFAULT_VARIANTS)
+    )
+    assert len(changed) == 1 and "index-fsa" in changed.pop()
 
 
 def test_a_changed_module_is_listed_unless_the_operation_calls_it(repo, tmp_path):

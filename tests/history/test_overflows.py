@@ -10,7 +10,7 @@ from k2scale.history import Metric
 from k2scale.history.bisect import bisect_history
 from k2scale.history.bisector import BisectRequest
 from k2scale.history.gate import compare_builds
-from k2scale.history.searcher import Rules
+from k2scale.history.searcher import Rules, Searcher
 from k2scale.history.variants import Costs, GateWorkload
 from k2scale.records import Outcome
 from k2scale.records.store import Store
@@ -112,6 +112,12 @@ def test_a_second_limit_that_nothing_meets_first_is_only_noted(make_experiment):
     found = compare_steps(make_experiment("column.py"))
     assert found.verdict == "pass"
     assert any("cell" in note and "16,777,216" in note for note in found.notes)
+
+
+def test_a_second_limit_that_could_not_be_tested_is_no_pass(make_experiment, monkeypatch):
+    monkeypatch.setattr(Searcher, "trace_elsewhere", lambda *_: "It ran out of time.")
+    found = compare_steps(make_experiment("table.py"))
+    assert found.verdict == "unknown" and "out of time" in found.missing[0].sentence
 
 
 def test_in_a_default_variant_any_harmful_limit_that_moved_counts(make_experiment):

@@ -2,19 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 
+from k2scale.findings.bug_facts import read_facts
 from k2scale.findings.footprints import Footprint, FootprintHistory
 from k2scale.findings.links import JULY_2025, SourceLine
 from k2scale.formulas import evaluate
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 
 @dataclass(frozen=True)
@@ -44,8 +38,9 @@ class AvoidableFacts:
         return 1 - self.after_bytes / self.before_bytes
 
 
-_DATA = tomllib.loads(Path(__file__).with_name("k2_memory.toml").read_text(encoding="utf-8"))
-KNOWN_AVOIDABLE = [AvoidableFacts(name, **fields) for name, fields in _DATA.items()]
+KNOWN_AVOIDABLE = [
+    AvoidableFacts(name, **own) for name, own in read_facts("k2_memory.toml").items()
+]
 
 
 @dataclass(frozen=True)

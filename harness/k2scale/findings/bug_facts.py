@@ -21,7 +21,12 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-_DATA = tomllib.loads(Path(__file__).with_name("k2_bugs.toml").read_text(encoding="utf-8"))
+
+def read_facts(name: str) -> dict[str, Any]:
+    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+
+
+_DATA = read_facts("k2_bugs.toml")
 COMMON_TERMS: Mapping[str, str] = _DATA["terms"]
 # k2 of July 2025 pins this commit.
 _MODERNGPU = "8ec9ac0de8672de7217d014917eedec5317f75f3", "moderngpu/moderngpu"
@@ -47,6 +52,8 @@ class Distance:
     job: Job
     axis: str
     onset: int
+    is_by_chance: bool
+    """Only a few counts fail, so from there on a batch merely may meet it."""
 
     @property
     def factor(self) -> float:
@@ -131,7 +138,7 @@ class BugFacts:
             job, formula = JOBS[name], Inequality(self.formula, meanings)
             for axis in formula.axes:
                 if onset := formula.onset(job.axes, axis):
-                    yield Distance(job, axis, onset)
+                    yield Distance(job, axis, onset, "≠" in self.formula)
 
 
 def _read(name: str, fields: dict[str, Any]) -> BugFacts:

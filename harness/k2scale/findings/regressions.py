@@ -90,6 +90,11 @@ class MovedSite:
         is_steady = self.site.exact or (self.was is not None and self.was.verdict in _HARMFUL)
         return is_steady and self.site.verdict in _HARMFUL
 
+    @property
+    def is_open(self) -> bool:
+        """It surely comes sooner, but is known neither to do harm nor to do none."""
+        return self.site.exact and self.was is not None and self.site.verdict is Verdict.UNDECIDED
+
     def as_change(self, workload: WorkloadInfo) -> Change:
         change = _site_change(workload, self.was, self.site)
         return replace(change, after=f"{change.after}, behind the first failure")

@@ -45,13 +45,14 @@ class Backlog:
         return task.future.result()
 
     @contextlib.contextmanager
-    def second_thread(self) -> Iterator[None]:
+    def second_thread(self, at_its_end: Callable[[], None]) -> Iterator[None]:
         ended = threading.Event()
 
         def work() -> None:
             while not ended.is_set():
                 if not self._do_one(Progress()):  # Only the caller's thread may show progress.
                     ended.wait(_LOOK_AGAIN_SECONDS)
+            at_its_end()
 
         # Unlike an executor's, this thread does not hold up an interrupted command.
         thread = threading.Thread(target=work, daemon=True)

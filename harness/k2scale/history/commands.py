@@ -30,6 +30,7 @@ from k2scale.history.summary import summarize_comparison, summary_file
 from k2scale.history.variants import Costs, choose_variants
 from k2scale.history.watch import Schedule, watch_rounds
 from k2scale.probe.experiment import Build, Experiment
+from k2scale.probe.machine import parse_device
 from k2scale.records import Bisection
 from k2scale.units import parse_range, parse_size
 
@@ -69,7 +70,8 @@ def compare(
     """
     rules = _rules(smallest, largest, min_effect, trace, libraries, accept)
     names, options = as_texts("workloads", workloads), settings.pop("options", None) or {}
-    variants = choose_variants(names, options)
+    is_traced = trace and parse_device(settings.get("device") or "cpu") == "cpu"
+    variants = choose_variants(names, options, is_traced)
     settings["options"] = variants[0].options
     template = make_experiment(variants[0].workload, **settings)
     file = None if summary is None else summary_file(Path(summary))

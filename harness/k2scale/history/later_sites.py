@@ -15,11 +15,11 @@ from k2scale.findings.regressions import (
     is_accepted,
     sizes_to_rehearse,
 )
+from k2scale.findings.results import group_by
 from k2scale.findings.standing import Standing
 from k2scale.history.searcher import Searcher, Side
 from k2scale.predict.axes.space import Space
 from k2scale.probe.experiment import Experiment
-from k2scale.records import Trace
 
 _STRETCH = 16
 
@@ -27,54 +27,71 @@ _STRETCH = 16
 def compare_later_sites(base: Side, head: Side, searcher: Searcher) -> Changes:
     """Only a site that has moved or is new costs a run."""
     found, moved = Changes(), find_moved_sites(base.standing, head.standing)
+    workload = head.limit.conditions.workload
     try:
         head = searcher.rehearsed(head, sizes_to_rehearse(head.standing, moved))
         moved = find_moved_sites(base.standing, head.standing)
         failed = [own for own in moved if own.site.failed_rehearsal]
         base = searcher.rehearsed(base, sizes_to_rehearse(base.standing, failed))
-        harmful = [own for own in find_moved_sites(base.standing, head.standing) if own.is_harmful]
+        moved = find_moved_sites(base.standing, head.standing)
+        harmful = [own for own in moved if own.is_harmful]
         changes = _find_regressions(base, head, harmful, searcher)
     except UnavailableError as error:
-        label = head.limit.conditions.workload.label
-        reason = f"{label}: a site has moved behind the first failure, and was not tested. {error}"
+        reason = f"{workload.label}: a site has moved behind the first failure, untested. {error}"
         return Changes(missing=[Missing(reason, Remedy.COMPARE)])
+    found.missing += (
+        Missing(f"{_describe(own.as_change(workload))} No rehearsal could tell if it does harm.")
+        for own in moved
+        if own.is_open and not is_accepted(own.site.function, searcher.rules.accept)
+    )
     for change in changes:
         is_excused = is_accepted(change.function, searcher.rules.accept)
         (found.accepted if is_excused else found.regressions).append(change)
     if harmful and not changes:
-        change = harmful[0].as_change(head.limit.conditions.workload)
-        found.notes.append(
-            f"{change.workload}: {change.function} has an {change.after}, where the base has "
-            f"{change.before}. No configuration was found to meet it first."
-        )
+        sentence = _describe(harmful[0].as_change(workload))
+        found.notes.append(f"{sentence} No configuration was found to meet it first.")
     return found
+
+
+def _describe(change: Change) -> str:
+    before = f"where the base has {change.before}"
+    return f"{change.workload}: {change.function} has an {change.after}, {before}."
 
 
 def _find_regressions(
     base: Side, head: Side, harmful: Sequence[MovedSite], searcher: Searcher
 ) -> list[Change]:
     # The default variants stand for all of k2, whose other operations call the same functions.
-    if searcher.variant(head.experiment).is_default and any(own.was for own in harmful):
-        firsts = {own.site.function: own for own in reversed(harmful) if own.was}
-        return [own.as_change(head.limit.conditions.workload) for own in reversed(firsts.values())]
-    functions, found = {own.site.function for own in harmful}, []
-    for experiment in _other_configurations(head) if harmful else ():
-        new = _standing(head, experiment, searcher)
-        first = new and next((site for site in new.limiting if site.failed_rehearsal), None)
-        if new and first and first.function in functions:
-            old = _standing(base, experiment, searcher)
-            if change := old and find_earlier_site(old, new):
-                found.append(change)
-                functions.discard(first.function)
+    if searcher.variant(head.experiment).is_default:
+        firsts = group_by(harmful, lambda own: own.site.function).values()
+        return [own.as_change(head.limit.conditions.workload) for own, *_ in firsts]
+    functions, found, untraced = {own.site.function for own in harmful}, [], []
+    others = list(_other_configurations(head)) if harmful else []
+    for experiment in others:
+        try:
+            new = _standing(head, experiment, searcher)
+        except UnavailableError as error:  # A workload may refuse such a shape.
+            untraced.append(error)
+            continue
+        first = next((site for site in new.limiting if site.failed_rehearsal), None)
+        if not first or first.function not in functions:
+            continue
+        if change := find_earlier_site(_standing(base, experiment, searcher), new):
+            found.append(change)
+            functions.discard(first.function)
         if not functions:
             break
+    if untraced and len(untraced) == len(others):
+        raise untraced[0]
     return found
 
 
-def _standing(side: Side, experiment: Experiment, searcher: Searcher) -> Standing | None:
+def _standing(side: Side, experiment: Experiment, searcher: Searcher) -> Standing:
     build = side.provision()
     trace = searcher.trace_elsewhere(build, experiment)
-    return Standing.of_trace(trace, build, experiment) if isinstance(trace, Trace) else None
+    if isinstance(trace, str):
+        raise UnavailableError(trace)
+    return Standing.of_trace(trace, build, experiment)
 
 
 def _other_configurations(side: Side) -> Iterator[Experiment]:

@@ -32,7 +32,7 @@ from k2scale.probe.catalog import find_workload
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
-from k2scale.records import Limit, Onset, Probe, Trace
+from k2scale.records import Limit, Onset, Outcome, Probe, Trace
 from k2scale.search.confirm import probe_sites
 from k2scale.search.find import find_limit
 
@@ -120,17 +120,22 @@ class Searcher:
         self._kept_open: Collection[str] = ()
 
     def __enter__(self) -> Searcher:
+        self._stack.callback(self._close_idle_tracers)
         if self._has_room:
-            self._stack.enter_context(self._backlog.second_thread())
+            self._stack.enter_context(self._backlog.second_thread(self._close_idle_tracers))
         return self
 
     def __exit__(self, *error: Any) -> None:
         for tracer in self._tracers.values():
             tracer.give_up()
         self._stack.__exit__(*error)
+
+    def _close_idle_tracers(self) -> None:
+        """Both threads do this as they end, since an error does not wait for the second."""
         for tracer in self._tracers.values():
             if tracer.turn.acquire(blocking=False):
                 tracer.close()
+                tracer.turn.release()
 
     def expect(self, *builds: Build) -> None:
         """These are the only builds, so their traced processes may stay open side by side."""
@@ -143,7 +148,7 @@ class Searcher:
 
     def search(self, build: Build, experiment: Experiment, hints: Sequence[Onset]) -> Side:
         """Raises UnavailableError if the build cannot begin the workload."""
-        rules, largest = self.rules, self.variant(experiment).largest
+        rules, largest = self._rules_for(experiment), self.variant(experiment).largest
         bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
         with Prober(build, experiment) as prober:
             first = require_runnable(prober.probe(prober.smallest))
@@ -172,6 +177,8 @@ class Searcher:
             return side
         with self._tracing(side.provision()) as tracer:
             trace = run_trace(tracer, side.experiment, self.rules.libraries, sizes)
+        if trace.outcome is not Outcome.OK:
+            raise UnavailableError(trace.summary)
         return replace(side, trace=trace)
 
     def trace_elsewhere(self, build: Build, experiment: Experiment) -> Trace | str:
@@ -185,13 +192,24 @@ class Searcher:
         if head.experiment.device != "cpu":
             return Undecided("its instructions are not counted on a GPU.")
         builds = base.provision(), head.provision()
+        for build in builds:  # The second thread may be using its counter.
+            if task := self._traces.get(self._key(build, head.experiment)):
+                self._backlog.result(task)
         old, new = (self._counter(build, head.experiment) for build in builds)
         try:
             with self._resting_afterwards(*builds):
-                sizes = head.limit.smallest, self.rules.largest
+                sizes = head.limit.smallest, self._rules_for(head.experiment).largest
                 return compare_instructions(old, new, *sizes, self.rules.min_effect, passing)
         except UnavailableError as error:
             return Undecided(f"its instructions were not counted. {error}")
+
+    def _rules_for(self, experiment: Experiment) -> Rules:
+        """The range may only shorten the search of a variant that has a shape of its own."""
+        variant, largest = self.variant(experiment), self.rules.largest
+        if not variant.has_own_shape:
+            return self.rules
+        shorter = largest and min(largest, variant.largest or largest)
+        return replace(self.rules, smallest=None, largest=shorter)
 
     def _key(self, build: Build, experiment: Experiment) -> _Key:
         return build.info.key, self._experiments.index(experiment)
@@ -209,7 +227,7 @@ class Searcher:
     def _trace_and_count(
         self, build: Build, experiment: Experiment, progress: Progress
     ) -> Trace | str:
-        rules, shown = self.rules, replace(experiment, progress=progress)
+        rules, shown = self._rules_for(experiment), replace(experiment, progress=progress)
         (trace,) = predict.try_tracing(build, [shown], rules.libraries, self._tracer(build))
         if experiment.device == "cpu" and self.variant(experiment).costs is not Costs.NONE:
             progress.doing(f"Counting the instructions of {experiment.workload}")

@@ -9,6 +9,8 @@ from enum import Enum
 from k2scale.probe.catalog import share_options
 from k2scale.probe.experiment import Experiment, parse_settings
 
+_OF_GRAPHS = "index-ragged", "index-skewed", "index-fsa", "compose-hlg", "compose-lg"
+
 
 class Costs(Enum):
     """How far a workload's time, instructions and memory are compared."""
@@ -30,6 +32,11 @@ class GateWorkload:
     costs: Costs = Costs.IN_EVERY_AXIS
     is_default: bool = False
     """The user named no workload."""
+
+    @property
+    def has_own_shape(self) -> bool:
+        """`--set` and `--from` are meant for compose and index, and would make nonsense of it."""
+        return self.is_default and self.workload not in _OF_GRAPHS
 
     def applied_to(self, template: Experiment) -> Experiment:
         return replace(template, workload=self.workload, options=self.options)
@@ -76,15 +83,18 @@ DEFAULT_VARIANTS = (
 )
 
 
-def choose_variants(workloads: Sequence[str], options: Mapping[str, str]) -> list[GateWorkload]:
+def choose_variants(
+    workloads: Sequence[str], options: Mapping[str, str], is_traced: bool = True
+) -> list[GateWorkload]:
     """Each workload with those of `options` that it has. With none named, the default ones."""
-    names = workloads or [variant.workload for variant in DEFAULT_VARIANTS]
-    shares = share_options(names, options)
+    shares = share_options(workloads or _OF_GRAPHS, options)
     if workloads:
         return [GateWorkload(name, own) for name, own in shares.items()]
     chosen: dict[object, GateWorkload] = {}
     for variant in DEFAULT_VARIANTS:
-        own = {**variant.options, **shares[variant.workload]}
+        own = {**variant.options, **shares.get(variant.workload, {})}
+        # With no trace to look beyond the probes, the one that fills memory quickest goes on.
+        largest = variant.largest if is_traced or variant.workload != "index-fsa" else None
         key = variant.workload, repr(sorted(own.items()))
-        chosen.setdefault(key, replace(variant, options=own))
+        chosen.setdefault(key, replace(variant, options=own, largest=largest))
     return list(chosen.values())

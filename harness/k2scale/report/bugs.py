@@ -89,7 +89,8 @@ def factor(distance: Distance) -> str:
 
 def growth(distance: Distance) -> str:
     start = distance.job.axes[distance.axis]
-    return f"{distance.axis} from {start:,} to {distance.onset:,}"
+    chance = ", where a rare batch would hit the failing count" if distance.is_by_chance else ""
+    return f"{distance.axis} from {start:,} to {distance.onset:,}{chance}"
 
 
 def job_axes(job: Job) -> str:
