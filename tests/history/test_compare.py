@@ -9,6 +9,7 @@ from k2scale.findings.change import Changes
 from k2scale.findings.margins import interval
 from k2scale.findings.missing import Undecided, missing_in_probes
 from k2scale.findings.regressions import find_earlier_site, find_regressions, missing_in_sites
+from k2scale.findings.rises import may_cost_more
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing
 from k2scale.history.pair import compare_limits
@@ -288,3 +289,15 @@ def test_either_instructions_or_time_show_that_the_work_did_not_grow(instruction
     found = Changes()
     found.add_work("op", instructions, time)
     assert (found.verdict, bool(found.notes)) == (verdict, True)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "mebibytes", "is_sampled"),
+    [((1, 2), 100, False), ((1.5, 2), 100, False), ((1.1, 2.2), 100, True), ((1, 2), 110, True)],
+)
+def test_only_a_rise_at_both_sizes_calls_for_samples(seconds, mebibytes, is_sampled):
+    def passes(times, peak):
+        return [Probe(on(), n, Outcome.OK, seconds=times[n], peak_bytes=peak * MIB) for n in (0, 1)]
+
+    assert may_cost_more(passes((1, 2), 100), passes(seconds, mebibytes), 0.1) is is_sampled
+    assert may_cost_more([], passes(seconds, mebibytes), 0.1)

@@ -4,14 +4,7 @@ import pytest
 from scipy.stats import mannwhitneyu
 
 from k2scale.history.boundary import Judgement
-from k2scale.history.ratios import (
-    ERROR_RATE,
-    LOOKS,
-    estimate_ratio,
-    find_nearer_end,
-    measure_change,
-    measure_ratio,
-)
+from k2scale.history.ratios import ERROR_RATE, LOOKS, estimate_ratio, find_nearer_end, measure_ratio
 
 
 def noisy(cost, rng):
@@ -48,13 +41,6 @@ def test_thirty_percent_is_found_in_the_same_noise():
         measure_ratio(noisy(1, rng), noisy(1.3, rng), 0.1) for rng in map(random.Random, range(100))
     ]
     assert all(ratio.shows_increase(0.1) for ratio in runs)
-
-
-def test_brief_sampling_ends_early_for_like_builds_and_still_finds_a_wait():
-    samples = iter([1.0] * 6)
-    assert measure_change(samples.__next__, samples.__next__, 0.1, 26, is_brief=True) is None
-    for rng in map(random.Random, range(100)):
-        assert measure_change(noisy(1, rng), noisy(2, rng), 0.1, 26, is_brief=True).estimate > 1.1
 
 
 def test_a_sure_but_small_increase_is_below_the_minimum_effect():

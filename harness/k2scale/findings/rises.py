@@ -76,6 +76,19 @@ MEMORY = SampledCost(
 )
 
 
+def may_cost_more(base: Sequence[Probe], head: Sequence[Probe], min_effect: float) -> bool:
+    """Whether a few probes of each build, at the same sizes, call for samples."""
+    if not base or [probe.size for probe in base] != [probe.size for probe in head]:
+        return True
+
+    def all_rose(cost: SampledCost) -> bool:
+        old, new = ([max(cost.read(p) or 0, cost.floor) for p in own] for own in (base, head))
+        pairs = zip(old, new, strict=True)
+        return all(now > was * (1 + cost.least_rise(was, min_effect) / 2) for was, now in pairs)
+
+    return all_rose(TIME) or all_rose(MEMORY)
+
+
 def instruction_spread(once: int, again: int) -> float:
     """How far two runs differ, as they do where a workload draws numbers without a seed."""
     return max(0, abs(again - once) - INSTRUCTION_NOISE) / once

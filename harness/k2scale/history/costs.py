@@ -47,7 +47,6 @@ def measure_costs(
     largest: int,
     min_effect: float,
     memory_up_to: int | None,
-    is_brief: bool,
 ) -> tuple[CostFinding, CostFinding]:
     """The memory and the time of the second build, beside those of the first.
 
@@ -58,7 +57,7 @@ def measure_costs(
         size = _find_ample_size(base, head, TIME, smallest, largest)
         ample = memory_up_to and _find_ample_size(base, head, MEMORY, smallest, memory_up_to)
         memory = _measure_memory(base, head, ample or size, min_effect)
-        time = _measure_time(base, head, size, min_effect, is_brief)
+        time = _measure_time(base, head, size, min_effect)
     if not isinstance(time, Change):
         return memory, time
     # One process can be slower than its twin, so the change must show in new ones too.
@@ -83,9 +82,7 @@ def _measure_memory(base: Prober, head: Prober, size: int, min_effect: float) ->
     return MEMORY.change(head.conditions.workload, size, median(old), median(new) / median(old))
 
 
-def _measure_time(
-    base: Prober, head: Prober, size: int, min_effect: float, is_brief: bool = False
-) -> CostFinding:
+def _measure_time(base: Prober, head: Prober, size: int, min_effect: float) -> CostFinding:
     seconds: list[float] = []
 
     def sample_base() -> float:
@@ -96,11 +93,9 @@ def _measure_time(
         return Undecided("it is too quick to be timed at the sizes that pass.", is_excused=True)
     try:
         sample_head = partial(_sample, head, TIME, size)
-        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES, is_brief)
+        ratio = measure_change(sample_base, sample_head, min_effect, _MOST_TIME_SAMPLES)
     except FailedSampleError as failure:
         return failure.undecided
-    if ratio is None:
-        return None
     if ratio.shows_change(min_effect):
         return TIME.change(head.conditions.workload, size, median(seconds), ratio.estimate)
     if ratio.rules_out_increase(min_effect):

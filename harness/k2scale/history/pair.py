@@ -21,6 +21,7 @@ from k2scale.findings.regressions import (
     is_accepted,
     missing_in_sites,
 )
+from k2scale.findings.rises import may_cost_more
 from k2scale.findings.terms import ReplayComparison
 from k2scale.history.costs import measure_costs
 from k2scale.history.later_sites import compare_later_sites
@@ -75,12 +76,14 @@ def compare_sides(base: Side, head: Side, searcher: Searcher) -> Changes:
         found.missing.append(Missing(f"{label}: {lacking} compared. {error}", Remedy.COMPARE))
         return found
     instructions = searcher.compare_instructions(base, head, largest)
-    head.experiment.progress.doing(f"Comparing the memory and time of {label}")
-    openers = base.open_sampler, head.open_sampler
-    sizes = head.limit.smallest, largest
-    # Beside a count, a time only has to show what that cannot, such as a wait.
-    is_brief = variant.is_default and not isinstance(instructions, Undecided)
-    memory, time = measure_costs(openers, *sizes, rules.min_effect, memory_up_to, is_brief)
+    # Beside a count and a replay, samples only have to show what those cannot, such as a wait.
+    is_known = variant.is_default and not isinstance(instructions, Undecided) and not memory_up_to
+    memory = time = None
+    if not is_known or may_cost_more(base.last_passes, head.last_passes, rules.min_effect):
+        head.experiment.progress.doing(f"Comparing the memory and time of {label}")
+        openers = base.open_sampler, head.open_sampler
+        sizes = head.limit.smallest, largest
+        memory, time = measure_costs(openers, *sizes, rules.min_effect, memory_up_to)
     is_fall = isinstance(memory, Change) and not memory.is_rise
     if not (replayed.improvements if is_fall else replayed.regressions):
         found.add_cost(label, memory)

@@ -22,7 +22,6 @@ ERROR_RATE = 0.001
 LOOKS = (7, 11, 17, 26, 40, 60, 90)
 """The samples per build at which a decision is tried. Seven is the fewest that can give one."""
 
-_EARLY_LOOKS = (3, 4, 5, 6)
 _CRITICAL_Z = statistics.NormalDist().inv_cdf(1 - ERROR_RATE)
 
 
@@ -76,19 +75,9 @@ def measure_ratio(base: Sampler, other: Sampler, min_effect: float) -> Ratio:
     return ratio
 
 
-def measure_change(
-    base: Sampler, other: Sampler, min_effect: float, most_samples: int, is_brief: bool = False
-) -> Ratio | None:
-    """Sample until a change either way is shown or an increase is ruled out, if that is soon.
-
-    If it `is_brief`, it gives None as soon as the best samples are alike. Load only adds to a time,
-    so a much slower build hardly ever matches the other's best.
-    """
-    looks = (*_EARLY_LOOKS, *LOOKS) if is_brief else LOOKS
-    for base_samples, other_samples in _interleave(base, other, looks=looks):
-        best = min(other_samples) / min(base_samples)
-        if is_brief and 1 / (1 + min_effect) < best < 1 + min_effect / 2:
-            return None
+def measure_change(base: Sampler, other: Sampler, min_effect: float, most_samples: int) -> Ratio:
+    """Sample until a change either way is shown or an increase is ruled out, if that is soon."""
+    for base_samples, other_samples in _interleave(base, other):
         ratio = estimate_ratio(base_samples, other_samples)
         level = ratio.rules_out_increase(min_effect) and ratio.inverse.estimate < 1 + min_effect
         if ratio.shows_change(min_effect) or level or ratio.samples >= most_samples:
@@ -108,7 +97,7 @@ def find_nearer_end(good: Sampler, bad: Sampler, candidate: Sampler) -> Judgemen
     return Judgement.BAD if is_bad else Judgement.GOOD
 
 
-def _interleave(*samplers: Sampler, looks: Sequence[int] = LOOKS) -> Iterator[list[list[float]]]:
+def _interleave(*samplers: Sampler) -> Iterator[list[list[float]]]:
     """Yield the samples so far at each look."""
     samples: list[list[float]] = [[] for _ in samplers]
     turns = list(zip(samplers, samples, strict=True))
@@ -117,5 +106,5 @@ def _interleave(*samplers: Sampler, looks: Sequence[int] = LOOKS) -> Iterator[li
         random.shuffle(turns)
         for sampler, values in turns:
             values.append(sampler())
-        if rounds in looks:
+        if rounds in LOOKS:
             yield samples

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -28,7 +28,8 @@ from k2scale.predict.counts import InstructionCounter
 from k2scale.predict.memory import model_memory
 from k2scale.predict.process import TracedProcess
 from k2scale.predict.runs import run_trace
-from k2scale.probe.catalog import find_workload
+from k2scale.probe.catalog import find_workload, is_shipped
+from k2scale.probe.connection import SharedHost
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
@@ -70,7 +71,8 @@ class Side:
     trace: Trace | str | None
     """Or why there is none, if one was asked for."""
     reach: Reach | None = None
-    """A side from the store has none."""
+    last_passes: Sequence[Probe] = ()
+    """At its largest size, and at half of it. A side from the store lacks these and `reach`."""
 
     @property
     def standing(self) -> Standing:
@@ -113,6 +115,7 @@ class Searcher:
         self._experiments, self.rules = experiments, rules
         self._backlog, self._stack = Backlog(experiments[0].progress), contextlib.ExitStack()
         self._tracers: dict[str, TracedProcess] = {}
+        self._hosts: dict[Hashable, SharedHost] = {}
         self._traces: dict[_Key, Task[Trace | str]] = {}
         self._counters: dict[_Key, InstructionCounter] = {}
         self._replays: dict[_Key, Task[MemoryModel | str]] = {}
@@ -148,14 +151,18 @@ class Searcher:
 
     def search(self, build: Build, experiment: Experiment, hints: Sequence[Onset]) -> Side:
         """Raises UnavailableError if the build cannot begin the workload."""
-        rules, largest = self._rules_for(experiment), self.variant(experiment).largest
-        bounds = rules.smallest, rules.largest or (largest and max(largest, rules.smallest or 0))
-        with Prober(build, experiment) as prober:
+        rules, variant = self._rules_for(experiment), self.variant(experiment)
+        usual = variant.largest and max(variant.largest, rules.smallest or 0)
+        bounds = rules.smallest, rules.largest or usual
+        with Prober(build, experiment, self._shared_host(build, experiment)) as prober:
             first = require_runnable(prober.probe(prober.smallest))
             reach = default_reach(prober)
             trace = self.trace(build, experiment) if rules.trace else ""
             limit = find_limit(build, experiment, *bounds, hints, trace=trace, prober=prober)
-        return Side(lambda: build, experiment, limit, first, trace if rules.trace else None, reach)
+            top = variant.is_default and variant.costs is not Costs.NONE and limit.largest_ok
+            last = [prober.probe(max(prober.smallest, top // part)) for part in (1, 2) if top]
+        traced = trace if rules.trace else None
+        return Side(lambda: build, experiment, limit, first, traced, reach, last)
 
     def trace(self, build: Build, experiment: Experiment) -> Trace | str:
         self._plan(build)
@@ -210,6 +217,18 @@ class Searcher:
             return self.rules
         shorter = largest and min(largest, variant.largest or largest)
         return replace(self.rules, smallest=None, largest=shorter)
+
+    def _shared_host(self, build: Build, experiment: Experiment) -> SharedHost | None:
+        """Importing torch takes longer than all the probes of most default variants."""
+        workload = find_workload(experiment.workload)
+        is_kept = experiment.device == "cpu" and build.info.key in self._kept_open
+        if not (is_kept and is_shipped(workload)):
+            return None
+        key = build.info.key, *workload.preload
+        if key not in self._hosts:
+            self._hosts[key] = SharedHost(build, workload, experiment.device, experiment.limits)
+            self._stack.callback(self._hosts[key].hang_up)
+        return self._hosts[key].turned_to(workload)
 
     def _key(self, build: Build, experiment: Experiment) -> _Key:
         return build.info.key, self._experiments.index(experiment)

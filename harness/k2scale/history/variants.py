@@ -55,7 +55,7 @@ DEFAULT_VARIANTS = (
     _variant("index-skewed", 2**20, Costs.ALONG_SIZE),
     _variant("index-fsa", 16, Costs.ALONG_SIZE),
     _variant("compose-hlg", 2**17, Costs.ALONG_SIZE),
-    _variant("compose-hlg algorithm=device", 2**17, Costs.ALONG_SIZE),
+    _variant("compose-hlg algorithm=device tokens=100", 2**17, Costs.ALONG_SIZE),
     _variant("compose-lg", 2**17, Costs.ALONG_SIZE),
     _variant("intersect-dense frames=20 tokens=20 states=64", 1024, Costs.IN_EVERY_AXIS),
     _variant(

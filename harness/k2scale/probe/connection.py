@@ -198,7 +198,7 @@ class WorkerHost:
         # A built-in workload may read a user's graph that is too large for the probes.
         is_trusted = is_shipped(self._workload)
         seen = self._exchange(
-            {"task": "questions", "ask": subject, **fields},
+            {**self._task("questions"), "ask": subject, **fields},
             "answer",
             max(self._limits.memory_bytes, available_memory() if is_trusted else _QUESTION_BYTES),
             max(self._limits.timeout_seconds, _IMPORT_SECONDS if is_trusted else _QUESTION_SECONDS),
@@ -221,7 +221,7 @@ class WorkerHost:
     def probe(self, seconds: float, **fields: Any) -> Transcript:
         connection, limits = self._without_questions(), self._limits
         command = {
-            "task": "probe",
+            **self._task("probe"),
             "memory_bytes": limits.memory_bytes,
             "gpu_memory_bytes": limits.gpu_memory_bytes,
             "pynvml": None if self._device == "cpu" else pynvml_file(),
@@ -230,9 +230,15 @@ class WorkerHost:
         return connection.exchange(command, "exited", limits.memory_bytes, seconds)
 
     def close(self) -> None:
+        self.hang_up()
+
+    def hang_up(self) -> None:
         connection, self._connection, self._answering = self._connection, None, False
         if connection:
             connection.close()
+
+    def _task(self, name: str) -> dict[str, Any]:
+        return {"task": name}
 
     def _without_questions(self) -> Connection:
         """The connection, ready for a new child."""
@@ -250,7 +256,7 @@ class WorkerHost:
     def _connect(self) -> Connection:
         if self._connection and self._connection.alive:
             return self._connection
-        self.close()
+        self.hang_up()
         self._connection = Connection(self._build)
         opening = {
             "workload": describe_to_worker(self._workload),
@@ -261,12 +267,27 @@ class WorkerHost:
         self.opening = seen = self._connection.exchange(opening, "ready", budget, _IMPORT_SECONDS)
         if "ready" in seen.last and self._connection.alive:
             return self._connection
-        self.close()
+        self.hang_up()
         if self._device == "cpu" or not self._preload:
             raise CannotRunError(why_it_ended(seen))
         # An import has failed or started CUDA, so each probe must import for itself.
         self._preload = []
         return self._connect()
+
+
+class SharedHost(WorkerHost):
+    """Serves one workload after another, if they import the same modules. `hang_up` ends it."""
+
+    def turned_to(self, workload: Declaration) -> SharedHost:
+        self._workload = workload
+        return self
+
+    def close(self) -> None:
+        if self._connection and self._connection.alive:
+            self._without_questions()
+
+    def _task(self, name: str) -> dict[str, Any]:
+        return {"task": name, "instead": describe_to_worker(self._workload)}
 
 
 def why_it_ended(seen: Transcript) -> str:

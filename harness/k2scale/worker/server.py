@@ -90,6 +90,8 @@ def serve(channel: Channel) -> NoReturn:
         gc.freeze()
         channel.send("ready", pid=os.getpid(), resident_bytes=meter.resident_bytes())
         for command in iter(channel.receive, {}):
+            if "instead" in command:
+                workload = open_workload(command["instead"], opening["device"])
             task = partial(_TASKS[command["task"]], channel, workload)
             channel.send("exited", status=processes.run_in_fork(channel, partial(task, command)))
     except BaseException as error:
