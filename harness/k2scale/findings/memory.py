@@ -27,6 +27,7 @@ from k2scale.formulas import (
 )
 from k2scale.growth import MEMORY_NOISE
 from k2scale.records import Allocation, Growth, Holder, Probe, PythonLine, Replay, Trace
+from k2scale.records.replays import LEAST_USUAL_VALUE
 from k2scale.units import MIB, format_bytes
 from k2scale.worker.allocations import LARGE_BLOCK_BYTES
 
@@ -77,7 +78,13 @@ class MemoryModel:
         """Whether runs that grow toward `point` itself could tell no more."""
         if self.replay.aim == point:
             return True
-        if self.at(point).has_unvaried_axis:
+        moved = (name for name, value in self.replay.aim.items() if value != point.get(name, value))
+        is_tiny = any(
+            min(self.replay.aim[name], point[name]) < LEAST_USUAL_VALUE
+            for name in moved
+            if name != self.replay.size_name
+        )
+        if is_tiny or self.at(point).has_unvaried_axis:
             return False
         blocks = self.at(point).totals
         is_tight = max(blocks("high")) <= max(blocks("low")) * (1 + 2 * _LEAST_ERROR)

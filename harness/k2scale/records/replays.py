@@ -11,6 +11,8 @@ from k2scale.records.probes import PythonLine
 
 FAR_SIZE = 3 * 2**30
 """The aim where no size is asked about. At a power of two, a vector is just about to double."""
+LEAST_USUAL_VALUE = 6
+"""Tiny axes take other branches: with a length of 1, torch skips copies that it otherwise makes."""
 
 
 @dataclass(frozen=True)

@@ -20,6 +20,7 @@ from k2scale.formulas import Point, covers, evaluate
 from k2scale.predict.axes import fits
 from k2scale.predict.axes.space import Space
 from k2scale.predict.memory.recorder import Recorder, Run
+from k2scale.records.replays import LEAST_USUAL_VALUE
 from k2scale.units import GIB, MAX_SIZE, MIB
 from k2scale.worker.script import Script
 
@@ -29,8 +30,6 @@ PART_BYTES, PART_SECONDS = GIB, 6
 """The most that a large part of a configuration may take."""
 _SHAPE_LOAD = 1 / 16
 """The share of that which the axes may take before the size grows, and a run of another shape."""
-_LEAST_VALUE = 6
-"""Tiny axes take other branches: with a length of 1, torch skips copies that it otherwise makes."""
 _GRAINS = (1, 2, 4, 8, 16)
 _LITTLE_MORE = 1.25
 _OTHER_SIZES = (0.3, 0.35, 0.42)
@@ -154,7 +153,7 @@ class Sampler:
                 fewer = {**halvings, name: halvings[name] + 1}
                 smaller = self._halved(fewer)
                 accepted = map(self._recorder.accepts, self._roundings(smaller))
-                if smaller[name] >= _LEAST_VALUE and any(accepted):
+                if smaller[name] >= LEAST_USUAL_VALUE and any(accepted):
                     halvings = fewer
                     break
             else:
@@ -251,7 +250,7 @@ class Sampler:
         seen, loads = fits.by_axis([run.point for run in runs]), np.array([*map(self._load, runs)])
         basis = [*fits.multilinear(names, 4), *((name, name) for name in names)]
         load = fits.estimate(seen, basis, loads, _SHAPE_LOAD / 2, 0)
-        least = {name: max(_LEAST_VALUE // 2, seen[name].min()) for name in names}
+        least = {name: max(LEAST_USUAL_VALUE // 2, seen[name].min()) for name in names}
         most = {name: 2 * max(2 * least[name], seen[name].max()) for name in names}
         for name in names[1:]:
             most[name] = min(most[name], 4 * max(self._aim[name], 4 * least[name]))
