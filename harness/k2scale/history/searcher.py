@@ -234,11 +234,15 @@ class Searcher:
         return build.info.key, self._experiments.index(experiment)
 
     def _plan(self, *builds: Build) -> None:
-        for experiment, build in itertools.product(self._experiments, builds):
-            key, costs = self._key(build, experiment), self.variant(experiment).costs
+        """Traces go first. A build's must run in turn, so they would otherwise end last."""
+        pairs = itertools.product(self._experiments, builds)
+        subjects = {self._key(build, own): (build, own) for own, build in pairs}
+        for key, (build, experiment) in subjects.items():
             if self.rules.trace and key not in self._traces:
                 work = partial(self._trace_and_count, build, experiment)
                 self._traces[key] = self._backlog.add(Task(work, self._tracer(build).turn))
+        for key, (build, experiment) in subjects.items():
+            costs = self.variant(experiment).costs
             if costs is not Costs.NONE and key not in self._replays:
                 replay = partial(_replay, build, experiment, costs is Costs.IN_EVERY_AXIS)
                 self._replays[key] = self._backlog.add(Task(replay))
