@@ -149,7 +149,10 @@ def watch(
     template = make_experiment(variants[0].workload, **settings)
     experiments = [variant.applied_to(template) for variant in variants]
     # Nobody waits for it, so it also finds the walls of the variants that are like real work.
-    whole = [own if own.costs is Costs.NONE else replace(own, largest=None) for own in variants]
+    whole = [
+        own if own.has_own_shape and own.costs is Costs.NONE else replace(own, largest=None)
+        for own in variants
+    ]
     rules = replace(rules, variants=whole)
     sources = on_device(sources, template.device)
     file = None if summary is None else Path(summary)

@@ -11,6 +11,7 @@ import selectors
 import subprocess
 import time
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, Sequence
 
 from k2scale.errors import BadInputError, UnavailableError
@@ -200,7 +201,7 @@ class WorkerHost:
         seen = self._exchange(
             {**self._task("questions"), "ask": subject, **fields},
             "answer",
-            max(self._limits.memory_bytes, available_memory() if is_trusted else _QUESTION_BYTES),
+            max(self._limits.memory_bytes, self._free_bytes if is_trusted else _QUESTION_BYTES),
             max(self._limits.timeout_seconds, _IMPORT_SECONDS if is_trusted else _QUESTION_SECONDS),
         )
         self._answering = "exited" not in seen.last
@@ -217,6 +218,11 @@ class WorkerHost:
             f"The workload {self._workload.name} failed when it was {action}{at_size}"
             f"{f', on line {line}' if line else ''}: {why_it_ended(seen)}. Correct the file."
         )
+
+    @cached_property
+    def _free_bytes(self) -> int:
+        """A trace asks hundreds of questions, and reading this takes longer than each."""
+        return available_memory()
 
     def probe(self, seconds: float, **fields: Any) -> Transcript:
         connection, limits = self._without_questions(), self._limits
