@@ -100,7 +100,7 @@ def _entry(bug: Bug) -> Iterator[str]:
         issue = f" This is k2's issue {facts.issue}." if facts.issue else ""
         yield f"`{facts.variable}` is at {first}. {facts.cause}{issue}{see}\n"
     else:
-        yield f"A trace places it at {bug.location or 'no line'}. Its source was not read.\n"
+        yield f"Its source was not read. It lies in {bug.lead.history.library}.\n"
     yield f"- Must hold: {bug_words.scope(bug)}"
     if facts:
         yield from (f"  - *{term}*: {meaning}" for term, meaning in facts.terms.items())

@@ -35,10 +35,10 @@ ENDINGS = {
     "unsorted_matching": ("Check failed: min_num_buckets >= 0", False),
     "wide_table": ("signal 11", True),
 }
-# These need a card, over 2 GiB, or a build that the other tests do not install.
+# These need a card, many seconds, over 2 GiB, or a build that the other tests do not install.
 BY_HAND = {
     *("card_sort_scratch", "card_state_bits", "k2_card_cases", "index_rows", "many_states"),
-    *("serialize", "old_column", "old_serialize", "old_tensor", "swoosh"),
+    *("serialize", "old_column", "old_serialize", "old_tensor", "swoosh", "kept_arcs"),
 }
 MEASURED = """
 import resource, subprocess, sys

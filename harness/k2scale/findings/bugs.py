@@ -102,7 +102,7 @@ class Occurrence:
         return other.size < own.size and is_near and bool(is_harmful)
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Bug:
     """One cause, and every failure that it explains."""
 
@@ -313,6 +313,8 @@ def _cause_keys(case: Occurrence, law: str | None) -> list[Hashable]:
     else:
         # A card's instructions are not the CPU's, so they cannot tell a line's variables apart.
         keys = [line, onset] if case.device == "cpu" else [onset, line]
+        # A probe may have moved the other build's onset by an element.
+        keys += [case.is_established and case.site and (workload, *case.site.bounds, law)]
         keys += [case.function and (workload, case.function), case.function]
     return [(case.history.library, key) for key in (case.facts, *keys) if key]
 

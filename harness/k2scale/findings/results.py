@@ -50,7 +50,7 @@ class NamedBuild:
         return f"{clip(self.info.package, _NAME_LENGTH)} {self.name}"
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class WorkloadHistory:
     """One version of one workload, with one set of options, on every build that ran it."""
 
@@ -97,7 +97,7 @@ class WorkloadHistory:
         return {k: v for k, v in options.items() if type(v) is int and k != options.get("grow")}
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, repr=False)
 class Platform:
     """One library on one device of one machine. Costs and walls are compared only within it."""
 
@@ -113,7 +113,7 @@ class Platform:
     """Oldest first."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Results:
     platforms: list[Platform]
     """The one with the most results first."""
