@@ -9,6 +9,7 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 
 from plan import TRACING
+from replays import is_of_a_job
 
 from k2scale.findings.results import Results, group_by, group_records
 from k2scale.findings.standing import Standing
@@ -85,7 +86,7 @@ def pack(store: Store) -> None:
 def _packed(results: Results) -> Iterator[Record]:
     yield from results.bisections
     newest = {(r.conditions.subject, r.conditions.machine.id, *r.aim): r for r in results.replays}
-    yield from (replace(replay, dependencies=[]) for replay in newest.values())
+    yield from (replace(replay, dependencies=[]) for replay in filter(is_of_a_job, newest.values()))
     named = {onset.probe_id for search in results.searches for onset in search.onsets}
     for standing in results.standings:
         at_onsets = named | {failure.onset.probe_id for failure in standing.overflows}

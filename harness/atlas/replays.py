@@ -43,18 +43,25 @@ JOBS = {
     "swoosh call=gradient": 365_000 * 600,
 }
 
-# These options shape a graph or a search, and are no factors of its memory.
+# These options shape a graph or a search, and are no factors of its memory. The pruned search
+# frees old frames only in a long utterance, so its runs keep their length.
 _HELD = {
     "compose-lg": ("order",),
-    "intersect-dense pruned=true": ("states", "tokens", "max_active"),
+    "intersect-dense pruned=true": ("frames", "states", "tokens", "max_active"),
     "rescore-lattice": ("states", "arcs"),
     "rnnt-decode": ("states",),
 }
 
 
+def is_of_a_job(replay: Replay) -> bool:
+    """Other steps leave replays too, which are aimed at no real size."""
+    workload, size = replay.conditions.workload, replay.aim[replay.size_name]
+    return any(PlannedWorkload(label).is_of(workload) and JOBS[label] == size for label in JOBS)
+
+
 def record_replays(build: Build, store: Store, wanted: str = "") -> None:
     """Of the jobs whose label matches `wanted`. What is already recorded is not run again."""
-    stored = store.read(Replay, build.info.key)
+    stored = filter(is_of_a_job, store.read(Replay, build.info.key))
     done = [replay.conditions.workload for replay in stored if replay.method == METHOD]
     for label in filter(re.compile(wanted).search, JOBS):
         entry = PlannedWorkload(label)

@@ -1,4 +1,4 @@
-# Rounding the arcs of the kept states up to whole parts overflows at n = 2,046. It takes 10 seconds.
+# Rounding the arcs of the kept states up to whole parts overflows at n = 2,046, after 10 seconds.
 import k2
 import torch
 
