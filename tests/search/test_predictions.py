@@ -216,10 +216,10 @@ def test_an_estimate_that_an_old_search_cleared_by_size_is_not_harmless():
 
 def test_in_the_atlas_the_byte_offsets_of_pipeline_move_with_its_arcs():
     records = Store(Path(__file__).parents[2] / "results" / "atlas").records("pipeline")
-    (standing,) = (s for s in gather(records).values() if 40_453_711 in s.passes)
+    (standing,) = (s for s in gather(records).values() if 34_945_437 in s.passes)
     (row,) = (site for site in standing.sites if site.function == "k2::Array2<int>::Row")
     assert (row.verdict, row.observed_count) == ("rehearsed", "arcs")
-    assert row.fails_from == pytest.approx(2**29 / 190_345_944 * 40_453_711, rel=0.02)
+    assert row.fails_from == pytest.approx(2**29 / 164_539_145 * 34_945_437, rel=0.02)
 
 
 @pytest.mark.parametrize(("site", "most"), [(ESTIMATE, 1), (COUNTED, 3)])
