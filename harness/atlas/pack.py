@@ -67,7 +67,8 @@ def pack(store: Store) -> None:
     files: dict[str, list[Record]] = defaultdict(list)
     own = [record for record in store.records() if record.id not in of_cards]
     own = sorted(map(Filing(own).record, own), key=lambda record: record.time)
-    laws = {(r.conditions.subject, *r.axes): r for r in own if isinstance(r, Laws)}
+    # An axis that is held at 0 has laws of its own, and no smallest value.
+    laws = {(r.conditions.subject, *r.axes, *r.smallest): r for r in own if isinstance(r, Laws)}
     records = [*_packed(group_records(own)), *(replace(r, dependencies=[]) for r in laws.values())]
     for record in sorted(records, key=lambda record: record.time):
         conditions = record if isinstance(record, Bisection) else record.conditions

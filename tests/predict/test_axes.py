@@ -58,7 +58,7 @@ def bounds(plain_build, tmp_path_factory):
             host = TracedHost(process, find_workload(experiment.workload), experiment.limits)
             with open_traced(process, experiment, host) as prober:
                 space = Space.of(prober.workload, {}, 100)
-                bounds[name] = find_bounds(
+                bounds[name], _ = find_bounds(
                     space, prober, host, space.find_smallest(prober), experiment
                 )
     return bounds
