@@ -48,6 +48,9 @@ def test_the_interval_holds_what_the_h100_measured(newest_k2, monkeypatch):
 
 def test_parts_are_recorded_where_small_runs_tell_too_little(newest_k2, tmp_path, monkeypatch):
     monkeypatch.setattr("k2scale.predict.memory.runs.PART_BYTES", 200 * MIB)
+    # Only bytes may end the runs, or a busy machine would make other ones.
+    monkeypatch.setattr("k2scale.predict.memory.runs.AMPLE_SECONDS", 10**6)
+    monkeypatch.setattr("k2scale.predict.memory.runs.PART_SECONDS", 10**6)
     (tmp_path / "capped.py").write_text(CAPPED)
     predicted = predict(newest_k2, tmp_path / "capped.py", 1000)
     assert predicted.model.replay.along == "size"
