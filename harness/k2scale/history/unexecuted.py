@@ -9,6 +9,7 @@ from pathlib import PurePosixPath
 
 from k2scale.builds.clone import Clone, GitError
 from k2scale.findings.change import Changes
+from k2scale.findings.results import group_by
 from k2scale.history.searcher import Side
 from k2scale.probe.catalog import find_workload
 from k2scale.probe.connection import WorkerHost
@@ -52,9 +53,7 @@ def find_unexecuted(repo: str, base: Revision, head: Revision, sides: Sequence[S
 
 def files_behind(executed: Iterable[str], repository: Collection[str]) -> set[str]:
     """For each executed path, the repository's files whose own paths end most like it."""
-    by_stem: dict[str, list[PurePosixPath]] = {}
-    for path in map(PurePosixPath, repository):
-        by_stem.setdefault(path.stem, []).append(path)
+    by_stem = group_by(map(PurePosixPath, repository), lambda path: path.stem)
     found: set[str] = set()
     for ran in map(PurePosixPath, executed):
         likeness = {path: _likeness(path, ran) for path in by_stem.get(ran.stem, ())}

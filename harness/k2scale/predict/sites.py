@@ -131,13 +131,15 @@ def not_before_others(sites: Sequence[Site], values: Mapping[int, GrowingValue])
     found = list(sites)
     for number, value in values.items():
         site = sites[number]
+        if not site.error:
+            continue
         errors = [
             max(LEAST_ERROR, round(site.bounds[0] / own.fails_from - 1, 4))
             for other, own in failures
-            if site.error and own.fails_from and own.fails_from < site.bounds[0]
+            if own.fails_from and own.fails_from < site.bounds[0]
             if _stays_behind(value, site, other, own)
         ]
-        if site.error and errors:
+        if errors:
             found[number] = replace(site, error=min(site.error, *errors))
     return found
 
