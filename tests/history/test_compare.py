@@ -8,7 +8,12 @@ from report.made_up import on
 from k2scale.findings.change import Changes
 from k2scale.findings.margins import interval
 from k2scale.findings.missing import Undecided, missing_in_probes
-from k2scale.findings.regressions import find_earlier_site, find_regressions, missing_in_sites
+from k2scale.findings.regressions import (
+    find_earlier_site,
+    find_moved_sites,
+    find_regressions,
+    missing_in_sites,
+)
 from k2scale.findings.rises import may_cost_more
 from k2scale.findings.sites import judge
 from k2scale.findings.standing import Standing
@@ -188,6 +193,49 @@ def test_only_a_sooner_first_site_is_a_predicted_regression(case):
     found = find_earlier_site(old, new)
     assert (found and found.size) == size
     assert find_earlier_site(new, new) is None
+
+
+def moved_sites(old, new):
+    """Every rehearsal crashes."""
+
+    def rehearsing(standing):
+        def rehearse(sizes):
+            sites = standing.trace.sites
+            crash = Rehearsal(17, Outcome.CRASH)
+            tried = [judge(own, rehearsal=crash) if own.size in sizes else own for own in sites]
+            return replace(standing.trace, sites=tried)
+
+        return rehearse
+
+    found = find_moved_sites(old, new, rehearsing(old), rehearsing(new))
+    return [(own.site.size, own.was and own.was.size) for own in found if own.is_harmful]
+
+
+FIRST = site(1000)
+PAIRS = site(9000, "Pairs", exact=False, outcome=None)
+THRICE = site(3000, "Pairs", exact=False, outcome=None)
+UNSIGNED = judge(site(1500, "Merge"), bound=3000)
+LATER = {
+    "a new estimate in a function that had a later one": ([PAIRS], [THRICE, PAIRS], [(3000, 9000)]),
+    "another count fails there by chance": (
+        [UNSIGNED, PAIRS],
+        [UNSIGNED, THRICE, PAIRS],
+        [(3000, 9000)],
+    ),
+    "one count, blamed on another function": (
+        [site(3000, "Merge"), PAIRS],
+        [site(3000, "Pairs"), PAIRS, site(GIB, "Merge")],
+        [],
+    ),
+    "an estimate in a function that had none": ([], [THRICE], []),
+}
+
+
+@pytest.mark.parametrize("case", LATER)
+def test_a_site_behind_the_first_failure_counts_if_it_is_sooner_and_does_harm(case):
+    old, new, expected = LATER[case]
+    found = moved_sites(traced(FIRST, *old), traced(FIRST, *new))
+    assert [pair for pair in found if pair[0] < GIB] == expected
 
 
 def test_a_new_first_estimate_that_nothing_tested_is_unknown():

@@ -125,6 +125,16 @@ def test_in_a_default_variant_any_harmful_limit_that_moved_counts(make_experimen
     assert (change.function, change.size, change.counterpart.size) == ("cell", 2**24, 2**25)
 
 
+@pytest.mark.parametrize(("good", "bad", "step"), [(0, 3, ("1", "2")), (0, 1, None)])
+def test_a_second_limit_is_bisected_where_the_first_stays(make_experiment, good, bad, step):
+    history = Releases([{"step": 16}, {"step": 16}, {"step": 32}, {"step": 32}])
+    request = BisectRequest(str(good), str(bad), Metric.OVERFLOW)
+    found = bisect_history(history, make_experiment("column.py"), request)
+
+    assert (found.good and (found.good.version, found.bad.version)) == step
+    assert (found.size, found.verdict) == ((2**24, "pass") if step else (None, "fail"))
+
+
 @pytest.mark.parametrize(
     ("good", "options", "outcome"),
     [(PLAIN, {}, None), (HASHING, {"bytes_each": 0}, Outcome.OVERFLOW)],

@@ -25,6 +25,7 @@ from k2scale.records import (
     Outcome,
     Probe,
     Site,
+    Trace,
     Verdict,
     WorkloadInfo,
 )
@@ -33,6 +34,8 @@ from k2scale.units import MIB
 
 Probing = tuple[Callable[[int], Probe], Callable[[int], Probe]]
 """Runs a size on the old build, and on the new one."""
+Rehearsing = Callable[[Collection[int]], Trace]
+"""Traces one build again, and rehearses its sites at these sizes."""
 
 # A loop's last index can lag its bound by a few elements.
 EXACT_MARGIN = 1.01
@@ -82,7 +85,7 @@ class MovedSite:
 
     site: Site
     was: Site | None
-    """The other build's in that function: the next after an exact site, else one that is gone."""
+    """The other build's in that function: the next after this one, else one that is gone."""
 
     @property
     def is_harmful(self) -> bool:
@@ -99,12 +102,31 @@ class MovedSite:
         change = _site_change(workload, self.was, self.site)
         return replace(change, after=f"{change.after}, behind the first failure")
 
+    def describe(self, workload: WorkloadInfo) -> str:
+        change = self.as_change(workload)
+        before = f"where the other build has {change.before}"
+        return f"{change.workload}: {change.function} has an {change.after}, {before}."
 
-def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
+    def as_missing(self, workload: WorkloadInfo) -> Missing:
+        return Missing(f"{self.describe(workload)} No rehearsal could tell if it does harm.")
+
+
+def find_moved_sites(
+    old: Standing, new: Standing, rehearse_old: Rehearsing, rehearse_new: Rehearsing
+) -> list[MovedSite]:
     """The sites behind the first failure of `new` that are new, or come sooner than in `old`.
 
-    Most are undecided, and need a rehearsal.
+    Only such a site costs a rehearsal.
     """
+    if sizes := _sizes_to_rehearse(new, _moved_sites(old, new)):
+        new = replace(new, traces=[rehearse_new(sizes)])
+    failed = [own for own in _moved_sites(old, new) if own.site.failed_rehearsal]
+    if sizes := _sizes_to_rehearse(old, failed):
+        old = replace(old, traces=[rehearse_old(sizes)])
+    return _moved_sites(old, new)
+
+
+def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
     old, new = old.traced_like(new), new.traced_like(old)
     failures = [failure.size for failure in new.onsets if not failure.outcome.is_wall]
     failures += (predicted_size(site) for site in new.limiting if site.verdict in _HARMFUL)
@@ -125,16 +147,16 @@ def find_moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
         if was:
             gone.remove((name, was))
         if predicted_size(site) > min(failures) and (was is None or _is_sooner(site, was)):
-            own = (other for other in old.limiting if site.exact and _function(other) == name)
+            own = (other for other in old.limiting if _function(other) == name)
             was = next((other for other in own if _is_sooner(site, other)), was)
             moved.append(MovedSite(site, was if name else None))
     return [found for found in moved if found.site.exact or found.was]
 
 
-def sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
-    """The signed bounds of one build's unrehearsed sites, where `moved` ones lie."""
+def _sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
+    """The signed bounds of one build's unrehearsed sites, where `moved` ones lie or lay."""
     twins = [twin for found in moved for twin in _twins(found.site, standing)]
-    twins += (found.was for found in moved if found.was and found.was in standing.sites)
+    twins += (own.was for own in moved if own.was in standing.sites and not own.site.exact)
     return {twin.bounds[0] for twin in twins if twin.fails_from and not twin.rehearsal}
 
 
@@ -147,7 +169,8 @@ def _stands_for(twin: Site, site: Site, function: str) -> bool:
     margin, size = _margin(site, twin), predicted_size(site)
     bounds = [twin.fails_from] if twin.fails_from else twin.bounds
     is_near = any(1 / margin <= size / bound <= margin for bound in bounds)
-    return is_near and (function in ("", _function(twin)) or twin.verdict in _HARMFUL)
+    is_blamed = twin.verdict in _HARMFUL and _is_same_size(site, twin)
+    return is_near and (function in ("", _function(twin)) or is_blamed)
 
 
 def _site_change(workload: WorkloadInfo, was: Site | None, site: Site) -> Change:
@@ -289,11 +312,11 @@ def _margin(one: Site, other: Site) -> float:
 
 def _twins(site: Site, other: Standing) -> list[Site]:
     """The other build's sites of the same size, whatever their function."""
-    return [
-        twin
-        for twin in other.sites
-        if 1 / _margin(site, twin) <= site.size / twin.size <= _margin(site, twin)
-    ]
+    return [twin for twin in other.sites if _is_same_size(site, twin)]
+
+
+def _is_same_size(site: Site, other: Site) -> bool:
+    return 1 / _margin(site, other) <= site.size / other.size <= _margin(site, other)
 
 
 def _is_sooner(site: Site, other: Site) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 
 from k2scale.errors import UnavailableError
 from k2scale.findings.change import Change, Changes
@@ -13,7 +14,6 @@ from k2scale.findings.regressions import (
     find_earlier_site,
     find_moved_sites,
     is_accepted,
-    sizes_to_rehearse,
 )
 from k2scale.findings.results import group_by
 from k2scale.findings.standing import Standing
@@ -25,22 +25,17 @@ _STRETCH = 16
 
 
 def compare_later_sites(base: Side, head: Side, searcher: Searcher) -> Changes:
-    """Only a site that has moved or is new costs a run."""
-    found, moved = Changes(), find_moved_sites(base.standing, head.standing)
-    workload = head.limit.conditions.workload
+    found, workload = Changes(), head.limit.conditions.workload
+    rehearsing = (partial(searcher.rehearse, side) for side in (base, head))
     try:
-        head = searcher.rehearsed(head, sizes_to_rehearse(head.standing, moved))
-        moved = find_moved_sites(base.standing, head.standing)
-        failed = [own for own in moved if own.site.failed_rehearsal]
-        base = searcher.rehearsed(base, sizes_to_rehearse(base.standing, failed))
-        moved = find_moved_sites(base.standing, head.standing)
+        moved = find_moved_sites(base.standing, head.standing, *rehearsing)
         harmful = [own for own in moved if own.is_harmful]
         changes = _find_regressions(base, head, harmful, searcher)
     except UnavailableError as error:
         reason = f"{workload.label}: a site has moved behind the first failure, untested. {error}"
         return Changes(missing=[Missing(reason, Remedy.COMPARE)])
     found.missing += (
-        Missing(f"{_describe(own.as_change(workload))} No rehearsal could tell if it does harm.")
+        own.as_missing(workload)
         for own in moved
         if own.is_open and not is_accepted(own.site.function, searcher.rules.accept)
     )
@@ -48,14 +43,9 @@ def compare_later_sites(base: Side, head: Side, searcher: Searcher) -> Changes:
         is_excused = is_accepted(change.function, searcher.rules.accept)
         (found.accepted if is_excused else found.regressions).append(change)
     if harmful and not changes:
-        sentence = _describe(harmful[0].as_change(workload))
+        sentence = harmful[0].describe(workload)
         found.notes.append(f"{sentence} No configuration was found to meet it first.")
     return found
-
-
-def _describe(change: Change) -> str:
-    before = f"where the base has {change.before}"
-    return f"{change.workload}: {change.function} has an {change.after}, {before}."
 
 
 def _find_regressions(

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
+from dataclasses import replace
+from functools import partial
 
 from k2scale import predict
 from k2scale.errors import UnavailableError
@@ -12,6 +15,7 @@ from k2scale.findings.regressions import (
     EXACT_MARGIN,
     describe_site,
     find_earlier_site,
+    find_moved_sites,
     missing_in_sites,
     predicted_size,
 )
@@ -19,12 +23,16 @@ from k2scale.findings.standing import Standing
 from k2scale.history.bisector import Bisector, Blame
 from k2scale.history.boundary import Bracket
 from k2scale.history.span import Span, describe, try_out
-from k2scale.records import Outcome
+from k2scale.predict.runs import rehearse
+from k2scale.records import Outcome, Trace
 from k2scale.search.confirm import probe_fits, probe_sites
 
 
 class OverflowBisector(Bisector):
-    """Between the ends, only a site that is the bad end's, or would hide it, is probed."""
+    """Between the ends, only a site that is the bad end's, or would hide it, is probed.
+
+    Where the bad end's first site is no sooner, it follows one behind the first failure.
+    """
 
     keeps_size = False
 
@@ -35,10 +43,11 @@ class OverflowBisector(Bisector):
         self._below = EXACT_MARGIN * min(map(predicted_size, bad.limiting), default=math.inf)
         with span.needing_end(span.good_end):
             good = self._predict(span.good_end, self._below)
-        self._standings = {span.good_end: good}
-        ends = find_earlier_site(good, bad)
+        self._standings = {span.good_end: good, span.bad_end: bad}
+        self._is_behind = not (self.further or find_earlier_site(good, bad))
+        ends, unsettled = self._sooner(span.good_end, span.bad_end)
         if ends is None:
-            missing = *_gaps(good), *_gaps(bad), *missing_in_sites(good, bad)
+            missing = *_gaps(good), *_gaps(bad), *missing_in_sites(good, bad), *unsettled
             return Blame(_why_not(span, good, bad), missing=missing)
         # Halfway, so that of several steps the largest is the likeliest to be found.
         later = ends.counterpart.size if ends.counterpart else math.inf
@@ -48,20 +57,39 @@ class OverflowBisector(Bisector):
     def is_bad(self, position: int, again: bool) -> bool:
         good = self._standings[self.span.good_end]
         own = self._standings[position] = self._predict(position, self._below)
-        sooner = find_earlier_site(good, own)
+        sooner, unsettled = self._sooner(self.span.good_end, position)
         if sooner and sooner.size <= self._middle:
             return True
-        if _gaps(own) and not _gaps(good):
-            raise UnavailableError(_gaps(own)[0].sentence)
+        if missing := unsettled if _gaps(good) else [*_gaps(own), *unsettled]:
+            raise UnavailableError(missing[0].sentence)
         return False
 
     def blame(self, neighbours: Bracket) -> Blame:
-        span, after = self.span, self._predict(neighbours.bad)
+        span = self.span
+        self._standings[neighbours.bad] = self._predict(neighbours.bad)
         for position in (neighbours.good, span.good_end):
-            if change := find_earlier_site(self._standings[position], after):
-                return _blame(span.part(neighbours), change)
+            change, _ = self._sooner(position, neighbours.bad)
+            if change:
+                return _blame(span.part(neighbours), change, self._is_behind)
         suspect = span.label(neighbours.bad)
         return Blame(f"Probes refute the overflow that {suspect} seemed to bring.")
+
+    def _sooner(self, good: int, bad: int) -> tuple[Change | None, list[Missing]]:
+        """The site that is followed, and those of which no rehearsal could tell."""
+        old, new = self._standings[good], self._standings[bad]
+        if not self._is_behind:
+            return find_earlier_site(old, new), []
+        rehearsing = (partial(self._rehearse, position) for position in (good, bad))
+        moved, workload = find_moved_sites(old, new, *rehearsing), new.conditions.workload
+        change = next((own.as_change(workload) for own in moved if own.is_harmful), None)
+        return change, [own.as_missing(workload) for own in moved if own.is_open]
+
+    def _rehearse(self, position: int, sizes: Collection[int]) -> Trace:
+        experiment, libraries = self.span.experiment, self.request.libraries
+        with predict.open_tracer(self.span.provision(position), [experiment], libraries) as tracer:
+            trace = rehearse(tracer, experiment, libraries, sizes)
+        self._standings[position] = replace(self._standings[position], traces=[trace])
+        return trace
 
     def _predict(self, position: int, below: float = math.inf) -> Standing:
         build, experiment = self.span.provision(position), self.span.experiment
@@ -77,10 +105,13 @@ def _gaps(standing: Standing) -> list[Missing]:
     return missing_in_trace(standing.conditions, standing.trace)
 
 
-def _blame(step: Span, change: Change) -> Blame:
+def _blame(step: Span, change: Change, is_behind: bool) -> Blame:
     size = change.size
     before = f"an {change.before}" if change.counterpart else change.before
     text = f"The bad side has an {change.after} in {change.function}; the good side has {before}. "
+    if is_behind:
+        text += "No probe confirms it, as the first failure would end one of that size."
+        return Blame(text, size, step, weight=change.gravity)
     outcome = None
     with step.open_prober(step.bad_end) as bad:
         probe = bad.probe(size) if probe_fits(bad, size) else None

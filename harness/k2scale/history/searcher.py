@@ -27,13 +27,13 @@ from k2scale.predict.background import has_room_for_two
 from k2scale.predict.counts import InstructionCounter
 from k2scale.predict.memory import model_memory
 from k2scale.predict.process import TracedProcess
-from k2scale.predict.runs import run_trace
+from k2scale.predict.runs import rehearse
 from k2scale.probe.catalog import find_workload, is_shipped
 from k2scale.probe.connection import SharedHost
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
-from k2scale.records import Limit, Onset, Outcome, Probe, Trace
+from k2scale.records import Limit, Onset, Probe, Trace
 from k2scale.search.confirm import probe_sites
 from k2scale.search.find import find_limit
 
@@ -178,15 +178,9 @@ class Searcher:
         task = self._replays.get(self._key(build, experiment))
         return self._backlog.result(task) if task else "Its costs are not compared."
 
-    def rehearsed(self, side: Side, sizes: Collection[int]) -> Side:
-        """Traced again, with a rehearsal of the sites at these sizes."""
-        if not sizes:
-            return side
+    def rehearse(self, side: Side, sizes: Collection[int]) -> Trace:
         with self._tracing(side.provision()) as tracer:
-            trace = run_trace(tracer, side.experiment, self.rules.libraries, sizes)
-        if trace.outcome is not Outcome.OK:
-            raise UnavailableError(trace.summary)
-        return replace(side, trace=trace)
+            return rehearse(tracer, side.experiment, self.rules.libraries, sizes)
 
     def trace_elsewhere(self, build: Build, experiment: Experiment) -> Trace | str:
         """One of the workloads under other options."""

@@ -77,6 +77,16 @@ def run_trace(
     return trace
 
 
+def rehearse(
+    process: TracedProcess, experiment: Experiment, libraries: Sequence[str], sizes: Collection[int]
+) -> Trace:
+    """Trace again what has been traced, with a rehearsal of the sites at these sizes."""
+    trace = run_trace(process, experiment, libraries, sizes)
+    if trace.outcome is not Outcome.OK:
+        raise UnavailableError(trace.summary)
+    return trace
+
+
 def plain_trace(build: Build, experiment: Experiment) -> Trace | BadInputError:
     """What tracing would find of plain Python. It costs so little that it is not stored."""
     try:
