@@ -202,7 +202,10 @@ def moved_sites(old, new):
         def rehearse(sizes):
             sites = standing.trace.sites
             crash = Rehearsal(17, Outcome.CRASH)
-            tried = [judge(own, rehearsal=crash) if own.size in sizes else own for own in sites]
+            tried = [
+                judge(own, rehearsal=own.rehearsal or crash) if own.size in sizes else own
+                for own in sites
+            ]
             return replace(standing.trace, sites=tried)
 
         return rehearse
@@ -224,9 +227,21 @@ LATER = {
     ),
     "one count, blamed on another function": (
         [site(3000, "Merge"), PAIRS],
-        [site(3000, "Pairs"), PAIRS, site(GIB, "Merge")],
+        [site(3000, "Pairs"), PAIRS],
         [],
     ),
+    "a new function beside a harmless one": (
+        [site(3000, "Offsets", outcome=Outcome.OK)],
+        [site(3000, "Offsets", outcome=Outcome.OK), site(3000, "Col", outcome=None)],
+        [(3000, None)],
+    ),
+    "a harmless one turns harmful": (
+        [site(3000, "At", outcome=Outcome.OK)],
+        [site(3000, "At")],
+        [(3000, None)],
+    ),
+    "renamed": ([site(3000, "At", outcome=None)], [site(3000, "Get", outcome=None)], []),
+    "inlined": ([site(3000, "At", outcome=None)], [site(3000, "Row", outcome=None)], []),
     "an estimate in a function that had none": ([], [THRICE], []),
 }
 
@@ -234,8 +249,7 @@ LATER = {
 @pytest.mark.parametrize("case", LATER)
 def test_a_site_behind_the_first_failure_counts_if_it_is_sooner_and_does_harm(case):
     old, new, expected = LATER[case]
-    found = moved_sites(traced(FIRST, *old), traced(FIRST, *new))
-    assert [pair for pair in found if pair[0] < GIB] == expected
+    assert moved_sites(traced(FIRST, *old), traced(FIRST, *new)) == expected
 
 
 def test_a_new_first_estimate_that_nothing_tested_is_unknown():

@@ -100,7 +100,8 @@ class MovedSite:
 
     def as_change(self, workload: WorkloadInfo) -> Change:
         change = _site_change(workload, self.was, self.site)
-        return replace(change, after=f"{change.after}, behind the first failure")
+        before = change.before if self.was else "no such overflow"
+        return replace(change, before=before, after=f"{change.after}, behind the first failure")
 
     def describe(self, workload: WorkloadInfo) -> str:
         change = self.as_change(workload)
@@ -134,11 +135,14 @@ def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
         return []
     shared = set(map(_function, old.sites)) & set(map(_function, new.sites))
 
-    def unmatched(own: Standing, other: Standing) -> Iterator[tuple[str, Site]]:
+    def name_of(site: Site) -> str:
         """Functions that only one build has go by one name, as they may have been renamed."""
+        return _function(site) if _function(site) in shared else ""
+
+    def unmatched(own: Standing, other: Standing) -> Iterator[tuple[str, Site]]:
         for site in own.limiting:
-            name = _function(site) if _function(site) in shared else ""
-            if not any(_stands_for(twin, site, name) for twin in other.sites):
+            name = name_of(site)
+            if not any(_stands_for(twin, site, name_of(twin) == name) for twin in other.sites):
                 yield name, site
 
     gone, moved = list(unmatched(old, new)), []
@@ -164,13 +168,16 @@ def _function(site: Site) -> str:
     return short_name(site.function)
 
 
-def _stands_for(twin: Site, site: Site, function: str) -> bool:
+def _stands_for(twin: Site, site: Site, is_namesake: bool) -> bool:
     """A count that many functions share is blamed on one of them, once its rehearsal has failed."""
     margin, size = _margin(site, twin), predicted_size(site)
     bounds = [twin.fails_from] if twin.fails_from else twin.bounds
-    is_near = any(1 / margin <= size / bound <= margin for bound in bounds)
-    is_blamed = twin.verdict in _HARMFUL and _is_same_size(site, twin)
-    return is_near and (function in ("", _function(twin)) or is_blamed)
+    if not any(1 / margin <= size / bound <= margin for bound in bounds):
+        return False
+    if twin.verdict is Verdict.HARMLESS:
+        return is_namesake and site.verdict not in _HARMFUL
+    is_tested = twin.verdict in _HARMFUL or twin.rehearsal is not None
+    return is_namesake or (is_tested and _is_same_size(site, twin))
 
 
 def _site_change(workload: WorkloadInfo, was: Site | None, site: Site) -> Change:
