@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+import tomli
 
 from k2scale.findings.card_limits import BY_NAME
 from k2scale.findings.failure import Failure
@@ -16,14 +17,9 @@ from k2scale.findings.links import JULY_2025, SourceLine
 from k2scale.records import WorkloadInfo
 from k2scale.symbols import short_name
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
-
 
 def read_facts(name: str) -> dict[str, Any]:
-    return tomllib.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
+    return tomli.loads(Path(__file__).with_name(name).read_text(encoding="utf-8"))
 
 
 _DATA = read_facts("k2_bugs.toml")

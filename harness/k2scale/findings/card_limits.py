@@ -1,4 +1,7 @@
-"""The limits that k2 has only on a card. Each was measured on one H100, with k2 of July 2025."""
+"""The limits that k2 has only on a card. Each was measured on one H100, with k2 of July 2025.
+
+Their lines are those of `links.JULY_2025`.
+"""
 
 from __future__ import annotations
 
@@ -10,8 +13,6 @@ from typing import Tuple
 
 from k2scale.records import Outcome
 
-COMMIT = "a741ae88abc6995345aa166464a239b7d270dd4c"
-"""Of k2. The lines below are those of this commit."""
 MEASURED_ON = "one H100"
 PREDICTED_NOTE = (
     "Predicted for the GPU from runs on the CPU; CUDA's kernels were not traced. "

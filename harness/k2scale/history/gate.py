@@ -51,9 +51,9 @@ def compare_builds(
     with Searcher(experiments, replace(rules, variants=variants)) as searcher:
         searcher.expect(base, head)
         sides = [_compare_variant(base, head, own, searcher, found) for own in experiments]
-    if repo:
-        old, new = (candidate.revision for candidate in candidates)
-        found.extend(find_unexecuted(repo, old, new, list(filter(None, sides))))
+        if repo:
+            old, new = (candidate.revision for candidate in candidates)
+            found.extend(find_unexecuted(repo, old, new, list(filter(None, sides)), searcher))
     if not found.searches:
         found.missing.append(Missing("No workload ran on both builds, so nothing was compared."))
     return found

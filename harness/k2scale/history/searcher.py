@@ -29,7 +29,7 @@ from k2scale.predict.memory import model_memory
 from k2scale.predict.process import TracedProcess
 from k2scale.predict.runs import rehearse
 from k2scale.probe.catalog import find_workload, is_shipped
-from k2scale.probe.connection import SharedHost
+from k2scale.probe.connection import SharedHost, WorkerHost
 from k2scale.probe.experiment import Build, Experiment
 from k2scale.probe.prober import Prober
 from k2scale.progress import Progress
@@ -154,7 +154,7 @@ class Searcher:
         rules, variant = self._rules_for(experiment), self.variant(experiment)
         usual = variant.largest and max(variant.largest, rules.smallest or 0)
         bounds = rules.smallest, rules.largest or usual
-        with Prober(build, experiment, self._shared_host(build, experiment)) as prober:
+        with Prober(build, experiment, self._host(build, experiment)) as prober:
             first = require_runnable(prober.probe(prober.smallest))
             reach = default_reach(prober)
             trace = self.trace(build, experiment) if rules.trace else ""
@@ -187,6 +187,23 @@ class Searcher:
         with self._tracing(build) as tracer:
             return predict.try_tracing(build, [experiment], self.rules.libraries, tracer)[0]
 
+    def python_files(self, side: Side) -> Sequence[str]:
+        """Those in which the operation calls a function, at its smallest size."""
+        build, experiment = side.provision(), side.experiment
+        host = self._host(build, experiment)
+        with Prober(build, experiment, host) as prober:
+            seen = host.probe(
+                experiment.limits.timeout_seconds,
+                size=side.limit.smallest,
+                smallest=prober.smallest,
+                device=experiment.device,
+                options=prober.options,
+                check=False,
+                capture=None,
+                lists_python=True,
+            )
+        return list(seen.last.get("python_files", {}).get("files", ()))
+
     def compare_instructions(self, base: Side, head: Side, passing: int) -> CostFinding:
         if not self.rules.trace:
             return Undecided("its instructions are not counted, for --no-trace.")
@@ -212,12 +229,12 @@ class Searcher:
         shorter = largest and min(largest, variant.largest or largest)
         return replace(self.rules, smallest=None, largest=shorter)
 
-    def _shared_host(self, build: Build, experiment: Experiment) -> SharedHost | None:
-        """Importing torch takes longer than all the probes of most default variants."""
+    def _host(self, build: Build, experiment: Experiment) -> WorkerHost:
+        """Shared where it can be, as importing torch takes longer than most variants' probes."""
         workload = find_workload(experiment.workload)
         is_kept = experiment.device == "cpu" and build.info.key in self._kept_open
         if not (is_kept and is_shipped(workload)):
-            return None
+            return WorkerHost(build, workload, experiment.device, experiment.limits)
         key = build.info.key, *workload.preload
         if key not in self._hosts:
             self._hosts[key] = SharedHost(build, workload, experiment.device, experiment.limits)

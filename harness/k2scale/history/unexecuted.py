@@ -10,10 +10,7 @@ from pathlib import PurePosixPath
 from k2scale.builds.clone import Clone, GitError
 from k2scale.findings.change import Changes
 from k2scale.findings.results import group_by
-from k2scale.history.searcher import Side
-from k2scale.probe.catalog import find_workload
-from k2scale.probe.connection import WorkerHost
-from k2scale.probe.prober import Prober
+from k2scale.history.searcher import Searcher, Side
 from k2scale.records import Revision, Trace
 from k2scale.units import counted
 
@@ -24,7 +21,9 @@ _UNITS = (".c", ".cc", ".cpp", ".cxx", ".cu", ".pyx", ".f", ".f90", ".rs")
 _INSTALLED = re.compile(r".*/(site|dist)-packages/")
 
 
-def find_unexecuted(repo: str, base: Revision, head: Revision, sides: Sequence[Side]) -> Changes:
+def find_unexecuted(
+    repo: str, base: Revision, head: Revision, sides: Sequence[Side], searcher: Searcher
+) -> Changes:
     """`sides` are the head's. A build that is no commit of the repository has no changed files."""
     if not (sides and base.commit and head.commit):
         return Changes()
@@ -37,7 +36,8 @@ def find_unexecuted(repo: str, base: Revision, head: Revision, sides: Sequence[S
         return Changes(notes=[f"It is not known which source files changed: {error}"])
     python = {path for path in changed if path.endswith(_PYTHON)}
     for side in sides:
-        python -= files_behind(_python_files(side), every) if python else set()
+        ran = searcher.python_files(side) if python else ()
+        python -= files_behind((_INSTALLED.sub("", name) for name in ran), every)
     compiled = {path for path in changed if path.endswith((*_HEADERS, *_UNITS))}
     traces = [side.trace for side in sides if isinstance(side.trace, Trace)]
     executed = files_behind({name for trace in traces for name in trace.sources}, every)
@@ -71,22 +71,3 @@ def _likeness(path: PurePosixPath, ran: PurePosixPath) -> tuple[int, bool] | Non
     if is_unit or (path.suffix == ran.suffix and (folders or not pairs)):
         return folders, path.suffix == ran.suffix
     return None
-
-
-def _python_files(side: Side) -> list[str]:
-    """Those in which the operation calls a function, at its smallest size."""
-    build, experiment = side.provision(), side.experiment
-    limits, device = experiment.limits, experiment.device
-    host = WorkerHost(build, find_workload(experiment.workload), device, limits)
-    with Prober(build, experiment, host) as prober:
-        seen = host.probe(
-            limits.timeout_seconds,
-            size=side.limit.smallest,
-            smallest=prober.smallest,
-            device=device,
-            options=prober.options,
-            check=False,
-            capture=None,
-            lists_python=True,
-        )
-    return [_INSTALLED.sub("", name) for name in seen.last.get("python_files", {}).get("files", ())]

@@ -101,8 +101,8 @@ def watch_round(
         with Searcher(experiments, rules) as searcher:
             for file, experiment in watched:
                 _Series(builds, file, store, experiment, searcher, found, compared).catch_up()
-        for (old, new), sides in compared.items() if sources.repo else ():
-            found.extend(find_unexecuted(str(sources.repo), old, new, sides))
+            for (old, new), sides in compared.items() if sources.repo else ():
+                found.extend(find_unexecuted(str(sources.repo), old, new, sides, searcher))
         states = {file: file.load() for file in files.values()}
         for state in states.values():
             found.regressions += state.unreported

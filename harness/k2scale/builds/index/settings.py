@@ -13,12 +13,9 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote, unquote, urlsplit
 
-from k2scale.errors import BadInputError
+import tomli
 
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
+from k2scale.errors import BadInputError
 
 _DEFAULT_INDEX = "https://pypi.org/simple"
 _TRUE = ("1", "true", "yes", "on")
@@ -153,7 +150,7 @@ def _uv_options() -> dict[str, Any]:
     for file in files:
         try:
             with contextlib.suppress(OSError):
-                table = tomllib.loads(file.read_text())
+                table = tomli.loads(file.read_text())
                 # A stronger file's indexes come before a weaker one's, and do not replace them.
                 indexes = [_anchored(index, file.parent) for index in table.get("index", ())]
                 indexes += options.get("index", ())
