@@ -196,17 +196,16 @@ def test_only_a_sooner_first_site_is_a_predicted_regression(case):
 
 
 def moved_sites(old, new):
-    """Every rehearsal crashes."""
+    """A rehearsal crashes, unless it has passed before. A new trace has only those asked for."""
 
     def rehearsing(standing):
         def rehearse(sizes):
-            sites = standing.trace.sites
-            crash = Rehearsal(17, Outcome.CRASH)
+            crash, (first, *later) = Rehearsal(17, Outcome.CRASH), standing.trace.sites
             tried = [
-                judge(own, rehearsal=own.rehearsal or crash) if own.size in sizes else own
-                for own in sites
+                judge(own, rehearsal=own.rehearsal or crash if own.size in sizes else None)
+                for own in later
             ]
-            return replace(standing.trace, sites=tried)
+            return replace(standing.trace, sites=[first, *tried])
 
         return rehearse
 
@@ -224,6 +223,16 @@ LATER = {
         [UNSIGNED, PAIRS],
         [UNSIGNED, THRICE, PAIRS],
         [(3000, 9000)],
+    ),
+    "another count lies within its margin": (
+        [site(2990, "Offsets"), PAIRS],
+        [site(2990, "Offsets"), THRICE, PAIRS],
+        [(3000, 9000)],
+    ),
+    "rehearsed in an earlier comparison": (
+        [PAIRS, site(MIB, "Sum")],
+        [site(3000, "Pairs", exact=False), PAIRS, site(MIB // 2, "Sum", outcome=None)],
+        [(3000, 9000), (MIB // 2, MIB)],
     ),
     "one count, blamed on another function": (
         [site(3000, "Merge"), PAIRS],

@@ -142,7 +142,7 @@ def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
     def unmatched(own: Standing, other: Standing) -> Iterator[tuple[str, Site]]:
         for site in own.limiting:
             name = name_of(site)
-            if not any(_stands_for(twin, site, name_of(twin) == name) for twin in other.sites):
+            if not any(_stands_for(twin, site, name_of(twin) == name, own) for twin in other.sites):
                 yield name, site
 
     gone, moved = list(unmatched(old, new)), []
@@ -158,26 +158,35 @@ def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
 
 
 def _sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
-    """The signed bounds of one build's unrehearsed sites, where `moved` ones lie or lay."""
+    """The signed bounds of one build's sites where `moved` ones lie or lay, if any is untested."""
     twins = [twin for found in moved for twin in _twins(found.site, standing)]
     twins += (own.was for own in moved if own.was in standing.sites and not own.site.exact)
-    return {twin.bounds[0] for twin in twins if twin.fails_from and not twin.rehearsal}
+    untested = {twin.bounds[0] for twin in twins if twin.fails_from and not twin.rehearsal}
+    # The new trace replaces the last, so it must repeat that one's rehearsals.
+    return untested and untested | {site.bounds[0] for site in standing.sites if site.rehearsal}
 
 
 def _function(site: Site) -> str:
     return short_name(site.function)
 
 
-def _stands_for(twin: Site, site: Site, is_namesake: bool) -> bool:
-    """A count that many functions share is blamed on one of them, once its rehearsal has failed."""
+def _stands_for(twin: Site, site: Site, is_namesake: bool, own: Standing) -> bool:
+    """Whether another build's `twin` is `site`, which is one of `own`."""
     margin, size = _margin(site, twin), predicted_size(site)
     bounds = [twin.fails_from] if twin.fails_from else twin.bounds
     if not any(1 / margin <= size / bound <= margin for bound in bounds):
         return False
     if twin.verdict is Verdict.HARMLESS:
         return is_namesake and site.verdict not in _HARMFUL
+    if is_namesake:
+        return True
+    # A count that many functions share is blamed on one of them, once it has been rehearsed.
     is_tested = twin.verdict in _HARMFUL or twin.rehearsal is not None
-    return is_namesake or (is_tested and _is_same_size(site, twin))
+    # An estimate's margin is so wide that it often holds another count, which both builds have.
+    is_other_count = not (site.exact and twin.exact) and any(
+        _function(kept) == _function(twin) for kept in _twins(twin, own)
+    )
+    return is_tested and _is_same_size(site, twin) and not is_other_count
 
 
 def _site_change(workload: WorkloadInfo, was: Site | None, site: Site) -> Change:
