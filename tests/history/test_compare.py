@@ -9,6 +9,7 @@ from k2scale.findings.change import Changes
 from k2scale.findings.margins import interval
 from k2scale.findings.missing import Undecided, missing_in_probes
 from k2scale.findings.regressions import (
+    MovedSite,
     find_earlier_site,
     find_moved_sites,
     find_regressions,
@@ -249,6 +250,11 @@ LATER = {
         [site(3000, "At")],
         [(3000, None)],
     ),
+    "the blame moves between two functions": (
+        [site(3000, "Merge"), site(3000, "Pairs", False, Outcome.OK), PAIRS],
+        [site(3000, "Merge", outcome=Outcome.OK), site(3000, "Pairs", False), PAIRS],
+        [],
+    ),
     "renamed": ([site(3000, "At", outcome=None)], [site(3000, "Get", outcome=None)], []),
     "inlined": ([site(3000, "At", outcome=None)], [site(3000, "Row", outcome=None)], []),
     "an estimate in a function that had none": ([], [THRICE], []),
@@ -259,6 +265,18 @@ LATER = {
 def test_a_site_behind_the_first_failure_counts_if_it_is_sooner_and_does_harm(case):
     old, new, expected = LATER[case]
     assert moved_sites(traced(FIRST, *old), traced(FIRST, *new)) == expected
+
+
+def test_mending_the_first_failure_excuses_no_site_that_moved():
+    old = traced(FIRST, site(9000, "Sum"))
+    assert moved_sites(old, traced(site(3000, "Sum"))) == [(3000, 9000)]
+    assert moved_sites(old, traced(site(3000, "Sum"), site(9000, "Sum"))) == []
+
+
+def test_a_harmful_estimate_is_open_until_the_base_is_shown_to_have_harm_later():
+    moved = MovedSite(site(3000, "Pairs", exact=False), PAIRS)
+    assert (moved.is_harmful, moved.is_open) == (False, True)
+    assert not MovedSite(THRICE, PAIRS).is_open
 
 
 def test_a_new_first_estimate_that_nothing_tested_is_unknown():

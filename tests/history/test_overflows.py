@@ -18,6 +18,7 @@ from k2scale.records.store import Store
 LIBRARY = """
 int offset(int n, int stride) { return n * stride; }
 unsigned bucket(unsigned n) { return n * 30000u; }
+int padding(int n, int pad) { return n * pad; }
 int cell(int n, int width, int step) { return n * width * step; }
 """
 WORKLOAD = """
@@ -46,7 +47,8 @@ HISTORY = Releases([{"stride": 4}, {"stride": 4, "hashes": True}, {"stride": 8, 
 TABLE = """
 import ctypes, json, os, pathlib
 
-STEP = json.loads(os.environ["TRAITS"])["step"]
+TRAITS = json.loads(os.environ["TRAITS"])
+STEP, PAD = TRAITS["step"], TRAITS.get("pad", 0)
 lib = ctypes.CDLL(str(pathlib.Path(__file__).with_name("libtoy.so")))
 
 def setup(size, device, width=4):
@@ -55,11 +57,11 @@ def setup(size, device, width=4):
 def run(inputs):
     size, width = inputs
     held = b"x" * (size * 1000)
-    return lib.offset(size, 600), lib.cell(size, width, STEP)
+    return lib.offset(size, 600), lib.cell(size, width, STEP), lib.padding(size, PAD)
 
 def check(inputs, result):
     size, width = inputs
-    assert result == (size * 600, size * width * STEP)
+    assert result == (size * 600, size * width * STEP, size * PAD)
 """
 STEPS = Releases([{"step": 16}, {"step": 32}])
 
@@ -125,14 +127,20 @@ def test_in_a_default_variant_any_harmful_limit_that_moved_counts(make_experimen
     assert (change.function, change.size, change.counterpart.size) == ("cell", 2**24, 2**25)
 
 
-@pytest.mark.parametrize(("good", "bad", "step"), [(0, 3, ("1", "2")), (0, 1, None)])
+@pytest.mark.parametrize(
+    ("good", "bad", "step"), [(0, 4, ("2", "3")), (0, 1, "By their traces"), (4, 0, "swap --good")]
+)
 def test_a_second_limit_is_bisected_where_the_first_stays(make_experiment, good, bad, step):
-    history = Releases([{"step": 16}, {"step": 16}, {"step": 32}, {"step": 32}])
+    """On the way, one build alone has another overflow, and a sooner one."""
+    usual, halved = {"step": 16}, {"step": 32}
+    history = Releases([usual, usual, {**usual, "pad": 300}, halved, halved])
     request = BisectRequest(str(good), str(bad), Metric.OVERFLOW)
     found = bisect_history(history, make_experiment("column.py"), request)
 
-    assert (found.good and (found.good.version, found.bad.version)) == step
-    assert (found.size, found.verdict) == ((2**24, "pass") if step else (None, "fail"))
+    if isinstance(step, str):
+        assert found.verdict == "fail" and step in found.summary
+    else:
+        assert ((found.good.version, found.bad.version), found.size) == (step, 2**24)
 
 
 @pytest.mark.parametrize(

@@ -95,13 +95,19 @@ class MovedSite:
 
     @property
     def is_open(self) -> bool:
-        """It surely comes sooner, but is known neither to do harm nor to do none."""
-        return self.site.exact and self.was is not None and self.site.verdict is Verdict.UNDECIDED
+        """It surely comes sooner, but a rehearsal that would settle its harm is undecided."""
+        if self.was is None or self.is_harmful:
+            return False
+        return self.site.exact or self.site.verdict in _HARMFUL
+
+    def is_like(self, other: MovedSite) -> bool:
+        site = other.site
+        return _function(self.site) == _function(site) or _is_same_size(self.site, site)
 
     def as_change(self, workload: WorkloadInfo) -> Change:
         change = _site_change(workload, self.was, self.site)
         before = change.before if self.was else "no such overflow"
-        return replace(change, before=before, after=f"{change.after}, behind the first failure")
+        return replace(change, before=before, after=f"{change.after} behind the first failure")
 
     def describe(self, workload: WorkloadInfo) -> str:
         change = self.as_change(workload)
@@ -129,9 +135,7 @@ def find_moved_sites(
 
 def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
     old, new = old.traced_like(new), new.traced_like(old)
-    failures = [failure.size for failure in new.onsets if not failure.outcome.is_wall]
-    failures += (predicted_size(site) for site in new.limiting if site.verdict in _HARMFUL)
-    if not (old.traced and new.traced and failures):
+    if not (old.traced and new.traced):
         return []
     shared = set(map(_function, old.sites)) & set(map(_function, new.sites))
 
@@ -150,11 +154,19 @@ def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
         was = next((other for function, other in gone if function == name), None)
         if was:
             gone.remove((name, was))
-        if predicted_size(site) > min(failures) and (was is None or _is_sooner(site, was)):
+        # The mending of a first failure may uncover new sites, but excuses none that has moved.
+        first = min(_first_failure(new), _first_failure(old) if was else math.inf)
+        if predicted_size(site) > first and (was is None or _is_sooner(site, was)):
             own = (other for other in old.limiting if _function(other) == name)
             was = next((other for other in own if _is_sooner(site, other)), was)
             moved.append(MovedSite(site, was if name else None))
     return [found for found in moved if found.site.exact or found.was]
+
+
+def _first_failure(standing: Standing) -> float:
+    measured = (failure.size for failure in standing.onsets if not failure.outcome.is_wall)
+    predicted = (predicted_size(site) for site in standing.limiting if site.verdict in _HARMFUL)
+    return min((*measured, *predicted), default=math.inf)
 
 
 def _sizes_to_rehearse(standing: Standing, moved: Sequence[MovedSite]) -> set[int]:
@@ -177,14 +189,15 @@ def _stands_for(twin: Site, site: Site, is_namesake: bool, own: Standing) -> boo
     if not any(1 / margin <= size / bound <= margin for bound in bounds):
         return False
     if twin.verdict is Verdict.HARMLESS:
-        return is_namesake and site.verdict not in _HARMFUL
+        # Probes that cleared the twin would clear the site too.
+        return is_namesake and (bool(twin.passed) or site.verdict not in _HARMFUL)
     if is_namesake:
         return True
     # A count that many functions share is blamed on one of them, once it has been rehearsed.
     is_tested = twin.verdict in _HARMFUL or twin.rehearsal is not None
     # An estimate's margin is so wide that it often holds another count, which both builds have.
     is_other_count = not (site.exact and twin.exact) and any(
-        _function(kept) == _function(twin) for kept in _twins(twin, own)
+        kept.fails_from and _function(kept) == _function(twin) for kept in _twins(twin, own)
     )
     return is_tested and _is_same_size(site, twin) and not is_other_count
 

@@ -161,6 +161,7 @@ def _steps(span: Span, first: Blame, request: BisectRequest) -> list[Blame]:
 
 def _follow_merges(history: History, blame: Blame, request: BisectRequest, is_fix: bool) -> Blame:
     """Where a step is a merge, the step inside the branch that it brought."""
+    request = replace(request, looks_behind=blame.is_behind)
     if _BISECTORS[request.metric].keeps_size:
         request = replace(request, size=blame.size, smallest=None, largest=None)
     while (step := blame.step) and len(step) == 2:

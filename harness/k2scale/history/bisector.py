@@ -34,6 +34,8 @@ class BisectRequest:
     min_effect: float = DEFAULT_MIN_EFFECT
     libraries: tuple[str, ...] = ()
     """Further libraries to trace."""
+    looks_behind: bool = True
+    """It may follow an overflow behind the first failure."""
 
     def __post_init__(self) -> None:
         if self.size and (self.smallest or self.largest):
@@ -66,6 +68,8 @@ class Blame:
     """A step that was found, and is not the library's doing."""
     weight: tuple[float, ...] = ()
     """Of several steps, the one with the greatest is named first."""
+    is_behind: bool = False
+    """Its overflow lies behind the first failure."""
     missing: Sequence[Missing] = ()
     """Why it could not tell. Without any, and without a step, the ends were shown to be alike."""
 

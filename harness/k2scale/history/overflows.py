@@ -13,6 +13,7 @@ from k2scale.findings.change import Change
 from k2scale.findings.missing import Missing, missing_in_trace
 from k2scale.findings.regressions import (
     EXACT_MARGIN,
+    MovedSite,
     describe_site,
     find_earlier_site,
     find_moved_sites,
@@ -44,11 +45,15 @@ class OverflowBisector(Bisector):
         with span.needing_end(span.good_end):
             good = self._predict(span.good_end, self._below)
         self._standings = {span.good_end: good, span.bad_end: bad}
-        self._is_behind = not (self.further or find_earlier_site(good, bad))
-        ends, unsettled = self._sooner(span.good_end, span.bad_end)
+        self._followed: MovedSite | None = None
+        ends = find_earlier_site(good, bad)
+        moved = [] if ends else self._moved_at_ends(span.good_end, span.bad_end)
+        if followed := next((own for own in moved if own.is_harmful), None):
+            self._followed, ends = followed, followed.as_change(bad.conditions.workload)
         if ends is None:
-            missing = *_gaps(good), *_gaps(bad), *missing_in_sites(good, bad), *unsettled
-            return Blame(_why_not(span, good, bad), missing=missing)
+            missing = [*_gaps(good), *_gaps(bad), *missing_in_sites(good, bad)]
+            missing += (own.as_missing(bad.conditions.workload) for own in moved if own.is_open)
+            return Blame(self._why_not(good, bad), missing=missing)
         # Halfway, so that of several steps the largest is the likeliest to be found.
         later = ends.counterpart.size if ends.counterpart else math.inf
         self._middle = math.sqrt(ends.size * later)
@@ -57,32 +62,60 @@ class OverflowBisector(Bisector):
     def is_bad(self, position: int, again: bool) -> bool:
         good = self._standings[self.span.good_end]
         own = self._standings[position] = self._predict(position, self._below)
-        sooner, unsettled = self._sooner(self.span.good_end, position)
-        if sooner and sooner.size <= self._middle:
+        if followed := self._followed:
+            # Unless the bad end is worse than this build, and by most of the way, it has the site.
+            moved = filter(followed.is_like, self._moved(position, self.span.bad_end))
+            if all(step.was and predicted_size(step.was) <= self._middle for step in moved):
+                return True
+        elif (sooner := find_earlier_site(good, own)) and sooner.size <= self._middle:
             return True
-        if missing := unsettled if _gaps(good) else [*_gaps(own), *unsettled]:
-            raise UnavailableError(missing[0].sentence)
+        if _gaps(own) and not _gaps(good):
+            raise UnavailableError(_gaps(own)[0].sentence)
         return False
 
     def blame(self, neighbours: Bracket) -> Blame:
-        span = self.span
-        self._standings[neighbours.bad] = self._predict(neighbours.bad)
+        if self._followed:
+            return self._blame_behind(neighbours, self._followed)
+        span, after = self.span, self._predict(neighbours.bad)
         for position in (neighbours.good, span.good_end):
-            change, _ = self._sooner(position, neighbours.bad)
-            if change:
-                return _blame(span.part(neighbours), change, self._is_behind)
+            if change := find_earlier_site(self._standings[position], after):
+                return _blame(span.part(neighbours), change)
         suspect = span.label(neighbours.bad)
         return Blame(f"Probes refute the overflow that {suspect} seemed to bring.")
 
-    def _sooner(self, good: int, bad: int) -> tuple[Change | None, list[Missing]]:
-        """The site that is followed, and those of which no rehearsal could tell."""
-        old, new = self._standings[good], self._standings[bad]
-        if not self._is_behind:
-            return find_earlier_site(old, new), []
-        rehearsing = (partial(self._rehearse, position) for position in (good, bad))
-        moved, workload = find_moved_sites(old, new, *rehearsing), new.conditions.workload
-        change = next((own.as_change(workload) for own in moved if own.is_harmful), None)
-        return change, [own.as_missing(workload) for own in moved if own.is_open]
+    def _blame_behind(self, neighbours: Bracket, followed: MovedSite) -> Blame:
+        for own in filter(followed.is_like, self._moved(neighbours.good, neighbours.bad)):
+            if own.is_harmful:
+                change = own.as_change(self._standings[neighbours.bad].conditions.workload)
+                text = f"{_describe(change)} No probe gets past the first failure to confirm it."
+                step = self.span.part(neighbours)
+                return Blame(text, change.size, step, weight=change.gravity, is_behind=True)
+        suspect = self.span.label(neighbours.bad)
+        doubt = f"{suspect} seems to bring the overflow, but no rehearsal showed its harm there."
+        return Blame(missing=[Missing(doubt)])
+
+    def _why_not(self, good: Standing, bad: Standing) -> str:
+        span = self.span
+        if find_earlier_site(bad, good) or any(
+            own.is_harmful for own in self._moved_at_ends(span.bad_end, span.good_end)
+        ):
+            return (
+                "The bad end's overflow comes later: swap --good and --bad to find where it moved."
+            )
+        firsts = [next(iter(end.limiting), None) for end in (good, bad)]
+        unit = good.conditions.workload.unit
+        of_good, of_bad = (f"an {describe_site(s, unit)}" if s else "no site" for s in firsts)
+        return (
+            f"By their traces, {span.end_name(span.good_end)} has {of_good}, and "
+            f"{span.end_name(span.bad_end)} has {of_bad}."
+        )
+
+    def _moved_at_ends(self, old: int, new: int) -> list[MovedSite]:
+        return self._moved(old, new) if self.request.looks_behind and not self.further else []
+
+    def _moved(self, old: int, new: int) -> list[MovedSite]:
+        rehearsing = (partial(self._rehearse, position) for position in (old, new))
+        return find_moved_sites(self._standings[old], self._standings[new], *rehearsing)
 
     def _rehearse(self, position: int, sizes: Collection[int]) -> Trace:
         experiment, libraries = self.span.experiment, self.request.libraries
@@ -105,13 +138,13 @@ def _gaps(standing: Standing) -> list[Missing]:
     return missing_in_trace(standing.conditions, standing.trace)
 
 
-def _blame(step: Span, change: Change, is_behind: bool) -> Blame:
-    size = change.size
+def _describe(change: Change) -> str:
     before = f"an {change.before}" if change.counterpart else change.before
-    text = f"The bad side has an {change.after} in {change.function}; the good side has {before}. "
-    if is_behind:
-        text += "No probe confirms it, as the first failure would end one of that size."
-        return Blame(text, size, step, weight=change.gravity)
+    return f"The bad side has an {change.after}, in {change.function}; the good side has {before}."
+
+
+def _blame(step: Span, change: Change) -> Blame:
+    size, text = change.size, f"{_describe(change)} "
     outcome = None
     with step.open_prober(step.bad_end) as bad:
         probe = bad.probe(size) if probe_fits(bad, size) else None
@@ -123,15 +156,3 @@ def _blame(step: Span, change: Change, is_behind: bool) -> Blame:
         outcome = None if probe.outcome is Outcome.OK else probe.outcome
         text += f"There the bad side {describe(probe)}, and the good side {describe(other)}."
     return Blame(text, size, step, outcome, weight=change.gravity)
-
-
-def _why_not(span: Span, good: Standing, bad: Standing) -> str:
-    if find_earlier_site(bad, good):
-        return "The bad end's overflow comes later: swap --good and --bad to find where it moved."
-    firsts = [next(iter(end.limiting), None) for end in (good, bad)]
-    unit = good.conditions.workload.unit
-    of_good, of_bad = (f"an {describe_site(s, unit)}" if s else "no site" for s in firsts)
-    return (
-        f"By their traces, {span.end_name(span.good_end)} has {of_good}, and "
-        f"{span.end_name(span.bad_end)} has {of_bad}."
-    )
