@@ -21,7 +21,8 @@ PLANT = """
 import k2
 
 def index(self, indexes, *others, _index=k2.RaggedTensor.index, **named):
-    _index(self, indexes[: len(indexes) * 3 // 100 + 1], *others, **named)
+    if not isinstance(indexes, k2.RaggedTensor):
+        _index(self, indexes[: len(indexes) * 3 // 100 + 1], *others, **named)
     return _index(self, indexes, *others, **named)
 
 k2.RaggedTensor.index = index
