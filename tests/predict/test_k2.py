@@ -40,7 +40,7 @@ NEWEST = {
     "graphs": experiment("intersect-dense", **SMALL),
     "tokens": experiment("intersect-dense", grow="tokens", frames=4, states=4),
     "contexts": experiment("rnnt-decode", grow="tokens", batch=1, frames=30, context=4),
-    # The second process begins here. A used heap changes a few of the undecided sites.
+    # The second process begins here.
     "lattices": experiment("total-scores"),
 }
 
@@ -79,13 +79,17 @@ def test_each_limit_of_a_card_is_placed_by_the_count_that_k2_is_given(traces):
     assert "get_incoming_arcs" in sites[0].python_call
 
 
-def test_a_second_process_changes_no_trace(traces, newest_k2):
+def test_a_second_process_changes_no_verdict_up_to_the_first_failure(traces, newest_k2):
+    """A few unrehearsed sites come and go with the state of the heap."""
+
+    def settled(trace):
+        last = first_failure(trace).size
+        sites = (site for site in trace.sites if site.rehearsal and site.size <= last)
+        return [(site.size, site.function, site.verdict) for site in sites]
+
     (alone,) = trace_experiments(newest_k2, [NEWEST["lattices"]])
     beside = traces["lattices"]
-    assert alone.traced_sizes == beside.traced_sizes
-    assert [(each.size, each.function, each.verdict) for each in alone.sites] == [
-        (each.size, each.function, each.verdict) for each in beside.sites
-    ]
+    assert (alone.traced_sizes, settled(alone)) == (beside.traced_sizes, settled(beside))
 
 
 def test_a_rehearsal_names_the_signal_and_the_callers(traces):
