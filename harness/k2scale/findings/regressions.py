@@ -149,13 +149,14 @@ def _moved_sites(old: Standing, new: Standing) -> list[MovedSite]:
             if not any(_stands_for(twin, site, name_of(twin) == name, own) for twin in other.sites):
                 yield name, site
 
+    first_of_old, first_of_new = _first_failure(old), _first_failure(new)
     gone, moved = list(unmatched(old, new)), []
     for name, site in unmatched(new, old):
         was = next((other for function, other in gone if function == name), None)
         if was:
             gone.remove((name, was))
         # The mending of a first failure may uncover new sites, but excuses none that has moved.
-        first = min(_first_failure(new), _first_failure(old) if was else math.inf)
+        first = min(first_of_old, first_of_new) if was else first_of_new
         if predicted_size(site) > first and (was is None or _is_sooner(site, was)):
             own = (other for other in old.limiting if _function(other) == name)
             was = next((other for other in own if _is_sooner(site, other)), was)

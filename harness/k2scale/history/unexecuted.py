@@ -36,8 +36,10 @@ def find_unexecuted(
         return Changes(notes=[f"It is not known which source files changed: {error}"])
     python = {path for path in changed if path.endswith(_PYTHON)}
     for side in sides:
-        ran = searcher.python_files(side) if python else ()
-        python -= files_behind((_INSTALLED.sub("", name) for name in ran), every)
+        if not python:
+            break
+        ran = [_INSTALLED.sub("", name) for name in searcher.python_files(side)]
+        python -= files_behind(ran, every)
     compiled = {path for path in changed if path.endswith((*_HEADERS, *_UNITS))}
     traces = [side.trace for side in sides if isinstance(side.trace, Trace)]
     executed = files_behind({name for trace in traces for name in trace.sources}, every)
