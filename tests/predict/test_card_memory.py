@@ -13,12 +13,13 @@ from k2scale.records.store import Store
 from k2scale.units import GIB, MIB
 
 CAP = 6 * GIB
-# Like a beam search, it has a cap that no small run meets, and it keeps tiny blocks.
+# Like a beam search, it has a cap that no small run meets, and it keeps tiny blocks. Its rows
+# scatter by a large share, so its small runs stay uncertain whichever shapes are drawn.
 CAPPED = """
 import torch
 def setup(size, device, width=100_000_000): return size, min(width, 5 * 10**6)
 def run(axes):
-    rows = torch.ones(axes[0], axes[1] + hash(axes) % 999, dtype=torch.uint8)
+    rows = torch.ones(axes[0], axes[1] * (10 + axes[1] % 7) // 10, dtype=torch.uint8)
     return rows, [torch.ones(1) for _ in range(40 * axes[0])]
 """
 
@@ -54,7 +55,7 @@ def test_parts_are_recorded_where_small_runs_tell_too_little(newest_k2, tmp_path
     (tmp_path / "capped.py").write_text(CAPPED)
     predicted = predict(newest_k2, tmp_path / "capped.py", 1000)
     assert predicted.model.replay.along == "size"
-    assert predicted.operation_bytes == pytest.approx(1000 * (5 * 10**6 + 40 * 512), rel=0.002)
+    assert predicted.operation_bytes == pytest.approx(1000 * (7_500_000 + 40 * 512), rel=0.002)
 
 
 def test_what_an_import_made_lies_on_the_card_too(newest_k2, tmp_path, short_replays):
