@@ -4,18 +4,25 @@ import json
 from dataclasses import replace
 
 import pytest
-from report.made_up import failed, on, passed
+from report.made_up import failed, on, passed, replayed
 
 from k2scale.findings.card import ANY_CARD, CardConfiguration
 from k2scale.findings.card_limits import BY_NAME
+from k2scale.findings.card_memory import CardModel
 from k2scale.findings.configuration import Configuration
 from k2scale.findings.wording import describe_card_limit
 from k2scale.formulas import Term
 from k2scale.records import Bound, Laws, Outcome, Verdict
-from k2scale.units import GIB
+from k2scale.units import GIB, MIB
 
 CARD = on(device="cuda:0")
 WINDOW = 5419  # times 387 is 2^21 + 1
+WIDER_WHEN_LONG = """
+import torch
+def setup(size, device, width=10_000_000): return size, width
+def run(axes):
+    return torch.ones(axes, dtype=torch.uint8 if axes[1] < 8_000_000 else torch.int64)
+"""
 
 
 def law(name, factor, **fields):
@@ -94,6 +101,35 @@ def test_what_torch_only_cached_is_no_measured_lack_of_memory():
     roomy = [on_card(100, gib=10, reserved_gib=4)]
     verdicts = [ask(100, probes=roomy, memory=gib * GIB).verdict for gib in (5, 8, 11)]
     assert verdicts == ["oom", "unknown", "fits"]
+
+
+@pytest.mark.parametrize(
+    ("size", "mib", "answer"),
+    [
+        (2**24, 1024, "pass"),
+        (2**24, 900, "pass"),  # Pages may be untouched.
+        (2**24, 2048, "unknown"),
+        (2**24, 64, "unknown"),
+        (2**19, 512, "pass"),  # The replay has seen the blocks of a larger run.
+    ],
+)
+def test_a_larger_probe_on_the_cpu_overrules_the_cards_replay(size, mib, answer):
+    replay = replayed(on(), [Term(64, ["size"])])
+    replay = replace(replay, allocations=[replace(*replay.allocations, allocator="posix_memalign")])
+    part = passed(on(), size, resident_bytes=GIB + mib * MIB)
+    known = ask(2**27, on_cpu=[part], memory=16 * GIB)
+    assert replace(known, memory_model=CardModel(replay, known.point)).memory == answer
+
+
+def test_a_branch_that_small_runs_miss_is_no_pass_on_a_card(
+    cli, newest_k2, tmp_path, short_replays
+):
+    (tmp_path / "wide.py").write_text(WIDER_WHEN_LONG)
+    flags = "--size", 1000, "--device", "cuda", "--gpu-memory", "16GiB", "--k2", "1.23.4", "--json"
+    done = cli("headroom", tmp_path / "wide.py", *flags, env={"CUDA_VISIBLE_DEVICES": ""})
+    found = json.loads(done.stdout)
+    assert (done.status, found["verdict"]) == (1, "oom")
+    assert found["operation_bytes"] == pytest.approx(8 * 10**10, rel=0.01)
 
 
 def test_real_k2_is_judged_for_a_card_that_is_not_here(cli, newest_k2, short_replays):

@@ -10,10 +10,12 @@ from functools import cached_property
 from k2scale.findings import bounds
 from k2scale.findings.answer import Answer
 from k2scale.findings.card_limits import BY_NAME, chance_in_windows, describe_chance
+from k2scale.findings.card_memory import CardModel
 from k2scale.findings.configuration import Configuration, has_finished
 from k2scale.findings.deciding import Estimate, decide
 from k2scale.findings.margins import LEAST_ERROR
-from k2scale.formulas import Point
+from k2scale.findings.memory import Prediction
+from k2scale.formulas import Point, covers
 from k2scale.probe.diagnose.rules import GPU_MEMORY
 from k2scale.records import Bound, Outcome, Probe
 from k2scale.units import MIB, format_bytes
@@ -22,6 +24,8 @@ ANY_CARD = 2**62
 """Stands for the memory of a card whose size was not given."""
 _LIBRARY_BYTES = 32 * MIB
 """Importing torch and k2 leaves less than this in large blocks."""
+_HOST_SLACK = 1.2
+"""Only the host has untouched pages and holes in its heap, so a lesser miss may be due to them."""
 _WORST_CHANCE = 1e-3
 """A window is at most a millionth of its counts, so only a very narrow interval comes to this."""
 
@@ -152,6 +156,22 @@ class CardConfiguration(Configuration):
         return Chance(bound.function, limit.quantity, (low, high), windows, chance, summary)
 
     # ---- Memory ----
+
+    @cached_property
+    def replayed(self) -> Prediction | None:
+        return None if self.is_refuted_on_host(_HOST_SLACK) else super().replayed
+
+    def is_refuted_on_host(self, slack: float = 1) -> bool:
+        """By a probe on the CPU that is larger than the replay's own runs."""
+        if not isinstance(self.memory_model, CardModel):
+            return False
+        model = self.memory_model.at(self.point).model.host
+        larger = [
+            probe
+            for probe in self.host.probes
+            if not covers(model.replay.reached, bounds.point_of(probe, self.laws))
+        ]
+        return self.host.refutes(model, larger, slack)
 
     @cached_property
     def peak(self) -> Estimate | None:

@@ -343,17 +343,20 @@ class Configuration:
 
     @cached_property
     def replayed(self) -> Prediction | None:
-        """None once a probe lies outside its interval. One that overflows may take any amount."""
         model = self.memory_model
-        if isinstance(model, str):
+        if isinstance(model, str) or self.refutes(model, self.probes):
             return None
-        for probe in self.probes:
+        return model.at(self.point)
+
+    def refutes(self, model: MemoryModel, probes: Sequence[Probe], slack: float = 1) -> bool:
+        """Whether a probe lies outside its interval. One that overflows may take any amount."""
+        for probe in probes:
             point = point_of(probe, self.laws)
             peak, needed = model.at(point).peak, self._least_needed([probe])
-            is_less = has_finished(probe) and model.is_alike(point) and needed < peak.low
-            if (is_less or needed > peak.high) and self._is_within_bounds(point):
-                return None
-        return model.at(self.point)
+            is_less = has_finished(probe) and model.is_alike(point) and needed * slack < peak.low
+            if (is_less or needed > peak.high * slack) and self._is_within_bounds(point):
+                return True
+        return False
 
     def predicted_bytes(self, point: Point) -> float:
         """The least that the replay expects a probe to take, or 0."""

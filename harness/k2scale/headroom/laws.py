@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from k2scale.errors import BadInputError
 from k2scale.findings.card import ANY_CARD, CardConfiguration
@@ -17,13 +16,10 @@ from k2scale.predict.background import beside
 from k2scale.predict.memory import model_card, model_space
 from k2scale.predict.runs import METHOD
 from k2scale.probe.catalog import describe_workload
-from k2scale.probe.experiment import Experiment, default_memory
+from k2scale.probe.experiment import Experiment
 from k2scale.probe.machine import bytes_of_card, this_machine
 from k2scale.probe.reuse import Dependencies
-from k2scale.records import Budget, Laws
-from k2scale.units import GIB
-
-_REPLAY_BYTES = 4 * GIB
+from k2scale.records import Laws
 
 
 def gather(question: Question, spaces: Sequence[Space]) -> list[Configuration]:
@@ -35,8 +31,7 @@ def gather(question: Question, spaces: Sequence[Space]) -> list[Configuration]:
         return [model(question.build, own, workload, space) for space in spaces]
 
     for_a_card = experiment.device != "cpu"
-    small = Budget(min(_REPLAY_BYTES, default_memory()), experiment.limits.timeout_seconds)
-    await_models = beside(model_all, replace(experiment, limits=small))
+    await_models = beside(model_all, question.for_replays)
     on_cpu = list(map(question.on_host, spaces))
     found = dict(_laws(on_cpu[0][0], [space for _, space in on_cpu]))
     laws = [found[repr(space.held)] for _, space in on_cpu]

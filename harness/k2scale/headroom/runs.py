@@ -9,10 +9,12 @@ from dataclasses import dataclass, replace
 from k2scale.errors import UnavailableError
 from k2scale.findings.answer import Answer
 from k2scale.findings.card import CardConfiguration
+from k2scale.findings.card_memory import CardModel
 from k2scale.findings.configuration import Configuration
 from k2scale.formulas import Point
 from k2scale.predict import stored_trace, try_tracing
 from k2scale.predict.axes.space import Space
+from k2scale.predict.memory import model_parts
 from k2scale.predict.stand_in import stand_in
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
@@ -25,6 +27,7 @@ from k2scale.units import GIB
 
 # A probe within these is worth making, even where it may settle nothing.
 _CHEAP_BYTES, _CHEAP_SECONDS = 2 * GIB, 30.0
+_REPLAY_BYTES = 4 * GIB
 _TRACEABLE_SECONDS = 0.1
 """A trace takes about a thousand times as long as a probe of the smallest size."""
 
@@ -37,6 +40,12 @@ class Question:
     experiment: Experiment
     workload: Declaration
     libraries: tuple[str, ...]
+
+    @property
+    def for_replays(self) -> Experiment:
+        seconds = self.experiment.limits.timeout_seconds
+        limits = Budget(min(_REPLAY_BYTES, default_memory()), seconds)
+        return replace(self.experiment, limits=limits)
 
     def on_host(self, space: Space) -> tuple[Question, Space]:
         """What the CPU runs in place of a card."""
@@ -72,17 +81,29 @@ def settle(
 ) -> Configuration:
     """The configuration, with every probe that could change its verdict and fits here."""
     if not isinstance(known, CardConfiguration):
-        with _Runs(known, question, space, may_trace) as runs:
-            return runs.settle()
+        with _Runs(known, question, space) as runs:
+            return runs.settle(may_trace)
     on_host, host_space = question.on_host(space)
     host = replace(known.host, probes=on_host.stored_probes(host_space))
     known = _probed_on_card(replace(known, host=host), question.build, question.experiment)
     # No run on the CPU could clear a limit of the card.
     if known.basis is Basis.MEASURED or any(bound.card_limit for bound in known.broken):
         return known
-    with _Runs(host, on_host, host_space, may_trace and known.memory is not Answer.FAIL) as runs:
-        host = runs.settle_overflows(question.experiment)
+    with _Runs(host, on_host, host_space) as runs:
+        known = _with_parts_if_refuted(replace(known, host=runs.test_replay()), question, space)
+        may_trace = may_trace and known.memory is not Answer.FAIL
+        host = runs.settle_overflows(question.experiment, may_trace)
     return replace(known, host=host, trace=host.trace, why_untraced=host.why_untraced)
+
+
+def _with_parts_if_refuted(
+    known: CardConfiguration, question: Question, space: Space
+) -> CardConfiguration:
+    model = known.memory_model
+    if not (isinstance(model, CardModel) and known.is_refuted_on_host()):
+        return known
+    parts = model_parts(question.build, question.for_replays, question.workload, space, model)
+    return replace(known, memory_model=parts.blind_spot or parts) if parts else known
 
 
 def _probed_on_card(
@@ -103,27 +124,25 @@ def _probed_on_card(
 class _Runs(contextlib.ExitStack):
     """Leaving it ends the workers."""
 
-    def __init__(
-        self, known: Configuration, question: Question, space: Space, may_trace: bool
-    ) -> None:
+    def __init__(self, known: Configuration, question: Question, space: Space) -> None:
         super().__init__()
-        self.known, self._space, self._may_trace = known, space, may_trace
+        self.known, self._space = known, space
         self._build, self._experiment = question.build, question.experiment
         self._libraries, self._probers = question.libraries, dict[Budget, Prober]()
         self._machine_bytes = default_memory()
         self._cheap_bytes = min(_CHEAP_BYTES, self._machine_bytes)
 
-    def settle(self) -> Configuration:
+    def settle(self, may_trace: bool) -> Configuration:
         # An overflow often strikes before memory fills, so a small budget is tried first.
         self._probe_whole(min(self.known.memory_bytes, self._cheap_bytes))
         self._probe_whole_if_it_fits()
-        self._trace()
+        self._trace(may_trace)
         self._test_bounds()
         was_ruled_out = self.known.answer is Answer.FAIL
         self._climb()
         self._probe_whole_if_it_fits()  # The climb may have shown that it does.
         if was_ruled_out and self.known.answer is not Answer.FAIL:
-            self._trace()
+            self._trace(may_trace)
             self._test_bounds()
         if (
             self.known.finished
@@ -133,12 +152,17 @@ class _Runs(contextlib.ExitStack):
             self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
         return self.known
 
-    def settle_overflows(self, traced: Experiment) -> Configuration:
-        """Where the runs stand in for `traced`, and their memory is not asked about."""
+    def test_replay(self) -> Configuration:
+        """By the configuration itself if that is cheap, and else by its parts."""
         self._probe_whole(self._cheap_bytes)
-        self._trace(traced)
+        self._climb()
+        return self.known
+
+    def settle_overflows(self, traced: Experiment, may_trace: bool) -> Configuration:
+        """Where the runs stand in for `traced`, and their memory is not asked about."""
+        self._trace(may_trace, traced)
         self._test_bounds()
-        if self.known.correctness is Answer.UNKNOWN and self._may_trace:
+        if self.known.correctness is Answer.UNKNOWN and may_trace:
             self._probe_whole_if_it_fits()
         return self.known
 
@@ -153,13 +177,13 @@ class _Runs(contextlib.ExitStack):
             # A broken law may mean a hang, which no wait would settle.
             self._probe(known.point, memory_bytes, briefly=known.correctness is Answer.FAIL)
 
-    def _trace(self, traced: Experiment | None = None) -> None:
+    def _trace(self, may_trace: bool, traced: Experiment | None = None) -> None:
         """A new trace is worth its time if a pass would rest on it, or it serves all questions."""
         known, size_name = self.known, self._space.size_name
         own = replace(traced or self._experiment, limits=Budget(self._cheap_bytes))
         trace: Trace | str | None = stored_trace(self._build, own, self._libraries)
         is_open = known.answer is not Answer.FAIL and (traced or not known.is_checked)
-        if not trace and self._may_trace and (is_open or len(known.point) == 1):
+        if not trace and may_trace and (is_open or len(known.point) == 1):
             smallest = {**known.point, size_name: known.laws.smallest[size_name]}
             first = self._probe(smallest, self._cheap_bytes, briefly=True)
             if first and first.busy_seconds <= _TRACEABLE_SECONDS:

@@ -58,21 +58,34 @@ def model_card(
     build: Build, experiment: Experiment, workload: Declaration, space: Space
 ) -> CardModel | str:
     """What the experiment's card must hold, from runs on the CPU. Or why that is not known."""
-    if obstacle := why_no_stand_in(workload):
-        return obstacle
-    on_cpu = stand_in(workload, replace(experiment, options=space.fixed))
-    space = replace(space, fixed=dict(on_cpu.options))
-    small = _model(build, on_cpu, workload, space)
-    if isinstance(small, str):
-        return small
-    model = CardModel(small.replay, space.point)
+    model = why_no_stand_in(workload) or _card_model(build, experiment, workload, space)
+    if isinstance(model, str):
+        return model
     if not (model.blind_spot or model.is_tight(space.point)):
-        for axis in _axes_to_cut(small.replay, space):
-            parts = _model(build, on_cpu, workload, space, axis)
-            if not isinstance(parts, str):
-                model = CardModel(small.replay, space.point, CardModel(parts.replay, space.point))
-                break
+        parts = model_parts(build, experiment, workload, space, model)
+        model = CardModel(model.host.replay, space.point, parts)
     return model.blind_spot or model
+
+
+def model_parts(
+    build: Build, experiment: Experiment, workload: Declaration, space: Space, small: CardModel
+) -> CardModel | None:
+    """The card's memory from large parts of the space's point, where `small` tells too little."""
+    axes = _axes_to_cut(small.replay, space)
+    models = (_card_model(build, experiment, workload, space, axis) for axis in axes)
+    return next((model for model in models if not isinstance(model, str)), None)
+
+
+def _card_model(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    space: Space,
+    along: str | None = None,
+) -> CardModel | str:
+    on_cpu = stand_in(workload, replace(experiment, options=space.fixed))
+    model = _model(build, on_cpu, workload, replace(space, fixed=dict(on_cpu.options)), along)
+    return model if isinstance(model, str) else CardModel(model.replay, space.point)
 
 
 def _axes_to_cut(small: Replay, space: Space) -> list[str]:
