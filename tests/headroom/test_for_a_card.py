@@ -103,22 +103,49 @@ def test_what_torch_only_cached_is_no_measured_lack_of_memory():
     assert verdicts == ["oom", "unknown", "fits"]
 
 
+def card_model(bytes_each, parts=None, along=None, **reached):
+    replay = replayed(on(), [Term(bytes_each, ["size"])])
+    blocks = [replace(*replay.allocations, allocator="posix_memalign")]
+    replay = replace(replay, allocations=blocks, along=along, reached={**replay.reached, **reached})
+    return CardModel(replay, replay.aim, parts)
+
+
+def ask_of_memory(model, part):
+    return replace(ask(2**27, on_cpu=[part], memory=16 * GIB), memory_model=model)
+
+
+def part_of(size, mib):
+    return passed(on(), size, resident_bytes=GIB + mib * MIB)
+
+
 @pytest.mark.parametrize(
-    ("size", "mib", "answer"),
+    ("part", "wants_parts", "answer"),
     [
-        (2**24, 1024, "pass"),
-        (2**24, 900, "pass"),  # Pages may be untouched.
-        (2**24, 2048, "unknown"),
-        (2**24, 64, "unknown"),
-        (2**19, 512, "pass"),  # The replay has seen the blocks of a larger run.
+        (part_of(2**24, 1024), False, "pass"),
+        (part_of(2**24, 900), True, "pass"),  # Pages may be untouched.
+        (part_of(2**24, 1400), True, "unknown"),
+        (part_of(2**24, 64), True, "unknown"),
+        (failed(on(gib=3), 2**24, Outcome.OOM), True, "unknown"),
+        (part_of(2**19, 512), False, "pass"),  # The replay has seen the blocks of a larger run.
     ],
 )
-def test_a_larger_probe_on_the_cpu_overrules_the_cards_replay(size, mib, answer):
-    replay = replayed(on(), [Term(64, ["size"])])
-    replay = replace(replay, allocations=[replace(*replay.allocations, allocator="posix_memalign")])
-    part = passed(on(), size, resident_bytes=GIB + mib * MIB)
-    known = ask(2**27, on_cpu=[part], memory=16 * GIB)
-    assert replace(known, memory_model=CardModel(replay, known.point)).memory == answer
+def test_a_larger_probe_on_the_cpu_overrules_the_cards_replay(part, wants_parts, answer):
+    known = ask_of_memory(card_model(64), part)
+    assert (known.wants_parts, known.memory) == (wants_parts, answer)
+
+
+def test_parts_take_over_only_where_they_account_for_the_probe():
+    def with_parts(bytes_each, along, mib):
+        parts = card_model(bytes_each, along=along, size=2**23)
+        return ask_of_memory(card_model(64, parts), part_of(2**24, mib))
+
+    doubled = with_parts(128, "size", 2048)
+    assert (doubled.memory, doubled.wants_parts) == ("fail", False)
+    assert "contradict" in doubled.doubts_of_shapes[0]
+    assert with_parts(64, "size", 2048).memory == "unknown"
+    assert with_parts(64, "width", 2048).wants_parts
+    confirmed = with_parts(64, "size", 900)
+    assert (confirmed.replayed.model.replay.along, confirmed.doubts_of_shapes) == (None, [])
 
 
 def test_a_branch_that_small_runs_miss_is_no_pass_on_a_card(

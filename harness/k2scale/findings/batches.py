@@ -207,7 +207,7 @@ class Batches:
     @property
     def doubts(self) -> list[str]:
         """Why the laws say nothing of the batches that were not judged."""
-        return [doubt for own in self.judged for doubt in own.doubts_of_axes]
+        return [doubt for own in self.judged for doubt in own.doubts_of_shapes]
 
     @property
     def _memory_bytes(self) -> int:

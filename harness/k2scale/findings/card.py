@@ -14,8 +14,8 @@ from k2scale.findings.card_memory import CardModel
 from k2scale.findings.configuration import Configuration, has_finished
 from k2scale.findings.deciding import Estimate, decide
 from k2scale.findings.margins import LEAST_ERROR
-from k2scale.findings.memory import Prediction
-from k2scale.formulas import Point, covers
+from k2scale.findings.memory import MemoryModel, Prediction
+from k2scale.formulas import Point, covers, differs_only_in
 from k2scale.probe.diagnose.rules import GPU_MEMORY
 from k2scale.records import Bound, Outcome, Probe
 from k2scale.units import MIB, format_bytes
@@ -24,8 +24,8 @@ ANY_CARD = 2**62
 """Stands for the memory of a card whose size was not given."""
 _LIBRARY_BYTES = 32 * MIB
 """Importing torch and k2 leaves less than this in large blocks."""
-_HOST_SLACK = 1.2
-"""Only the host has untouched pages and holes in its heap, so a lesser miss may be due to them."""
+_TOUCHED_SHARE = 0.8
+"""A probe on the CPU may fall this far short of a replay by pages that it leaves untouched."""
 _WORST_CHANCE = 1e-3
 """A window is at most a millionth of its counts, so only a very narrow interval comes to this."""
 
@@ -159,19 +159,41 @@ class CardConfiguration(Configuration):
 
     @cached_property
     def replayed(self) -> Prediction | None:
-        return None if self.is_refuted_on_host(_HOST_SLACK) else super().replayed
+        """Probes on the CPU test it too. Only parts along the size can account for their misses."""
+        tested = self._parts_along_size or self.memory_model
+        return None if self._is_missed_on_host(tested, _TOUCHED_SHARE) else super().replayed
 
-    def is_refuted_on_host(self, slack: float = 1) -> bool:
-        """By a probe on the CPU that is larger than the replay's own runs."""
-        if not isinstance(self.memory_model, CardModel):
+    @property
+    def wants_parts(self) -> bool:
+        """Their blocks would tell a branch or a cap from what only the host holds."""
+        is_answered = self._parts_along_size or self.own_probes
+        return not is_answered and self._is_missed_on_host(self.memory_model)
+
+    @property
+    def _parts_along_size(self) -> CardModel | None:
+        model, size_name = self.memory_model, self.laws.axes[0]
+        parts = model.parts if isinstance(model, CardModel) else None
+        is_in_line = parts and differs_only_in(size_name, self.point, parts.replay.reached)
+        return parts if parts and is_in_line and parts.replay.along == size_name else None
+
+    def _is_missed_on_host(self, model: MemoryModel | str, touched_share: float = 1) -> bool:
+        """By a probe that is larger than the replay's own runs."""
+        if not isinstance(model, CardModel):
             return False
-        model = self.memory_model.at(self.point).model.host
         larger = [
             probe
             for probe in self.host.probes
             if not covers(model.replay.reached, bounds.point_of(probe, self.laws))
         ]
-        return self.host.refutes(model, larger, slack)
+        return self.host.refutes(model.host, larger, touched_share)
+
+    @property
+    def doubts_of_shapes(self) -> list[str]:
+        model, found = self.memory_model, super().doubts_of_shapes
+        is_refuted = isinstance(model, CardModel) and model.is_refuted_by_parts(self.point)
+        if is_refuted and self._is_missed_on_host(model):
+            found.append("Large parts of it contradict the law of memory that small runs found.")
+        return found
 
     @cached_property
     def peak(self) -> Estimate | None:

@@ -41,7 +41,7 @@ class CardModel(MemoryModel):
     """Probes on the CPU say nothing of a card, so none corrects it."""
 
     def __init__(self, replay: Replay, asked: Point, parts: CardModel | None = None) -> None:
-        """`parts` is the replay of larger runs along one axis, and takes over where it is surer."""
+        """`parts` is the replay of larger runs along one axis."""
         super().__init__(on_a_card(replay, asked))
         self.parts = parts
         self.host = MemoryModel(replay)
@@ -53,8 +53,18 @@ class CardModel(MemoryModel):
         return cast(CardPrediction, super().at(point))
 
     def _predict_at(self, point: Point) -> Prediction:
-        predictions = (CardPrediction(own, point) for own in (self.parts, self) if own)
-        return min(predictions, key=lambda prediction: prediction.blocks.error)
+        small = CardPrediction(self, point)
+        if not self.parts:
+            return small
+        parts = self.parts.at(point)
+        is_surer = small.blocks.error > max(_TIGHT_ERROR, parts.blocks.error)
+        return parts if is_surer or self.is_refuted_by_parts(point) else small
+
+    def is_refuted_by_parts(self, point: Point) -> bool:
+        if not self.parts or (parts := self.parts.at(point)).has_unvaried_axis:
+            return False
+        small = CardPrediction(self, point).blocks
+        return not small.low <= parts.blocks.typical <= small.high
 
     def is_tight(self, point: Point) -> bool:
         """Whether larger runs would tell little more."""

@@ -348,13 +348,16 @@ class Configuration:
             return None
         return model.at(self.point)
 
-    def refutes(self, model: MemoryModel, probes: Sequence[Probe], slack: float = 1) -> bool:
+    def refutes(
+        self, model: MemoryModel, probes: Sequence[Probe], touched_share: float = 1
+    ) -> bool:
         """Whether a probe lies outside its interval. One that overflows may take any amount."""
         for probe in probes:
             point = point_of(probe, self.laws)
             peak, needed = model.at(point).peak, self._least_needed([probe])
-            is_less = has_finished(probe) and model.is_alike(point) and needed * slack < peak.low
-            if (is_less or needed > peak.high * slack) and self._is_within_bounds(point):
+            least = touched_share * peak.low
+            is_less = has_finished(probe) and model.is_alike(point) and needed < least
+            if (is_less or needed > peak.high) and self._is_within_bounds(point):
                 return True
         return False
 
@@ -425,6 +428,11 @@ class Configuration:
         elif not self.replayed:
             found.append("Its memory follows no law that small runs could find.")
         return found
+
+    @property
+    def doubts_of_shapes(self) -> list[str]:
+        """Why they say nothing of those that differ in more than the size."""
+        return self.doubts_of_axes
 
     def _axis_by_laws(self, name: str) -> Axis:
         blank, memory = Axis(name, self.point[name]), self.replayed

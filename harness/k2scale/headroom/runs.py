@@ -14,7 +14,7 @@ from k2scale.findings.configuration import Configuration
 from k2scale.formulas import Point
 from k2scale.predict import stored_trace, try_tracing
 from k2scale.predict.axes.space import Space
-from k2scale.predict.memory import model_parts
+from k2scale.predict.memory import with_parts
 from k2scale.predict.stand_in import stand_in
 from k2scale.probe.catalog import describe_workload
 from k2scale.probe.declaration import Declaration
@@ -90,20 +90,27 @@ def settle(
     if known.basis is Basis.MEASURED or any(bound.card_limit for bound in known.broken):
         return known
     with _Runs(host, on_host, host_space) as runs:
-        known = _with_parts_if_refuted(replace(known, host=runs.test_replay()), question, space)
-        may_trace = may_trace and known.memory is not Answer.FAIL
-        host = runs.settle_overflows(question.experiment, may_trace)
+        was_ruled_out = known.memory is Answer.FAIL
+        runs.settle_overflows(question.experiment, may_trace and not was_ruled_out)
+        runs.climb()
+        known = _with_wanted_parts(replace(known, host=runs.known), question, space)
+        if was_ruled_out and known.memory is not Answer.FAIL:
+            runs.settle_overflows(question.experiment, may_trace)
+        host = runs.known
     return replace(known, host=host, trace=host.trace, why_untraced=host.why_untraced)
 
 
-def _with_parts_if_refuted(
+def _with_wanted_parts(
     known: CardConfiguration, question: Question, space: Space
 ) -> CardConfiguration:
-    model = known.memory_model
-    if not (isinstance(model, CardModel) and known.is_refuted_on_host()):
+    build, model = question.build, known.memory_model
+    if not (isinstance(model, CardModel) and known.wants_parts):
         return known
-    parts = model_parts(question.build, question.for_replays, question.workload, space, model)
-    return replace(known, memory_model=parts.blind_spot or parts) if parts else known
+    model = with_parts(
+        build, question.for_replays, question.workload, space, model, [space.size_name]
+    )
+    # They may show that the card here has room for it.
+    return _probed_on_card(replace(known, memory_model=model), build, question.experiment)
 
 
 def _probed_on_card(
@@ -139,7 +146,7 @@ class _Runs(contextlib.ExitStack):
         self._trace(may_trace)
         self._test_bounds()
         was_ruled_out = self.known.answer is Answer.FAIL
-        self._climb()
+        self.climb()
         self._probe_whole_if_it_fits()  # The climb may have shown that it does.
         if was_ruled_out and self.known.answer is not Answer.FAIL:
             self._trace(may_trace)
@@ -152,19 +159,13 @@ class _Runs(contextlib.ExitStack):
             self._probe_whole(self._machine_bytes)  # The check may need more than the operation.
         return self.known
 
-    def test_replay(self) -> Configuration:
-        """By the configuration itself if that is cheap, and else by its parts."""
-        self._probe_whole(self._cheap_bytes)
-        self._climb()
-        return self.known
-
-    def settle_overflows(self, traced: Experiment, may_trace: bool) -> Configuration:
+    def settle_overflows(self, traced: Experiment, may_trace: bool) -> None:
         """Where the runs stand in for `traced`, and their memory is not asked about."""
+        self._probe_whole(self._cheap_bytes)
         self._trace(may_trace, traced)
         self._test_bounds()
         if self.known.correctness is Answer.UNKNOWN and may_trace:
             self._probe_whole_if_it_fits()
-        return self.known
 
     def _probe_whole_if_it_fits(self) -> None:
         known = self.known
@@ -207,7 +208,7 @@ class _Runs(contextlib.ExitStack):
                 return
             tried.append(point)
 
-    def _climb(self) -> None:
+    def climb(self) -> None:
         """Ever larger parts test the replay, and are checked where the whole was not."""
         known = self.known
         is_unchecked = known.finished and known.finished.unchecked and not known.is_checked

@@ -8,6 +8,7 @@ and fitted (growth.py), and `findings/memory.py` replays the largest run at anot
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
 from k2scale.errors import UnavailableError
@@ -62,18 +63,25 @@ def model_card(
     if isinstance(model, str):
         return model
     if not (model.blind_spot or model.is_tight(space.point)):
-        parts = model_parts(build, experiment, workload, space, model)
-        model = CardModel(model.host.replay, space.point, parts)
+        axes = _axes_to_cut(model.replay, space)
+        model = with_parts(build, experiment, workload, space, model, axes)
     return model.blind_spot or model
 
 
-def model_parts(
-    build: Build, experiment: Experiment, workload: Declaration, space: Space, small: CardModel
-) -> CardModel | None:
-    """The card's memory from large parts of the space's point, where `small` tells too little."""
-    axes = _axes_to_cut(small.replay, space)
-    models = (_card_model(build, experiment, workload, space, axis) for axis in axes)
-    return next((model for model in models if not isinstance(model, str)), None)
+def with_parts(
+    build: Build,
+    experiment: Experiment,
+    workload: Declaration,
+    space: Space,
+    model: CardModel,
+    axes: Sequence[str],
+) -> CardModel:
+    """With large parts of the space's point, along the first of `axes` that allows them."""
+    for axis in axes:
+        parts = _card_model(build, experiment, workload, space, axis)
+        if not isinstance(parts, str):
+            return CardModel(model.host.replay, space.point, parts)
+    return model
 
 
 def _card_model(
