@@ -1,5 +1,6 @@
 """The graph operations against real k2: their inputs, closed forms and result checks."""
 
+import ctypes
 import importlib
 
 import numpy as np
@@ -136,11 +137,20 @@ def test_the_pipeline_records_each_stage_with_the_graph_that_the_last_one_made(m
     assert chain[-1]["arcs"] == _adapter.num_arcs(result)
 
 
-def test_a_batch_past_k2s_16_bit_graph_number_does_not_pass():
+@pytest.fixture
+def zeroed_heap():
+    """glibc fills each new block with the complement of this byte."""
+    mallopt, m_perturb = ctypes.CDLL(None).mallopt, -6
+    mallopt(m_perturb, 0xFF)
+    yield
+    mallopt(m_perturb, 0)
+
+
+def test_a_batch_past_k2s_16_bit_graph_number_does_not_pass(zeroed_heap):
     workload = load("intersect_dense")
     inputs = workload.setup(2**16 + 1, "cpu", frames=4, tokens=4, states=4)
-    # k2 then reads uninitialised scores, so one of its own checks sometimes fails first.
-    with pytest.raises((AssertionError, RuntimeError), match=r"lattice 65,536|bad things"):
+    # k2 then reads uninitialised scores, and stale ones may give any outcome, even the right one.
+    with pytest.raises(AssertionError, match="lattice 65,536"):
         workload.check(inputs, workload.run(inputs))
 
 
